@@ -60,4 +60,10 @@ impl Ticket {
         }
         change.settle(self.scope, &intent, reply)
     }
+
+    /// Records `reply` in place of an answer that nobody has been given yet.
+    pub fn amend(&self, change: &Change, on: &Record, reply: &Reply) -> rusqlite::Result<()> {
+        change.retract(self.scope, self.id())?;
+        self.settle(change, Some(on), reply)
+    }
 }

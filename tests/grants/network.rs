@@ -95,7 +95,9 @@ fn a_port_that_a_command_has_taken_holds_up_no_other_grant() {
     wire.call(Exec { detach: true, ..sh(&format!("python3 -c \"{listen}\"")) }).unwrap();
     eventually("it listens", || host.tree.has("up"));
     wire.ask("taken", ports(taken));
-    assert_eq!(wire.call(allow("taken")).unwrap_err().effect(), Effect::Applied);
+    let lacking = wire.call_as("yes", allow("taken")).unwrap_err();
+    assert_eq!(lacking.effect(), Effect::Applied);
+    assert_eq!(wire.call_as("yes", allow("taken")), Err(lacking));
 
     let fetch = |port| wire.succeeds(&format!("curl -fsS http://127.0.0.1:{port}/"));
     wire.grant("free", ports(free));

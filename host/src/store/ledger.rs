@@ -106,6 +106,13 @@ impl Change<'_> {
         Ok(())
     }
 
+    /// Takes back an id's answer, to make way for another.
+    pub fn retract(&self, scope: Scope, id: &str) -> rusqlite::Result<()> {
+        let sql = "DELETE FROM actions WHERE scope = ? AND id = ? RETURNING coalesce(length(reply), 0)";
+        let size: i64 = self.0.query_row(sql, params![scope.0, id], |row| row.get(0))?;
+        self.count_bytes(scope, -size).map(drop)
+    }
+
     fn count_bytes(&self, scope: Scope, change: i64) -> rusqlite::Result<i64> {
         let sql = "INSERT INTO reply_bytes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET bytes = bytes + ?2";
         self.0.prepare_cached(sql)?.execute([scope.0, change])?;

@@ -90,7 +90,11 @@ impl Supervisor {
         let Some((what, why)) = missing.find(|(what, _)| own.contains(what)) else { return Ok(reply) };
         let message = format_args!("it is allowed, but commands cannot reach {what} yet: {why}");
         let next = "Restart the workspace with `execctl workspace rebuild`, or revoke the grant.";
-        Err(Error::new(Code::Io, message, next).with_effect(Effect::Applied).with_retry(Retry::AfterChange))
+        let error = Error::new(Code::Io, message, next).with_retry(Retry::AfterChange);
+        let partly = ticket.reply(Outcome::Error(error.with_effect(Effect::Applied)));
+        // Only what is recorded is told, so that a replay agrees. If that is the yes, `hello` tells of the lack.
+        let amended = self.host.store.write_to_relieve(|change| ticket.amend(change, &self.record, &partly));
+        Ok(if amended.is_ok() { partly } else { reply })
     }
 
     pub async fn deny_grant(&mut self, id: String, note: String, ticket: Ticket) -> Result<Reply> {

@@ -69,8 +69,6 @@ pub fn check(host: &Served, history: &[Event], tally: &mut Tally) -> Vec<String>
             (1, _, Told::NotDone) => "happened, though it was said to have no effect",
             (.., Told::Unknown) if provable => "was left in doubt, though recovery can tell",
             (.., Told::NotDone) => continue,
-            // The decision is what is recorded. That a live cell did not take it is told only once.
-            (.., Told::Done) if *work == Work::Allow && matches!(outcome, Outcome::Error(_)) => continue,
             _ if ask_again(&wire, request) != *outcome => "has another answer now",
             _ => continue,
         };
