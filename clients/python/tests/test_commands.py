@@ -127,3 +127,11 @@ def test_one_task_may_read_while_another_writes(tree):
             return (await asyncio.gather(process.wait(), process.write(NUMBERS, close=True)))[0]
 
     assert asyncio.run(main()).stdout == NUMBERS
+
+
+@pytest.mark.parametrize("why", ["killed", "out_of_memory", "out_of_processes"])
+def test_an_exit_of_0_is_not_ok_if_part_of_the_command_was_killed(why):
+    # `run_held` commits on `ok`, and must decide as `execctl run --atomic` does.
+    for flag in [False, True]:
+        proto = v1.ExecResult(ending=v1.Ending(exit_code=0, **{why: flag}))
+        assert execd.Result("id", False, b"", b"", 0, proto).ok is not flag

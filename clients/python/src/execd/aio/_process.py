@@ -64,10 +64,10 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """It exited with 0 by itself, and no commit of its changes was refused."""
-        return (
-            self.exit_code == 0 and not self.proto.ending.killed and not self.proto.HasField("not_committed")
-        )
+        """It exited with 0, none of it was killed, and no commit of its changes was refused."""
+        ending = self.proto.ending
+        cut_short = ending.killed or ending.out_of_memory or ending.out_of_processes
+        return self.exit_code == 0 and not cut_short and not self.proto.HasField("not_committed")
 
     @property
     def text(self) -> str:
