@@ -156,12 +156,14 @@ fn ctrl_c_ends_the_far_command() {
     let (far, near) = (Sandbox::new(None), Sandbox::new(None));
     let login = Login::new(&far);
     let mut run = near.program("execctl");
-    run.args(["--via", &login.command(), "-C", "../work", "run", "--", "sh", "-c", "echo; sleep 600"]);
+    // Not a shell: dash sits on a SIGINT that comes just before it forks.
+    far.tree.write("line", "\n");
+    run.args(["--via", &login.command(), "-C", "../work", "run", "--", "tail", "-f", "line"]);
     let mut run = run.process_group(0).spawn().unwrap();
     run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     rustix::process::kill_process_group(rustix::process::Pid::from_child(&run), rustix::process::Signal::INT)
         .unwrap();
     assert_eq!(run.wait().unwrap().code(), Some(130));
-    assert!(!far.execctl(&["ps"]).ok().contains("sleep"));
+    assert!(!far.execctl(&["ps"]).ok().contains("tail"));
     assert_eq!(login.count(), 1);
 }
