@@ -9,7 +9,7 @@ use std::sync::Arc;
 use execd_proto::{Code, Error, Result};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::files::path::{encode, show};
+use crate::files::path::{as_path, encode, is_staged, show};
 
 const GIT: &str = ".git";
 
@@ -45,6 +45,11 @@ impl Guards {
     pub fn hides(&self, path: &Path) -> bool {
         let Some(hidden) = &self.hidden else { return false };
         path.ancestors().filter(|it| !it.as_os_str().is_empty()).any(|it| hidden.matches(it))
+    }
+
+    /// Whether a path exists for callers at all, in listings, searches, watches and views of the repository.
+    pub(crate) fn shows(&self, path: &[u8]) -> bool {
+        !path.split(|&byte| byte == b'/').any(is_staged) && !self.hides(as_path(path))
     }
 
     /// Whether a path is hidden, and the directory that it is in is not.
@@ -104,16 +109,14 @@ impl Hidden {
         let bad = |error| Error::invalid(error, "Write the glob as in .gitignore, such as `*.pem`.");
         let (mut all, mut in_git) = (GitignoreBuilder::new("."), GitignoreBuilder::new("."));
         let (mut lines, mut stems) = (Vec::new(), Vec::new());
-        for glob in hide {
-            let (not, glob) = glob.split_at(glob.starts_with('!').into());
-            let glob = glob.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(glob);
-            let line = format!("{not}{}{glob}", if glob.starts_with('#') { "\\" } else { "" });
+        for given in hide {
+            let (line, glob) = ignore_line(given);
             let stem = stem(glob);
             all.add_line(None, &line).map_err(bad)?;
             if stem.starts_with(GIT) {
                 in_git.add_line(None, &line).map_err(bad)?;
             }
-            stems.extend(not.is_empty().then_some(stem));
+            stems.extend((!given.starts_with('!')).then_some(stem));
             lines.push(line);
         }
         Ok(Self {
@@ -129,6 +132,13 @@ impl Hidden {
         let in_git = path.parent().is_some_and(|dir| dir.starts_with(GIT));
         if in_git { &self.globs_in_git } else { &self.globs }.matched(path, true).is_ignore()
     }
+}
+
+/// A caller's glob as a line of an ignore file, and the glob in it. `./a` means the root's, and `#` starts no comment.
+pub(crate) fn ignore_line(given: &str) -> (String, &str) {
+    let (not, glob) = given.split_at(given.starts_with('!').into());
+    let glob = glob.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(glob);
+    (format!("{not}{}{glob}", if glob.starts_with('#') { "\\" } else { "" }), glob)
 }
 
 /// The names that a glob starts with, up to its first wildcard. One without a slash matches at any depth.

@@ -206,3 +206,28 @@ fn watch_prints_changes_made_after_it_says_that_it_is_watching() {
         assert_eq!(Ran::from(child.wait_with_output().unwrap()).ok(), "A new/\n");
     });
 }
+
+#[tokio::test]
+async fn ignore_rules_are_held_up_to_their_limit_however_many_files_have_them() {
+    let daemon = Daemon::start();
+    // Each counts for a quarter of the limit, with the 64 bytes that any file does.
+    let quarter =
+        "f\n".to_owned() + &"x".repeat(limit(&daemon, "ignore_rule_bytes").await / 4 - 64 - 3) + "\n";
+    for dir in ["a", "b", "c", "d"] {
+        daemon.tree.write(format!("{dir}/.gitignore"), &quarter);
+    }
+    assert_eq!(daemon.call(Watch::default()).await.unwrap().skipped, []);
+
+    daemon.tree.write("e/.gitignore", "f\n");
+    let skipped = daemon.call(Watch::default()).await.unwrap().skipped;
+    assert_eq!(counts(&skipped), [(SkipReason::IgnoreFile, 1)]);
+    assert_eq!(skipped[0].example, "e/.gitignore");
+
+    // A listing lets go of each directory's rules as it leaves, so only depth adds up.
+    let list = || daemon.all(List { recursive: true, skip_ignored: true, ..List::default() });
+    assert_eq!(list().await.unwrap().skipped, []);
+    for (from, to) in [("b", "a/b"), ("c", "a/b/c"), ("d", "a/b/c/d"), ("e", "a/b/c/d/e")] {
+        rename(&daemon.tree, from, to);
+    }
+    assert_eq!(counts(&list().await.unwrap().skipped), [(SkipReason::IgnoreFile, 1)]);
+}

@@ -20,16 +20,16 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use execd_proto::content::Source;
-use execd_proto::{Content, Result, Upload, UploadResult};
+use execd_proto::{Content, Result};
 
 use self::data::Data;
 pub(crate) use self::read::{read, stat};
 use self::root::{Meta, Root};
 use self::transaction::Journal;
 use self::uploads::Uploads;
+pub(crate) use self::uploads::upload;
 pub(crate) use self::write::{mkdir, remove, rename, write};
 use crate::ledger::Receipt;
-use crate::workspace::Context;
 
 /// The largest file that is written, hashed or read by lines.
 pub(crate) const MAX_FILE: u64 = 1 << 30;
@@ -87,16 +87,4 @@ impl Files {
         let ids = std::mem::take(&mut *crate::lock(&self.forgotten));
         ids.iter().for_each(|id| journal.forget(id));
     }
-}
-
-pub(crate) async fn upload(
-    cx: Context,
-    Upload { handle, offset, data, discard }: Upload,
-) -> Result<UploadResult> {
-    let Files { root, uploads, .. } = &cx.workspace.files;
-    if discard {
-        uploads.discard(&handle);
-        return Ok(UploadResult { size: 0 });
-    }
-    Ok(UploadResult { size: uploads.add(root, &handle, offset, &data)? })
 }

@@ -22,7 +22,7 @@ pub(crate) fn decode(wire: &str) -> Result<PathBuf> {
 
 /// A path from its raw bytes, as a patch gives it. An empty one is the root.
 pub(crate) fn from_bytes(bytes: &[u8]) -> Result<PathBuf> {
-    let path = Path::new(OsStr::from_bytes(if bytes.is_empty() { b"." } else { bytes }));
+    let path = as_path(if bytes.is_empty() { b"." } else { bytes });
     if bytes.len() > MAX_PATH {
         let message = format_args!("the path is longer than {MAX_PATH} bytes");
         return Err(Error::new(Code::TooLarge, message, "Use a shorter path."));

@@ -15,7 +15,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::errors::{not_a_file, os_error};
-use super::path::split;
+use super::path::{as_path, split};
 use super::stepwise;
 use crate::Guards;
 
@@ -174,7 +174,7 @@ impl Root {
                     return Err(Errno::LOOP);
                 }
                 let target = fs::readlinkat(&here, "", Vec::new())?;
-                push_parts(&mut ahead, OsStr::from_bytes(target.as_bytes()).as_ref())?;
+                push_parts(&mut ahead, as_path(target.as_bytes()))?;
                 path.pop();
                 found = Some(Meta::of(self.open_resolved(&path, OFlags::PATH | OFlags::DIRECTORY)?)?);
             }
@@ -265,7 +265,7 @@ pub(crate) fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
 }
 
 /// The protocol's name for a file type.
-pub(crate) fn kind_of(file_type: FileType) -> FileKind {
+fn kind_of(file_type: FileType) -> FileKind {
     match file_type {
         FileType::RegularFile => FileKind::File,
         FileType::Directory => FileKind::Directory,

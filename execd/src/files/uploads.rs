@@ -11,20 +11,33 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use execd_proto::{Code, Error, MAX_ID, Result, Uploaded};
+use execd_proto::{Code, Error, MAX_ID, Result, Upload, UploadResult, Uploaded};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::MAX_FILE;
 use super::data::{Spooled, parse_hash};
 use super::path::staged_name;
 use super::root::Root;
+use super::{Files, MAX_FILE};
 use crate::lock;
+use crate::workspace::Context;
 
 pub(super) const MAX_UPLOADS: usize = 64;
 pub(super) const MAX_UPLOAD_BYTES: u64 = 4 << 30;
 pub(super) const UPLOAD_IDLE: Duration = Duration::from_secs(120);
+
+pub(crate) async fn upload(
+    cx: Context,
+    Upload { handle, offset, data, discard }: Upload,
+) -> Result<UploadResult> {
+    let Files { root, uploads, .. } = &cx.workspace.files;
+    if discard {
+        uploads.discard(&handle);
+        return Ok(UploadResult { size: 0 });
+    }
+    Ok(UploadResult { size: uploads.add(root, &handle, offset, &data)? })
+}
 
 pub(super) struct Uploads {
     open: Arc<Open>,

@@ -1,10 +1,8 @@
 //! The one place that decides whether an entry is shown.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use execd_proto::{Error, Result, SkipReason};
@@ -12,22 +10,23 @@ use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ignore::overrides::{Override, OverrideBuilder};
 use rustix::io::Errno;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::dir::{join, name_of, open_dir, open_file};
 use super::skips::Skips;
 use crate::Guards;
-use crate::files::path::{as_path, is_staged};
+use crate::files::path::as_path;
+use crate::guards::ignore_line;
 
 pub(super) const MAX_GLOBS: usize = 256;
 pub(super) const MAX_IGNORE_FILE: u64 = 256 << 10;
+/// The rules that a walk or a watch holds at once. Compiled, they take over 200 times their length.
+pub(super) const MAX_RULE_BYTES: usize = 1 << 20;
+/// What an ignore file counts for beside its rules.
+const FILE_COST: usize = 64;
 
 /// A directory's own ignore files. The later overrides the earlier.
 pub(super) const IGNORE_FILES: [&[u8]; 2] = [b".gitignore", b".ignore"];
-
-/// Whether a path exists for callers at all, in listings, searches, watches and views of the repository.
-pub(crate) fn is_visible(guards: &Guards, path: &[u8]) -> bool {
-    !path.split(|&byte| byte == b'/').any(is_staged) && !guards.hides(as_path(path))
-}
 
 /// What a request wants left out, beside what its globs exclude.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +57,8 @@ pub(super) struct Filter {
     globs: Override,
     omit: Omit,
     guards: Guards,
+    /// What is left of [`MAX_RULE_BYTES`].
+    room: Arc<Semaphore>,
 }
 
 impl Filter {
@@ -71,20 +72,17 @@ impl Filter {
         let bad = |error| Error::invalid(error, "Write the glob as in .gitignore, such as `src/**/*.rs`.");
         let mut builder = OverrideBuilder::new(".");
         for glob in globs {
-            let (not, glob) = glob.split_at(glob.starts_with('!').into());
-            // `./a` means the root's, and `#` starts no comment here.
-            let glob = glob.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(glob);
-            let escape = if glob.starts_with('#') { "\\" } else { "" };
-            builder.add(&format!("{not}{escape}{glob}")).map_err(bad)?;
+            builder.add(&ignore_line(glob).0).map_err(bad)?;
         }
-        Ok(Self { globs: builder.build().map_err(bad)?, omit, guards: guards.clone() })
+        let room = Arc::new(Semaphore::new(MAX_RULE_BYTES));
+        Ok(Self { globs: builder.build().map_err(bad)?, omit, guards: guards.clone(), room })
     }
 
     /// Judges an entry of a directory that has these rules.
     pub fn judge(&self, rules: &Rules, path: &[u8], is_dir: bool) -> Verdict {
-        let glob = self.globs.matched(OsStr::from_bytes(path), is_dir);
+        let glob = self.globs.matched(as_path(path), is_dir);
         let is_omitted = self.omit != Omit::Nothing && name_of(path) == b".git";
-        if is_omitted || glob.is_ignore() || !is_visible(&self.guards, path) {
+        if is_omitted || glob.is_ignore() || !self.guards.shows(path) {
             Verdict::Absent
         } else if rules.ignore(path, is_dir) {
             Verdict::Ignored
@@ -108,25 +106,27 @@ impl Filter {
         let files = [(&b".git/info/exclude"[..], exclude)].into_iter().chain(own);
         files.fold(outer, |outer, (name, file)| {
             let Ok(Some((file, size))) = file else { return outer };
-            let Some(globs) = compile(file, size) else {
+            let Some((globs, _room)) = self.compile(file, size) else {
                 skips.note(SkipReason::IgnoreFile, &join(path, name));
                 return outer;
             };
             let prefix = path.len() + usize::from(!path.is_empty());
-            Rules(Some(Arc::new(Layer { globs, prefix, outer })))
+            Rules(Some(Arc::new(Layer { globs, prefix, outer, _room })))
         })
     }
-}
 
-fn compile(file: File, size: u64) -> Option<Gitignore> {
-    let mut bytes = Vec::new();
-    (size <= MAX_IGNORE_FILE).then(|| file.take(size).read_to_end(&mut bytes))?.ok()?;
-    let mut builder = GitignoreBuilder::new(".");
-    for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
+    fn compile(&self, file: File, size: u64) -> Option<(Gitignore, OwnedSemaphorePermit)> {
+        let mut bytes = Vec::new();
+        (size <= MAX_IGNORE_FILE).then(|| file.take(size).read_to_end(&mut bytes))?.ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let rules = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#'));
+        let cost = FILE_COST + rules.clone().map(|line| line.len() + 1).sum::<usize>();
+        let room = self.room.clone().try_acquire_many_owned(cost as u32).ok()?;
+        let mut builder = GitignoreBuilder::new(".");
         // To git, a malformed line matches nothing.
-        let _ = builder.add_line(None, line);
+        rules.for_each(|line| _ = builder.add_line(None, line));
+        Some((builder.build().ok()?, room))
     }
-    builder.build().ok()
 }
 
 /// The ignore files in force in a directory, innermost first.
@@ -138,12 +138,13 @@ struct Layer {
     /// How much of a path names the directory that the file is in.
     prefix: usize,
     outer: Rules,
+    _room: OwnedSemaphorePermit,
 }
 
 impl Rules {
     fn ignore(&self, path: &[u8], is_dir: bool) -> bool {
         std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref())
-            .map(|layer| layer.globs.matched(OsStr::from_bytes(&path[layer.prefix..]), is_dir))
+            .map(|layer| layer.globs.matched(as_path(&path[layer.prefix..]), is_dir))
             .find(|found| !found.is_none())
             .is_some_and(|found| matches!(found, Match::Ignore(_)))
     }

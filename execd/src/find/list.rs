@@ -1,15 +1,14 @@
 //! The `list` action.
 
-use std::os::fd::AsFd;
+use execd_proto::{FileKind, List, ListEntry, ListResult, Result, text};
 
-use execd_proto::{List, ListEntry, ListResult, Result, text};
-
-use super::dir::{lstat, name_of, type_of};
+use super::dir::name_of;
 use super::filter::Omit;
 use super::grep::Place;
 use super::page::{self, Page, Scope};
 use super::walk::Walk;
-use crate::files::root::kind_of;
+use crate::files::path::as_path;
+use crate::files::root::Meta;
 use crate::workspace::Context;
 
 pub(crate) async fn list(cx: Context, request: List) -> Result<ListResult> {
@@ -27,15 +26,13 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
             page.end_at(entry.path, Place::default());
             break;
         }
-        let stat = entry.shown.then(|| lstat(entry.parent.fd.as_fd(), name_of(&entry.path)));
-        let Some(stat) = stat.and_then(|stat| walk.skips.check(stat, &entry.path)) else { continue };
-        let kind = type_of(&stat);
-        let listed = ListEntry {
-            path: text::encode_path(&entry.path),
-            kind: kind_of(kind).into(),
-            size: if kind.is_file() { stat.st_size as u64 } else { 0 },
-            mode: stat.st_mode & 0o7777,
+        let meta = entry.shown.then(|| Meta::at(&entry.parent.fd, as_path(name_of(&entry.path)).as_os_str()));
+        let Some(Meta { kind, size, mode, .. }) = meta.and_then(|it| walk.skips.check(it, &entry.path))
+        else {
+            continue;
         };
+        let size = if kind == FileKind::File { size } else { 0 };
+        let listed = ListEntry { path: text::encode_path(&entry.path), kind: kind.into(), size, mode };
         if !page.fits(&listed) {
             page.end_at(entry.path, Place::default());
             break;

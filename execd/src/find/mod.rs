@@ -16,7 +16,6 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-pub(crate) use filter::is_visible;
 pub(crate) use list::list;
 pub(crate) use page::bad_cursor;
 pub(crate) use search::search;
@@ -26,6 +25,7 @@ pub(crate) use watch::watch;
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("globs", filter::MAX_GLOBS as u64),
     ("ignore_file_bytes", filter::MAX_IGNORE_FILE),
+    ("ignore_rule_bytes", filter::MAX_RULE_BYTES as u64),
     ("walk_depth", walk::MAX_DEPTH as u64),
     ("walk_path_bytes", walk::MAX_PATH as u64),
     ("search_pattern_bytes", grep::MAX_PATTERN as u64),

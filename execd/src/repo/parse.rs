@@ -6,7 +6,6 @@ use execd_proto::text::{encode_path, unquote};
 use execd_proto::*;
 
 use crate::Guards;
-use crate::find::is_visible;
 
 pub(super) const MAX_ENTRIES: usize = 200_000;
 pub(super) const MAX_MESSAGE: usize = 32 << 10;
@@ -47,7 +46,7 @@ fn clipped(bytes: &[u8], most: usize, cut: &mut bool) -> String {
 fn paths(guards: &Guards, old: &[u8], new: &[u8], cut: &mut bool) -> Option<(String, String)> {
     let fit = old.len().max(new.len()) <= MAX_PATH;
     *cut |= !fit;
-    (fit && is_visible(guards, old) && is_visible(guards, new)).then(|| (encode_path(old), encode_path(new)))
+    (fit && guards.shows(old) && guards.shows(new)).then(|| (encode_path(old), encode_path(new)))
 }
 
 /// Reads `git status --porcelain=v2 -z --branch`.

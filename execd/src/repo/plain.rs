@@ -1,12 +1,12 @@
 //! Whether a repository is one that libgit2 sees exactly as git does. Whatever is not known to be harmless is not.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use git2::{ConfigLevel, Index, Repository, RepositoryOpenFlags};
+
+use crate::files::path::as_path;
 
 /// libgit2 might be wrong here, or it failed. Either way git answers, and says what is amiss.
 pub(super) struct Declined;
@@ -119,7 +119,7 @@ fn directories<'a>(paths: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item 
     for path in paths {
         let _ = memchr::memrchr_iter(b'/', path).all(|slash| found.insert(&path[..slash]));
     }
-    found.into_iter().map(|dir| Path::new(OsStr::from_bytes(dir)))
+    found.into_iter().map(as_path)
 }
 
 fn user_file(name: &str) -> PathBuf {

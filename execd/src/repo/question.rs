@@ -93,7 +93,7 @@ impl Question {
         words.chain(self.paths.iter().map(literal)).collect()
     }
 
-    pub fn revisions(&self) -> Vec<&str> {
+    fn revisions(&self) -> Vec<&str> {
         match &self.view {
             View::Status => Vec::new(),
             View::Diff { from, to, .. } => from.iter().chain(to).map(String::as_str).collect(),

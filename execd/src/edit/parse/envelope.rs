@@ -140,13 +140,7 @@ fn updated<'a>(reader: &mut Reader<'a>, notes: &mut Notes) -> Result<Body<'a>> {
         if let Some(ranges) = header.peek().and_then(hunk::ranges) {
             hunk.state(ranges);
         }
-        if hunk.has_bare_blank() {
-            let line = header.number;
-            notes.add(
-                Kind::BlankContext,
-                format_args!("the hunk at line {line} of the patch has blank lines without their space"),
-            );
-        }
+        hunk.note_bare_blanks(header.number, notes);
         hunks.push(hunk);
         pass_blanks(reader);
     }

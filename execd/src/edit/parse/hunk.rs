@@ -1,8 +1,9 @@
 //! One hunk: its header, where its body ends, and its lines.
 
-use execd_proto::Result;
+use execd_proto::{Result, tolerance::Kind};
 
 use super::Reader;
+use crate::edit::report::Notes;
 use crate::edit::text;
 
 /// A hunk. Its lines stay in the patch and are read from there, so a long one costs no memory.
@@ -63,9 +64,13 @@ impl<'a> Hunk<'a> {
             .filter(|anchor| !anchor.is_empty())
     }
 
-    /// Whether a blank context line lost its space.
-    pub(super) fn has_bare_blank(&self) -> bool {
-        text::lines(self.body).any(|line| text::content(line).is_empty())
+    /// Notes if a blank context line lost its space. `line` is where the hunk starts in the patch.
+    pub(super) fn note_bare_blanks(&self, line: usize, notes: &mut Notes) {
+        if text::lines(self.body).any(|line| text::content(line).is_empty()) {
+            let what =
+                format_args!("the hunk at line {line} of the patch has blank lines without their space");
+            notes.add(Kind::BlankContext, what);
+        }
     }
 
     /// Sets where the hunk stands from a header's line numbers. A side with no lines names the line before.

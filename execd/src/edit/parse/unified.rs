@@ -166,12 +166,7 @@ fn hunks<'a>(reader: &mut Reader<'a>, git: bool, notes: &mut Notes) -> Result<Ve
                 format_args!("the hunk at line {line} of the patch was counted from its body"),
             );
         }
-        if hunk.has_bare_blank() {
-            notes.add(
-                Kind::BlankContext,
-                format_args!("the hunk at line {line} of the patch has blank lines without their space"),
-            );
-        }
+        hunk.note_bare_blanks(line, notes);
         hunks.extend(Some(hunk).filter(|hunk| !hunk.body.is_empty()));
         *reader = ahead;
     }
