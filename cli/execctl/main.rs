@@ -5,7 +5,10 @@ mod mcp;
 mod policy_flags;
 mod report;
 mod session;
+mod show;
+mod stop;
 mod target;
+mod terminal;
 mod verbs;
 
 use std::process::ExitCode;

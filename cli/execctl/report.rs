@@ -15,12 +15,13 @@ pub fn out(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        written => written.map_err(|error| {
-            let next = "Send the output somewhere that takes it.";
-            Error::new(Code::Io, format_args!("cannot write the output: {error}"), next)
-                .with_effect(Effect::Unknown)
-        }),
+        written => written.map_err(unwritable),
     }
+}
+
+pub fn unwritable(why: impl Display) -> Error {
+    let next = "Send the output somewhere that takes it.";
+    Error::new(Code::Io, format_args!("cannot write the output: {why}"), next).with_effect(Effect::Unknown)
 }
 
 /// Writes one line to stdout. Text from a workspace must have been through `execd_proto::text`.
@@ -52,6 +53,11 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", show_text(&text.to_string()));
 }
 
+/// Says an error on stderr, with its next move.
+pub fn refusal(error: &Error) {
+    note(format_args!("{error}\nnext: {}", show_line(&error.next)));
+}
+
 /// Reports the error that ends this call.
 pub fn error(global: &Global, mut error: Error) {
     // The next move is to send the same id.
@@ -60,7 +66,7 @@ pub fn error(global: &Global, mut error: Error) {
     if let Some(id) = made {
         error.message = format!("{} (the call's --id is {id})", error.message);
     }
-    note(format_args!("{error}\nnext: {}", show_line(&error.next)));
+    refusal(&error);
     if global.json {
         let id = global.id.as_ref().or(made).cloned().unwrap_or_default();
         let _ = json(&Reply { id, replayed: false, result: Some(Outcome::Error(error)) });

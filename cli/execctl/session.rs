@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use execd_client::find::Paged;
+use execd_client::grant::quoted;
 use execd_client::{Answer, Client};
 use execd_proto::{Call, Error, Open, Policy, Result, Show, text};
 
@@ -55,8 +57,7 @@ impl Session {
 
     /// The same, whatever `--branch` says.
     pub async fn on_workspace(host: &Client, global: &Global, policy: Option<Policy>) -> Result<Self> {
-        let backend = global.backend();
-        let directory = global.directory();
+        let (backend, directory) = (global.backend(), global.directory());
         let workspace = match &global.workspace {
             Some(name) if policy.is_some() || !backend.is_empty() => {
                 let next = format_args!(
@@ -130,12 +131,24 @@ impl Session {
         answer: Answer<C::Result>,
         plain: impl FnOnce(C::Result) -> Result<()>,
     ) -> Result<ExitCode> {
+        report::answer::<C>(self.json, answer, plain)
+    }
+
+    /// Performs an action of many pages, and prints it: whole as JSON, or page by page as the text that `plain` adds.
+    pub async fn print_pages<C: Paged>(
+        &self,
+        action: C,
+        mut plain: impl FnMut(C::Result, &mut String) -> std::fmt::Result,
+    ) -> Result<()> {
         if self.json {
-            report::json(&answer.into_reply::<C>())?
-        } else {
-            plain(answer.result)?
+            return report::json(&self.client.all_as(&self.id, action).await?.into_reply::<C>());
         }
-        Ok(ExitCode::SUCCESS)
+        let print = |page: Answer<C::Result>| {
+            let mut text = String::new();
+            plain(page.result, &mut text).map_err(Error::internal)?;
+            report::out(text)
+        };
+        self.client.pages(&self.id, action, print).await
     }
 }
 
@@ -145,11 +158,7 @@ fn invocation(global: &Global) -> String {
     for (flag, value) in
         [("--via", &via), ("--socket", &global.socket), ("-C", &global.directory), ("-w", &workspace)]
     {
-        let Some(value) = value.as_deref().map(Path::to_string_lossy) else { continue };
-        line += &match value.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-            true => format!(" {flag} {value}"),
-            false => format!(" {flag} '{}'", value.replace('\'', r"'\''")),
-        };
+        line.extend(value.as_ref().map(|value| format!(" {flag} {}", quoted(&value.to_string_lossy()))));
     }
     line
 }

@@ -1,4 +1,4 @@
-//! What the flags and the environment name: a host, a policy and the caller's toolchains.
+//! What the flags and the environment name: a host, a directory and the caller's toolchains.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -111,12 +111,9 @@ fn program() -> PathBuf {
 
 /// The variables that say where the caller's home and toolchains are.
 pub fn caller() -> Option<Caller> {
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let mut env: std::collections::BTreeMap<_, _> =
-        variables.filter(|(name, _)| execd_host::shapes_cell(name)).collect();
-    env.extend(std::env::home_dir().and_then(|home| Some(("HOME".into(), absolute(&home).ok()?))));
-    Some(Caller { env, ..Caller::default() })
+    let mut caller = execd_client::caller::for_workspace();
+    caller.env.retain(|name, _| execd_host::shapes_cell(name));
+    Some(caller)
 }
 
 /// A path on the host's machine, as a host takes it. Another machine's `execctl stdio` resolves its own.

@@ -11,7 +11,7 @@ use execd_proto::{Progress, ShowBranch};
 use rustix::stdio::{dup2_stdin, stderr, stdin};
 use rustix::termios::{QueueSelector, isatty, tcflush};
 
-use super::show;
+use crate::show;
 
 /// Work that ends sooner shows no progress.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);

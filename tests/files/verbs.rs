@@ -44,6 +44,15 @@ fn stat_and_errors_escape_control_characters() {
 }
 
 #[test]
+fn stat_keeps_the_sign_of_a_time_just_before_1970() {
+    let it = Sandbox::new(None);
+    let time = std::time::UNIX_EPOCH - std::time::Duration::from_millis(250);
+    std::fs::File::create(it.tree.path("a")).unwrap().set_modified(time).unwrap();
+    let stat = it.execctl(&["stat", "a"]).ok();
+    assert!(stat.contains("\nmodified: -0.250000000\n"), "{stat}");
+}
+
+#[test]
 fn a_tree_is_removed_in_a_branch_even_where_an_overlay_cannot_move_it() {
     each_user(|sandbox| {
         ["d/file", "d/e/f/deep", "kept"].iter().for_each(|path| sandbox.tree.write(path, "x"));

@@ -8,8 +8,7 @@ use serde::Deserialize;
 
 use super::budget::{self, Page};
 use super::tool::{Call, Nature, Tool};
-use crate::verbs::branch::show;
-use crate::verbs::repo::show_status;
+use crate::show;
 
 /// Show what has changed: the work that is held for the person's review if there is a review branch, and otherwise
 /// what git has not committed.
@@ -43,7 +42,7 @@ impl Tool for Changes {
                 };
                 return diff(call, action, self.offset, "No tracked file has changed.", patches).await;
             }
-            status.entries.iter().for_each(|entry| page.add(&show_status(entry)));
+            status.entries.iter().for_each(|entry| page.add(&show::status(entry)));
             return call.say(page.finish("Nothing has changed since the last commit."));
         };
         if let Some(decided) = place.show(&name).await?.filter(|branch| branch.state() != BranchState::Open) {
@@ -55,7 +54,7 @@ impl Tool for Changes {
             return diff(call, action, self.offset, "No changes.", |page| page.patch.into()).await;
         }
         let changes = call.client.all(proto::Changes { name, summary: true, ..Default::default() }).await?;
-        show::list(&changes).lines().for_each(|line| page.add(line));
+        show::changes(&changes).lines().for_each(|line| page.add(line));
         show::warning_lines(&changes).iter().for_each(|line| page.add(line));
         call.say(page.finish("No changes."))
     }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::budget;
 use super::tool::{Call, Nature, Tool};
-use crate::verbs::edit::show_edited;
+use crate::show;
 
 /// Encoded, this is the 5 MB that model providers take.
 const MAX_IMAGE: u64 = 3_750_000;
@@ -154,8 +154,8 @@ impl Tool for Edit {
             let next = "Change less in one call, or use `patch` or `write`.".into();
             if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
         })?;
-        let (count, budget) = (result.replacements, call.place.budget);
-        let mut text = format!("Replaced {count} occurrence{}.\n", if count == 1 { "" } else { "s" });
+        let budget = call.place.budget;
+        let mut text = format!("Replaced {}.\n", show::count(result.replacements, "occurrence"));
         text += &budget::line(&budget::clamp(&result.diff, budget));
         if result.diff_cut || result.diff.len() > budget {
             text += "[The diff is cut. Read the file to see all of the result.]";
@@ -181,7 +181,7 @@ impl Tool for Patch {
         let patch = |content| proto::Patch { content: Some(content), check: false };
         let result = call.client.call_with_content(&fresh_id(), self.patch.as_bytes(), patch).await?.result;
         let mut lines = vec!["Applied.".to_owned()];
-        lines.extend(result.files.iter().map(show_edited));
+        lines.extend(result.files.iter().map(show::edited));
         lines.extend(
             (result.files_omitted > 0).then(|| format!("[And {} more files.]", result.files_omitted)),
         );

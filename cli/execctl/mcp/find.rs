@@ -1,7 +1,7 @@
 //! The tools that find paths and text.
 
 use execd_client::find::{Paged, add_skipped};
-use execd_proto::text::{show_line, show_path};
+use execd_proto::text::show_path;
 use execd_proto::{self as proto, FileKind, Result, SearchCase, Skipped};
 use rmcp::model::CallToolResponse;
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::budget::Page;
 use super::tool::{Call, LONGEST_WAIT, Nature, Tool};
-use crate::verbs::find::{show_entry, show_skipped};
+use crate::show;
 
 /// List a directory, or find files by name. Directories end in `/`.
 #[derive(Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ impl Tool for List {
         let list = proto::List { path, recursive, globs, skip_ignored, ..Default::default() };
         let lines = |result: proto::ListResult, page: &mut Page| {
             for entry in result.entries {
-                page.add(&show_entry(&entry.path, entry.kind() == FileKind::Directory));
+                page.add(&show::entry(&entry.path, entry.kind() == FileKind::Directory));
             }
             result.skipped
         };
@@ -105,11 +105,7 @@ impl Tool for Search {
                 if paths_only {
                     page.add(&path);
                 }
-                for line in file.lines {
-                    let (mark, more) =
-                        (if line.context { '-' } else { ':' }, if line.cut { " [cut]" } else { "" });
-                    page.add(&format!("{path}{mark}{}{mark}{}{more}", line.number, show_line(&line.text)));
-                }
+                file.lines.iter().for_each(|line| page.add(&show::found(&path, line)));
             }
             result.skipped
         };
@@ -143,7 +139,7 @@ async fn gather<C: Paged>(
         action.set_cursor(cursor);
     };
     text.extend(
-        skipped.iter().map(|it| format!("[{}]\n", show_skipped(it, "Set include_ignored to include them."))),
+        skipped.iter().map(|it| format!("[{}]\n", show::skipped(it, "Set include_ignored to include them."))),
     );
     call.say(text)
 }

@@ -20,11 +20,11 @@ use rmcp::model::{CallToolRequestParams, CallToolResponse, Implementation, ListT
 use rmcp::model::{PaginatedRequestParams, ServerCapabilities, ServerConfig};
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::tool::{Entry, entry};
 use self::workplace::Workplace;
 use crate::args::Global;
+use crate::stop;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -63,10 +63,8 @@ impl Mcp {
         if global.id.is_some() {
             return Err(Error::invalid("each tool call has an id of its own", "Leave out --id."));
         }
-        let listen = |kind| signal(kind).map_err(Error::internal);
         let place = Arc::new(Workplace::open(global, self.budget as usize).await?);
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let stop_requested = stop::requested()?;
         let serving = async {
             match Server(place.clone()).serve((tokio::io::stdin(), tokio::io::stdout())).await {
                 Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
@@ -79,8 +77,7 @@ impl Mcp {
         };
         let served = tokio::select! {
             served = serving => served,
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
+            () = stop_requested => Ok(()),
         };
         place.commands.end_all().await;
         served.map(|()| ExitCode::SUCCESS)

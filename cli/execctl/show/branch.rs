@@ -4,21 +4,18 @@ use std::fmt::Write;
 
 use execd_client::Client;
 use execd_proto::path_change::Kind;
-use execd_proto::text::{decode_path, encode_path, show_line, show_path};
-use execd_proto::{Branch, BranchDiff, ChangesResult, PathChange, Result, fresh_id};
+use execd_proto::text::{show_line, show_path};
+use execd_proto::{Branch, BranchDiff, ChangesResult, Result, fresh_id};
 
+use super::{count, entry};
 use crate::report;
 
 pub fn state(branch: &Branch) -> String {
     branch.state().as_str_name().trim_start_matches("BRANCH_STATE_").to_lowercase()
 }
 
-pub fn paths(count: u64) -> String {
-    format!("{count} path{}", if count == 1 { "" } else { "s" })
-}
-
 /// One line a path, and for a summary one for each ref and commit.
-pub fn list(changes: &ChangesResult) -> String {
+pub fn changes(changes: &ChangesResult) -> String {
     let mut text = String::new();
     for change in &changes.changes {
         let letter = match change.kind() {
@@ -26,9 +23,10 @@ pub fn list(changes: &ChangesResult) -> String {
             Kind::Deleted => 'D',
             Kind::Modified | Kind::Unspecified => 'M',
         };
+        let path = entry(&change.path, change.directory);
         let _ = match change.folded {
-            0 => writeln!(text, "{letter} {}", path(change)),
-            folded => writeln!(text, "{letter} {} ({})", path(change), paths(folded)),
+            0 => writeln!(text, "{letter} {path}"),
+            folded => writeln!(text, "{letter} {path} ({})", count(folded, "path")),
         };
     }
     for moved in &changes.refs {
@@ -45,14 +43,6 @@ pub fn list(changes: &ChangesResult) -> String {
     text
 }
 
-/// The slash of a directory goes inside any quotes, so that the path can be given back as it is shown.
-fn path(change: &PathChange) -> String {
-    match decode_path(&change.path).filter(|_| change.directory) {
-        Some(bytes) => show_path(&encode_path(&[&bytes, &b"/"[..]].concat())).into(),
-        None => show_path(&change.path).into(),
-    }
-}
-
 /// An object's id, abbreviated. A symbolic ref's target stays whole.
 fn short(target: &str) -> String {
     let is_id = target.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -66,7 +56,8 @@ pub fn warnings(changes: &ChangesResult) {
 
 pub fn warning_lines(changes: &ChangesResult) -> Vec<String> {
     let sensitive = changes.changes.iter().filter(|change| !change.sensitive.is_empty());
-    let sensitive = sensitive.map(|it| format!("sensitive: {}: {}", path(it), show_line(&it.sensitive)));
+    let sensitive = sensitive
+        .map(|it| format!("sensitive: {}: {}", entry(&it.path, it.directory), show_line(&it.sensitive)));
     sensitive.chain(changes.not_held.iter().map(|path| not_held_line(path))).collect()
 }
 

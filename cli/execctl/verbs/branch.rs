@@ -1,19 +1,15 @@
 //! `branch`: holding a workspace's writes, looking at them, and deciding.
 
-pub mod show;
-pub mod terminal;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
 
 use execd_client::Answer;
 use execd_proto::text::show_line;
 use execd_proto::*;
 
-use self::terminal::Terminal;
-use crate::report;
 use crate::session::Session;
+use crate::terminal::{self, Terminal};
+use crate::{report, show};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -106,7 +102,7 @@ impl Verb {
             Self::Changes { name, summary } => {
                 let answer = client.all_as(id, Changes { name, summary, ..Changes::default() }).await?;
                 session.show::<Changes>(answer, |changes| {
-                    report::out(show::list(&changes))?;
+                    report::out(show::changes(&changes))?;
                     show::warnings(&changes);
                     report::note(format_args!("digest: {}", show_line(&changes.digest)));
                     Ok(())
@@ -124,7 +120,7 @@ impl Verb {
                     if !committed.no_undo.is_empty() {
                         report::note(format_args!("no undo: {}", show_line(&committed.no_undo)));
                     }
-                    report::line(format_args!("committed {name}: {}", show::paths(changes.total)))
+                    report::line(format_args!("committed {name}: {}", show::count(changes.total, "path")))
                 })
             }
             Self::Abort { name } => {
@@ -134,7 +130,7 @@ impl Verb {
             Self::Undo { name, force } => {
                 let undoing = client.call_as(id, Undo { name: name.clone(), force });
                 session.show::<Undo>(terminal::with_progress(client, &name, undoing).await?, |undone| {
-                    report::line(format_args!("undid {name}: {}", show::paths(undone.restored)))
+                    report::line(format_args!("undid {name}: {}", show::count(undone.restored, "path")))
                 })
             }
             Self::List { all } => session.perform(ListBranches { all }, list).await,
@@ -180,8 +176,7 @@ async fn commit(session: &Session, mut request: Commit) -> Result<Answer<CommitR
 fn list(result: ListBranchesResult) -> Result<()> {
     let width = result.branches.iter().map(|branch| branch.name.len()).max().unwrap_or(0);
     result.branches.iter().try_for_each(|branch| {
-        let created = UNIX_EPOCH + Duration::from_millis(branch.created_ms.try_into().unwrap_or(0));
-        let (state, created) = (show::state(branch), humantime::format_rfc3339_seconds(created));
+        let (state, created) = (show::state(branch), show::time(branch.created_ms / 1000));
         report::line(format_args!("{:<width$}  {state:<10}  {created}", branch.name))
     })
 }

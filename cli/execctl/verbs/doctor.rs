@@ -23,7 +23,7 @@ pub async fn run(global: &Global) -> Result<ExitCode> {
         let next = "Run `execctl doctor` where the host is, as the user who starts it.";
         return Err(Error::invalid("doctor examines only this machine, as this user", next));
     }
-    let workspace = global.directory.as_deref().unwrap_or(".".as_ref());
+    let workspace = global.directory();
     let workspace = workspace.canonicalize().map_err(|error| {
         Error::invalid(
             format_args!("cannot use {workspace:?}: {error}"),

@@ -5,13 +5,12 @@ use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use execd_proto::edited_file::Kind;
-use execd_proto::text::{show_line, show_path};
+use execd_proto::text::show_line;
 use execd_proto::*;
 
 use super::files::{OnlyIf, note_split_link};
-use crate::report;
 use crate::session::Session;
+use crate::{report, show};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -87,23 +86,12 @@ fn print_patch(result: PatchResult) -> Result<()> {
     if result.tolerances_omitted > 0 {
         report::note(format_args!("note: and {} more", result.tolerances_omitted));
     }
-    result.files.iter().try_for_each(|file| report::line(show_edited(file)))?;
+    result.files.iter().try_for_each(|file| report::line(show::edited(file)))?;
     if result.files_omitted > 0 {
         report::note(format_args!("note: {} more files are not listed", result.files_omitted));
     }
     note_split_links(&result.files);
     Ok(())
-}
-
-pub fn show_edited(file: &EditedFile) -> String {
-    let (path, from) = (show_path(&file.path), show_path(&file.from));
-    match file.kind() {
-        Kind::Created => format!("A {path}"),
-        Kind::Deleted => format!("D {path}"),
-        Kind::Renamed => format!("R {from} -> {path}"),
-        Kind::Copied => format!("C {from} -> {path}"),
-        Kind::Modified | Kind::Unspecified => format!("M {path}"),
-    }
 }
 
 fn print_edit(result: EditResult) -> Result<()> {

@@ -191,13 +191,13 @@ fn describe(stat: StatResult) -> Result<()> {
         FileKind::Device => "device",
         FileKind::Unspecified => "unknown",
     };
-    let (seconds, nanos) = (stat.modified_ns / 1_000_000_000, (stat.modified_ns % 1_000_000_000).abs());
+    let (sign, ns) = (if stat.modified_ns < 0 { "-" } else { "" }, stat.modified_ns.unsigned_abs());
     let fields = [
         ("path", show_path(&stat.path).into()),
         ("kind", kind.into()),
         ("size", stat.size.to_string()),
         ("mode", format!("{:04o}", stat.mode)),
-        ("modified", format!("{seconds}.{nanos:09}")),
+        ("modified", format!("{sign}{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000)),
         ("links", stat.links.to_string()),
         ("target", show_path(&stat.target).into()),
         ("hash", show_path(&stat.hash).into()),

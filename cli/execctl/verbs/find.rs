@@ -4,13 +4,12 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use execd_client::Answer;
-use execd_client::find::{Paged, add_skipped};
-use execd_proto::text::{show_line, show_path};
+use execd_client::find::add_skipped;
+use execd_proto::text::show_path;
 use execd_proto::*;
 
-use crate::report;
 use crate::session::Session;
+use crate::{report, show};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -112,38 +111,22 @@ impl Verb {
     }
 }
 
-/// Prints an answer: whole as one line of JSON, or page by page as the text that `plain` adds.
-pub(super) async fn print_pages<C: Paged>(
-    session: &Session,
-    action: C,
-    mut plain: impl FnMut(C::Result, &mut String) -> std::fmt::Result,
-) -> Result<()> {
-    if session.json {
-        return report::json(&session.client.all_as(&session.id, action).await?.into_reply::<C>());
-    }
-    let print = |page: Answer<C::Result>| {
-        let mut text = String::new();
-        plain(page.result, &mut text).map_err(Error::internal)?;
-        report::out(text)
-    };
-    session.client.pages(&session.id, action, print).await
-}
-
 async fn ls(args: LsArgs, session: &Session) -> Result<()> {
     let LsArgs { scope: Scope { path, globs }, recursive, long, skip_ignored } = args;
     let list = List { path: session.path(&path), globs, recursive, skip_ignored, ..List::default() };
     let mut skipped = Vec::new();
-    print_pages(session, list, |page, text| {
-        add_skipped(&mut skipped, page.skipped);
-        for entry in page.entries {
-            if long {
-                write!(text, "{} {:04o} {:>10} ", kind_letter(entry.kind()), entry.mode, entry.size)?;
+    session
+        .print_pages(list, |page, text| {
+            add_skipped(&mut skipped, page.skipped);
+            for entry in page.entries {
+                if long {
+                    write!(text, "{} {:04o} {:>10} ", kind_letter(entry.kind()), entry.mode, entry.size)?;
+                }
+                writeln!(text, "{}", show::entry(&entry.path, entry.kind() == FileKind::Directory))?;
             }
-            writeln!(text, "{}", show_entry(&entry.path, entry.kind() == FileKind::Directory))?;
-        }
-        Ok(())
-    })
-    .await?;
+            Ok(())
+        })
+        .await?;
     note_skipped(&skipped, "Leave out --skip-ignored to list them.");
     Ok(())
 }
@@ -157,15 +140,6 @@ fn kind_letter(kind: FileKind) -> char {
         FileKind::Socket => 's',
         FileKind::Device | FileKind::Unspecified => '?',
     }
-}
-
-/// A path, with a slash after a directory's. The slash goes inside any quotes, so the name can be given back.
-pub fn show_entry(path: &str, directory: bool) -> String {
-    let mut shown = show_path(path).into_owned();
-    if directory {
-        shown.insert(shown.len() - usize::from(shown.starts_with('"') && shown.ends_with('"')), '/');
-    }
-    shown
 }
 
 async fn search(args: SearchArgs, session: &Session) -> Result<()> {
@@ -193,34 +167,33 @@ async fn search(args: SearchArgs, session: &Session) -> Result<()> {
         cursor,
     };
     let (mut skipped, mut cut, mut previous) = (Vec::new(), 0, None::<(String, u64)>);
-    print_pages(session, search, |page, text| {
-        add_skipped(&mut skipped, page.skipped);
-        for SearchFile { path, lines } in page.files {
-            let shown = show_path(&path);
-            if paths_only {
-                writeln!(text, "{shown}")?;
-            }
-            let mut last = previous.take().map(|(file, number)| (file == path).then_some(number));
-            for line in lines {
-                if (before > 0 || after > 0) && last.is_some_and(|it| it != line.number.checked_sub(1)) {
-                    writeln!(text, "--")?;
+    session
+        .print_pages(search, |page, text| {
+            add_skipped(&mut skipped, page.skipped);
+            for SearchFile { path, lines } in page.files {
+                let shown = show_path(&path);
+                if paths_only {
+                    writeln!(text, "{shown}")?;
                 }
-                let (mark, more) =
-                    (if line.context { '-' } else { ':' }, if line.cut { " [cut]" } else { "" });
-                writeln!(text, "{shown}{mark}{}{mark}{}{more}", line.number, show_line(&line.text))?;
-                cut += u64::from(line.cut);
-                last = Some(Some(line.number));
+                let mut last = previous.take().map(|(file, number)| (file == path).then_some(number));
+                for line in lines {
+                    if (before > 0 || after > 0) && last.is_some_and(|it| it != line.number.checked_sub(1)) {
+                        writeln!(text, "--")?;
+                    }
+                    writeln!(text, "{}", show::found(&shown, &line))?;
+                    cut += u64::from(line.cut);
+                    last = Some(Some(line.number));
+                }
+                previous = Some((path, last.flatten().unwrap_or(0)));
             }
-            previous = Some((path, last.flatten().unwrap_or(0)));
-        }
-        Ok(())
-    })
-    .await?;
+            Ok(())
+        })
+        .await?;
     if previous.is_none() && !session.json {
         report::note("no matches");
     }
     if cut > 0 {
-        report::note(format_args!("cut {cut} long {}. Read the file for the rest.", plural(cut, "line")));
+        report::note(format_args!("cut {}. Read the file for the rest.", show::count(cut, "long line")));
     }
     note_skipped(&skipped, "Add --include-ignored to search them.");
     Ok(())
@@ -245,7 +218,7 @@ async fn watch(args: WatchArgs, session: &Session) -> Result<()> {
                     WatchEvent::Removed => 'D',
                     WatchEvent::Modified | WatchEvent::Unspecified => 'M',
                 };
-                format!("{letter} {}\n", show_entry(&change.path, change.directory))
+                format!("{letter} {}\n", show::entry(&change.path, change.directory))
             };
             report::out(news.changes.iter().map(line).collect::<String>())
         })?;
@@ -255,32 +228,6 @@ async fn watch(args: WatchArgs, session: &Session) -> Result<()> {
     }
 }
 
-/// Says what was passed over. `for_ignored` names this verb's flag for ignored paths.
 fn note_skipped(skipped: &[Skipped], for_ignored: &str) {
-    skipped.iter().for_each(|skip| report::note(show_skipped(skip, for_ignored)));
-}
-
-pub fn show_skipped(skip: &Skipped, for_ignored: &str) -> String {
-    let what = match skip.reason() {
-        SkipReason::Ignored => "ignored path",
-        SkipReason::Binary => "binary file",
-        SkipReason::Symlink => "symlink",
-        SkipReason::Special => "special file",
-        SkipReason::Unreadable => "unreadable path",
-        SkipReason::TooDeep => "overly deep path",
-        SkipReason::LongLine => "long-lined file",
-        SkipReason::IgnoreFile => "oversized ignore file",
-        SkipReason::Unspecified => "path",
-    };
-    let example = match (skip.count, show_path(&skip.example)) {
-        (_, path) if path.is_empty() => String::new(),
-        (1, path) => format!(" ({path})"),
-        (_, path) => format!(" ({path}, …)"),
-    };
-    let next = show_line(if skip.reason() == SkipReason::Ignored { for_ignored } else { &skip.next });
-    format!("skipped {} {}{example}. {next}", skip.count, plural(skip.count, what))
-}
-
-fn plural(count: u64, noun: &str) -> String {
-    if count == 1 { noun.into() } else { format!("{noun}s") }
+    skipped.iter().for_each(|skip| report::note(show::skipped(skip, for_ignored)));
 }

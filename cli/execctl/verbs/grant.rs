@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use execd_client::grant::{flags, not_refused, state_name};
+use execd_client::grant::{flags, not_refused, quoted, state_name};
 use execd_client::{Answer, Client};
 use execd_proto::text::show_line;
 use execd_proto::*;
@@ -112,7 +112,7 @@ async fn ask(session: Session, request: RequestGrant) -> Result<ExitCode> {
         return session.show::<RequestGrant>(answer, |grant| report::line(show_line(&grant.request)));
     }
     if answer.result.state() == GrantState::Pending {
-        let word = execd_client::grant::quoted(id);
+        let word = quoted(id);
         // A program that reads stderr expects it to start with an error's code.
         if std::io::stderr().is_terminal() {
             report::note(format_args!(
@@ -168,7 +168,7 @@ async fn list(host: &Client, global: &Global, follow: bool, all: bool) -> Result
 /// The asker's words come last and in quotes, so that they cannot pass for a part of the request.
 fn line(grant: &Grant) -> String {
     let what = grant.granted.as_ref().or(grant.resolved.as_ref()).map(flags).unwrap_or_default();
-    let (id, state) = (execd_client::grant::quoted(&grant.request), state_name(grant.state()));
+    let (id, state) = (quoted(&grant.request), state_name(grant.state()));
     let is_own = grant.owner == rustix::process::geteuid().as_raw();
     let owner = if is_own { String::new() } else { format!("{}/", grant.owner) };
     let line = format!("{id} {state} {owner}{} {what}", grant.workspace);
@@ -188,8 +188,8 @@ async fn existing(host: &Client, global: &Global) -> Result<String> {
     if let Some(name) = &global.workspace {
         return Ok(name.clone());
     }
-    let given = global.directory.clone().unwrap_or(".".into());
-    let directory = target::absolute(&given.canonicalize().unwrap_or(given))?;
+    let given = global.directory();
+    let directory = target::absolute(&given.canonicalize().unwrap_or(given.into()))?;
     let mut found = host.workspaces().await?;
     found.retain(|workspace| workspace.directory == directory);
     found.sort_by_key(|workspace| workspace.owner != rustix::process::geteuid().as_raw());

@@ -7,8 +7,8 @@ use execd_proto::text::{show_line, show_path};
 use execd_proto::{Done, Gc, Log, LogEntry, Result, Shutdown, Sync};
 
 use crate::args::Global;
-use crate::report;
 use crate::session::Session;
+use crate::{report, show};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -46,7 +46,7 @@ impl Verb {
                         .freed
                         .iter()
                         .try_for_each(|what| report::line(format_args!("{freed} {}", show_line(what))))?;
-                    match result.count - result.freed.len() as u64 {
+                    match result.count.saturating_sub(result.freed.len() as u64) {
                         _ if result.count == 0 => report::note("nothing to free"),
                         0 => {}
                         more => report::note(format_args!("and {more} more")),
@@ -101,9 +101,7 @@ async fn log(global: &Global, follow: bool, mut after: u64) -> Result<ExitCode> 
 
 fn print_entry(entry: &LogEntry) -> Result<()> {
     let LogEntry { sequence, uid, role, workspace, policy_revision, id, action, subject, ending, .. } = entry;
-    let time =
-        std::time::UNIX_EPOCH + std::time::Duration::from_millis(entry.time_ms.try_into().unwrap_or(0));
-    let time = humantime::format_rfc3339_seconds(time);
+    let time = show::time(entry.time_ms / 1000);
     let what = format!("{action} {}", show_path(subject));
     let line = format!(
         "{sequence} {time} uid={uid} role={role} workspace={workspace} policy={policy_revision} id={id:?} {}: {ending}",

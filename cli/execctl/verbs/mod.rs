@@ -1,17 +1,17 @@
 //! The verbs, by area.
 
-pub mod branch;
+mod branch;
 mod call;
 mod doctor;
-pub mod edit;
+mod edit;
 mod files;
-pub mod find;
+mod find;
 mod forward;
 mod grant;
 mod host;
 mod manual;
-pub mod process;
-pub mod repo;
+mod process;
+mod repo;
 mod serve;
 mod stdio;
 mod workspace;

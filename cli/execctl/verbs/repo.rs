@@ -1,15 +1,14 @@
 //! Verbs that show the git repository.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use execd_proto::text::{show_line, show_path, show_text};
 use execd_proto::*;
 
-use super::find::print_pages;
-use crate::report;
 use crate::session::Session;
+use crate::{report, show};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -90,27 +89,17 @@ impl Verb {
 
 async fn status(session: &Session, status: RepoStatus) -> Result<()> {
     let (mut first, mut truncated) = (true, false);
-    print_pages(session, status, |page, text| {
-        truncated |= page.truncated;
-        if std::mem::take(&mut first) {
-            writeln!(text, "## {}", show_line(&branch(&page)))?;
-        }
-        page.entries.iter().try_for_each(|entry| writeln!(text, "{}", show_status(entry)))
-    })
-    .await?;
+    session
+        .print_pages(status, |page, text| {
+            truncated |= page.truncated;
+            if std::mem::take(&mut first) {
+                writeln!(text, "## {}", show_line(&branch(&page)))?;
+            }
+            page.entries.iter().try_for_each(|entry| writeln!(text, "{}", show::status(entry)))
+        })
+        .await?;
     note_truncated(truncated);
     Ok(())
-}
-
-/// A path's line in git's short format.
-pub fn show_status(entry: &RepoEntry) -> String {
-    let letter = |change| match change {
-        RepoChange::None if entry.unstaged() == RepoChange::Untracked => '?',
-        RepoChange::Modified if entry.conflicted => 'U',
-        change => letter(change),
-    };
-    let name = name(&entry.old_path, &entry.path);
-    format!("{}{} {name}", letter(entry.staged()), letter(entry.unstaged()))
 }
 
 fn branch(status: &RepoStatusResult) -> String {
@@ -129,36 +118,18 @@ fn branch(status: &RepoStatusResult) -> String {
     }
 }
 
-fn letter(change: RepoChange) -> char {
-    match change {
-        RepoChange::None => ' ',
-        RepoChange::Added => 'A',
-        RepoChange::Modified => 'M',
-        RepoChange::Deleted => 'D',
-        RepoChange::Renamed => 'R',
-        RepoChange::TypeChanged => 'T',
-        RepoChange::Untracked => '?',
-    }
-}
-
-fn name(old_path: &str, path: &str) -> String {
-    match old_path {
-        "" => show_path(path).into(),
-        _ => format!("{} -> {}", show_path(old_path), show_path(path)),
-    }
-}
-
 async fn diff(session: &Session, diff: RepoDiff) -> Result<()> {
     let (stat_only, mut unmatched, mut truncated) = (diff.stat_only, diff.paths.clone(), false);
-    print_pages(session, diff, |page, text| {
-        unmatched.retain(|_| page.files.is_empty());
-        truncated |= page.truncated;
-        page.files.iter().try_for_each(|file| match stat_only {
-            true => stat_line(file, text),
-            false => text.write_str(&show_text(&String::from_utf8_lossy(&file.patch))),
+    session
+        .print_pages(diff, |page, text| {
+            unmatched.retain(|_| page.files.is_empty());
+            truncated |= page.truncated;
+            page.files.iter().try_for_each(|file| match stat_only {
+                true => writeln!(text, "{}", show::stat(file)),
+                false => text.write_str(&show_text(&String::from_utf8_lossy(&file.patch))),
+            })
         })
-    })
-    .await?;
+        .await?;
     note_truncated(truncated);
     // Git would have taken `HEAD` for a revision, so silence would read as "no changes".
     for path in unmatched.into_iter().filter(|_| !session.json) {
@@ -173,41 +144,26 @@ async fn diff(session: &Session, diff: RepoDiff) -> Result<()> {
     Ok(())
 }
 
-fn stat_line(file: &RepoFileDiff, text: &mut String) -> fmt::Result {
-    let letter = if file.conflicted { 'U' } else { letter(file.change()) };
-    let size = if file.binary { "binary".into() } else { format!("+{} -{}", file.added, file.removed) };
-    writeln!(text, "{letter} {} {size}", name(&file.old_path, &file.path))
-}
-
 async fn log(session: &Session, log: RepoLog) -> Result<()> {
     let (mut passed, mut more) = (u64::from(log.skip), false);
-    print_pages(session, log, |page, text| {
-        more |= page.more;
-        passed += page.commits.len() as u64;
-        page.commits.into_iter().try_for_each(|commit| {
-            let (author, subject) = (commit.author.unwrap_or_default(), commit.message.lines().next());
-            let day = date(author.time.saturating_add(i64::from(author.offset_minutes) * 60));
-            let line = format!("{:.12} {day} {}: {}", commit.id, author.name, subject.unwrap_or_default());
-            writeln!(text, "{}", show_line(&line))
+    session
+        .print_pages(log, |page, text| {
+            more |= page.more;
+            passed += page.commits.len() as u64;
+            page.commits.into_iter().try_for_each(|commit| {
+                let (author, subject) = (commit.author.unwrap_or_default(), commit.message.lines().next());
+                let local = show::time(author.time.saturating_add(i64::from(author.offset_minutes) * 60));
+                let (day, _) = local.split_once('T').unwrap_or_default();
+                let line =
+                    format!("{:.12} {day} {}: {}", commit.id, author.name, subject.unwrap_or_default());
+                writeln!(text, "{}", show_line(&line))
+            })
         })
-    })
-    .await?;
+        .await?;
     if more {
         report::note(format_args!("older commits follow; --skip {passed} shows them"));
     }
     Ok(())
-}
-
-/// The day that is so many seconds after 1970, as YYYY-MM-DD.
-fn date(seconds: i64) -> String {
-    // Counting from 1 March of the year 0 puts leap days last, in cycles of 400 years.
-    let days = seconds.div_euclid(86_400) + 719_468;
-    let (cycle, day) = (days.div_euclid(146_097), days.rem_euclid(146_097));
-    let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
-    let day = day - (365 * year + year / 4 - year / 100);
-    let month = (5 * day + 2) / 153;
-    let year = cycle * 400 + year + i64::from(month >= 10);
-    format!("{year:04}-{:02}-{:02}", (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
 }
 
 fn note_truncated(truncated: bool) {

@@ -7,10 +7,9 @@ use execd_client::own_host;
 use execd_host::{Config, Server};
 use execd_proto::{Error, Message, Result};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::Global;
-use crate::report;
+use crate::{report, stop};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -39,9 +38,7 @@ impl Serve {
             .with_target(false)
             .log_internal_errors(false)
             .init();
-        let listen = |kind| signal(kind).map_err(Error::internal);
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let stop_requested = stop::requested()?;
         let mut config = Config::new(own_host::state_dir()?);
         (config.socket, config.on_demand) = (global.socket(), self.on_demand);
         config.experimental = global.experimental;
@@ -58,10 +55,7 @@ impl Serve {
             rustix::stdio::dup2_stdout(std::io::stderr()).map_err(Error::internal)?;
         }
         let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            stop_requested.await;
             notify(NotifyState::Stopping);
         };
         let server = server?;

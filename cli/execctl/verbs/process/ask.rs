@@ -2,7 +2,6 @@
 //! terminal answers it here.
 
 use std::fs::File;
-use std::io::Write;
 use std::time::Duration;
 
 use execd_client::Client;
@@ -13,8 +12,8 @@ use rustix::stdio::{stderr, stdin};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, QueueSelector, Termios};
 
 use super::stdio;
-use crate::report;
 use crate::session::Session;
+use crate::{report, terminal};
 
 /// The keyboard is polled, since a thread that waited on it could not be called off.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -51,11 +50,11 @@ impl<'a> Asker<'a> {
             let yes = tokio::select! {
                 yes = question.answer() => yes,
                 _ = client.call(ShowGrant { request: grant.request.clone(), wait: true }) => {
-                    say("\nexecctl: that no longer waits for an answer\n");
+                    terminal::write("\nexecctl: that no longer waits for an answer\n");
                     continue;
                 }
                 Ok(_) = place.wait(Wait { command: id.clone(), ..Wait::default() }) => {
-                    say("\n");
+                    terminal::write("\n");
                     return Ok(());
                 }
             };
@@ -70,7 +69,7 @@ impl<'a> Asker<'a> {
                     report::note(format_args!("execctl: allowed until `{execctl} grant revoke {request}`"));
                 }
                 Ok(_) => {}
-                Err(error) => report::note(format_args!("{error}\nnext: {}", show_line(&error.next))),
+                Err(error) => report::refusal(&error),
             }
         }
     }
@@ -95,7 +94,7 @@ impl<'a> Question<'a> {
         // What was typed so far, or what a command made the terminal send, is no answer.
         let _ = termios::tcflush(keyboard, QueueSelector::IFlush);
         let hosts = grant.resolved.as_ref().map(|it| it.allow_net.join(" ")).unwrap_or_default();
-        say(&format!("\x1b[m\nexecctl: let this workspace reach {}? [y/N] ", show_line(&hosts)));
+        terminal::write(&format!("\x1b[m\nexecctl: let this workspace reach {}? [y/N] ", show_line(&hosts)));
         Self { keyboard, before, _paused }
     }
 
@@ -115,8 +114,4 @@ impl Drop for Question<'_> {
             let _ = termios::tcsetattr(self.keyboard, OptionalActions::Now, before);
         }
     }
-}
-
-fn say(text: &str) {
-    let _ = std::io::stderr().write_all(text.as_bytes());
 }

@@ -7,15 +7,15 @@ use execd_client::Answer;
 use execd_client::branch::{Disposition, Held, Plan};
 use execd_proto::ending::How;
 use execd_proto::text::decode_path;
-use execd_proto::{BranchDiff, BranchState, Changes, ChangesResult, Code, Error, Exec, ExecResult, Result};
+use execd_proto::{BranchDiff, BranchState, Changes, ChangesResult, Code, Error};
+use execd_proto::{Exec, ExecResult, NotCommitted, Result};
 use rustix::process::Signal;
 
 use super::console::Signals;
-use super::run::{by_signal, exit_as};
-use crate::report;
+use super::exit::{by_signal, exit_as};
 use crate::session::Session;
-use crate::verbs::branch::show;
-use crate::verbs::branch::terminal::{self, Terminal};
+use crate::terminal::{self, Terminal};
+use crate::{report, show};
 
 /// So many fit a frame, however long and however quoted.
 const PATHS_IN_A_REQUEST: usize = 7;
@@ -105,7 +105,7 @@ impl HeldRun<'_> {
                 let execctl = &self.session.invocation;
                 let next = format!("`{execctl} branch list --all` shows what became of {name}");
                 report::note(format_args!("\nexecctl: interrupted; {next}"));
-                return Ok(by_signal(signal.as_raw().unsigned_abs()));
+                return Ok(by_signal(signal));
             }
             decided = deciding => decided.map_err(|error| self.naming_branch(error))?,
         }
@@ -126,8 +126,8 @@ impl HeldRun<'_> {
             Ok(())
         })?;
         let Some(refusal) = refusal else { return exit_as(ending.as_ref()) };
-        let error = Error { code: refusal.code, message: refusal.message, ..Error::default() };
-        report::note(format_args!("{error}\nnext: {}", refusal.next));
+        let NotCommitted { code, message, next, .. } = refusal;
+        report::refusal(&Error { code, message, next, ..Error::default() });
         Ok(125.into())
     }
 
@@ -154,7 +154,7 @@ impl HeldRun<'_> {
             terminal::write("\x18\x0f\x1b(B\x1b[m\n");
         }
         let summary = client.all(Changes { name: name.clone(), summary: true, ..Changes::default() }).await?;
-        terminal::write(&(show::list(&summary) + "\n"));
+        terminal::write(&(show::changes(&summary) + "\n"));
         let colour = terminal::has_colour(rustix::stdio::stderr());
         let print = |text: String| {
             terminal::write(&text);
@@ -180,7 +180,7 @@ impl HeldRun<'_> {
             0 => String::new(),
             count => format!(", {count} of them sensitive"),
         };
-        let paths = show::paths(changes.total);
+        let paths = show::count(changes.total, "path");
         let question = format!("{failed}Commit {paths}{sensitive}? [y]es, [n]o, or Enter to decide later: ");
         terminal.discard_input();
         Ok(match terminal.ask(&question).await {
@@ -199,12 +199,12 @@ impl HeldRun<'_> {
             }
             Some(_) if self.shown.get() => {}
             Some(changes) => {
-                terminal::write(&show::list(changes));
+                terminal::write(&show::changes(changes));
                 match changes.total.saturating_sub(changes.changes.len() as u64) {
                     0 => {}
                     more => report::note(format_args!(
                         "execctl: and {} that the record leaves out",
-                        show::paths(more)
+                        show::count(more, "path")
                     )),
                 }
                 show::warnings(changes);

@@ -4,6 +4,8 @@ mod ask;
 mod console;
 mod control;
 mod denied;
+mod exit;
+mod follow;
 mod held;
 mod run;
 mod stdio;

@@ -3,29 +3,21 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use execd_client::Answer;
 use execd_client::caller::for_command;
-use execd_client::process::Start;
-use execd_proto::ending::How;
-use execd_proto::{
-    Call, Caller, Effect, Ending, Error, Exec, ExecResult, Git, Kill, Output, Ps, Resize, Result,
-};
-use execd_proto::{TerminalSize, fresh_id, text};
-use rustix::process::Signal;
+use execd_proto::{Caller, Error, Exec, Git, Output, Ps, Resize, Result, TerminalSize, fresh_id, text};
 use tokio::sync::Notify;
 
 use super::ask::Asker;
 use super::console::{Console, Departure, Signals};
+use super::exit::{exit_after, exit_as};
+use super::follow::{Followed, Ties, follow, stand_in};
 use super::held::Holding;
 use super::stdio::{self, RawMode};
 use super::values;
 use crate::report;
 use crate::session::Session;
-
-/// How long a caller that is leaving waits for its command to be ended. The host ends it in any case.
-const LEAVING: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 struct Setting {
@@ -140,120 +132,6 @@ impl RunGit {
     }
 }
 
-/// How a command is tied to its caller.
-#[derive(Default)]
-struct Ties<'a> {
-    sends_stdin: bool,
-    tty: bool,
-    follows_size: bool,
-    asker: Option<Asker<'a>>,
-}
-
-/// Runs a command as if it were this process.
-async fn stand_in<C: Start + Call<Result = ExecResult>>(
-    session: &Session,
-    action: C,
-    ties: Ties<'_>,
-) -> Result<ExitCode> {
-    match follow(session, action, ties, &mut Signals::catch()?).await? {
-        Followed::Ended(answer) => {
-            let ending = answer.result.ending.clone();
-            session.show::<C>(*answer, |_| Ok(()))?;
-            exit_as(ending.as_ref())
-        }
-        Followed::Left(code) => Ok(code),
-    }
-}
-
-/// How far a command was followed.
-enum Followed {
-    Ended(Box<Answer<ExecResult>>),
-    /// The caller left first, and is to exit so.
-    Left(ExitCode),
-}
-
-/// Starts a command, and passes its streams and the caller's signals through.
-async fn follow(
-    session: &Session,
-    action: impl Start,
-    Ties { sends_stdin, tty, follows_size, asker }: Ties<'_>,
-    signals: &mut Signals,
-) -> Result<Followed> {
-    let Session { client, id, .. } = session;
-    let mut raw = (tty && !session.json).then(RawMode::enter).flatten();
-    let console =
-        Console { client, command: id, sends_stdin, closes_stdin: true, raw: raw.is_some(), follows_size };
-    let (mut running, exists) =
-        (client.start(id, action, (!session.id_given).then_some(Duration::ZERO)), Notify::new());
-    let showing = async {
-        while let Some(part) = running.next().await? {
-            exists.notify_one();
-            if !session.json && !stdio::write_output(part.gap_bytes, part.chunks).await.map_err(Stop::left)? {
-                return Err(Stop::Left(Departure::PipeClosed));
-            }
-        }
-        Ok(())
-    };
-    let shown = tokio::select! {
-        shown = showing => shown,
-        departure = console.serve(signals, &exists) => Err(Stop::Left(departure)),
-        Some(error) = async { asker.as_ref()?.serve(client).await.err() } => Err(Stop::left(error)),
-    };
-    match shown {
-        Ok(()) => {
-            let answer = running.finish().await?;
-            restore(raw.take(), answer.result.ending.as_ref());
-            super::denied::report(session, &answer.result.denied);
-            Ok(Followed::Ended(answer.into()))
-        }
-        Err(Stop::Refused(error)) => {
-            raw.iter_mut().for_each(|raw| raw.left_tidy = error.effect() == Effect::None);
-            Err(error)
-        }
-        Err(Stop::Left(departure)) => {
-            drop(raw);
-            // After a signal or a failure, a caller with an id may come back for the rest of the output.
-            let leaving = async {
-                if !session.id_given || matches!(departure, Departure::PipeClosed | Departure::Escaped) {
-                    running.release().await;
-                }
-                if !session.id_given {
-                    let _ = client.call(Kill { command: id.clone(), grace_ms: None }).await;
-                }
-            };
-            tokio::select! {
-                () = leaving => {}
-                _ = signals.next() => {}
-                () = tokio::time::sleep(LEAVING) => {}
-            }
-            match departure {
-                Departure::Escaped if !session.id_given => Ok(by_signal(Signal::HUP.as_raw().unsigned_abs())),
-                departure => exit_after(departure),
-            }
-            .map(Followed::Left)
-        }
-    }
-}
-
-/// Why output stopped before its end.
-enum Stop {
-    /// The peer refused or failed, so there is no command of ours to end.
-    Refused(Error),
-    Left(Departure),
-}
-
-impl Stop {
-    fn left(error: Error) -> Self {
-        Self::Left(Departure::Failed(error))
-    }
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Refused(error)
-    }
-}
-
 #[derive(clap::Args)]
 pub struct Attach {
     /// The command's id
@@ -295,15 +173,8 @@ impl Attach {
             shown = showing => shown?,
             departure = console.serve(&mut signals, &exists) => Some(departure),
         };
-        restore(raw, reader.ending());
+        stdio::restore(raw, reader.ending());
         departure.map_or_else(|| exit_as(reader.ending()), exit_after)
-    }
-}
-
-fn restore(raw: Option<RawMode>, ending: Option<&Ending>) {
-    if let Some(mut raw) = raw {
-        let how = ending.and_then(|ending| ending.how.as_ref());
-        raw.left_tidy = matches!(how, Some(How::ExitCode(_) | How::NotStarted(_)));
     }
 }
 
@@ -319,40 +190,4 @@ fn caller(session: &Session, sends_stdin: bool) -> Caller {
     // Whoever asks again under the same id may want the streams apart.
     let one_stream = !session.json && !session.id_given && stdio::outputs_are_one();
     Caller { every_byte: !session.json, sends_stdin, one_stream, ..for_command() }
-}
-
-pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
-    if ending.is_some_and(|ending| ending.out_of_memory) {
-        report::note("execctl: the command was killed: out of memory (the workspace's limit is --memory)");
-    }
-    if ending.is_some_and(|ending| ending.out_of_processes) {
-        report::note("execctl: the command ran out of processes (the workspace's limit is --pids)");
-    }
-    match ending.and_then(|ending| ending.how.as_ref()) {
-        Some(How::ExitCode(code)) => Ok(u8::try_from(*code).unwrap_or(u8::MAX).into()),
-        Some(How::Signal(signal)) => Ok(by_signal(*signal)),
-        Some(How::TimedOut(_)) => {
-            report::note("execctl: the command timed out");
-            Ok(124.into())
-        }
-        Some(How::NotStarted(why)) => {
-            let (code, exit) = if why.not_found { ("not_found", 127) } else { ("io", 126) };
-            report::note(format_args!("error[{code}]: {}", text::show_line(&why.message)));
-            Ok(exit.into())
-        }
-        None => Err(Error::outcome_unknown("its exit status was lost")),
-    }
-}
-
-fn exit_after(departure: Departure) -> Result<ExitCode> {
-    match departure {
-        Departure::Signalled(signal) => Ok(by_signal(signal.as_raw().unsigned_abs())),
-        Departure::PipeClosed => Ok(by_signal(Signal::PIPE.as_raw().unsigned_abs())),
-        Departure::Escaped => Ok(ExitCode::SUCCESS),
-        Departure::Failed(error) => Err(error),
-    }
-}
-
-pub fn by_signal(signal: u32) -> ExitCode {
-    (128 | signal as u8).into()
 }

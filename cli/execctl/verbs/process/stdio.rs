@@ -6,7 +6,8 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use bytes::Bytes;
-use execd_proto::{Chunk, Code, Effect, Error, MAX_PAYLOAD, Result, TerminalSize};
+use execd_proto::ending::How;
+use execd_proto::{Chunk, Code, Effect, Ending, Error, MAX_PAYLOAD, Result, TerminalSize};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat, makedev};
 use rustix::io::Errno;
@@ -95,11 +96,7 @@ pub async fn write_output(gap_bytes: u64, chunks: Vec<Chunk>) -> Result<bool> {
     match written.await.map_err(Error::internal)? {
         Ok(()) => Ok(true),
         Err(Errno::PIPE) => Ok(false),
-        Err(error) => {
-            let next = "Send the output somewhere that takes it.";
-            let error = Error::new(Code::Io, format_args!("cannot write the output: {error}"), next);
-            Err(error.with_effect(Effect::Unknown))
-        }
+        Err(error) => Err(report::unwritable(error)),
     }
 }
 
@@ -141,6 +138,14 @@ impl RawMode {
         raw.make_raw();
         termios::tcsetattr(stdin(), OptionalActions::Now, &raw).ok()?;
         Some(Self { before, left_tidy: false })
+    }
+}
+
+/// Puts the terminal back after a command that ended so.
+pub fn restore(raw: Option<RawMode>, ending: Option<&Ending>) {
+    if let Some(mut raw) = raw {
+        let how = ending.and_then(|ending| ending.how.as_ref());
+        raw.left_tidy = matches!(how, Some(How::ExitCode(_) | How::NotStarted(_)));
     }
 }
 

@@ -1,0 +1,46 @@
+//! The exit code of a verb that stands in for a command.
+
+use std::process::ExitCode;
+
+use execd_proto::ending::How;
+use execd_proto::{Ending, Error, Result, text};
+use rustix::process::Signal;
+
+use super::console::Departure;
+use crate::report;
+
+pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
+    if ending.is_some_and(|ending| ending.out_of_memory) {
+        report::note("execctl: the command was killed: out of memory (the workspace's limit is --memory)");
+    }
+    if ending.is_some_and(|ending| ending.out_of_processes) {
+        report::note("execctl: the command ran out of processes (the workspace's limit is --pids)");
+    }
+    match ending.and_then(|ending| ending.how.as_ref()) {
+        Some(How::ExitCode(code)) => Ok(u8::try_from(*code).unwrap_or(u8::MAX).into()),
+        Some(How::Signal(signal)) => Ok((128 | *signal as u8).into()),
+        Some(How::TimedOut(_)) => {
+            report::note("execctl: the command timed out");
+            Ok(124.into())
+        }
+        Some(How::NotStarted(why)) => {
+            let (code, exit) = if why.not_found { ("not_found", 127) } else { ("io", 126) };
+            report::note(format_args!("error[{code}]: {}", text::show_line(&why.message)));
+            Ok(exit.into())
+        }
+        None => Err(Error::outcome_unknown("its exit status was lost")),
+    }
+}
+
+pub fn exit_after(departure: Departure) -> Result<ExitCode> {
+    match departure {
+        Departure::Signalled(signal) => Ok(by_signal(signal)),
+        Departure::PipeClosed => Ok(by_signal(Signal::PIPE)),
+        Departure::Escaped => Ok(ExitCode::SUCCESS),
+        Departure::Failed(error) => Err(error),
+    }
+}
+
+pub fn by_signal(signal: Signal) -> ExitCode {
+    (128 | signal.as_raw() as u8).into()
+}

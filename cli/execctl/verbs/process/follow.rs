@@ -1,0 +1,133 @@
+//! Starting a command, and staying with it until it ends or its caller leaves.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use execd_client::Answer;
+use execd_client::process::Start;
+use execd_proto::{Call, Effect, Error, ExecResult, Kill, Result};
+use rustix::process::Signal;
+use tokio::sync::Notify;
+
+use super::ask::Asker;
+use super::console::{Console, Departure, Signals};
+use super::exit::{by_signal, exit_after, exit_as};
+use super::stdio::{self, RawMode};
+use crate::session::Session;
+
+/// How long a caller that is leaving waits for its command to be ended. The host ends it in any case.
+const LEAVING: Duration = Duration::from_secs(5);
+
+/// How a command is tied to its caller.
+#[derive(Default)]
+pub struct Ties<'a> {
+    pub sends_stdin: bool,
+    pub tty: bool,
+    pub follows_size: bool,
+    pub asker: Option<Asker<'a>>,
+}
+
+/// Runs a command as if it were this process.
+pub async fn stand_in<C: Start + Call<Result = ExecResult>>(
+    session: &Session,
+    action: C,
+    ties: Ties<'_>,
+) -> Result<ExitCode> {
+    match follow(session, action, ties, &mut Signals::catch()?).await? {
+        Followed::Ended(answer) => {
+            let ending = answer.result.ending.clone();
+            session.show::<C>(*answer, |_| Ok(()))?;
+            exit_as(ending.as_ref())
+        }
+        Followed::Left(code) => Ok(code),
+    }
+}
+
+/// How far a command was followed.
+pub enum Followed {
+    Ended(Box<Answer<ExecResult>>),
+    /// The caller left first, and is to exit so.
+    Left(ExitCode),
+}
+
+/// Starts a command, and passes its streams and the caller's signals through.
+pub async fn follow(
+    session: &Session,
+    action: impl Start,
+    Ties { sends_stdin, tty, follows_size, asker }: Ties<'_>,
+    signals: &mut Signals,
+) -> Result<Followed> {
+    let Session { client, id, .. } = session;
+    let mut raw = (tty && !session.json).then(RawMode::enter).flatten();
+    let console =
+        Console { client, command: id, sends_stdin, closes_stdin: true, raw: raw.is_some(), follows_size };
+    let (mut running, exists) =
+        (client.start(id, action, (!session.id_given).then_some(Duration::ZERO)), Notify::new());
+    let showing = async {
+        while let Some(part) = running.next().await? {
+            exists.notify_one();
+            if !session.json && !stdio::write_output(part.gap_bytes, part.chunks).await.map_err(Stop::left)? {
+                return Err(Stop::Left(Departure::PipeClosed));
+            }
+        }
+        Ok(())
+    };
+    let shown = tokio::select! {
+        shown = showing => shown,
+        departure = console.serve(signals, &exists) => Err(Stop::Left(departure)),
+        Some(error) = async { asker.as_ref()?.serve(client).await.err() } => Err(Stop::left(error)),
+    };
+    match shown {
+        Ok(()) => {
+            let answer = running.finish().await?;
+            stdio::restore(raw.take(), answer.result.ending.as_ref());
+            super::denied::report(session, &answer.result.denied);
+            Ok(Followed::Ended(answer.into()))
+        }
+        Err(Stop::Refused(error)) => {
+            raw.iter_mut().for_each(|raw| raw.left_tidy = error.effect() == Effect::None);
+            Err(error)
+        }
+        Err(Stop::Left(departure)) => {
+            drop(raw);
+            // After a signal or a failure, a caller with an id may come back for the rest of the output.
+            let leaving = async {
+                if !session.id_given || matches!(departure, Departure::PipeClosed | Departure::Escaped) {
+                    running.release().await;
+                }
+                if !session.id_given {
+                    let _ = client.call(Kill { command: id.clone(), grace_ms: None }).await;
+                }
+            };
+            tokio::select! {
+                () = leaving => {}
+                _ = signals.next() => {}
+                () = tokio::time::sleep(LEAVING) => {}
+            }
+            match departure {
+                Departure::Escaped if !session.id_given => Ok(by_signal(Signal::HUP)),
+                departure => exit_after(departure),
+            }
+            .map(Followed::Left)
+        }
+    }
+}
+
+/// Why output stopped before its end.
+enum Stop {
+    /// The peer refused or failed, so there is no command of ours to end.
+    Refused(Error),
+    Left(Departure),
+}
+
+impl Stop {
+    fn left(error: Error) -> Self {
+        Self::Left(Departure::Failed(error))
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
