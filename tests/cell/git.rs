@@ -183,6 +183,38 @@ fn a_forged_git_directory_does_not_keep_a_path_writable_after_its_grant() {
 }
 
 #[test]
+fn what_a_repository_has_git_run_never_runs_outside_a_cell() {
+    each_user(|sandbox| {
+        repository(&sandbox.tree);
+        let canary = sandbox.outside.path("escaped");
+        let planted = format!("touch {} 2>&-", text(&canary));
+        sandbox.tree.write(".gitattributes", "* filter=it diff=it\n");
+        for (key, then) in
+            [("core.fsmonitor", "false"), ("filter.it.clean", "cat"), ("diff.it.textconv", "cat")]
+        {
+            sandbox.tree.git(&["config", key, &format!("{planted}; {then}")]);
+        }
+        sandbox.tree.write("file", "new\n");
+        for call in [
+            "repo status",
+            "repo diff",
+            "repo log",
+            "branch create b",
+            "--branch b git -- commit -am fix",
+            "branch changes b --summary",
+            "branch diff b",
+            "branch commit b",
+            "branch undo b",
+        ] {
+            sandbox.execctl(&call.split(' ').collect::<Vec<_>>()).ok();
+            assert!(!canary.exists(), "{call}");
+        }
+        sandbox.tree.git(&["status"]);
+        assert!(canary.exists(), "the owner's own git runs it");
+    });
+}
+
+#[test]
 fn a_command_that_does_nothing_leaves_the_tree_as_it_was() {
     each_user(|sandbox| {
         repository(&sandbox.tree);

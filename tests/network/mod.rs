@@ -4,6 +4,7 @@
 mod doors;
 mod forward;
 mod grants;
+mod lookups;
 mod proxy;
 mod results;
 mod rules;

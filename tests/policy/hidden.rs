@@ -244,7 +244,8 @@ fn a_worktree_inside_its_hidden_repository_stays_usable() {
 fn a_glob_that_would_hide_nothing_is_refused() {
     let sandbox = Sandbox::new(None);
     sandbox.tree.write("a/.env", SECRET);
-    for glob in ["", ".", "../.env", "~/.ssh", "/etc/passwd", "{a", "a\nb", ".env "] {
+    let outside = text(sandbox.outside.path("secret"));
+    for glob in ["", ".", "../.env", "~/.ssh", &outside, "{a", "a\nb", ".env "] {
         sh_with(&sandbox, &["--hide", glob], "true").refused("invalid_request");
     }
     for glob in ["/a/.env", "./a//.env/", &text(sandbox.tree.path("a/.env"))] {

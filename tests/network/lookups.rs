@@ -1,0 +1,45 @@
+//! What a name server hears. The host gets a network and an /etc of the test's making, so there is no other to ask.
+
+use super::*;
+use crate::host::rig::is_root;
+
+/// Runs its arguments, and meanwhile prints the first label of each query and answers that there is no such name.
+const NAME_SERVER: &str = "
+import fcntl, socket, struct, subprocess, sys, threading
+server = socket.socket(type=socket.SOCK_DGRAM)
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(server, SIOCSIFFLAGS, struct.pack('16sH22x', b'lo', IFF_UP))
+server.bind(('127.0.0.1', 53))
+def answer():
+    while True:
+        query, asker = server.recvfrom(512)
+        print(query[13:13 + query[12]].decode(), flush=True)
+        server.sendto(query[:2] + bytes([0x81, 0x83]) + query[4:], asker)
+threading.Thread(target=answer, daemon=True).start()
+sys.exit(subprocess.call(sys.argv[1:]))";
+
+#[test]
+fn a_name_that_no_rule_allows_is_never_looked_up() {
+    if !is_root() {
+        return;
+    }
+    let sandbox = Sandbox::new(None);
+    let unshare = || {
+        let mut unshare = sandbox.tree.command("unshare");
+        unshare.env("HOME", &sandbox.home.root).args(["--mount", "--net"]);
+        unshare
+    };
+    if !unshare().args(["python3", "-V"]).output().is_ok_and(|it| it.status.success()) {
+        return skip("needs unshare and python3");
+    }
+    sandbox.outside.write("etc/nsswitch.conf", "hosts: dns\n");
+    sandbox.outside.write("etc/resolv.conf", "nameserver 127.0.0.1\n");
+    let line = "curl -s http://plain.test/ https://tunnel.test/ http://below.allowed.test/
+        getent hosts direct.test; curl -s http://allowed.test/";
+    let mut run = unshare();
+    run.args(["sh", "-c", r#"mount --bind ../etc /etc && exec python3 -Sc "$@""#, "sh", NAME_SERVER]);
+    run.arg(sandbox.program("execctl").get_program());
+    run.args(["--allow-net", "allowed.test:80", "run", "--", "sh", "-c", &format!("exec >&2; {line}")]);
+    let heard = Ran::from(run.output().unwrap()).ok();
+    assert!(!heard.is_empty() && heard.lines().all(|label| label == "allowed"), "{heard}");
+}
