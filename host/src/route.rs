@@ -164,7 +164,8 @@ async fn once<'a, A, F: Future<Output = Result<Reply>>>(
 
 /// Adds the host's part to what a workspace's execd said of itself.
 pub(crate) fn hello(host: &Shared, mut hello: HelloResult) -> HelloResult {
-    hello.limits.extend(LIMITS.iter().chain(network::LIMITS).map(|&(name, limit)| (name.into(), limit)));
+    let limits = [LIMITS, network::LIMITS, execd::clerk::LIMITS];
+    hello.limits.extend(limits.into_iter().flatten().map(|&(name, limit)| (name.into(), limit)));
     hello.experimental = host.config.experimental;
     let (version, build) = (env!("CARGO_PKG_VERSION").into(), host.build.clone());
     HelloResult { version, build, features: features().map(String::from).collect(), ..hello }

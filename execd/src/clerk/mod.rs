@@ -38,7 +38,8 @@ use crate::serve::serve_with;
 use crate::workspace::Workspace;
 use crate::{Options, program};
 
-const LIMITS: &[(&str, u64)] = &[
+/// For a host to add to its `hello`, as no client speaks to a clerk.
+pub const LIMITS: &[(&str, u64)] = &[
     ("branch_paths", view::MAX_PATHS as u64),
     ("branch_path_bytes", view::MAX_PATH_BYTES as u64),
     ("branch_noted_file_bytes", notes::MAX_NOTED_FILE),
