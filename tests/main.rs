@@ -7,6 +7,7 @@ mod branches;
 mod cell;
 mod clients;
 mod commands;
+mod docs;
 mod editing;
 mod errors;
 mod files;

@@ -1,6 +1,6 @@
 //! What the base held at each path when the branch first touched it. Conflicts are judged against that.
 //!
-//! Notes are appended to one file and never change. docs/branch-changes.md has the format.
+//! Notes are appended to one file and never change. docs/architecture.md has the format.
 
 use std::collections::HashMap;
 use std::ffi::OsString;

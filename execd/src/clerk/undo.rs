@@ -1,7 +1,7 @@
 //! What a commit keeps so that it can be taken back, and taking it back.
 //!
 //! An undo is a commit from the kept files, judged against what the first commit left.
-//! docs/branch-changes.md has the format.
+//! docs/architecture.md has the format.
 
 use std::collections::HashSet;
 use std::fs::File;

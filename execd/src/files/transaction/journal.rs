@@ -2,7 +2,7 @@
 //!
 //! Records are appended, and afterwards only their state byte changes, in place. So a full disk can stop a commit
 //! from starting but not from ending. Nothing is synced: this outlives a process, not a machine.
-//! docs/files.md has the format.
+//! docs/architecture.md has the format.
 
 use std::collections::HashMap;
 use std::fs::File;
