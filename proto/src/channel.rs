@@ -3,20 +3,34 @@
 use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, SocketType, sockopt};
+use rustix::net::{RecvFlags, SendFlags, Shutdown, SocketType, sockopt};
 use tokio::io::Interest;
+use tokio::sync::{Mutex, OnceCell};
 use tokio_seqpacket::UnixSeqpacket;
 
 use crate::MAX_FRAME;
+use crate::sys::{Watched, watch};
+
+/// How often a sender that has no descriptor to wait on tries again.
+const RETRY: Duration = Duration::from_millis(5);
 
 /// One end of a connection. Any number of tasks may send at once.
 #[derive(Debug)]
-pub struct Channel(UnixSeqpacket);
+pub struct Channel {
+    socket: Arc<OwnedFd>,
+    /// Room to send is not watched for. That would wake this end each time the peer takes a packet.
+    arrivals: OnceCell<Watched>,
+    /// The turn to wait for room.
+    blocked: Mutex<()>,
+}
 
 /// What arrived, which may not be a valid message.
 #[derive(Debug)]
@@ -29,7 +43,7 @@ pub struct Packet {
 
 thread_local! {
     // Shared, so that a thousand idle channels hold no buffer each.
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
+    static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Channel {
@@ -44,7 +58,13 @@ impl Channel {
             return Err(Errno::PROTOTYPE.into());
         }
         rustix::io::ioctl_fionbio(&fd, true)?;
-        UnixSeqpacket::try_from(fd).map(Self::from)
+        Ok(Self::on(fd))
+    }
+
+    fn on(socket: OwnedFd) -> Self {
+        // The default buffer takes two full frames, which starves a pipelined transfer.
+        let _ = sockopt::set_socket_send_buffer_size(&socket, 4 * MAX_FRAME);
+        Self { socket: socket.into(), arrivals: OnceCell::new(), blocked: Mutex::new(()) }
     }
 
     /// Sends one message.
@@ -55,10 +75,22 @@ impl Channel {
     /// Sends bytes as they are, waiting while the peer's queue is full.
     pub async fn send_packet(&self, packet: &[u8]) -> io::Result<()> {
         match self.try_send(packet) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.0.as_async_fd().async_io(Interest::WRITABLE, |_| self.try_send(packet)).await
-            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.send_when_free(packet).await,
             done => done,
+        }
+    }
+
+    async fn send_when_free(&self, packet: &[u8]) -> io::Result<()> {
+        let _turn = self.blocked.lock().await;
+        // epoll takes each descriptor once.
+        if let Ok(room) = self.socket.try_clone().and_then(|copy| watch(copy.into(), Interest::WRITABLE)) {
+            return room.async_io(Interest::WRITABLE, |_| self.try_send(packet)).await;
+        }
+        loop {
+            match self.try_send(packet) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => tokio::time::sleep(RETRY).await,
+                done => return done,
+            }
         }
     }
 
@@ -70,27 +102,32 @@ impl Channel {
 
     /// The next packet, or `None` once the peer has closed. Nothing is lost if the future is dropped.
     pub async fn recv(&self) -> io::Result<Option<Packet>> {
-        self.0.as_async_fd().async_io(Interest::READABLE, |_| self.try_recv()).await
+        let watched = || async { watch(self.socket.clone(), Interest::READABLE) };
+        self.arrivals.get_or_try_init(watched).await?.async_io(Interest::READABLE, |_| self.try_recv()).await
     }
 
     /// Ends the connection in both directions, whoever else holds this end.
     pub fn close(&self) {
-        let _ = self.0.shutdown(std::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(self, Shutdown::Both);
     }
 
     fn try_recv(&self) -> io::Result<Option<Packet>> {
         SCRATCH.with_borrow_mut(|scratch| {
+            scratch.clear();
+            scratch.reserve_exact(MAX_FRAME);
             loop {
                 // With no room for control messages, the kernel closes any descriptors that were sent.
-                return match rustix::net::recv(self, &mut scratch[..], RecvFlags::TRUNC) {
+                return match rustix::net::recv(self, spare_capacity(scratch), RecvFlags::TRUNC) {
                     // A peer that closed with input unread is reported before its last packets.
                     Err(Errno::CONNRESET | Errno::INTR) => continue,
                     Err(error) => Err(error.into()),
                     Ok((0, _)) if self.at_end()? => Ok(None),
-                    Ok((kept, sent)) => Ok(Some(Packet {
-                        bytes: Bytes::copy_from_slice(&scratch[..kept]),
-                        truncated: sent > kept,
-                    })),
+                    Ok((kept, sent)) => {
+                        // A packet that fills most of the buffer takes it along.
+                        let bytes =
+                            if kept > MAX_FRAME * 3 / 4 { std::mem::take(scratch) } else { scratch.clone() };
+                        Ok(Some(Packet { bytes: bytes.into(), truncated: sent > kept }))
+                    }
                 };
             }
         })
@@ -106,14 +143,12 @@ impl Channel {
 
 impl From<UnixSeqpacket> for Channel {
     fn from(socket: UnixSeqpacket) -> Self {
-        // The default buffer takes two full frames, which starves a pipelined transfer.
-        let _ = sockopt::set_socket_send_buffer_size(&socket, 4 * MAX_FRAME);
-        Self(socket)
+        Self::on(socket.into())
     }
 }
 
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }

@@ -9,6 +9,7 @@ mod digest;
 mod error;
 mod frame;
 pub mod stream;
+mod sys;
 pub mod text;
 
 #[allow(clippy::all, reason = "generated")]
