@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{Args as _, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::policy_flags::PolicyFlags;
 use crate::target;
@@ -76,7 +76,7 @@ pub struct Global {
 
 /// Parses the command line, or prints help or a usage error and exits.
 pub fn parse() -> Args {
-    let mut args = Args::try_parse().unwrap_or_else(|error| exit_with(error));
+    let mut args = parse_quickly().map_or_else(Args::try_parse, Ok).unwrap_or_else(|error| exit_with(error));
     if args.global.policy.lists().iter().any(|(_, list)| !list.is_empty()) {
         gather_lists(&mut args.global);
     }
@@ -87,6 +87,16 @@ pub fn parse() -> Args {
     }
     target::ELSEWHERE.store(args.global.via.is_some(), Ordering::Relaxed);
     args
+}
+
+/// Parses a valid line against only the verbs that it names. clap copies every global flag into every verb, which
+/// takes longer than a short command does.
+fn parse_quickly() -> Option<Args> {
+    let (words, all) =
+        (Vec::from_iter(std::env::args_os()), Verb::augment_subcommands(clap::Command::new("verbs")));
+    let named = all.get_subcommands().filter(|verb| words.iter().any(|word| word == verb.get_name()));
+    let command = Global::augment_args(clap::Command::new("execctl").subcommands(named.cloned()));
+    Args::from_arg_matches(&command.try_get_matches_from(&words).ok()?).ok()
 }
 
 fn exit_with(error: clap::Error) -> ! {
