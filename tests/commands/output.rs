@@ -45,6 +45,26 @@ async fn a_reader_starts_anywhere_even_after_the_end() {
 }
 
 #[tokio::test]
+async fn a_reader_that_asks_ahead_gets_each_byte_once_whatever_the_replies_hold() {
+    let daemon = Daemon::start();
+    // Each change of stream takes room in a reply, which then ends before the next request's start.
+    let line = "seq 50000; for n in $(seq 1000); do printf '%0200d' $n; echo $n >&2; done; seq 50000";
+    let result = daemon.call_as("it", sh(line)).await.unwrap().result;
+    let (mut reader, mut offset, mut streams) = (daemon.follow("it", 0), 0, [Vec::new(), Vec::new()]);
+    while let Some(part) = reader.next().await.unwrap() {
+        for chunk in part.chunks {
+            assert_eq!(chunk.offset, offset);
+            offset += chunk.data.len() as u64;
+            streams[usize::from(chunk.stderr)].extend(chunk.data);
+        }
+        assert_eq!((part.gap_bytes, part.next_offset), (0, offset));
+    }
+    assert_eq!(offset, result.ending.unwrap().output_bytes);
+    let outside = std::process::Command::new("sh").args(["-c", line]).output().unwrap();
+    assert!(streams == [outside.stdout, outside.stderr]);
+}
+
+#[tokio::test]
 async fn a_caller_that_wants_every_byte_holds_up_its_own_command_only() {
     let daemon = Daemon::start();
     let mut running = daemon.start("it", every_byte(argv(&["seq", "600000"])), None);

@@ -1,5 +1,6 @@
 //! Commands with streamed input and output.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +15,10 @@ use crate::{Answer, Client};
 
 /// The pause before asking again of a peer that was not ready.
 const PAUSE: Duration = Duration::from_millis(10);
+/// How many requests are in flight for a reader that has fallen behind.
+const WINDOW: usize = 4;
+/// How far apart they start: a little less than a reply usually holds.
+const STRIDE: u64 = MAX_PAYLOAD as u64 - 1024;
 
 /// An action that starts a command.
 pub trait Start: Into<Action> {}
@@ -91,16 +96,17 @@ pub struct Reader {
     offset: u64,
     /// The command waits for this reader, if it waits for any.
     paces: bool,
-    asked: Option<BoxFuture<'static, Result<OutputResult>>>,
+    /// The requests in flight, by the offset at which each starts.
+    asked: VecDeque<(u64, BoxFuture<'static, Result<OutputResult>>)>,
     /// How the command ended, and the output's length when that was first seen.
     end: Option<(Ending, u64)>,
 }
 
 impl Reader {
     fn new(client: &Client, command: &str, offset: u64, paces: bool) -> Self {
-        let mut reader =
-            Self { client: client.clone(), command: command.into(), offset, paces, asked: None, end: None };
-        reader.asked = Some(reader.ask(0, offset));
+        let (client, command) = (client.clone(), command.into());
+        let mut reader = Self { client, command, offset, paces, asked: VecDeque::new(), end: None };
+        reader.ask_for_next(0, offset);
         reader
     }
 
@@ -108,20 +114,23 @@ impl Reader {
     /// comes at once, and shows that the command exists. Nothing is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Option<OutputResult>> {
         while !self.is_finished() {
-            let asked = self.asked.take().unwrap_or_else(|| self.ask(0, self.offset));
-            let answered = self.asked.insert(asked).await;
-            self.asked = None;
+            self.ask_for_next(0, self.offset);
+            let answered = (&mut self.asked[0].1).await;
+            self.asked.pop_front();
             let part = match answered {
                 Err(error) if error.is(Code::Busy) => {
                     sleep(PAUSE).await;
                     continue;
                 }
-                answered => answered?,
+                answered => unread(answered?, self.offset),
             };
             // This part is not taken until the caller comes back for the next.
             let taken = std::mem::replace(&mut self.offset, part.next_offset);
             self.end = self.end.take().or(part.ending.clone().map(|ending| (ending, part.output_bytes)));
-            self.asked = (!self.is_finished()).then(|| self.ask(u64::MAX, taken));
+            if !self.is_finished() {
+                self.ask_for_next(u64::MAX, taken);
+                self.ask_ahead(part.output_bytes, taken);
+            }
             return Ok(Some(part));
         }
         Ok(None)
@@ -136,10 +145,37 @@ impl Reader {
         self.end.as_ref().is_some_and(|(_, length)| self.offset >= *length)
     }
 
-    fn ask(&self, wait_ms: u64, taken: u64) -> BoxFuture<'static, Result<OutputResult>> {
-        let (command, taken) = (self.command.clone(), self.paces.then_some(taken));
-        self.client.call(Output { command, offset: self.offset, wait_ms, taken }).boxed()
+    /// Has the first request in flight be one for the very next byte.
+    fn ask_for_next(&mut self, wait_ms: u64, taken: u64) {
+        while self.asked.get(1).is_some_and(|(start, _)| *start <= self.offset) {
+            self.asked.pop_front();
+        }
+        if self.asked.front().is_none_or(|(start, _)| *start > self.offset) {
+            self.asked.push_front((self.offset, self.ask(self.offset, wait_ms, taken)));
+        }
     }
+
+    /// Asks for more of an output that is known to have `length` bytes.
+    fn ask_ahead(&mut self, length: u64, taken: u64) {
+        while let Some(start) = self.asked.back().map(|(last, _)| last.saturating_add(STRIDE))
+            && start < length
+            && self.asked.len() < WINDOW
+        {
+            self.asked.push_back((start, self.ask(start, 0, taken)));
+        }
+    }
+
+    fn ask(&self, offset: u64, wait_ms: u64, taken: u64) -> BoxFuture<'static, Result<OutputResult>> {
+        let (command, taken) = (self.command.clone(), self.paces.then_some(taken));
+        self.client.call(Output { command, offset, wait_ms, taken }).boxed()
+    }
+}
+
+/// What a reply has for a reader at `offset`. It may have been asked for from before that.
+fn unread(reply: OutputResult, offset: u64) -> OutputResult {
+    let (Part { gap_bytes, chunks }, next_offset) =
+        unbroken(&reply.chunks, offset, reply.next_offset.max(offset));
+    OutputResult { chunks, gap_bytes, next_offset, ..reply }
 }
 
 /// A command that was asked for, and the output not yet read.
@@ -178,7 +214,7 @@ impl Running {
             }
             let (recorded, end) = unbroken(&result.output, offset, length);
             if self.log_is_gone || recorded.gap_bytes == 0 {
-                (self.reader.offset, self.reader.asked) = (end, None);
+                (self.reader.offset, self.reader.asked) = (end, VecDeque::new());
                 return Ok(Some(recorded));
             }
             match self.reader.next().await {
@@ -215,7 +251,7 @@ impl Running {
 
     /// Gives up on unread output, so that the command no longer waits for this caller.
     pub fn release(&self) -> impl Future<Output = ()> + use<> {
-        self.reader.ask(0, u64::MAX).map(drop)
+        self.reader.ask(self.reader.offset, 0, u64::MAX).map(drop)
     }
 
     /// Waits for the reply. Unless the output has been read or released, a command that keeps every byte may
