@@ -53,6 +53,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    execd::program::keep_spare_memory();
     if let Some(code) = execd::program::worker() {
         return code;
     }

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use execd_proto::Error;
 
 fn main() -> ExitCode {
+    execd::program::keep_spare_memory();
     if let Some(code) = execd_host::launcher() {
         return code;
     }

@@ -15,6 +15,7 @@ use tokio::io::unix::AsyncFd;
 use crate::Options;
 use crate::process::INHERITED_NOFILE;
 pub use crate::repo::worker;
+pub use crate::sys::keep_spare_memory;
 use crate::sys::{self, Disposition};
 
 /// What root's commands keep: power over files, users and ports, and none over the kernel or another's memory.

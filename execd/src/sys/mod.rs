@@ -37,6 +37,16 @@ pub fn take_descriptor_3() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(FD) })
 }
 
+/// Has the allocator keep a few frames' worth of freed memory. A transfer otherwise gives its buffers back to the
+/// kernel and faults them in again, over and over. Call it before any thread exists.
+pub fn keep_spare_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_TRIM_THRESHOLD, 4 << 20), (libc::M_MMAP_THRESHOLD, 2 << 20)] {
+        // SAFETY: it only sets a number in the allocator.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}
+
 /// Has the runtime watch a descriptor.
 pub fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an owned descriptor stays open, and nothing in this crate replaces one inside an `AsyncFd`.
