@@ -4,6 +4,7 @@
 //! holds what a process that is execd adds to it.
 
 pub mod clerk;
+mod cores;
 mod dispatch;
 mod edit;
 mod files;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Mutex;
 
 use execd_proto::FileKind;
 use rustix::fs::OFlags;
@@ -12,6 +13,7 @@ use super::view::{MAX_PATHS, has_settled};
 use crate::files::data::{fingerprint, read_range};
 use crate::files::root::{Meta, Root};
 use crate::files::transaction::MODE_BITS;
+use crate::lock;
 
 /// This is also a stored format, so its tags are fixed.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -76,11 +78,11 @@ type Stamp = (u64, u64, i64, i64);
 
 /// Reads contents, and remembers them so that a second look at a large branch is quick.
 #[derive(Default)]
-pub(super) struct Reader(HashMap<(blake3::Hash, Stamp), Vec<u8>>);
+pub(super) struct Reader(Mutex<HashMap<(blake3::Hash, Stamp), Vec<u8>>>);
 
 impl Reader {
     /// Fills in `state.content`, unless it cannot be read: then it equals nothing.
-    pub fn fill(&mut self, root: &Root, path: &Path, state: &mut State) {
+    pub fn fill(&self, root: &Root, path: &Path, state: &mut State) {
         if !state.content.is_empty() {
             return;
         }
@@ -95,17 +97,18 @@ impl Reader {
             .update(&std::ptr::from_ref(root).addr().to_le_bytes())
             .update(path.as_os_str().as_encoded_bytes())
             .finalize();
-        if let Some(known) = self.0.get(&(place, state.stamp())) {
+        if let Some(known) = lock(&self.0).get(&(place, state.stamp())) {
             return state.content.clone_from(known);
         }
         let settled = has_settled(state.changed_ns);
         state.content =
             open(root, path).and_then(|file| of_file(&file, path, state.size)).unwrap_or_default();
-        if self.0.len() == MAX_PATHS {
-            self.0.clear();
+        let mut known = lock(&self.0);
+        if known.len() == MAX_PATHS {
+            known.clear();
         }
         if settled && !state.content.is_empty() {
-            self.0.insert((place, state.stamp()), state.content.clone());
+            known.insert((place, state.stamp()), state.content.clone());
         }
     }
 }

@@ -121,7 +121,7 @@ impl Notes {
     }
 
     /// A path's origin, which is noted now if it is new.
-    pub fn origin(&mut self, view: &View, reader: &mut Reader, pair: &Pair) -> Result<Origin> {
+    pub fn origin(&mut self, view: &View, reader: &Reader, pair: &Pair) -> Result<Origin> {
         if let Some(origin) = self.get(&pair.path) {
             return Ok(origin.clone());
         }
@@ -154,7 +154,7 @@ impl Notes {
     }
 
     /// Notes every path that the branch has touched since the last time.
-    pub fn catch_up(&mut self, view: &View, reader: &mut Reader) -> Result<()> {
+    pub fn catch_up(&mut self, view: &View, reader: &Reader) -> Result<()> {
         let mut ahead = view.tops();
         while let Some(dir) = ahead.pop() {
             // What cannot be read now is judged by its times when it can be, and a listing says why not.
@@ -163,13 +163,7 @@ impl Notes {
         self.save()
     }
 
-    fn scan(
-        &mut self,
-        view: &View,
-        reader: &mut Reader,
-        dir: PathBuf,
-        ahead: &mut Vec<PathBuf>,
-    ) -> Result<()> {
+    fn scan(&mut self, view: &View, reader: &Reader, dir: PathBuf, ahead: &mut Vec<PathBuf>) -> Result<()> {
         let upper = stat(&view.upper, &dir)?.filter(Meta::is_dir);
         let stamp = upper.map(|upper| (upper.inode, upper.changed_ns));
         if let Some(scan) = self.scanned.get(&dir).filter(|scan| scan.stamp == stamp) {

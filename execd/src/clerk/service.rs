@@ -97,7 +97,7 @@ async fn show(clerk: Arc<Clerk>, _: ShowBranch) -> Result<Branch> {
 }
 
 async fn sync(clerk: Arc<Clerk>, _: execd_proto::Sync) -> Result<Done> {
-    clerk.at_desk(|desk| desk.notes.catch_up(&desk.view, &mut desk.reader).map(|()| Done {})).await
+    clerk.at_desk(|desk| desk.notes.catch_up(&desk.view, &desk.reader).map(|()| Done {})).await
 }
 
 async fn commit((clerk, cx): (Arc<Clerk>, Context), it: Commit) -> Result<CommitResult> {
@@ -116,8 +116,8 @@ async fn changes((clerk, cx): (Arc<Clerk>, Context), it: Changes) -> Result<Chan
         return Ok(listing.page(start));
     }
     let look = clerk.at_desk(move |desk| {
-        let mut survey = Survey::take(&desk.view, &mut desk.notes, &mut desk.reader)?;
-        let digest = survey.read_all(&mut desk.reader);
+        let mut survey = Survey::take(&desk.view, &mut desk.notes, &desk.reader)?;
+        let digest = survey.read_all(&desk.reader);
         let refs = if it.summary { refs::moved(&desk.view, &survey.changes) } else { Vec::new() };
         let tracked =
             (it.summary && desk.has_repository()).then(|| tracked_in_base(&desk.view.base, &survey.changes));
@@ -169,7 +169,7 @@ async fn new_patch(clerk: &Clerk, cx: &Context, BranchDiff { paths, all, .. }: B
     let look = clerk.at_desk(move |desk| {
         let (chosen, guards) = (Chosen::new(&desk.view, &paths)?, &desk.view.guards);
         chosen.paths().try_for_each(|path| guards.check(path))?;
-        let mut survey = Survey::take(&desk.view, &mut desk.notes, &mut desk.reader)?;
+        let mut survey = Survey::take(&desk.view, &mut desk.notes, &desk.reader)?;
         let tracked = desk.has_repository().then(|| tracked_in_base(&desk.view.base, &survey.changes));
         survey.changes.retain(|it| chosen.covers(&it.path) && !guards.hides(&it.path));
         Ok((survey.changes, chosen, desk.view.base.clone(), tracked))

@@ -1,6 +1,7 @@
 //! Going through all that a branch has touched, to find its changes.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use super::notes::Notes;
 use super::refs;
 use super::sensitive::Triggers;
 use super::view::{Budget, Pair, View, stat};
+use crate::cores::in_batches;
 use crate::files::root::{Meta, Root};
 
 const HIDDEN: &str = "the policy hides it, so no diff shows it";
@@ -73,7 +75,7 @@ impl Change {
 
 impl Survey {
     /// Files are read only where nothing else can tell whether they changed.
-    pub fn take(view: &View, notes: &mut Notes, reader: &mut Reader) -> Result<Self> {
+    pub fn take(view: &View, notes: &mut Notes, reader: &Reader) -> Result<Self> {
         let (mut survey, mut budget, mut ahead) = (Self::default(), Budget::default(), view.tops());
         let mut lost_parents = Vec::new();
         while let Some(dir) = ahead.pop() {
@@ -152,10 +154,13 @@ impl Survey {
     }
 
     /// Reads every new file, and gives the digest.
-    pub fn read_all(&mut self, reader: &mut Reader) -> String {
-        for Change { path, new, source, .. } in &mut self.changes {
-            new.iter_mut().for_each(|new| reader.fill(&source.0, path, new));
-        }
+    pub fn read_all(&mut self, reader: &Reader) -> String {
+        let Ok(()) = in_batches(&mut self.changes, |batch| {
+            for Change { path, new, source, .. } in batch {
+                new.iter_mut().for_each(|new| reader.fill(&source.0, path, new));
+            }
+            Ok::<_, Infallible>(())
+        });
         digest(&self.changes)
     }
 }
@@ -176,7 +181,7 @@ pub(super) fn digest(changes: &[Change]) -> String {
 }
 
 /// Both sides, with the contents that judging them needs.
-fn read(view: &View, reader: &mut Reader, pair: &Pair, origin: &Origin) -> (Option<State>, Option<State>) {
+fn read(view: &View, reader: &Reader, pair: &Pair, origin: &Origin) -> (Option<State>, Option<State>) {
     let path = &pair.path;
     let (mut base, mut branch) = (pair.base.map(State::from), pair.branch.map(State::from));
     let was = match origin {

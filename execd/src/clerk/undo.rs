@@ -66,7 +66,7 @@ impl Keepsake {
         base: &Root,
         state: &Root,
         survey: &Survey,
-        reader: &mut Reader,
+        reader: &Reader,
         meter: &Meter,
     ) -> std::result::Result<Self, String> {
         Self::discard(state);
@@ -150,7 +150,7 @@ pub(super) fn undo(desk: &mut Desk, meter: &Meter, cx: &Context, undo: &Undo) ->
     meter.start(survey.changes.iter().filter(|it| it.new.is_some()).count());
     let result = UndoResult { restored: survey.changes.len() as u64 };
     land::transaction(&view.base, &survey, meter)?
-        .commit(&view.base, journal, |_| ((), receipt::<Undo>(cx, &result)))?;
+        .commit(&view.base, journal, |_| Ok(((), receipt::<Undo>(cx, &result))))?;
     Keepsake::discard(state);
     Ok(result)
 }
@@ -168,7 +168,7 @@ fn load(state: &Root, cx: &Context) -> Result<List> {
 
 /// The changes that take the base back to what it was before the commit.
 fn reverse(base: &Root, state: &Arc<Root>, list: List) -> Result<Survey> {
-    let (mut survey, reader) = (Survey::default(), &mut Reader::default());
+    let (mut survey, reader) = (Survey::default(), &Reader::default());
     let listed: HashSet<&Path> = list.changes.iter().map(|item| as_path(&item.path)).collect();
     let (mut emptied, mut spared, packed) = (Vec::new(), HashSet::new(), packed_paths(base));
     for (place, Item { path, before, after }) in list.changes.iter().enumerate() {

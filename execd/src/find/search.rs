@@ -1,10 +1,9 @@
 //! The `search` action. Threads take files from one walk, and the page is put together in the walk's order.
 
-use std::num::NonZero;
+use std::mem;
 use std::os::fd::AsFd;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
-use std::{mem, thread};
 
 use execd_proto::{MAX_PAYLOAD, Message, Result, Search, SearchFile, SearchResult, SkipReason, text};
 use rustix::fs::FileType;
@@ -16,11 +15,9 @@ use super::page::{self, Cursor, Page, Scope};
 use super::shelf::fingerprint;
 use super::skips::Skips;
 use super::walk::{Entry, Walk};
-use crate::lock;
 use crate::workspace::Context;
+use crate::{cores, lock};
 
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).min(8));
 /// Files that a thread takes at once, so that threads seldom meet at the walk.
 const BATCH: usize = 8;
 
@@ -78,17 +75,13 @@ impl<'a, 'w> Team<'a, 'w> {
 
     fn run(&self, pattern: &Pattern) -> Vec<Report> {
         let first = self.take();
-        let mut reports = thread::scope(|scope| {
-            // A small search needs no help, and any can do without a thread that cannot be had.
-            let helpers = if first.len() == BATCH { *THREADS - 1 } else { 0 };
-            let help = || thread::Builder::new().spawn_scoped(scope, || self.work(pattern, self.take())).ok();
-            let helpers: Vec<_> = (0..helpers).filter_map(|_| help()).collect();
-            let mut reports = self.work(pattern, first);
-            for helper in helpers {
-                reports.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            reports
-        });
+        // A small search needs no help.
+        let mut reports = if first.len() < BATCH {
+            self.work(pattern, first)
+        } else {
+            let all = cores::with_help(|| self.work(pattern, self.take()), || self.work(pattern, first));
+            all.into_iter().flatten().collect()
+        };
         reports.sort_unstable_by_key(|report| report.order);
         let before = mem::take(&mut lock(&self.queue).0.skips);
         reports.push(Report { before, found: Some(Found::default()), ..Report::default() });

@@ -160,6 +160,26 @@ fn a_commit_takes_chosen_paths_and_is_bound_to_a_digest() {
 }
 
 #[test]
+fn a_large_tree_lands_only_if_its_copies_have_the_digest() {
+    on_overlays(|| {
+        let scene = Scene::new(BASE);
+        let before = scene.owner("find . | sort");
+        scene.branch("mkdir -p n/a n/b; for n in $(seq 200); do echo $n >n/a/$n; echo b$n >n/b/$n; done");
+        let digest = scene.call(Changes::default()).unwrap().digest;
+        scene.branch("echo c200 >n/b/200");
+        assert!(scene.call(Commit { digest, ..Commit::default() }).unwrap_err().is(Code::Conflict));
+        assert_eq!(scene.owner("find . | sort"), before);
+
+        let all = "grep -r . n | sort";
+        let (digest, reviewed) = (scene.call(Changes::default()).unwrap().digest, scene.branch(all));
+        scene.call(Commit { digest, ..Commit::default() }).unwrap();
+        assert_eq!(scene.owner(all), reviewed);
+        scene.call(Undo::default()).unwrap();
+        assert_eq!(scene.owner("find . | sort"), before);
+    });
+}
+
+#[test]
 fn a_refreshed_index_is_no_change_and_no_conflict() {
     on_overlays(|| {
         let refresh = "touch -d \"@$(($(date +%s) - $$))\" b; git status >/dev/null";

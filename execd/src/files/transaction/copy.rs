@@ -1,6 +1,6 @@
 //! Building a copy of an entry, or of a whole tree, under one working name.
 //!
-//! Sources are opened one at a time, and a tree needs one step however much it holds.
+//! Each thread opens one source at a time, and a tree needs one step however much it holds.
 
 use std::fs::File;
 use std::io;
@@ -16,6 +16,7 @@ use super::plan::Plan;
 use super::stage::{inherit, set_mode};
 use super::step::{Put, chmod, modified_at, touch};
 use super::{MODE_BITS, Placed, Report};
+use crate::cores::in_batches;
 use crate::files::data::fingerprint;
 use crate::files::errors::os_error;
 use crate::files::path::to_bytes;
@@ -53,26 +54,38 @@ pub(super) fn build(
     report: &mut Report,
     dirs: &mut Dirs,
 ) -> Result<Put> {
-    let mut replaced = plan.nodes[top].found.filter(|old| old.kind == FileKind::File);
-    let mut sum = 0u64;
-    for piece in pieces {
+    let make = |piece: &Piece, dirs: &mut Dirs| -> Result<Placed> {
         let mut staged = plan.staged[top].clone();
         staged.extend(piece.path.iter().skip(top.iter().count()));
         let (meta, hash) = match &piece.shape {
             Shape::File { root, path, size } => {
                 let source = root.open_resolved(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
                 let source = source.map_err(|errno| os_error("read", &piece.path, errno))?;
-                file(piece, &source.into(), *size, &staged, replaced.take(), dirs)
+                let replaced =
+                    plan.nodes[top].found.filter(|old| old.kind == FileKind::File && piece.path == top);
+                file(piece, &source.into(), *size, &staged, replaced, dirs)
             }
             _ => other(piece, &staged, dirs).map(|meta| (meta, None)),
         }
         .map_err(|error| os_error("write", &piece.path, error))?;
-        replaced = None;
-        sum = sum.wrapping_add(seal(meta));
-        let placed = Placed { mode: meta.mode, size: meta.size, hash, copy: Some(meta), ..Placed::default() };
-        report.0.insert(piece.path.clone(), placed);
         plan.copied.fetch_add(1, Ordering::Relaxed);
-    }
+        Ok(Placed { mode: meta.mode, size: meta.size, hash, copy: Some(meta), ..Placed::default() })
+    };
+    // Once the top and every directory are there, the rest can be made in any order.
+    let (mut first, mut rest): (Vec<_>, Vec<_>) = pieces
+        .iter()
+        .map(|piece| (piece, Placed::default()))
+        .partition(|(piece, _)| piece.path == top || matches!(piece.shape, Shape::Directory));
+    let make_all = |batch: &mut [(&Piece, Placed)], dirs: &mut Dirs| {
+        batch.iter_mut().try_for_each(|(piece, placed)| make(piece, dirs).map(|made| *placed = made))
+    };
+    make_all(&mut first, dirs)?;
+    let root = dirs.root;
+    in_batches(&mut rest, |batch| make_all(batch, &mut Dirs::new(root)))?;
+
+    let all = || first.iter().chain(&rest);
+    report.0.extend(all().map(|(piece, placed)| (piece.path.clone(), *placed)));
+    let sum = all().filter_map(|(_, placed)| placed.copy).map(seal).fold(0, u64::wrapping_add);
     let inode = report.at(top).copy.map_or(0, |meta| meta.inode);
     Ok(Put { from: to_bytes(&plan.staged[top]), to: to_bytes(top), inode, seal: Some(sum), ..Put::default() })
 }
