@@ -1,7 +1,5 @@
 //! A real `cargo build`, of a library that this project depends on: outside, in a cell and in a branch.
 
-use std::process::Command;
-
 use crate::measure::{Race, Team};
 use crate::sandbox::Sandbox;
 use crate::setup::succeed;
@@ -13,21 +11,24 @@ pub fn run() {
     let sandbox = &Sandbox::new(None);
     sandbox.tree.write("Cargo.toml", MANIFEST);
     sandbox.tree.write("src/main.rs", "fn main() { regex_syntax::parse(\"a\").unwrap(); }\n");
-    let build = |mut command: Command| {
+    let run = |way: &str, line: &str| {
+        let mut command =
+            if way.is_empty() { sandbox.tree.command("env") } else { sandbox.program("execctl") };
         let toolchain =
             ["PATH", "CARGO_HOME", "RUSTUP_HOME"].map(|name| Some((name, std::env::var_os(name)?)));
-        let took =
-            succeed(command.args(["cargo", "build", "--offline"]).envs(toolchain.into_iter().flatten()));
-        let _ = std::fs::remove_dir_all(sandbox.tree.path("target"));
+        let words = way.split_whitespace().chain(line.split(' '));
+        succeed(command.args(words).envs(toolchain.into_iter().flatten()))
+    };
+    // Cleaning first also leaves the cell live, as it is for an agent at work.
+    let build = |way| {
+        run(way, "rm -rf target");
+        let took = run(way, "cargo build --offline");
+        run(way, "rm -rf target");
         took
     };
-    let execctl = |args: &[&str]| {
-        let mut command = sandbox.program("execctl");
-        command.args(args).arg("--");
-        command
-    };
-    Race::new("cargo build", "native", || build(sandbox.tree.command("env")))
-        .with(Team::Ours, "in a cell", || build(execctl(&["run"])))
-        .with(Team::Ours, "in a branch, made and aborted", || build(execctl(&["run", "--dry-run"])))
+    run("branch", "create b");
+    Race::new("cargo build", "native", || build(""))
+        .with(Team::Ours, "in a cell", || build("run"))
+        .with(Team::Ours, "in a branch", || build("--branch b run"))
         .run(10);
 }

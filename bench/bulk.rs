@@ -28,10 +28,17 @@ pub fn run() {
     let source = tree.path("source");
     let cat = ["/bin/cat", source.to_str().unwrap()];
 
-    let mut race = |what, ours: &dyn Fn(), theirs: &dyn Fn(&mut Codex)| {
-        let race = Race::new(what, "a pipe", || time(|| pipe(&cat))).with(Team::Ours, "execd", || time(ours));
+    // Replacing a file waits for the disk, so each write makes a new one.
+    let afresh = |work: &mut dyn FnMut()| {
+        let _ = std::fs::remove_file(tree.path("written"));
+        time(work)
+    };
+    let mut race = |what, mut ours: &dyn Fn(), theirs: &dyn Fn(&mut Codex)| {
+        let race =
+            Race::new(what, "a pipe", || afresh(&mut || pipe(&cat)))
+                .with(Team::Ours, "execd", move || afresh(&mut ours));
         match &mut codex {
-            Some(codex) => race.with(Team::Peer, "Codex", || time(|| theirs(codex))).run(30),
+            Some(codex) => race.with(Team::Peer, "Codex", || afresh(&mut || theirs(codex))).run(30),
             None => race.run(30),
         }
     };
@@ -39,11 +46,10 @@ pub fn run() {
     race("stream 32 MiB of output", &streamed, &|codex| assert_eq!(codex.run(&cat), SIZE));
     let received = || assert_eq!(runtime.block_on(receive(client, "source")), SIZE);
     race("read 32 MiB", &received, &|codex| assert_eq!(codex.read_all("source").len(), SIZE));
-    // A new file each time, since a file that is replaced or truncated waits for the disk.
     let sent = || {
-        runtime.block_on(client.write_from(&fresh_id(), write(&fresh_id()), &content[..])).unwrap();
+        runtime.block_on(client.write_from(&fresh_id(), write("written"), &content[..])).unwrap();
     };
-    race("write 32 MiB", &sent, &|codex| codex.write_all(&fresh_id(), &content));
+    race("write 32 MiB", &sent, &|codex| codex.write_all("written", &content));
 
     let endless = tokio::io::repeat(b'x').take(LARGEST);
     let written = time(|| runtime.block_on(client.write_from("large", write("large"), endless)).unwrap());

@@ -25,7 +25,7 @@ mod start;
 use tree::Tree;
 
 fn main() {
-    let suites: [(&str, fn()); 9] = [
+    let suites: [(&str, fn()); 11] = [
         ("actions", actions::run),
         ("start", start::run),
         ("bulk", bulk::run),
@@ -34,7 +34,9 @@ fn main() {
         ("commands", commands::run),
         ("branches", branches::run),
         ("build", build::run),
-        ("scale", scale::run),
+        ("idle", scale::idle),
+        ("busy", scale::busy),
+        ("million", scale::long_life),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     for (name, run) in suites {

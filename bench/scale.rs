@@ -20,19 +20,13 @@ const ACTIONS: usize = 1_000_000 / SHRINK / SHRINK;
 const IDLE: Duration = Duration::from_secs(6);
 const BUSY_ROUND: Duration = Duration::from_secs(1);
 
-pub fn run() {
-    idle();
-    busy();
-    long_life();
-}
-
 /// What an agent does over and over.
 fn step(caller: &mut Caller) {
     caller.write("file");
     caller.read("file");
 }
 
-fn idle() {
+pub fn idle() {
     let host = Host::start();
     let mut caller = Caller::new(host.connect());
     let mut pids = vec![host.process.0.id()];
@@ -73,7 +67,7 @@ fn idle() {
     );
 }
 
-fn busy() {
+pub fn busy() {
     let host = Host::start();
     let mut callers: Vec<_> = (0..BUSY).map(|n| host.workspace(&format!("w{n}"))).collect();
     let (mut few, mut many) = (vec![0; 2], vec![0; BUSY]);
@@ -108,7 +102,7 @@ fn busy() {
 }
 
 /// The last actions of an old workspace race the first of a new one, on another host.
-fn long_life() {
+pub fn long_life() {
     // It is recorded as any change is, and asks nothing of the disk.
     let act = |caller: &mut Caller| time(|| caller.call(Mkdir { path: "dir".into(), ..Mkdir::default() }));
     let (old_host, new_host) = (Host::start(), Host::start());
