@@ -70,7 +70,11 @@ fn is_unsafe(c: char) -> bool {
 
 /// A path that travelled, made safe to show on one line. It can be given back as it is shown.
 pub fn show_path(path: &str) -> Cow<'_, str> {
-    if path.contains(is_unsafe) { quote(path.as_bytes()).into() } else { path.into() }
+    if !path.contains(is_unsafe) {
+        return path.into();
+    }
+    // A caller may have quoted it and left such a character bare.
+    quote(&decode_path(path).unwrap_or(path.as_bytes().into())).into()
 }
 
 /// Text from a workspace, made safe to show on one line. Tabs are kept.
@@ -105,6 +109,12 @@ mod tests {
                 assert!(!show_path(&sent).contains(char::is_control));
             }
         }
+    }
+
+    #[test]
+    fn a_quoted_path_is_not_quoted_again() {
+        assert_eq!(show_path("\"a\tb\""), r#""a\tb""#);
+        assert_eq!(show_path("\"a\tb"), r#""\"a\tb""#);
     }
 
     #[test]
