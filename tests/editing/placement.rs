@@ -33,6 +33,20 @@ async fn bytes_outside_the_change_stay_and_new_lines_take_the_local_ending() {
 }
 
 #[tokio::test]
+async fn a_byte_order_mark_on_a_later_line_is_not_the_files() {
+    for (old, hunk, new) in [
+        ("a\r\n", "-a\n+x\n+^y\n", "x\r\n^y\r\n"),
+        ("^a\n^b\nc\n", " a\n-^b\n c\n", "^a\nc\n"),
+        ("^a\r\n^b\r\n", "-^a\n+x\n ^b\n", "x\r\n^b\r\n"),
+        ("^a", "-^a\n\\ No newline\n+x\n+^y\n", "x\n^y\n"),
+        ("^a\r\n", "+x\n ^a\n", "^x\r\na\r\n"),
+    ] {
+        let [old, hunk, new] = [old, hunk, new].map(|text| text.replace('^', "\u{feff}"));
+        turns(old, update(&hunk), new).await;
+    }
+}
+
+#[tokio::test]
 async fn a_utf16_file_is_patched_in_its_own_encoding() {
     for pair in [u16::to_le_bytes, u16::to_be_bytes] {
         let text = of_f("@@ -1,2 +1,2 @@\n-a\n+é🦀\n ਊ\n");

@@ -27,9 +27,9 @@ pub fn splice(
     let mut out = Output { file, bytes: Vec::with_capacity(whole.len()), done: 0, owns_bom: false };
     for index in order {
         let (hunk, place) = (&hunks[index], &places[index]);
-        // A match shows that the patch has the file's line endings only if it took one in.
+        // A match shows that the patch has the file's line endings only if it took one in, or there is none.
         let saw_ending = file.span(place.lines.clone()).contains(&b'\n');
-        let verbatim = place.exact && (saw_ending || whole.is_empty() || is_original());
+        let verbatim = place.exact && (saw_ending || place.lines.len() == file.len() || is_original());
         let adapted = out.hunk(hunk, place, verbatim).ok_or_else(|| {
             let message = format_args!("hunk {} changes lines that another hunk covers", index + 1);
             Error::invalid(message, "Join the two hunks into one.").with_detail("hunk", index + 1)
@@ -131,6 +131,11 @@ impl Output<'_> {
 
 /// Whether the result starts with a byte order mark: as the file does, unless the hunk adds or removes one.
 fn wants_bom(file: &Lines, hunk: &Hunk) -> bool {
-    let has = |side| hunk.side(side).any(|line| line.text.starts_with(BOM));
-    if has(Side::Old) == has(Side::New) { file.span(0..file.len()).starts_with(BOM) } else { has(Side::New) }
+    let marked = file.span(0..file.len()).starts_with(BOM);
+    let adds = |line: Line| line.only == Some(Side::New) && line.text.starts_with(BOM);
+    // On a later line it is only a character, unless the hunk moves the first line there.
+    match hunk.side(Side::Old).next().filter(|line| line.text.starts_with(BOM)) {
+        Some(first) => marked && (first.only.is_none() || hunk.lines().any(adds)),
+        None => marked || hunk.side(Side::New).next().is_some_and(adds),
+    }
 }
