@@ -174,13 +174,11 @@ impl Client {
 
 fn target_of(request: &Request<Incoming>) -> Result<Target, &'static str> {
     let uri = request.uri();
-    let target = match (request.method() == Method::CONNECT, uri.scheme_str()) {
+    match (request.method() == Method::CONNECT, uri.scheme_str()) {
         (true, None) => Target::parse(authority(uri), None),
         (false, Some("http")) => Target::parse(authority(uri), Some(80)),
         _ => Err("this is neither a tunnel nor a plain URL"),
-    }?;
-    // The request that its denial carried would be for every host.
-    if target.host.to_string() == "all" { Err("`all` is no host's name") } else { Ok(target) }
+    }
 }
 
 /// A URL's host and port, without any user and password.

@@ -92,7 +92,11 @@ impl Target {
     /// Reads `HOST:PORT`, or `HOST` alone if there is a usual port.
     pub fn parse(text: &str, usual_port: Option<u16>) -> std::result::Result<Self, Flaw> {
         let (host, port) = split_port(text)?;
-        Ok(Self { host: host.parse()?, port: port.or(usual_port).ok_or("it names no port")? })
+        match host.parse()? {
+            // As the rule that a denial asks for, it would be every host.
+            Host::Name(name) if name == "all" => Err("`all` is no host's name"),
+            host => Ok(Self { host, port: port.or(usual_port).ok_or("it names no port")? }),
+        }
     }
 }
 
