@@ -6,9 +6,12 @@
 pub mod clerk;
 mod cores;
 mod dispatch;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod edit;
 mod files;
 mod find;
+#[doc(hidden)]
+pub mod fuzzing;
 mod guards;
 mod kernel;
 mod ledger;

@@ -4,17 +4,17 @@
 //! all to one transaction. The modules beneath them are pure functions of bytes.
 
 mod binary;
-mod diff;
-mod hunks;
+pub(crate) mod diff;
+pub(crate) mod hunks;
 mod literal;
 mod nearest;
-mod parse;
+pub(crate) mod parse;
 mod patch;
 mod place;
 mod replace;
-mod report;
+pub(crate) mod report;
 mod splice;
-mod text;
+pub(crate) mod text;
 
 use std::borrow::Cow;
 use std::path::PathBuf;
