@@ -7,9 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use execd_proto::{Code, Error, Result};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::files::path::{as_path, encode, is_staged, show};
+use crate::find::{Globs, Malformed};
 
 const GIT: &str = ".git";
 
@@ -22,9 +22,9 @@ pub struct Guards {
 
 struct Hidden {
     lines: Vec<String>,
-    globs: Gitignore,
+    globs: Globs,
     /// Only the globs that start with `.git` apply in it, or `*secret*` would hide a branch of that name.
-    globs_in_git: Gitignore,
+    globs_in_git: Globs,
     /// For each glob, the path that all its matches start with.
     stems: Vec<PathBuf>,
 }
@@ -107,22 +107,21 @@ fn denied(path: &Path, how: &str, key: &str) -> Error {
 impl Hidden {
     fn new(hide: &[String]) -> Result<Self> {
         let bad = |error| Error::invalid(error, "Write the glob as in .gitignore, such as `*.pem`.");
-        let (mut all, mut in_git) = (GitignoreBuilder::new("."), GitignoreBuilder::new("."));
-        let (mut lines, mut stems) = (Vec::new(), Vec::new());
+        let compile = |lines: &[String]| Globs::new(lines.iter().map(String::as_str), Malformed::Refused);
+        let (mut lines, mut in_git, mut stems) = (Vec::new(), Vec::new(), Vec::new());
         for given in hide {
             let (line, glob) = ignore_line(given);
             let stem = stem(glob);
-            all.add_line(None, &line).map_err(bad)?;
             if stem.starts_with(GIT) {
-                in_git.add_line(None, &line).map_err(bad)?;
+                in_git.push(line.clone());
             }
             stems.extend((!given.starts_with('!')).then_some(stem));
             lines.push(line);
         }
         Ok(Self {
+            globs: compile(&lines).map_err(bad)?,
+            globs_in_git: compile(&in_git).map_err(bad)?,
             lines,
-            globs: all.build().map_err(bad)?,
-            globs_in_git: in_git.build().map_err(bad)?,
             stems,
         })
     }
@@ -130,7 +129,9 @@ impl Hidden {
     /// Every path is taken for a directory, so that the answer never depends on what is there.
     fn matches(&self, path: &Path) -> bool {
         let in_git = path.parent().is_some_and(|dir| dir.starts_with(GIT));
-        if in_git { &self.globs_in_git } else { &self.globs }.matched(path, true).is_ignore()
+        let (globs, path) =
+            (if in_git { &self.globs_in_git } else { &self.globs }, path.as_os_str().as_encoded_bytes());
+        globs.decide(path.strip_prefix(b"./").unwrap_or(path), true) == Some(true)
     }
 }
 

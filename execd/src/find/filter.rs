@@ -6,21 +6,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use execd_proto::{Error, Result, SkipReason};
-use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use ignore::overrides::{Override, OverrideBuilder};
 use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::dir::{join, name_of, open_dir, open_file};
+use super::globs::{Globs, Malformed};
 use super::skips::Skips;
 use crate::Guards;
-use crate::files::path::as_path;
 use crate::guards::ignore_line;
 
 pub(super) const MAX_GLOBS: usize = 256;
 pub(super) const MAX_IGNORE_FILE: u64 = 256 << 10;
-/// The rules that a walk or a watch holds at once. Compiled, they take over 200 times their length.
+/// The rules that a walk or a watch holds at once. Compiled, they can take hundreds of times their length.
 pub(super) const MAX_RULE_BYTES: usize = 1 << 20;
 /// What an ignore file counts for beside its rules.
 const FILE_COST: usize = 64;
@@ -54,7 +51,9 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct Filter {
-    globs: Override,
+    globs: Globs,
+    /// Some glob selects, so what none matches is left out.
+    selects: bool,
     omit: Omit,
     guards: Guards,
     /// What is left of [`MAX_RULE_BYTES`].
@@ -70,23 +69,25 @@ impl Filter {
             ));
         }
         let bad = |error| Error::invalid(error, "Write the glob as in .gitignore, such as `src/**/*.rs`.");
-        let mut builder = OverrideBuilder::new(".");
-        for glob in globs {
-            builder.add(&ignore_line(glob).0).map_err(bad)?;
-        }
+        let lines: Vec<_> = globs.iter().map(|glob| ignore_line(glob).0).collect();
+        let selects =
+            lines.iter().any(|line| !line.starts_with('!') && !line.trim_matches([' ', '/']).is_empty());
+        let globs = Globs::new(lines.iter().map(String::as_str), Malformed::StrictlyRefused).map_err(bad)?;
         let room = Arc::new(Semaphore::new(MAX_RULE_BYTES));
-        Ok(Self { globs: builder.build().map_err(bad)?, omit, guards: guards.clone(), room })
+        Ok(Self { globs, selects, omit, guards: guards.clone(), room })
     }
 
     /// Judges an entry of a directory that has these rules.
     pub fn judge(&self, rules: &Rules, path: &[u8], is_dir: bool) -> Verdict {
-        let glob = self.globs.matched(as_path(path), is_dir);
+        let selected = self.globs.decide(path, is_dir);
+        let is_passed = selected.is_none() && self.selects;
+        let is_excluded = selected == Some(false) || is_passed && !is_dir;
         let is_omitted = self.omit != Omit::Nothing && name_of(path) == b".git";
-        if is_omitted || glob.is_ignore() || !self.guards.shows(path) {
+        if is_omitted || is_excluded || !self.guards.shows(path) {
             Verdict::Absent
         } else if rules.ignore(path, is_dir) {
             Verdict::Ignored
-        } else if glob.is_none() && self.globs.num_whitelists() > 0 {
+        } else if is_passed {
             Verdict::Passed
         } else {
             Verdict::Shown
@@ -115,17 +116,14 @@ impl Filter {
         })
     }
 
-    fn compile(&self, file: File, size: u64) -> Option<(Gitignore, OwnedSemaphorePermit)> {
+    fn compile(&self, file: File, size: u64) -> Option<(Globs, OwnedSemaphorePermit)> {
         let mut bytes = Vec::new();
         (size <= MAX_IGNORE_FILE).then(|| file.take(size).read_to_end(&mut bytes))?.ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let rules = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#'));
         let cost = FILE_COST + rules.clone().map(|line| line.len() + 1).sum::<usize>();
         let room = self.room.clone().try_acquire_many_owned(cost as u32).ok()?;
-        let mut builder = GitignoreBuilder::new(".");
-        // To git, a malformed line matches nothing.
-        rules.for_each(|line| _ = builder.add_line(None, line));
-        Some((builder.build().ok()?, room))
+        Some((Globs::new(rules, Malformed::Skipped).ok()?, room))
     }
 }
 
@@ -134,7 +132,7 @@ impl Filter {
 pub(super) struct Rules(Option<Arc<Layer>>);
 
 struct Layer {
-    globs: Gitignore,
+    globs: Globs,
     /// How much of a path names the directory that the file is in.
     prefix: usize,
     outer: Rules,
@@ -144,8 +142,7 @@ struct Layer {
 impl Rules {
     fn ignore(&self, path: &[u8], is_dir: bool) -> bool {
         std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref())
-            .map(|layer| layer.globs.matched(as_path(&path[layer.prefix..]), is_dir))
-            .find(|found| !found.is_none())
-            .is_some_and(|found| matches!(found, Match::Ignore(_)))
+            .find_map(|layer| layer.globs.decide(&path[layer.prefix..], is_dir))
+            .unwrap_or(false)
     }
 }

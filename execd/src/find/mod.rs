@@ -2,6 +2,7 @@
 
 mod dir;
 mod filter;
+mod globs;
 mod grep;
 mod list;
 mod mirror;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+pub(crate) use globs::{Globs, Malformed};
 pub(crate) use list::list;
 pub(crate) use page::bad_cursor;
 pub(crate) use search::search;
