@@ -26,6 +26,8 @@ pub use dispatch::has_feature;
 pub use files::transaction::journal_file;
 pub use guards::Guards;
 pub use process::Bounds;
+#[doc(hidden)]
+pub use process::wait_pattern;
 pub use serve::serve;
 pub use workspace::{Confine, Options};
 

@@ -128,7 +128,10 @@ fn caller(tty: bool) -> Caller {
 /// Refuses a pattern before anything is started or typed, which could not be taken back.
 fn check_pattern(pattern: &str) -> Result<()> {
     let next = "Correct wait_for; put a backslash before any of ( ) [ ] { } . * + ? that is meant as text.";
-    regex::bytes::Regex::new(pattern).map(drop).map_err(|why| Error::invalid(why, next))
+    execd::wait_pattern(pattern).map(drop).map_err(|error| match error.is(Code::TooLarge) {
+        true => error,
+        false => Error { next: next.into(), ..error },
+    })
 }
 
 fn seconds(given: f64) -> Result<Duration> {

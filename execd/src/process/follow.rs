@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_proto::{Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result};
+use execd_proto::{Code, Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result};
 use execd_proto::{Wait, WaitReason, WaitResult};
 use regex::bytes::{Regex, RegexBuilder};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -19,6 +19,8 @@ pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
 pub(super) const STALL: Duration = Duration::from_secs(5);
 /// The longest match that is sure to be found, however the output was split.
 pub(super) const MATCH_BYTES: usize = 4096;
+/// Compiling a pattern can take several thousand times its length in memory.
+pub(super) const MAX_PATTERN: usize = 16 << 10;
 
 pub(super) fn bounded(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds).min(MAX_WAIT)
@@ -89,7 +91,7 @@ pub(crate) async fn wait(cx: Context, wait: Wait) -> Result<WaitResult> {
     let asked = Instant::now();
     let deadline = asked + wait.timeout_ms.map_or(MAX_WAIT, bounded);
     let quiet = (wait.quiet_ms > 0).then(|| Duration::from_millis(wait.quiet_ms));
-    let mut search = Search::new(wait.pattern, wait.offset).await?;
+    let mut search = Search::new(&cx, wait.pattern, wait.offset).await?;
     command.started().await.map_err(|_| not_found(&wait.command))?;
     let reason = loop {
         let (length, over, last_output) = {
@@ -123,6 +125,18 @@ pub(crate) async fn wait(cx: Context, wait: Wait) -> Result<WaitResult> {
     })
 }
 
+/// Compiles the pattern of a `wait`, or gives the error that the action would.
+pub fn wait_pattern(pattern: &str) -> Result<Regex> {
+    if pattern.len() > MAX_PATTERN {
+        let message = format_args!("the pattern is over {MAX_PATTERN} bytes");
+        return Err(Error::new(Code::TooLarge, message, "Wait for a shorter part of it."));
+    }
+    RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(1 << 20).build().map_err(|why| {
+        let next = "Fix the pattern; put `\\` before a character that is meant literally.";
+        Error::invalid(format_args!("the pattern is no regular expression: {why}"), next)
+    })
+}
+
 /// Looks for a pattern in output as it comes.
 struct Search {
     pattern: Option<Arc<Regex>>,
@@ -135,19 +149,12 @@ struct Search {
 }
 
 impl Search {
-    async fn new(pattern: String, offset: u64) -> Result<Self> {
+    async fn new(cx: &Context, pattern: String, offset: u64) -> Result<Self> {
         let mut search =
             Self { pattern: None, offset, searched: offset, matched: String::new(), gap_bytes: 0 };
         if !pattern.is_empty() {
-            let next = "Fix the pattern; put `\\` before a character that is meant literally.";
-            let compile = move || {
-                let built =
-                    RegexBuilder::new(&pattern).multi_line(true).crlf(true).size_limit(1 << 20).build();
-                built.map_err(|why| {
-                    Error::invalid(format_args!("the pattern is no regular expression: {why}"), next)
-                })
-            };
-            search.pattern = Some(blocking(compile).await?.into());
+            let _turn = cx.workspace.commands.compiling.lock().await;
+            search.pattern = Some(blocking(move || wait_pattern(&pattern)).await?.into());
         }
         Ok(search)
     }

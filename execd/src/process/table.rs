@@ -37,6 +37,8 @@ const BATCH: usize = 32;
 pub(crate) struct Commands {
     /// What every command's environment starts from.
     pub env: Env,
+    /// Held while a wait's pattern is compiled, so that one at a time takes that memory.
+    pub(super) compiling: tokio::sync::Mutex<()>,
     spawner: Spawner,
     tags: Tags,
     bounds: Option<Bounds>,
@@ -55,6 +57,7 @@ impl Commands {
         Ok(Self {
             env,
             bounds,
+            compiling: Default::default(),
             tags: Tags::new()?,
             spawner: Spawner::new(confine)?,
             listed: Mutex::default(),
