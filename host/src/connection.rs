@@ -18,8 +18,9 @@ use crate::user::{self, User};
 pub(crate) const MAX_IN_FLIGHT: usize = 512;
 /// With this many replies unread, no more requests are taken.
 const PAUSE_AT: usize = 16;
-/// What a request costs in memory beyond its own bytes.
+/// What a request costs in memory beyond its own bytes, and what each entry of its lists does.
 const OVERHEAD: usize = 1024;
+const ENTRY_OVERHEAD: usize = 256;
 /// How long a stopping host waits for a client to read its last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
 
@@ -130,7 +131,7 @@ impl Connection {
         if matches!(action, Action::Narrow(_)) {
             self.role = Role::Agent;
         }
-        let responder = self.charge(size, action.relieves())?;
+        let responder = self.charge(size + ENTRY_OVERHEAD * action.entries(), action.relieves())?;
         let names_workspace = self.own.is_some() || !request.workspace.is_empty();
         if let Some(name) = action.manages().filter(|_| !request.incarnation.is_empty()) {
             self.host.find(who, name)?.check_incarnation(&request.incarnation)?;

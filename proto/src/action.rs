@@ -179,6 +179,38 @@ impl Action {
         }
     }
 
+    /// How many entries its lists and maps have. Each takes far more in memory than on the wire.
+    #[doc(hidden)]
+    pub fn entries(&self) -> usize {
+        let of_caller = |it: &Option<Caller>| it.as_ref().map_or(0, |it| it.env.len());
+        let of_policy = |it: &Option<Policy>| {
+            let Some(it) = it else { return 0 };
+            let paths = [&it.allow_read, &it.allow_write, &it.allow_socket, &it.allow_device];
+            let others = [&it.hide, &it.read_only, &it.allow_net];
+            paths.into_iter().chain(others).map(Vec::len).sum::<usize>() + it.allow_port.len() + it.env.len()
+        };
+        match self {
+            Self::Edit(it) => it.edits.len(),
+            Self::Exec(Exec { argv: words, env, caller, .. })
+            | Self::Git(Git { args: words, env, caller, .. }) => words.len() + env.len() + of_caller(caller),
+            Self::Forget(Forget { ids: list, .. })
+            | Self::List(List { globs: list, .. })
+            | Self::Search(Search { globs: list, .. })
+            | Self::Watch(Watch { globs: list, .. })
+            | Self::RepoStatus(RepoStatus { paths: list, .. })
+            | Self::RepoDiff(RepoDiff { paths: list, .. })
+            | Self::RepoLog(RepoLog { paths: list, .. })
+            | Self::BranchDiff(BranchDiff { paths: list, .. })
+            | Self::Commit(Commit { paths: list, .. }) => list.len(),
+            Self::Open(Open { policy, caller, .. })
+            | Self::Create(Create { policy, caller, .. })
+            | Self::Rebuild(Rebuild { policy, caller, .. }) => of_policy(policy) + of_caller(caller),
+            Self::RequestGrant(RequestGrant { wanted: policy, .. })
+            | Self::AllowGrant(AllowGrant { part: policy, .. }) => of_policy(policy),
+            _ => 0,
+        }
+    }
+
     /// Whether the action frees resources, and so must get through when they have run out.
     pub fn relieves(&self) -> bool {
         matches!(
