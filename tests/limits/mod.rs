@@ -1,4 +1,10 @@
-//! Limits on a host with no delegated cgroup. Each load here ends by itself, even if its limit fails.
+//! Limits. Those in this file are a policy's, on a host with no delegated cgroup. Each load here ends by itself, even
+//! if its limit fails.
+
+mod census;
+mod edges;
+mod floods;
+mod times;
 
 use serde_json::Value;
 
@@ -44,6 +50,10 @@ fn limits_are_checked_at_their_edges() {
     let with = |flag, value| run(&sandbox, &[flag, value], &["true"]);
     with("--memory", "4194303").refused("invalid_request");
     with("--memory", "4194304").refused("unsupported");
+    for (within, past) in [("0.01", "0.009"), ("4096", "4096.001")] {
+        with("--cpus", within).refused("unsupported");
+        assert!(with("--cpus", past).stderr.contains("from 0.01 to 4096"));
+    }
     with("--pids", "4194305").refused("invalid_request");
     with("--tmp-size", "4095").refused("invalid_request");
     with("--tmp-size", "1048577T").refused("invalid_request");

@@ -131,3 +131,22 @@ pub(super) fn read(root: &Root, path: &Path, limit: u64) -> Option<Vec<u8>> {
     let meta = Meta::of(&file).ok().filter(|meta| meta.kind == FileKind::File && meta.size <= limit)?;
     read_range(&file, 0, meta.size).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn an_index_is_known_by_what_it_stages_up_to_the_limit() {
+        let empty = index::fingerprint(&[&b"DIRC\0\0\0\x02"[..], &[0; 24]].concat()).unwrap();
+        for (size, is_known) in [(index::MAX_INDEX, true), (index::MAX_INDEX + 1, false)] {
+            // No entry, one cache that fills the file, and the checksum.
+            let (file, cache) = (tempfile::tempfile().unwrap(), (size as u32 - 40).to_be_bytes());
+            file.write_all_at(&[&b"DIRC\0\0\0\x02\0\0\0\0TREE"[..], &cache].concat(), 0).unwrap();
+            file.set_len(size).unwrap();
+            assert_eq!(of_file(&file, ".git/index".as_ref(), size).unwrap() == empty.as_bytes(), is_known);
+        }
+    }
+}

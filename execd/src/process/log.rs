@@ -195,6 +195,30 @@ mod tests {
     }
 
     #[test]
+    fn a_log_keeps_exactly_its_head_and_its_tail() {
+        let sizes = [HEAD_BYTES + 1, TAIL_BYTES - CHUNK_COST - 1];
+        let kept = |last: usize| {
+            let mut log = Log::new(false);
+            [sizes[0], last].into_iter().for_each(|size| log.push(false, vec![0; size].into()));
+            log.read(0, usize::MAX).iter().map(|chunk| chunk.data.len()).collect::<Vec<_>>()
+        };
+        assert_eq!(kept(sizes[1]), sizes);
+        assert_eq!(kept(sizes[1] + 1), [HEAD_BYTES]);
+    }
+
+    #[test]
+    fn a_summary_keeps_exactly_its_head_and_its_tail() {
+        let fitting = REPLY_HEAD_BYTES + REPLY_TAIL_BYTES - 2 * CHUNK_COST;
+        for omitted in [0, 1] {
+            let mut log = Log::new(false);
+            log.push(false, vec![0; fitting + omitted].into());
+            let (chunks, counted) = log.summary();
+            let first = if omitted == 0 { fitting } else { REPLY_HEAD_BYTES - CHUNK_COST };
+            assert_eq!((chunks[0].data.len(), counted), (first, omitted as u64));
+        }
+    }
+
+    #[test]
     fn a_log_that_keeps_every_byte_fills_until_it_is_released() {
         let mut log = Log::new(true);
         while !log.is_full() {

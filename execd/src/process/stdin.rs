@@ -112,3 +112,18 @@ impl Stdin {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn input_is_taken_until_the_buffer_is_full() {
+        let mut stdin = Stdin::new(vec![0; BUFFER_BYTES - 1].into(), true, false);
+        let byte = Input { data: "x".into(), ..Input::default() };
+        stdin.take(&byte).unwrap();
+        assert!(stdin.take(&byte).unwrap_err().is(Code::Busy));
+        stdin.written(1);
+        stdin.take(&byte).unwrap();
+    }
+}

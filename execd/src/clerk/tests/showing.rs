@@ -68,6 +68,8 @@ fn a_file_past_the_limit_is_only_said_to_differ() {
         let scene = Scene::new("");
         scene.branch(&format!("truncate -s {} big", MAX_FILE + 1));
         assert!(patch(&scene, BranchDiff::default()).ends_with(b"Binary files /dev/null and b/big differ\n"));
+        scene.branch(&format!("yes $(printf %01023d 0) | head -c {MAX_FILE} >big"));
+        assert!(patch(&scene, BranchDiff::default()).len() as u64 > MAX_FILE);
     });
 }
 

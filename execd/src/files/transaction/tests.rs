@@ -354,6 +354,26 @@ fn a_journal_of_another_version_is_refused() {
 }
 
 #[test]
+fn the_replies_that_outlast_a_restart_are_bounded_in_bytes() {
+    for extra in [0, 1] {
+        let scene = Scene::new("");
+        let mut journal = scene.open().0;
+        let mut commit = |id: &str, padding: usize| {
+            let reply = Some(Reply { id: "r".repeat(padding), ..Reply::default() });
+            let receipt = Receipt { reply, ..receipt(id) };
+            Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt)).unwrap();
+        };
+        // A record's header, then the id, the digest, and the tags and lengths around the padding.
+        let (half, around) = (KEPT_REPLY_BYTES / 2, 14 + 3 + 19 + 2 * 5);
+        commit("a", half - around);
+        commit("b", half - around + extra);
+        drop(journal);
+        let kept: Vec<_> = scene.open().1.iter().map(|it| it.reply.is_some()).collect();
+        assert_eq!(kept, [extra == 0, true]);
+    }
+}
+
+#[test]
 fn compaction_keeps_every_id_not_forgotten_and_the_newest_replies() {
     let scene = Scene::new("");
     let mut journal = scene.open().0;
