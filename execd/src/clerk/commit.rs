@@ -23,53 +23,18 @@ pub(super) fn commit(desk: &mut Desk, meter: &Meter, cx: &Context, commit: &Comm
     // A write through a mapping need not move a file's times, so nothing that was read before is believed.
     let reader = &Reader::default();
     let mut survey = Survey::take(view, notes, reader)?;
-    // If all is to land, the digest is checked against the copies, which spares reading each file twice.
-    let bound = !commit.digest.is_empty();
-    let by_copies =
-        bound && chosen.is_all() && survey.unread.is_empty() && check(view, &survey, commit).is_ok();
-    if bound && !by_copies && survey.read_all(reader) != commit.digest {
-        return Err(other_digest());
+    if !commit.digest.is_empty() && survey.read_all(reader) != commit.digest {
+        let message = "the branch's changes are no longer those that have this digest";
+        return Err(Error::new(
+            Code::Conflict,
+            message,
+            "Look at the changes again, and commit with their new digest.",
+        ));
     }
     if let Some((_, error)) = survey.unread.iter().find(|(dir, _)| chosen.covers(dir)) {
         return Err(error.clone());
     }
     chosen.narrow(&mut survey)?;
-    check(view, &survey, commit)?;
-
-    meter.start(survey.changes.len());
-    let transaction = land::transaction(&view.base, &survey, meter)?;
-    let keepsake = Keepsake::gather(&view.base, state, &survey, reader, meter);
-    let committed = transaction.commit(&view.base, journal, |report| {
-        for Change { path, new, .. } in &mut survey.changes {
-            if let (Some(new), Some(hash)) =
-                (new.as_mut().filter(|it| it.content.is_empty()), report.at(path).hash)
-            {
-                new.content = hash.as_bytes().into();
-            }
-        }
-        if by_copies && digest(&survey.changes) != commit.digest {
-            return Err(other_digest());
-        }
-        for Change { path, new, .. } in &mut survey.changes {
-            if let (Some(new), Some(copy)) = (new, report.at(path).copy.filter(|it| !it.is_dir())) {
-                *new = State { content: std::mem::take(&mut new.content), ..copy.into() };
-            }
-        }
-        let no_undo = keepsake.and_then(|it| it.store(state, &cx.id, &survey)).err().unwrap_or_default();
-        let mut changes = Listing::plain(&survey.changes, digest(&survey.changes)).page(0);
-        changes.cursor.clear();
-        let result = CommitResult { changes: Some(changes), no_undo };
-        let receipt = receipt::<Commit>(cx, &result);
-        Ok((result, receipt))
-    });
-    if committed.as_ref().map_or_else(|error| error.effect() == Effect::None, |it| !it.no_undo.is_empty()) {
-        Keepsake::discard(state);
-    }
-    committed
-}
-
-/// Refuses changes that the policy guards, or that need a word from the owner.
-fn check(view: &View, survey: &Survey, commit: &Commit) -> Result<()> {
     let (what, next) = ("nothing was committed", "Commit only other paths, or abort the branch.");
     refuse_guarded(&survey.hidden, |_| true, what, next)?;
     refuse_guarded(&survey.changes, |it| view.guards.seals(&it.path), what, next)?;
@@ -84,12 +49,31 @@ fn check(view: &View, survey: &Survey, commit: &Commit) -> Result<()> {
             "Read them, then commit with `allow_sensitive` (--allow-sensitive), or commit only other paths.";
         refuse(&survey.changes, |it| it.sensitive.is_some(), Code::Sensitive, what, next)?;
     }
-    Ok(())
-}
 
-fn other_digest() -> Error {
-    let message = "the branch's changes are no longer those that have this digest";
-    Error::new(Code::Conflict, message, "Look at the changes again, and commit with their new digest.")
+    meter.start(survey.changes.len());
+    let transaction = land::transaction(&view.base, &survey, meter)?;
+    let keepsake = Keepsake::gather(&view.base, state, &survey, reader, meter);
+    let committed = transaction.commit(&view.base, journal, |report| {
+        for Change { path, new, .. } in &mut survey.changes {
+            let placed = report.at(path);
+            let (Some(new), Some(copy)) = (new, placed.copy.filter(|it| !it.is_dir())) else { continue };
+            let content = match placed.hash {
+                Some(hash) if new.content.is_empty() => hash.as_bytes().into(),
+                _ => new.content.clone(),
+            };
+            *new = State { content, ..copy.into() };
+        }
+        let no_undo = keepsake.and_then(|it| it.store(state, &cx.id, &survey)).err().unwrap_or_default();
+        let mut changes = Listing::plain(&survey.changes, digest(&survey.changes)).page(0);
+        changes.cursor.clear();
+        let result = CommitResult { changes: Some(changes), no_undo };
+        let receipt = receipt::<Commit>(cx, &result);
+        (result, receipt)
+    });
+    if committed.as_ref().map_or_else(|error| error.effect() == Effect::None, |it| !it.no_undo.is_empty()) {
+        Keepsake::discard(state);
+    }
+    committed
 }
 
 /// The paths that a request names, each with all beneath it. None means all.
@@ -112,12 +96,8 @@ impl Chosen {
         self.0.iter().map(PathBuf::as_path)
     }
 
-    fn is_all(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn covers(&self, path: &Path) -> bool {
-        self.is_all() || path.ancestors().any(|it| self.0.contains(it))
+        self.0.is_empty() || path.ancestors().any(|it| self.0.contains(it))
     }
 
     /// Whether the request names this very path.

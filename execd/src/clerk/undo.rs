@@ -150,7 +150,7 @@ pub(super) fn undo(desk: &mut Desk, meter: &Meter, cx: &Context, undo: &Undo) ->
     meter.start(survey.changes.iter().filter(|it| it.new.is_some()).count());
     let result = UndoResult { restored: survey.changes.len() as u64 };
     land::transaction(&view.base, &survey, meter)?
-        .commit(&view.base, journal, |_| Ok(((), receipt::<Undo>(cx, &result))))?;
+        .commit(&view.base, journal, |_| ((), receipt::<Undo>(cx, &result)))?;
     Keepsake::discard(state);
     Ok(result)
 }

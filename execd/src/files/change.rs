@@ -123,7 +123,7 @@ impl Change {
             let result = result(report);
             let outcome = C::wrap(result.clone());
             let reply = Reply::new(id.clone(), outcome.answers().unwrap_or_default(), outcome);
-            Ok((result, Receipt { id: id.clone(), digest, reply: Some(reply) }))
+            (result, Receipt { id: id.clone(), digest, reply: Some(reply) })
         })
     }
 }

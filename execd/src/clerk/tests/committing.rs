@@ -160,7 +160,7 @@ fn a_commit_takes_chosen_paths_and_is_bound_to_a_digest() {
 }
 
 #[test]
-fn a_large_tree_lands_only_if_its_copies_have_the_digest() {
+fn a_tree_that_several_threads_read_and_copy_lands_as_it_was_reviewed() {
     on_overlays(|| {
         let scene = Scene::new(BASE);
         let before = scene.owner("find . | sort");

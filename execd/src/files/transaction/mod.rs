@@ -223,20 +223,20 @@ impl Transaction {
         Plan::new(self, &mut Dirs::new(root)).map(drop)
     }
 
-    /// Lands all operations, or none. `conclude` is called before anything lands, and may still refuse. The
-    /// journal keeps its receipt if and only if the change took effect.
+    /// Lands all operations, or none. `conclude` is called before anything lands; the journal keeps its
+    /// receipt if and only if the change took effect.
     pub fn commit<T>(
         self,
         root: &Root,
         journal: &mut Journal,
-        conclude: impl FnOnce(&Report) -> Result<(T, Receipt)>,
+        conclude: impl FnOnce(&Report) -> (T, Receipt),
     ) -> Result<T> {
         let dirs = &mut Dirs::new(root);
         let blind = self.blind;
         let plan = Plan::new(self, dirs)?;
         journal.begin(&plan.names)?;
         let prepared = stage::stage(&plan, dirs).and_then(|(steps, report)| {
-            let (result, receipt) = conclude(&report)?;
+            let (result, receipt) = conclude(&report);
             journal.prepare(&steps, receipt)?;
             verify(&plan, blind, dirs)?;
             Ok((steps, result))

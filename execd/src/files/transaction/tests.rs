@@ -101,7 +101,7 @@ impl Scene {
     }
 
     fn commit(&self, operations: &str) -> Result<()> {
-        self.transaction(operations)?.commit(&self.root, &mut self.open().0, |_| Ok(((), receipt("id"))))
+        self.transaction(operations)?.commit(&self.root, &mut self.open().0, |_| ((), receipt("id")))
     }
 
     /// Makes the first `count` steps and stops dead. Gives how many there are.
@@ -222,14 +222,14 @@ fn a_log_without_its_directory_is_emptied_when_all_is_forgotten() {
     let mut journal = open().0;
     let empty = file().metadata().unwrap().len();
     for id in ["a", "b"] {
-        Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt(id)))).unwrap();
+        Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt(id))).unwrap();
     }
     journal.forget("a");
     journal.compact();
     assert_eq!(scene.open().1.len(), 1);
     journal.forget("b");
     assert_eq!(file().metadata().unwrap().len(), empty);
-    Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt("c")))).unwrap();
+    Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt("c"))).unwrap();
     assert_eq!(scene.open().1[0].id, "c");
 }
 
@@ -284,8 +284,7 @@ fn a_step_that_fails_takes_the_others_back() {
     let scene = Scene::new("a=1 b=1");
     let transaction = scene.transaction("a=2 -b d/e=2 z=2").unwrap();
     fs::write(scene.path("z"), "9").unwrap();
-    let error =
-        transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
+    let error = transaction.commit(&scene.root, &mut scene.open().0, |_| ((), receipt("id"))).unwrap_err();
     assert!(error.is(Code::Conflict) && error.effect() == execd_proto::Effect::None, "{error}");
     assert_eq!((&*scene.tree(), scene.recover()), ("a=1 b=1 z=9", None));
 }
@@ -295,8 +294,7 @@ fn a_file_that_changed_since_it_was_resolved_is_not_replaced() {
     let scene = Scene::new("a=1 b=1");
     let transaction = scene.transaction("a=2 b=2").unwrap();
     fs::write(scene.path("b"), "99").unwrap();
-    let error =
-        transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
+    let error = transaction.commit(&scene.root, &mut scene.open().0, |_| ((), receipt("id"))).unwrap_err();
     assert!(error.is(Code::Conflict), "{error}");
     assert_eq!(scene.tree(), "a=1 b=99");
 }
@@ -378,9 +376,7 @@ fn compaction_keeps_every_id_not_forgotten_and_the_newest_replies() {
     let scene = Scene::new("");
     let mut journal = scene.open().0;
     for id in 0..KEPT_REPLIES + 2 {
-        Transaction::default()
-            .commit(&scene.root, &mut journal, |_| Ok(((), receipt(&id.to_string()))))
-            .unwrap();
+        Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt(&id.to_string()))).unwrap();
     }
     let size = || scene.state.path().join("journal").metadata().unwrap().len();
     let before = size();
