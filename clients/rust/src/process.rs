@@ -117,7 +117,7 @@ impl Reader {
             self.ask_for_next(0, self.offset);
             let answered = (&mut self.asked[0].1).await;
             self.asked.pop_front();
-            let part = match answered {
+            let mut part = match answered {
                 Err(error) if error.is(Code::Busy) => {
                     sleep(PAUSE).await;
                     continue;
@@ -127,6 +127,10 @@ impl Reader {
             // This part is not taken until the caller comes back for the next.
             let taken = std::mem::replace(&mut self.offset, part.next_offset);
             self.end = self.end.take().or(part.ending.clone().map(|ending| (ending, part.output_bytes)));
+            // A reply that was asked for ahead may be older than the last.
+            if let (Some((ending, length)), None) = (&self.end, &part.ending) {
+                (part.ending, part.output_bytes) = (Some(ending.clone()), *length);
+            }
             if !self.is_finished() {
                 self.ask_for_next(u64::MAX, taken);
                 self.ask_ahead(part.output_bytes, taken);
