@@ -41,7 +41,7 @@ pub fn take_descriptor_3() -> io::Result<OwnedFd> {
 /// kernel and faults them in again, over and over. Call it before any thread exists.
 pub fn keep_spare_memory() {
     #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_TRIM_THRESHOLD, 4 << 20), (libc::M_MMAP_THRESHOLD, 2 << 20)] {
+    for (setting, bytes) in [(libc::M_TRIM_THRESHOLD, 2 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
         // SAFETY: it only sets a number in the allocator.
         unsafe { libc::mallopt(setting, bytes) };
     }
