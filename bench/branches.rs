@@ -14,7 +14,7 @@ const UNPACKED: usize = 5000 / SHRINK;
 const LARGE: usize = 100_000 / SHRINK;
 const SMALL: usize = 100;
 
-const UNTAR: &str = "tar xf it.tar";
+const UNTAR: &str = "tar xf it.tar --no-same-owner";
 const GREP: &str = "grep -r needle tree";
 
 pub fn run() {
@@ -46,7 +46,7 @@ pub fn run() {
         assert_eq!(tree.read(path(UNPACKED - 1)), text);
         took
     };
-    let untar = || afresh(&|| execctl(sandbox, &format!("run --atomic {UNTAR} --no-same-owner")));
+    let untar = || afresh(&|| execctl(sandbox, &format!("run --atomic {UNTAR}")));
     let what = format!("untar {UNPACKED} files and commit");
     let mut race =
         Race::new(&what, "native", || afresh(&|| native(tree, UNTAR))).with(Team::Ours, "execd", untar);

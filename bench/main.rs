@@ -39,6 +39,8 @@ fn main() {
         ("million", scale::long_life),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let names = suites.map(|(name, _)| name);
+    assert!(wanted.iter().all(|it| names.contains(&&**it)), "the suites are {}", names.join(", "));
     for (name, run) in suites {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {
             println!("\n{name}");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use execd_proto::{Mkdir, Stat};
+use execd_proto::Mkdir;
 
 use crate::host::Host;
 use crate::measure::{Race, Team, Times, ratio, row, time};
@@ -35,10 +35,11 @@ pub fn idle() {
         for name in (0..LIVE).map(|n| format!("w{n}")) {
             pids.push(caller.call(host.create(&name)).pid);
             caller.workspace = name;
-            caller.call(Stat::default());
+            step(&mut caller);
+            assert!(caller.run_true());
         }
     });
-    row(&format!("create {LIVE} live workspaces"), format_args!("{took:.1?}"));
+    row(&format!("create and use {LIVE} live workspaces"), format_args!("{took:.1?}"));
 
     let cpu = || pids.iter().flat_map(|&pid| cpu_by_thread(pid)).collect::<HashMap<_, _>>();
     std::thread::sleep(Duration::from_secs(1));

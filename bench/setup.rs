@@ -38,7 +38,7 @@ impl Caller {
     }
 }
 
-/// `execd` with a journal, serving a scratch workspace. It ends when its socket is closed.
+/// `execd` with a journal and its own walls, serving a scratch workspace. It ends when its socket is closed.
 pub struct Execd {
     pub tree: Tree,
     pub process: Child,
@@ -54,12 +54,7 @@ impl Execd {
         let (near, far) = socketpair();
         let mut command = Command::new("sh");
         command.args(["-c", r#"exec "$@" 3<&0 </dev/null"#, "sh", env!("CARGO_BIN_EXE_execd")]);
-        command
-            .args(["--unconfined", "--workspace"])
-            .arg(&tree.root)
-            .arg("--state")
-            .arg(state.root)
-            .stdin(far);
+        command.arg("--workspace").arg(&tree.root).arg("--state").arg(state.root).stdin(far);
         (Self { tree, process: command.spawn().unwrap(), _scratch: scratch }, near)
     }
 }

@@ -55,7 +55,7 @@ impl Codex {
         self.server.call("fs/writeFile", params);
     }
 
-    /// Runs a command, and counts its output.
+    /// Runs a command that must succeed, and counts its output.
     pub fn run(&mut self, argv: &[&str]) -> usize {
         let id = self.server.calls.to_string();
         let params = json!({"processId": id, "argv": argv, "cwd": self.root, "env": {}, "tty": false, "sandbox": self.sandbox});
@@ -63,6 +63,7 @@ impl Codex {
         let (mut output, mut awaited) = (0, 3);
         while awaited > 0 {
             let message = self.server.next();
+            assert!(message["method"] != "process/exited" || message["params"]["exitCode"] == 0, "{message}");
             match message["params"]["chunk"].as_str() {
                 Some(chunk) => output += BASE64.decode(chunk).unwrap().len(),
                 // The reply, `process/exited` and `process/closed`.
