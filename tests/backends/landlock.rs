@@ -40,11 +40,11 @@ fn a_command_cannot_signal_the_keeper_and_nothing_outlives_it() {
     each_of(BOTH, |on| {
         let tether = Tether::new(on);
         on.sh(Tether::LINE).ok();
-        let keeper = parent_of(on.execd_pid());
+        let keeper = parent_of(on.execd_pid()).unwrap();
         on.all_fail(&[], &[&format!("kill -9 {keeper}")]);
         let temporary = on.sh("echo $TMPDIR").ok();
         assert!(tether.is_held());
-        kill(keeper);
+        signal(keeper, Signal::KILL);
         eventually("every process is gone", || !tether.is_held());
         on.sh("true").ok();
         let _ = std::fs::remove_dir_all(Path::new(temporary.trim()).parent().unwrap());
@@ -112,7 +112,7 @@ fn a_symlink_left_in_the_home_leads_the_next_cell_nowhere() {
 
 #[test]
 fn roots_commands_run_as_whoever_owns_the_workspace() {
-    if !rustix::process::geteuid().is_root() {
+    if !is_root() {
         return skip("only root can act for another");
     }
     let sandbox = Sandbox::new(None);
@@ -138,7 +138,7 @@ fn uid_0_reads_of_etc_only_what_any_user_can() {
 
 #[test]
 fn roots_host_runs_a_users_commands_as_that_user() {
-    if !rustix::process::geteuid().is_root() {
+    if !is_root() {
         return skip("only root can act for another");
     }
     let (root, user) = (Sandbox::new(None), Sandbox::new(Some(61_235)));

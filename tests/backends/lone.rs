@@ -45,18 +45,9 @@ impl Lone {
 
     fn end(Self { client, mut process }: Self) {
         drop(client);
-        rustix::process::kill_process(
-            rustix::process::Pid::from_child(&process),
-            rustix::process::Signal::TERM,
-        )
-        .unwrap();
+        signal(process.id(), Signal::TERM);
         assert!(process.wait().unwrap().success());
     }
-}
-
-fn with_each_user(test: impl AsyncFn(&Sandbox)) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    each_user(|sandbox| runtime.block_on(test(sandbox)));
 }
 
 #[test]
@@ -128,7 +119,7 @@ fn nothing_outlives_either_of_its_processes() {
             let mut lone = Lone::start(sandbox, &[]);
             let execd = lone.sh(&format!("{}; echo $PPID", Tether::LINE)).await.trim().parse().unwrap();
             assert!(tether.is_held());
-            kill(if kills_keeper { lone.process.id() } else { execd });
+            signal(if kills_keeper { lone.process.id() } else { execd }, Signal::KILL);
             assert_eq!(std::os::unix::process::ExitStatusExt::signal(&lone.process.wait().unwrap()), Some(9));
             eventually("every process is gone", || !tether.is_held());
         }

@@ -8,16 +8,18 @@ mod lone;
 mod tools;
 mod walls;
 
-use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Ran, Sandbox, each_user, eventually, skip};
-
-const SECRET: &str = "the canary's song";
+use crate::cell::{SECRET, all_fail_by, text};
+use crate::harness::{
+    Ran, Sandbox, each_user, eventually, finish, first_line, installed, is_root, parent_of, signal, skip,
+    with_each_user,
+};
 
 struct Backend {
     name: &'static str,
@@ -56,16 +58,6 @@ fn each_of(backends: &[Backend], test: impl Fn(&On)) {
             each_user(|sandbox| test(&On { sandbox, backend }));
         }
     }
-}
-
-/// Whether commands will find a program. If not, the test is reported as skipped.
-fn installed(program: &str) -> bool {
-    let found =
-        ["/usr/local/bin", "/usr/bin", "/bin"].iter().any(|dir| Path::new(dir).join(program).exists());
-    if !found {
-        skip(&format!("{program} is not installed"));
-    }
-    found
 }
 
 impl Deref for On<'_> {
@@ -116,20 +108,13 @@ impl On<'_> {
 
     /// Starts a line with stdin kept open, and gives the first line that it prints.
     fn start(&self, line: &str) -> (Child, String) {
-        let mut child = self.command(&["run", "--", "sh", "-c", line]).stdin(Stdio::piped()).spawn().unwrap();
-        let mut first = String::new();
-        BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
-        assert!(!first.is_empty(), "{:?}", finish(child));
-        (child, first.trim_end().into())
+        first_line(self.command(&["run", "--", "sh", "-c", line]).stdin(Stdio::piped()))
     }
 
     /// Requires that each line runs in the cell, and fails.
     #[track_caller]
     fn all_fail(&self, flags: &[&str], lines: &[&str]) {
-        let script = r#"for line; do sh -nc "$line" || exit; sh -c "$line" >&2 && echo "$line"; done; true"#;
-        let ran = self.execctl(&[flags, &["run", "--", "sh", "-c", script, "sh"], lines].concat());
-        assert_eq!(ran.ok(), "", "these succeeded");
-        assert!(!ran.stderr.contains(SECRET) && !ran.stderr.contains(": not found"), "{}", ran.stderr);
+        all_fail_by(|args| self.execctl(args), flags, lines);
     }
 
     /// The process that the host lists for the only workspace.
@@ -179,22 +164,4 @@ impl Tether {
     fn is_held(&self) -> bool {
         rustix::io::read(&self.0, &mut [0]) != Ok(0)
     }
-}
-
-fn finish(child: Child) -> Ran {
-    child.wait_with_output().unwrap().into()
-}
-
-fn text(path: impl AsRef<Path>) -> String {
-    path.as_ref().to_str().unwrap().into()
-}
-
-fn kill(pid: u32) {
-    let pid = rustix::process::Pid::from_raw(pid as i32).unwrap();
-    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
-}
-
-fn parent_of(pid: u32) -> u32 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap()
 }

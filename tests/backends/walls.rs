@@ -179,8 +179,11 @@ fn no_process_outlives_the_host_or_execd() {
     if !installed("prlimit") {
         return;
     }
-    let endings: [fn(&On); 3] =
-        [|on| on.restart(), |on| kill(on.execd_pid()), |on| kill(on.host_pid().unwrap())];
+    let endings: [fn(&On); 3] = [
+        |on| on.restart(),
+        |on| signal(on.execd_pid(), Signal::KILL),
+        |on| signal(on.host_pid().unwrap(), Signal::KILL),
+    ];
     for end in endings {
         // gVisor opens no FIFO of the machine's. tests/host/runsc.rs watches its processes instead.
         each_of(&[NAMESPACES, LANDLOCK, OLD_LANDLOCK], |on| {

@@ -93,7 +93,7 @@ fn a_commit_stops_the_branchs_commands_first() {
         let mut running = begin(sandbox, "--branch b run", "touch early; echo; cat; touch late");
         let _stdin = running.stdin.take();
         sandbox.ctl("branch commit b").ok();
-        assert_ne!(end(running).code, Some(0));
+        assert_ne!(finish(running).code, Some(0));
         assert!(sandbox.tree.has("early") && !sandbox.tree.has("late"));
     });
 }
@@ -226,7 +226,7 @@ fn a_slow_commit_shows_progress_and_makes_only_another_commit_wait() {
     assert_eq!(sandbox.sh("echo base").ok(), "base\n");
     assert_has(&sandbox.ctl("branch list").ok(), &["committing"]);
     assert_eq!(waiting.try_wait().unwrap(), None);
-    end(waiting).refused("busy");
+    finish(waiting).refused("busy");
     assert!(started.elapsed().as_secs() >= 5);
 
     let release = || std::fs::remove_file(sandbox.outside.path("hold")).unwrap();

@@ -28,9 +28,9 @@ fn an_undecided_branch_outlives_its_host_and_can_be_resumed() {
         let mut host = Host::dying_at(sandbox, "no step");
         let mut running = begin(sandbox, "run --atomic", "echo one >> a; echo; cat");
         let _stdin = running.stdin.take();
-        signal(&host.process, Signal::KILL);
+        signal(host.process.id(), Signal::KILL);
         host.process.wait().unwrap();
-        let ran = end(running);
+        let ran = finish(running);
 
         let name = sandbox.undecided().pop().unwrap();
         assert_has(ran.refused("outcome_unknown"), &[&name]);
@@ -48,7 +48,7 @@ fn a_conflict_is_still_seen_after_the_host_was_killed() {
         fill(&sandbox.tree, &["a"]);
         let mut host = Host::dying_at(sandbox, "no step");
         sandbox.stage("sed -i s/a/b/ a");
-        signal(&host.process, Signal::KILL);
+        signal(host.process.id(), Signal::KILL);
         host.process.wait().unwrap();
         outside(&sandbox.tree, "rm a");
         sandbox.ctl("branch commit b").refused("conflict");
@@ -73,7 +73,7 @@ fn a_host_killed_at_any_step_of_a_commit_or_undo_leaves_one_tree_and_one_answer(
                 assert_eq!(host.process.wait().unwrap().signal(), Some(Signal::KILL.as_raw()));
                 assert_eq!(&sandbox.tree.snapshot(), if lands { to } else { from }, "{words}");
                 drop(starting);
-                let again = end(caller);
+                let again = finish(caller);
                 again.ok();
                 assert_eq!(
                     (again.json()["replayed"] == true, &sandbox.tree.snapshot()),

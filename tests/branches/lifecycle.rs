@@ -102,7 +102,7 @@ fn a_call_does_not_go_on_in_a_later_branch_of_the_same_name() {
     sandbox.ctl("branch abort b").ok();
     sandbox.ctl("branch create b").ok();
     writeln!(calling.stdin.take().unwrap(), r#"{{"mkdir": {{"path": "late"}}}}"#).unwrap();
-    assert_has(&end(calling).text(), &["stale_workspace"]);
+    assert_has(&finish(calling).text(), &["stale_workspace"]);
     assert_eq!(sandbox.changes(), "");
 }
 
@@ -113,9 +113,9 @@ fn many_branches_of_one_workspace_are_live_at_once_and_apart() {
         let line = |name| format!("touch {name}; echo; cat; ls");
         let running = names.map(|name| begin(sandbox, &format!("run --defer {name}"), &line(name)));
         assert_eq!(sandbox.undecided(), names);
-        assert_eq!(running.map(|child| end(child).ok()), names.map(|name| format!("{name}\n")));
+        assert_eq!(running.map(|child| finish(child).ok()), names.map(|name| format!("{name}\n")));
         let commit = |name| sandbox.program("execctl").args(["branch", "commit", name]).spawn().unwrap();
-        names.map(commit).into_iter().for_each(|child| drop(end(child).ok()));
+        names.map(commit).into_iter().for_each(|child| drop(finish(child).ok()));
         assert_eq!(outside(&sandbox.tree, "echo *"), "a b c d\n");
     });
 }
@@ -219,7 +219,7 @@ fn a_workspace_and_its_branches_share_the_private_home_and_toolchains() {
         );
         sandbox.stage("echo branch | tee -a ~/note >> ~/.cargo/cache; test -e ~/.cargo/config.toml");
         sandbox.ctl_sh("--branch b run", "! cat ~/secret && ! cat ~/.cargo/credentials.toml").ok();
-        assert_eq!(end(base).ok(), "base\nbranch\n".repeat(2));
+        assert_eq!(finish(base).ok(), "base\nbranch\n".repeat(2));
         assert_eq!(sandbox.changes(), "");
         assert!(!sandbox.home.has("note") && !sandbox.home.has(".cargo/cache"));
     });
@@ -231,7 +231,7 @@ fn only_root_can_rename_a_directory_of_the_base() {
         fill(&sandbox.tree, &["dir/a"]);
         sandbox.ctl("branch create b").ok();
         let moved = sandbox.ctl("--branch b mv dir other");
-        if is_root(sandbox) {
+        if sandbox.is_roots() {
             moved.ok();
             assert_eq!(sandbox.changes(), "D dir/\nD dir/a\nA other/\nA other/a\n");
         } else {
@@ -245,7 +245,7 @@ fn only_root_can_rename_a_directory_of_the_base() {
 fn where_no_overlay_can_be_had_nothing_runs() {
     let sandbox = Sandbox::new(None);
     let can_unshare = sandbox.tree.command("unshare").args(["--mount", "true"]).output();
-    if !is_root(&sandbox) || !can_unshare.is_ok_and(|it| it.status.success()) {
+    if !sandbox.is_roots() || !can_unshare.is_ok_and(|it| it.status.success()) {
         return skip("needs root and unshare");
     }
     for mount in [

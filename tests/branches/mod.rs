@@ -7,14 +7,16 @@ mod git;
 mod lifecycle;
 mod random;
 mod review;
-pub mod rig;
+mod rig;
 mod run;
 mod terminal;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::harness::{Ran, Sandbox, Tree, each_user, eventually, skip};
+use crate::harness::{
+    Person, Ran, Sandbox, Tree, assert_has, each_user, eventually, finish, first_line, signal, skip,
+};
 
 type Snapshot = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
@@ -71,13 +73,4 @@ fn granted(sandbox: &Sandbox) -> (Tree, String) {
     let dir = sandbox.outside.mkdir("granted");
     let flag = format!("--allow-write {}", dir.root.display());
     (dir, flag)
-}
-
-fn is_root(sandbox: &Sandbox) -> bool {
-    sandbox.tree.owner.is_none() && rustix::process::geteuid().is_root()
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
 }

@@ -11,7 +11,7 @@ fn atomic_runs_that_make_the_same_directory_all_commit() {
     each_user(|sandbox| {
         let line = |n| format!("mkdir new; touch new/{n}; echo; cat");
         let running: Vec<_> = (0..4).map(|n| begin(sandbox, "run --atomic", &line(n))).collect();
-        std::thread::scope(|scope| running.into_iter().for_each(|run| _ = scope.spawn(|| end(run).ok())));
+        std::thread::scope(|scope| running.into_iter().for_each(|run| _ = scope.spawn(|| finish(run).ok())));
         assert_eq!(outside(&sandbox.tree, "ls new"), "0\n1\n2\n3\n");
     });
 }

@@ -74,7 +74,7 @@ fn an_atomic_run_that_cannot_commit_keeps_its_branch() {
         fill(&sandbox.tree, &["a"]);
         let running = begin(sandbox, "run --atomic", "echo ours > a; echo; cat");
         sandbox.tree.write("a", "theirs");
-        let conflict = end(running);
+        let conflict = finish(running);
         let sensitive = sandbox.ctl_sh("run --atomic", "touch .envrc");
         assert!(sandbox.tree.read("a") == "theirs" && !sandbox.tree.has(".envrc"));
 
@@ -183,8 +183,8 @@ fn a_run_that_is_killed_publishes_nothing_and_leaves_its_branch() {
             // The command takes its own end for a success.
             let mut running = begin(sandbox, "run --atomic", "trap 'exit 0' TERM; touch new; echo; cat");
             let _stdin = running.stdin.take();
-            signal(&running, with);
-            let (ran, name) = (end(running), sandbox.undecided().pop().unwrap());
+            signal(running.id(), with);
+            let (ran, name) = (finish(running), sandbox.undecided().pop().unwrap());
             assert!(with == Signal::KILL || ran.stderr.contains(&name), "{ran:?}");
             eventually("the command is gone", || {
                 !sandbox.ctl(&format!("--branch {name} ps")).ok().contains("cat")
@@ -202,10 +202,10 @@ fn a_killed_run_with_an_id_is_decided_by_its_retry() {
         let line = "echo run >> runs; echo; cat";
         let mut running = begin(sandbox, "--id x run --atomic", line);
         let _stdin = running.stdin.take();
-        signal(&running, Signal::KILL);
-        end(running);
+        signal(running.id(), Signal::KILL);
+        finish(running);
         assert!(!sandbox.tree.has("runs"));
-        end(begin(sandbox, "--id x run --atomic", line)).ok();
+        finish(begin(sandbox, "--id x run --atomic", line)).ok();
         assert_eq!(sandbox.tree.read("runs"), "run\n");
     });
 }
@@ -261,7 +261,7 @@ fn a_command_that_was_killed_is_no_success_whatever_it_exits_with() {
     let line = "trap 'exit 0' TERM; touch half; echo; while :; do sleep 0.01; done";
     let running = begin(&sandbox, "--id x run --atomic", line);
     sandbox.ctl(&format!("--branch {} kill x", sandbox.undecided()[0])).ok();
-    assert_has(&end(running).stderr, &["A half\n", "execctl: aborted run-"]);
+    assert_has(&finish(running).stderr, &["A half\n", "execctl: aborted run-"]);
     assert!(!sandbox.tree.has("half"));
 }
 
@@ -272,7 +272,7 @@ fn callers_that_share_an_id_share_one_run_and_one_decision() {
         let words = format!("--id {id} run {flag}");
         let mut callers = [(); 3].map(|()| begin(&sandbox, &words, "printf x >> tally; echo; cat"));
         callers.iter_mut().for_each(|caller| drop(caller.stdin.take()));
-        for ran in callers.map(end) {
+        for ran in callers.map(finish) {
             ran.ok();
             assert_has(&ran.stderr, &[" tally\n"]);
         }

@@ -2,7 +2,6 @@
 
 use rustix::process::Signal;
 
-use super::rig::*;
 use super::*;
 
 const QUESTION: &str = "decide later: ";
@@ -79,7 +78,7 @@ fn what_was_typed_before_the_question_does_not_answer_it() {
 fn an_interrupt_at_the_question_keeps_the_branch() {
     let sandbox = Sandbox::new(None);
     let mut person = review(&sandbox, "touch a");
-    signal(&person.execctl, Signal::INT);
+    signal(person.execctl.id(), Signal::INT);
     assert_eq!((person.waits(), sandbox.undecided().len(), sandbox.tree.has("a")), (Some(130), 1, false));
 }
 

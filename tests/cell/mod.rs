@@ -9,12 +9,15 @@ mod policy;
 mod processes;
 mod tools;
 
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::OnceLock;
 
-use crate::harness::{Ran, Sandbox, each_user, eventually, skip};
+use rustix::process::Signal;
+
+use crate::harness::{
+    Ran, Sandbox, each_user, eventually, finish, first_line, is_alive, is_root, parent_of, signal, skip,
+};
 
 pub(crate) const SECRET: &str = "the canary's song";
 
@@ -36,8 +39,13 @@ fn sh_in(sandbox: &Sandbox, env: &[(&str, &str)], line: &str) -> Ran {
 /// Requires that each line runs in the cell, and fails.
 #[track_caller]
 pub(crate) fn all_fail(sandbox: &Sandbox, flags: &[&str], lines: &[&str]) {
+    all_fail_by(|args| sandbox.execctl(args), flags, lines);
+}
+
+#[track_caller]
+pub(crate) fn all_fail_by(execctl: impl Fn(&[&str]) -> Ran, flags: &[&str], lines: &[&str]) {
     let script = r#"for line; do sh -nc "$line" || exit; sh -c "$line" >&2 && echo "$line"; done; true"#;
-    let ran = sandbox.execctl(&[flags, &["run", "--", "sh", "-c", script, "sh"], lines].concat());
+    let ran = execctl(&[flags, &["run", "--", "sh", "-c", script, "sh"], lines].concat());
     assert_eq!(ran.ok(), "", "these succeeded");
     assert!(!ran.stderr.contains(SECRET) && !ran.stderr.contains(": not found"), "{}", ran.stderr);
 }
@@ -57,17 +65,7 @@ fn add_probe(sandbox: &Sandbox) {
 
 /// Starts a line in the cell, with stdin kept open, and gives the first line that it prints.
 pub(crate) fn start(sandbox: &Sandbox, flags: &[&str], line: &str) -> (Child, String) {
-    let mut execctl = sandbox.program("execctl");
-    let mut child =
-        execctl.args(flags).args(["run", "sh", "-c", line]).stdin(Stdio::piped()).spawn().unwrap();
-    let mut first = String::new();
-    BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
-    assert!(!first.is_empty(), "{:?}", Ran::from(child.wait_with_output().unwrap()));
-    (child, first.trim_end().into())
-}
-
-pub(crate) fn finish(child: Child) -> Ran {
-    child.wait_with_output().unwrap().into()
+    first_line(sandbox.program("execctl").args(flags).args(["run", "sh", "-c", line]).stdin(Stdio::piped()))
 }
 
 /// Sends one request by `execctl call`, and gives the reply.
@@ -76,30 +74,17 @@ fn call(sandbox: &Sandbox, request: &str) -> serde_json::Value {
 }
 
 /// The process id of the sandbox's only execd, while it runs.
-fn execd_pid(sandbox: &Sandbox) -> Option<u64> {
-    call(sandbox, r#"{"list_workspaces": {}}"#)["list_workspaces"]["workspaces"][0]["pid"].as_u64()
+fn execd_pid(sandbox: &Sandbox) -> Option<u32> {
+    let listed = call(sandbox, r#"{"list_workspaces": {}}"#);
+    listed["list_workspaces"]["workspaces"][0]["pid"].as_u64().map(|pid| pid as u32)
 }
 
 /// The process id of the host that started the sandbox's only execd.
-fn host_pid(sandbox: &Sandbox) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", execd_pid(sandbox).unwrap())).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap()
-}
-
-fn is_alive(pid: u64) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-fn kill(pid: u64) {
-    let pid = rustix::process::Pid::from_raw(pid as i32).unwrap();
-    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+fn host_pid(sandbox: &Sandbox) -> u32 {
+    parent_of(execd_pid(sandbox).unwrap()).unwrap()
 }
 
 /// Ends the cell, so that the next call builds another.
 pub(crate) fn restart(sandbox: &Sandbox) {
     sandbox.execctl(&["shutdown"]).ok();
-}
-
-pub(crate) fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
-use crate::harness::Tree;
+use crate::harness::{ORDINARY, Tree};
 
 #[test]
 fn concurrent_first_calls_share_one_host_and_one_cell() {
@@ -26,7 +26,7 @@ fn a_dead_hosts_socket_is_replaced_and_its_ids_are_kept() {
         let once = || sh_with(sandbox, &["--id", "once"], "echo ran | tee -a log").ok();
         once();
         let host = host_pid(sandbox);
-        kill(host);
+        signal(host, Signal::KILL);
         eventually("the host has died", || !is_alive(host));
         assert!(sandbox.state().join("host.sock").exists());
         assert_eq!((&*once(), &*sandbox.tree.read("log")), ("ran\n", "ran\n"));
@@ -89,7 +89,7 @@ fn a_state_directory_that_others_can_change_is_refused() {
 #[test]
 fn an_unused_cell_stops_and_its_host_exits_but_one_with_a_command_stays() {
     // All users wait at once, as this takes seconds.
-    let users = if is_root() { vec![None, Some(61_234)] } else { vec![None] };
+    let users = if is_root() { vec![None, Some(ORDINARY)] } else { vec![None] };
     let started = users.into_iter().map(|user| {
         let (busy, idle) = (Sandbox::new(user), Sandbox::new(user));
         busy.sh("sleep 120 >&- 2>&- &").ok();

@@ -113,8 +113,11 @@ fn a_command_has_no_privilege_and_no_way_to_get_any() {
 #[test]
 fn nothing_outlives_the_cell_however_that_ends() {
     each_user(|sandbox| {
-        let endings: [&dyn Fn(); 3] =
-            [&|| kill(execd_pid(sandbox).unwrap()), &|| kill(host_pid(sandbox)), &|| restart(sandbox)];
+        let endings: [&dyn Fn(); 3] = [
+            &|| signal(execd_pid(sandbox).unwrap(), Signal::KILL),
+            &|| signal(host_pid(sandbox), Signal::KILL),
+            &|| restart(sandbox),
+        ];
         sandbox.tree.write("lock", "");
         let lock = std::fs::File::open(sandbox.tree.path("lock")).unwrap();
         for end in endings {

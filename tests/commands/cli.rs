@@ -2,28 +2,22 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::process::{Child, Stdio};
+use std::process::Child;
 
-use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, LocalModes, Winsize};
+use rustix::process::Signal;
 
 use super::seq;
-use crate::harness::{Ran, Sandbox, each_user, eventually};
+use crate::harness::{Person, Ran, Sandbox, each_user, eventually, finish, first_line, signal};
 
 /// Starts `execctl run`, and waits for the command's first line.
 pub fn started(sandbox: &Sandbox, flags: &[&str], line: &str) -> Child {
-    let mut child =
-        sandbox.program("execctl").arg("run").args(flags).args(["sh", "-c", line]).spawn().unwrap();
-    BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-    child
+    first_line(sandbox.program("execctl").arg("run").args(flags).args(["sh", "-c", line])).0
 }
 
-pub fn signalled(child: Child, signal: Signal) -> Ran {
-    kill_process(Pid::from_child(&child), signal).unwrap();
-    child.wait_with_output().unwrap().into()
+pub fn signalled(child: Child, with: Signal) -> Ran {
+    signal(child.id(), with);
+    finish(child)
 }
 
 #[test]
@@ -127,103 +121,45 @@ fn run_can_be_ended_while_nothing_reads_its_output() {
     assert_eq!(signalled(child, Signal::TERM).code, Some(143));
 }
 
-/// execctl on a terminal that the test holds the other end of.
-pub struct Seat {
-    master: File,
-    child: Child,
-    seen: String,
-}
-
-impl Seat {
-    pub fn new(sandbox: &Sandbox, args: &[&str]) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = File::from(pty::openpt(flags).unwrap());
-        pty::unlockpt(&master).unwrap();
-        termios::tcsetwinsize(&master, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })
-            .unwrap();
-        let slave = || Stdio::from(pty::ioctl_tiocgptpeer(&master, flags).unwrap());
-        let child =
-            sandbox.program("execctl").args(args).stdin(slave()).stdout(slave()).stderr(slave()).spawn();
-        Self { child: child.unwrap(), master, seen: String::new() }
-    }
-
-    #[track_caller]
-    pub fn see(&mut self, text: &str) {
-        let mut buffer = [0; 4096];
-        while !self.seen.contains(text) {
-            let count =
-                self.master.read(&mut buffer).unwrap_or_else(|_| panic!("no {text:?} in {:?}", self.seen));
-            self.seen += &String::from_utf8_lossy(&buffer[..count]);
-        }
-    }
-
-    pub fn press(&mut self, keys: &str) {
-        self.master.write_all(keys.as_bytes()).unwrap();
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
-    }
-
-    fn is_raw(&self) -> bool {
-        !termios::tcgetattr(&self.master)
-            .unwrap()
-            .local_modes
-            .intersects(LocalModes::ICANON | LocalModes::ECHO)
-    }
-
-    /// Waits for the exit, after which the terminal must be as it was.
-    #[track_caller]
-    pub fn exit_code(&mut self) -> Option<i32> {
-        let code = self.child.wait().unwrap().code();
-        assert!(!self.is_raw());
-        code
-    }
-}
-
 #[test]
 fn run_with_a_tty_passes_keys_and_size_and_restores_the_terminal() {
     each_user(|sandbox| {
         let line = "trap 'stty size' WINCH; trap 'exit 9' INT; stty size; while :; do sleep 0.01; done";
-        let seat = || {
-            let mut seat = Seat::new(sandbox, &["run", "--tty", "sh", "-c", line]);
-            seat.see("40 120\r\n");
-            assert!(seat.is_raw());
-            seat
+        let person = || {
+            let mut person = Person::runs(sandbox, "run", &["--tty", "sh", "-c", line]);
+            person.sees("40 120\r\n");
+            assert!(person.is_raw());
+            person
         };
-        let mut resized = seat();
-        termios::tcsetwinsize(
-            &resized.master,
-            Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 },
-        )
-        .unwrap();
-        resized.signal(Signal::WINCH);
-        resized.see("30 100\r\n");
-        resized.press("\x03");
-        assert_eq!(resized.exit_code(), Some(9));
+        let mut resized = person();
+        resized.resizes(100, 30);
+        resized.sees("30 100\r\n");
+        resized.types("\x03");
+        assert_eq!(resized.waits(), Some(9));
 
-        let mut terminated = seat();
-        terminated.signal(Signal::TERM);
-        terminated.see("\x1b[?25h");
-        assert_eq!(terminated.exit_code(), Some(143));
+        let mut terminated = person();
+        signal(terminated.execctl.id(), Signal::TERM);
+        terminated.sees("\x1b[?25h");
+        assert_eq!(terminated.waits(), Some(143));
 
-        let mut escaped = seat();
-        escaped.press("\r~.");
-        assert_eq!(escaped.exit_code(), Some(129));
-        assert_eq!(Seat::new(sandbox, &["run", "--tty", "--cwd", "missing", "true"]).exit_code(), Some(125));
+        let mut escaped = person();
+        escaped.types("\r~.");
+        assert_eq!(escaped.waits(), Some(129));
+        assert_eq!(Person::runs(sandbox, "run", &["--tty", "--cwd", "missing", "true"]).waits(), Some(125));
     });
 }
 
 #[test]
 fn a_command_never_gets_the_callers_terminal() {
     let sandbox = Sandbox::new(None);
-    let mut seat = Seat::new(
+    let mut person = Person::runs(
         &sandbox,
-        &["run", "sh", "-c", "[ -t 0 -o -t 1 -o -t 2 ] || { read word; echo got $word; }"],
+        "run",
+        &["sh", "-c", "[ -t 0 -o -t 1 -o -t 2 ] || { read word; echo got $word; }"],
     );
-    seat.press("typed\n");
-    seat.see("got typed");
-    assert_eq!(seat.exit_code(), Some(0));
+    person.types("typed\n");
+    person.sees("got typed");
+    assert_eq!(person.waits(), Some(0));
 }
 
 #[test]

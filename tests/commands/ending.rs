@@ -63,7 +63,7 @@ async fn a_bad_request_is_refused_and_leaves_its_id_free() {
         (Exec { cwd: "..".into(), ..sh("true") }, Code::OutsideWorkspace),
         (Exec { cwd: "out".into(), ..sh("true") }, Code::OutsideWorkspace),
     ] {
-        assert_refused(daemon.call_as("id", exec).await, code);
+        refused(daemon.call_as("id", exec).await, code);
     }
     assert!(!daemon.call_as("id", sh("true")).await.unwrap().replayed);
 }
@@ -172,10 +172,10 @@ async fn a_signal_reaches_the_group_or_the_tree() {
     assert!(!log(&daemon, "it").await.contains("child"));
     signal(10, true).await.unwrap();
     see(&daemon, "it", "child").await;
-    assert_refused(signal(0, false).await, Code::InvalidRequest);
-    assert_refused(signal(65, false).await, Code::InvalidRequest);
+    refused(signal(0, false).await, Code::InvalidRequest);
+    refused(signal(65, false).await, Code::InvalidRequest);
     kill(&daemon, "it").await;
-    assert_refused(signal(2, false).await, Code::WrongPhase);
+    refused(signal(2, false).await, Code::WrongPhase);
 }
 
 #[tokio::test]
@@ -216,7 +216,7 @@ async fn a_forgotten_id_keeps_its_command_and_its_log() {
     detach(&daemon, "it", sh("echo up; sleep 300")).await;
     daemon.call(Forget { ids: vec!["it".into()], all: false }).await.unwrap();
     see(&daemon, "it", "up").await;
-    assert_refused(daemon.call_as("it", sh("true")).await, Code::IdConflict);
+    refused(daemon.call_as("it", sh("true")).await, Code::IdConflict);
     kill(&daemon, "it").await;
 }
 

@@ -15,12 +15,12 @@ async fn options_and_variables_that_move_git_are_refused() {
     let moving =
         ["-C", "--git-dir=..", "--git-dir", "--work-tree=..", "--exec-path=.", "--namespace=x", "--bare"];
     for option in moving.into_iter().chain(["--config-env=a.b=C", "-p", "--new-in-a-later-git", "--"]) {
-        assert_refused(daemon.call(git(&["--no-pager", option, "..", "status"])).await, Code::Denied);
+        refused(daemon.call(git(&["--no-pager", option, "..", "status"])).await, Code::Denied);
     }
     let env = || [("GIT_DIR".into(), "..".into())].into();
-    assert_refused(daemon.call(Git { env: env(), ..git(&["status"]) }).await, Code::Denied);
+    refused(daemon.call(Git { env: env(), ..git(&["status"]) }).await, Code::Denied);
     let caller = Some(Caller { env: env(), ..Caller::default() });
-    assert_refused(daemon.call(Git { caller, ..git(&["status"]) }).await, Code::Denied);
+    refused(daemon.call(Git { caller, ..git(&["status"]) }).await, Code::Denied);
     // After the subcommand, `-C` means something else.
     assert_eq!(
         how(&daemon.call(git(&["--literal-pathspecs", "log", "-C"])).await.unwrap()),

@@ -14,7 +14,7 @@ async fn stdin_is_what_was_given_and_then_ends() {
     assert_eq!(stdout(&daemon, Exec { stdin: "given".into(), ..argv(&["cat"]) }).await, "given");
     assert_eq!(stdout(&daemon, Exec { stdin: vec![0; MAX_PAYLOAD].into(), ..argv(&["true"]) }).await, "");
     detach(&daemon, "it", argv(&["sleep", "300"])).await;
-    assert_refused(daemon.call(input("late", None)).await, Code::WrongPhase);
+    refused(daemon.call(input("late", None)).await, Code::WrongPhase);
 }
 
 #[tokio::test]
@@ -28,8 +28,8 @@ async fn repeated_input_is_typed_once() {
     assert_eq!(daemon.call(input("bcde", Some(1))).await.unwrap().taken, 5);
     daemon.call(Input { close: true, ..input("ab", Some(0)) }).await.unwrap();
     daemon.call(Input { writer: "other".into(), ..input(" more", Some(0)) }).await.unwrap();
-    assert_refused(daemon.call(input("gap", Some(6))).await, Code::InvalidRequest);
-    assert_refused(daemon.call(input("gap", Some(u64::MAX))).await, Code::InvalidRequest);
+    refused(daemon.call(input("gap", Some(6))).await, Code::InvalidRequest);
+    refused(daemon.call(input("gap", Some(u64::MAX))).await, Code::InvalidRequest);
     daemon.call(Input { close: true, ..input("", Some(5)) }).await.unwrap();
     assert_eq!(end_of(&daemon, "it").await.how, Some(How::ExitCode(0)));
     assert_eq!(log(&daemon, "it").await, "id abcde more");
@@ -49,7 +49,7 @@ async fn input_waits_for_a_slow_command_in_bounded_memory() {
         // The pipe holds some too.
         assert!(sent <= limit(&daemon, "stdin_buffer_bytes").await + (1 << 20));
     };
-    assert_refused(full, Code::Busy);
+    refused(full, Code::Busy);
     let mut stdin = daemon.stdin("it", "");
     let (written, ()) =
         tokio::join!(stdin.write(vec![0; 2_000_000].into()), async { daemon.tree.write("go", "") });
@@ -79,6 +79,6 @@ async fn only_so_many_writers_offsets_are_remembered() {
     for writer in 0..=limit(&daemon, "stdin_writers").await {
         daemon.call(from(writer, 0)).await.unwrap();
     }
-    assert_refused(daemon.call(from(0, 1)).await, Code::InvalidRequest);
+    refused(daemon.call(from(0, 1)).await, Code::InvalidRequest);
     assert_eq!(daemon.call(from(1, 1)).await.unwrap().taken, 2);
 }

@@ -20,7 +20,7 @@ async fn past_the_limit_on_running_commands_there_is_a_way_forward() {
     let ids: Vec<_> = (0..limit(client, "running_commands").await).map(|id| format!("{id:0120}")).collect();
     let wide = format!("0.{}", "0".repeat(1000));
     join_all(ids.iter().map(|id| detach(client, id, argv(&["sleep", "300", &wide])))).await;
-    assert!(assert_refused(client.call_as("next", sh("true")).await, Code::Busy).next.contains("kill"));
+    assert!(refused(client.call_as("next", sh("true")).await, Code::Busy).next.contains("kill"));
 
     let listed = client.ps(Ps::default()).await.unwrap();
     assert!(listed.commands.iter().map(|it| &it.command).eq(&ids));
@@ -42,7 +42,7 @@ async fn commands_that_leave_processes_are_kept_up_to_a_limit_and_listed_in_page
             .into_iter()
             .for_each(|it| drop(it.unwrap()));
     }
-    assert_refused(client.call_as("next", sh("true")).await, Code::Busy);
+    refused(client.call_as("next", sh("true")).await, Code::Busy);
     assert_ne!(client.call(Ps::default()).await.unwrap().cursor, 0);
     assert!(client.ps(Ps::default()).await.unwrap().commands.iter().map(|it| &it.command).eq(&ids));
     kill(client, ids.last().unwrap()).await;
@@ -61,7 +61,7 @@ async fn old_logs_go_unless_something_still_depends_on_them() {
     assert!(log(&daemon, "old").await.starts_with("1\n"));
     run_many(&daemon, kept).await;
 
-    assert_refused(daemon.follow("old", 0).next().await, Code::NotFound);
+    refused(daemon.follow("old", 0).next().await, Code::NotFound);
     assert_eq!(end_of(&daemon, "detached").await.how, Some(How::ExitCode(4)));
     assert_eq!(status(&daemon, "lingers").await.process_count, 1);
     assert_eq!(daemon.ps(Ps::default()).await.unwrap().unread, 1);
@@ -119,6 +119,6 @@ async fn finished_logs_go_when_together_they_take_too_much_memory() {
     for id in 0..2 * fitting {
         daemon.call_as(&id.to_string(), sh(&line)).await.unwrap();
     }
-    assert_refused(daemon.follow("0", 0).next().await, Code::NotFound);
+    refused(daemon.follow("0", 0).next().await, Code::NotFound);
     daemon.follow(&fitting.to_string(), 0).next().await.unwrap();
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::*;
-use crate::harness::{Ran, Sandbox, each_user, eventually};
+use crate::harness::{Ran, Sandbox, eventually, signal, skip, with_each_user};
 
 /// `execd` serving a sandbox's workspace.
 pub struct Lone {
@@ -47,11 +47,6 @@ impl Lone {
     fn pid(&self) -> u32 {
         self.process.0.id()
     }
-}
-
-fn with_each_user(test: impl AsyncFn(&Sandbox)) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    each_user(|sandbox| runtime.block_on(test(sandbox)));
 }
 
 #[test]
@@ -150,7 +145,7 @@ async fn no_zombies_or_descriptors_pile_up() {
             break started;
         }
     };
-    assert_refused(refusal, Code::Busy);
+    refused(refusal, Code::Busy);
     kill(&lone.client, "0").await;
     kill(&lone.client, "1").await;
     stdout(&lone.client, sh("true")).await;
@@ -188,8 +183,7 @@ fn its_commands_end_with_its_peer_or_with_sigterm() {
             detach(&client, "it", sh("sleep 300")).await;
             let running = status(&client, "it").await.pid;
             if by_signal {
-                let pid = rustix::process::Pid::from_child(&process.0);
-                rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+                signal(process.0.id(), rustix::process::Signal::TERM);
             } else {
                 drop(client);
             }

@@ -16,7 +16,7 @@ use execd_client::process::{Running, text};
 use execd_proto::ending::How;
 use execd_proto::*;
 
-use crate::harness::{PATIENCE, skip};
+use crate::harness::{PATIENCE, installed, is_alive, refused, until};
 
 fn sh(line: &str) -> Exec {
     Exec { shell: line.into(), ..Exec::default() }
@@ -32,13 +32,6 @@ fn every_byte(exec: Exec) -> Exec {
 
 fn how(result: &ExecResult) -> How {
     result.ending.clone().unwrap().how.unwrap()
-}
-
-#[track_caller]
-fn assert_refused<T: std::fmt::Debug>(result: Result<T>, code: Code) -> Error {
-    let error = result.unwrap_err();
-    assert!(error.is(code) && error.effect() == Effect::None && !error.next.is_empty(), "{error:?}");
-    error
 }
 
 /// Runs a command that must succeed, and gives its stdout.
@@ -90,15 +83,6 @@ async fn status(client: &Client, command: &str) -> CommandStatus {
     client.ps(Ps { command: command.into(), ..Ps::default() }).await.unwrap().commands.remove(0)
 }
 
-/// Waits for a state that no action waits for.
-async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let start = std::time::Instant::now();
-    while !holds().await {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
-    }
-}
-
 /// Reads the rest of the output, which must have no gap.
 async fn read_all(running: &mut Running) -> Vec<u8> {
     let mut read = Vec::new();
@@ -116,20 +100,4 @@ async fn limit(client: &Client, name: &str) -> u64 {
 /// What `seq` prints.
 fn seq(last: u32) -> Vec<u8> {
     (1..=last).map(|number| format!("{number}\n")).collect::<String>().into()
-}
-
-/// Whether a process of this pid namespace runs.
-fn is_alive(pid: impl std::fmt::Display) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-/// Whether a program is installed for all users. If not, the test is reported as skipped.
-fn installed(program: &str) -> bool {
-    let found = ["/usr/local/bin", "/usr/bin", "/bin"]
-        .iter()
-        .any(|dir| std::path::Path::new(dir).join(program).exists());
-    if !found {
-        skip(&format!("{program} is not installed"));
-    }
-    found
 }

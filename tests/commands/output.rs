@@ -40,8 +40,8 @@ async fn a_reader_starts_anywhere_even_after_the_end() {
     assert_eq!(part.chunks, [Chunk { offset: 4, stderr: true, data: "456789".into() }]);
     assert_eq!((part.next_offset, part.ending.unwrap().output_bytes), (10, 10));
     assert_eq!(read(10).await.unwrap().chunks, []);
-    assert_refused(read(11).await, Code::InvalidRequest);
-    assert_refused(daemon.follow("other", 0).next().await, Code::NotFound);
+    refused(read(11).await, Code::InvalidRequest);
+    refused(daemon.follow("other", 0).next().await, Code::NotFound);
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn a_caller_that_comes_back_finds_one_run_and_the_output_that_it_missed() 
 async fn another_request_under_a_used_id_is_shown_nothing() {
     let daemon = Daemon::start();
     daemon.call_as("it", sh("echo first")).await.unwrap();
-    assert_refused(daemon.start("it", sh("echo second"), None).next().await, Code::IdConflict);
+    refused(daemon.start("it", sh("echo second"), None).next().await, Code::IdConflict);
 }
 
 #[tokio::test]
@@ -145,8 +145,8 @@ async fn a_wait_ends_by_match_quiet_deadline_or_exit() {
     assert_eq!(daemon.call(ask(r"^step \d$", 8)).await.unwrap().matched, "step 2");
     type_in(&daemon, "it", "\n").await;
     assert_eq!(daemon.call(ask("never", 0)).await.unwrap().reason(), WaitReason::Ended);
-    assert_refused(daemon.call(ask("(", 0)).await, Code::InvalidRequest);
-    assert_refused(daemon.call(ask("(a{999}){999}", 0)).await, Code::InvalidRequest);
+    refused(daemon.call(ask("(", 0)).await, Code::InvalidRequest);
+    refused(daemon.call(ask("(a{999}){999}", 0)).await, Code::InvalidRequest);
 }
 
 #[tokio::test]

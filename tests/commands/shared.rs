@@ -4,9 +4,9 @@ use std::io::Read;
 
 use rustix::process::Signal;
 
-use super::cli::{Seat, signalled, started};
+use super::cli::{signalled, started};
 use super::seq;
-use crate::harness::{Sandbox, each_user, eventually};
+use crate::harness::{Person, Sandbox, each_user, eventually};
 
 #[test]
 fn a_detached_command_is_listed_typed_into_waited_for_and_read() {
@@ -108,12 +108,12 @@ fn attach_takes_over_a_terminal_and_can_leave_it_running() {
             .execctl(&["run", "--detach", "--tty", "--size", "50x10", "--id", "it", "sh", "-c", line])
             .ok();
         sandbox.execctl(&["wait", "it", "--for", "10 50"]).ok();
-        let mut seat = Seat::new(sandbox, &["attach", "it"]);
-        seat.see("10 50");
-        seat.press("\r");
-        seat.see("40 120");
-        seat.press("~.");
-        assert_eq!(seat.exit_code(), Some(0));
+        let mut person = Person::runs(sandbox, "attach", &["it"]);
+        person.sees("10 50");
+        person.types("\r");
+        person.sees("40 120");
+        person.types("~.");
+        assert_eq!(person.waits(), Some(0));
 
         sandbox.execctl(&["resize", "it", "100x30"]).ok();
         sandbox.execctl(&["input", "it", "--line", "x"]).ok();

@@ -25,20 +25,20 @@ async fn a_terminal_has_its_size_and_can_be_resized() {
     let daemon = Daemon::start();
     detach(&daemon, "it", on_terminal(120, 40, sh("stty size; read go; stty size < /dev/tty"))).await;
     see(&daemon, "it", "^40 120$").await;
-    assert_refused(resize(&daemon, 65_536, 30).await, Code::InvalidRequest);
+    refused(resize(&daemon, 65_536, 30).await, Code::InvalidRequest);
     resize(&daemon, 100, 30).await.unwrap();
     type_in(&daemon, "it", "\n").await;
     see(&daemon, "it", "^30 100$").await;
     end_of(&daemon, "it").await;
-    assert_refused(resize(&daemon, 80, 24).await, Code::WrongPhase);
+    refused(resize(&daemon, 80, 24).await, Code::WrongPhase);
 }
 
 #[tokio::test]
 async fn a_command_on_pipes_has_no_terminal_at_all() {
     let daemon = Daemon::start();
     assert_ne!(how(&daemon.call_as("it", sh(": < /dev/tty")).await.unwrap().result), How::ExitCode(0));
-    assert_refused(resize(&daemon, 80, 24).await, Code::WrongType);
-    assert_refused(daemon.call(Screen { command: "it".into() }).await, Code::WrongType);
+    refused(resize(&daemon, 80, 24).await, Code::WrongType);
+    refused(daemon.call(Screen { command: "it".into() }).await, Code::WrongType);
 }
 
 #[tokio::test]

@@ -39,7 +39,7 @@ fn edit_takes_values_that_look_like_flags_and_prints_a_safe_diff() {
 #[test]
 fn a_directory_that_cannot_be_written_leaves_the_old_tree() {
     each_user(|sandbox| {
-        if sandbox.tree.owner.is_none() && rustix::process::geteuid().is_root() {
+        if sandbox.is_roots() {
             return;
         }
         sandbox.tree.write("f", "a\n");

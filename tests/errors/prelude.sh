@@ -50,6 +50,7 @@ as() {
 }
 
 # Starts `execctl serve` as $HOST, in place of any other, and has later calls use it.
+# shellcheck disable=SC2120 # The cases pass the arguments.
 serve() {
     x shutdown
     test -z "$HOST" || wait "$HOST"

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use execd_proto::{Effect, Error, Reply, Retry};
 
-use crate::harness::{ORDINARY, Ran, Sandbox, skip};
+use crate::harness::{ORDINARY, Ran, Sandbox, is_root, skip};
 
 pub fn follow(topic: &str) {
     let cases = super::cases(topic);
@@ -15,11 +15,11 @@ pub fn follow(topic: &str) {
 }
 
 fn paragraph(case: &str) {
-    let (is_root, as_root) = (rustix::process::geteuid().is_root(), case.lines().any(|line| line == "root"));
-    if as_root && !is_root {
+    let as_root = case.lines().any(|line| line == "root");
+    if as_root && !is_root() {
         return skip("a paragraph needs root");
     }
-    let mut shell = Shell::start((is_root && !as_root).then_some(ORDINARY), as_root);
+    let mut shell = Shell::start((is_root() && !as_root).then_some(ORDINARY), as_root);
     // The last failure, until it has been got past.
     let mut stuck: Option<(&str, Error)> = None;
     let mut said = String::new();

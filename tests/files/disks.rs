@@ -2,10 +2,10 @@
 
 use super::lone::Lone;
 use super::*;
-use crate::harness::{Sandbox, skip};
+use crate::harness::{ORDINARY, Sandbox, is_root, skip};
 
 fn unprivileged() -> Sandbox {
-    Sandbox::new(rustix::process::geteuid().is_root().then_some(61_234))
+    Sandbox::new(is_root().then_some(ORDINARY))
 }
 
 /// execd in a private mount namespace that `script` has prepared.

@@ -3,7 +3,7 @@ use std::fmt::Write;
 use rand::prelude::*;
 
 use super::*;
-use crate::harness::{each_user, skip};
+use crate::harness::{each_user, installed};
 
 fn pattern(pattern: &str) -> Search {
     Search { pattern: pattern.into(), ..Search::default() }
@@ -28,8 +28,8 @@ async fn found(daemon: &Daemon, search: Search) -> String {
 #[tokio::test]
 async fn results_are_ripgreps_over_many_pages() {
     let daemon = Daemon::start();
-    if daemon.tree.command("rg").arg("--version").output().is_err() {
-        return skip("rg is not installed");
+    if !installed("rg") {
+        return;
     }
     let random = &mut StdRng::seed_from_u64(7);
     let words = ["alpha", "Alpha", "beta", "alphabet", "a.b", "aXb", "naïve", "", "some more filling"];
@@ -184,7 +184,7 @@ fn search_prints_context_escapes_text_and_owns_up_to_what_it_cannot_read() {
         sandbox.tree.write("a", "1\nNeedle\x1b[2J\n3\n4\n5\nneedle\n");
         let ran = sandbox.execctl(&["search", "-i", "--context", "1", "needle"]);
         assert_eq!(ran.ok(), "a-1-1\na:2:Needle\\u{1b}[2J\na-3-3\n--\na-5-5\na:6:needle\n");
-        if sandbox.tree.owner.is_some() || !rustix::process::geteuid().is_root() {
+        if !sandbox.is_roots() {
             sandbox.tree.write("closed/b", "needle");
             sandbox.tree.chmod("closed", 0);
             sandbox.tree.chmod("a", 0);

@@ -13,7 +13,7 @@ use std::path::Path;
 use execd_proto::ending::How;
 use execd_proto::*;
 
-use crate::harness::{Tree, eventually};
+use crate::harness::{Tree, eventually, has_root, refused};
 use crate::host::rig::*;
 
 fn spelled(path: impl AsRef<Path>) -> String {
@@ -78,14 +78,6 @@ fn agent(host: &Served) -> Wire {
     let wire = host.connect();
     wire.call(Narrow { name: "w".into() }).unwrap();
     wire.to("w")
-}
-
-/// Requires an error that has this code and changed nothing.
-#[track_caller]
-fn refused<T: std::fmt::Debug>(result: Result<T>, code: Code) -> Error {
-    let error = result.unwrap_err();
-    assert!(error.is(code) && error.effect() == Effect::None && !error.next.is_empty(), "{error:?}");
-    error
 }
 
 impl Wire {

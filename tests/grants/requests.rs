@@ -45,7 +45,7 @@ fn what_nobody_could_allow_is_refused_for_good_and_an_agent_is_not_told_why() {
 
 #[test]
 fn a_root_host_grants_no_more_than_the_owner_could_reach() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let host = Served::new();

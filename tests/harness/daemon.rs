@@ -27,7 +27,7 @@ impl Daemon {
         let options = execd::Options {
             root: tree.root.clone(),
             journal: Some(journal.into()),
-            env: [("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())].into(),
+            env: [("PATH".into(), super::PATH.into())].into(),
             worker: Some(env!("CARGO_BIN_EXE_execd").into()),
             ..Default::default()
         };

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 
 use tempfile::TempDir;
 
-use super::Tree;
+use super::{Tree, is_root};
 
 /// An ordinary user for tests that run as root. It needs no account on the machine.
 pub const ORDINARY: u32 = 61_234;
@@ -15,10 +15,16 @@ pub const ORDINARY: u32 = 61_234;
 /// Runs a test as the current user and, if that is root, again as an ordinary one.
 pub fn each_user(test: impl Fn(&Sandbox)) {
     test(&Sandbox::new(None));
-    if rustix::process::geteuid().is_root() {
+    if is_root() {
         println!("as an ordinary user:");
         test(&Sandbox::new(Some(ORDINARY)));
     }
+}
+
+/// The same, for a test that awaits.
+pub fn with_each_user(test: impl AsyncFn(&Sandbox)) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    each_user(|sandbox| runtime.block_on(test(sandbox)));
 }
 
 /// Stops its host when dropped.
@@ -41,6 +47,10 @@ impl Sandbox {
         let (tree, home) = (outside.mkdir("work"), outside.mkdir("home"));
         home.write(".gitconfig", "[user]\nname = Owner\nemail = owner@example.com\n");
         Self { tree, home, outside, _scratch: scratch }
+    }
+
+    pub fn is_roots(&self) -> bool {
+        self.tree.owner.is_none() && is_root()
     }
 
     /// Where this user's own host keeps its state.
@@ -91,7 +101,7 @@ fn programs() -> &'static Path {
     static DIR: OnceLock<PathBuf> = OnceLock::new();
     DIR.get_or_init(|| {
         let built = Path::new(env!("CARGO_BIN_EXE_execctl")).parent().unwrap();
-        if !rustix::process::geteuid().is_root() {
+        if !is_root() {
             return built.into();
         }
         let dir = tempfile::tempdir().unwrap().keep();

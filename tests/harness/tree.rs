@@ -84,7 +84,7 @@ impl Tree {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> std::process::Command {
         use std::os::unix::process::CommandExt;
         let mut command = std::process::Command::new(program);
-        command.current_dir(&self.root).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command.current_dir(&self.root).env_clear().env("PATH", super::PATH);
         if let Some(owner) = self.owner {
             command.uid(owner).gid(owner);
         }

@@ -16,7 +16,7 @@ fn shared() -> (Served, Sandbox, Sandbox, Tree) {
 
 #[test]
 fn a_user_sees_and_drives_only_their_own_workspaces() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice, bob, _) = shared();
@@ -45,7 +45,7 @@ fn a_user_sees_and_drives_only_their_own_workspaces() {
 
 #[test]
 fn names_and_ids_are_each_users_own_and_root_reaches_all() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice, bob, _) = shared();
@@ -64,7 +64,7 @@ fn names_and_ids_are_each_users_own_and_root_reaches_all() {
 
 #[test]
 fn nobody_gains_a_path_that_their_uid_lacks() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice, bob, private) = shared();
@@ -92,7 +92,7 @@ fn nobody_gains_a_path_that_their_uid_lacks() {
 #[test]
 fn a_users_groups_count() {
     const TEAM: u32 = 61_399;
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, _, _bob, private) = shared();
@@ -110,7 +110,7 @@ fn a_users_groups_count() {
 
 #[test]
 fn a_path_swapped_for_a_symlink_after_create_gains_nothing() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice, _bob, private) = shared();
@@ -155,7 +155,7 @@ fn a_rebuild_follows_no_new_symlink_in_a_policy_that_it_keeps() {
 
 #[test]
 fn a_path_swapped_for_a_symlink_during_create_gains_nothing() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice, _bob, private) = shared();
@@ -187,7 +187,7 @@ fn a_path_swapped_for_a_symlink_during_create_gains_nothing() {
 
 #[test]
 fn a_rootless_host_serves_no_other_user() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let host = Served::by(Some(ALICE));

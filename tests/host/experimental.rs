@@ -2,7 +2,7 @@
 
 use execd_host::{Config, Host};
 
-use super::runsc::{has_runsc, in_gvisor, opted_in};
+use super::runsc::{in_gvisor, opted_in};
 use super::*;
 
 const RUNSC: &str = "runsc";
@@ -52,7 +52,7 @@ fn no_flag_request_or_policy_file_of_a_client_opts_in() {
 
 #[test]
 fn with_the_opt_in_every_request_is_admitted() {
-    if !has_runsc() {
+    if !installed("runsc") {
         return;
     }
     let host = opted_in(None);
@@ -72,7 +72,7 @@ fn with_the_opt_in_every_request_is_admitted() {
 
 #[test]
 fn a_stored_workspace_runs_only_under_a_host_that_opted_in() {
-    if !has_runsc() {
+    if !installed("runsc") {
         return;
     }
     let mut host = opted_in(None);
@@ -104,7 +104,7 @@ fn a_stored_workspace_runs_only_under_a_host_that_opted_in() {
 
 #[test]
 fn the_call_that_starts_the_users_own_host_may_opt_in() {
-    if !has_runsc() {
+    if !installed("runsc") {
         return;
     }
     let sandbox = Sandbox::new(None);
@@ -118,7 +118,7 @@ fn the_call_that_starts_the_users_own_host_may_opt_in() {
 
 #[tokio::test]
 async fn an_embedded_host_opts_in_by_its_config_and_only_then_streams() {
-    if !has_runsc() {
+    if !installed("runsc") {
         return;
     }
     let sandbox = Sandbox::new(None);

@@ -7,7 +7,7 @@ use super::*;
 
 /// Requires that Bob is served, where the test can be Bob.
 fn another_user_is_served(host: &Served) {
-    if !rustix::process::geteuid().is_root() {
+    if !is_root() {
         return skip("its check of a second user needs root");
     }
     host.ctl_as(&Sandbox::new(Some(BOB)), &["run", "--", "true"]).ok();

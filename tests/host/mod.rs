@@ -23,7 +23,9 @@ use execd_proto::*;
 use rustix::process::Signal;
 
 use self::rig::*;
-use crate::harness::{Sandbox, Tree, eventually, skip};
+use crate::harness::{
+    Sandbox, Tree, eventually, family, freeze, has_root, installed, is_alive, is_root, refused, signal, skip,
+};
 
 fn sh(line: &str) -> Exec {
     Exec { shell: line.into(), ..Exec::default() }
@@ -85,14 +87,6 @@ fn rebuild(name: &str) -> Rebuild {
 
 fn reading(tree: &Tree) -> Option<Policy> {
     Some(Policy { allow_read: vec![path_of(tree)], ..Policy::default() })
-}
-
-/// Requires an error that has this code and changed nothing.
-#[track_caller]
-fn refused<T: std::fmt::Debug>(result: Result<T>, code: Code) -> Error {
-    let error = result.unwrap_err();
-    assert!(error.is(code) && error.effect() == Effect::None && !error.next.is_empty(), "{error:?}");
-    error
 }
 
 /// Requires an error that has this code and leaves open what the action did.

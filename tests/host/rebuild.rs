@@ -126,7 +126,7 @@ mod killed {
     #[test]
     fn at_any_step_it_leaves_the_source_or_the_replacement() {
         let steps = ["planned", "tried", "proved", "stopped", "launched", "recorded", "cleared"];
-        let users = [None, rustix::process::geteuid().is_root().then_some(ALICE)];
+        let users = [None, is_root().then_some(ALICE)];
         for ((place, step), user) in steps.into_iter().enumerate().zip(users.into_iter().cycle()) {
             let (mut scene, proved) = (Scene::new(user), place >= 2);
             scene.cut_off(&format!("rebuild:{step}"));

@@ -54,7 +54,7 @@ fn what_an_agent_was_denied_is_on_record() {
 
 #[test]
 fn root_reads_the_record_of_one_users_workspace() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice) = (Served::new(), Sandbox::new(Some(ALICE)));
@@ -125,7 +125,7 @@ fn gc_frees_only_unnamed_unused_workspaces_whose_directory_is_gone() {
 
 #[test]
 fn a_users_gc_leaves_what_is_anothers() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice) = (Served::new(), Sandbox::new(Some(ALICE)));

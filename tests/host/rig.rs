@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
-use rustix::process::{Gid, Pid, Uid};
+use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::*;
@@ -21,19 +21,10 @@ use crate::harness::{PATIENCE, Ran};
 pub const ALICE: u32 = 61_301;
 pub const BOB: u32 = 61_302;
 
-/// Whether the test runs as root. If not, it is reported as skipped.
-pub fn is_root() -> bool {
-    let root = rustix::process::geteuid().is_root();
-    if !root {
-        skip("it needs root");
-    }
-    root
-}
-
 /// Runs a test on the current user's host and, if that is root, again on a rootless one.
 pub fn each_host(test: impl Fn(&mut Served)) {
     test(&mut Served::by(None));
-    if rustix::process::geteuid().is_root() {
+    if is_root() {
         println!("on a rootless host:");
         test(&mut Served::by(Some(ALICE)));
     }
@@ -191,24 +182,6 @@ pub fn to_end(command: &mut Command) -> Ran {
     eventually("it ends", || process.try_wait().unwrap().is_some() || since.elapsed() > PATIENCE / 2);
     assert!(process.try_wait().unwrap().is_some() || process.kill().is_err(), "the host serves on");
     process.wait_with_output().unwrap().into()
-}
-
-pub fn signal(pid: u32, signal: Signal) {
-    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
-}
-
-fn state_of(pid: u32) -> Option<char> {
-    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
-}
-
-pub fn is_alive(pid: u32) -> bool {
-    state_of(pid).is_some_and(|state| state != 'Z')
-}
-
-/// Stops a process until it is sent `CONT`.
-pub fn freeze(pid: u32) {
-    signal(pid, Signal::STOP);
-    eventually("the process is stopped", || state_of(pid) == Some('T'));
 }
 
 /// A blocking connection, which reads replies only when it is told to.

@@ -1,17 +1,6 @@
 //! What is particular to the `runsc` backend, on real gVisor. tests/backends/ has what all backends share.
 
-use std::path::Path;
-
 use super::*;
-
-/// Whether gVisor is installed. If not, the test is reported as skipped.
-pub fn has_runsc() -> bool {
-    let found = ["/usr/local/bin/runsc", "/usr/bin/runsc"].iter().any(|path| Path::new(path).exists());
-    if !found {
-        skip("it needs runsc");
-    }
-    found
-}
 
 pub fn start_opted_in(host: &mut Served) {
     let mut serve = host.serve();
@@ -37,21 +26,13 @@ fn enter(host: &Served) -> Wire {
 
 /// Runs a test on the current user's host and, if that is root, again on a rootless one.
 fn each_opted_in(test: impl Fn(&mut Served)) {
-    if has_runsc() {
+    if installed("runsc") {
         test(&mut opted_in(None));
-        if rustix::process::geteuid().is_root() {
+        if is_root() {
             println!("on a rootless host:");
             test(&mut opted_in(Some(ALICE)));
         }
     }
-}
-
-/// A process and all beneath it.
-fn family(pid: u32) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let children: String =
-        threads.flat_map(|it| std::fs::read_to_string(it.path().join("children"))).collect();
-    children.split_whitespace().flat_map(|child| family(child.parse().unwrap())).chain([pid]).collect()
 }
 
 #[test]
@@ -89,7 +70,7 @@ fn a_terminal_is_let_go_though_gvisor_never_says_that_it_was_closed() {
 
 #[test]
 fn on_a_shared_host_gvisor_runs_as_the_owner_and_nothing_of_it_as_root() {
-    if !is_root() || !has_runsc() {
+    if !has_root() || !installed("runsc") {
         return;
     }
     let host = opted_in(None);

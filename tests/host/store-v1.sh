@@ -32,6 +32,7 @@ END
 until [ -e work/started ]; do sleep 0.1; done
 kill -9 $host; wait
 
+# shellcheck disable=SC2016 # The backquotes are prose.
 echo '-- A store of format 1, made by store-v1.sh. Its host was killed while the command `cut` ran.'
 echo 'PRAGMA auto_vacuum = incremental; PRAGMA journal_mode = wal; PRAGMA user_version = 1;'
 sqlite3 state/store.db 'UPDATE host SET boot = NULL; UPDATE grants SET expires_ms = 1 << 50' .dump |

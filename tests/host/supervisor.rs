@@ -8,17 +8,6 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 use super::*;
 
-/// A process and all beneath it.
-fn family(pid: u32) -> Vec<u32> {
-    let parent_of = |pid: u32| -> Option<u32> {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
-    };
-    let all =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    all.filter(|&it| std::iter::successors(Some(it), |&it| parent_of(it)).any(|it| it == pid)).collect()
-}
-
 #[test]
 fn a_dead_execd_comes_back_unasked_and_its_death_is_reported() {
     each_host(|host| {

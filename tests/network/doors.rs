@@ -4,7 +4,8 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use super::*;
-use crate::host::rig::{ALICE, Served, is_root};
+use crate::harness::has_root;
+use crate::host::rig::{ALICE, Served};
 
 /// A socket of the sandbox's user that tells each client its uid, once the client has finished sending.
 pub fn uid_teller(sandbox: &Sandbox, name: &str) -> PathBuf {
@@ -108,7 +109,7 @@ fn only_a_socket_that_is_not_the_hosts_can_be_allowed() {
 
 #[test]
 fn a_root_host_connects_and_listens_as_its_client() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let (host, alice) = (Served::new(), Sandbox::new(Some(ALICE)));

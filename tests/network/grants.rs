@@ -2,7 +2,7 @@
 
 use super::doors::{hear, uid_of, uid_teller};
 use super::*;
-use crate::branches::rig::Person;
+use crate::harness::Person;
 
 const QUESTION: &str = "? [y/N] ";
 

@@ -6,8 +6,8 @@ mod file;
 mod hidden;
 mod read_only;
 
-use crate::cell::{SECRET, all_fail, finish, is_root, restart, sh_with, start, text};
-use crate::harness::{Ran, Sandbox, each_user, skip};
+use crate::cell::{SECRET, all_fail, restart, sh_with, start, text};
+use crate::harness::{Ran, Sandbox, each_user, finish, is_root, skip};
 
 /// Makes the sandbox's directory the named workspace `w`, so that every later call has this policy and one cell.
 #[track_caller]

@@ -10,17 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
 use super::{HALTING, Login, all_output};
-use crate::harness::{PATIENCE, Sandbox, eventually};
-
-/// As `eventually`, while the client's own tasks go on.
-async fn until(what: &str, holds: impl Fn() -> bool) {
-    let waiting = async {
-        while !holds() {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, waiting).await.expect(what);
-}
+use crate::harness::{Sandbox, eventually, until};
 
 async fn open(host: &Client, far: &Sandbox, policy: Option<Policy>) -> (Client, String) {
     let directory = far.tree.root.to_str().unwrap().into();
@@ -116,9 +106,9 @@ async fn a_command_whose_caller_stays_away_is_cancelled_after_all() {
         ..Request::default()
     };
     drop(client.send(request));
-    until("it starts", || far.tree.has("started")).await;
+    until("it starts", async || far.tree.has("started")).await;
     cut(&login, &client).await;
-    until("it is ended", || far.tree.has("ended")).await;
+    until("it is ended", async || far.tree.has("ended")).await;
     assert_eq!(login.count(), 1);
 }
 
@@ -145,7 +135,7 @@ async fn a_narrowed_client_never_comes_back_wider() {
                 login.close();
                 cut(&login, &client).await;
                 let _waiting = client.call(Hello {});
-                until("it dials", || login.count() == 2).await;
+                until("it dials", async || login.count() == 2).await;
                 drop(narrow());
                 login.open();
             }
@@ -205,7 +195,7 @@ async fn it_outlasts_a_daemon_and_gives_up_in_the_end() {
     let (client, _) = open(&host.unwrap(), &sandbox, None).await;
     client.call_as("made", mkdir("dir")).await.unwrap();
     let running = client.call(sh("echo run >> runs; sleep 600"));
-    until("it starts", || sandbox.tree.has("runs") && !sandbox.tree.read("runs").is_empty()).await;
+    until("it starts", async || sandbox.tree.has("runs") && !sandbox.tree.read("runs").is_empty()).await;
     daemon.kill().and_then(|()| daemon.wait()).unwrap();
 
     let mut daemon = serve(&sandbox);

@@ -6,7 +6,7 @@ mod stdio;
 
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::harness::{Sandbox, Tree, eventually};
 
@@ -54,7 +54,7 @@ impl Login {
     /// Signals the latest login's `execctl stdio`.
     fn signal(&self, signal: Signal) {
         let pid = self.notes.read("pids").lines().last().unwrap().parse().unwrap();
-        kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
+        crate::harness::signal(pid, signal);
     }
 
     fn close(&self) {

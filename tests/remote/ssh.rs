@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use super::{HALTING, Login, all_output};
-use crate::harness::{Ran, Sandbox, Tree, each_user, eventually, skip};
+use crate::harness::{Ran, Sandbox, Tree, each_user, eventually, is_root, skip};
 
 const SSHD: &str = "/usr/sbin/sshd";
 
@@ -64,9 +64,8 @@ impl Sshd {
 
 /// Root's sshd insists on an empty /run/sshd, which is made where only it can see it.
 fn shell(line: &str) -> Command {
-    let is_root = rustix::process::geteuid().is_root();
-    let mut command = Command::new(if is_root { "unshare" } else { "sh" });
-    match is_root {
+    let mut command = Command::new(if is_root() { "unshare" } else { "sh" });
+    match is_root() {
         true => command.args([
             "-m",
             "sh",

@@ -7,9 +7,9 @@ use std::process::{Child, Command};
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::harness::{PATIENCE, Ran, Sandbox, each_user, skip};
+use crate::harness::{PATIENCE, Ran, Sandbox, each_user, is_root, signal, skip};
 
 fn listen(address: &SocketAddrUnix, kind: SocketType) -> OwnedFd {
     let socket = rustix::net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None).unwrap();
@@ -57,7 +57,7 @@ fn a_passed_socket_is_served_and_outlasts_the_host() {
                 std::thread::scope(|scope| {
                     scope.spawn(|| while heard(&manager) != "STOPPING=1" {});
                     let ran = Ran::from(early.wait_with_output().unwrap());
-                    kill_process(Pid::from_child(&host), Signal::TERM).unwrap();
+                    signal(host.id(), Signal::TERM);
                     assert_eq!(ran.ok(), "0\n1\n2\n\n");
                 });
                 manager.set_nonblocking(true).unwrap();
@@ -114,7 +114,7 @@ fn systemd_finds_no_fault_in_the_units() {
 
 #[test]
 fn the_system_unit_leaves_the_capabilities_that_cells_need() {
-    if !rustix::process::geteuid().is_root() {
+    if !is_root() {
         return skip("only root has them");
     }
     let sandbox = Sandbox::new(None);
