@@ -144,3 +144,29 @@ fn a_command_cannot_lock_later_cells_out_of_the_private_home() {
         sh_with(sandbox, &flags, "true").ok();
     });
 }
+
+#[test]
+fn git_settings_that_commands_can_write_bring_in_no_file_of_the_owners() {
+    each_user(|sandbox| {
+        sandbox.outside.write("private", SECRET);
+        let plant =
+            format!("git config -f dotfile core.excludesFile {}", text(sandbox.outside.path("private")));
+        sandbox.sh(&format!("{plant} && git config -f dotfile user.name Dotted")).ok();
+        let dotfile = sandbox.tree.path("dotfile");
+        let peek = || {
+            restart(sandbox);
+            sandbox.sh("git config user.name; cat \"$(git config core.excludesFile)\"; true").ok()
+        };
+        sandbox.home.write("ignored", "*.log\n");
+        sandbox.home.write(
+            "more",
+            format!("[core]\nexcludesFile = ~/ignored\n[include]\npath = {}\n", text(&dotfile)),
+        );
+        sandbox.home.write(".gitconfig", "[include]\npath = more\n");
+        assert_eq!(peek(), "Dotted\n*.log\n");
+
+        std::fs::remove_file(sandbox.home.path(".gitconfig")).unwrap();
+        sandbox.home.symlink(".gitconfig", dotfile);
+        assert_eq!(peek(), "Dotted\n");
+    });
+}

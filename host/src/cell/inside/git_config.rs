@@ -25,19 +25,24 @@ pub fn read(view: &View, granted: &[Place], git_dir: Option<&Path>) -> GitConfig
         Some(file) => vec![file],
         None => vec![xdg.join("git/config"), view.home.join(".gitconfig")],
     };
-    let mut reader =
-        Reader { home: &view.home, git_dir, identity: BTreeMap::new(), ignore: xdg.join("git/ignore") };
+    let changeable = view.writable_trees().chain(granted).collect();
+    let mut reader = Reader {
+        home: &view.home,
+        changeable,
+        git_dir,
+        identity: BTreeMap::new(),
+        ignore: xdg.join("git/ignore"),
+    };
     files.iter().for_each(|file| drop(reader.read(file, 0)));
 
     let mut config = String::from("[include]\npath = /etc/gitconfig\n[user]\n");
     for (key, value) in reader.identity {
-        let value = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-        config += &format!("{key} = \"{value}\"\n");
+        config += &format!("{key} = {}\n", quote(&value));
     }
     // A command that could swap in a symlink would be shown any file of the owner's.
     let ignore = Resolved::of(&reader.ignore)
         .ok()
-        .filter(|it| it.link_within(view.writable_trees().chain(granted)).is_none());
+        .filter(|it| it.link_within(reader.changeable.iter().copied()).is_none());
     let ignore = ignore.and_then(|file| git::read_small(&file.real)).unwrap_or_default();
     // Or `git add -A` would stop at the first hidden file.
     let hidden = view.guards().map(|guards| guards.ignore_file()).unwrap_or_default();
@@ -48,37 +53,57 @@ pub fn read(view: &View, granted: &[Place], git_dir: Option<&Path>) -> GitConfig
     GitConfig { config, ignore }
 }
 
+/// A value as git's config spells it.
+pub fn quote(value: &str) -> String {
+    format!("\"{}\"", value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
+}
+
 struct Reader<'a> {
     home: &'a Path,
+    /// The trees that commands can write.
+    changeable: Vec<&'a Place>,
     git_dir: Option<&'a Path>,
     identity: BTreeMap<String, String>,
     ignore: PathBuf,
 }
 
 impl Reader<'_> {
-    /// libgit2 follows plain includes. Conditional ones are judged here, since it would have to open the
-    /// repository for them, outside the cell.
+    /// Includes are followed here. libgit2 does not say which file a setting came from, and for a conditional one it
+    /// would have to open the repository, outside the cell.
     fn read(&mut self, file: &Path, depth: usize) -> Result<(), git2::Error> {
         if depth > MAX_INCLUDE_DEPTH || !file.is_file() {
             return Ok(());
         }
+        let is_owners = self.is_owners(file);
         git2::Config::open(file)?.entries(None)?.for_each(|entry| {
-            let (Some(name), true) = (entry.name(), entry.has_value()) else { return };
+            let (Some(name), true) = (entry.name(), entry.has_value() && entry.include_depth() == 0) else {
+                return;
+            };
             let value = String::from_utf8_lossy(entry.value_bytes());
             if let Some(key @ ("name" | "email")) = name.strip_prefix("user.") {
                 self.identity.insert(key.into(), value.into());
-            } else if name == "core.excludesfile" {
+            } else if name == "core.excludesfile" && is_owners {
                 self.ignore = self.expand(&value, file);
-            } else if let Some(condition) =
-                name.strip_prefix("includeif.").and_then(|it| it.strip_suffix(".path"))
-                && self.holds(condition, file) == Some(true)
-            {
+            } else if self.is_included(name, file) == Some(true) {
                 let _ = self.read(&self.expand(&value, file), depth + 1);
             }
         })
     }
 
-    fn holds(&self, condition: &str, file: &Path) -> Option<bool> {
+    /// A command that could write `file`, as in a checkout of dotfiles, could name any file of the owner's in it.
+    fn is_owners(&self, file: &Path) -> bool {
+        let mut trees = self.changeable.iter().copied();
+        Resolved::of(file).is_ok_and(|it| {
+            it.link_within(trees.clone()).is_none() && !trees.any(|tree| it.real.starts_with(tree))
+        })
+    }
+
+    /// Whether the setting `name` is an include whose condition holds.
+    fn is_included(&self, name: &str, file: &Path) -> Option<bool> {
+        if name == "include.path" {
+            return Some(true);
+        }
+        let condition = name.strip_prefix("includeif.")?.strip_suffix(".path")?;
         let (test @ ("gitdir" | "gitdir/i"), pattern) = condition.split_once(':')? else { return None };
         let anchored = ["/", "~/", "./"].iter().any(|start| pattern.starts_with(start));
         let mut glob =

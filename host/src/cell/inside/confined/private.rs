@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::cell::View;
-use crate::cell::inside::git_config::GitConfig;
+use crate::cell::inside::git_config::{GitConfig, quote};
 use crate::cell::toolchains::Toolchain;
 
 pub struct Private {
@@ -53,9 +53,8 @@ impl Private {
     pub fn furnish(&self, git: &GitConfig) -> io::Result<[(String, String); 3]> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let (config, ignore) = (self.scratch.join("gitconfig"), self.scratch.join("gitignore"));
-        let quoted = text(&ignore).replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-        let moved =
-            if git.ignore.is_empty() { String::new() } else { format!("excludesFile = \"{quoted}\"\n") };
+        let quoted = quote(&text(&ignore));
+        let moved = if git.ignore.is_empty() { String::new() } else { format!("excludesFile = {quoted}\n") };
         fs::write(&ignore, &git.ignore)?;
         fs::write(&config, format!("{}[core]\n{moved}", git.config))?;
         let places = [("HOME", &self.home), ("TMPDIR", &self.tmp), ("GIT_CONFIG_SYSTEM", &config)];
