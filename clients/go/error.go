@@ -31,7 +31,7 @@ type Error struct {
 	Retry   Retry
 	Next    string // a move that the caller can make
 	Details map[string]string
-	Grant   json.RawMessage // with "needs_grant": what to send as "wanted" in "request_grant"
+	Grant   json.RawMessage // not set by this version; what a command was refused is in its result
 
 	cause error
 }

@@ -53,7 +53,7 @@ codes! {
     Busy "busy" Later,
     /// The caller may not do this.
     Denied "denied" Never,
-    /// The policy does not allow this, and a grant would.
+    /// The policy does not allow this connection, and a grant would. Only a [`Denial`](crate::Denial) has it.
     NeedsGrant "needs_grant" AfterChange,
     /// This peer or kernel cannot do this.
     Unsupported "unsupported" Never,

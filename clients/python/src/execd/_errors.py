@@ -28,7 +28,7 @@ class Error(Exception):
         self.next = proto.next
         self.details = dict(proto.details)
         self.grant = proto.grant if proto.HasField("grant") else None
-        """With `needs_grant`: what to pass to `request_grant`."""
+        """Not set by this version. What a command was refused is in its result's `denied`."""
 
     def __str__(self) -> str:
         return f"error[{self.code}]: {self.message}\nnext: {self.next}"
