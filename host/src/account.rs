@@ -54,12 +54,7 @@ impl Account {
         user: &User,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let (turn, user) = (self.slow_work.clone().acquire_owned().await, user.clone());
-        let done = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            user.acting(work)
-        });
-        done.await.map_err(Error::internal)?.map_err(Error::internal)
+        user.acting_in_turn(&self.slow_work, work).await.map_err(Error::internal)
     }
 }
 

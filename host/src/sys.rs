@@ -25,6 +25,7 @@ pub struct Alone(());
 impl Alone {
     /// Closes whatever else was inherited. Only the first lines of a `main` may call it.
     pub fn at_start() -> io::Result<Self> {
+        // gVisor refuses a higher bound.
         // SAFETY: this early, no value owns a descriptor above 2.
         check(unsafe { libc::syscall(libc::SYS_close_range, 3, i32::MAX, 0) })?;
         Ok(Self(()))
@@ -143,23 +144,6 @@ pub fn raise_loopback() -> io::Result<()> {
     request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
     // SAFETY: SIOCSIFFLAGS reads one ifreq.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
-}
-
-/// The uid and gid that a socket's peer had when it connected.
-pub fn peer_ids(socket: BorrowedFd) -> io::Result<(u32, u32)> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
-    let mut bytes = size_of_val(&peer) as libc::socklen_t;
-    // SAFETY: `peer` is writable for `bytes` bytes.
-    check(unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut bytes,
-        )
-    })?;
-    Ok((peer.uid, peer.gid))
 }
 
 /// The supplementary groups that a socket's peer had when it connected.

@@ -2,10 +2,13 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use tokio_seqpacket::UCred;
 
 /// The credentials that decide what someone may touch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,8 +31,8 @@ impl User {
 
     pub fn of_peer(socket: BorrowedFd) -> io::Result<Self> {
         // Not rustix's, which cannot represent a peer whose pid is outside this pid namespace.
-        let (uid, gid) = crate::sys::peer_ids(socket)?;
-        Ok(Self { uid, gid, groups: crate::sys::peer_groups(socket)? })
+        let peer = UCred::from_socket_peer(&socket)?;
+        Ok(Self { uid: peer.uid(), gid: peer.gid(), groups: crate::sys::peer_groups(socket)? })
     }
 
     pub fn is_root(&self) -> bool {
@@ -47,6 +50,20 @@ impl User {
         set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
         set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
         Ok(work())
+    }
+
+    /// The same off the event loop, once one of `turns` is free. Work that hangs keeps its turn.
+    pub async fn acting_in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (turn, user) = (turns.clone().acquire_owned().await, self.clone());
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            user.acting(work)
+        });
+        done.await?
     }
 
     /// Makes this thread the user, for good.

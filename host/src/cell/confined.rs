@@ -6,9 +6,9 @@ use std::path::Path;
 use execd_proto::{Channel, Result};
 use rustix::process::Signal;
 
-use super::launcher::{Launcher, failed};
+use super::launcher::{Launcher, failed, report};
 use super::live::{Cell, Walls};
-use super::{Order, Report, Spec};
+use super::{Order, Spec};
 
 /// Tells a keeper to kill everything beneath it. SIGKILL would leave that undone.
 pub const SWEEP: Signal = Signal::USR1;
@@ -17,11 +17,12 @@ pub const SWEEP: Signal = Signal::USR1;
 pub struct Held(OwnedFd);
 
 pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
+    // With no /tmp of its own, the cell makes its directories where the host would.
+    let env = [("TMPDIR", std::path::absolute(std::env::temp_dir()).unwrap_or("/tmp".into()))];
     let (mut launcher, socket) =
-        Launcher::start(program, &Order::Build(spec.into()), &[]).await.map_err(failed)?;
+        Launcher::start_with(program, &env, &Order::Build(spec.into()), &[]).await.map_err(failed)?;
     launcher.process.kill_with(SWEEP);
-    let is_built = |report| if let Report::Built(built) = report { Some(built) } else { None };
-    let (built, [execd]) = launcher.report(&socket, is_built).await?;
+    let (built, [execd]) = launcher.report(&socket, report!(Built(_))).await?;
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
     let Launcher { process, stderr } = launcher;
     Ok(Cell { channel, clerk: None, process, built, stderr, walls: Walls::Landlock(Held(execd)) })

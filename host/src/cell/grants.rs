@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use execd_proto::Result;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::AtFlags;
 use serde::{Deserialize, Serialize};
 
-use super::launcher::{Launcher, failed, in_time};
+use super::launcher::{Launcher, carry_out, in_time, report};
 use super::live::{Cell, Walls};
 use super::namespaces::Held;
-use super::{Order, Report, View, toolchains};
+use super::{Order, View, toolchains};
 use crate::grants::{Extra, ExtraPath};
 use crate::place::Place;
 use crate::user::User;
@@ -117,13 +117,7 @@ impl Held {
                 real,
             });
             let fds = [self.home.user.as_fd(), self.mount_namespace.as_fd(), tree.as_fd()];
-            let (holders, []) = in_time(async {
-                let (mut launcher, socket) = Launcher::start(program, &order, &fds).await.map_err(failed)?;
-                launcher
-                    .report(&socket, |it| if let Report::Revoked(by) = it { Some(by) } else { None })
-                    .await
-            })
-            .await?;
+            let (holders, []) = carry_out(program, &order, &fds, report!(Revoked(_))).await?;
             if !granted.paths.iter().any(|wider| wider.covers(&path, view)) {
                 held.extend(holders);
             }
@@ -153,16 +147,14 @@ impl Held {
         }));
         let fds = [self.home.user.as_fd(), self.home.mount.as_fd(), self.mount_namespace.as_fd()];
         let prepared = in_time(async {
-            let (mut launcher, socket) = Launcher::start(program, &order, &fds).await.map_err(failed)?;
-            let is_prepared = |it| if let Report::Prepared(carried) = it { Some(carried) } else { None };
-            Ok((launcher.report(&socket, is_prepared).await?, launcher, socket))
+            let (mut launcher, socket) = Launcher::start(program, &order, &fds).await?;
+            Ok((launcher.report(&socket, report!(Prepared(_))).await?, launcher, socket))
         });
         let ((carried, [tree]), mut launcher, socket) = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => return Ok(Some(error.message)),
         };
-        let ((), []) =
-            in_time(launcher.report(&socket, |it| matches!(it, Report::Mended).then_some(()))).await?;
+        let ((), []) = in_time(launcher.report(&socket, report!(Mended))).await?;
         self.grants.push(Mounted { path: path.clone(), tree, carried });
         Ok(None)
     }
@@ -189,8 +181,7 @@ pub(crate) fn clear_mount_points(private: &Path, view: &View, granted: &Extra, r
 /// Removes what was made to be mounted on, unless something has been put in it. No symlink is followed.
 fn remove_if_empty(path: &Path) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    let how = OFlags::PATH | OFlags::CLOEXEC;
-    unlink_if_empty(rustix::fs::openat2(CWD, parent, how, Mode::empty(), ResolveFlags::NO_SYMLINKS)?, name)
+    unlink_if_empty(super::path::open(parent)?, name)
 }
 
 pub fn unlink_if_empty(dir: impl AsFd, name: &std::ffi::OsStr) -> io::Result<()> {

@@ -3,19 +3,29 @@
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use execd_proto::{Code, Error, Result, Retry};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::process::Process;
-use super::{Backend, Built, LAUNCHER_ARG, Order, Report, handshake};
+use super::{Built, LAUNCHER_ARG, Order, Report, handshake};
 
 /// How long a launcher may take. It opens the owner's paths, which may be on a filesystem that hangs.
 const LAUNCH_TIME: Duration = Duration::from_secs(30);
+
+/// Expects one kind of [`Report`], and takes out what it carries.
+macro_rules! report {
+    ($kind:ident) => {
+        |report| matches!(report, super::Report::$kind).then_some(())
+    };
+    ($kind:ident(_)) => {
+        |report| if let super::Report::$kind(carried) = report { Some(carried) } else { None }
+    };
+}
+pub(super) use report;
 
 pub struct Launcher {
     pub process: Process,
@@ -36,14 +46,23 @@ pub struct Sealed {
 
 /// The host's end, and the launcher's.
 pub fn socketpair() -> io::Result<(Socket, OwnedFd)> {
-    let (near, far) =
-        rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let (near, far) = handshake::pair()?;
     rustix::io::ioctl_fionbio(&near, true)?;
     Ok((crate::sys::register(near)?, far))
 }
 
 impl Launcher {
-    pub async fn start(program: &Path, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<(Self, Socket)> {
+    pub async fn start(program: &Path, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<(Self, Socket)> {
+        Self::start_with(program, &[], order, fds).await.map_err(failed)
+    }
+
+    /// The same, for a backend that has variables to add.
+    pub async fn start_with(
+        program: &Path,
+        env: &[(&str, PathBuf)],
+        order: &Order,
+        fds: &[BorrowedFd<'_>],
+    ) -> io::Result<(Self, Socket)> {
         let (near, far) = socketpair()?;
         handshake::send(&near, order, fds)?;
         let (stderr, far_stderr) = io::pipe()?;
@@ -51,14 +70,10 @@ impl Launcher {
         rustix::io::ioctl_fionbio(&far_stderr, true)?;
 
         let mut command = Command::new(program);
-        command.arg0("execd").arg(LAUNCHER_ARG).env_clear().current_dir("/");
+        command.arg0("execd").arg(LAUNCHER_ARG).env_clear().envs(env.iter().cloned()).current_dir("/");
         if let Order::Build(spec) = order {
             // libgit2 expands `~` with it.
             command.env("HOME", &*spec.view.home);
-            // The other backends have a /tmp of their own.
-            if spec.backend == Backend::Landlock {
-                command.env("TMPDIR", std::path::absolute(std::env::temp_dir()).unwrap_or("/tmp".into()));
-            }
         }
         command.envs(super::inside::pretended_landlock());
         command.stdin(far).stdout(Stdio::null()).stderr(far_stderr);
@@ -79,19 +94,32 @@ impl Launcher {
                 Ok((report, handshake::exactly(fds).map_err(failed)?))
             }
             Err(_) => {
-                let ended = self.process.wait().await + &self::last_words(&self.stderr);
+                let ended = self.process.wait().await + &last_words(&self.stderr);
                 Err(failed(io::Error::other(format!("the launcher {ended}"))))
             }
         }
     }
 
     pub async fn sealed(&mut self, socket: &Socket) -> Result<Sealed> {
-        let ((), [pidfd]) = self.report(socket, |it| matches!(it, Report::Born).then_some(())).await?;
+        let ((), [pidfd]) = self.report(socket, report!(Born)).await?;
         let process = Process::adopt(pidfd).map_err(failed)?;
-        let is_built = |report| if let Report::Built(built) = report { Some(built) } else { None };
-        let (built, [mount_namespace, mount_table]) = self.report(socket, is_built).await?;
+        let (built, [mount_namespace, mount_table]) = self.report(socket, report!(Built(_))).await?;
         Ok(Sealed { process, built, mount_namespace, mount_table })
     }
+}
+
+/// Has a launcher carry out an order that takes one report.
+pub async fn carry_out<T, const N: usize>(
+    program: &Path,
+    order: &Order,
+    fds: &[BorrowedFd<'_>],
+    expected: fn(Report) -> Option<T>,
+) -> Result<(T, [OwnedFd; N])> {
+    in_time(async {
+        let (mut launcher, socket) = Launcher::start(program, order, fds).await?;
+        launcher.report(&socket, expected).await
+    })
+    .await
 }
 
 pub fn last_words(mut stderr: &PipeReader) -> String {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::View;
+use super::path::by_descriptor;
 use crate::place::Place;
 
 /// Paths that one look may find. Each takes a mount.
@@ -164,8 +165,7 @@ impl Lookout {
 
     fn watch(&mut self, dir: &impl AsFd, path: &Path) {
         let Some(inotify) = &self.inotify else { return };
-        let by_descriptor = format!("/proc/self/fd/{}", dir.as_fd().as_raw_fd());
-        match inotify::add_watch(inotify, by_descriptor, WatchFlags::CREATE | WatchFlags::MOVED_TO) {
+        match inotify::add_watch(inotify, by_descriptor(dir), WatchFlags::CREATE | WatchFlags::MOVED_TO) {
             // A directory that was moved keeps its watch, and gets its new name here.
             Ok(watch) => {
                 self.name_bytes += cost(path);

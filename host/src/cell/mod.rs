@@ -15,6 +15,7 @@ mod launcher;
 mod live;
 mod lookout;
 mod namespaces;
+pub(crate) mod path;
 mod process;
 mod sockets;
 pub(crate) mod toolchains;

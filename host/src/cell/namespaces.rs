@@ -12,10 +12,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::cgroup::Share;
 use super::guard::Guard;
 use super::homes::{Namespaces, Slot};
-use super::launcher::{self, Launcher, Sealed, failed, in_time};
+use super::launcher::{self, Launcher, Sealed, failed, report};
 use super::live::{Cell, Clerk, Walls};
 use super::sockets::Sockets;
-use super::{Backend, Built, Order, Report, Spec};
+use super::{Backend, Built, Order, Spec};
 use crate::user::User;
 
 /// A live cell's namespaces.
@@ -44,10 +44,9 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     let shared = mounted.upgrade();
     let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
     let fds: Vec<_> = far.iter().chain(joined).map(AsFd::as_fd).collect();
-    let (mut launcher, socket) =
-        Launcher::start(program, &Order::Build(spec.into()), &fds).await.map_err(failed)?;
+    let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.into()), &fds).await?;
     drop(far);
-    let ((), [user, mount]) = launcher.report(&socket, |it| matches!(it, Report::Home).then_some(())).await?;
+    let ((), [user, mount]) = launcher.report(&socket, report!(Home)).await?;
     let home = shared.unwrap_or_else(|| Arc::new(Namespaces { user, mount }));
     *mounted = Arc::downgrade(&home);
     drop(mounted);
@@ -62,7 +61,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
         }),
     };
     let (init, clerk) = (init?, clerk?);
-    let ((), network) = launcher.report(&socket, |it| matches!(it, Report::Sockets).then_some(())).await?;
+    let ((), network) = launcher.report(&socket, report!(Sockets)).await?;
     let sockets = Sockets::new(network);
     launcher.process.wait().await;
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
@@ -87,26 +86,21 @@ impl Held {
     pub async fn mend(&self, program: &Path, built: &Built) -> Result<()> {
         if let Some(guard) = &self.guard {
             for order in guard.orders().await? {
-                self.carry_out(program, &Order::Cover(order)).await?;
+                self.remount(program, &Order::Cover(order)).await?;
             }
         }
         // Mending changes the table too, so the last round finds nothing to do.
         while self.mounts_changed().map_err(failed)? {
             let order = Order::Mend { owner: self.owner.clone(), pins: built.pins.clone() };
-            self.carry_out(program, &order).await?;
+            self.remount(program, &order).await?;
         }
         Ok(())
     }
 
     /// Has a launcher change the cell's mounts.
-    async fn carry_out(&self, program: &Path, order: &Order) -> Result<()> {
+    async fn remount(&self, program: &Path, order: &Order) -> Result<()> {
         let namespaces = [self.home.user.as_fd(), self.mount_namespace.as_fd()];
-        let ((), []) = in_time(async {
-            let (mut launcher, socket) =
-                Launcher::start(program, order, &namespaces).await.map_err(failed)?;
-            launcher.report(&socket, |it| matches!(it, Report::Mended).then_some(())).await
-        })
-        .await?;
+        let ((), []) = launcher::carry_out(program, order, &namespaces, report!(Mended)).await?;
         Ok(())
     }
 

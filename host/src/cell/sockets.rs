@@ -7,10 +7,10 @@ use std::path::Path;
 use execd_proto::{Error, Result};
 use tokio::net::{TcpSocket, UnixListener};
 
-use super::launcher::{Launcher, failed, in_time};
+use super::launcher::{carry_out, report};
 use super::live::{Cell, Walls};
 use super::namespaces::Held;
-use super::{Order, Report, View};
+use super::{Order, View};
 use crate::place::Place;
 
 /// How many TCP sockets one launcher makes.
@@ -75,9 +75,5 @@ async fn obtain<const N: usize>(
     namespace: &OwnedFd,
 ) -> Result<[OwnedFd; N]> {
     let namespaces = [held.home.user.as_fd(), namespace.as_fd()];
-    in_time(async {
-        let (mut launcher, socket) = Launcher::start(program, &order, &namespaces).await.map_err(failed)?;
-        Ok(launcher.report(&socket, |it| matches!(it, Report::Sockets).then_some(())).await?.1)
-    })
-    .await
+    Ok(carry_out(program, &order, &namespaces, report!(Sockets)).await?.1)
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
 use tokio::time::{sleep, timeout};
@@ -19,6 +18,7 @@ use super::denials::Denials;
 use super::rule::{self, Host, Target};
 use super::stream::Spawner;
 use crate::account::{Account, Charge, Meter};
+use crate::cell::path::{by_descriptor, open};
 use crate::lock;
 use crate::place::Place;
 use crate::policy::Reach;
@@ -155,12 +155,7 @@ impl Gate {
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (turn, owner) = (self.account.lookups.clone().acquire_owned().await, self.owner.clone());
-        let done = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            owner.acting(work)?
-        });
-        done.await?
+        self.owner.acting_in_turn(&self.account.lookups, work).await?
     }
 }
 
@@ -178,11 +173,10 @@ fn own_addresses() -> io::Result<Vec<IpAddr>> {
 /// A symlink on the way was put there after the path was allowed. No host's own socket can be reached: it takes
 /// packets, and this asks for a stream.
 fn connect_unix(path: &Place) -> io::Result<OwnedFd> {
-    let how = OFlags::PATH | OFlags::CLOEXEC;
-    let found = rustix::fs::openat2(CWD, &**path, how, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let found = open(path)?;
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(format!("/proc/self/fd/{}", found.as_raw_fd()))?)?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(by_descriptor(&found))?)?;
     Ok(socket)
 }
 

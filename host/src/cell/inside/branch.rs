@@ -1,18 +1,15 @@
 //! A branch's overlays: one on the workspace, and one on a git directory that lies outside it.
 
-use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use execd::clerk::{Layer, Site};
-use execd_proto::{Code, Error, Result, text};
+use execd_proto::{Code, Error, Result};
 
 use super::rights::Rights;
-use super::{Step, mount, overlay};
+use super::{Step, mount, overlay, state};
 use crate::cell::{BranchSpec, Spec};
 
 pub struct Overlays {
@@ -54,7 +51,7 @@ impl Overlays {
 
     /// The descriptors that only the clerk gets.
     pub fn site(&self, spec: &BranchSpec, rights: &Rights) -> Result<Site> {
-        rights.make_cell_dir(&spec.clerk).step("make the clerk's directory")?;
+        state::make_dir(&spec.clerk, &rights.cell).step("make the clerk's directory")?;
         Ok(Site {
             tree: self.tree.layer(rights)?,
             git: self.git.as_ref().map(|git| git.layer(rights)).transpose()?,
@@ -68,7 +65,7 @@ impl Overlay {
     fn mount(path: &Path, layers: PathBuf, spec: &Spec, rights: &Rights) -> Result<Self> {
         let real = rights.open(path)?;
         let mount = || {
-            if let Some(inner) = mount_beneath(path)? {
+            if let Some(inner) = mount::points()?.iter().find(|it| it.starts_with(path) && *it != path) {
                 // An overlay would show the empty directory under it instead.
                 return Err(io::Error::other(format!("{} is a mount of its own", inner.display())));
             }
@@ -96,24 +93,11 @@ impl Overlay {
     }
 
     fn layer(&self, rights: &Rights) -> Result<Layer> {
-        let base: OwnedFd = rights.clone_path(&self.path, mount::WRITABLE)?;
+        let base = rights.clone_path(&self.path, mount::WRITABLE)?;
         Ok(Layer {
             path: self.path.clone(),
             base: mount::open_top(&base).step_on("open", &self.path)?,
             upper: mount::sealed_off(&self.layers.join("upper"), mount::READ_ONLY).step("open the branch")?,
         })
     }
-}
-
-fn mount_beneath(dir: &Path) -> io::Result<Option<PathBuf>> {
-    let table = fs::read("/proc/self/mountinfo")?;
-    let points =
-        table.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
-    // The table escapes in octal, as git's quoting does, and leaves only the quote itself bare.
-    let unescape = |point: &[u8]| {
-        let point = point.split(|&byte| byte == b'"').collect::<Vec<_>>().join(&b"\\\""[..]);
-        let (bytes, _) = text::unquote(&[b"\"", &point[..], b"\""].concat())?;
-        Some(PathBuf::from(OsString::from_vec(bytes)))
-    };
-    Ok(points.filter_map(unescape).find(|point| point.starts_with(dir) && point != dir))
 }

@@ -7,19 +7,18 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use execd::clerk::Site;
 use execd_proto::Result;
-use rustix::fs::{FlockOperation, flock};
 use rustix::io::{DupFlags, dup3};
 use rustix::process::{DumpableBehavior, PidfdFlags, Signal, getpid, pidfd_open};
 use rustix::thread::UnshareFlags;
 
 use super::branch::Overlays;
 use super::home::{self, Home};
-use super::rights::{self, Rights};
+use super::rights::Rights;
 use super::{
-    GIT_CONFIG, Step, WORKER, accounts, git, git_config, gvisor, landlock, limits, mount, network, seccomp,
-    tree,
+    GIT_CONFIG, Step, WORKER, accounts, git, git_config, gvisor, landlock, limits, mount, network, obstacle,
+    pins, report, seccomp, state, tree,
 };
-use crate::cell::{Backend, Built, Report, Spec, View, handshake, toolchains};
+use crate::cell::{Backend, Built, Report, Spec, View, toolchains};
 use crate::place::DirectoryId;
 use crate::sys::Alone;
 
@@ -62,8 +61,7 @@ pub fn build(
     open_journal(spec, &rights, &mut journal).step("open the journal")?;
     let home = Some(home::mount(spec, &rights, &mut notes)?);
     let home_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
-    handshake::send(&*channel, &Report::Home, &[rights.user_namespace(), home_namespace.as_fd()])
-        .step("reach the host")?;
+    report(channel, &Report::Home, &[rights.user_namespace(), home_namespace.as_fd()])?;
     drop(home_namespace);
 
     let repository = rights.owner.acting(|| git::Layout::of(view)).step("read the repository's layout")?;
@@ -76,7 +74,7 @@ pub fn build(
     let mut parts = Parts { spec, repository, git_config, home, overlays: None };
 
     if let (Some(branch), Some(clerk_channel)) = (&spec.branch, clerk_channel) {
-        alone.unshare(UnshareFlags::NEWNS).map_err(rights::no_namespaces)?;
+        alone.unshare(UnshareFlags::NEWNS).map_err(obstacle::no_namespaces)?;
         let overlays = Overlays::mount(spec, branch, parts.repository.shared.as_deref(), &rights)?;
         if fork_cell(alone, libc::CLONE_NEWNET)? {
             dup3(clerk_channel, channel, DupFlags::CLOEXEC).step("take the clerk's channel")?;
@@ -102,7 +100,7 @@ pub fn build(
     let mut options = enter(&parts, &rights)?;
     options.env.extend(crate::network::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
     options.env.extend(owners_environment(&spec.view, accounts::name_of(&rights.cell)));
-    git::pin(&parts.repository.pins, &rights.cell)?;
+    pins::apply(&parts.repository.pins, &rights.cell)?;
     let network = network.join()?;
     let built = Built { protections: Vec::new(), notes, directory, pins: parts.repository.pins };
     if spec.backend == Backend::Runsc {
@@ -118,10 +116,7 @@ pub fn build(
 
 /// Opens the journal as a mount of its own, which has no name in the cell and no `..`.
 fn open_journal(spec: &Spec, rights: &Rights, into: &mut OwnedFd) -> io::Result<()> {
-    rights::hand_over(&spec.journal, &rights.cell)?;
-    let journal = mount::sealed_off(&spec.journal, mount::WRITABLE)?;
-    // After a host is killed, its cell may take a moment to die.
-    flock(&journal, FlockOperation::LockExclusive)?;
+    let journal = state::journal(&spec.journal, &rights.cell, |dir| mount::sealed_off(dir, mount::WRITABLE))?;
     Ok(dup3(journal, into, DupFlags::CLOEXEC)?)
 }
 
@@ -129,13 +124,16 @@ fn open_journal(spec: &Spec, rights: &Rights, into: &mut OwnedFd) -> io::Result<
 /// launcher need stay to wait.
 fn fork_cell(alone: &Alone, more: libc::c_int) -> Result<bool> {
     let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | more;
-    Ok(alone.fork(namespaces | libc::CLONE_PARENT | libc::SIGCHLD).map_err(rights::no_namespaces)?.is_none())
+    Ok(alone
+        .fork(namespaces | libc::CLONE_PARENT | libc::SIGCHLD)
+        .map_err(obstacle::no_namespaces)?
+        .is_none())
 }
 
 /// Gives the host its hold on this process, before anything else can fail.
 fn announce(channel: &OwnedFd) -> Result<()> {
     let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).step("open a pidfd")?;
-    handshake::send(channel, &Report::Born, &[pidfd.as_fd()]).step("reach the host")?;
+    report(channel, &Report::Born, &[pidfd.as_fd()])?;
     rustix::process::setsid().map(drop).step("leave the host's session")
 }
 
@@ -158,20 +156,28 @@ fn enter(parts: &Parts, rights: &Rights) -> Result<execd::Options> {
 /// Gives up every privilege, closes the walls, and reports the cell built. `reachable` are the directories
 /// outside its tree that this process may use.
 fn seal(rights: Rights, reachable: &[BorrowedFd], mut built: Built, channel: &OwnedFd) -> Result<()> {
-    let mount_table = File::open("/proc/self/mountinfo").step("open the mount table")?;
-    let mount_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
+    let mounts = own_mounts()?;
 
     rights.give_up()?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
-    // A change of credentials clears this, so it comes after. Had the host died already, the report would fail.
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie the cell to the host")?;
+    tie_to_host()?;
     rustix::thread::set_name(c"execd").step("name the process")?;
     built.protections = ["namespaces", "no_capabilities", "seccomp"].map(String::from).into();
     built.protections.extend(landlock::restrict(reachable)?);
     seccomp::restrict_cell().step("apply seccomp")?;
 
-    handshake::send(channel, &Report::Built(built), &[mount_namespace.as_fd(), mount_table.as_fd()])
-        .step("reach the host")
+    report(channel, &Report::Built(built), &mounts.each_ref().map(AsFd::as_fd))
+}
+
+/// The mount namespace and its table, by which the host mends the cell.
+pub fn own_mounts() -> Result<[File; 2]> {
+    let namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
+    Ok([namespace, File::open("/proc/self/mountinfo").step("open the mount table")?])
+}
+
+/// A change of credentials undoes this, so it comes after. Had the host died already, the next report would fail.
+pub fn tie_to_host() -> Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie the cell to the host")
 }
 
 pub fn owners_environment(view: &View, name: Option<String>) -> BTreeMap<String, String> {

@@ -13,7 +13,7 @@ use execd_proto::Result;
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::mount::FsPickFlags;
 
-use super::{Step, git, mount, rights};
+use super::{Step, mount, rights};
 use crate::cell::View;
 use crate::cell::guard::Cover;
 use crate::user::User;
@@ -34,7 +34,7 @@ pub fn prepare(view: &View) -> Result<()> {
         rustix::fs::chmod(VAULT, Mode::empty())?;
         mount::attach(mount::clone(&workspace, mount::READ_ONLY, None)?, mount::open(SECOND_VIEW.as_ref())?)?;
         // This cannot wait, since execd keeps the mount that it finds here.
-        if all_read_only { git::mount_on_itself(&workspace, true) } else { Ok(()) }
+        if all_read_only { mount::onto_itself(&workspace, true) } else { Ok(()) }
     };
     prepare().step("prepare for hidden and read-only paths")
 }
@@ -55,13 +55,13 @@ pub fn apply(Cover { owner, root, overlaid, found }: &Cover) -> Result<()> {
                 reached.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()).collect();
             for parent in parents.into_iter().rev() {
                 if let Some((_, dir)) = reach(&second_view, parent, &user)? {
-                    git::mount_on_itself(&dir, true)?;
+                    mount::onto_itself(&dir, true)?;
                 }
             }
             match found.hidden || reached != path {
                 true if is_mask(&target)? => Ok(()),
                 true => mount::mask(&target),
-                false => git::mount_on_itself(&target, true),
+                false => mount::onto_itself(&target, true),
             }
         };
         match cover() {

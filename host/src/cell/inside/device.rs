@@ -11,11 +11,11 @@ use rustix::mount::UnmountFlags;
 use super::rights::Rights;
 use super::{Step, mount};
 
+/// What every cell has.
+pub const PLAIN: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 /// Where drivers' libraries look their device up.
 pub const CATALOGUES: [&str; 5] = ["/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module"];
-
-/// Read-only keeps the node's mode and times; the device itself can still be written.
-const FLAGS: u64 = mount::DEVICES | libc::MOUNT_ATTR_RDONLY;
 
 /// `spare` is any directory, which is covered for a moment.
 pub fn tree(path: &Path, spare: &Path, rights: &Rights) -> Result<OwnedFd> {
@@ -26,7 +26,7 @@ pub fn tree(path: &Path, spare: &Path, rights: &Rights) -> Result<OwnedFd> {
             return Err(io::Error::other("it is no longer a character device"));
         }
         if !rights.owner.is_root() {
-            return mount::clone(&node, FLAGS, None);
+            return mount::clone(&node, mount::NODE, None);
         }
         // /dev cannot be idmapped, so root's stand-in gets a node of its own.
         let scratch = mount::new("tmpfs", &[], mount::DEVICES)?;
@@ -40,7 +40,7 @@ pub fn tree(path: &Path, spare: &Path, rights: &Rights) -> Result<OwnedFd> {
         rustix::fs::chownat(&scratch, "node", Some(Uid::from_raw(rights.cell.uid)), None, AtFlags::empty())?;
         // Before Linux 6.15 only an attached mount can be copied.
         mount::attach(&scratch, mount::open(spare)?)?;
-        let copy = mount::clone(mount::open(&spare.join("node"))?, FLAGS, None);
+        let copy = mount::clone(mount::open(&spare.join("node"))?, mount::NODE, None);
         rustix::mount::unmount(spare, UnmountFlags::DETACH)?;
         copy
     };

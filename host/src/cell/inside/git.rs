@@ -1,19 +1,15 @@
-//! Where the workspace's repository is, and keeping commands from planting code in its hooks and config.
+//! Where the workspace's repository is, and which pins keep commands from planting code in its hooks and config.
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use execd_proto::Result;
-use rustix::fs::{CWD, FileType, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{CWD, OFlags};
 
-use super::{Step, mount};
+use super::mount;
 use crate::cell::{Pin, PinKind, View};
-use crate::user::User;
 
 #[derive(Default)]
 pub struct Layout {
@@ -122,53 +118,4 @@ pub fn read_small(path: &Path) -> Option<Vec<u8>> {
     let mut content = Vec::new();
     File::from(file).take(64 << 10).read_to_end(&mut content).ok()?;
     Some(content)
-}
-
-/// Mounts each path on itself, in the cell's mount namespace, unless that is done already.
-pub fn pin(pins: &[Pin], user: &User) -> Result<()> {
-    for pin in pins {
-        if let Some(target) = user.acting(|| open(pin)).flatten().step_on("protect", &pin.path)? {
-            mount_on_itself(&target, pin.kind != PinKind::Fixed).step_on("protect", &pin.path)?;
-        }
-    }
-    Ok(())
-}
-
-/// Does nothing if that is done already.
-pub fn mount_on_itself(target: &OwnedFd, read_only: bool) -> io::Result<()> {
-    if mount::is_top(target)? && (!read_only || mount::is_read_only(target)?) {
-        return Ok(());
-    }
-    mount::attach(
-        mount::clone(target, if read_only { mount::READ_ONLY } else { mount::WRITABLE }, None)?,
-        target,
-    )
-}
-
-/// What is to be pinned, which may be a symlink, or `None` if there is nothing.
-fn open(pin: &Pin) -> io::Result<Option<OwnedFd>> {
-    let (Some(parent), Some(name)) = (pin.path.parent(), pin.path.file_name()) else { return Ok(None) };
-    let Some(parent) = open_existing(CWD, parent)? else { return Ok(None) };
-    let made = match pin.kind {
-        PinKind::SealedDir => rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)),
-        PinKind::SealedFile => {
-            rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
-        }
-        PinKind::Fixed | PinKind::Sealed => Ok(()),
-    };
-    match made {
-        Ok(()) | Err(Errno::EXIST | Errno::ROFS) => open_existing(&parent, name.as_ref()),
-        // That stops a command too, unless it owns the directory and can change its mode.
-        Err(Errno::ACCESS) if rustix::fs::fstat(&parent)?.st_uid != rustix::process::geteuid().as_raw() => {
-            Ok(None)
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
-fn open_existing(dir: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
-    match mount::open_at(dir, path, OFlags::PATH | OFlags::NOFOLLOW) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        found => found.map(Some),
-    }
 }

@@ -149,5 +149,5 @@ fn mask_beneath(top: &OwnedFd) -> io::Result<()> {
     let how = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH
         | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH
         | MoveMountFlags::MOVE_MOUNT_BENEATH;
-    Ok(rustix::mount::move_mount(mount::new("tmpfs", &[("mode", "0")], READ_ONLY)?, "", top, "", how)?)
+    Ok(rustix::mount::move_mount(mount::shut_directory()?, "", top, "", how)?)
 }

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use rustix::mount::UnmountFlags;
 
 use super::rights::Rights;
-use super::{Step, mount, overlay};
+use super::{Step, mount, overlay, state};
 use crate::cell::toolchains::{self, Toolchain};
 use crate::cell::{Spec, View};
 use crate::place::{Place, Resolved};
@@ -31,7 +31,7 @@ pub struct Mounted {
 
 pub fn mount(spec: &Spec, rights: &Rights, notes: &mut Vec<String>) -> Result<Home> {
     let dir = spec.private.join("home");
-    rights.make_cell_dir(&dir).step("make the private home")?;
+    state::make_dir(&dir, &rights.cell).step("make the private home")?;
     let mut toolchains = Vec::new();
     for toolchain in toolchains::candidates(&spec.view) {
         let path = &toolchain.path;

@@ -3,6 +3,7 @@
 mod accounts;
 mod branch;
 mod build;
+mod calls;
 mod confined;
 mod cover;
 mod device;
@@ -18,16 +19,18 @@ mod mount;
 mod network;
 mod obstacle;
 mod overlay;
+mod pins;
 mod points;
 mod probe;
 mod rights;
 mod seccomp;
 mod sockets;
+mod state;
 mod tree;
 
 use std::fmt::Display;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -38,9 +41,8 @@ use self::build::{Part, build};
 pub use self::confined::confine;
 pub(super) use self::landlock::pretended as pretended_landlock;
 pub(crate) use self::probe::PROBE_ARG;
-use super::{Backend, LAUNCHER_ARG, Order, Pin, Report, handshake};
+use super::{Backend, LAUNCHER_ARG, Order, Report, handshake};
 use crate::sys::Alone;
-use crate::user::User;
 
 /// Files that the launcher makes for the cell.
 const GENERATED: &str = "/.execd";
@@ -87,14 +89,10 @@ fn obey() -> io::Result<()> {
         }
         (Order::Grant(order), fds) => grants::grant(&alone, &order, fds, &channel).map(|()| Part::Launcher),
         (Order::Revoke(order), fds) => grants::revoke(&order, fds, &channel).map(|()| Part::Launcher),
-        (Order::Mend { owner, pins }, fds) => mend(&owner, &pins, fds, &channel).map(|()| Part::Launcher),
-        (Order::Cover(order), fds) => {
-            rights::join(fds).step("enter the cell").and_then(|_| cover::apply(&order)).and_then(|()| {
-                handshake::send(&channel, &Report::Mended, &[])
-                    .step("reach the host")
-                    .map(|()| Part::Launcher)
-            })
+        (Order::Mend { owner, pins }, fds) => {
+            mend(fds, &channel, || pins::apply(&pins, &rights::cell_user(&owner)))
         }
+        (Order::Cover(order), fds) => mend(fds, &channel, || cover::apply(&order)),
     };
     match part {
         Ok(Part::Launcher) => Ok(()),
@@ -105,10 +103,22 @@ fn obey() -> io::Result<()> {
     }
 }
 
-fn mend(owner: &User, pins: &[Pin], namespaces: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
+/// Changes the mounts of a live cell.
+fn mend(namespaces: Vec<OwnedFd>, channel: &OwnedFd, change: impl FnOnce() -> Result<()>) -> Result<Part> {
     rights::join(namespaces).step("enter the cell")?;
-    git::pin(pins, &rights::cell_user(owner))?;
-    handshake::send(channel, &Report::Mended, &[]).step("reach the host")
+    change()?;
+    report(channel, &Report::Mended, &[]).map(|()| Part::Launcher)
+}
+
+fn report(channel: &OwnedFd, report: &Report, fds: &[BorrowedFd]) -> Result<()> {
+    handshake::send(channel, report, fds).step("reach the host")
+}
+
+/// Puts /dev/null in the place of stdin and stdout.
+fn silence() -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    Ok(rustix::stdio::dup2_stdout(&null)?)
 }
 
 /// Names the step that failed.

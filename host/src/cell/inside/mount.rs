@@ -1,36 +1,25 @@
 //! Mounts as values: made detached, given their flags, and only then attached, all by descriptor.
 
+use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{AtFlags, FileType, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
+pub(crate) use crate::cell::path::{by_descriptor, open, open_at};
 use crate::sys;
 
 pub const DEVICES: u64 = libc::MOUNT_ATTR_NOSUID;
 pub const WRITABLE: u64 = DEVICES | libc::MOUNT_ATTR_NODEV;
 pub const READ_ONLY: u64 = WRITABLE | libc::MOUNT_ATTR_RDONLY;
-
-/// Opens a path that must hold no symlink. One found there was swapped in after the path was checked.
-pub fn open(path: &Path) -> io::Result<OwnedFd> {
-    open_at(CWD, path, OFlags::PATH)
-}
-
-/// As [`open`], from a directory and with other flags.
-pub fn open_at(dir: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io::Result<OwnedFd> {
-    Ok(openat2(dir, path.as_ref(), flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
-}
+/// Read-only keeps a node's mode and times; the device itself can still be written.
+pub const NODE: u64 = DEVICES | libc::MOUNT_ATTR_RDONLY;
 
 pub fn kind(fd: impl AsFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode))
-}
-
-/// A path for calls that take no descriptor. It also spares escaping in mount options.
-pub fn by_descriptor(fd: &impl AsFd) -> String {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
 /// A detached copy of `source` and the mounts beneath it.
@@ -95,4 +84,44 @@ pub fn mask(target: &OwnedFd) -> io::Result<()> {
         _ => clone(open(Path::new("/dev/null"))?, READ_ONLY, None)?,
     };
     attach(cover, target)
+}
+
+/// Mounts something on itself, so that it cannot be renamed or replaced, unless that is done already.
+pub fn onto_itself(target: &OwnedFd, read_only: bool) -> io::Result<()> {
+    if is_top(target)? && (!read_only || is_read_only(target)?) {
+        return Ok(());
+    }
+    attach(clone(target, if read_only { READ_ONLY } else { WRITABLE }, None)?, target)
+}
+
+/// Where this process sees a mount.
+pub fn points() -> io::Result<Vec<PathBuf>> {
+    Ok(points_in(&std::fs::read("/proc/self/mountinfo")?).collect())
+}
+
+fn points_in(table: &[u8]) -> impl Iterator<Item = PathBuf> {
+    table
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| line.split(|byte| *byte == b' ').nth(4))
+        .map(unescape)
+}
+
+/// The kernel writes white space and the backslash itself as a backslash and three octal digits.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|byte| *byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn mount_points_are_read_with_their_escapes() {
+        let table = b"1 0 0:1 / / rw\n2 1 0:2 /x /a\\040b\\134040\\012 rw\n";
+        assert!(super::points_in(table).eq(["/", "/a b\\040\n"].map(std::path::PathBuf::from)));
+    }
 }

@@ -7,10 +7,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, OwnedFd};
 
 use execd_proto::Result;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::{Step, rights};
+use super::{Step, obstacle, report};
 use crate::cell::{Report, handshake};
 use crate::policy::Reach;
 use crate::sys::{self, Alone};
@@ -26,14 +26,12 @@ pub struct Joined([OwnedFd; 2]);
 
 impl Handover {
     pub fn new() -> io::Result<Self> {
-        let (launcher, child) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        Ok(Self { launcher, child })
+        handshake::pair().map(|(launcher, child)| Self { launcher, child })
     }
 
     /// In the launcher. The child reports any failure.
     pub fn make(self, alone: &Alone) {
-        let made = alone.unshare(UnshareFlags::NEWNET).map_err(rights::no_namespaces).and_then(|()| {
+        let made = alone.unshare(UnshareFlags::NEWNET).map_err(obstacle::no_namespaces).and_then(|()| {
             sys::raise_loopback().step("raise the loopback interface")?;
             let namespace = File::open("/proc/self/ns/net").step("open the network namespace")?;
             Ok([namespace.into(), listen_for_proxy().step("listen for the proxy")?])
@@ -56,7 +54,7 @@ impl Handover {
 
 impl Joined {
     pub fn report(self, channel: &OwnedFd) -> Result<()> {
-        handshake::send(channel, &Report::Sockets, &self.0.each_ref().map(AsFd::as_fd)).step("reach the host")
+        report(channel, &Report::Sockets, &self.0.each_ref().map(AsFd::as_fd))
     }
 }
 

@@ -85,16 +85,16 @@ fn install_profile(program: &str) -> String {
     )
 }
 
-pub fn no_namespaces(error: &io::Error) -> Error {
+pub fn no_namespaces(error: io::Error) -> Error {
     let program = std::env::current_exe().map_or(PACKAGED.into(), |it| it.to_string_lossy().into_owned());
-    let (cause, cure) = Settings::read().explain(error, &program);
+    let (cause, cure) = Settings::read().explain(&error, &program);
     refusal(format!("this machine does not let execd make namespaces: {cause} ({error})"), cure)
 }
 
 /// The kernel mounts a new /proc only where all of the old one can be seen.
 pub fn no_proc(error: io::Error) -> Error {
     if error.raw_os_error() != Some(libc::EPERM) {
-        return no_namespaces(&error);
+        return no_namespaces(error);
     }
     let cause = "parts of the machine's are covered, as they are in a container";
     refusal(format!("this machine does not let execd mount a /proc: {cause} ({error})"), container())

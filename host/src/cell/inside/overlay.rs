@@ -7,8 +7,8 @@ use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags, mknodat};
 
-use super::mount;
 use super::rights::Rights;
+use super::{mount, state};
 use crate::cell::Spec;
 use crate::user;
 
@@ -23,7 +23,7 @@ pub fn new(
     // The overlay's top has the upper directory's mode and owner, so the real one's are checked here.
     rights.owner.acting(|| mount::open_at(real, ".", OFlags::RDONLY)).flatten()?;
     if !layers.join("upper").exists() {
-        rights.make_cell_dir(&layers.join("upper"))?;
+        state::make_dir(&layers.join("upper"), &rights.cell)?;
         rustix::fs::chmod(layers.join("upper"), Mode::from_raw_mode(rustix::fs::fstat(real)?.st_mode))?;
     }
     let open_dir =

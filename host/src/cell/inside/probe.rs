@@ -9,8 +9,9 @@ use landlock::{Access, AccessFs, Ruleset, RulesetAttr};
 use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 
-use super::rights::{self, Rights};
-use super::{Step, mount, obstacle, seccomp};
+use super::calls::Calls;
+use super::rights::Rights;
+use super::{Step, mount, obstacle};
 use crate::sys::{self, Alone};
 use crate::user::{self, User};
 
@@ -48,13 +49,13 @@ fn namespaces(alone: &Alone) -> Result<String> {
     rights(alone)?;
     let others = UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWPID;
     let used = alone.unshare(others).and_then(|()| sys::raise_loopback());
-    used.and_then(|()| mount::new("tmpfs", &[], mount::WRITABLE)).map_err(rights::no_namespaces)?;
+    used.and_then(|()| mount::new("tmpfs", &[], mount::WRITABLE)).map_err(obstacle::no_namespaces)?;
     Ok("made, with the power to mount and to raise loopback".into())
 }
 
 fn proc(alone: &Alone) -> Result<String> {
     rights(alone)?;
-    if let Some(child) = alone.fork(libc::CLONE_NEWPID | libc::SIGCHLD).map_err(rights::no_namespaces)? {
+    if let Some(child) = alone.fork(libc::CLONE_NEWPID | libc::SIGCHLD).map_err(obstacle::no_namespaces)? {
         // The child answers.
         let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
         sys::exit_now();
@@ -101,7 +102,7 @@ fn landlock() -> Result<String> {
 fn seccomp() -> Result<String> {
     let fix =
         "Boot a kernel with CONFIG_SECCOMP_FILTER, and let any sandbox around execctl allow seccomp(2).";
-    seccomp::apply([(libc::SYS_chdir, Vec::new())].into(), libc::EDOM).map_err(|error| lacks(error, fix))?;
+    Calls::all(&[libc::SYS_chdir]).refuse(libc::EDOM).map_err(|error| lacks(error, fix))?;
     match rustix::process::chdir("/") {
         Err(rustix::io::Errno::DOM) => Ok("a filter holds".into()),
         _ => Err(lacks("a filter was installed, and does not hold", fix)),

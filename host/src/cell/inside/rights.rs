@@ -8,7 +8,6 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use execd_proto::{Code, Error, Result};
@@ -18,6 +17,7 @@ use rustix::thread::{
     CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags, move_into_link_name_space,
 };
 
+use super::obstacle::no_namespaces;
 use super::{Step, mount};
 use crate::cell::process::pid_in_proc;
 use crate::sys::{self, Alone};
@@ -111,12 +111,6 @@ impl<'a> Rights<'a> {
         })
     }
 
-    /// Makes a directory in the host's state that the cell's user owns.
-    pub fn make_cell_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir_all(path)?;
-        std::os::unix::fs::lchown(path, Some(self.cell.uid), Some(self.cell.gid))
-    }
-
     /// Becomes the cell's user, with no capability and no way to gain one.
     pub fn give_up(self) -> Result<()> {
         self.shed(false)
@@ -161,35 +155,19 @@ pub fn drop_capabilities() -> Result<()> {
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")
 }
 
-/// Makes a journal's directory, and gives it to `user` with its files. Another backend may have left them to
-/// another uid.
-pub fn hand_over(journal: &Path, user: &User) -> io::Result<()> {
-    fs::create_dir_all(journal)?;
-    let give = |path: &Path| std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid));
-    let former = journal.symlink_metadata()?.uid();
-    if former != user.uid {
-        for entry in journal.read_dir()? {
-            let (path, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
-            if found.uid() == former && found.nlink() == 1 {
-                give(&path)?;
-            }
-        }
-    }
-    give(journal)
-}
-
 /// Enters a mount namespace, and without privilege the user namespace that owns it. Gives the latter.
 pub fn join(namespaces: Vec<OwnedFd>) -> io::Result<OwnedFd> {
-    let [user, mount] = crate::cell::handshake::exactly(namespaces)?;
+    join_as(namespaces, LinkNameSpaceType::Mount)
+}
+
+/// The same for a namespace of any kind.
+pub fn join_as(namespaces: Vec<OwnedFd>, kind: LinkNameSpaceType) -> io::Result<OwnedFd> {
+    let [user, other] = crate::cell::handshake::exactly(namespaces)?;
     if !user::privileged() {
         move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
     }
-    move_into_link_name_space(mount.as_fd(), Some(LinkNameSpaceType::Mount))?;
+    move_into_link_name_space(other.as_fd(), Some(kind))?;
     Ok(user)
-}
-
-pub fn no_namespaces(error: io::Error) -> Error {
-    super::obstacle::no_namespaces(&error)
 }
 
 fn enter_own_user_namespace(alone: &Alone) -> io::Result<OwnedFd> {

@@ -10,14 +10,14 @@ use rustix::fs::{FsWord, Mode, OFlags, fstat, fstatfs};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount_remount};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use super::{Step, mount, rights};
+use super::{Step, mount, report, rights};
 use crate::cell::sockets::BATCH;
 use crate::cell::{Report, handshake};
 use crate::place::Place;
 use crate::sys::Alone;
-use crate::user::{self, User};
+use crate::user::User;
 
 /// The one directory in which Landlock lets commands connect to a socket that was not made in the cell. Each is
 /// beneath it, at the path that it has on the machine.
@@ -27,11 +27,7 @@ const TMPFS: FsWord = 0x0102_1994;
 
 pub fn tcp(ipv6: bool, namespaces: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let make = || -> io::Result<()> {
-        let [user, network] = handshake::exactly(namespaces)?;
-        if !user::privileged() {
-            move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
-        }
-        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+        rights::join_as(namespaces, LinkNameSpaceType::Network)?;
         let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
         let socket = |_| socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK, None);
         let sockets: Vec<_> = (0..BATCH).map(socket).collect::<rustix::io::Result<_>>()?;
@@ -61,7 +57,7 @@ pub fn unix(
         // Where the cell shows the machine's own files, or a command has put one, the other path still works.
         let _ = make_link(link, &inside, &rights::cell_user(owner));
     }
-    handshake::send(channel, &Report::Sockets, &[listener.as_fd()]).step("reach the host")
+    report(channel, &Report::Sockets, &[listener.as_fd()])
 }
 
 /// No command can write on the way to `path`.

@@ -14,7 +14,7 @@ use super::home::Home;
 use super::mount::{self, DEVICES, READ_ONLY, WRITABLE};
 use super::rights::Rights;
 use super::{GENERATED, GIT_CONFIG, GIT_IGNORE, Step, WORKER, accounts, cover, device};
-use crate::cell::{SYSTEM, Spec, View};
+use crate::cell::{SCRATCH, SYSTEM, Spec, View};
 use crate::network::variables::{NODE_PRELOAD, NODE_SCRIPT};
 use crate::sys;
 use crate::user::User;
@@ -115,7 +115,7 @@ fn system(entries: &mut Vec<Entry>) -> Result<()> {
 }
 
 fn scratch(entries: &mut Vec<Entry>, view: &View) -> Result<()> {
-    for path in ["/tmp", "/var/tmp", "/dev/shm"] {
+    for path in SCRATCH {
         add(entries, path, Backing::Scratch, super::limits::tmpfs(&view.limits))?;
     }
     add(
@@ -130,9 +130,8 @@ fn scratch(entries: &mut Vec<Entry>, view: &View) -> Result<()> {
         Backing::Real,
         mount::new("devpts", &[("ptmxmode", "666"), ("mode", "600")], DEVICES),
     )?;
-    for path in ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"] {
-        // Read-only keeps the node's mode and times; the device itself can still be written.
-        add(entries, path, Backing::Real, bind(path, DEVICES | libc::MOUNT_ATTR_RDONLY))?;
+    for path in device::PLAIN {
+        add(entries, path, Backing::Real, bind(path, mount::NODE))?;
     }
     entries.extend([
         symlink("/dev/ptmx", "pts/ptmx"),
@@ -299,7 +298,5 @@ fn pivot(root: &OwnedFd) -> io::Result<()> {
     rustix::mount::unmount(".", UnmountFlags::DETACH)?;
     rustix::process::chdir("/")?;
     // Stdin and stdout were opened on the machine's /dev.
-    let null = fs::File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    Ok(rustix::stdio::dup2_stdout(&null)?)
+    super::silence()
 }

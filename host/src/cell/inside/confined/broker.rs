@@ -12,6 +12,7 @@ use rustix::pty::OpenptFlags;
 
 use super::keeper::{Kin, everyone};
 use super::{filter, metadata};
+use crate::cell::inside::calls::SIGNALLING;
 use crate::sys::notify::{Call, Listener, Verdict};
 
 /// How many ancestors of a process are looked at before it is taken for an outsider.
@@ -38,7 +39,7 @@ fn judge(listener: &Listener, call: &Call, trees: &[OwnedFd]) -> Result<Verdict,
     match call.number {
         libc::SYS_ioctl => open_terminal(listener, call),
         libc::SYS_fcntl => may_signal(call.args[2] as i32),
-        number if filter::SIGNALLING.contains(&number) => may_signal(call.args[0] as i32),
+        number if SIGNALLING.contains(&number) => may_signal(call.args[0] as i32),
         _ => {
             let request = metadata::Request::read(call)?;
             if !listener.is_waiting(call) {

@@ -4,12 +4,10 @@ use std::io;
 
 use landlock::ABI;
 use libc::c_long;
-use seccompiler::SeccompCmpArgLen::Dword;
-use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
-use seccompiler::{SeccompCondition, SeccompRule};
 
 use super::{scopes_signals, scopes_sockets};
-use crate::cell::inside::seccomp::{self, Rules, SYS_FCHMODAT2};
+use crate::cell::inside::calls::{Calls, SIGNALLING, SYS_FCHMODAT2, SYS_SETXATTRAT, has, is, is_not, masked};
+use crate::cell::inside::seccomp;
 use crate::sys::notify::Listener;
 
 /// The machine's IPC objects and namespaces.
@@ -34,7 +32,7 @@ const FORBIDDEN: &[c_long] = &[
 const MISSING: &[c_long] = &[
     libc::SYS_clone3,
     libc::SYS_openat2,
-    463, // setxattrat
+    SYS_SETXATTRAT,
     466, // removexattrat
     469, // file_setattr
     #[cfg(target_arch = "x86_64")]
@@ -68,15 +66,6 @@ const METADATA: &[c_long] = &[
     libc::SYS_utime,
     #[cfg(target_arch = "x86_64")]
     libc::SYS_utimes,
-];
-
-/// Calls that send a signal to the process in their first argument.
-pub const SIGNALLING: &[c_long] = &[
-    libc::SYS_kill,
-    libc::SYS_rt_sigqueueinfo,
-    libc::SYS_rt_tgsigqueueinfo,
-    libc::SYS_tgkill,
-    libc::SYS_tkill,
 ];
 
 /// Calls that open a file, and the argument with their flags.
@@ -126,7 +115,7 @@ pub fn restrict_cell(abi: ABI) -> io::Result<()> {
     let clones = [libc::FICLONE, libc::FICLONERANGE].map(|request| is_not(1, request as i32));
     denied
         .when(libc::SYS_ioctl, &[&[masked(1, 0xff00, i32::from(BTRFS_IOCTLS) << 8)], &clones[..]].concat())?;
-    seccomp::apply(denied.0, libc::EPERM)
+    denied.refuse(libc::EPERM)
 }
 
 /// Restricts the thread that starts commands, and gives the calls that the broker is to judge.
@@ -134,58 +123,23 @@ pub fn restrict_commands(abi: ABI) -> io::Result<Listener> {
     let (mut judged, mut missing, mut denied) = (Calls::all(METADATA), Calls::all(MISSING), Calls::all(&[]));
     judged.when(libc::SYS_ioctl, &[is(1, libc::TIOCGPTPEER as i32)])?;
     if abi < ABI::V3 {
-        judged.0.insert(libc::SYS_truncate, Vec::new());
+        judged.add(libc::SYS_truncate);
     }
     if !scopes_signals(abi) {
         // A command's own process group is always inside.
         SIGNALLING.iter().try_for_each(|call| judged.when(*call, &[is_not(0, 0)]))?;
         judged.when(libc::SYS_fcntl, &[is(1, libc::F_SETOWN), is_not(2, 0)])?;
-        missing.0.insert(libc::SYS_pidfd_send_signal, Vec::new());
+        missing.add(libc::SYS_pidfd_send_signal);
         denied.when(libc::SYS_fcntl, &[is(1, F_SETOWN_EX)])?;
         [FIOSETOWN, SIOCSPGRP]
             .iter()
             .try_for_each(|request| denied.when(libc::SYS_ioctl, &[is(1, *request)]))?;
     }
-    let listener = Listener::install(&seccomp::compile(judged.0, libc::SECCOMP_RET_USER_NOTIF)?)?;
+    let listener = Listener::install(&judged.compile(libc::SECCOMP_RET_USER_NOTIF)?)?;
     // Once ours is closed, a listener of a command's own could let the same calls through.
     denied.when(libc::SYS_seccomp, &[has(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32)])?;
-    seccomp::apply(denied.0, libc::EPERM)?;
-    seccomp::apply(missing.0, libc::ENOSYS)?;
-    seccomp::apply(Calls::all(ATTRIBUTES).0, libc::EOPNOTSUPP)?;
+    denied.refuse(libc::EPERM)?;
+    missing.refuse(libc::ENOSYS)?;
+    Calls::all(ATTRIBUTES).refuse(libc::EOPNOTSUPP)?;
     Ok(listener)
-}
-
-/// The calls that one filter matches.
-struct Calls(Rules);
-
-/// An argument's position, and how its low 32 bits compare with a value.
-type Test = (u8, SeccompCmpOp, i32);
-
-impl Calls {
-    fn all(calls: &[c_long]) -> Self {
-        Self(calls.iter().map(|&call| (call, Vec::new())).collect())
-    }
-
-    fn when(&mut self, call: c_long, tests: &[Test]) -> io::Result<()> {
-        let condition = |(arg, op, value): Test| SeccompCondition::new(arg, Dword, op, (value as u32).into());
-        let rule = tests.iter().cloned().map(condition).collect::<Result<_, _>>().and_then(SeccompRule::new);
-        self.0.entry(call).or_default().push(rule.map_err(io::Error::other)?);
-        Ok(())
-    }
-}
-
-fn is(arg: u8, value: i32) -> Test {
-    (arg, Eq, value)
-}
-
-fn is_not(arg: u8, value: i32) -> Test {
-    (arg, Ne, value)
-}
-
-fn masked(arg: u8, mask: i32, value: i32) -> Test {
-    (arg, MaskedEq(mask as u64), value)
-}
-
-fn has(arg: u8, bits: i32) -> Test {
-    masked(arg, bits, bits)
 }

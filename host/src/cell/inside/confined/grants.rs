@@ -16,7 +16,7 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 
 use super::private::Private;
-use crate::cell::inside::{Step, mount};
+use crate::cell::inside::{Step, device, mount};
 use crate::cell::toolchains::Toolchain;
 use crate::cell::{SYSTEM, View};
 use crate::place::Place;
@@ -35,8 +35,6 @@ const DEVICE: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate
 /// Enough for semaphores and shared memory, with no listing of other programs' names.
 const UNLISTED: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile});
 
-const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"];
 const SHARED_MEMORY: &str = "/dev/shm";
 
 pub struct Grants {
@@ -75,7 +73,8 @@ impl Grants {
 
         let rules = &mut grants.rules;
         rules.extend([("/proc".into(), READ), (private.scratch().into(), READ)]);
-        rules.extend(DEVICES.iter().filter_map(|path| Some((fs::canonicalize(path).ok()?, DEVICE))));
+        let devices = device::PLAIN.into_iter().chain(["/dev/ptmx"]);
+        rules.extend(devices.filter_map(|path| Some((fs::canonicalize(path).ok()?, DEVICE))));
         let shared = fs::canonicalize(SHARED_MEMORY).ok();
         let holds_ours = |dir: &PathBuf| hidden.iter().chain([&grants.scratch]).any(|it| it.starts_with(dir));
         rules.extend(shared.filter(|dir| !holds_ours(dir)).map(|dir| (dir, UNLISTED)));

@@ -14,8 +14,8 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 
-use crate::cell::inside::mount::by_descriptor;
-use crate::cell::inside::seccomp::SYS_FCHMODAT2;
+use crate::cell::inside::calls::SYS_FCHMODAT2;
+use crate::cell::path::by_descriptor;
 use crate::sys::notify::Call;
 
 pub struct Request {

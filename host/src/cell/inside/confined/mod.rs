@@ -17,20 +17,20 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use execd::program::Domains;
 use execd_proto::{Code, Error, Result, Retry};
 use landlock::ABI;
 pub use lone::confine;
-use rustix::fs::{Access, AtFlags, CWD, FlockOperation, flock};
+use rustix::fs::{Access, AtFlags, CWD};
 use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 
 use self::grants::Grants;
 use self::private::Private;
 use super::build::{USUAL_PATH, owners_environment};
-use super::{Step, accounts, git, git_config, home, rights};
-use crate::cell::{Backend, Built, Report, Spec, View, handshake, toolchains};
+use super::{Step, accounts, git, git_config, home, report, rights, state};
+use crate::cell::{Backend, Built, Report, Spec, View, toolchains};
 use crate::place::{DirectoryId, Place};
 use crate::sys::Alone;
 use crate::user::{self, User};
@@ -54,10 +54,11 @@ pub fn build(alone: &Alone, spec: &Spec, channel: &mut OwnedFd) -> Result<execd:
     rustix::process::setsid().step("leave the host's session")?;
     let Spec { view, secret, owner, .. } = spec;
     let user = user_for(owner, view)?;
-    let journal = open_journal(&spec.journal, &user).step("open the journal")?;
+    let journal =
+        state::journal(&spec.journal, &user, |dir| Ok(File::open(dir)?.into())).step("open the journal")?;
     // Not the home of the other backends, which holds mount points and may belong to another uid.
     let home = spec.private.join("landlock-home");
-    own_dir(&home, &user).step("make the private home")?;
+    state::make_dir(&home, &user).step("make the private home")?;
     let reach = || rustix::fs::accessat(CWD, &*spec.private, Access::EXEC_OK, AtFlags::EACCESS).is_ok();
     let home = user.acting(reach).step("change user")?.then_some(home);
 
@@ -65,7 +66,7 @@ pub fn build(alone: &Alone, spec: &Spec, channel: &mut OwnedFd) -> Result<execd:
     let (options, mut built) = enclose(alone, plan, channel)?;
     built.notes.extend(Backend::Landlock.lacks());
     let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).step("open a pidfd")?;
-    handshake::send(channel, &Report::Built(built), &[pidfd.as_fd()]).step("reach the host")?;
+    report(channel, &Report::Built(built), &[pidfd.as_fd()])?;
     Ok(options)
 }
 
@@ -151,19 +152,6 @@ fn give_up_privilege(user: &User) -> Result<()> {
     }
     rights::drop_capabilities()?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")
-}
-
-fn open_journal(path: &Path, user: &User) -> io::Result<OwnedFd> {
-    rights::hand_over(path, user)?;
-    let journal = File::open(path)?;
-    // After a host is killed, its cell may take a moment to die.
-    flock(&journal, FlockOperation::LockExclusive)?;
-    Ok(journal.into())
-}
-
-fn own_dir(path: &Path, user: &User) -> io::Result<()> {
-    std::fs::create_dir_all(path)?;
-    std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid))
 }
 
 fn no_temporary_directory(error: io::Error) -> Error {

@@ -1,10 +1,8 @@
 //! What runsc is told to run, as an OCI bundle. It and runsc's state are on a tmpfs that goes with the cell.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::CWD;
@@ -27,8 +25,7 @@ pub fn make(view: &View, execd: &Path) -> io::Result<()> {
     // refuses a change of mode or size on a read-only one, where it would otherwise claim to have made it.
     let is_inner =
         |path: &PathBuf| view.writable_trees().chain(&view.readable).any(|tree| path.starts_with(tree));
-    let table = fs::read("/proc/self/mountinfo")?;
-    mounts.extend(mount_points(&table).filter(|path| is_inner(path) && fs::read_dir(path).is_ok()));
+    mounts.extend(mount::points()?.into_iter().filter(|path| is_inner(path) && fs::read_dir(path).is_ok()));
     // JSON cannot spell other names.
     let mounts = mounts.iter().filter_map(|path| path.to_str()).map(bind).collect::<io::Result<Vec<_>>>()?;
 
@@ -64,31 +61,4 @@ fn bind(path: &str) -> io::Result<Value> {
     Ok(
         json!({ "type": "bind", "source": format!("{ROOT}{path}"), "destination": path, "options": ["rbind", access] }),
     )
-}
-
-fn mount_points(table: &[u8]) -> impl Iterator<Item = PathBuf> {
-    table
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| line.split(|byte| *byte == b' ').nth(4))
-        .map(unescape)
-}
-
-/// The kernel writes white space and the backslash itself as a backslash and three octal digits.
-fn unescape(field: &[u8]) -> PathBuf {
-    let mut parts = field.split(|byte| *byte == b'\\');
-    let mut path = parts.next().unwrap_or_default().to_vec();
-    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
-        path.extend(rest);
-    }
-    OsString::from_vec(path).into()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn mount_points_are_read_with_their_escapes() {
-        let table = b"1 0 0:1 / / rw\n2 1 0:2 /x /a\\040b\\134040\\012 rw\n";
-        assert!(super::mount_points(table).eq(["/", "/a b\\040\n"].map(std::path::PathBuf::from)));
-    }
 }

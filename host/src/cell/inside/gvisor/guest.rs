@@ -1,14 +1,14 @@
 //! The first process inside gVisor, which becomes execd.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
-use super::super::{WORKER, rights};
+use super::super::{WORKER, rights, silence};
 use super::filter;
 use crate::cell::handshake;
 use crate::place::Place;
@@ -32,9 +32,7 @@ pub fn run() -> io::Result<()> {
     let channel = io::stdin().as_fd().try_clone_to_owned()?;
     let (guest, fds) = handshake::recv::<Guest>(io::stdout())?;
     let [journal] = handshake::exactly(fds)?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(null)?;
+    silence()?;
 
     check_out_of_reach(&journal)?;
     take_own_ids(&alone, &guest)?;

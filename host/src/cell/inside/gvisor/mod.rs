@@ -7,7 +7,7 @@ mod bundle;
 mod filter;
 pub mod guest;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -16,13 +16,13 @@ use std::process::Command;
 use execd_proto::{Code, Error, Result, Retry};
 use rustix::io::FdFlags;
 use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-use rustix::process::{DumpableBehavior, Signal};
+use rustix::process::DumpableBehavior;
 use rustix::thread::UnshareFlags;
 
 use self::guest::Guest;
-use super::Step;
-use super::rights::{self, Rights};
+use super::build::{own_mounts, tie_to_host};
+use super::rights::Rights;
+use super::{Step, obstacle, report};
 use crate::cell::{Backend, Built, Report, View, handshake};
 use crate::sys::Alone;
 
@@ -65,8 +65,7 @@ pub fn seal(
     let execd = options.worker.ok_or_else(no_program)?;
     // gVisor works on copies of these mounts. This way a pin that is put back reaches them.
     mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).step("share the mounts")?;
-    let mount_table = File::open("/proc/self/mountinfo").step("open the mount table")?;
-    let mount_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
+    let mounts = own_mounts()?;
     let guest = Guest {
         uid: rights.cell.uid,
         gid: rights.cell.gid,
@@ -76,9 +75,8 @@ pub fn seal(
     };
 
     rights.give_up_all_but_namespaces()?;
-    pose_as_root(alone, &guest).map_err(rights::no_namespaces)?;
-    // A change of credentials clears this, so it comes after. Had the host died already, the report would fail.
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie the cell to the host")?;
+    pose_as_root(alone, &guest).map_err(obstacle::no_namespaces)?;
+    tie_to_host()?;
     bundle::make(view, &execd).step("make runsc's bundle")?;
     filter::restrict_gvisor().step("apply seccomp")?;
 
@@ -91,8 +89,7 @@ pub fn seal(
 
     built.protections = ["gvisor", "namespaces", "no_capabilities", "seccomp"].map(String::from).into();
     built.notes.extend(NOTES.map(String::from).into_iter().chain(Backend::Runsc.lacks()));
-    handshake::send(channel, &Report::Built(built), &[mount_namespace.as_fd(), mount_table.as_fd()])
-        .step("reach the host")?;
+    report(channel, &Report::Built(built), &mounts.each_ref().map(AsFd::as_fd))?;
     Ok(Runsc { command: runsc, _lock })
 }
 
@@ -123,7 +120,7 @@ fn command(program: &str) -> io::Result<Command> {
 
 /// A socket on which the guest finds its orders and its journal. runsc passes on only the standard descriptors.
 fn parcel(guest: &Guest, journal: &OwnedFd) -> io::Result<OwnedFd> {
-    let (near, far) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let (near, far) = handshake::pair()?;
     handshake::send(near, guest, &[execd::journal_file(journal)?.as_fd()])?;
     Ok(far)
 }
