@@ -1,24 +1,22 @@
-//! Which handler takes which of the host's own actions, and those that change nothing.
+//! Which handler takes which of the host's own actions, and what `hello` says of them.
+
+mod queries;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use execd_proto::*;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::time::{Instant, sleep, sleep_until};
+pub(crate) use queries::MAX_LOG_WAIT;
 
 use crate::access::Who;
 use crate::host::Shared;
 use crate::outbox::Responder;
-use crate::registry::{Claim, qualified};
+use crate::registry::Claim;
 use crate::supervisor::{self, Handle};
 use crate::ticket::Ticket;
 use crate::user::User;
 use crate::{account, branches, connection, gc, grants, lifecycle, network, policy, store};
-
-pub(crate) const MAX_LOG_WAIT: Duration = Duration::from_secs(60);
-const LOG_PAUSE: Duration = Duration::from_millis(20);
 
 const LIMITS: &[(&str, u64)] = &[
     ("frame_bytes", MAX_FRAME as u64),
@@ -119,11 +117,11 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
         Action::Hello(_) => Hello::wrap(hello(&client.host, HelloResult::default())),
         Action::Open(it) => Open::wrap(lifecycle::open(client, it).await?),
         Action::Show(it) => Show::wrap(client.host.find(client.who, &it.name)?.describe()),
-        Action::ListWorkspaces(it) => ListWorkspaces::wrap(list(client, &it.cursor)?),
+        Action::ListWorkspaces(it) => ListWorkspaces::wrap(queries::list(client, &it.cursor)?),
         Action::Narrow(_) => Narrow::wrap(client.workspace()?.describe()),
-        Action::Sync(_) => Sync::wrap(sync(&client.host, client.workspace()?).await?),
-        Action::Log(it) => Log::wrap(log(client, it).await?),
-        Action::Shutdown(it) => Shutdown::wrap(shutdown(&client.host, it.only_if_unused).await?),
+        Action::Sync(_) => Sync::wrap(queries::sync(&client.host, client.workspace()?).await?),
+        Action::Log(it) => Log::wrap(queries::log(client, it).await?),
+        Action::Shutdown(it) => Shutdown::wrap(queries::shutdown(&client.host, it.only_if_unused).await?),
         Action::Forward(it) => Forward::wrap(network::forward::forward(client, it).await?),
         Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name)?),
         Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it.all)?),
@@ -169,83 +167,4 @@ pub(crate) fn hello(host: &Shared, mut hello: HelloResult) -> HelloResult {
     hello.experimental = host.config.experimental;
     let (version, build) = (env!("CARGO_PKG_VERSION").into(), host.build.clone());
     HelloResult { version, build, features: features().map(String::from).collect(), ..hello }
-}
-
-fn list(Client { host, who, .. }: &Client, cursor: &str) -> Result<ListWorkspacesResult> {
-    let after = match cursor {
-        "" => (who.uid, ""),
-        _ => qualified(cursor)
-            .ok_or_else(|| Error::invalid("that is not a cursor", "Send the cursor of the previous page."))?,
-    };
-    let records = host.store.records_after(who.uid, after)?;
-    let (mut page, mut size) = (ListWorkspacesResult::default(), 0);
-    for record in &records {
-        let live = host.registry.get(record.key).map(|workspace| workspace.describe());
-        let workspace = live.unwrap_or_else(|| supervisor::describe(record));
-        size += workspace.encoded_len() + 4;
-        if size > MAX_PAYLOAD {
-            break;
-        }
-        page.cursor = format!("{}/{}", workspace.owner, workspace.name);
-        page.workspaces.push(workspace);
-    }
-    if page.workspaces.len() == records.len() && records.len() < store::RECORDS_PAGE {
-        page.cursor.clear();
-    }
-    Ok(page)
-}
-
-async fn sync(host: &Shared, workspace: &Handle) -> Result<Done> {
-    let flush = |path: &std::path::Path| Ok(rustix::fs::syncfs(std::fs::File::open(path)?)?);
-    let failed = |error: std::io::Error| {
-        let next = "Check the disk and that the workspace's directory is there, then try again.";
-        Error::new(Code::Io, format_args!("cannot put the workspace on disk: {error}"), next)
-    };
-    // Files first: a record on disk must not promise what is not.
-    let record = workspace.record().await?;
-    let (account, state) = (host.accounts.of(record.owner.uid), host.state.path.clone());
-    let root = record.setup.view.root.join(".");
-    account.acting_as(&record.owner, move || flush(&root)).await?.map_err(failed)?;
-    let user = User::current().map_err(Error::internal)?;
-    account.acting_as(&user, move || flush(&state)).await?.map_err(failed)?;
-    Ok(Done {})
-}
-
-async fn log(client: &Client, request: &Log) -> Result<LogResult> {
-    let Client { host, who, responder, .. } = client;
-    let deadline = Instant::now() + Duration::from_millis(request.wait_ms.into()).min(MAX_LOG_WAIT);
-    let _following = client.follow()?;
-    let mut after = request.after;
-    loop {
-        let written = host.store.written.notified();
-        let page = host.store.log(*who, after, &request.name)?;
-        if !page.entries.is_empty() || page.more {
-            return Ok(page);
-        }
-        after = page.cursor;
-        tokio::select! {
-            // The pause gathers a burst of writes into one query.
-            () = written => sleep(LOG_PAUSE).await,
-            () = sleep_until(deadline) => return Ok(page),
-            () = responder.outbox.until_closed() => return Ok(page),
-        }
-    }
-}
-
-async fn shutdown(host: &Shared, only_if_unused: bool) -> Result<Done> {
-    if only_if_unused {
-        let mut in_use = !host.config.on_demand;
-        for workspace in host.registry.all() {
-            in_use = in_use || workspace.in_use().await;
-        }
-        if in_use || host.clients.count() > 1 {
-            return Err(Error::new(
-                Code::Busy,
-                "the host is in use",
-                "Use it as it is, or shut it down anyway.",
-            ));
-        }
-    }
-    host.drain(Duration::ZERO).await;
-    Ok(Done {})
 }
