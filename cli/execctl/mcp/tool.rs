@@ -1,6 +1,5 @@
 //! What all tools share: a schema made from their arguments, a time limit, cancellation, and errors for a model.
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,8 +18,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
+use super::budget;
 use super::workplace::Workplace;
-use super::{access, budget};
 
 /// The longest that a tool waits for a command or a person. Clients usually give up on a call after 60 s.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
@@ -158,24 +157,17 @@ fn explain(error: &Error) -> String {
         Retry::AfterChange => "after a change",
         Retry::Never | Retry::Unspecified => "never",
     };
-    let mut said = format!("{error}\neffect: {effect}\nretry: {retry}\nnext: ");
-    let _ = match &error.grant {
-        Some(wanted) => write!(said, "{}", access::how_to_ask(wanted)),
-        None if error.is(Code::StaleWorkspace) || error.is(Code::Destroyed) => {
-            write!(said, "Ask the person to restart this MCP server.")
-        }
-        None if [Code::Disconnected, Code::OutcomeUnknown, Code::IdExpired]
-            .iter()
-            .any(|code| error.is(*code)) =>
-        {
-            write!(said, "Look at what it did before you call it again; if nothing answers, tell the person.")
-        }
-        None if error.is(Code::OutsideWorkspace) => {
-            write!(said, "{} Only `run` sees other paths, and request_access adds to those.", error.next)
-        }
-        None => write!(said, "{}", error.next),
+    let is_any = |codes: &[Code]| codes.iter().any(|code| error.is(*code));
+    let next = if is_any(&[Code::StaleWorkspace, Code::Destroyed]) {
+        "Ask the person to restart this MCP server."
+    } else if is_any(&[Code::Disconnected, Code::OutcomeUnknown, Code::IdExpired]) {
+        "Look at what it did before you call it again; if nothing answers, tell the person."
+    } else if error.is(Code::OutsideWorkspace) {
+        &format!("{} Only `run` sees other paths, and request_access adds to those.", error.next)
+    } else {
+        &error.next
     };
-    text::show_text(&said)
+    text::show_text(&format!("{error}\neffect: {effect}\nretry: {retry}\nnext: {next}"))
 }
 
 fn describe<T: Tool>() -> rmcp::model::Tool {
