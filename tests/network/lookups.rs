@@ -1,7 +1,7 @@
 //! What a name server hears. The host gets a network and an /etc of the test's making, so there is no other to ask.
 
 use super::*;
-use crate::host::rig::is_root;
+use crate::harness::has_root;
 
 /// Runs its arguments, and meanwhile prints the first label of each query and answers that there is no such name.
 const NAME_SERVER: &str = "
@@ -20,7 +20,7 @@ sys.exit(subprocess.call(sys.argv[1:]))";
 
 #[test]
 fn a_name_that_no_rule_allows_is_never_looked_up() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let sandbox = Sandbox::new(None);

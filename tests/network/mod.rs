@@ -17,7 +17,7 @@ use std::process::{Child, Stdio};
 use serde_json::{Value, json};
 
 use self::server::Server;
-use crate::harness::{Ran, Sandbox, each_user, eventually, skip};
+use crate::harness::{Ran, Sandbox, assert_has, each_user, eventually, skip};
 
 /// Runs execctl with `words`, and then a shell line as its command.
 fn sh(sandbox: &Sandbox, words: &str, line: &str) -> Ran {
@@ -84,12 +84,5 @@ impl Background {
 impl Drop for Background {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in {text:?}");
     }
 }
