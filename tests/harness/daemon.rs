@@ -27,7 +27,7 @@ impl Daemon {
         let options = execd::Options {
             root: tree.root.clone(),
             journal: Some(journal.into()),
-            env: [("PATH".into(), super::PATH.into())].into(),
+            env: [("PATH".into(), super::tree::PATH.into())].into(),
             worker: Some(env!("CARGO_BIN_EXE_execd").into()),
             ..Default::default()
         };

@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
+use super::is_root;
+
 /// Says that a test could not run here, past the test runner's capture.
 pub fn skip(why: &str) {
     let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or_default());
     std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
-}
-
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
 }
 
 /// Whether the tests run as root. If not, this one is reported as skipped.
@@ -22,7 +20,7 @@ pub fn has_root() -> bool {
 
 /// Whether commands will find a program. If not, the test is reported as skipped.
 pub fn installed(program: &str) -> bool {
-    let found = super::PATH.split(':').any(|dir| Path::new(dir).join(program).exists());
+    let found = super::tree::PATH.split(':').any(|dir| Path::new(dir).join(program).exists());
     if !found {
         skip(&format!("{program} is not installed"));
     }

@@ -11,12 +11,9 @@ mod tree;
 
 pub use check::{PATIENCE, assert_has, eventually, refused, until};
 pub use daemon::Daemon;
-pub use machine::{has_root, installed, is_root, skip};
+pub use machine::{has_root, installed, skip};
 pub use person::Person;
 pub use process::{family, finish, first_line, freeze, is_alive, parent_of, signal};
 pub use python::python;
-pub use sandbox::{ORDINARY, Ran, Sandbox, each_user, with_each_user};
+pub use sandbox::{ORDINARY, Ran, Sandbox, each_user, is_root, with_each_user};
 pub use tree::Tree;
-
-/// Where the programs that tests start look for others.
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin";

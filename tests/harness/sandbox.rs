@@ -7,10 +7,14 @@ use std::sync::{Mutex, OnceLock};
 
 use tempfile::TempDir;
 
-use super::{Tree, is_root};
+use super::Tree;
 
 /// An ordinary user for tests that run as root. It needs no account on the machine.
 pub const ORDINARY: u32 = 61_234;
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
 
 /// Runs a test as the current user and, if that is root, again as an ordinary one.
 pub fn each_user(test: impl Fn(&Sandbox)) {

@@ -5,6 +5,9 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+/// Where the programs that tests start look for others.
+pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 #[derive(Clone)]
 pub struct Tree {
     pub root: PathBuf,
@@ -84,7 +87,7 @@ impl Tree {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> std::process::Command {
         use std::os::unix::process::CommandExt;
         let mut command = std::process::Command::new(program);
-        command.current_dir(&self.root).env_clear().env("PATH", super::PATH);
+        command.current_dir(&self.root).env_clear().env("PATH", PATH);
         if let Some(owner) = self.owner {
             command.uid(owner).gid(owner);
         }
