@@ -12,6 +12,7 @@ mod rebuild;
 mod record;
 pub mod rig;
 mod runsc;
+mod soak;
 mod store;
 mod supervisor;
 
