@@ -73,6 +73,13 @@ impl Stopped {
         }
     }
 
+    /// The same, and what has expired is gone. execd can answer `hello` without a turn of its timers, but cannot
+    /// learn of a command's end.
+    async fn idle(&self, milliseconds: u64) {
+        self.pass(milliseconds).await;
+        self.client.call(sh("true")).await.unwrap();
+    }
+
     /// Requires that a request, which has just been sent, is answered when the limit is reached.
     async fn ends_at<T>(&self, limit: &str, reply: impl Future<Output = T>) -> T {
         let mut reply = pin!(reply);
@@ -135,7 +142,7 @@ async fn a_watch_waits_and_is_kept_up_to_its_limits() {
     assert_eq!(execd.ends_at("watch_wait_ms", ask(u32::MAX)).await.unwrap().changes, []);
     let idle = execd.limit("watch_idle_ms").await;
     for (silence, lost) in [(0, false), (idle - JUST, false), (idle + JUST, true)] {
-        execd.pass(silence).await;
+        execd.idle(silence).await;
         assert_eq!(ask(0).await.unwrap().lost, lost, "after {silence} ms");
     }
 }
@@ -145,7 +152,7 @@ async fn an_upload_expires_when_it_has_been_idle_for_the_limit() {
     let execd = Stopped::start();
     let idle = execd.limit("upload_idle_seconds").await * 1000;
     for (offset, (silence, kept)) in (0..).zip([(0, true), (idle - JUST, true), (idle + JUST, false)]) {
-        execd.pass(silence).await;
+        execd.idle(silence).await;
         let chunk = Upload { handle: "it".into(), offset, data: "x".into(), discard: false };
         assert_eq!(execd.client.call(chunk).await.is_ok(), kept, "after {silence} ms");
     }
