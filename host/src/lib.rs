@@ -38,6 +38,7 @@ mod network;
 mod outbox;
 mod place;
 mod policy;
+mod presence;
 mod registry;
 mod remove;
 mod route;
