@@ -12,6 +12,7 @@ use super::filter::{Filter, Omit};
 use super::grep::Place;
 use super::skips::Skips;
 use super::walk::{MAX_DEPTH, MAX_PATH, Start, Walk};
+use crate::files::errors::os_error;
 use crate::files::path::decode;
 use crate::files::root::Follow;
 use crate::workspace::{Context, Workspace, blocking};
@@ -125,6 +126,7 @@ pub(super) fn unreachable(path: &str, errno: Errno) -> Error {
             let why = format!("it is over {MAX_DEPTH} directories deep or {MAX_PATH} bytes long");
             (Code::TooLarge, why, "Run `find` to look inside.")
         }
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM => return os_error("read", path.as_ref(), errno),
         _ => (Code::Io, errno.to_string(), "Try again, or name another path."),
     };
     Error::new(code, format_args!("cannot read {shown}: {why}"), next).with_detail("path", path)

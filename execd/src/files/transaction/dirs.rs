@@ -19,15 +19,32 @@ use crate::files::path::split;
 use crate::files::root::{Entry, Meta, Root, beneath};
 
 const KEPT_OPEN: usize = 16;
+/// What clearing away a tree takes: its parent, its top, and the two of a walk.
+const SPARE: usize = 4;
 
 pub(super) struct Dirs<'root> {
     pub root: &'root Root,
     open: VecDeque<(PathBuf, Rc<OwnedFd>)>,
+    most_open: usize,
+    spare: Vec<OwnedFd>,
 }
 
 impl<'root> Dirs<'root> {
     pub fn new(root: &'root Root) -> Self {
-        Self { root, open: VecDeque::new() }
+        Self { root, open: VecDeque::new(), most_open: KEPT_OPEN, spare: Vec::new() }
+    }
+
+    /// Sets descriptors aside, so that a commit which runs out of them can still be taken back.
+    pub fn hold_spare(&mut self) -> io::Result<()> {
+        self.spare = (0..SPARE).map(|_| io::fcntl_dupfd_cloexec(self.root, 0)).collect::<io::Result<_>>()?;
+        Ok(())
+    }
+
+    /// Frees them, and keeps open parents from taking their place.
+    pub fn release_spare(&mut self) {
+        if !std::mem::take(&mut self.spare).is_empty() {
+            self.most_open = self.open.len().max(1);
+        }
     }
 
     /// The directory that holds `path`, and its name there.
@@ -37,7 +54,7 @@ impl<'root> Dirs<'root> {
             return Ok((dir.clone(), name));
         }
         let dir = Rc::new(self.root.open_resolved(parent, OFlags::PATH | OFlags::DIRECTORY)?);
-        self.open.truncate(KEPT_OPEN - 1);
+        self.open.truncate(self.most_open - 1);
         self.open.push_front((parent.into(), dir.clone()));
         Ok((dir, name))
     }

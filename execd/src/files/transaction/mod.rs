@@ -31,7 +31,7 @@ pub use self::journal::journal_file;
 pub(crate) use self::journal::{Journal, KEPT_REPLIES, KEPT_REPLY_BYTES};
 use self::plan::Plan;
 use super::data::Data;
-use super::errors::changed_meanwhile;
+use super::errors::{changed_meanwhile, os_error};
 use super::path::{encode, is_staged, show, to_bytes};
 use super::root::{Entry, Meta, Root};
 use crate::ledger::Receipt;
@@ -234,6 +234,7 @@ impl Transaction {
         let dirs = &mut Dirs::new(root);
         let blind = self.blind;
         let plan = Plan::new(self, dirs)?;
+        dirs.hold_spare().map_err(|errno| os_error("change", Path::new("."), errno))?;
         journal.begin(&plan.names)?;
         let prepared = stage::stage(&plan, dirs).and_then(|(steps, report)| {
             let (result, receipt) = conclude(&report);

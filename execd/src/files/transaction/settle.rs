@@ -60,6 +60,7 @@ pub(super) fn recover(
 
 /// Takes back all steps that it can, last first, and gives a path where it could not.
 fn roll_back<'a>(steps: &'a [Step], dirs: &mut Dirs) -> Option<&'a Path> {
+    dirs.release_spare();
     let mut stuck = None;
     for step in steps.iter().rev() {
         match step.progress(|path| dirs.look(path)) {
@@ -82,6 +83,7 @@ fn finish(names: &Names, verdict: Verdict, journal: &mut Journal, dirs: &mut Dir
 }
 
 fn sweep(names: &Names, verdict: Verdict, dirs: &mut Dirs) {
+    dirs.release_spare();
     let landed = verdict == Verdict::Landed;
     let check = |path: &Path, removed| match removed {
         Ok(()) | Err(Errno::NOENT | Errno::ROFS) => {}

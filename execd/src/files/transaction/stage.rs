@@ -171,8 +171,12 @@ pub(super) fn inherit(
         let (uid, gid) = (Some(Uid::from_raw(old.uid)), Some(Gid::from_raw(old.gid)));
         let _ = fs::fchown(file, uid, gid).or_else(|_| fs::fchown(file, None, gid));
     }
-    let old_file = dirs.open(old_path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
-    old_file.map_or(Ok(()), |old_file| copy_xattrs(old_file, file))
+    match dirs.open(old_path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
+        Ok(old_file) => copy_xattrs(old_file, file),
+        Err(shortage @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(shortage.into()),
+        // A file that cannot be read can still be replaced.
+        Err(_) => Ok(()),
+    }
 }
 
 /// Gives what is then on disk, as some file systems have no modes.
