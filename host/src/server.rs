@@ -11,8 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd_client::Address;
-use execd_proto::{Code, Error, Result};
+use execd_proto::{Channel, Code, Error, Message, Outcome, Reply, Result};
+use futures_util::FutureExt;
 use futures_util::future::select_all;
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::net::SocketAddrUnix;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_seqpacket::{UnixSeqpacket, UnixSeqpacketListener};
@@ -34,6 +36,8 @@ struct Listener {
     path: PathBuf,
     /// The file to remove when this is dropped. A service manager's socket outlasts the host.
     inode: Option<u64>,
+    /// Given up for a moment when no other descriptor is left, to tell a client so.
+    spare: Option<OwnedFd>,
 }
 
 /// Parts a host that was started on demand from the call that started it: its terminal, its descriptors and
@@ -132,7 +136,12 @@ impl Listener {
             }
             let socket = UnixSeqpacketListener::bind_with_backlog(address.path(), libc::SOMAXCONN)?;
             fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-            Ok(Self { socket, path: path.into(), inode: Some(path.symlink_metadata()?.ino()) })
+            Ok(Self {
+                socket,
+                path: path.into(),
+                inode: Some(path.symlink_metadata()?.ino()),
+                spare: spare(),
+            })
         };
         bind.await.map_err(|error: io::Error| {
             let code = if error.kind() == io::ErrorKind::AddrInUse { Code::Exists } else { Code::Io };
@@ -146,7 +155,12 @@ impl Listener {
         // An abstract socket has no mode to keep anyone out.
         let path = address.path_bytes().ok_or_else(|| io::Error::other("it has no path"))?;
         rustix::io::ioctl_fionbio(&socket, true)?;
-        Ok(Self { socket: socket.try_into()?, path: OsStr::from_bytes(path).into(), inode: None })
+        Ok(Self {
+            socket: socket.try_into()?,
+            path: OsStr::from_bytes(path).into(),
+            inode: None,
+            spare: spare(),
+        })
     }
 
     async fn accept(&mut self, host: &Arc<Shared>) {
@@ -156,16 +170,36 @@ impl Listener {
                 Ok((user, socket)) => {
                     drop(tokio::spawn(crate::connection::serve(host.clone(), socket.into(), user)))
                 }
+                Err(error) if is_out_of_descriptors(&error) && self.spare.is_some() => self.turn_away(),
                 Err(error) => {
-                    // Most likely out of descriptors, which trying again at once would not cure.
+                    // Most likely a shortage, which trying again at once would not cure.
                     tracing::warn!(%error, "cannot accept a client");
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
+            self.spare = self.spare.take().or_else(spare);
             // A stream of connections must not keep the other tasks waiting.
             tokio::task::yield_now().await;
         }
     }
+
+    /// Refuses a client, if one is waiting: the kernel looks for a descriptor before it looks for a client.
+    fn turn_away(&mut self) {
+        self.spare = None;
+        if let Some(Ok(socket)) = self.socket.accept().now_or_never() {
+            let next = "Try again; if it lasts, have the operator stop a workspace or raise the limit on open files.";
+            let refusal = Outcome::Error(Error::new(Code::Busy, "the host has too many files open", next));
+            let _ = Channel::from(socket).try_send(&Reply::new(String::new(), "", refusal).encode_to_vec());
+        }
+    }
+}
+
+fn spare() -> Option<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC).ok()
+}
+
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 impl Drop for Listener {

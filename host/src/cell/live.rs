@@ -1,16 +1,17 @@
 //! The host's hold on a cell of any backend: starting it, and ending it.
 
-use std::io::PipeReader;
+use std::io::{self, PipeReader};
 use std::path::Path;
 use std::time::Duration;
 
 use execd_client::Client;
 use execd_proto::{Channel, Result};
 use futures_util::FutureExt;
+use rustix::event::{EventfdFlags, eventfd};
 use tokio::time::timeout;
 
 use super::homes::Homes;
-use super::launcher::{in_time, last_words};
+use super::launcher::{failed, in_time, last_words};
 use super::process::Process;
 use super::{Ability, Backend, Built, Spec, confined, namespaces};
 
@@ -18,6 +19,8 @@ use super::{Ability, Backend, Built, Spec, confined, namespaces};
 const EXIT_TIME: Duration = Duration::from_secs(3);
 /// How long a clerk may take to note what a branch has touched.
 const NOTE_TIME: Duration = Duration::from_secs(60);
+/// The most descriptors that the host holds for a cell while it starts.
+const DESCRIPTORS: usize = 20;
 
 /// A live cell. Dropping it kills every process inside.
 pub(crate) struct Cell {
@@ -50,6 +53,7 @@ impl Cell {
         if spec.branch.is_some() {
             spec.backend.require(Ability::Branches)?;
         }
+        check_room().map_err(failed)?;
         match spec.backend {
             Backend::Namespaces | Backend::Runsc => {
                 in_time(namespaces::launch(program, homes.slot(&spec.private), spec)).await
@@ -108,6 +112,12 @@ impl Cell {
             kill(&mut clerk.process).await;
         }
     }
+}
+
+/// A cell's first process is the host's child. If there were no room for its pidfd, it could never be reaped.
+fn check_room() -> io::Result<()> {
+    let first = eventfd(0, EventfdFlags::CLOEXEC)?;
+    (1..DESCRIPTORS).map(|_| first.try_clone()).collect::<io::Result<Vec<_>>>().map(drop)
 }
 
 async fn kill(process: &mut Process) -> String {
