@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use execd_client::Client;
 use execd_proto::{Channel, Code, Error, Policy, Result, Retry};
-use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
@@ -184,11 +183,16 @@ impl Shared {
 
     /// Deletes a directory of the state without waiting for that. It becomes a folder of no workspace, so what a
     /// crash leaves of it goes with `gc`.
-    pub fn throw_away(&self, dir: &std::path::Path) {
+    pub fn throw_away(self: &Arc<Self>, dir: &std::path::Path) {
         let trash = self.state.folder(crate::store::fresh_key());
         if std::fs::rename(dir, &trash).is_ok() {
-            let deleting = self.deleting.enter();
-            tokio::spawn(crate::remove::discard(trash).map(|()| drop(deleting)));
+            let (host, deleting) = (self.clone(), self.deleting.enter());
+            tokio::spawn(async move {
+                crate::remove::discard(trash).await;
+                // It may have gone to record the abort that made this room.
+                host.store.hold_reserve();
+                drop(deleting);
+            });
         }
     }
 
