@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{fmt, io};
 
 use execd_proto::{Error, Result, text};
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -82,15 +82,22 @@ pub(crate) struct DirectoryId {
 
 impl DirectoryId {
     pub fn of(path: &Path) -> Option<Self> {
-        Self::at(CWD, path)
+        Self::at(CWD, path, AtFlags::empty())
+    }
+
+    /// The same if the kernel knows it without asking any filesystem, so that this cannot block.
+    pub fn cached(path: &Path) -> Option<Self> {
+        let how = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let dir = openat2(CWD, path, how, Mode::empty(), ResolveFlags::CACHED).ok()?;
+        Self::at(dir, Path::new(""), AtFlags::STATX_DONT_SYNC)
     }
 
     pub fn of_open(dir: impl AsFd) -> Option<Self> {
-        Self::at(dir, Path::new(""))
+        Self::at(dir, Path::new(""), AtFlags::empty())
     }
 
-    fn at(dir: impl AsFd, path: &Path) -> Option<Self> {
-        let how = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+    fn at(dir: impl AsFd, path: &Path, how: AtFlags) -> Option<Self> {
+        let how = how | AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         let found = statx(dir, path, how, StatxFlags::INO | StatxFlags::BTIME).ok()?;
         Some(Self { inode: found.stx_ino, born: (found.stx_btime.tv_sec, found.stx_btime.tv_nsec) })
     }

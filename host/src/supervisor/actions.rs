@@ -7,6 +7,7 @@ use execd_proto::*;
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::directory::needs_directory;
 use super::relay::{ANSWER_TIME, Answered, Job, Pending};
 use super::{Message as Next, Supervisor};
 use crate::cell::Clerk;
@@ -52,6 +53,9 @@ impl Supervisor {
             if let Some(recorded) = self.host.store.replay(self.record.scope(), &job.id, digest)? {
                 return Ok(Some(recorded));
             }
+        }
+        if needs_directory(&job.action) {
+            self.follow_directory().await?;
         }
         if self.relay.is_none() || self.only_for_review {
             Box::pin(self.wake()).await?;

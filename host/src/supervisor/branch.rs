@@ -102,6 +102,7 @@ impl Supervisor {
     pub async fn clerk_for(&mut self, holder: Arc<Outbox>) -> Result<Client> {
         self.settle_decision().await?;
         self.require(BranchState::Open)?;
+        self.follow_directory().await?;
         if self.clerk().await?.is_closed() {
             self.wind_down(Duration::ZERO).await;
         }

@@ -5,6 +5,7 @@ mod actions;
 mod base;
 mod branch;
 mod cycle;
+mod directory;
 mod grants;
 mod manage;
 mod network;
@@ -12,6 +13,7 @@ mod on_demand;
 mod rebuild;
 mod recovery;
 mod relay;
+mod vigil;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};

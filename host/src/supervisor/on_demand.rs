@@ -7,6 +7,7 @@ use execd_proto::{Code, Error, Ps, PsResult, Result, Workspace};
 use tokio::time::Instant;
 
 use super::Supervisor;
+use super::directory::ON_REPLACED;
 use crate::access::Who;
 use crate::outbox::Outbox;
 use crate::place::DirectoryId;
@@ -47,12 +48,7 @@ impl Supervisor {
         self.holders.retain(|other| !Arc::ptr_eq(other, &holder));
         let joins = (differs || replaced) && self.in_use().await;
         if joins && (replaced || (insists && other_policy)) {
-            let why =
-                if replaced { "on a directory that has since been replaced" } else { "with another policy" };
-            let next = format_args!(
-                "Wait for its commands to end, or end them with `execctl workspace stop {name}`."
-            );
-            return Err(Error::new(Code::Busy, format_args!("the workspace is in use {why}"), next));
+            return Err(self.in_use_error(if replaced { ON_REPLACED } else { "with another policy" }));
         }
         let restarts = (differs || replaced) && !joins;
         if restarts {
@@ -70,6 +66,13 @@ impl Supervisor {
         }
         self.hold(holder);
         Ok(self.describe())
+    }
+
+    pub(super) fn in_use_error(&self, how: &str) -> Error {
+        let name = &self.record.name;
+        let next =
+            format_args!("Wait for its commands to end, or end them with `execctl workspace stop {name}`.");
+        Error::new(Code::Busy, format_args!("the workspace is in use {how}"), next)
     }
 
     /// Keeps the cell for as long as this connection lasts.
@@ -120,6 +123,8 @@ impl Supervisor {
     fn is_awaited(&self) -> bool {
         let mut pending = self.relay.iter().flat_map(|relay| relay.pending.values());
         pending.any(|it| it.intent.is_some() || it.first.is_awaited() || !it.joined.is_empty())
+            // It cannot be asked what it has running.
+            || self.relay.as_ref().is_some_and(|relay| relay.vigil.is_stopped())
     }
 
     async fn commands(&mut self) -> Option<PsResult> {

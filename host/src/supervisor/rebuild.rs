@@ -172,12 +172,6 @@ impl Supervisor {
         evidence
     }
 
-    /// What has the workspace's path now.
-    async fn directory(&self) -> Option<DirectoryId> {
-        let root = self.record.setup.view.root.clone();
-        self.account.acting_as(&self.record.owner, move || DirectoryId::of(&root)).await.ok()?
-    }
-
     pub(super) fn rebuild_journal(&self) -> PathBuf {
         self.host.state.folder(self.record.key).join("rebuild.json")
     }

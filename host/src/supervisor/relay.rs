@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd_proto::{
-    Action, Code, CommandStatus, Digest, Error, Hello, Message, Outcome, Packet, Reply, Request, Retry,
-    fresh_id,
+    Action, Code, CommandStatus, Digest, Effect, Error, Hello, Message, Outcome, Packet, Reply, Request,
+    Retry, fresh_id,
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::vigil::Vigil;
 use crate::access::Who;
 use crate::cell::Cell;
 use crate::network::Network;
@@ -34,6 +35,8 @@ pub(crate) struct Job {
     pub grace: Duration,
     /// It was cut off once, and has been sent again.
     pub resent: bool,
+    /// Its client was told not to wait, and gets no second reply.
+    pub dismissed: bool,
     pub to: Recipient,
 }
 
@@ -46,7 +49,7 @@ impl Job {
     pub fn new(request: &Request, action: Action, who: Who, responder: Responder) -> Self {
         let Request { id, cancel_on_disconnect, .. } = request.clone();
         let (grace, to) = (Self::grace(request), Recipient::Client(responder));
-        Self { id, action, who, cancel_on_disconnect, grace, resent: false, to }
+        Self { id, action, who, cancel_on_disconnect, grace, resent: false, dismissed: false, to }
     }
 
     pub fn grace(request: &Request) -> Duration {
@@ -65,6 +68,7 @@ impl Job {
                 cancel_on_disconnect: false,
                 grace: Duration::ZERO,
                 resent: true,
+                dismissed: false,
                 to,
             },
             reply,
@@ -72,7 +76,8 @@ impl Job {
     }
 
     pub(super) fn is_awaited(&self) -> bool {
-        matches!(&self.to, Recipient::Client(responder) if responder.outbox.closed().is_none())
+        !self.dismissed
+            && matches!(&self.to, Recipient::Client(responder) if responder.outbox.closed().is_none())
     }
 
     /// Whether its client is there, or may yet come back.
@@ -88,6 +93,7 @@ impl Job {
     pub(super) fn answer(self, reply: Reply) {
         let reply = Reply { id: self.id, ..reply };
         match self.to {
+            Recipient::Client(_) if self.dismissed => {}
             Recipient::Client(responder) => responder.outbox.send(&reply),
             Recipient::Host(sender) => drop(sender.send(reply)),
         }
@@ -96,6 +102,15 @@ impl Job {
     pub(super) fn refuse(self, error: Error) {
         let reply = Reply::new(String::new(), self.action.name(), Outcome::Error(error));
         self.answer(reply);
+    }
+
+    /// Answers its client now, and stays in flight.
+    fn dismiss(&mut self, error: Error) {
+        if let Recipient::Client(responder) = &self.to
+            && !std::mem::replace(&mut self.dismissed, true)
+        {
+            responder.outbox.send(&Reply::new(self.id.clone(), self.action.name(), Outcome::Error(error)));
+        }
     }
 }
 
@@ -121,6 +136,7 @@ pub(super) struct Relay {
     /// Absent if the backend has none.
     pub network: Option<Network>,
     pub pid: u32,
+    pub vigil: Vigil,
     pub since: Instant,
     /// By the id that execd sees.
     pub pending: HashMap<String, Pending>,
@@ -138,8 +154,10 @@ pub(super) struct Relay {
 impl Relay {
     pub fn new(cell: Cell) -> Self {
         let (pending, recorded, backlog, uncollected) = Default::default();
+        let pid = cell.pid().unwrap_or(0);
         Self {
-            pid: cell.pid().unwrap_or(0),
+            pid,
+            vigil: Vigil::over(pid),
             cell,
             network: None,
             since: Instant::now(),
@@ -204,6 +222,7 @@ impl Relay {
                 packet = channel.recv() => match packet {
                     Ok(Some(packet)) => match check(packet, |id| self.asked(id)) {
                         Ok(mut reply) => {
+                            self.vigil.heard();
                             let pending = self.pending.remove(&reply.id)?;
                             let Job { id, action, .. } = &pending.first;
                             self.network.iter().for_each(|network| network.finished(id, action, &mut reply));
@@ -213,9 +232,18 @@ impl Relay {
                     },
                     Ok(None) | Err(_) => self.broken = Some(String::new()),
                 },
+                stopped = self.vigil.alarm(), if !self.pending.is_empty() => self.dismiss_all(&stopped),
             }
         }
         None
+    }
+
+    /// Tells every client not to wait. What was sent still runs, once, if execd goes on.
+    fn dismiss_all(&mut self, why: &Error) {
+        for Pending { first, joined, intent, .. } in self.pending.values_mut() {
+            let effect = if intent.is_some() { Effect::Unknown } else { Effect::None };
+            [first].into_iter().chain(joined).for_each(|job| job.dismiss(why.clone().with_effect(effect)));
+        }
     }
 
     /// Keeps track of which detached commands' ends are still news.
