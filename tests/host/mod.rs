@@ -5,6 +5,7 @@ mod chaos;
 mod disk;
 mod embedded;
 mod experimental;
+mod faults;
 mod ledger;
 mod lifecycle;
 mod limits;
