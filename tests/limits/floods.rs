@@ -327,3 +327,15 @@ except ConnectionError:
         assert_eq!(wire.sh("python3 flood.py"), "cut off\n");
     });
 }
+
+#[test]
+fn a_tree_whose_paths_would_not_fit_in_memory_is_not_removed() {
+    capped(|host, wire| {
+        let deep = format!("top{}", format!("/{}", "d".repeat(250)).repeat(15));
+        let dir = File::open(host.tree.mkdir(&deep).root).unwrap();
+        (0..CAP / deep.len()).for_each(|n| rustix::fs::mkdirat(&dir, n.to_string(), Mode::RWXU).unwrap());
+        let remove = Remove { path: "top".into(), recursive: true, ..Remove::default() };
+        assert_eq!(code(wire.call(remove)), "too_large");
+        assert!(host.tree.has(deep + "/0"));
+    });
+}

@@ -10,15 +10,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use execd_proto::Result;
+use execd_proto::{Code, Error, Result};
 use rustix::fs::{self, Access, AtFlags, FileType, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::{self, Errno};
 
 use crate::files::errors::os_error;
-use crate::files::path::split;
+use crate::files::path::{show, split};
 use crate::files::root::{Entry, Meta, Root, beneath};
 
 const KEPT_OPEN: usize = 16;
+/// The memory that the paths of a tree's directories may take. It is more than a branch can hold.
+const MAX_WALKED_BYTES: usize = 192 << 20;
+/// What a path costs beyond its bytes.
+const PATH_COST: usize = 48;
 /// What clearing away a tree takes: its parent, its top, and the two of a walk.
 const SPARE: usize = 4;
 
@@ -97,7 +101,7 @@ impl<'root> Dirs<'root> {
         Ok(())
     }
 
-    pub fn unlink(&mut self, path: &Path) -> io::Result<()> {
+    fn unlink(&mut self, path: &Path) -> io::Result<()> {
         let (dir, name) = self.parent(path)?;
         fs::unlinkat(dir, name, AtFlags::empty())
     }
@@ -162,8 +166,13 @@ pub(crate) fn count_removable(root: &Root, path: &Path) -> Result<u64> {
             opened => opened.map(drop),
         }
     };
-    walk(&top, removable).map_err(|(inner, errno)| {
-        os_error("remove", &path.join(inner), if errno == Errno::XDEV { Errno::BUSY } else { errno })
+    walk(&top, removable).map_err(|(inner, errno)| match errno {
+        Errno::TOOBIG => {
+            let message = format_args!("{} holds too many directories to remove in one step", show(path));
+            Error::new(Code::TooLarge, message, "Run `mv` or `rm -r` as a command, which work file by file.")
+        }
+        Errno::XDEV => os_error("remove", &path.join(inner), Errno::BUSY),
+        _ => os_error("remove", &path.join(inner), errno),
     })?;
     Ok(count)
 }
@@ -191,7 +200,7 @@ fn walk(
     top: impl AsFd,
     mut visit: impl FnMut(&OwnedFd, &OsStr, bool) -> io::Result<()>,
 ) -> std::result::Result<Vec<PathBuf>, (PathBuf, Errno)> {
-    let (mut found, mut visited) = (vec![PathBuf::new()], 0);
+    let (mut found, mut visited, mut bytes) = (vec![PathBuf::new()], 0, 0);
     while let Some(path) = found.get(visited).cloned() {
         visited += 1;
         let failed = |errno| (path.clone(), errno);
@@ -203,7 +212,14 @@ fn walk(
                 known => known == FileType::Directory,
             };
             visit(&dir, &name, is_dir).map_err(|errno| (path.join(&name), errno))?;
-            found.extend(is_dir.then(|| path.join(name)));
+            if is_dir {
+                let inner = PathBuf::from(path.join(name).into_boxed_path());
+                bytes += inner.as_os_str().len() + PATH_COST;
+                found.push(inner);
+            }
+            if bytes > MAX_WALKED_BYTES {
+                return Err(failed(Errno::TOOBIG));
+            }
         }
     }
     Ok(found)
