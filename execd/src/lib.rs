@@ -12,9 +12,11 @@ mod files;
 mod find;
 #[doc(hidden)]
 pub mod fuzzing;
+mod git_format;
 mod guards;
 mod kernel;
 mod ledger;
+mod paging;
 mod process;
 pub mod program;
 mod repo;

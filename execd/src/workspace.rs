@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use execd_proto::{Digest, Effect, Error, Result};
+use execd_proto::{Call, Digest, Effect, Error, Reply, Result};
 
 use crate::Guards;
 use crate::files::Files;
 use crate::find::Finder;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Receipt};
 use crate::process::{Bounds, Commands};
 use crate::repo::Repo;
 
@@ -85,6 +85,16 @@ pub(crate) struct Context {
     pub id: String,
     /// Absent for an action whose id is not remembered.
     pub digest: Option<Digest>,
+}
+
+impl Context {
+    /// What the journal keeps if this request's transaction lands.
+    pub fn receipt<C: Call<Result: Clone>>(&self, result: &C::Result) -> Receipt {
+        let outcome = C::wrap(result.clone());
+        let reply = Reply::new(self.id.clone(), outcome.answers().unwrap_or_default(), outcome);
+        // Every action that changes files has a digest, and none has this one.
+        Receipt { id: self.id.clone(), digest: self.digest.unwrap_or(Digest([0; 17])), reply: Some(reply) }
+    }
 }
 
 /// Runs slow work on another thread, so that it delays no other action.

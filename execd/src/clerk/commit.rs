@@ -7,7 +7,7 @@ use execd_proto::{Code, Commit, CommitResult, Effect, Error, Result};
 
 use super::content::{Reader, State};
 use super::index::in_git_directory;
-use super::land::{self, Meter, receipt, refuse, refuse_guarded};
+use super::land::{self, Meter, refuse, refuse_guarded};
 use super::listing::Listing;
 use super::service::Desk;
 use super::survey::{Change, Survey, digest};
@@ -67,7 +67,7 @@ pub(super) fn commit(desk: &mut Desk, meter: &Meter, cx: &Context, commit: &Comm
         let mut changes = Listing::plain(&survey.changes, digest(&survey.changes)).page(0);
         changes.cursor.clear();
         let result = CommitResult { changes: Some(changes), no_undo };
-        let receipt = receipt::<Commit>(cx, &result);
+        let receipt = cx.receipt::<Commit>(&result);
         (result, receipt)
     });
     if committed.as_ref().map_or_else(|error| error.effect() == Effect::None, |it| !it.no_undo.is_empty()) {

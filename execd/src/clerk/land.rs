@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use execd_proto::{Call, Code, Effect, Error, FileKind, Progress, Reply, Result, Retry};
+use execd_proto::{Code, Effect, Error, FileKind, Progress, Result, Retry};
 
 use super::content::State;
 use super::survey::{Change, Survey, is_ours};
@@ -13,8 +13,6 @@ use super::view::stat;
 use crate::files::path::{encode, show, split};
 use crate::files::root::{Entry, Meta, Root};
 use crate::files::transaction::{Delete, New, Piece, Shape, Transaction};
-use crate::ledger::Receipt;
-use crate::workspace::Context;
 
 const ATTEMPTS: usize = 4;
 /// How many paths an error's message names.
@@ -112,17 +110,6 @@ pub(super) fn persevere<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> 
     let lost_race =
         |it: &Error| it.is(Code::Conflict) && (it.effect(), it.retry()) == (Effect::None, Retry::Later);
     (1..ATTEMPTS).map(|_| attempt()).find(|it| !it.as_ref().is_err_and(lost_race)).unwrap_or_else(attempt)
-}
-
-/// What the journal keeps if the request's transaction lands.
-pub(super) fn receipt<C: Call<Result: Clone>>(cx: &Context, result: &C::Result) -> Receipt {
-    let outcome = C::wrap(result.clone());
-    let reply = Reply::new(cx.id.clone(), outcome.answers().unwrap_or_default(), outcome);
-    Receipt {
-        id: cx.id.clone(),
-        digest: cx.digest.unwrap_or(execd_proto::Digest([0; 17])),
-        reply: Some(reply),
-    }
 }
 
 /// Refuses to change what the policy hides or makes read-only. No flag overrules this.

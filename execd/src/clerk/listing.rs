@@ -12,9 +12,7 @@ use super::git::Ignored;
 use super::survey::Change;
 use super::view::GIT;
 use crate::files::path::encode;
-
-/// At most, for the tag and length in front of a list's item.
-const FRAMING: usize = 4;
+use crate::paging::framed;
 
 /// One look at a branch. All of its pages show that look, whatever the branch's commands do meanwhile.
 pub(super) struct Listing {
@@ -81,7 +79,7 @@ impl Listing {
         }
         let mut size = page.encoded_len();
         for (place, entry) in self.entries.iter().enumerate().skip(start) {
-            size += entry.encoded_len() + FRAMING;
+            size += framed(entry);
             if size > MAX_PAYLOAD && place > start {
                 page.cursor = format!("{}:{place}", self.token);
                 break;

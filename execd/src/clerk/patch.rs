@@ -8,8 +8,6 @@ use std::time::{Duration, Instant};
 use execd_proto::text::quote;
 use execd_proto::{BranchDiffResult, FileKind, MAX_PAYLOAD, Result};
 use rustix::io::Errno;
-use similar::algorithms::{Capture, Replace, myers};
-use similar::{DiffOp, DiffTag};
 
 use super::content::{self, State};
 use super::listing::stale_cursor;
@@ -17,12 +15,12 @@ use super::survey::Change;
 use super::view::stat;
 use crate::files::errors::os_error;
 use crate::files::root::Root;
+use crate::git_format::{self, BASE85, NO_NEWLINE, Row, blob_id};
 
 /// A larger file is only said to differ.
 pub(super) const MAX_FILE: u64 = 32 << 20;
 /// A file of more lines is given as binary, which takes far less memory.
 const MAX_LINES: usize = 1 << 20;
-const CONTEXT: usize = 3;
 /// After this long a file's patch is still right, but no longer the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 const SYMLINK: u32 = 0o120000;
@@ -136,7 +134,7 @@ fn file(out: &mut Vec<u8>, path: &[u8], old: Option<&Blob>, new: Option<&Blob>) 
     let is_binary = is_binary(before) || is_binary(after);
     // Git checks a binary patch against the whole ids.
     let id = |side: Option<&Blob>, bytes| {
-        let id = side.map_or_else(|| "0".repeat(40), |_| object_id(bytes));
+        let id = side.map_or_else(|| "0".repeat(40), |_| blob_id(bytes));
         id[..if is_binary { 40 } else { 7 }].to_owned()
     };
     let mode = new.filter(|_| modes.is_empty()).map(|it| format!(" {:o}", it.mode)).unwrap_or_default();
@@ -156,53 +154,34 @@ fn name(prefix: &str, path: &[u8]) -> String {
     if quoted.len() == plain.len() + 2 { String::from_utf8_lossy(&plain).into() } else { quoted }
 }
 
-fn object_id(bytes: &[u8]) -> String {
-    let mut sha1 = sha1_smol::Sha1::from(format!("blob {}\0", bytes.len()));
-    sha1.update(bytes);
-    sha1.digest().to_string()
-}
-
 fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) {
-    let [old, new] = [old, new].map(|it| it.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let (mut hook, deadline) = (Replace::new(Capture::new()), Some(Instant::now() + PATIENCE));
-    let Ok(()) = myers::diff_deadline(&mut hook, &old, 0..old.len(), &new, 0..new.len(), deadline);
-    for hunk in similar::group_diff_ops(hook.into_inner().into_ops(), CONTEXT) {
-        let range = |side: fn(&DiffOp) -> std::ops::Range<usize>| {
-            let start = hunk.iter().map(side).find(|it| !it.is_empty()).map_or(0, |it| it.start + 1);
-            match hunk.iter().map(|op| side(op).len()).sum::<usize>() {
-                1 => start.to_string(),
-                length => format!("{start},{length}"),
-            }
-        };
-        out.extend(format!("@@ -{} +{} @@\n", range(DiffOp::old_range), range(DiffOp::new_range)).bytes());
-        for op in &hunk {
-            let is_equal = op.tag() == DiffTag::Equal;
-            let removed = old[op.old_range()].iter().map(|line| (if is_equal { b' ' } else { b'-' }, line));
-            let added = new[op.new_range()].iter().filter(|_| !is_equal).map(|line| (b'+', line));
-            for (sign, line) in removed.chain(added) {
-                out.push(sign);
-                out.extend(*line);
-                if !line.ends_with(b"\n") {
-                    out.extend(b"\n\\ No newline at end of file\n");
-                }
-            }
+    git_format::hunks(old, new, Instant::now() + PATIENCE, |row| match row {
+        Row::Header(sides) => {
+            let [old, new] =
+                sides.map(
+                    |(start, lines)| if lines == 1 { start.to_string() } else { format!("{start},{lines}") },
+                );
+            out.extend(format!("@@ -{old} +{new} @@\n").bytes());
         }
-    }
+        Row::Line(sign, line) => {
+            out.push(sign as u8);
+            out.extend(line);
+            out.extend(NO_NEWLINE.bytes().filter(|_| !line.ends_with(b"\n")));
+        }
+    });
 }
 
 /// A binary hunk: zlib, in lines of base 85 that each start with a letter for their length.
 fn literal(out: &mut Vec<u8>, bytes: &[u8]) {
-    const DIGITS: &[u8; 85] =
-        b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
     let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     // Writing to memory cannot fail.
     let deflated = zlib.write_all(bytes).and_then(|()| zlib.finish()).unwrap_or_default();
     out.extend(format!("literal {}\n", bytes.len()).bytes());
     for line in deflated.chunks(52) {
-        out.push(DIGITS[9 + line.len()]);
+        out.push(BASE85[9 + line.len()]);
         for group in line.chunks(4) {
             let word = u32::from_be_bytes(std::array::from_fn(|i| group.get(i).copied().unwrap_or(0)));
-            out.extend((0..5).rev().map(|power| DIGITS[(word / 85u32.pow(power) % 85) as usize]));
+            out.extend((0..5).rev().map(|power| BASE85[(word / 85u32.pow(power) % 85) as usize]));
         }
         out.push(b'\n');
     }

@@ -15,7 +15,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use super::content::{self, Reader, State};
 use super::index::{in_object_store, is_index};
 use super::judge::{Origin, Verdict, judge};
-use super::land::{self, Meter, receipt, refuse, refuse_guarded};
+use super::land::{self, Meter, refuse, refuse_guarded};
 use super::refs::packed_paths;
 use super::service::Desk;
 use super::survey::{Change, Retime, Survey};
@@ -150,7 +150,7 @@ pub(super) fn undo(desk: &mut Desk, meter: &Meter, cx: &Context, undo: &Undo) ->
     meter.start(survey.changes.iter().filter(|it| it.new.is_some()).count());
     let result = UndoResult { restored: survey.changes.len() as u64 };
     land::transaction(&view.base, &survey, meter)?
-        .commit(&view.base, journal, |_| ((), receipt::<Undo>(cx, &result)))?;
+        .commit(&view.base, journal, |_| ((), cx.receipt::<Undo>(&result)))?;
     Keepsake::discard(state);
     Ok(result)
 }

@@ -207,7 +207,7 @@ pub(super) fn children(root: &Root, dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(names.into_iter().map(|name| dir.join(name)).collect())
 }
 
-pub(super) fn since_1970(time: SystemTime) -> i64 {
+fn since_1970(time: SystemTime) -> i64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_nanos().try_into().unwrap_or(i64::MAX))
 }
 

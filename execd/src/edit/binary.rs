@@ -5,6 +5,7 @@ use std::io::Read;
 use execd_proto::{Error, Result};
 
 use super::{check_size, text};
+use crate::git_format::BASE85;
 
 #[derive(Debug)]
 pub struct Binary<'a> {
@@ -45,10 +46,8 @@ pub fn corrupt() -> Error {
 }
 
 fn base85(lines: &[u8]) -> Option<Vec<u8>> {
-    const DIGITS: &[u8] =
-        b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
     let mut values = [None; 256];
-    DIGITS.iter().zip(0u32..).for_each(|(&digit, value)| values[usize::from(digit)] = Some(value));
+    BASE85.iter().zip(0u32..).for_each(|(&digit, value)| values[usize::from(digit)] = Some(value));
     let mut bytes = Vec::new();
     for line in text::lines(lines) {
         // The first letter counts the line's bytes: `A` is 1 and `z` is 52.

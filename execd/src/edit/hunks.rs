@@ -4,7 +4,6 @@ use std::cell::LazyCell;
 
 use execd_proto::{Code, Error, Result, tolerance::Kind};
 
-use super::diff::CONTEXT;
 use super::nearest::{self, Extent};
 use super::parse::{Blobs, Hunk, Side};
 use super::place::{Lines, Miss, PLACES_SHOWN, Place};
@@ -12,6 +11,7 @@ use super::report::Notes;
 use super::splice::splice;
 use super::text::{self, Encoding};
 use super::{check_lines, decode};
+use crate::git_format::CONTEXT;
 
 /// The bytes that `hunks` make of `old`.
 pub fn apply(old: &[u8], hunks: &[Hunk], blobs: Blobs, notes: &mut Notes) -> Result<Vec<u8>> {

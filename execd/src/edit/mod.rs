@@ -24,6 +24,7 @@ use execd_proto::{Code, Error, Result};
 pub(crate) use self::literal::edit;
 pub(crate) use self::patch::patch;
 use self::text::Encoding;
+use crate::files::path::{from_bytes, names_a_directory};
 
 const MAX_PATCH: u64 = 64 << 20;
 const MAX_FILES: usize = 50_000;
@@ -58,8 +59,8 @@ fn check_lines(text: &[u8]) -> Result<()> {
 }
 
 fn file_path(name: &[u8]) -> Result<PathBuf> {
-    let path = crate::files::path::from_bytes(name)?;
-    if name.ends_with(b"/") || name.ends_with(b"/.") {
+    let path = from_bytes(name)?;
+    if names_a_directory(&path) {
         let next = "End the path with the file's name.";
         return Err(report::about(
             name,

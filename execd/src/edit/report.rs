@@ -7,11 +7,10 @@ use execd_proto::{EditedFile, Error, MAX_PAYLOAD, Message, Tolerance, edited_fil
 
 use crate::files::path;
 use crate::files::root::Entry;
+use crate::paging::framed;
 
 /// The share of a reply that each of its two lists may fill.
 const LIST_ROOM: usize = MAX_PAYLOAD / 2;
-/// At most, for the tag and length in front of a list's item.
-const FRAMING: usize = 4;
 
 /// The tolerances that a patch needed.
 #[derive(Default)]
@@ -55,7 +54,7 @@ pub struct List<T> {
 
 impl<T: Message> List<T> {
     fn push_with(&mut self, item: impl FnOnce() -> T) {
-        match (self.omitted == 0).then(item).map(|item| (self.size + item.encoded_len() + FRAMING, item)) {
+        match (self.omitted == 0).then(item).map(|item| (self.size + framed(&item), item)) {
             Some((size @ ..=LIST_ROOM, item)) => {
                 self.size = size;
                 self.items.push(item);

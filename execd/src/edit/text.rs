@@ -105,9 +105,5 @@ pub fn excerpt(line: &[u8], focus: usize) -> String {
 /// Whether git calls these bytes by an id that starts with `hex`.
 pub fn is_blob(bytes: &[u8], hex: &[u8]) -> bool {
     // Fewer digits than git ever prints by default prove nothing.
-    hex.len() >= 7 && {
-        let mut sha1 = sha1_smol::Sha1::from(format!("blob {}\0", bytes.len()));
-        sha1.update(bytes);
-        sha1.digest().to_string().as_bytes().starts_with(hex)
-    }
+    hex.len() >= 7 && crate::git_format::blob_id(bytes).as_bytes().starts_with(hex)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use execd_proto::precondition::Require;
-use execd_proto::{Call, Code, Error, FileKind, Precondition, Reply, Result};
+use execd_proto::{Call, Code, Error, FileKind, Precondition, Result};
 use rustix::io::Errno;
 use tokio::sync::OwnedMutexGuard;
 
@@ -17,7 +17,6 @@ use super::path::{encode, show};
 use super::root::{Entry, Follow, Root};
 use super::transaction::{Journal, Report, Transaction};
 use super::{INLINE_BYTES, MAX_FILE};
-use crate::ledger::Receipt;
 use crate::workspace::{Context, blocking};
 
 /// Keeps every other change waiting until it is dropped. It can be moved into [`blocking`].
@@ -117,13 +116,10 @@ impl Change {
         transaction: Transaction,
         result: impl FnOnce(&Report) -> C::Result,
     ) -> Result<C::Result> {
-        let Context { workspace, id, digest } = &self.cx;
-        let digest = digest.ok_or_else(|| Error::internal("a repeatable action tried to change files"))?;
-        transaction.commit(&workspace.files.root, &mut self.journal, |report| {
+        transaction.commit(&self.cx.workspace.files.root, &mut self.journal, |report| {
             let result = result(report);
-            let outcome = C::wrap(result.clone());
-            let reply = Reply::new(id.clone(), outcome.answers().unwrap_or_default(), outcome);
-            (result, Receipt { id: id.clone(), digest, reply: Some(reply) })
+            let receipt = self.cx.receipt::<C>(&result);
+            (result, receipt)
         })
     }
 }

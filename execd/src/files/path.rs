@@ -79,7 +79,7 @@ pub(crate) fn as_path(bytes: &[u8]) -> &Path {
 }
 
 /// Whether a path as written can only be a directory's.
-pub(super) fn names_a_directory(path: &Path) -> bool {
+pub(crate) fn names_a_directory(path: &Path) -> bool {
     let bytes = path.as_os_str().as_bytes();
     bytes.ends_with(b"/") || bytes.ends_with(b"/.")
 }

@@ -8,7 +8,7 @@ use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 
-use super::page::framed;
+use crate::paging::framed;
 
 pub(super) const MAX_PATTERN: usize = 16 << 10;
 pub(super) const MAX_CONTEXT: u32 = 100;

@@ -8,7 +8,6 @@ mod list;
 mod mirror;
 mod page;
 mod search;
-mod shelf;
 mod skips;
 mod walk;
 mod watch;
@@ -19,10 +18,10 @@ use tokio::sync::Semaphore;
 
 pub(crate) use globs::{Globs, Malformed};
 pub(crate) use list::list;
-pub(crate) use page::bad_cursor;
 pub(crate) use search::search;
-pub(crate) use shelf::{Shelf, fingerprint};
 pub(crate) use watch::watch;
+
+use crate::paging::{self, Shelf};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("globs", filter::MAX_GLOBS as u64),
@@ -36,7 +35,7 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("search_shown_line_bytes", grep::MAX_SHOWN as u64),
     ("watches", watch::MAX_WATCHES as u64),
     ("watch_wait_ms", watch::MAX_WAIT.as_millis() as u64),
-    ("watch_idle_ms", shelf::IDLE.as_millis() as u64),
+    ("watch_idle_ms", paging::IDLE.as_millis() as u64),
     ("watch_bytes", mirror::MAX_BYTES as u64),
 ];
 

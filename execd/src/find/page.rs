@@ -15,6 +15,7 @@ use super::walk::{MAX_DEPTH, MAX_PATH, Start, Walk};
 use crate::files::errors::os_error;
 use crate::files::path::decode;
 use crate::files::root::Follow;
+use crate::paging::{bad_cursor, framed};
 use crate::workspace::{Context, Workspace, blocking};
 
 /// A page ends after this long, full or not, so that no work goes on for a caller who has left.
@@ -66,11 +67,6 @@ impl Page {
     pub fn end_at(&mut self, path: Vec<u8>, place: Place) {
         self.next = Some(Cursor { path, place, parked: rand::random() });
     }
-}
-
-/// The most that a message takes as a field of another.
-pub(super) fn framed(message: &impl Message) -> usize {
-    message.encoded_len() + 4
 }
 
 /// Fills one page on another thread, and gives it with its skips and its cursor.
@@ -130,8 +126,4 @@ pub(super) fn unreachable(path: &str, errno: Errno) -> Error {
         _ => (Code::Io, errno.to_string(), "Try again, or name another path."),
     };
     Error::new(code, format_args!("cannot read {shown}: {why}"), next).with_detail("path", path)
-}
-
-pub(crate) fn bad_cursor() -> Error {
-    Error::invalid("the cursor does not belong to this request", "Send it again without a cursor.")
 }

@@ -12,9 +12,9 @@ use super::dir::{name_of, open_file};
 use super::filter::Omit;
 use super::grep::{Found, Grep, Pattern, Place};
 use super::page::{self, Cursor, Page, Scope};
-use super::shelf::fingerprint;
 use super::skips::Skips;
 use super::walk::{Entry, Walk};
+use crate::paging::fingerprint;
 use crate::workspace::Context;
 use crate::{cores, lock};
 

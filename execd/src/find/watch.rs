@@ -15,9 +15,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::filter::{Filter, Omit};
 use super::mirror::Mirror;
-use super::page::{self, bad_cursor, framed, unreachable};
+use super::page::{self, unreachable};
 use super::skips::Skips;
 use super::walk::MAX_PATH;
+use crate::paging::{bad_cursor, framed};
 use crate::sys;
 use crate::workspace::{Context, Workspace, blocking};
 

@@ -1,6 +1,6 @@
 //! The actions on a command's processes: `signal`, `kill` and `ps`.
 
-use execd_proto::{Code, Effect, Error, Kill, KillResult, MAX_PAYLOAD, Message, Ps, PsResult, Result};
+use execd_proto::{Code, Effect, Error, Kill, KillResult, MAX_PAYLOAD, Ps, PsResult, Result};
 use execd_proto::{Signal, SignalResult};
 use rustix::process::kill_process_group;
 
@@ -8,6 +8,7 @@ use super::command::{GRACE, Phase, cannot_scan};
 use super::follow::bounded;
 use super::table::is_unread;
 use super::terminal::Terminal;
+use crate::paging::framed;
 use crate::sys;
 use crate::workspace::Context;
 
@@ -57,8 +58,7 @@ pub(crate) async fn ps(cx: Context, Ps { all, command: handle, cursor }: Ps) -> 
         result.unread += u32::from(unread);
         let wanted = only.map_or(all || running || lingering || unread, |only| only == tag);
         if wanted && tag >= cursor && result.cursor == 0 {
-            // Four bytes frame each one.
-            match room.checked_sub(status.encoded_len() + 4) {
+            match room.checked_sub(framed(&status)) {
                 Some(left) => {
                     room = left;
                     result.commands.push(status);

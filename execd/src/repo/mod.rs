@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 pub use self::libgit2::worker;
 use self::question::{Question, View};
-use crate::find::{Shelf, bad_cursor, fingerprint};
+use crate::paging::{Shelf, bad_cursor, fingerprint};
 use crate::workspace::{Context, blocking};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[

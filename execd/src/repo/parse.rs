@@ -6,6 +6,7 @@ use execd_proto::text::{encode_path, unquote};
 use execd_proto::*;
 
 use crate::Guards;
+use crate::paging::framed;
 
 pub(super) const MAX_ENTRIES: usize = 200_000;
 pub(super) const MAX_MESSAGE: usize = 32 << 10;
@@ -18,7 +19,7 @@ const MAX_PATH: usize = 8192;
 fn pages<T: Message>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
     let (mut pages, mut page, mut used) = (Vec::new(), Vec::new(), 0);
     for item in items {
-        let size = item.encoded_len() + 4;
+        let size = framed(&item);
         if used + size > MAX_PAYLOAD {
             pages.push(std::mem::take(&mut page));
             used = 0;

@@ -359,7 +359,7 @@ fn the_replies_that_outlast_a_restart_are_bounded_in_bytes() {
         let mut commit = |id: &str, padding: usize| {
             let reply = Some(Reply { id: "r".repeat(padding), ..Reply::default() });
             let receipt = Receipt { reply, ..receipt(id) };
-            Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt))).unwrap();
+            Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt)).unwrap();
         };
         // A record's header, then the id, the digest, and the tags and lengths around the padding.
         let (half, around) = (KEPT_REPLY_BYTES / 2, 14 + 3 + 19 + 2 * 5);

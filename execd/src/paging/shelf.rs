@@ -62,16 +62,6 @@ async fn sweep<T>(state: Weak<Mutex<State<T>>>) {
     }
 }
 
-/// A key for a thing that these bytes determine.
-pub(crate) fn fingerprint(parts: &[&[u8]]) -> u64 {
-    let (mut hasher, mut key) = (blake3::Hasher::new(), [0; 8]);
-    for part in parts {
-        hasher.update(part);
-    }
-    hasher.finalize_xof().fill(&mut key);
-    u64::from_le_bytes(key)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
