@@ -170,9 +170,12 @@ fn a_path_swapped_for_a_symlink_during_create_gains_nothing() {
             let (mut made, mut denied) = (0, 0);
             eventually("both sides of the race are seen", || {
                 if wire.call(create("w", &root)).is_ok() {
-                    assert_eq!(wire.call(read("canary")).unwrap().data, "alice's");
+                    // While the symlink has the path, the workspace has no directory.
+                    if let Ok(canary) = wire.call(read("canary")) {
+                        assert_eq!(canary.data, "alice's");
+                        made += 1;
+                    }
                     wire.call(destroy("w")).unwrap();
-                    made += 1;
                 } else {
                     denied += 1;
                 }
