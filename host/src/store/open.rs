@@ -80,7 +80,7 @@ fn create(path: &Path, migrations: &[&str]) -> Result<()> {
         let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
         let database = connect(&draft)?;
         database.execute_batch(
-            "PRAGMA auto_vacuum = incremental; PRAGMA synchronous = off; PRAGMA journal_mode = off",
+            "PRAGMA journal_mode = off; PRAGMA synchronous = off; PRAGMA auto_vacuum = incremental",
         )?;
         migrate(&database, 0, migrations)?;
         database.execute_batch("PRAGMA journal_mode = wal")?;
@@ -148,6 +148,7 @@ mod tests {
         let database = open(&path).unwrap();
         database.execute("INSERT INTO destroyed VALUES (1, 'kept')", []).unwrap();
         close(database).unwrap();
+        assert_eq!(fs::read_dir(&state).unwrap().count(), 1, "a draft's file is left");
 
         let add = "ALTER TABLE destroyed ADD COLUMN why TEXT DEFAULT 'old'";
         assert!(open_with(&path, &[MIGRATIONS, &[add, "NOT SQL"]].concat()).is_err());
