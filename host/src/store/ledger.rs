@@ -8,6 +8,8 @@ use super::{Change, Entry, Store, from_json, to_json};
 
 /// The replies kept in one scope. Past it the oldest go, and their ids stay.
 pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
+/// How far below that they then go, so that a run of small actions does not evict with each.
+const EVICT_AHEAD: usize = 4 << 10;
 /// How many rows one transaction deletes, so that it is short and fits a nearly full disk.
 const BATCH: usize = 128;
 
@@ -100,7 +102,8 @@ impl Change<'_> {
             return Ok(());
         }
         let mut kept = self.count_bytes(scope, reply.len() as i64)?;
-        while kept > MAX_REPLY_BYTES as i64 {
+        let wanted = MAX_REPLY_BYTES - if kept > MAX_REPLY_BYTES as i64 { EVICT_AHEAD } else { 0 };
+        while kept > wanted as i64 {
             kept = self.count_bytes(scope, -self.evict_oldest(scope)?)?;
         }
         Ok(())
