@@ -82,7 +82,11 @@ pub(crate) fn run_with(
     raise_descriptor_limit();
     let signals = take_over_signals()?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // A worker stops when it has had nothing to do for a while.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .on_thread_stop(sys::release_spare_memory)
+        .enable_all()
+        .build()?;
     let served = runtime.block_on(async {
         let signals = sys::register(signals, Interest::READABLE)?;
         // A runtime of this kind runs its tasks on this thread, which is the one that inherits orphans.

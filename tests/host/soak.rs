@@ -83,8 +83,12 @@ fn a_long_mixed_run_ends_with_flat_memory_and_descriptors() {
     // The other caches must fill first too.
     let started = Instant::now();
     let warm_up = work_until((actions / 2).min(200_000));
+    // Spare memory goes back when execd's workers stop, which takes ten seconds. A short run does not wait for that.
+    let rest = || eventually("execd is at rest", || actions < 100_000 || measure()["execd: threads"] <= 2);
+    rest();
     let warm = measure();
     let (sent, took) = (work_until(actions), started.elapsed());
+    rest();
 
     // What the last actions held is let go a moment after their replies.
     let (since, mut end) = (Instant::now(), measure());

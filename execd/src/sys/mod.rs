@@ -38,13 +38,23 @@ pub fn take_descriptor_3() -> io::Result<OwnedFd> {
 }
 
 /// Has the allocator keep a few frames' worth of freed memory. A transfer otherwise gives its buffers back to the
-/// kernel and faults them in again, over and over. Call it before any thread exists.
+/// kernel and faults them in again, over and over. Threads share one heap, as each would keep its own spare. Call it
+/// before any thread exists.
 pub fn keep_spare_memory() {
     #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_TRIM_THRESHOLD, 2 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
+    for (setting, value) in
+        [(libc::M_ARENA_MAX, 1), (libc::M_TRIM_THRESHOLD, 2 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)]
+    {
         // SAFETY: it only sets a number in the allocator.
-        unsafe { libc::mallopt(setting, bytes) };
+        unsafe { libc::mallopt(setting, value) };
     }
+}
+
+/// Gives the kernel back every free page, also those between live ones.
+pub fn release_spare_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only what has been freed, under the allocator's lock.
+    let _ = unsafe { libc::malloc_trim(0) };
 }
 
 /// Has the runtime watch a descriptor.
