@@ -38,7 +38,6 @@ mod network;
 mod outbox;
 mod place;
 mod policy;
-mod presence;
 mod registry;
 mod remove;
 mod route;

@@ -4,25 +4,23 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use execd_client::own_host;
 use execd_proto::{Code, Error, Result};
 
-use crate::presence::Presence;
-
-/// How long the lock may outlast a host's presence.
+/// How long a host that has stopped listening may take to let go of the lock.
 const HANDOVER: Duration = Duration::from_secs(20);
+/// How long the lock may outlast a host that was killed: a child that it was starting has it until its exec.
+const AFTER_A_KILL: Duration = Duration::from_secs(1);
 
 pub(crate) struct State {
     pub path: PathBuf,
     lock: File,
-    presence: Mutex<Option<Presence>>,
 }
 
 impl State {
-    /// Takes the directory. A host that is leaving or dead is waited for; one that stays is not.
+    /// Takes the directory. A host that is leaving is waited for; one that stays is not.
     pub fn take(path: &Path) -> Result<Self> {
         own_host::prepare(path)?;
         let failed = |error: io::Error| {
@@ -30,21 +28,37 @@ impl State {
             Error::new(Code::Io, format_args!("cannot keep state in {}: {error}", path.display()), next)
         };
         let path = path.canonicalize().map_err(failed)?;
-        let busy = || {
-            let message = format_args!("another host is using {}", path.display());
-            let next = "Use that host, stop it with `execctl shutdown`, or set another EXECD_STATE_DIR.";
-            Error::new(Code::Busy, message, next)
-        };
-        let presence = Presence::announce(&path.join("live.lock")).map_err(failed)?.ok_or_else(busy)?;
-        let lock = lock_file(&path.join("lock")).and_then(await_lock).map_err(failed)?.ok_or_else(busy)?;
-        let state = Self { path, lock, presence: Mutex::new(Some(presence)) };
+        let lock =
+            File::options().create(true).append(true).mode(0o600).open(path.join("lock")).map_err(failed)?;
+        let state = Self { path, lock };
+        let since = Instant::now();
+        loop {
+            match state.lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(failed(error)),
+                Err(TryLockError::WouldBlock) if since.elapsed() < state.patience() => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    let message = format_args!("another host is using {}", state.path.display());
+                    let next =
+                        "Use that host, stop it with `execctl shutdown`, or set another EXECD_STATE_DIR.";
+                    return Err(Error::new(Code::Busy, message, next));
+                }
+            }
+        }
+        state.lock.set_len(0).map_err(failed)?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(state.folders()).map_err(failed)?;
         Ok(state)
     }
 
-    /// Tells the next host that the lock will soon be free.
+    /// Tells the next host that the lock will soon be free. A length needs no room on the disk.
     pub fn start_leaving(&self) {
-        crate::lock(&self.presence).take();
+        let _ = self.lock.set_len(1);
+    }
+
+    fn patience(&self) -> Duration {
+        if self.lock.metadata().is_ok_and(|lock| lock.len() > 0) { HANDOVER } else { AFTER_A_KILL }
     }
 
     pub fn leave(&self) {
@@ -63,23 +77,5 @@ impl State {
     /// A workspace's journals and private home.
     pub fn folder(&self, key: i64) -> PathBuf {
         self.folders().join(format!("{key:016x}"))
-    }
-}
-
-pub(crate) fn lock_file(path: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).mode(0o600).open(path)
-}
-
-/// The file once it is locked, or `None` if that takes too long.
-fn await_lock(file: File) -> io::Result<Option<File>> {
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::Error(error)) => Err(error),
-        Err(TryLockError::WouldBlock) => {
-            // The kernel's wait has no time limit. A lock that comes too late is dropped with its file.
-            let (done, locked) = mpsc::channel();
-            std::thread::Builder::new().spawn(move || drop(done.send(file.lock().map(|()| file))))?;
-            locked.recv_timeout(HANDOVER).ok().transpose()
-        }
     }
 }

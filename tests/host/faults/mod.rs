@@ -4,7 +4,6 @@ mod branches;
 mod descriptors;
 mod directory;
 mod impostor;
-mod lock;
 mod stopped;
 
 use rustix::net::SendFlags;
