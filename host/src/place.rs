@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{fmt, io};
 
 use execd_proto::{Error, Result, text};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat2, statx};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -82,25 +82,50 @@ pub(crate) struct DirectoryId {
 
 impl DirectoryId {
     pub fn of(path: &Path) -> Option<Self> {
-        Self::at(CWD, path, AtFlags::empty())
+        look(CWD, path, AtFlags::empty()).map(Self::from)
+    }
+
+    pub fn of_open(dir: impl AsFd) -> Option<Self> {
+        look(dir, Path::new(""), AtFlags::empty()).map(Self::from)
+    }
+}
+
+impl From<Statx> for DirectoryId {
+    fn from(found: Statx) -> Self {
+        Self { inode: found.stx_ino, born: (found.stx_btime.tv_sec, found.stx_btime.tv_nsec) }
+    }
+}
+
+/// The same, for as long as something holds the directory. Unlike a time of birth, this tells a snapshot from its
+/// original, and stays when an overlay copies up.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Sighting {
+    pub device: (u32, u32),
+    pub inode: u64,
+}
+
+impl Sighting {
+    pub fn of(path: &Path) -> Option<Self> {
+        look(CWD, path, AtFlags::empty()).map(Self::from)
     }
 
     /// The same if the kernel knows it without asking any filesystem, so that this cannot block.
     pub fn cached(path: &Path) -> Option<Self> {
         let how = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let dir = openat2(CWD, path, how, Mode::empty(), ResolveFlags::CACHED).ok()?;
-        Self::at(dir, Path::new(""), AtFlags::STATX_DONT_SYNC)
+        look(dir, Path::new(""), AtFlags::STATX_DONT_SYNC).map(Self::from)
     }
+}
 
-    pub fn of_open(dir: impl AsFd) -> Option<Self> {
-        Self::at(dir, Path::new(""), AtFlags::empty())
+impl From<Statx> for Sighting {
+    fn from(found: Statx) -> Self {
+        Self { device: (found.stx_dev_major, found.stx_dev_minor), inode: found.stx_ino }
     }
+}
 
-    fn at(dir: impl AsFd, path: &Path, how: AtFlags) -> Option<Self> {
-        let how = how | AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
-        let found = statx(dir, path, how, StatxFlags::INO | StatxFlags::BTIME).ok()?;
-        Some(Self { inode: found.stx_ino, born: (found.stx_btime.tv_sec, found.stx_btime.tv_nsec) })
-    }
+fn look(dir: impl AsFd, path: &Path, how: AtFlags) -> Option<Statx> {
+    let how = how | AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+    statx(dir, path, how, StatxFlags::INO | StatxFlags::BTIME).ok()
 }
 
 /// Where a path leads, and how it got there.

@@ -11,6 +11,7 @@ use super::relay::{Relay, unhealthy};
 use super::{Event, Message, Supervisor};
 use crate::access::Who;
 use crate::cell::{Cell, Spec};
+use crate::place::Sighting;
 use crate::remove;
 use crate::store::{self, BranchRecord, Setup};
 
@@ -134,6 +135,10 @@ impl Supervisor {
 
     async fn recover(&mut self, cell: Cell) -> Result<()> {
         self.relay = Some(Relay::new(cell));
+        // The first sighting says which device it is on.
+        if let Some(found) = Sighting::cached(&self.record.setup.view.root) {
+            self.serves(found);
+        }
         if let Err(error) = self.open_network().await {
             self.end_cell().await;
             return Err(error);

@@ -3,12 +3,22 @@
 use std::time::Duration;
 
 use execd_proto::{Action, Code, Error, Result};
+use tokio::task::JoinHandle;
 
 use super::Supervisor;
-use crate::place::DirectoryId;
+use crate::place::{DirectoryId, Sighting};
 
 /// A filesystem that hangs must not keep the workspace from being stopped.
 const LOOK_TIME: Duration = Duration::from_secs(5);
+
+/// What is known of a live cell's directory.
+#[derive(Default)]
+pub(super) struct Bearings {
+    /// The one that it was first seen on.
+    device: Option<(u32, u32)>,
+    /// A look that took too long. Each holds one of its user's few turns, so no other starts meanwhile.
+    overdue: Option<JoinHandle<Option<Sighting>>>,
+}
 
 impl Supervisor {
     /// What has the workspace's path now.
@@ -17,19 +27,34 @@ impl Supervisor {
         self.account.acting_as(&self.record.owner, move || DirectoryId::of(&root)).await.ok()?
     }
 
+    /// Whether this is the live cell's directory.
+    pub(super) fn serves(&mut self, found: Sighting) -> bool {
+        let Some(relay) = &mut self.relay else { return false };
+        relay.cell.built().directory.is_none_or(|served| {
+            served.inode == found.inode && *relay.bearings.device.get_or_insert(found.device) == found.device
+        })
+    }
+
     /// Sees that the live cell's directory still has its path. If another has, an idle cell is ended.
     pub(super) async fn follow_directory(&mut self) -> Result<()> {
-        let Some(served) = self.relay.as_ref().and_then(|relay| relay.cell.built().directory) else {
-            return Ok(());
-        };
-        // The cell keeps the number from being used again. A time of birth changes when an overlay copies up.
-        let is_served = |found: DirectoryId| found.inode == served.inode;
-        if DirectoryId::cached(&self.record.setup.view.root).is_some_and(is_served) {
+        if self.relay.is_none()
+            || Sighting::cached(&self.record.setup.view.root).is_some_and(|it| self.serves(it))
+        {
             return Ok(());
         }
-        match tokio::time::timeout(LOOK_TIME, self.directory()).await {
-            Ok(Some(found)) if !is_served(found) => Box::pin(self.leave_directory()).await,
-            Ok(None) => {
+        let Some(Bearings { overdue, .. }) = self.relay.as_mut().map(|relay| &mut relay.bearings) else {
+            return Ok(());
+        };
+        if overdue.as_ref().is_some_and(|look| !look.is_finished()) {
+            return Ok(());
+        }
+        let (account, owner, root) =
+            (self.account.clone(), self.record.owner.clone(), self.record.setup.view.root.clone());
+        let look =
+            tokio::spawn(async move { account.acting_as(&owner, move || Sighting::of(&root)).await.ok()? });
+        match tokio::time::timeout(LOOK_TIME, overdue.insert(look)).await {
+            Ok(Ok(Some(found))) if !self.serves(found) => Box::pin(self.leave_directory()).await,
+            Ok(Ok(None)) => {
                 let root = &self.record.setup.view.root;
                 let message = format_args!("the workspace's directory {root} was deleted, moved or shut off");
                 Err(Error::new(

@@ -90,3 +90,25 @@ fn a_branch_outlasts_its_directory_and_commits_to_the_one_that_has_the_path() {
         assert_eq!((host.tree.read("kept"), away.snapshot().len()), ("held".into(), 1));
     });
 }
+
+#[test]
+fn another_filesystems_directory_with_the_same_inode_is_told_apart() {
+    if !has_root() || !crate::harness::installed("nsenter") {
+        return;
+    }
+    const MOUNT: &str = "mount -t tmpfs none work";
+    let mut host = Served::unstarted(None);
+    let (serve, mut private) = (host.serve(), host.outside.command("unshare"));
+    private.env("HOME", &host.home.root).args(["-m", "sh", "-c", &format!("{MOUNT} && exec \"$@\""), "sh"]);
+    private.arg(serve.get_program()).args(serve.get_args());
+    host.start_with(private);
+    let wire = host.with_workspace();
+    wire.call(write("old", "")).unwrap();
+
+    let line = format!("cd {} && {MOUNT} && touch work/new", path_of(&host.outside));
+    let mut inside = host.outside.command("nsenter");
+    assert!(
+        inside.args(["-t", &host.pid().to_string(), "-m", "sh", "-c", &line]).status().unwrap().success()
+    );
+    assert_eq!(wire.sh("ls"), "new\n");
+}
