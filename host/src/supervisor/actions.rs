@@ -265,7 +265,7 @@ impl Supervisor {
     }
 }
 
-fn is_recorded(action: &Action) -> bool {
+pub(super) fn is_recorded(action: &Action) -> bool {
     matches!(action.kind(), Kind::Change | Kind::Effect)
 }
 

@@ -11,6 +11,8 @@ use execd_proto::{
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::actions::is_recorded;
+use super::directory::Bearings;
 use super::vigil::Vigil;
 use crate::access::Who;
 use crate::cell::Cell;
@@ -137,6 +139,7 @@ pub(super) struct Relay {
     pub network: Option<Network>,
     pub pid: u32,
     pub vigil: Vigil,
+    pub bearings: Bearings,
     pub since: Instant,
     /// By the id that execd sees.
     pub pending: HashMap<String, Pending>,
@@ -160,6 +163,7 @@ impl Relay {
             vigil: Vigil::over(pid),
             cell,
             network: None,
+            bearings: Bearings::default(),
             since: Instant::now(),
             pending,
             recorded,
@@ -240,8 +244,9 @@ impl Relay {
 
     /// Tells every client not to wait. What was sent still runs, once, if execd goes on.
     fn dismiss_all(&mut self, why: &Error) {
-        for Pending { first, joined, intent, .. } in self.pending.values_mut() {
-            let effect = if intent.is_some() { Effect::Unknown } else { Effect::None };
+        for Pending { first, joined, .. } in self.pending.values_mut() {
+            let acts = is_recorded(&first.action) || matches!(first.action, Action::Input(_));
+            let effect = if acts { Effect::Unknown } else { Effect::None };
             [first].into_iter().chain(joined).for_each(|job| job.dismiss(why.clone().with_effect(effect)));
         }
     }

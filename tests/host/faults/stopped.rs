@@ -17,13 +17,17 @@ fn those_who_wait_for_a_stopped_execd_are_told_and_their_ids_run_once() {
     wire.send("move", rename("from", "to"));
     wire.send("kill", kill("server"));
     wire.send("read", read("before"));
+    wire.send(
+        "input",
+        Input { command: "server".into(), offset: Some(0), data: "x".into(), ..Input::default() },
+    );
     other.goes_on();
 
     assert!(host.ctl(&["read", "before"]).refused("io").contains(&format!("kill -CONT {pid}")));
     let told = |reply: Reply| (reply.error().unwrap().effect(), reply.id);
     let told: BTreeMap<_, _> =
-        (0..4).map(|_| told(wire.recv().unwrap())).map(|(effect, id)| (id, effect)).collect();
-    assert_eq!(["run", "move", "kill"].map(|id| told[id]), [Effect::Unknown; 3]);
+        (0..5).map(|_| told(wire.recv().unwrap())).map(|(effect, id)| (id, effect)).collect();
+    assert_eq!(["run", "move", "kill", "input"].map(|id| told[id]), [Effect::Unknown; 4]);
     assert_eq!(told["read"], Effect::None);
     wire.remembers();
 
