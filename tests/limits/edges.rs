@@ -144,6 +144,9 @@ fn a_policy_file_is_read_up_to_a_mebibyte() {
 
 #[test]
 fn the_proxy_takes_a_hundred_headers() {
+    if !crate::harness::installed("python3") {
+        return;
+    }
     let sandbox = Sandbox::new(None);
     let script = r#"
 import socket
@@ -156,6 +159,9 @@ for count in 100, 101:
 
 #[test]
 fn a_users_cells_share_a_limit_on_connections() {
+    if !crate::harness::installed("python3") {
+        return;
+    }
     let host = Served::new();
     let wire = host.connect();
     let (each, most) = (wire.limit("network_connections"), wire.limit("user_network_connections"));

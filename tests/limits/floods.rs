@@ -180,6 +180,9 @@ fn an_upload_that_is_too_large_for_a_patch_is_not_read_into_memory() {
 
 #[test]
 fn a_binary_hunk_is_not_inflated_past_its_limit_or_its_stated_size() {
+    if !crate::harness::installed("python3") {
+        return;
+    }
     capped(|host, _| {
         // Half a gibibyte of zeros. After a full flush, each mebibyte deflates to the same bytes.
         let script = r#"
@@ -313,6 +316,9 @@ fn a_huge_diff_is_cut() {
 
 #[test]
 fn an_endless_header_to_the_proxy_is_cut_off() {
+    if !crate::harness::installed("python3") {
+        return;
+    }
     capped(|host, wire| {
         let script = r#"
 import socket

@@ -30,9 +30,9 @@ fn the_promises_hold_whatever_is_killed() {
     let mut tally = checker::Tally::new();
     let (mut number, rounds) = (0, kills.div_ceil(KILLS_A_ROUND));
     // A slow machine gets little done between kills, and goes on for longer.
-    while number < rounds || tally.keys().filter(|it| it.ends_with(": done")).count() < 4 {
+    while number < rounds || tally.keys().filter(|it| it.ends_with(": done")).count() < 6 {
         assert!(number < rounds + 40, "little was done: {tally:?}");
-        let rootless = number % 2 == 1 && is_root();
+        let rootless = (seed + number).is_multiple_of(2) && is_root();
         let faults = round(seed + number, rootless.then_some(ALICE), |_| (), &mut tally);
         assert!(faults.is_empty(), "with seed {}:\n{}", seed + number, faults.join("\n"));
         number += 1;
