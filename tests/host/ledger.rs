@@ -212,14 +212,15 @@ fn an_id_outlasts_execds_memory_of_it_and_its_own_reply() {
     let mut host = Served::new();
     let wire = host.with_workspace();
     let loud = sh("echo >> runs; head -c 1000000 /dev/zero");
-    let size = wire.call_as("0", loud.clone()).unwrap().into_reply::<Exec>().encoded_len();
-    let fit = wire.limit("recorded_reply_bytes") / size;
-    // Replies differ by a few bytes, so the edge is known to within a few of them.
     let loud = |n: usize| if n == 0 { loud.clone() } else { sh("head -c 140000 /dev/zero") };
     let run = |wire: &Wire, n: usize| wire.call_as(&n.to_string(), loud(n));
-    (1..fit - 2).for_each(|n| drop(run(&wire, n).unwrap()));
-    assert!(run(&wire, 0).unwrap().replayed);
-    (fit - 2..fit + 2).for_each(|n| drop(run(&wire, n).unwrap()));
+    // A reply's size depends on how the output was split, so each is counted.
+    let (limit, mut next, mut kept) = (wire.limit("recorded_reply_bytes"), 0, 0);
+    while kept <= limit {
+        assert!(kept + MAX_FRAME <= limit || run(&wire, 0).unwrap().replayed);
+        kept += run(&wire, next).unwrap().into_reply::<Exec>().encoded_len();
+        next += 1;
+    }
     host.kill();
     host.start();
     let wire = host.connect().to("w");
