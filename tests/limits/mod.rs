@@ -4,6 +4,7 @@
 mod census;
 mod edges;
 mod floods;
+mod proxy_times;
 mod times;
 
 use serde_json::Value;

@@ -11,7 +11,7 @@ use execd_proto::*;
 use futures_util::FutureExt;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::harness::{PATIENCE, Sandbox, eventually};
+use crate::harness::{PATIENCE, Sandbox, Tree, eventually};
 
 /// Timers are rounded up to a millisecond.
 const JUST: u64 = 1;
@@ -38,14 +38,20 @@ impl Drop for Clock {
     }
 }
 
+/// Makes `clock.so`, and gives the file `clock` that holds its time.
+pub(super) fn make_clock(dir: &Tree) -> File {
+    dir.write("clock.c", include_str!("clock.c"));
+    dir.write("clock", 0i64.to_ne_bytes());
+    let compile = ["-shared", "-fPIC", "-o", "clock.so", "clock.c"];
+    assert!(dir.command("cc").args(compile).status().unwrap().success());
+    File::options().write(true).open(dir.path("clock")).unwrap()
+}
+
 impl Stopped {
     fn start() -> Self {
         let sandbox = Sandbox::new(None);
         let outside = &sandbox.outside;
-        outside.write("clock.c", include_str!("clock.c"));
-        outside.write("clock", 0i64.to_ne_bytes());
-        let compile = ["-shared", "-fPIC", "-o", "clock.so", "clock.c"];
-        assert!(outside.command("cc").args(compile).status().unwrap().success());
+        let file = make_clock(outside);
         let (near, far) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
         let line = r#"PATH=$1/bin:$PATH CLOCK=$1/clock LD_PRELOAD=$1/clock.so \
@@ -53,7 +59,6 @@ impl Stopped {
         let mut shell = sandbox.tree.command("sh");
         shell.args(["-c", line, "sh"]).arg(&outside.root).arg(sandbox.program("execd").get_program());
         let execd = shell.stdin(far).spawn().unwrap();
-        let file = File::options().write(true).open(outside.path("clock")).unwrap();
         let client = Client::new(Channel::from_fd(near).unwrap());
         Self { client, clock: Clock { file, now: 0.into(), execd }, sandbox }
     }
