@@ -189,3 +189,21 @@ for last in held[-1:]:
         assert_eq!(holder.wait_with_output().unwrap().stdout, b"403\n");
     }
 }
+
+#[test]
+fn a_directory_that_an_overlay_cannot_move_is_removed_up_to_100_000_entries() {
+    use crate::harness::{ORDINARY, is_root, skip};
+    if std::env::var_os("EXECD_SLOW_TESTS").is_none() {
+        return skip("it takes half a minute; set EXECD_SLOW_TESTS");
+    }
+    // Root's overlay can move it.
+    let sandbox = Sandbox::new(is_root().then_some(ORDINARY));
+    let fill = "mkdir d && cd d && seq 100000 | xargs touch";
+    assert!(sandbox.tree.command("sh").args(["-c", fill]).status().unwrap().success());
+    sandbox.execctl(&["branch", "create", "b"]).ok();
+    let in_branch = |words: &[&str]| sandbox.execctl(&[&["--branch", "b"], words].concat());
+    in_branch(&["rm", "-r", "d"]).refused("unsupported");
+    in_branch(&["rm", "d/1"]).ok();
+    in_branch(&["rm", "-r", "d"]).ok();
+    assert_eq!(in_branch(&["run", "--", "ls", "-A"]).ok(), "");
+}
