@@ -30,6 +30,8 @@ async fn a_terminal_has_its_size_and_can_be_resized() {
     type_in(&daemon, "it", "\n").await;
     see(&daemon, "it", "^30 100$").await;
     end_of(&daemon, "it").await;
+    // The terminal lasts until its last writer is seen to have gone.
+    until("the terminal is closed", async || resize(&daemon, 80, 24).await.is_err()).await;
     refused(resize(&daemon, 80, 24).await, Code::WrongPhase);
 }
 
