@@ -165,6 +165,7 @@ impl Command {
             ending: state.ending().cloned(),
             processes: own().take(LISTED_PROCESSES).map(process).collect(),
             process_count: own().count() as u32,
+            preparing: String::new(),
         }
     }
 }
