@@ -100,7 +100,7 @@ fn start(
     packet: &Packet,
     in_flight: usize,
 ) -> BoxFuture<'static, Bytes> {
-    let (Request { id, branch, .. }, action) = match Request::accept(packet, has_feature) {
+    let (Request { id, branch, umask, .. }, action) = match Request::accept(packet, has_feature) {
         Ok(accepted) => accepted,
         Err(refusal) => return future::ready(encode(&refusal)).boxed(),
     };
@@ -115,7 +115,8 @@ fn start(
     };
     match admission {
         Ok(Admission::Run) => {
-            run(service.clone(), Context { workspace: workspace.clone(), id, digest }, action).boxed()
+            let cx = Context { workspace: workspace.clone(), id, digest, umask: umask.map(|it| it & 0o777) };
+            run(service.clone(), cx, action).boxed()
         }
         Ok(Admission::Replay(reply)) => future::ready(reply).boxed(),
         Ok(Admission::Join(reply)) => reply

@@ -85,6 +85,8 @@ pub(crate) struct Context {
     pub id: String,
     /// Absent for an action whose id is not remembered.
     pub digest: Option<Digest>,
+    /// The caller's, 0 to 0o777. If absent, this process's own applies.
+    pub umask: Option<u32>,
 }
 
 impl Context {

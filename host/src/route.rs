@@ -165,6 +165,7 @@ pub(crate) fn hello(host: &Shared, mut hello: HelloResult) -> HelloResult {
     let limits = [LIMITS, network::LIMITS, execd::clerk::LIMITS];
     hello.limits.extend(limits.into_iter().flatten().map(|&(name, limit)| (name.into(), limit)));
     hello.experimental = host.config.experimental;
+    hello.process_limits = host.config.on_demand.then(ProcessLimits::own);
     let (version, build) = (env!("CARGO_PKG_VERSION").into(), host.build.clone());
     HelloResult { version, build, features: features().map(String::from).collect(), ..hello }
 }

@@ -182,7 +182,10 @@ impl Action {
     /// How many entries its lists and maps have. Each takes far more in memory than on the wire.
     #[doc(hidden)]
     pub fn entries(&self) -> usize {
-        let of_caller = |it: &Option<Caller>| it.as_ref().map_or(0, |it| it.env.len());
+        let of_caller = |it: &Option<Caller>| {
+            let Some(it) = it else { return 0 };
+            it.env.len() + it.process_limits.as_ref().map_or(0, |it| it.rlimits.len())
+        };
         let of_policy = |it: &Option<Policy>| {
             let Some(it) = it else { return 0 };
             let paths = [&it.allow_read, &it.allow_write, &it.allow_socket, &it.allow_device];

@@ -1,6 +1,6 @@
 //! The execd protocol: its messages, the channel that carries them, and its errors.
 //!
-//! This crate knows no filesystem and no process. The schema is in `execd/v1/`.
+//! This crate knows no filesystem, and no process but its own. The schema is in `execd/v1/`.
 
 mod action;
 mod channel;
@@ -8,6 +8,7 @@ mod denial;
 mod digest;
 mod error;
 mod frame;
+mod process_limits;
 pub mod stream;
 mod sys;
 pub mod text;

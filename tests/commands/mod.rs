@@ -3,6 +3,7 @@
 mod cli;
 mod ending;
 mod git;
+mod inherited;
 mod input;
 mod limits;
 mod lone;

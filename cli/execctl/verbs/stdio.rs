@@ -1,7 +1,7 @@
 //! `stdio`: the protocol over stdin and stdout.
 //!
 //! The caller may be on another machine, so what only this one knows is filled in here: the home and toolchains,
-//! and where a relative path leads. Everything else passes as it came.
+//! the umask and limits, and where a relative path leads. Everything else passes as it came.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
+use execd_client::caller;
 use execd_host::spelling::{self, Spelled};
 use execd_proto::{Action, Caller, Channel, Code, Error, MAX_FRAME, Message, Outcome, Policy};
 use execd_proto::{Reply, Request, Result, stream, text};
@@ -136,8 +137,13 @@ impl Relay<'_> {
             }
             Some(Action::Hello(_)) if !is_named => return Ok(false),
             Some(action) if action.needs_workspace() && lacks_workspace => {}
+            Some(action) if caller::makes_files(action) => {}
             _ => return Ok(false),
         }
+        // Files are no more open than either machine would make them.
+        let callers = request.umask.take();
+        caller::complete(request);
+        request.umask = request.umask.into_iter().chain(callers).reduce(|own, callers| own | callers);
         if lacks_workspace && request.action.as_ref().is_some_and(Action::needs_workspace) {
             let session = match session {
                 Some(session) => session,

@@ -1,8 +1,10 @@
 //! What a request tells the host of this process's environment.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 
-use execd_proto::{Caller, text};
+use execd_proto::{Action, Caller, Exec, Git, Kind, ProcessLimits, Request, text};
 
 /// For `open`, `create` and `rebuild`: the home, and the variables that may say where a toolchain is. The host
 /// keeps only those that it knows.
@@ -20,6 +22,32 @@ pub fn for_workspace() -> Caller {
 pub fn for_command() -> Caller {
     let names = ["PATH", "TERM", "COLORTERM", "TZ", "LANG", "LANGUAGE"];
     Caller { env: variables(|name| names.contains(&name) || name.starts_with("LC_")), ..Caller::default() }
+}
+
+/// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a
+/// command the priority and resource limits.
+#[doc(hidden)]
+pub fn complete(request: &mut Request) {
+    let Some(action) = request.action.as_mut().filter(|action| makes_files(action)) else { return };
+    request.umask = request.umask.or_else(umask);
+    if let Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. }) = action {
+        caller.get_or_insert_default().process_limits.get_or_insert_with(ProcessLimits::own);
+    }
+}
+
+/// Whether the umask matters to an action.
+#[doc(hidden)]
+pub fn makes_files(action: &Action) -> bool {
+    action.kind() == Kind::Change || matches!(action, Action::Exec(_) | Action::Git(_))
+}
+
+/// umask(2) reads the mask only by setting it, which other threads would see.
+fn umask() -> Option<u32> {
+    let mut status = [0; 256];
+    let length = File::open("/proc/self/status").ok()?.read(&mut status).ok()?;
+    let line =
+        status[..length].split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:\t"))?;
+    u32::from_str_radix(str::from_utf8(line).ok()?, 8).ok()
 }
 
 fn variables(wanted: impl Fn(&str) -> bool) -> BTreeMap<String, String> {

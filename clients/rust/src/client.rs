@@ -175,6 +175,7 @@ impl Client {
     /// the action's own is in the reply.
     pub fn send(&self, mut request: Request) -> impl Future<Output = Result<Reply>> + use<> {
         self.address(&mut request);
+        caller::complete(&mut request);
         if self.remote {
             via::adapt(&mut request);
         }

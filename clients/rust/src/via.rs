@@ -29,7 +29,7 @@ impl Client {
     /// Reaches a host by running `COMMAND execctl stdio` in `/bin/sh`, and runs that again if the connection is
     /// lost. `command` is such as `ssh box` or `docker exec -i NAME`.
     ///
-    /// This machine's home, PATH and toolchain variables are left out of each `caller`. The far side fills in its
+    /// This machine's home, PATH, toolchain variables and limits are left out of each `caller`. The far side fills in its
     /// own, and resolves relative directories and policy paths from where it starts.
     ///
     /// If no host answers, the error quotes what the command said:
@@ -77,6 +77,7 @@ pub(crate) fn adapt(request: &mut Request) {
             Action::Exec(Exec { caller: Some(caller), .. }) | Action::Git(Git { caller: Some(caller), .. }),
         ) => {
             caller.env.remove("PATH");
+            caller.process_limits = None;
         }
         _ => {}
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use execd_proto::{Error, Exec, ExecResult, Result};
 
 use super::command::State;
+use super::inherit;
 use super::launch::{Launch, arguments};
 use super::terminal;
 use crate::files::path;
@@ -30,6 +31,7 @@ pub(crate) async fn exec(cx: Context, exec: Exec) -> Result<ExecResult> {
         timeout: time_limit(exec.timeout_ms),
         every_byte: caller.every_byte,
         one_stream: caller.one_stream,
+        attributes: inherit::attributes(cx.umask, caller.process_limits.as_ref()),
     };
     run(&cx, launch, exec.detach).await
 }

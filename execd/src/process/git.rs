@@ -6,6 +6,7 @@ use std::path::Path;
 use execd_proto::{Code, Error, ExecResult, Git, Result};
 
 use super::exec::{directory, run, time_limit};
+use super::inherit;
 use super::launch::{Env, Launch, arguments};
 use crate::workspace::{Context, Workspace};
 
@@ -61,6 +62,7 @@ pub(crate) async fn git(cx: Context, git: Git) -> Result<ExecResult> {
         timeout: time_limit(git.timeout_ms),
         every_byte: caller.every_byte,
         one_stream: caller.one_stream,
+        attributes: inherit::attributes(cx.umask, caller.process_limits.as_ref()),
     };
     run(&cx, launch, false).await
 }

@@ -14,7 +14,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::terminal;
-use crate::sys::{self, Image};
+use crate::sys::{self, Attributes, Image};
 
 pub(super) const LISTED_LINE_BYTES: usize = 256;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -33,6 +33,7 @@ pub(super) struct Launch {
     pub timeout: Option<Duration>,
     pub every_byte: bool,
     pub one_stream: bool,
+    pub attributes: Attributes,
 }
 
 /// Our ends of a command's standard descriptors.
@@ -62,8 +63,9 @@ impl Launch {
         let env = c_strings(self.env.iter().map(|(name, value)| format!("{name}={value}").into()))?;
         let (stdio, ends) = self.open_stdio().map_err(|error| cannot_start(&error))?;
         let (argv, terminal) = (c_strings(self.argv)?, self.terminal.is_some());
+        let Self { cwd, attributes, .. } = self;
         Ok((
-            Image { paths, argv, env, cwd: self.cwd, stdio, terminal, limits: Vec::new(), cgroup: None },
+            Image { paths, argv, env, cwd, stdio, terminal, attributes, limits: Vec::new(), cgroup: None },
             ends,
         ))
     }

@@ -5,18 +5,13 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::{OnceLock, mpsc};
+use std::sync::mpsc;
 
-use rustix::process::{Resource, Rlimit};
 use tokio::sync::oneshot;
 
 use crate::Confine;
 use crate::program::DOMAINS;
 use crate::sys::{Image, Launcher, Spawned};
-
-/// The limit on descriptors that this process had before it raised its own. Commands get it back, since those
-/// that use select(2) break with more.
-pub(crate) static INHERITED_NOFILE: OnceLock<Rlimit> = OnceLock::new();
 
 type Job = (Image, oneshot::Sender<io::Result<Spawned>>);
 
@@ -47,8 +42,7 @@ impl Spawner {
     }
 
     /// Queues the image now, so that commands start in the order asked for.
-    pub fn spawn(&self, mut image: Image) -> impl Future<Output = io::Result<Spawned>> + use<> {
-        image.limits.extend(INHERITED_NOFILE.get().map(|limit| (Resource::Nofile, *limit)));
+    pub fn spawn(&self, image: Image) -> impl Future<Output = io::Result<Spawned>> + use<> {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.send((image, answer));
         async { answered.await.map_err(io::Error::other)? }

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use super::command::Command;
 use super::exec::directory;
 use super::launch::{Env, Launch};
-use super::log;
+use super::{inherit, log};
 use crate::workspace::Workspace;
 
 const KEPT_STDERR: usize = 16 << 10;
@@ -51,6 +51,7 @@ impl Unlisted {
             timeout: Some(timeout),
             every_byte: true,
             one_stream: false,
+            attributes: inherit::attributes(None, None),
         };
         Ok(Self { command: workspace.commands.start_unlisted("", launch)?, offset: 0, stderr: Vec::new() })
     }

@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper. This is the crate's only `unsafe` code.
 #![allow(unsafe_code)]
 
+mod attributes;
 mod exit_watch;
 mod spawn;
 
@@ -15,6 +16,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+pub use attributes::Attributes;
 pub use spawn::{Image, Launcher, Spawned, has_reached_nproc};
 
 /// The highest signal number.

@@ -12,7 +12,7 @@ use std::{io, iter, ptr};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::exit_watch::ExitWatch;
-use super::{Disposition, LAST_SIGNAL, check, set_disposition, set_mask};
+use super::{Attributes, Disposition, LAST_SIGNAL, check, set_disposition, set_mask};
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -27,6 +27,8 @@ pub struct Image {
     pub stdio: [OwnedFd; 3],
     /// Stdin is a terminal, and becomes the controlling one.
     pub terminal: bool,
+    pub attributes: Attributes,
+    /// These come after the attributes, and the program is not run without them.
     pub limits: Vec<(Resource, Rlimit)>,
     /// The `cgroup.procs` of the cgroup to move into.
     pub cgroup: Option<OwnedFd>,
@@ -143,6 +145,7 @@ fn prepare(shared: &mut Shared) -> io::Result<()> {
     // SAFETY: as above. gVisor takes the last descriptor for a signed number.
     check(unsafe { libc::syscall(libc::SYS_close_range, 3, i32::MAX, 0) })?;
 
+    image.attributes.apply();
     for &(resource, limit) in &image.limits {
         process::setrlimit(resource, limit)?;
     }

@@ -31,6 +31,7 @@ pub(crate) struct Job {
     pub id: String,
     pub action: Action,
     pub who: Who,
+    pub umask: Option<u32>,
     /// Kill its command if its client goes.
     pub cancel_on_disconnect: bool,
     /// How long its client may stay away before it counts as gone.
@@ -49,9 +50,9 @@ pub(crate) enum Recipient {
 
 impl Job {
     pub fn new(request: &Request, action: Action, who: Who, responder: Responder) -> Self {
-        let Request { id, cancel_on_disconnect, .. } = request.clone();
+        let Request { id, umask, cancel_on_disconnect, .. } = request.clone();
         let (grace, to) = (Self::grace(request), Recipient::Client(responder));
-        Self { id, action, who, cancel_on_disconnect, grace, resent: false, dismissed: false, to }
+        Self { id, action, who, umask, cancel_on_disconnect, grace, resent: false, dismissed: false, to }
     }
 
     pub fn grace(request: &Request) -> Duration {
@@ -67,6 +68,7 @@ impl Job {
                 id: fresh_id(),
                 action,
                 who: Who::host(),
+                umask: None,
                 cancel_on_disconnect: false,
                 grace: Duration::ZERO,
                 resent: true,
@@ -281,7 +283,8 @@ pub(super) fn unhealthy(ended: &str) -> Error {
 }
 
 fn encode(id: &str, job: &Job) -> Vec<u8> {
-    Request { id: id.into(), action: Some(job.action.clone()), ..Request::default() }.encode_to_vec()
+    Request { id: id.into(), umask: job.umask, action: Some(job.action.clone()), ..Request::default() }
+        .encode_to_vec()
 }
 
 /// All that execd may send: one reply to each request, of that request's kind. While a cell starts, the only

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from . import v1
+from . import _caller, v1
 from ._channel import GREETING, MAX_FRAME, Channel
 from ._errors import Error, amended, disconnected, refusal
 
@@ -80,6 +80,7 @@ class Link:
         # The host cannot tell a caller that has gone from a line that has.
         if request.cancel_on_disconnect and self._via:
             request.cancel_after_ms = int(min(max(self._patience, 0), _MAX_GRACE) * 1000)
+        _caller.complete(request, is_local=not self._via)
         if request.ByteSize() > MAX_FRAME:
             next = "Send less at once; put large text in a file or a patch."
             raise refusal("too_large", f"the request is larger than {MAX_FRAME} bytes", next)

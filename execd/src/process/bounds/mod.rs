@@ -56,7 +56,11 @@ impl Bounds {
                 Ok(Bound::Cgroup(cgroup))
             }
             Self::Processes(most) => {
-                let inherited = getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
+                let callers =
+                    image.attributes.limits.iter().find(|(resource, _)| *resource == Resource::Nproc);
+                let inherited =
+                    callers.map_or(getrlimit(Resource::Nproc).maximum, |(_, limit)| limit.current);
+                let inherited = inherited.unwrap_or(u64::MAX);
                 let most = inherited.min(u64::from(*most) + OWN_THREADS);
                 image.limits.push((Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) }));
                 Ok(Bound::Processes(most))

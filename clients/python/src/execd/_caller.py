@@ -1,0 +1,41 @@
+"""What a child would inherit from this process: the umask, the priority and the resource limits."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import resource
+
+from . import v1
+
+_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git"}
+_RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
+
+
+def complete(request: v1.Request, is_local: bool) -> None:
+    """Adds them to a request that names none. Another machine's `execctl stdio` adds its own limits."""
+    action = request.WhichOneof("action")
+    if action in _MAKE_FILES and not request.HasField("umask"):
+        # os.umask reads the mask only by setting it, which other threads would see.
+        with contextlib.suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
+            if found := re.search(rb"^Umask:\t(\d+)", status.read(256), re.MULTILINE):
+                request.umask = int(found[1], 8)
+    if action in ("exec", "git") and is_local:
+        caller = getattr(request, action).caller
+        if not caller.HasField("process_limits"):
+            caller.process_limits.CopyFrom(process_limits())
+
+
+def process_limits() -> v1.ProcessLimits:
+    cpus = sum(1 << cpu for cpu in os.sched_getaffinity(0))
+    own = v1.ProcessLimits(
+        nice=os.getpriority(os.PRIO_PROCESS, 0),
+        scheduler=os.sched_getscheduler(0),
+        cpus=cpus.to_bytes((cpus.bit_length() + 7) // 8, "little"),
+    )
+    for name in _RLIMITS.split():
+        both = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
+        soft, hard = (None if it == resource.RLIM_INFINITY else it % 2**64 for it in both)
+        own.rlimits[name].CopyFrom(v1.ResourceLimit(soft=soft, hard=hard))
+    return own
