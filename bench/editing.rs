@@ -55,7 +55,7 @@ fn patcher(files: usize, hunks: usize, shift: usize) -> impl FnMut() -> Duration
         forward = !forward;
         time(|| {
             let content = Some(content(&mut caller, diffs[usize::from(forward)].as_bytes()));
-            caller.call(Patch { content, check: false })
+            caller.call(Patch { content, ..Patch::default() })
         })
     }
 }

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use execd_proto::{Digest, Error, Reply, Result};
 
 pub use crate::edit::diff::Diff;
+pub use crate::edit::encoding::Encoding;
 pub use crate::edit::hunks::apply;
 pub use crate::edit::parse::{Body, Hunk, Section, Side, Tree, Verb, parse, unwrap};
 pub use crate::edit::report::Notes;
-pub use crate::edit::text::{BOM, Encoding};
+pub use crate::edit::text::BOM;
 use crate::files::root::{Follow, Root};
 use crate::files::{Files, path};
 

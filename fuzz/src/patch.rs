@@ -35,13 +35,17 @@ fn make(Section { verb, from, blobs, body, .. }: &Section, old: &[u8], notes: &m
     match body {
         Body::None | Body::Any => Ok(old.into()),
         Body::Binary(hunk) => hunk.apply(old),
-        Body::Text(hunks) => apply(old, hunks, *blobs, notes).inspect(|new| {
+        Body::Text(hunks) => apply(old, hunks, *blobs, Encoding::Unnamed, notes).inspect(|new| {
             // A file with a byte order mark may have been read either way.
             let explains = |encoding: Encoding| {
-                let both = encoding.decode(old).zip(encoding.decode(new));
+                let both = encoding.decode(old).ok().zip(encoding.decode(new).ok());
                 both.is_some_and(|(old, new)| is_all_that_changed(hunks, &old, &new))
             };
-            assert!(explains(Encoding::Bytes) || explains(Encoding::of(old)), "{}", new.escape_ascii());
+            assert!(
+                explains(Encoding::Utf8) || explains(Encoding::Utf8.or_marked(old)),
+                "{}",
+                new.escape_ascii()
+            );
         }),
     }
 }

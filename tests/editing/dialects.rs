@@ -50,14 +50,9 @@ async fn a_patch_may_be_saved_with_crlf_a_bom_or_as_utf16() {
     for text in [of_f("@@ -1,2 +1,2 @@\n a\n-b\n+é\n"), envelope("*** Update File: f\n@@\n a\n-b\n+é\n")] {
         let crlf = text.replace('\n', "\r\n");
         let (little, big) = (utf16(&crlf, u16::to_le_bytes), utf16(&text, u16::to_be_bytes));
-        for saved in [
-            crlf.into(),
-            text.replace('\n', "\r").into(),
-            format!("\u{feff}{text}").into(),
-            little[2..].to_vec(),
-            little,
-            big,
-        ] {
+        for saved in
+            [crlf.into(), text.replace('\n', "\r").into(), format!("\u{feff}{text}").into(), little, big]
+        {
             assert!(turns("a\nb\n", &saved, "a\né\n").await.contains(&Kind::PatchEncoding));
             turns("a\r\nb\r\n", &saved, "a\r\né\r\n").await;
         }

@@ -3,6 +3,7 @@
 mod cli;
 mod dialects;
 mod edit;
+mod encodings;
 mod files;
 mod history;
 mod limits;
@@ -18,7 +19,7 @@ async fn patch(daemon: &Daemon, text: impl AsRef<[u8]>) -> Result<PatchResult> {
 }
 
 async fn send(daemon: &Daemon, text: &[u8], check: bool) -> Result<PatchResult> {
-    let patch = |content| execd_proto::Patch { content: Some(content), check };
+    let patch = |content| execd_proto::Patch { content: Some(content), check, ..Default::default() };
     Ok(daemon.call_with_content(&execd_proto::fresh_id(), text, patch).await?.result)
 }
 

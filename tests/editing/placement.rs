@@ -164,3 +164,19 @@ async fn a_wrong_or_half_applied_patch_is_not_called_applied() {
     let half = envelope("*** Add File: g\n+x\n*** Update File: f\n-a\n+x\n");
     says(&refused_on("x\n", half, "no_match").await, &["f: ", "already"]);
 }
+
+#[tokio::test]
+async fn a_hunk_is_applied_though_its_line_is_beside_it_already() {
+    for text in [
+        update(" a\n+\n"),
+        update("+\n b\n"),
+        update("@@ a\n+\n"),
+        of_f("@@ -1 +1,2 @@\n a\n+\n"),
+        of_f("@@ -3 +3,2 @@\n+\n b\n"),
+        of_f("@@ -1,0 +2 @@\n+\n"),
+    ] {
+        turns("a\n\nb\n", &text, "a\n\n\nb\n").await;
+        turns("a\r\n\r\nb\r\n", &text, "a\r\n\r\n\r\nb\r\n").await;
+    }
+    turns("a\n}\nb\n", of_f("@@ -3 +3,2 @@\n+}\n b\n"), "a\n}\n}\nb\n").await;
+}

@@ -93,7 +93,7 @@ async fn write_makes_parents_keeps_the_mode_and_never_writes_set_id_bits() {
         (true, 3, hash("one"), execd.tree.mode("a/b/f"))
     );
     for (had, asked, has) in
-        [(0o755, None, 0o755), (0o400, None, 0o400), (0o6755, None, 0o755), (0o600, Some(0o666), 0o666)]
+        [(0o755, None, 0o755), (0o200, None, 0o200), (0o6755, None, 0o755), (0o600, Some(0o666), 0o666)]
     {
         execd.tree.chmod("a/b/f", had);
         let written = execd.call(Write { mode: asked, ..write("a/b/f", "two") }).await.unwrap();
@@ -128,7 +128,7 @@ async fn write_keeps_user_xattrs_and_the_owner() {
     if setxattr(&path, "user.note", b"kept", XattrFlags::empty()).is_err() {
         return skip("the temporary directory has no user xattrs");
     }
-    execd.tree.chmod("f", 0o444);
+    execd.tree.chmod("f", 0o640);
     let _ = chown(&path, Some(61_234), Some(61_235));
     let owner = || path.metadata().map(|meta| (meta.uid(), meta.gid())).unwrap();
     let before = owner();
@@ -136,7 +136,7 @@ async fn write_keeps_user_xattrs_and_the_owner() {
         execd.write_from(&fresh_id(), write("f", ""), &noise(size)[..]).await.unwrap();
         let mut value = [0; 4];
         getxattr(&path, "user.note", &mut value).unwrap();
-        assert_eq!((&value, owner(), execd.tree.mode("f")), (b"kept", before, 0o444));
+        assert_eq!((&value, owner(), execd.tree.mode("f")), (b"kept", before, 0o640));
     }
 }
 

@@ -246,7 +246,7 @@ impl<'a> Client<'a> {
         let (path, old) = self.pick_to_change();
         let hunk = format!("-version {old}\n+version {}\n Some text that never changes.\n", old + 1);
         let patch = format!("--- a/{path}\n+++ b/{path}\n@@ -1,2 +1,2 @@\n{hunk}");
-        self.call(Patch { content: write("", &patch).content, check: false }).unwrap();
+        self.call(Patch { content: write("", &patch).content, ..Patch::default() }).unwrap();
     }
 
     fn list(&mut self) {

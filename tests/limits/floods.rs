@@ -48,7 +48,7 @@ fn code<T: std::fmt::Debug>(result: Result<T>) -> String {
 }
 
 fn patch(text: &'static str) -> Patch {
-    Patch { content: Some(Content { source: Some(content::Source::Data(text.into())) }), check: false }
+    Patch { content: Some(Content { source: Some(content::Source::Data(text.into())) }), ..Patch::default() }
 }
 
 fn search(pattern: &str) -> Search {
@@ -174,7 +174,7 @@ fn an_upload_that_is_too_large_for_a_patch_is_not_read_into_memory() {
         }
         let upload = Uploaded { handle: "it".into(), hash: hasher.finalize().to_string() };
         let content = Some(Content { source: Some(content::Source::Upload(upload)) });
-        assert_eq!(code(wire.call(Patch { content, check: false })), "too_large");
+        assert_eq!(code(wire.call(Patch { content, ..Patch::default() })), "too_large");
     });
 }
 
@@ -206,7 +206,7 @@ fn an_edit_that_would_make_gigabytes_is_refused() {
     capped(|host, wire| {
         host.tree.write("f", "a".repeat(100_000));
         let (path, old, new) = ("f".into(), "a".into(), "b".repeat(100_000));
-        let edits = vec![Replacement { path, old, new, all: true, only_if: None }];
+        let edits = vec![Replacement { path, old, new, all: true, ..Replacement::default() }];
         assert_eq!(code(wire.call(Edit { edits })), "too_large");
     });
 }

@@ -57,6 +57,23 @@ class Files(Case):
             self.assertRegex(await agent("read", path="large"), r"^1\té{1000} \[cut\]\n\[Long lines")
         self.assertEqual((self.root / "large").read_text(), "é" * 300_000)
 
+    async def test_write_keeps_the_form_of_the_file(self):
+        file = self.root / "f"
+        self.shell("touch f")
+        async with self.agent() as agent:
+            for codec in ["utf-8", "utf-16-le", "utf-16-be"]:
+                file.write_bytes("\ufeffa\r\nb\r\n".encode(codec))
+                await agent("write", path="f", content="A\né\n")
+                self.assertEqual(file.read_bytes(), "\ufeffA\r\né\r\n".encode(codec))
+                self.assertEqual(await agent("read", path="f", offset=2), "2\té")
+            file.write_bytes("表\r\n".encode("sjis"))
+            self.assertIn("`encoding`", await agent("read", path="f"))
+            await agent.refused("wrong_type", "write", path="f", content="名\n")
+            await agent("write", path="f", content="名\n", encoding="shift_jis")
+            await agent("edit", path="f", old="名", new="名前", encoding="shift_jis")
+            self.assertEqual(await agent("read", path="f", encoding="shift_jis"), "1\t名前")
+            self.assertEqual(file.read_bytes(), "名前\r\n".encode("sjis"))
+
     async def test_errors_show_a_way_on(self):
         self.shell(r"printf 'a\na\n' > twice; printf 'a\0' > binary; ln -s ../home/.gitconfig link")
         async with self.agent() as agent:

@@ -29,6 +29,8 @@ pub struct Read {
     offset: Option<u64>,
     /// The most lines to show. By default, as many as fit.
     limit: Option<u64>,
+    /// Only for a file that is not UTF-8 and without a byte order mark, such as `shift_jis`.
+    encoding: Option<String>,
 }
 
 impl Tool for Read {
@@ -38,8 +40,15 @@ impl Tool for Read {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let (path, first) = (call.place.path(&self.path), self.offset.unwrap_or(1).max(1));
         let line_count = self.limit.filter(|limit| *limit > 0);
-        let read =
-            proto::Read { path: path.clone(), first_line: Some(first), line_count, ..Default::default() };
+        let (first_line, encoding) = (Some(first), self.encoding.unwrap_or_default());
+        let read = proto::Read {
+            path: path.clone(),
+            first_line,
+            line_count,
+            text: true,
+            encoding,
+            ..Default::default()
+        };
         let page = call.client.call(read).await?;
         match image_type(&page.data).filter(|_| page.binary && first == 1) {
             Some(mime) => image(call, path, page.size, mime).await,
@@ -93,6 +102,10 @@ fn numbered(page: &ReadResult, first: u64, budget: usize) -> String {
         text += &entry;
         (number, any_cut) = (number + 1, any_cut || is_cut);
     }
+    // A page may end inside a character.
+    if str::from_utf8(&page.data).is_err_and(|error| error.error_len().is_some()) {
+        text += "[The file is not UTF-8. Name its `encoding` to read or change it.]\n";
+    }
     if any_cut {
         let _ = writeln!(
             text,
@@ -105,7 +118,8 @@ fn numbered(page: &ReadResult, first: u64, budget: usize) -> String {
     text
 }
 
-/// Create a file, or replace all of one. Missing directories are made. To change a part, use `edit`.
+/// Create a file, or replace all of one. Missing directories are made, and the file's encoding and line endings are
+/// kept. To change a part, use `edit`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Write {
@@ -113,6 +127,8 @@ pub struct Write {
     path: String,
     /// All of its new content.
     content: String,
+    /// Only for a file that is not UTF-8 and without a byte order mark, such as `shift_jis`.
+    encoding: Option<String>,
 }
 
 impl Tool for Write {
@@ -120,7 +136,8 @@ impl Tool for Write {
     const NATURE: Nature = Nature::Replaces;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let write = proto::Write { path: call.place.path(&self.path), ..Default::default() };
+        let (path, encoding) = (call.place.path(&self.path), self.encoding.unwrap_or_default());
+        let write = proto::Write { path, text: true, encoding, ..Default::default() };
         let file = call.client.write_from(&fresh_id(), write, self.content.as_bytes()).await?.result;
         let verb = if file.created { "Created" } else { "Replaced" };
         call.say(format!("{verb} {}, {} bytes.", show_path(&file.path), file.size))
@@ -141,6 +158,8 @@ pub struct Edit {
     /// Replace every occurrence.
     #[serde(default)]
     all: bool,
+    /// Only for a file that is not UTF-8 and without a byte order mark, such as `shift_jis`.
+    encoding: Option<String>,
 }
 
 impl Tool for Edit {
@@ -148,8 +167,9 @@ impl Tool for Edit {
     const NATURE: Nature = Nature::Alters;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let Self { path, old, new, all } = self;
-        let edit = Replacement { path: call.place.path(&path), old, new, all, only_if: None };
+        let Self { path, old, new, all, encoding } = self;
+        let (path, encoding) = (call.place.path(&path), encoding.unwrap_or_default());
+        let edit = Replacement { path, old, new, all, only_if: None, encoding };
         let result = call.client.call(proto::Edit { edits: vec![edit] }).await.map_err(|error| {
             let next = "Change less in one call, or use `patch` or `write`.".into();
             if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
@@ -171,6 +191,8 @@ impl Tool for Edit {
 pub struct Patch {
     /// A unified diff, a git diff or a `*** Begin Patch` envelope. Line numbers may be off if the context is unique.
     patch: String,
+    /// Only for files that are not UTF-8 and without a byte order mark, such as `shift_jis`.
+    encoding: Option<String>,
 }
 
 impl Tool for Patch {
@@ -178,7 +200,8 @@ impl Tool for Patch {
     const NATURE: Nature = Nature::Alters;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let patch = |content| proto::Patch { content: Some(content), check: false };
+        let encoding = self.encoding.unwrap_or_default();
+        let patch = |content| proto::Patch { content: Some(content), check: false, encoding };
         let result = call.client.call_with_content(&fresh_id(), self.patch.as_bytes(), patch).await?.result;
         let mut lines = vec!["Applied.".to_owned()];
         lines.extend(result.files.iter().map(show::edited));

@@ -24,6 +24,9 @@ pub enum Verb {
         /// Only say whether it would apply
         #[arg(long)]
         check: bool,
+        /// The encoding of the files that have no byte order mark, such as shift_jis
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<String>,
     },
     /// Replace literal text in a file, and print the diff
     #[command(after_help = "Examples:
@@ -42,6 +45,9 @@ pub enum Verb {
         /// Replace every occurrence
         #[arg(long)]
         all: bool,
+        /// The file's encoding if it has no byte order mark, such as shift_jis
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<String>,
         #[command(flatten)]
         only_if: OnlyIf,
     },
@@ -50,14 +56,16 @@ pub enum Verb {
 impl Verb {
     pub async fn run(self, session: Session) -> Result<ExitCode> {
         match self {
-            Self::Patch { file, check } => {
+            Self::Patch { file, check, encoding } => {
                 let text = &read(file.as_deref().filter(|file| *file != "-"))?[..];
-                let patch = |content| Patch { content: Some(content), check };
+                let encoding = encoding.unwrap_or_default();
+                let patch = |content| Patch { content: Some(content), check, encoding };
                 let answer = session.client.call_with_content(&session.id, text, patch).await?;
                 session.show::<Patch>(answer, print_patch)
             }
-            Self::Edit { path, old, new, all, only_if } => {
-                let edit = Replacement { path: session.path(&path), old, new, all, only_if: only_if.into() };
+            Self::Edit { path, old, new, all, encoding, only_if } => {
+                let (path, encoding) = (session.path(&path), encoding.unwrap_or_default());
+                let edit = Replacement { path, old, new, all, only_if: only_if.into(), encoding };
                 session.perform(Edit { edits: vec![edit] }, print_edit).await
             }
         }

@@ -29,6 +29,9 @@ pub enum Verb {
         /// Stop after this many bytes
         #[arg(long, value_name = "BYTES")]
         length: Option<u64>,
+        /// Print its text as UTF-8, converted from this, such as shift_jis
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<String>,
     },
     /// Create or replace a file with stdin, whole or not at all
     #[command(after_help = "Examples:
@@ -41,6 +44,9 @@ pub enum Verb {
         /// Its mode, in octal [default: the one it has]
         #[arg(long, value_parser = octal)]
         mode: Option<u32>,
+        /// Take stdin as UTF-8 text, and write it in this encoding with the file's line endings
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<String>,
         #[command(flatten)]
         only_if: OnlyIf,
     },
@@ -128,19 +134,21 @@ impl Verb {
     pub async fn run(self, session: Session) -> Result<ExitCode> {
         let Session { client, id, .. } = &session;
         match self {
-            Self::Read { path, lines, offset, length } => {
+            Self::Read { path, lines, offset, length, encoding } => {
                 let (first_line, line_count) = (lines.map(|it| it.0), lines.and_then(|it| it.1));
                 let (path, offset) = (session.path(&path), offset.unwrap_or(0));
                 let hash = session.json && offset == 0 && length.is_none();
-                let read = Read { path, offset, length, first_line, line_count, hash };
+                let encoding = encoding.unwrap_or_default();
+                let read = Read { path, offset, length, first_line, line_count, hash, text: false, encoding };
                 let answer = match session.json {
                     true => client.read_all(id, read).await?,
                     false => client.read_to(id, read, report::out).await?,
                 };
                 session.show::<Read>(answer, quiet)
             }
-            Self::Write { path, mode, only_if } => {
-                let write = Write { path: session.path(&path), content: None, mode, only_if: only_if.into() };
+            Self::Write { path, mode, encoding, only_if } => {
+                let (path, encoding) = (session.path(&path), encoding.unwrap_or_default());
+                let write = Write { path, mode, only_if: only_if.into(), encoding, ..Write::default() };
                 session.show::<Write>(client.write_from(id, write, tokio::io::stdin()).await?, |written| {
                     if written.hard_link_split {
                         note_split_link(&written.path);

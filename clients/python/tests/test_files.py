@@ -35,6 +35,14 @@ def test_chunks_are_hidden_and_execctl_sees_the_same_request(workspace, tree, si
     assert not (tree / "big").exists()
 
 
+def test_text_has_the_encoding_that_is_named(workspace, tree):
+    filler = "表\n" * 100_000
+    workspace.write("f", "a\nb\n" + filler, encoding="shift_jis")
+    workspace.edit("f", "a", "名", encoding="shift_jis")
+    workspace.patch("--- a/f\n+++ b/f\n@@ -2 +2 @@\n-b\n+前\n", encoding="shift_jis")
+    assert (tree / "f").read_text("sjis") == workspace.read_text("f", encoding="sjis") == "名\n前\n" + filler
+
+
 def test_pages_are_hidden(workspace, tree):
     names = [f"{n:04}{'x' * 200}" for n in range(1500)]
     for name in names:

@@ -57,6 +57,8 @@ impl Client {
         mut sink: impl FnMut(Bytes) -> Result<()>,
     ) -> Result<Answer<ReadResult>> {
         let path = read.path.clone();
+        let later =
+            Read { path: path.clone(), text: read.text, encoding: read.encoding.clone(), ..Read::default() };
         let mut answer = self.call_as(id, read).await?;
         let first = &mut answer.result;
         let mut offsets = (first.offset + first.data.len() as u64..first.end).step_by(MAX_PAYLOAD);
@@ -65,10 +67,7 @@ impl Client {
         loop {
             in_flight.extend(offsets.by_ref().take(WINDOW - in_flight.len()).map(|offset| {
                 let length = (first.end - offset).min(MAX_PAYLOAD as u64);
-                (
-                    length,
-                    self.call(Read { path: path.clone(), offset, length: Some(length), ..Read::default() }),
-                )
+                (length, self.call(Read { offset, length: Some(length), ..later.clone() }))
             }));
             let Some((length, page)) = in_flight.pop_front() else { return Ok(answer) };
             match page.await {

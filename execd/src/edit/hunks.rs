@@ -4,19 +4,26 @@ use std::cell::LazyCell;
 
 use execd_proto::{Code, Error, Result, tolerance::Kind};
 
+use super::encoding::{self, Encoding, is_utf8_text};
 use super::nearest::{self, Extent};
 use super::parse::{Blobs, Hunk, Side};
 use super::place::{Lines, Miss, PLACES_SHOWN, Place};
 use super::report::Notes;
 use super::splice::splice;
-use super::text::{self, Encoding};
-use super::{check_lines, decode};
+use super::{check_lines, check_size, text};
 use crate::git_format::CONTEXT;
 
 /// The bytes that `hunks` make of `old`.
-pub fn apply(old: &[u8], hunks: &[Hunk], blobs: Blobs, notes: &mut Notes) -> Result<Vec<u8>> {
-    let encoding = encoding(old, hunks, blobs)?;
-    let text = decode(encoding, old)?;
+pub fn apply(
+    old: &[u8],
+    hunks: &[Hunk],
+    blobs: Blobs,
+    named: Encoding,
+    notes: &mut Notes,
+) -> Result<Vec<u8>> {
+    let encoding = encoding(old, hunks, blobs, named)?;
+    let text = encoding.decode_to_change(old)?;
+    check_size(text.len())?;
     check_lines(&text)?;
     let file = Lines::new(&text, hunks);
     // What git's ids prove settles each doubt below, but hashing is only worth it when there is one.
@@ -53,10 +60,18 @@ pub fn apply(old: &[u8], hunks: &[Hunk], blobs: Blobs, notes: &mut Notes) -> Res
     if new == *text && places.iter().any(|place| !place.exact) && hunks.iter().any(changes) {
         return Err(already_applied());
     }
-    if encoding != Encoding::Bytes {
-        notes.add(Kind::FileEncoding, "the file is in UTF-16, and stays so");
+    if encoding.converts() {
+        notes.add(Kind::FileEncoding, format_args!("the file is in {}, and stays so", encoding.name()));
     }
-    let new = encoding.encode(new);
+    let new = encoding.encode(new)?;
+    // A patch may convert the whole file, and git's id may prove that the mix is meant.
+    if hunks.iter().any(adds_utf8)
+        && encoding.is_unknown(old)
+        && encoding.is_unknown(&new)
+        && !text::is_blob(&new, blobs.new)
+    {
+        return Err(encoding::unknown(encoding::MIXED));
+    }
     if let Some((hunk, place)) = hunks.last().zip(places.last())
         && let Some(lacks) = hunk.lacks
         && !text::is_blob(&new, blobs.new)
@@ -86,17 +101,19 @@ fn looks_cut_off(file: &Lines, hunk: &Hunk, place: &Place, [old, new]: [usize; 2
     opens_well && !framed(hunk)[1] && rest.end <= file.len() && !whole()
 }
 
-/// The encoding in which to read the file. `git diff --text` writes a UTF-16 file's own bytes.
-fn encoding(old: &[u8], hunks: &[Hunk], blobs: Blobs) -> Result<Encoding> {
-    let is_raw = |hunk: &Hunk| hunk.body.contains(&0) || str::from_utf8(hunk.body).is_err();
-    let marked = Encoding::of(old);
-    if marked == Encoding::Bytes || !old.contains(&0) || hunks.iter().any(is_raw) {
-        return Ok(Encoding::Bytes);
+/// The encoding in which to read the file. Hunks that hold the file's own bytes, as `diff --text` writes them, need
+/// no conversion.
+fn encoding(old: &[u8], hunks: &[Hunk], blobs: Blobs, named: Encoding) -> Result<Encoding> {
+    let encoding = named.or_marked(old);
+    if !encoding.converts() {
+        return Ok(encoding);
     }
     check_lines(old)?;
     let has_lines = |places: Vec<Place>| places.iter().any(|place| !place.lines.is_empty());
     let fits = || Lines::new(old, hunks).place_all(hunks, Side::Old).is_ok_and(has_lines);
-    Ok(if text::is_blob(old, blobs.old) && fits() { Encoding::Bytes } else { marked })
+    let is_raw = hunks.iter().any(|hunk| !is_utf8_text(hunk.body))
+        || (encoding.is_utf16() && text::is_blob(old, blobs.old) && fits());
+    Ok(if is_raw { Encoding::Unnamed } else { encoding })
 }
 
 pub fn already_applied() -> Error {
@@ -105,6 +122,18 @@ pub fn already_applied() -> Error {
 
 fn changes(hunk: &Hunk) -> bool {
     hunk.lines().any(|line| line.only.is_some())
+}
+
+/// A blank line may be anywhere, so finding one does not show that the hunk put it there.
+fn only_adds_blanks(hunk: &Hunk) -> bool {
+    hunk.lines()
+        .all(|line| line.only.is_none_or(|side| side == Side::New && text::gist(line.text).is_empty()))
+}
+
+/// Whether a hunk adds UTF-8 beyond ASCII. Lines that are not UTF-8 are taken to be in the file's own encoding.
+fn adds_utf8(hunk: &Hunk) -> bool {
+    let added = || hunk.lines().filter(|line| line.only == Some(Side::New));
+    added().any(|line| !line.text.is_ascii()) && added().all(|line| is_utf8_text(line.text))
 }
 
 fn offset(hunk: &Hunk, place: &Place) -> Option<i64> {
@@ -134,6 +163,11 @@ fn shows_change(file: &Lines, hunks: &[Hunk], places: &[Place]) -> bool {
 /// Whether a hunk fits though it has been applied. One that adds lines at the edge of its context fits for
 /// ever, and one with an anchor goes on to the next text like its own.
 fn repeats(file: &Lines, hunk: &Hunk, place: &Place) -> bool {
+    // Applying it would have moved the context that follows its change.
+    let unmoved = hunk.stated.is_some() && offset(hunk, place).is_none() && framed(hunk)[1];
+    if unmoved || only_adds_blanks(hunk) {
+        return false;
+    }
     let alone = std::slice::from_ref(hunk);
     let done_earlier =
         |new: Vec<Place>| new[0].lines.end <= place.lines.start && shows_change(file, alone, &new);
@@ -156,7 +190,7 @@ fn fits_both_ways(file: &Lines, hunks: &[Hunk], places: &[Place]) -> Option<bool
     let stated =
         hunks.iter().map(|hunk| file.fit(hunk, Side::New, hunk.stated?[1])).collect::<Option<Vec<_>>>()?;
     let moved = hunks.iter().zip(places).any(|(hunk, place)| offset(hunk, place).is_some());
-    let only_adds = places.iter().all(|place| place.lines.is_empty());
+    let only_adds = places.iter().all(|place| place.lines.is_empty()) && !hunks.iter().all(only_adds_blanks);
     Some((moved || only_adds) && shows_change(file, hunks, &stated))
 }
 

@@ -8,10 +8,10 @@ use execd_proto::precondition::Require;
 use execd_proto::{Edit, EditResult, EditedFile, Error, Precondition, Replacement, Result};
 
 use super::diff::Diff;
+use super::encoding::{self, Encoding};
 use super::replace::replace;
 use super::report::{List, about, written};
-use super::text::{self, Encoding};
-use super::{MAX_TEXT, Work, check_lines, check_size, decode, file_path};
+use super::{MAX_TEXT, Work, check_lines, check_size, file_path, text};
 use crate::files::change::Change;
 use crate::files::root::{Entry, Follow};
 use crate::files::transaction::{New, NewMode, Transaction};
@@ -21,6 +21,8 @@ use crate::workspace::Context;
 struct Draft {
     entry: Entry,
     encoding: Encoding,
+    /// It is not UTF-8, and nothing says what it is.
+    opaque: bool,
     old: Bytes,
     new: Bytes,
 }
@@ -34,7 +36,7 @@ pub(crate) async fn edit(cx: Context, Edit { edits }: Edit) -> Result<EditResult
     }
     let change = Change::begin(&cx).await?;
     let weight = match &edits[..] {
-        [edit] if !edit.all => resolve(&change, edit)?.found.map_or(0, |meta| meta.size),
+        [edit] if !edit.all => change.weigh(&resolve(&change, edit)?),
         _ => u64::MAX,
     };
     change.run(weight, move |change| run(change, &edits)).await
@@ -63,7 +65,8 @@ fn run(mut change: Change, edits: &[Replacement]) -> Result<EditResult> {
 
     let (mut transaction, mut files) = (Transaction::default(), Vec::new());
     for Draft { entry, encoding, new, .. } in &drafts {
-        let bytes = encoding.encode(new.to_vec());
+        let path = entry.path.as_os_str().as_encoded_bytes();
+        let bytes = encoding.encode(new.to_vec()).map_err(|error| about(path, error))?;
         check_size(bytes.len())?;
         let kind = if entry.found.is_some() { Kind::Modified } else { Kind::Created };
         files.push(written(entry, kind, Some(entry), &bytes));
@@ -83,11 +86,14 @@ impl Draft {
     fn open(change: &Change, entry: Entry, edit: &Replacement) -> Result<Self> {
         let creates = matches!(edit.only_if, Some(Precondition { require: Some(Require::Absent(true)) }));
         let bytes = if creates { Bytes::new() } else { change.read(&entry, MAX_TEXT)? };
-        let encoding = Encoding::of(&bytes);
+        entry.refuse_read_only()?;
+        let encoding = Encoding::named(&edit.encoding)?.or_marked(&bytes);
+        let opaque = encoding.is_unknown(&bytes);
         let old =
-            if encoding == Encoding::Bytes { bytes } else { decode(encoding, &bytes)?.into_owned().into() };
+            if encoding.converts() { encoding.decode_to_change(&bytes)?.into_owned().into() } else { bytes };
+        check_size(old.len())?;
         check_lines(&old)?;
-        Ok(Self { entry, encoding, new: old.clone(), old })
+        Ok(Self { entry, encoding, opaque, new: old.clone(), old })
     }
 
     /// Gives the number of replacements.
@@ -97,6 +103,12 @@ impl Draft {
                 "the old and the new text are the same",
                 "Give a different new text.",
             ));
+        }
+        if self.opaque && !(old.is_ascii() && new.is_ascii()) {
+            return Err(encoding::unknown(encoding::MIXED));
+        }
+        if self.opaque && may_split_a_character(&self.new, old.as_bytes()) {
+            return Err(encoding::unknown("the old text may start in the middle of a character"));
         }
         let (text, count) = if !old.is_empty() {
             replace(&self.new, old.as_bytes(), new.as_bytes(), *all)?
@@ -112,6 +124,13 @@ impl Draft {
         self.new = text.into();
         Ok(count)
     }
+}
+
+/// In Shift-JIS, GBK and Big5, a character's second byte can look like a digit, a letter or `\`.
+fn may_split_a_character(text: &[u8], old: &[u8]) -> bool {
+    let start = text::lines(old).next().map(text::content).unwrap_or_default();
+    start.first().is_some_and(|first| *first >= b'0')
+        && memchr::memmem::find_iter(text, start).any(|at| at > 0 && !text[at - 1].is_ascii())
 }
 
 fn named(edit: &Replacement, error: Error) -> Error {

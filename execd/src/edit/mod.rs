@@ -5,6 +5,7 @@
 
 mod binary;
 pub(crate) mod diff;
+pub(crate) mod encoding;
 pub(crate) mod hunks;
 mod literal;
 mod nearest;
@@ -13,24 +14,24 @@ mod patch;
 mod place;
 mod replace;
 pub(crate) mod report;
+mod rewrite;
 mod splice;
 pub(crate) mod text;
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
 use execd_proto::{Code, Error, Result};
 
 pub(crate) use self::literal::edit;
 pub(crate) use self::patch::patch;
-use self::text::Encoding;
+pub(crate) use self::rewrite::rewrite;
 use crate::files::path::{from_bytes, names_a_directory};
 
 const MAX_PATCH: u64 = 64 << 20;
 const MAX_FILES: usize = 50_000;
 const MAX_HUNKS: usize = 500_000;
-/// The largest file that is patched or edited, before and after.
-const MAX_TEXT: u64 = 128 << 20;
+/// The largest file that is patched, edited or converted, before and after.
+pub(crate) const MAX_TEXT: u64 = 128 << 20;
 const MAX_LINES: usize = 8 << 20;
 /// All that one action reads and makes.
 const MAX_WORK: u64 = 1 << 30;
@@ -68,13 +69,6 @@ fn file_path(name: &[u8]) -> Result<PathBuf> {
         ));
     }
     Ok(path)
-}
-
-fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
-    encoding.decode(bytes).ok_or_else(|| {
-        let message = "it starts with UTF-16's byte order mark, but is not valid UTF-16";
-        Error::new(Code::WrongType, message, "Replace it whole with `write`.")
-    })
 }
 
 /// Counts the bytes that an action reads and makes, which bounds its memory and its time.

@@ -1,50 +1,7 @@
 //! Text as it is on disk: bytes in any encoding, in lines that end with LF, CRLF or nothing.
 
-use std::borrow::Cow;
-
 /// The byte order mark in UTF-8. A decoded UTF-16 file starts with it too.
 pub const BOM: &[u8] = b"\xef\xbb\xbf";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Encoding {
-    /// UTF-8, or anything else in which ASCII is itself. It is never converted.
-    Bytes,
-    Utf16Le,
-    Utf16Be,
-}
-
-impl Encoding {
-    /// What a file's byte order mark says.
-    pub fn of(bytes: &[u8]) -> Self {
-        match bytes {
-            [0xff, 0xfe, ..] => Self::Utf16Le,
-            [0xfe, 0xff, ..] => Self::Utf16Be,
-            _ => Self::Bytes,
-        }
-    }
-
-    /// The text to work on, unless `bytes` are broken in this encoding.
-    pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
-        let unit = match self {
-            Self::Bytes => return Some(bytes.into()),
-            Self::Utf16Le => u16::from_le_bytes,
-            Self::Utf16Be => u16::from_be_bytes,
-        };
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        Some(text.ok()?.into_bytes().into())
-    }
-
-    /// The inverse of `decode`. For UTF-16, all that was put into the text must have been UTF-8.
-    pub fn encode(self, text: Vec<u8>) -> Vec<u8> {
-        let pair = match self {
-            Self::Bytes => return text,
-            Self::Utf16Le => u16::to_le_bytes,
-            Self::Utf16Be => u16::to_be_bytes,
-        };
-        String::from_utf8_lossy(&text).encode_utf16().flat_map(pair).collect()
-    }
-}
 
 /// Each line with its ending.
 pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -59,6 +59,12 @@ impl Change {
         self.root().guards.check_writable(&entry.path).map(|()| entry)
     }
 
+    /// How many bytes' worth of work changing an entry is. Hashing a file takes time by its size, and so does
+    /// freeing it.
+    pub fn weigh(&self, entry: &Entry) -> u64 {
+        entry.found.map_or(0, |meta| meta.size)
+    }
+
     /// The content of the regular file that an entry found, unless it has more than `limit` bytes.
     pub fn read(&self, entry: &Entry, limit: u64) -> Result<Bytes> {
         let (file, size) = self.open(entry, limit)?;

@@ -90,6 +90,14 @@ pub(crate) fn not_a_file(path: &Path, kind: FileKind) -> Error {
         .with_detail("path", encode(path))
 }
 
+/// The error for a change to the content of a file whose owner may not write it.
+pub(crate) fn read_only(path: &Path, mode: u32) -> Error {
+    let message = format_args!("{} is read-only: its mode is {mode:04o}", show(path));
+    Error::new(Code::Denied, message, "If it is meant to change, run `chmod u+w` on it first.")
+        .with_retry(Retry::AfterChange)
+        .with_detail("path", encode(path))
+}
+
 /// The error for a path that something else changed while an action was using it.
 pub(crate) fn changed_meanwhile(path: &Path) -> Error {
     let message = format_args!("something else changed {} while this action ran", show(path));

@@ -1,11 +1,12 @@
 //! The actions that look at one path: read and stat.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write as _};
 use std::ops::Range;
 use std::path::Path;
 
 use execd_proto::*;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
 use super::data::{hash_file, read_range, scan};
@@ -13,6 +14,10 @@ use super::errors::{changed_meanwhile, os_error, too_large};
 use super::path::{decode, encode, names_a_directory, show};
 use super::root::{Follow, Meta};
 use super::{INLINE_BYTES, MAX_FILE};
+use crate::edit::MAX_TEXT;
+use crate::edit::encoding::Encoding;
+use crate::edit::report::about;
+use crate::edit::text::without_bom;
 use crate::workspace::{Context, blocking};
 
 /// A file is binary if it has a NUL among this many first bytes, as git judges it.
@@ -22,6 +27,15 @@ pub(crate) async fn read(cx: Context, read: Read) -> Result<ReadResult> {
     let path = decode(&read.path)?;
     let lines = line_range(&read)?;
     let (file, meta) = cx.workspace.files.root.open_file(&path)?;
+    if read.text || !read.encoding.is_empty() {
+        let start = read_range(&file, 0, 3).map_err(|error| os_error("read", &path, error))?;
+        let encoding = Encoding::named(&read.encoding)?.or_marked(&start);
+        if encoding.converts() {
+            let page =
+                move |path: &Path, file: &File| read_converted(path, file, meta, encoding, &read, lines);
+            return go_through(path, file, meta, page).await;
+        }
+    }
     if lines.is_none() && !read.hash {
         return read_page(&path, &file, meta, &read, None);
     }
@@ -81,6 +95,29 @@ fn line_range(read: &Read) -> Result<Option<Range<u64>>> {
     let first = read.first_line.unwrap_or(1).checked_sub(1);
     let first = first.ok_or_else(|| Error::invalid("there is no line 0", "Count lines from 1."))?;
     Ok(Some(first..first.saturating_add(read.line_count.unwrap_or(u64::MAX))))
+}
+
+/// A page of a file's text in UTF-8.
+fn read_converted(
+    path: &Path,
+    file: &File,
+    meta: Meta,
+    encoding: Encoding,
+    read: &Read,
+    lines: Option<Range<u64>>,
+) -> Result<ReadResult> {
+    if meta.size > MAX_TEXT {
+        return Err(too_large(path, meta.size, MAX_TEXT));
+    }
+    let failed = |error| os_error("read", path, error);
+    let bytes = read_range(file, 0, meta.size).map_err(failed)?;
+    let text = encoding.decode(&bytes).map_err(|error| about(path.as_os_str().as_encoded_bytes(), error))?;
+    let text = without_bom(&text);
+    let mut converted =
+        File::from(memfd_create("text", MemfdFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?);
+    converted.write_all(text).map_err(failed)?;
+    let page = read_page(path, &converted, Meta { size: text.len() as u64, ..meta }, read, lines)?;
+    Ok(ReadResult { hash: blake3::hash(&bytes).to_string(), ..page })
 }
 
 fn read_page(

@@ -14,7 +14,7 @@ use execd_proto::{FileKind, Result};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::errors::{not_a_file, os_error};
+use super::errors::{not_a_file, os_error, read_only};
 use super::path::{as_path, split};
 use super::stepwise;
 use crate::Guards;
@@ -180,6 +180,18 @@ impl Root {
             }
         }
         Ok(Entry { path, found })
+    }
+}
+
+impl Entry {
+    /// A rename needs no right to the file that it replaces, and root needs none at all. The mode still says no.
+    pub fn refuse_read_only(&self) -> Result<()> {
+        match self.found {
+            Some(meta) if meta.kind == FileKind::File && meta.mode & 0o200 == 0 => {
+                Err(read_only(&self.path, meta.mode))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

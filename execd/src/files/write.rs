@@ -7,28 +7,38 @@ use execd_proto::*;
 use rustix::io::Errno;
 
 use super::change::Change;
+use super::data::Data;
 use super::errors::{not_a_file, os_error};
 use super::path::{decode, encode, names_a_directory, show};
 use super::root::{Entry, Follow, Meta};
 use super::transaction::{Delete, MODE_BITS, New, NewMode, Transaction, count_removable, entries_beneath};
+use crate::edit::encoding::Encoding;
+use crate::edit::report::about;
+use crate::edit::{MAX_TEXT, rewrite};
 use crate::workspace::Context;
 
 /// The most entries that `remove` takes one by one, since each then takes memory.
 const MAX_PIECEMEAL: u64 = 100_000;
 
-pub(crate) async fn write(cx: Context, Write { path, content, mode, only_if }: Write) -> Result<WriteResult> {
+pub(crate) async fn write(cx: Context, write: Write) -> Result<WriteResult> {
+    let Write { path, content, mode, only_if, text, encoding } = write;
     let data = cx.workspace.files.content(content)?;
     let (path, mode) = (decode(&path)?, check_mode(mode)?);
+    let as_text = (text || !encoding.is_empty()).then(|| Encoding::named(&encoding)).transpose()?;
     let change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::All)?;
     match entry.found {
         Some(old) if old.kind != FileKind::File => return Err(not_a_file(&path, old.kind)),
         _ if names_a_directory(&path) => return Err(not_a_file_name(&path)),
-        _ => {}
+        _ => entry.refuse_read_only()?,
     }
-    let work = data.size().max(size(&entry));
+    let work = data.size().max(change.weigh(&entry));
     let write = move |mut change: Change| {
         let mut transaction = start(&change, &entry, only_if)?;
+        let data = match as_text {
+            Some(named) => fit_to_file(&change, &entry, data, named)?,
+            None => data,
+        };
         let mode = mode.map_or(NewMode::Keep, NewMode::Exact);
         transaction.put(&entry, New::File { data, mode, like: None })?;
         change.commit::<Write>(transaction, |report| {
@@ -44,6 +54,13 @@ pub(crate) async fn write(cx: Context, Write { path, content, mode, only_if }: W
         })
     };
     change.run(work, write).await
+}
+
+/// Gives text the form of the file that it replaces.
+fn fit_to_file(change: &Change, entry: &Entry, text: Data, named: Encoding) -> Result<Data> {
+    let old = entry.found.map(|_| change.read(entry, MAX_TEXT)).transpose()?.unwrap_or_default();
+    let new = rewrite(&old, &text.into_bytes(MAX_TEXT)?, named);
+    new.map(Data::from).map_err(|error| about(entry.path.as_os_str().as_encoded_bytes(), error))
 }
 
 pub(crate) async fn mkdir(cx: Context, Mkdir { path, mode, only_if }: Mkdir) -> Result<MkdirResult> {
@@ -69,7 +86,7 @@ pub(crate) async fn remove(cx: Context, Remove { path, recursive, only_if }: Rem
     let change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::Parents)?;
     let tree = recursive && entry.found.is_some_and(|old| old.is_dir());
-    let work = if tree { u64::MAX } else { size(&entry) };
+    let work = if tree { u64::MAX } else { change.weigh(&entry) };
     let remove = move |mut change: Change| {
         let mut transaction = start(&change, &entry, only_if.clone())?;
         let old = existing("remove", &path, &entry)?;
@@ -101,7 +118,7 @@ pub(crate) async fn rename(
     let (from, to) = (decode(&from)?, decode(&to)?);
     let change = Change::begin(&cx).await?;
     let (source, target) = (change.resolve(&from, Follow::Parents)?, change.resolve(&to, Follow::Parents)?);
-    let work = size(&source).max(size(&target));
+    let work = change.weigh(&source).max(change.weigh(&target));
     let rename = move |mut change: Change| {
         let mut transaction = start(&change, &source, only_if)?;
         let moved = existing("move", &from, &source)?;
@@ -164,11 +181,6 @@ fn existing(verb: &str, path: &Path, entry: &Entry) -> Result<Meta> {
         }
         Some(old) => Ok(old),
     }
-}
-
-/// Hashing a file takes time by its size, and so does freeing it.
-fn size(entry: &Entry) -> u64 {
-    entry.found.map_or(0, |meta| meta.size)
 }
 
 fn check_mode(mode: Option<u32>) -> Result<Option<u32>> {

@@ -80,7 +80,7 @@ impl<'a> Client<'a> {
             |n| format!("--- a/{0}\n+++ b/{0}\n@@ -1 +1,2 @@\n top\n+{id}\n", own_file(self.number, n));
         let patch = format!("--- /dev/null\n+++ b/made/{id}/file\n@@ -0,0 +1 @@\n+{id}\n");
         let patch = patch + &(0..WIDTH).map(rewrite).collect::<String>();
-        self.record(Work::Patch, id, Patch { content: write("", &patch).content, check: false });
+        self.record(Work::Patch, id, Patch { content: write("", &patch).content, ..Patch::default() });
     }
 
     fn git_commit(&mut self, id: &str) {
@@ -93,8 +93,10 @@ impl<'a> Client<'a> {
     fn branch_commit(&mut self, id: &str) {
         let name = format!("b{id}");
         let add = |n| format!("--- /dev/null\n+++ b/made/{id}/{n}\n@@ -0,0 +1 @@\n+{id}\n");
-        let patch =
-            Patch { content: write("", &(0..WIDTH).map(add).collect::<String>()).content, check: false };
+        let patch = Patch {
+            content: write("", &(0..WIDTH).map(add).collect::<String>()).content,
+            ..Patch::default()
+        };
         if matches!(
             self.call(&fresh_id(), "", CreateBranch { name: name.clone() }).1,
             Outcome::CreateBranch(_)

@@ -54,7 +54,7 @@ fn an_execd_without_descriptors_refuses_and_changes_nothing() {
     assert_eq!(squeeze(&host, &wire, pid, least, read("0/file")).data, "old\n");
     squeeze(&host, &wire, pid, least, write("0/file", "old\n"));
     squeeze(&host, &wire, pid, least, write("new/dir/file", "written"));
-    squeeze(&host, &wire, pid, least, Patch { content: write("", &patch).content, check: false });
+    squeeze(&host, &wire, pid, least, Patch { content: write("", &patch).content, ..Patch::default() });
     squeeze(&host, &wire, pid, least, rename("new", "moved/new"));
     assert_eq!(how(&squeeze(&host, &wire, pid, least, append())), How::ExitCode(0));
     let made = ["moved/new/dir/file", "19/file", "a/b/c", "runs"].map(|path| host.tree.read(path));

@@ -15,8 +15,9 @@ use execd_proto::{Code, Error, Result, tolerance::Kind};
 pub use hunk::{Hunk, Line, Side};
 
 use super::binary::Binary;
+use super::encoding::Encoding;
 use super::report::Notes;
-use super::text::{self, BOM, Encoding};
+use super::text::{self, BOM};
 use super::{MAX_FILES, MAX_HUNKS};
 
 /// What a patch does to one file.
@@ -95,14 +96,10 @@ pub enum Body<'a> {
 
 /// Undoes what saving or pasting did to a patch: UTF-16, a BOM, CRLF, indentation.
 pub fn unwrap<'a>(patch: &'a [u8], notes: &mut Notes) -> Result<Cow<'a, [u8]>> {
-    let encoding = match *patch {
-        [1..=127, 0, 1..=127, 0, ..] => Encoding::Utf16Le,
-        [0, 1..=127, 0, 1..=127, ..] => Encoding::Utf16Be,
-        _ => Encoding::of(patch),
-    };
-    let broken = || Error::invalid("the patch is not valid UTF-16", "Save it as UTF-8 and send it again.");
-    let mut patch = encoding.decode(patch).ok_or_else(broken)?;
-    if encoding != Encoding::Bytes {
+    let encoding = Encoding::Unnamed.or_marked(patch);
+    let broken = |_| Error::invalid("the patch is not valid UTF-16", "Save it as UTF-8 and send it again.");
+    let mut patch = encoding.decode(patch).map_err(broken)?;
+    if encoding.converts() {
         notes.add(Kind::PatchEncoding, "the patch is in UTF-16");
     } else if patch.starts_with(BOM) {
         notes.add(Kind::PatchEncoding, "the patch starts with a byte order mark");
@@ -156,6 +153,7 @@ pub fn parse<'a>(patch: &'a [u8], tree: &Tree, notes: &mut Notes) -> Result<Vec<
         let message = match patch {
             _ if patch.trim_ascii().is_empty() => "the patch is empty",
             _ if patch.starts_with(b"\x1b[") => "the patch has colour codes in it",
+            _ if patch.contains(&0) => "the patch has NUL bytes, as UTF-16 without a byte order mark does",
             _ => "the patch names no file to change",
         };
         let next = "Send a unified diff as `git diff --no-color` writes it, or a `*** Begin Patch` envelope.";

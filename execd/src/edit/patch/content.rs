@@ -4,9 +4,10 @@ use bytes::Bytes;
 use execd_proto::{Code, Error, FileKind, Result};
 
 use super::targets::Target;
+use crate::edit::encoding::Encoding;
 use crate::edit::parse::{Body, Section, Verb};
 use crate::edit::report::Notes;
-use crate::edit::text::{self, Encoding, is_blob};
+use crate::edit::text::{self, is_blob};
 use crate::edit::{MAX_TEXT, Work, binary, check_size, hunks};
 use crate::files::change::Change;
 use crate::files::errors::not_a_file;
@@ -17,19 +18,21 @@ const FULL_ID: usize = 40;
 
 pub struct Contents<'a> {
     change: &'a Change,
+    /// What the request names.
+    encoding: Encoding,
     work: Work,
     pub notes: Notes,
 }
 
 impl<'a> Contents<'a> {
-    pub fn new(change: &'a Change, notes: Notes) -> Self {
-        Self { change, work: Work::default(), notes }
+    pub fn new(change: &'a Change, encoding: Encoding, notes: Notes) -> Self {
+        Self { change, encoding, work: Work::default(), notes }
     }
 
     /// The file's new bytes.
     pub fn make(&mut self, target: &Target) -> Result<Vec<u8>> {
         let old = if target.verb == Verb::Create { Bytes::new() } else { self.read(target, &target.old)? };
-        let new = apply(target.section, &old, &mut self.notes)?;
+        let new = self.apply(target, &old)?;
         check_size(new.len())?;
         self.work.add(&new).map(|()| new)
     }
@@ -40,8 +43,9 @@ impl<'a> Contents<'a> {
         match (target.verb, &target.section.body) {
             (Verb::Rename, _) if target.old.found.is_some() => false,
             (Verb::Rename, Body::None) => true,
-            (Verb::Rename, _) => apply(target.section, &there, &mut self.notes)
-                .is_err_and(|error| error.is(Code::AlreadyApplied)),
+            (Verb::Rename, _) => {
+                self.apply(target, &there).is_err_and(|error| error.is(Code::AlreadyApplied))
+            }
             _ => self.make(target).is_ok_and(|new| new == there),
         }
     }
@@ -58,9 +62,9 @@ impl<'a> Contents<'a> {
         }
         let old = self.read(target, old)?;
         let is_empty = |bytes: &[u8]| {
-            Encoding::of(bytes).decode(bytes).is_some_and(|it| text::without_bom(&it).is_empty())
+            Encoding::Unnamed.or_marked(bytes).decode(bytes).is_ok_and(|it| text::without_bom(&it).is_empty())
         };
-        match apply(section, &old, &mut self.notes) {
+        match self.apply(target, &old) {
             Ok(rest) if is_empty(&rest) || is_blob(&old, section.blobs.old) => Ok(()),
             Err(error) if !error.is(Code::AlreadyApplied) => Err(error),
             _ => {
@@ -68,6 +72,12 @@ impl<'a> Contents<'a> {
                 Err(Error::new(Code::NoMatch, message, "Remove all its lines in the patch, or use `remove`."))
             }
         }
+    }
+
+    fn apply(&mut self, target: &Target, old: &[u8]) -> Result<Vec<u8>> {
+        // A symlink's target is a name, and not text.
+        let named = if target.is_symlink() { Encoding::Utf8 } else { self.encoding };
+        apply(target.section, old, named, &mut self.notes)
     }
 
     fn read(&mut self, target: &Target, entry: &Entry) -> Result<Bytes> {
@@ -83,10 +93,15 @@ impl<'a> Contents<'a> {
     }
 }
 
-fn apply(Section { body, blobs, verb, .. }: &Section, old: &[u8], notes: &mut Notes) -> Result<Vec<u8>> {
+fn apply(
+    Section { body, blobs, verb, .. }: &Section,
+    old: &[u8],
+    named: Encoding,
+    notes: &mut Notes,
+) -> Result<Vec<u8>> {
     match body {
         Body::None | Body::Any => Ok(old.into()),
-        Body::Text(hunks) => hunks::apply(old, hunks, *blobs, notes),
+        Body::Text(hunks) => hunks::apply(old, hunks, *blobs, named, notes),
         // A binary hunk has no context, so only git's ids tie it to a file.
         Body::Binary(_) if blobs.old.len() != FULL_ID => {
             let message = "a binary hunk needs an `index` line with whole SHA-1 ids";

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use self::content::Contents;
 use self::targets::Target;
+use super::encoding::Encoding;
 use super::parse::{self, Body, Mode, Tree, Verb};
 use super::report::{List, Notes, about, written};
 use super::{MAX_PATCH, MAX_TEXT};
@@ -26,12 +27,13 @@ use crate::workspace::Context;
 /// What a file costs beyond its bytes, for deciding whether to leave the event loop.
 const FILE_WEIGHT: u64 = 32 << 10;
 
-pub(crate) async fn patch(cx: Context, Patch { content, check }: Patch) -> Result<PatchResult> {
+pub(crate) async fn patch(cx: Context, Patch { content, check, encoding }: Patch) -> Result<PatchResult> {
     let data = cx.workspace.files.content(content)?;
+    let encoding = Encoding::named(&encoding)?;
     let change = Change::begin(&cx).await?;
     let root = cx.workspace.path.as_os_str().as_encoded_bytes().to_vec();
     let weight = weigh(&change, &root, &data).unwrap_or(u64::MAX);
-    change.run(weight, move |change| run(change, &root, &data.into_bytes(MAX_PATCH)?, check)).await
+    change.run(weight, move |change| run(change, &root, &data.into_bytes(MAX_PATCH)?, encoding, check)).await
 }
 
 /// How many bytes a small, plain patch will go through. One whose names only the tree can settle is not plain.
@@ -45,10 +47,16 @@ fn weigh(change: &Change, root: &[u8], data: &Data) -> Option<u64> {
         return None;
     }
     let targets = targets::resolve(change, &sections).ok()?;
-    Some(targets.iter().filter_map(|it| it.old.found).fold(base, |sum, meta| sum.saturating_add(meta.size)))
+    Some(targets.iter().map(|it| change.weigh(&it.old)).fold(base, u64::saturating_add))
 }
 
-fn run(mut change: Change, root: &[u8], patch: &[u8], check: bool) -> Result<PatchResult> {
+fn run(
+    mut change: Change,
+    root: &[u8],
+    patch: &[u8],
+    encoding: Encoding,
+    check: bool,
+) -> Result<PatchResult> {
     let mut notes = Notes::default();
     let patch = parse::unwrap(patch, &mut notes)?;
     let has = |name: &[u8]| {
@@ -57,7 +65,8 @@ fn run(mut change: Change, root: &[u8], patch: &[u8], check: bool) -> Result<Pat
             .is_ok_and(|it| it.found.is_some())
     };
     let sections = parse::parse(&patch, &Tree { root, has: &has }, &mut notes)?;
-    let mut plan = Plan { contents: Contents::new(&change, notes), transaction: Transaction::default() };
+    let mut plan =
+        Plan { contents: Contents::new(&change, encoding, notes), transaction: Transaction::default() };
     let states = targets::resolve(&change, &sections)?
         .iter()
         .map(|target| plan.add(target).map_err(|error| about(&target.section.path, error)))
@@ -138,6 +147,9 @@ impl Plan<'_> {
             }
             made => made?,
         };
+        if matches!(verb, Verb::Change | Verb::Rename) && !matches!(section.body, Body::None) {
+            old.refuse_read_only()?;
+        }
         let mut file = described(target, &bytes);
         let entry = if target.is_symlink() {
             file.hash.clear();

@@ -64,7 +64,7 @@ class Client:
         reply = await self._send(action, id)
         first = result_of(reply)
         if isinstance(action, v1.Read):
-            await self._read_on(action.path, first)
+            await self._read_on(action, first)
         elif isinstance(action, v1.Wait):
             await self._wait_on(copy.copy(action), first, began)
         elif reply.WhichOneof("result") in _PAGED and _has_more(first):
@@ -114,8 +114,8 @@ class Client:
                 with contextlib.suppress(Error):
                     self._send(v1.Upload(handle=handle, discard=True))
 
-    async def _read_on(self, path: str, first: v1.ReadResult) -> None:
-        pages = [first.data]
+    async def _read_on(self, read: v1.Read, first: v1.ReadResult) -> None:
+        path, pages = read.path, [first.data]
         offsets = range(first.offset + len(pages[0]), first.end, MAX_PAYLOAD)
         if not offsets:
             return
@@ -127,7 +127,8 @@ class Client:
                 raise changed
             pages.append(page.data)
 
-        reads = (v1.Read(path=path, offset=at, length=min(first.end - at, MAX_PAYLOAD)) for at in offsets)
+        same: dict[str, Any] = {"path": path, "text": read.text, "encoding": read.encoding}
+        reads = (v1.Read(**same, offset=at, length=min(first.end - at, MAX_PAYLOAD)) for at in offsets)
         try:
             await self._pipelined(reads, take)
         except Error as error:

@@ -54,8 +54,10 @@ class Tree(Client):
         read = v1.Read(path=self._path(path), first_line=first_line, line_count=line_count)
         return (await self.call(read)).data
 
-    async def read_text(self, path: AnyPath) -> str:
-        return (await self.read(path)).decode()
+    async def read_text(self, path: AnyPath, *, encoding: str = "") -> str:
+        """A file's text, in what its byte order mark or else `encoding` says, or else UTF-8."""
+        read = v1.Read(path=self._path(path), text=True, encoding=encoding)
+        return (await self.call(read)).data.decode()
 
     async def write(
         self,
@@ -64,22 +66,37 @@ class Tree(Client):
         *,
         mode: int | None = None,
         only_if: v1.Precondition | None = None,
+        encoding: str = "",
         id: str | None = None,
     ) -> v1.WriteResult:
-        """Creates or replaces a file, whole or not at all. Missing parents are made."""
-        write = v1.Write(path=self._path(path), content=_content(data), mode=mode, only_if=only_if)
+        """Creates or replaces a file, whole or not at all. Missing parents are made.
+
+        With an `encoding`, `data` is text, and is written in that with the file's line endings.
+        """
+        write = v1.Write(
+            path=self._path(path), content=_content(data), mode=mode, only_if=only_if, encoding=encoding
+        )
         return await self.call(write, id=id)
 
     async def edit(
-        self, path: AnyPath, old: str, new: str, *, all: bool = False, id: str | None = None
+        self,
+        path: AnyPath,
+        old: str,
+        new: str,
+        *,
+        all: bool = False,
+        encoding: str = "",
+        id: str | None = None,
     ) -> v1.EditResult:
         """Replaces literal text, which must be there exactly once unless `all` is set."""
-        replacement = v1.Replacement(path=self._path(path), old=old, new=new, all=all)
+        replacement = v1.Replacement(path=self._path(path), old=old, new=new, all=all, encoding=encoding)
         return await self.call(v1.Edit(edits=[replacement]), id=id)
 
-    async def patch(self, text: Data, *, check: bool = False, id: str | None = None) -> v1.PatchResult:
+    async def patch(
+        self, text: Data, *, check: bool = False, encoding: str = "", id: str | None = None
+    ) -> v1.PatchResult:
         """Applies a patch to any number of files, whole or not at all."""
-        return await self.call(v1.Patch(content=_content(text), check=check), id=id)
+        return await self.call(v1.Patch(content=_content(text), check=check, encoding=encoding), id=id)
 
     async def stat(self, path: AnyPath, *, follow: bool = False, hash: bool = False) -> v1.StatResult:
         return await self.call(v1.Stat(path=self._path(path), follow=follow, hash=hash))
