@@ -80,6 +80,7 @@ pub(crate) fn run_with(
     }));
     process::set_child_subreaper(Some(process::getpid()))?;
     raise_descriptor_limit();
+    crate::files::umask::take_over();
     let signals = take_over_signals()?;
 
     // A worker stops when it has had nothing to do for a while.

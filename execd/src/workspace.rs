@@ -91,11 +91,13 @@ pub(crate) struct Context {
 
 impl Context {
     /// What the journal keeps if this request's transaction lands.
-    pub fn receipt<C: Call<Result: Clone>>(&self, result: &C::Result) -> Receipt {
+    pub fn receipt<C: Call<Result: Clone>>(&self, result: &C::Result) -> Result<Receipt> {
+        // Without a digest, a retry could not be told from another request under the same id.
+        let digest =
+            self.digest.ok_or_else(|| Error::internal("an action that changes files has no digest"))?;
         let outcome = C::wrap(result.clone());
         let reply = Reply::new(self.id.clone(), outcome.answers().unwrap_or_default(), outcome);
-        // Every action that changes files has a digest, and none has this one.
-        Receipt { id: self.id.clone(), digest: self.digest.unwrap_or(Digest([0; 17])), reply: Some(reply) }
+        Ok(Receipt { id: self.id.clone(), digest, reply: Some(reply) })
     }
 }
 
@@ -109,4 +111,22 @@ pub(crate) async fn blocking<T: Send + 'static>(
 /// The answer to a request whose handler panicked.
 pub(crate) fn crashed() -> Error {
     Error::internal("the action crashed").with_effect(Effect::Unknown)
+}
+
+#[cfg(test)]
+mod tests {
+    use execd_proto::{Code, Write};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_change_without_a_digest_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let workspace = Workspace::open(Options { root: dir.path().into(), ..Options::default() }).unwrap();
+        let cx = Context { workspace: workspace.into(), id: "id".into(), digest: None, umask: None };
+        let error =
+            crate::files::write(cx, Write { path: "f".into(), ..Write::default() }).await.unwrap_err();
+        assert!(error.is(Code::Internal) && error.effect() == Effect::None, "{error:?}");
+        assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+    }
 }

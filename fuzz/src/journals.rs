@@ -21,7 +21,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::cut;
 use crate::scene::Scene;
 
-const MAGIC: &[u8] = b"execd journal 1\n";
+const MAGIC: &[u8] = b"execd journal 2\n";
 const MAX_DEPTH: usize = 8;
 
 /// The only paths that keep their slashes, so that not even a broken recovery could reach beyond the scene.

@@ -5,6 +5,7 @@ mod commit;
 mod crash;
 mod git;
 mod lifecycle;
+mod races;
 mod random;
 mod review;
 mod rig;

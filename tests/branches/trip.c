@@ -1,8 +1,10 @@
 /* trip PROGRAM ARG...: runs a host, and trips up the processes that it starts as they change files.
  *
  * While the file `fuse` is not empty, each such system call takes a byte off it, and the process that takes the
- * last is killed with SIGKILL. While the file `hold` exists, a thread that is about to rename stands still. */
+ * last is killed with SIGKILL. While the file `hold` exists, a thread that is about to rename stands still, and
+ * `held` is written in that file. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
@@ -32,6 +34,11 @@ static int burns_out(void) {
     return stat("fuse", &fuse) == 0 && fuse.st_size > 0 && truncate("fuse", fuse.st_size - 1) == 0 && fuse.st_size == 1;
 }
 
+static int holds(void) {
+    int hold = open("hold", O_WRONLY);
+    return hold >= 0 && write(hold, "held", 4) == 4 && close(hold) == 0;
+}
+
 int main(int argc, char **argv) {
     int status;
     pid_t held = 0, host = argc > 1 ? fork() : -1;
@@ -51,7 +58,7 @@ int main(int argc, char **argv) {
         int is_host = syscall(SYS_tgkill, host, thread, 0) == 0;
         if (status >> 16 == PTRACE_EVENT_SECCOMP && !is_host) ptrace(PTRACE_GETEVENTMSG, thread, 0, &call);
         if (call && burns_out()) kill(thread, SIGKILL);
-        else if (call == SYS_renameat2 && !held && access("hold", F_OK) == 0) held = thread;
+        else if (call == SYS_renameat2 && !held && holds()) held = thread;
         else ptrace(PTRACE_CONT, thread, 0, signal == SIGTRAP || signal == SIGSTOP ? 0 : signal);
     }
     return 0;

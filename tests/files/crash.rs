@@ -7,7 +7,7 @@ use super::*;
 use crate::harness::{Sandbox, each_user, skip};
 
 /// Builds `kill_at` beside the workspace, and says whether it works here.
-fn build_killer(sandbox: &Sandbox) -> bool {
+pub fn build_killer(sandbox: &Sandbox) -> bool {
     sandbox.outside.write("kill_at.c", include_str!("kill_at.c"));
     let run =
         |program, args: &[&str]| sandbox.outside.command(program).args(args).status().unwrap().success();

@@ -47,6 +47,15 @@ fn a_full_disk_keeps_the_old_tree() {
 }
 
 #[test]
+fn a_file_can_be_removed_from_a_full_disk() {
+    let sandbox = Sandbox::new(None);
+    let script = "mount -t tmpfs -o size=64k none work; head -c 64k /dev/zero >work/big";
+    let Some(execd) = with_mounts(&sandbox, script) else { return };
+    execd.call(remove("big")).unwrap();
+    execd.call(write("a", noise(50_000))).unwrap();
+}
+
+#[test]
 fn a_full_state_directory_stops_changes_before_they_start() {
     let sandbox = Sandbox::new(None);
     let Some(execd) = with_mounts(&sandbox, "mount -t tmpfs -o size=4k none state") else { return };

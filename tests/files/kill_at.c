@@ -1,6 +1,10 @@
 /* kill_at N PROGRAM ARG...: runs a program, and kills it with SIGKILL as one of its threads enters the Nth
- * system call that changes a file or sends a reply. With N = 0 it only shows that tracing works here. */
+ * system call that changes a file or sends a reply. With N = 0 it only shows that tracing works here.
+ *
+ * With N = -1 it kills nothing. At each such call it writes a byte to the FIFO `stopped`, `s` for a reply, and waits
+ * for one from `go`. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
@@ -34,6 +38,7 @@ int main(int argc, char **argv) {
         _exit(1);
     }
     close(3);
+    int stopped = left < 0 ? open("stopped", O_WRONLY) : -1, go = left < 0 ? open("go", O_RDONLY) : -1;
     if (waitpid(program, &status, 0) < 0 || !WIFSTOPPED(status)) return 1;
     ptrace(PTRACE_SETOPTIONS, program, 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL);
     ptrace(PTRACE_SYSCALL, program, 0, 0);
@@ -42,6 +47,10 @@ int main(int argc, char **argv) {
         long signal = WSTOPSIG(status);
         struct call call = {0};
         if (signal == (SIGTRAP | 0x80)) ptrace(GET_SYSCALL_INFO, thread, sizeof call, &call);
+        if (call.op == ENTRY && counts(call.number) && go >= 0) {
+            char byte = call.number == SYS_sendmsg || call.number == SYS_sendto ? 's' : '.';
+            if (write(stopped, &byte, 1) != 1 || read(go, &byte, 1) != 1) return 1;
+        }
         if (call.op == ENTRY && counts(call.number) && --left == 0) {
             kill(program, SIGKILL);
             continue;

@@ -51,7 +51,7 @@ pub(super) fn commit(desk: &mut Desk, meter: &Meter, cx: &Context, commit: &Comm
     }
 
     meter.start(survey.changes.len());
-    let transaction = land::transaction(&view.base, &survey, meter)?;
+    let transaction = land::transaction(&view.base, &survey, commit.force, meter)?;
     let keepsake = Keepsake::gather(&view.base, state, &survey, reader, meter);
     let committed = transaction.commit(&view.base, journal, |report| {
         for Change { path, new, .. } in &mut survey.changes {
@@ -67,8 +67,7 @@ pub(super) fn commit(desk: &mut Desk, meter: &Meter, cx: &Context, commit: &Comm
         let mut changes = Listing::plain(&survey.changes, digest(&survey.changes)).page(0);
         changes.cursor.clear();
         let result = CommitResult { changes: Some(changes), no_undo };
-        let receipt = cx.receipt::<Commit>(&result);
-        (result, receipt)
+        cx.receipt::<Commit>(&result).map(|receipt| (result, receipt))
     });
     if committed.as_ref().map_or_else(|error| error.effect() == Effect::None, |it| !it.no_undo.is_empty()) {
         Keepsake::discard(state);

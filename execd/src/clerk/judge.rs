@@ -37,6 +37,13 @@ pub(super) fn judge(origin: &Origin, base: Option<&State>, branch: Option<&State
     }
 }
 
+/// Whether both sides have written a file that they now hold alike. That is no agreement: if each appended the same
+/// line, taking it for one would lose the other.
+pub(super) fn both_wrote(origin: &Origin, base: Option<&State>) -> bool {
+    let Some(base) = base.filter(|it| it.is_file() && it.size > 0) else { return false };
+    !matches!(origin, Origin::Was(was) if is_still(&State { mode: base.mode, ..was.clone() }, base))
+}
+
 /// Whether two entries are known to have the same type, mode and content.
 fn is_alike(one: &State, other: &State) -> bool {
     (one.kind, one.mode) == (other.kind, other.mode)

@@ -44,8 +44,11 @@ impl Meter {
 }
 
 /// The transaction that makes these changes in `base`.
-pub(super) fn transaction(base: &Root, survey: &Survey, meter: &Meter) -> Result<Transaction> {
+pub(super) fn transaction(base: &Root, survey: &Survey, force: bool, meter: &Meter) -> Result<Transaction> {
     let mut transaction = Transaction::default();
+    if force {
+        transaction.ignore_writers();
+    }
     transaction.count_copies_in(meter.done.clone());
     let (mut rest, mut parents) = (&survey.changes[..], BTreeSet::new());
     while let Some(change) = rest.split_off_first() {

@@ -10,7 +10,7 @@ use execd_proto::{Code, Error, FileKind, Result};
 
 use super::content::{Reader, State};
 use super::index::{in_git_directory, in_object_store, is_index};
-use super::judge::{Origin, Verdict, is_still, judge};
+use super::judge::{Origin, Verdict, both_wrote, is_still, judge};
 use super::notes::Notes;
 use super::refs;
 use super::sensitive::Triggers;
@@ -97,7 +97,12 @@ impl Survey {
                     continue;
                 }
                 let (base, branch) = read(view, reader, &pair, &origin);
-                let verdict = judge(&origin, base.as_ref(), branch.as_ref());
+                // Git's own files hold values, such as an object or an id, and both sides may well set the same.
+                let is_work = pair.in_upper && !in_git_directory(&pair.path);
+                let verdict = match judge(&origin, base.as_ref(), branch.as_ref()) {
+                    Verdict::Same if is_work && both_wrote(&origin, base.as_ref()) => Verdict::Conflict,
+                    verdict => verdict,
+                };
                 let [was_dir, is_dir] = [pair.base, pair.branch].map(|it| it.is_some_and(|it| it.is_dir()));
                 if is_dir || (was_dir && verdict != Verdict::Untouched) {
                     ahead.push(pair.path.clone());

@@ -16,7 +16,7 @@ use super::errors::{changed_meanwhile, not_a_file, os_error, too_large};
 use super::path::{encode, show};
 use super::root::{Entry, Follow, Root};
 use super::transaction::{Journal, Report, Transaction};
-use super::{INLINE_BYTES, MAX_FILE};
+use super::{INLINE_BYTES, MAX_FILE, lease};
 use crate::workspace::{Context, blocking};
 
 /// Keeps every other change waiting until it is dropped. It can be moved into [`blocking`].
@@ -60,9 +60,12 @@ impl Change {
     }
 
     /// How many bytes' worth of work changing an entry is. Hashing a file takes time by its size, and so does
-    /// freeing it.
+    /// freeing it. Waiting for a writer takes longer than either.
     pub fn weigh(&self, entry: &Entry) -> u64 {
-        entry.found.map_or(0, |meta| meta.size)
+        let is_written = || lease::is_being_written(self.root().open_resolved(&entry.path, lease::FLAGS));
+        entry
+            .found
+            .map_or(0, |meta| if meta.kind == FileKind::File && is_written() { u64::MAX } else { meta.size })
     }
 
     /// The content of the regular file that an entry found, unless it has more than `limit` bytes.
@@ -119,13 +122,13 @@ impl Change {
     /// outlives a crash.
     pub fn commit<C: Call<Result: Clone>>(
         &mut self,
-        transaction: Transaction,
+        mut transaction: Transaction,
         result: impl FnOnce(&Report) -> C::Result,
     ) -> Result<C::Result> {
+        transaction.set_umask(self.cx.umask);
         transaction.commit(&self.cx.workspace.files.root, &mut self.journal, |report| {
             let result = result(report);
-            let receipt = self.cx.receipt::<C>(&result);
-            (result, receipt)
+            self.cx.receipt::<C>(&result).map(|receipt| (result, receipt))
         })
     }
 }

@@ -63,6 +63,11 @@ pub(crate) fn os_error(verb: &str, path: &Path, error: impl Into<io::Error>) -> 
         Errno::NOSPC | Errno::DQUOT => {
             (Code::Io, "the disk is full", "Free some space, then send this again.")
         }
+        Errno::TXTBSY => (
+            Code::Busy,
+            "another process has it open for writing, or is running it",
+            "Let that program finish or stop it, then send this again.",
+        ),
         Errno::AGAIN => (Code::Busy, "something else is changing it right now", "Send this again."),
         Errno::MFILE | Errno::NFILE | Errno::NOMEM => {
             (Code::Busy, "too many files are open, or memory is short", "Send this again in a moment.")

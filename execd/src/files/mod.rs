@@ -6,11 +6,13 @@
 pub(crate) mod change;
 pub(crate) mod data;
 pub(crate) mod errors;
+mod lease;
 pub(crate) mod path;
 mod read;
 pub(crate) mod root;
 mod stepwise;
 pub(crate) mod transaction;
+pub(crate) mod umask;
 mod uploads;
 mod write;
 
@@ -42,6 +44,7 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("open_uploads", uploads::MAX_UPLOADS as u64),
     ("open_upload_bytes", uploads::MAX_UPLOAD_BYTES),
     ("upload_idle_seconds", uploads::UPLOAD_IDLE.as_secs()),
+    ("writer_wait_ms", lease::PATIENCE.as_millis() as u64),
     ("journal_replies", transaction::KEPT_REPLIES as u64),
     ("journal_reply_bytes", transaction::KEPT_REPLY_BYTES as u64),
 ];

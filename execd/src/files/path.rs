@@ -64,10 +64,14 @@ pub(crate) fn split(path: &Path) -> (&Path, &OsStr) {
     (path.parent().unwrap_or(path), path.file_name().unwrap_or(".".as_ref()))
 }
 
-/// A name that listings show, beside a staged one.
-pub(super) fn rescued_name(staged: &Path) -> PathBuf {
-    let (parent, name) = split(staged);
-    parent.join(name.to_string_lossy().replace(STAGED_PREFIX, "execd-rescued-"))
+/// A name that listings show, in place of a working one and outside its directory.
+pub(super) fn rescued_name(working: &Path) -> PathBuf {
+    let (parent, name) = split(working);
+    let (home, name) = match split(parent) {
+        (home, dir) if is_staged(dir.as_bytes()) => (home, format!("{}-{}", dir.display(), name.display())),
+        _ => (parent, name.display().to_string()),
+    };
+    home.join(name.replace(STAGED_PREFIX, "execd-rescued-"))
 }
 
 pub(crate) fn to_bytes(path: &Path) -> Vec<u8> {

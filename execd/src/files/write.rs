@@ -90,8 +90,10 @@ pub(crate) async fn remove(cx: Context, Remove { path, recursive, only_if }: Rem
     let remove = move |mut change: Change| {
         let mut transaction = start(&change, &entry, only_if.clone())?;
         let old = existing("remove", &path, &entry)?;
-        transaction.delete(&entry, if tree { Delete::Tree } else { Delete::Entry })?;
+        // The root is refused before it is counted.
+        let tree = tree && !entry.path.as_os_str().is_empty();
         let entries = if tree { count_removable(change.root(), &entry.path)? } else { 1 };
+        transaction.delete(&entry, if entries > 1 { Delete::Tree } else { Delete::Entry })?;
         let result = RemoveResult { kind: old.kind.into(), entries };
         match change.commit::<Remove>(transaction, |_| result) {
             // An overlay without root cannot move a directory aside, but it can move each file in it.
@@ -162,7 +164,7 @@ fn start(change: &Change, entry: &Entry, only_if: Option<Precondition>) -> Resul
     change.require(entry, only_if.as_ref())?;
     let mut transaction = Transaction::default();
     if !matches!(only_if, Some(Precondition { require: Some(Require::Hash(_)) })) {
-        transaction.ignore_contents();
+        transaction.ignore_writers();
     }
     Ok(transaction)
 }

@@ -3,6 +3,7 @@
 
 mod attributes;
 mod exit_watch;
+mod file;
 mod spawn;
 
 use std::io;
@@ -17,6 +18,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 pub use attributes::Attributes;
+pub use file::{LeaseKind, set_lease, start_writeback};
 pub use spawn::{Image, Launcher, Spawned, has_reached_nproc};
 
 /// The highest signal number.

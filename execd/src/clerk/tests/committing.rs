@@ -78,7 +78,15 @@ fn only_changes_to_the_same_path_conflict() {
             ("echo 3 >d/n", "echo 2 >d/f", "echo 3 >b; rm d/e/g; chmod 700 d", ""),
             ("ln a h", "echo 2 >a", "ln a i", ""),
             ("", "echo 2 >a", "touch a; cp a t; mv t a", ""),
-            ("", "echo 2 >a; echo 2 >n; rm b", "echo 2 >a; echo 2 >n; rm b", ""),
+            ("", "echo 2 >>a", "echo 2 >>a", "a"),
+            ("", "echo 2 >>n", "echo 2 >>n", "n"),
+            ("", "chmod 700 a; rm b; mkdir n; : >n/x", "chmod 700 a; rm b; mkdir n; : >n/x", ""),
+            (
+                "",
+                "mkdir -p .git/objects/a; echo 2 >.git/objects/a/b",
+                "mkdir -p .git/objects/a; echo 2 >.git/objects/a/b",
+                "",
+            ),
             ("", ": >>a; : >>d/f", "echo 3 >a; rm -r d", ""),
         ] {
             let mut scene = Scene::new(BASE);

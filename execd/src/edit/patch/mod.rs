@@ -155,8 +155,10 @@ impl Plan<'_> {
             file.hash.clear();
             symlink(bytes)?
         } else {
-            let like = (*verb != Verb::Create).then(|| old.clone());
-            New::File { data: bytes.into(), mode: section.new_mode.map_or(NewMode::Keep, executable), like }
+            let mode = section.new_mode.map_or(NewMode::Keep, executable);
+            let original = old.found.filter(|meta| *verb == Verb::Copy && meta.kind == FileKind::File);
+            let mode = original.map_or(mode, |meta| NewMode::Exact(mode.applied_to(meta.mode)));
+            New::File { data: bytes.into(), mode, like: (*verb == Verb::Rename).then(|| old.clone()) }
         };
         if *verb == Verb::Rename {
             self.transaction.delete(old, Delete::AndPrune)?;

@@ -5,22 +5,25 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
-use execd_proto::{FileKind, Result};
+use execd_proto::Result;
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::dirs::Dirs;
+use super::inherit::{inherit, set_mode};
 use super::plan::Plan;
-use super::stage::{inherit, set_mode};
-use super::step::{Put, chmod, modified_at, touch};
+use super::put::Put;
+use super::seen::digest;
+use super::step::{chmod, modified_at, touch};
 use super::{MODE_BITS, Placed, Report};
 use crate::cores::in_batches;
 use crate::files::data::fingerprint;
 use crate::files::errors::os_error;
 use crate::files::path::to_bytes;
 use crate::files::root::{Meta, Root};
+use crate::files::umask;
 
 /// One entry of a copy.
 pub(crate) struct Piece {
@@ -32,8 +35,8 @@ pub(crate) struct Piece {
 }
 
 pub(crate) enum Shape {
-    /// The first `size` bytes of the file at a resolved path. It keeps the owner, ACL and user xattrs of a file
-    /// that it replaces.
+    /// The first `size` bytes of the file at a resolved path. It keeps the owner, group, ACL and user xattrs
+    /// of a file that it replaces.
     File {
         root: Arc<Root>,
         path: PathBuf,
@@ -54,20 +57,31 @@ pub(super) fn build(
     report: &mut Report,
     dirs: &mut Dirs,
 ) -> Result<Put> {
+    let reuse = OnceLock::new();
     let make = |piece: &Piece, dirs: &mut Dirs| -> Result<Placed> {
         let mut staged = plan.staged[top].clone();
         staged.extend(piece.path.iter().skip(top.iter().count()));
+        let failed = |error| os_error("write", &piece.path, error);
         let (meta, hash) = match &piece.shape {
             Shape::File { root, path, size } => {
                 let source = root.open_resolved(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
                 let source = source.map_err(|errno| os_error("read", &piece.path, errno))?;
-                let replaced =
-                    plan.nodes[top].found.filter(|old| old.kind == FileKind::File && piece.path == top);
-                file(piece, &source.into(), *size, &staged, replaced, dirs)
+                let old = (piece.path == top).then(|| plan.predecessor(top, None)).flatten();
+                let (mode, source) = (piece.mode & MODE_BITS, source.into());
+                // A file that is to take xattrs must be writable until it has them.
+                let first_mode = if old.is_some() { 0o600 } else { mode };
+                let (file, hash) = file(piece, &source, *size, &staged, first_mode, dirs).map_err(failed)?;
+                let meta = match old {
+                    Some(old) => inherit(&file, &old, mode, dirs).map(|(meta, how)| {
+                        reuse.get_or_init(|| how);
+                        meta
+                    })?,
+                    None => with_mode(&file, mode).map_err(failed)?,
+                };
+                (meta, Some(hash))
             }
-            _ => other(piece, &staged, dirs).map(|meta| (meta, None)),
-        }
-        .map_err(|error| os_error("write", &piece.path, error))?;
+            _ => (other(piece, &staged, dirs).map_err(failed)?, None),
+        };
         plan.copied.fetch_add(1, Ordering::Relaxed);
         Ok(Placed { mode: meta.mode, size: meta.size, hash, copy: Some(meta), ..Placed::default() })
     };
@@ -87,7 +101,8 @@ pub(super) fn build(
     report.0.extend(all().map(|(piece, placed)| (piece.path.clone(), *placed)));
     let sum = all().filter_map(|(_, placed)| placed.copy).map(seal).fold(0, u64::wrapping_add);
     let inode = report.at(top).copy.map_or(0, |meta| meta.inode);
-    Ok(Put { from: to_bytes(&plan.staged[top]), to: to_bytes(top), inode, seal: Some(sum), ..Put::default() })
+    let (from, to, reuse) = (to_bytes(&plan.staged[top]), to_bytes(top), reuse.into_inner().flatten());
+    Ok(Put { from, to, inode, seal: Some(sum), reuse, ..Put::default() })
 }
 
 fn file(
@@ -95,24 +110,20 @@ fn file(
     source: &File,
     size: u64,
     staged: &Path,
-    replaced: Option<Meta>,
+    mode: u32,
     dirs: &mut Dirs,
-) -> io::Result<(Meta, Option<blake3::Hash>)> {
-    let ((dir, name), mode) = (dirs.parent(staged)?, piece.mode & MODE_BITS);
-    // Until it has the old file's group and ACL, its mode may let in the wrong people.
-    let first_mode = Mode::from_raw_mode(if replaced.is_some() { 0o600 } else { mode });
+) -> io::Result<(File, blake3::Hash)> {
+    let (dir, name) = dirs.parent(staged)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = File::from(fs::openat(dir, name, flags, first_mode)?);
+    let file = File::from(fs::openat(dir, name, flags, Mode::from_raw_mode(mode))?);
     let hash = fingerprint(source, size, Some(&file))?;
     fs::futimens(&file, &modified_at(piece.modified_ns))?;
-    let mut meta = Meta::of(&file)?;
-    if let Some(old) = replaced {
-        inherit(&file, meta, &piece.path, old, dirs)?;
-    }
-    if replaced.is_some() || meta.mode != mode {
-        meta = set_mode(&file, mode)?;
-    }
-    Ok((meta, Some(hash)))
+    Ok((file, hash))
+}
+
+fn with_mode(file: &File, mode: u32) -> io::Result<Meta> {
+    let meta = Meta::of(file)?;
+    if meta.mode == mode { Ok(meta) } else { set_mode(file, mode) }
 }
 
 fn other(piece: &Piece, staged: &Path, dirs: &mut Dirs) -> io::Result<Meta> {
@@ -125,7 +136,7 @@ fn other(piece: &Piece, staged: &Path, dirs: &mut Dirs) -> io::Result<Meta> {
         }
         // It stays open to its owner until the commit finishes, so that it can be filled, moved and cleared away.
         _ => {
-            fs::mkdirat(&dir, name, Mode::from_raw_mode(piece.mode & MODE_BITS | 0o700))?;
+            umask::under(Some(0), piece.mode & MODE_BITS | 0o700, |mode| fs::mkdirat(&dir, name, mode))?;
             return Ok(Meta::at(dir, name)?);
         }
     }
@@ -136,6 +147,5 @@ fn other(piece: &Piece, staged: &Path, dirs: &mut Dirs) -> io::Result<Meta> {
 /// A number that differs once an entry has been written to or replaced.
 pub(super) fn seal(meta: Meta) -> u64 {
     let (inode, size, time) = if meta.is_dir() { (meta.inode, 0, 0) } else { meta.version() };
-    let hash = blake3::hash([inode, size, time as u64].map(u64::to_le_bytes).as_flattened());
-    u64::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]))
+    digest(&[inode, size, time as u64])
 }

@@ -15,7 +15,7 @@ use rustix::fs::{self, Access, AtFlags, FileType, OFlags, RenameFlags, ResolveFl
 use rustix::io::{self, Errno};
 
 use crate::files::errors::os_error;
-use crate::files::path::{show, split};
+use crate::files::path::{is_staged, show, split};
 use crate::files::root::{Entry, Meta, Root, beneath};
 
 const KEPT_OPEN: usize = 16;
@@ -23,11 +23,12 @@ const KEPT_OPEN: usize = 16;
 const MAX_WALKED_BYTES: usize = 192 << 20;
 /// What a path costs beyond its bytes.
 const PATH_COST: usize = 48;
-/// What clearing away a tree takes: its parent, its top, and the two of a walk.
-const SPARE: usize = 4;
+/// What clearing away a tree takes: two parents, its top, and the two of a walk.
+const SPARE: usize = 5;
 
 pub(super) struct Dirs<'root> {
     pub root: &'root Root,
+    pub may_exchange: bool,
     open: VecDeque<(PathBuf, Rc<OwnedFd>)>,
     most_open: usize,
     spare: Vec<OwnedFd>,
@@ -35,7 +36,7 @@ pub(super) struct Dirs<'root> {
 
 impl<'root> Dirs<'root> {
     pub fn new(root: &'root Root) -> Self {
-        Self { root, open: VecDeque::new(), most_open: KEPT_OPEN, spare: Vec::new() }
+        Self { root, may_exchange: true, open: VecDeque::new(), most_open: KEPT_OPEN, spare: Vec::new() }
     }
 
     /// Sets descriptors aside, so that a commit which runs out of them can still be taken back.
@@ -57,7 +58,12 @@ impl<'root> Dirs<'root> {
         if let Some((_, dir)) = self.open.iter().find(|(open, _)| open.as_os_str() == parent.as_os_str()) {
             return Ok((dir.clone(), name));
         }
-        let dir = Rc::new(self.root.open_resolved(parent, OFlags::PATH | OFlags::DIRECTORY)?);
+        let (flags, is_workdir) = (OFlags::PATH | OFlags::DIRECTORY, is_staged(split(parent).1.as_bytes()));
+        let dir = Rc::new(if is_workdir {
+            self.open(parent, flags)
+        } else {
+            self.root.open_resolved(parent, flags)
+        }?);
         self.open.truncate(self.most_open - 1);
         self.open.push_front((parent.into(), dir.clone()));
         Ok((dir, name))
@@ -99,6 +105,23 @@ impl<'root> Dirs<'root> {
         self.close(from);
         self.close(to);
         Ok(())
+    }
+
+    /// Swaps two entries; EOPNOTSUPP if that cannot be done here. A watcher sees `path` go and then come.
+    pub fn exchange(&mut self, path: &Path, other: &Path) -> io::Result<()> {
+        if !self.may_exchange {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let ((dir, name), (other_dir, other_name)) = (self.parent(path)?, self.parent(other)?);
+        match fs::renameat_with(dir, name, other_dir, other_name, RenameFlags::EXCHANGE) {
+            Err(Errno::INVAL | Errno::NOSYS) => Err(Errno::OPNOTSUPP),
+            exchanged => exchanged,
+        }
+    }
+
+    pub fn link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let ((from_dir, from_name), (to_dir, to_name)) = (self.parent(from)?, self.parent(to)?);
+        fs::linkat(from_dir, from_name, to_dir, to_name, AtFlags::empty())
     }
 
     fn unlink(&mut self, path: &Path) -> io::Result<()> {

@@ -28,7 +28,9 @@ const SLACK: u64 = 1 << 20;
 
 const LOG: &str = "journal";
 const NEXT_LOG: &str = "journal.new";
-const MAGIC: &[u8; 16] = b"execd journal 1\n";
+const MAGIC: &[u8; 16] = b"execd journal 2\n";
+/// Version 2 only adds fields, which an older execd must not pass over.
+const MAGIC_1: &[u8; 16] = b"execd journal 1\n";
 
 /// A record's state, kind, length and checksum.
 const HEADER: usize = 1 + 1 + 4 + 8;
@@ -45,10 +47,10 @@ const VOID: u8 = b'v';
 /// Every name that a commit may leave behind, written down before any is used.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Names {
-    /// New entries.
+    /// New entries, and then those that they displace.
     #[prost(bytes, repeated, tag = "1")]
     pub staged: Vec<Vec<u8>>,
-    /// Second links to entries that are replaced.
+    /// Entries that are replaced without an exchange.
     #[prost(bytes, repeated, tag = "2")]
     pub backups: Vec<Vec<u8>>,
     /// Entries that are deleted or on the move.
@@ -63,6 +65,9 @@ pub(super) struct Names {
     /// The steps' inode numbers mean nothing after a restart.
     #[prost(bool, tag = "6")]
     pub passing_inodes: bool,
+    /// The directories that hold the working names.
+    #[prost(bytes, repeated, tag = "7")]
+    pub workdirs: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -150,6 +155,10 @@ impl Journal {
         }
         let receipts = journal.0.as_mut().map_or(Ok(Vec::new()), Log::load_receipts)?;
         Ok((journal, receipts))
+    }
+
+    pub(super) fn has_passing_inodes(&self) -> bool {
+        self.0.as_ref().is_some_and(|log| log.passing_inodes)
     }
 
     pub(super) fn begin(&mut self, names: &Names) -> Result<()> {
@@ -240,8 +249,12 @@ impl Log {
             self.file.set_len(0)?;
             return self.append(MAGIC).map(|_| None);
         }
-        if magic != *MAGIC {
-            return Err(io::Error::other("the journal is not of version 1; use the execd that wrote it"));
+        if magic == *MAGIC_1 {
+            self.file.write_all_at(MAGIC, 0)?;
+        } else if magic != *MAGIC {
+            return Err(io::Error::other(
+                "the journal is not of version 1 or 2; use the execd that wrote it",
+            ));
         }
         self.length = MAGIC.len() as u64;
         let mut unfinished = None;

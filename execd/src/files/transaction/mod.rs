@@ -2,19 +2,24 @@
 //!
 //! A commit writes down the names that it will use, builds what is new under those names, writes down its
 //! steps, and only then touches what others can see. Each step is one system call that can be taken back.
+//! What a step displaces is kept to the end, and if anyone has written to it meanwhile, all are taken back.
 //! Nothing here knows of requests, and the caller keeps two commits on one root from overlapping.
 
 mod copy;
 mod dirs;
 mod finish;
+mod inherit;
 mod journal;
 mod plan;
+mod put;
 mod renumber;
+mod seen;
 mod settle;
 mod stage;
 mod step;
 #[cfg(test)]
 mod tests;
+mod workdir;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -22,6 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use execd_proto::{Code, Error, Result};
+use rustix::io::Errno;
 
 pub(crate) use self::copy::{Piece, Shape};
 use self::dirs::Dirs;
@@ -43,8 +49,8 @@ pub(crate) const MODE_BITS: u32 = 0o1777;
 ///
 /// It replaces what the entry found, of any kind; a directory only if the transaction also empties it.
 pub(crate) enum New {
-    /// A regular file. It keeps the mode, owner, ACL and user xattrs of the file `like`, or else of the file
-    /// that it replaces.
+    /// A regular file. It keeps the mode, owner, group, ACL and user xattrs of the file `like`, which the
+    /// transaction deletes, or else of the file that it replaces.
     File {
         data: Data,
         mode: NewMode,
@@ -105,7 +111,8 @@ pub(crate) struct Transaction {
     /// Sorted, which puts a directory before what is in it.
     nodes: BTreeMap<PathBuf, Node>,
     finishes: BTreeMap<PathBuf, Finish>,
-    blind: bool,
+    despite_writers: bool,
+    umask: Option<u32>,
     /// Counts the pieces that have been copied.
     copied: Arc<AtomicU64>,
 }
@@ -114,6 +121,8 @@ pub(crate) struct Transaction {
 #[derive(Default)]
 struct Node {
     found: Option<Meta>,
+    /// The stamp that what was found must still have when it has been replaced or deleted.
+    seen: Option<u64>,
     leaves: Option<Leaves>,
     put: Option<New>,
     mode: Option<u32>,
@@ -152,10 +161,15 @@ impl Report {
 }
 
 impl Transaction {
-    /// Says that the operations do not depend on what the files hold, so a command that is writing to one
-    /// causes no conflict.
-    pub fn ignore_contents(&mut self) {
-        self.blind = true;
+    /// Says that the operations do not depend on what the files hold, so one that is kept open for writing, such as
+    /// a log, is replaced or deleted all the same.
+    pub fn ignore_writers(&mut self) {
+        self.despite_writers = true;
+    }
+
+    /// Has new files and directories made under this umask, and not the process's.
+    pub fn set_umask(&mut self, umask: Option<u32>) {
+        self.umask = umask;
     }
 
     pub fn count_copies_in(&mut self, counter: Arc<AtomicU64>) {
@@ -229,21 +243,39 @@ impl Transaction {
         self,
         root: &Root,
         journal: &mut Journal,
-        conclude: impl FnOnce(&Report) -> (T, Receipt),
+        conclude: impl FnOnce(&Report) -> Result<(T, Receipt)>,
     ) -> Result<T> {
         let dirs = &mut Dirs::new(root);
-        let blind = self.blind;
-        let plan = Plan::new(self, dirs)?;
+        // Without lasting inode numbers, a recovery could not tell whether an exchange was made.
+        dirs.may_exchange = !journal.has_passing_inodes();
+        let mut plan = Plan::new(self, dirs)?;
         dirs.hold_spare().map_err(|errno| os_error("change", Path::new("."), errno))?;
         journal.begin(&plan.names)?;
-        let prepared = stage::stage(&plan, dirs).and_then(|(steps, report)| {
-            let (result, receipt) = conclude(&report);
+        let staged = make_workdirs(&mut plan, journal, dirs).and_then(|()| stage::stage(&plan, dirs));
+        let prepared = staged.and_then(|(steps, report)| {
+            let (result, receipt) = conclude(&report)?;
             journal.prepare(&steps, receipt)?;
-            verify(&plan, blind, dirs)?;
+            verify(&plan, dirs)?;
             Ok((steps, result))
         });
         let (steps, result) = prepared.inspect_err(|_| settle::abandon(&plan.names, journal, dirs))?;
         settle::land(&plan.names, &steps, journal, dirs).map(|()| result)
+    }
+}
+
+fn make_workdirs(plan: &mut Plan, journal: &mut Journal, dirs: &mut Dirs) -> Result<()> {
+    plan.names.finishes.iter().try_for_each(|finish| finish.unlock(dirs))?;
+    let make =
+        |(dir, path): &(PathBuf, PathBuf)| workdir::make(dir, dirs).map_err(|errno| (errno, path.clone()));
+    match plan.workdirs.values().try_for_each(make) {
+        // Deleting must work on a full disk, even in git's sight.
+        Err((Errno::NOSPC | Errno::DQUOT, _)) if plan.staged.is_empty() => {
+            settle::abandon(&plan.names, journal, dirs);
+            plan.choose_names(false);
+            journal.begin(&plan.names)?;
+            make_workdirs(plan, journal, dirs)
+        }
+        made => made.map_err(|(errno, path)| os_error("change", &path, errno)),
     }
 }
 
@@ -255,11 +287,11 @@ fn once<T>(slot: &mut Option<T>, value: T, at: &Entry) -> Result<()> {
     Err(Error::invalid(message, "Make one change to each path.").with_detail("path", encode(&at.path)))
 }
 
-/// Checks, at the last moment, that what is about to be replaced is what the caller saw.
-fn verify(plan: &Plan, blind: bool, dirs: &mut Dirs) -> Result<()> {
-    // Staging changes a directory's size and time, and a file's link count.
+/// Checks that each path is what the caller saw, so that most conflicts are found before anything shows.
+fn verify(plan: &Plan, dirs: &mut Dirs) -> Result<()> {
+    // Staging changes a directory's size and time.
     let facts = |meta: Meta| {
-        let content = (!blind && !meta.is_dir()).then_some(meta.version());
+        let content = (!plan.despite_writers && !meta.is_dir()).then_some(meta.version());
         (meta.kind, content)
     };
     for (path, node) in &plan.nodes {

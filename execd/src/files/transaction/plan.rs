@@ -8,15 +8,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use execd_proto::{Code, Error, Result};
+use execd_proto::{Code, Error, FileKind, Result};
 use rustix::io::Errno;
 
 use super::dirs::Dirs;
+use super::inherit::Old;
 use super::journal::Names;
+use super::seen::{stamp, stamp_all};
 use super::{Delete, Leaves, New, Node, Shape, Transaction};
 use crate::files::errors::os_error;
+use crate::files::lease;
 use crate::files::path::{encode, show, split, staged_name, to_bytes};
-use crate::files::root::Meta;
+use crate::files::root::{Entry, Meta};
 
 pub(super) struct Plan {
     pub nodes: BTreeMap<PathBuf, Node>,
@@ -24,9 +27,13 @@ pub(super) struct Plan {
     pub staged: HashMap<PathBuf, PathBuf>,
     /// Where each path's old entry waits, when it leaves.
     pub aside: HashMap<PathBuf, PathBuf>,
-    /// The second link to each path's old entry, when it is replaced.
+    /// Where each path's old entry waits, when it is replaced and cannot be exchanged.
     pub backup: HashMap<PathBuf, PathBuf>,
+    /// For each directory that has working names, the one in it that holds them, and the first path that needs it.
+    pub workdirs: BTreeMap<PathBuf, (PathBuf, PathBuf)>,
     pub names: Names,
+    pub despite_writers: bool,
+    pub umask: Option<u32>,
     pub copied: Arc<AtomicU64>,
 }
 
@@ -48,11 +55,13 @@ impl Plan {
         make_room(&mut nodes)?;
         add_parents(&mut nodes, dirs)?;
         check_emptied(&nodes, dirs)?;
-        let (staged, aside, backup) = Default::default();
+        stamp_displaced(&mut nodes, transaction.despite_writers, dirs)?;
+        let (staged, aside, backup, workdirs) = Default::default();
         let names =
             Names { pruned, finishes: transaction.finishes.into_values().collect(), ..Names::default() };
-        let mut plan = Self { nodes, staged, aside, backup, names, copied: transaction.copied };
-        plan.choose_names();
+        let Transaction { despite_writers, umask, copied, .. } = transaction;
+        let mut plan = Self { nodes, staged, aside, backup, workdirs, names, despite_writers, umask, copied };
+        plan.choose_names(true);
         Ok(plan)
     }
 
@@ -61,36 +70,62 @@ impl Plan {
         self.nodes.get(path)?.found.filter(|_| first_to_leave(&self.nodes, path).is_none())
     }
 
-    fn choose_names(&mut self) {
-        let direct = self.direct_move();
-        // A lone step needs no way back: once it has landed, everything has.
-        let lone = self.nodes.len() == 1 + usize::from(direct)
-            && self.nodes.values().all(|node| node.mode.is_none() && node.modified_ns.is_none());
-        for (path, node) in &self.nodes {
-            let home = split(self.first_to_change(path)).0;
-            let name = |list: &mut Vec<Vec<u8>>| {
-                let name = home.join(staged_name());
-                list.push(to_bytes(&name));
-                name
-            };
-            if node.leaves.is_some() && !node.is_emptied() && !direct {
-                self.aside.insert(path.clone(), name(&mut self.names.aside));
+    /// The regular file that a new one at `path` takes after.
+    pub fn predecessor<'a>(&'a self, path: &'a Path, like: Option<&'a Entry>) -> Option<Old<'a>> {
+        let old = match like {
+            Some(like) => {
+                Old { path: &like.path, meta: like.found?, aside: Some(self.aside.get(&like.path)?) }
             }
-            if node.put.as_ref().is_some_and(|new| !matches!(new, New::Moved { .. })) {
-                self.staged.insert(path.clone(), name(&mut self.names.staged));
-            }
-            if node.put.is_some() && self.replaced(path).is_some() && !lone {
-                self.backup.insert(path.clone(), name(&mut self.names.backups));
-            }
-        }
+            None => Old { path, meta: self.replaced(path)?, aside: None },
+        };
+        (old.meta.kind == FileKind::File).then_some(old)
     }
 
-    /// Whether all that leaves is one entry, which can go straight to its new place and so is never missing.
+    pub fn choose_names(&mut self, in_workdirs: bool) {
+        let direct = self.direct_move();
+        let (mut workdirs, mut count) = (BTreeMap::new(), 0);
+        for (path, node) in &self.nodes {
+            let home = split(self.first_to_change(path)).0;
+            let mut name = || {
+                if !in_workdirs {
+                    return home.join(staged_name());
+                }
+                count += 1;
+                let new = || (home.join(staged_name()), path.clone());
+                workdirs.entry(home.into()).or_insert_with(new).0.join(count.to_string())
+            };
+            if node.leaves.is_some() && !node.is_emptied() && !direct {
+                self.aside.insert(path.clone(), name());
+            }
+            if node.put.as_ref().is_some_and(|new| !matches!(new, New::Moved { .. })) {
+                self.staged.insert(path.clone(), name());
+            }
+            if node.put.is_some() && self.replaced(path).is_some() {
+                self.backup.insert(path.clone(), name());
+            }
+        }
+        // In the order of their paths, so that each directory is opened once.
+        let listed = |names: &HashMap<PathBuf, PathBuf>| {
+            self.nodes.keys().filter_map(|path| names.get(path)).map(|name| to_bytes(name)).collect()
+        };
+        [self.names.aside, self.names.staged, self.names.backups] =
+            [&self.aside, &self.staged, &self.backup].map(listed);
+        self.names.workdirs = workdirs.values().map(|(dir, _)| to_bytes(dir)).collect();
+        self.workdirs = workdirs;
+    }
+
+    /// Whether all that leaves is one entry, which can go straight to an empty place and so is never missing.
     fn direct_move(&self) -> bool {
         let mut leaving = self.nodes.iter().filter(|(_, node)| node.leaves.is_some() && !node.is_emptied());
         let (Some((from, node)), None) = (leaving.next(), leaving.next()) else { return false };
         let nested = |other: &PathBuf| other != from && (other.starts_with(from) || from.starts_with(other));
-        node.leaves == Some(Leaves::Moved) && node.put.is_none() && !self.nodes.keys().any(nested)
+        let replaces = |(path, node): (&PathBuf, &Node)| {
+            matches!(node.put, Some(New::Moved { .. })) && self.replaced(path).is_some()
+        };
+        node.leaves == Some(Leaves::Moved)
+            && node.put.is_none()
+            && !self.nodes.keys().any(nested)
+            && !self.nodes.iter().any(replaces)
     }
 
     /// The outermost of `path` and its parents that is made or removed.
@@ -206,6 +241,30 @@ fn check_emptied(nodes: &BTreeMap<PathBuf, Node>, dirs: &mut Dirs) -> Result<()>
                 return Err(failed(Errno::NOTEMPTY));
             }
         }
+    }
+    Ok(())
+}
+
+fn stamp_displaced(
+    nodes: &mut BTreeMap<PathBuf, Node>,
+    despite_writers: bool,
+    dirs: &mut Dirs,
+) -> Result<()> {
+    for (path, node) in nodes {
+        let Some(old) = node.found else { continue };
+        node.seen = match (node.leaves, old.kind) {
+            // A write to an entry that is only moved goes with it.
+            (Some(Leaves::Moved), _) => None,
+            (Some(Leaves::Deleted(Delete::Tree)), _) => {
+                Some(stamp_all(path, dirs).map_err(|errno| os_error("remove", path, errno))?)
+            }
+            (_, FileKind::File)
+                if despite_writers && lease::is_being_written(dirs.open(path, lease::FLAGS)) =>
+            {
+                None
+            }
+            _ => Some(stamp(old)),
+        };
     }
     Ok(())
 }

@@ -6,7 +6,8 @@
 use rustix::fs::fstatfs;
 
 use super::dirs::Dirs;
-use super::step::{Put, Step};
+use super::put::Put;
+use super::step::Step;
 use crate::files::path::as_path;
 use crate::files::root::Root;
 

@@ -2,37 +2,56 @@
 //!
 //! The verdict is written before any working name is removed, because those names are the evidence for it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use execd_proto::{Error, Result};
-use rustix::io::Errno;
+use rustix::io::{self, Errno};
 
 use super::dirs::Dirs;
+use super::inherit::Reuse;
 use super::journal::{Journal, Names, Unfinished, Verdict};
-use super::renumber;
+use super::seen::stamp;
 use super::step::{Progress, Step};
+use super::{renumber, workdir};
 use crate::files::path::{as_path, encode, rescued_name, show};
 use crate::files::root::Root;
 
 /// Makes every step, or takes back those that were made.
 pub(super) fn land(names: &Names, steps: &[Step], journal: &mut Journal, dirs: &mut Dirs) -> Result<()> {
-    for (made, step) in steps.iter().enumerate() {
-        let Err(error) = step.make(dirs) else { continue };
-        let Some(path) = roll_back(&steps[..made], dirs) else {
-            finish(names, Verdict::NoEffect, journal, dirs);
-            return Err(error);
-        };
-        finish(names, Verdict::Unknown, journal, dirs);
-        let why = format_args!("{}, and then {} could not be put back", error.message, show(path));
-        return Err(Error::outcome_unknown(why).with_detail("path", encode(path)));
+    let Err((made, error)) = make_all(steps, dirs) else {
+        finish(names, steps, Verdict::Landed, journal, dirs);
+        return Ok(());
+    };
+    let Some(path) = roll_back(&steps[..made], dirs) else {
+        finish(names, steps, Verdict::NoEffect, journal, dirs);
+        return Err(error);
+    };
+    finish(names, steps, Verdict::Unknown, journal, dirs);
+    let why = format_args!("{}, and then {} could not be put back", error.message, show(path));
+    Err(Error::outcome_unknown(why).with_detail("path", encode(path)))
+}
+
+/// If it fails, it says how many steps are made.
+fn make_all(steps: &[Step], dirs: &mut Dirs) -> std::result::Result<(), (usize, Error)> {
+    for (index, step) in steps.iter().enumerate() {
+        step.make(dirs).map_err(|halt| (index + usize::from(halt.made), step.explain(halt.errno)))?;
     }
-    finish(names, Verdict::Landed, journal, dirs);
-    Ok(())
+    confirm_all(steps, dirs).map_err(|error| (steps.len(), error))
+}
+
+/// The last checks, once every step is made. Reserving room moves a file's time, so it comes after them.
+fn confirm_all(steps: &[Step], dirs: &mut Dirs) -> Result<()> {
+    steps.iter().try_for_each(|step| step.confirm(dirs).map_err(|errno| step.explain(errno)))?;
+    steps.iter().try_for_each(|step| match step.as_put().and_then(|put| put.reused(dirs)) {
+        Some(old) => Reuse::reserve(old, step.path(), dirs).map_err(|errno| step.explain(errno)),
+        None => Ok(()),
+    })
 }
 
 /// Ends a commit that made no step.
 pub(super) fn abandon(names: &Names, journal: &mut Journal, dirs: &mut Dirs) {
-    finish(names, Verdict::NoEffect, journal, dirs);
+    finish(names, &[], Verdict::NoEffect, journal, dirs);
 }
 
 /// Ends a commit that a crash cut off. It can itself be cut off, and run again.
@@ -42,11 +61,13 @@ pub(super) fn recover(
     journal: &mut Journal,
 ) {
     let dirs = &mut Dirs::new(root);
+    if names.passing_inodes || renumber::is_needed(root) {
+        renumber::by_names(&mut steps, dirs);
+    }
     let verdict = verdict.unwrap_or_else(|| {
-        if names.passing_inodes || renumber::is_needed(root) {
-            renumber::by_names(&mut steps, dirs);
-        }
-        if steps.iter().all(|step| step.progress(|path| dirs.look(path)) == Ok(Progress::Made)) {
+        if steps.iter().all(|step| step.progress(|path| dirs.look(path)) == Ok(Progress::Made))
+            && confirm_all(&steps, dirs).is_ok()
+        {
             Verdict::Landed
         } else if let Some(path) = roll_back(&steps, dirs) {
             tracing::warn!("a change was cut off, and {} has changed since; leaving it", show(path));
@@ -55,26 +76,39 @@ pub(super) fn recover(
             Verdict::NoEffect
         }
     });
-    finish(&names, verdict, journal, dirs);
+    finish(&names, &steps, verdict, journal, dirs);
 }
 
 /// Takes back all steps that it can, last first, and gives a path where it could not.
 fn roll_back<'a>(steps: &'a [Step], dirs: &mut Dirs) -> Option<&'a Path> {
     dirs.release_spare();
-    let mut stuck = None;
+    let (mut stuck, mut occupied) = (None, HashSet::new());
     for step in steps.iter().rev() {
+        // If a move cannot be taken back, its working name holds what it replaced.
+        if matches!(step, Step::Take(take) if occupied.contains(&take.aside)) {
+            continue;
+        }
         match step.progress(|path| dirs.look(path)) {
             Ok(Progress::NotMade) => {}
             Ok(Progress::Made) if step.take_back(dirs).is_ok() => {}
-            _ => stuck = stuck.or(Some(step.path())),
+            _ => {
+                stuck = stuck.or(Some(step.path()));
+                occupied.extend(step.as_put().map(|put| &put.from));
+            }
         }
     }
     stuck
 }
 
-fn finish(names: &Names, verdict: Verdict, journal: &mut Journal, dirs: &mut Dirs) {
+fn finish(names: &Names, steps: &[Step], verdict: Verdict, journal: &mut Journal, dirs: &mut Dirs) {
     let finished = journal.decide(verdict).and_then(|()| {
-        sweep(names, verdict, dirs);
+        dirs.release_spare();
+        let landed = verdict == Verdict::Landed;
+        if landed {
+            reuse_inodes(steps, dirs);
+        }
+        rescue_writes(steps, landed, dirs);
+        sweep(names, landed, dirs);
         journal.end()
     });
     if let Err(error) = finished {
@@ -82,24 +116,64 @@ fn finish(names: &Names, verdict: Verdict, journal: &mut Journal, dirs: &mut Dir
     }
 }
 
-fn sweep(names: &Names, verdict: Verdict, dirs: &mut Dirs) {
-    dirs.release_spare();
-    let landed = verdict == Verdict::Landed;
-    let check = |path: &Path, removed| match removed {
-        Ok(()) | Err(Errno::NOENT | Errno::ROFS) => {}
-        Err(errno) => tracing::warn!("cannot clear away {}: {errno}", show(path)),
-    };
-    for path in names.staged.iter().filter(|_| !landed).chain(&names.backups).map(|it| as_path(it)) {
+fn reuse_inodes(steps: &[Step], dirs: &mut Dirs) {
+    for put in steps.iter().filter_map(Step::as_put) {
+        let (Some(reuse), Some(old), path) = (&put.reuse, put.reused(dirs), as_path(&put.to)) else {
+            continue;
+        };
+        if dirs.stat(old).is_ok()
+            && let Err(error) = reuse.finish(old, path, put.inode, dirs)
+        {
+            tracing::warn!("cannot give {} its owner and group back: {error}", show(path));
+        }
+        check(old, dirs.purge(old));
+    }
+}
+
+/// Keeps what someone has written to an entry that has only a working name now.
+fn rescue_writes(steps: &[Step], landed: bool, dirs: &mut Dirs) {
+    for step in steps {
+        let theirs = match step {
+            _ if landed => {
+                let displaced = step.displaced(dirs);
+                let is_written = |(path, seen): &(&Path, u64)| {
+                    dirs.stat(path).is_ok_and(|now| !now.is_dir() && stamp(now) != *seen)
+                };
+                displaced.filter(is_written).map(|(path, _)| path).into_iter().collect()
+            }
+            Step::Put(put) => put.salvage(dirs),
+            _ => continue,
+        };
+        theirs.into_iter().for_each(|path| check(path, rescue(path, dirs)));
+    }
+}
+
+fn sweep(names: &Names, landed: bool, dirs: &mut Dirs) {
+    for path in names.staged.iter().chain(&names.backups).map(|it| as_path(it)) {
         check(path, dirs.purge(path));
     }
     for path in names.aside.iter().map(|it| as_path(it)) {
         let purged = if landed { dirs.purge(path) } else { Err(Errno::EXIST) };
-        // What could be neither put back nor deleted gets a name under which its owner can see it.
-        check(path, purged.or_else(|_| dirs.rename(path, &rescued_name(path), false)));
+        check(path, purged.or_else(|_| rescue(path, dirs)));
+    }
+    for path in names.workdirs.iter().map(|it| as_path(it)) {
+        check(path, workdir::remove(path, dirs));
     }
     for path in names.pruned.iter().filter(|_| landed) {
         let _ = dirs.rmdir(as_path(path));
     }
     // Innermost first, since a mode can close a directory.
     names.finishes.iter().rev().for_each(|finish| finish.apply(landed, dirs));
+}
+
+/// Gives what can be neither put back nor deleted a name under which its owner can see it.
+fn rescue(path: &Path, dirs: &mut Dirs) -> io::Result<()> {
+    dirs.rename(path, &rescued_name(path), false)
+}
+
+fn check(path: &Path, cleared: io::Result<()>) {
+    match cleared {
+        Ok(()) | Err(Errno::NOENT | Errno::ROFS) => {}
+        Err(errno) => tracing::warn!("cannot clear away {}: {errno}", show(path)),
+    }
 }

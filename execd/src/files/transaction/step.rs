@@ -2,18 +2,17 @@
 //!
 //! These types are also the journal's format, so their tags are fixed.
 
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use execd_proto::{Code, Error, FileKind, Result};
+use execd_proto::{Code, Error, Result};
 use rustix::fs::{self, AtFlags, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::{self, Errno};
 
 use super::MODE_BITS;
-use super::copy::seal;
 use super::dirs::Dirs;
-use crate::files::data::hash_file;
+use super::put::Put;
+use super::seen::{CHANGED, Held, confirm};
 use crate::files::errors::{changed_meanwhile, os_error};
 use crate::files::path::{as_path, encode, show};
 use crate::files::root::Meta;
@@ -43,6 +42,9 @@ pub(super) struct Take {
     pub inode: u64,
     #[prost(bool, tag = "4")]
     pub is_dir: bool,
+    /// The stamp of what is to be deleted, if that matters.
+    #[prost(fixed64, optional, tag = "5")]
+    pub seen: Option<u64>,
 }
 
 /// Removes an empty directory.
@@ -54,32 +56,6 @@ pub(super) struct Rmdir {
     pub inode: u64,
     #[prost(uint32, tag = "3")]
     pub mode: u32,
-}
-
-/// Moves an entry into place.
-#[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Put {
-    #[prost(bytes, tag = "1")]
-    pub from: Vec<u8>,
-    #[prost(bytes, tag = "2")]
-    pub to: Vec<u8>,
-    #[prost(uint64, tag = "3")]
-    pub inode: u64,
-    /// The content of a file that was written.
-    #[prost(bytes, tag = "4")]
-    pub hash: Vec<u8>,
-    /// The inode that it is renamed over.
-    #[prost(uint64, optional, tag = "5")]
-    pub replaces: Option<u64>,
-    /// A second link to that inode.
-    #[prost(bytes, tag = "6")]
-    pub backup: Vec<u8>,
-    /// Where an entry that is not new was before the commit.
-    #[prost(bytes, tag = "7")]
-    pub origin: Vec<u8>,
-    /// The sum of the seals of a copy's pieces.
-    #[prost(fixed64, optional, tag = "8")]
-    pub seal: Option<u64>,
 }
 
 /// Changes a mode or a time.
@@ -104,6 +80,20 @@ pub(super) enum Progress {
     Disturbed,
 }
 
+/// Why a step failed.
+#[derive(Debug)]
+pub(super) struct Halt {
+    pub errno: Errno,
+    /// It displaced the wrong entry, and could not put that back.
+    pub made: bool,
+}
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self { errno, made: false }
+    }
+}
+
 impl Step {
     /// The path that this step changes.
     pub fn path(&self) -> &Path {
@@ -114,26 +104,61 @@ impl Step {
         })
     }
 
-    pub fn make(&self, dirs: &mut Dirs) -> Result<()> {
+    pub fn as_put(&self) -> Option<&Put> {
+        if let Self::Put(put) = self { Some(put) } else { None }
+    }
+
+    pub fn make(&self, dirs: &mut Dirs) -> std::result::Result<(), Halt> {
         let path = self.path();
-        let (verb, made) = match self {
-            Self::Take(take) => ("move or remove", take.make(dirs)),
-            Self::Rmdir(_) => ("remove", dirs.rmdir(path)),
-            Self::Put(put) => {
-                let verb = if put.origin.is_empty() { "write" } else { "complete the move to" };
-                (verb, dirs.rename(as_path(&put.from), path, put.replaces.is_some()))
-            }
-            Self::Chmod(set) => ("change the mode of", chmod(dirs, path, set.new as u32)),
-            Self::Touch(set) => ("change the time of", touch(dirs, path, set.new)),
+        match self {
+            Self::Take(take) => take.make(dirs),
+            Self::Rmdir(_) => Ok(dirs.rmdir(path)?),
+            Self::Put(put) => put.make(dirs),
+            Self::Chmod(set) => Ok(chmod(dirs, path, set.new as u32)?),
+            Self::Touch(set) => match dirs.stat(path)? {
+                // An older time would hide someone's write from git and make.
+                now if !now.is_dir() && now.modified_ns != set.old => Err(CHANGED.into()),
+                _ => Ok(touch(dirs, path, set.new)?),
+            },
+        }
+    }
+
+    /// Where the entry is that a step which was made has displaced, and the stamp that it should have.
+    pub fn displaced(&self, dirs: &mut Dirs) -> Option<(&Path, u64)> {
+        match self {
+            Self::Take(take) => take.seen.map(|seen| (as_path(&take.aside), seen)),
+            Self::Put(put) => put.seen.map(|seen| (put.displaced(dirs), seen)),
+            _ => None,
+        }
+    }
+
+    /// The last check of a step, once all are made.
+    pub fn confirm(&self, dirs: &mut Dirs) -> io::Result<()> {
+        self.displaced(dirs).map_or(Ok(()), |(path, seen)| confirm(path, seen, dirs))
+    }
+
+    /// The error for a step that could not be made or confirmed.
+    pub fn explain(&self, errno: Errno) -> Error {
+        let verb = match self {
+            Self::Take(_) => "move or remove",
+            Self::Rmdir(_) => "remove",
+            Self::Put(put) if put.origin.is_empty() => "write",
+            Self::Put(_) => "complete the move to",
+            Self::Chmod(_) => "change the mode of",
+            Self::Touch(_) => "change the time of",
         };
-        made.map_err(|errno| match errno {
+        match errno {
             // Planning saw to it that none of these could happen.
-            Errno::NOENT | Errno::EXIST | Errno::NOTDIR | Errno::ISDIR | Errno::LOOP => {
-                changed_meanwhile(path)
-            }
-            Errno::XDEV => crosses_mounts(path),
-            _ => os_error(verb, path, errno),
-        })
+            CHANGED
+            | Errno::NOENT
+            | Errno::EXIST
+            | Errno::NOTEMPTY
+            | Errno::NOTDIR
+            | Errno::ISDIR
+            | Errno::LOOP => changed_meanwhile(self.path()),
+            Errno::XDEV => crosses_mounts(self.path()),
+            _ => os_error(verb, self.path(), errno),
+        }
     }
 
     /// Judges from what `look` finds at each path, given that any later step has been taken back.
@@ -145,7 +170,7 @@ impl Step {
         };
         Ok(match self {
             Self::Take(take) => match inode_at(&take.aside)? {
-                Some(inode) if inode == take.inode => Progress::Made,
+                Some(_) => Progress::Made,
                 None if here.is_some() => Progress::NotMade,
                 _ => Progress::Disturbed,
             },
@@ -194,46 +219,22 @@ impl Step {
 }
 
 impl Take {
-    fn make(&self, dirs: &mut Dirs) -> io::Result<()> {
+    fn make(&self, dirs: &mut Dirs) -> std::result::Result<(), Halt> {
         let (path, aside) = (as_path(&self.path), as_path(&self.aside));
+        // A tree is gone through once, when it is confirmed.
+        let seen = self.seen.filter(|_| !self.is_dir);
+        let held = seen.map(|seen| Held::planned(path, self.inode, seen, dirs)).transpose()?;
         dirs.rename(path, aside, false)?;
-        // A directory that has just taken a file's place must not be deleted with all that it holds.
-        if !self.is_dir && dirs.stat(aside).is_ok_and(|meta| meta.is_dir()) {
-            dirs.rename(aside, path, false)?;
-            return Err(Errno::ISDIR);
+        let as_planned = match &held {
+            Some(held) => held.is_at(aside, dirs),
+            // A directory that has just taken a file's place must not be deleted with all that it holds.
+            None => self.is_dir || !dirs.stat(aside).is_ok_and(|meta| meta.is_dir()),
+        };
+        if as_planned {
+            Ok(())
+        } else {
+            Err(Halt { errno: CHANGED, made: dirs.rename(aside, path, false).is_err() })
         }
-        Ok(())
-    }
-}
-
-impl Put {
-    fn take_back(&self, dirs: &mut Dirs) -> io::Result<()> {
-        let (from, to, backup) = (as_path(&self.from), as_path(&self.to), as_path(&self.backup));
-        if self.origin.is_empty() && !self.is_as_built(dirs)? {
-            return Err(Errno::EXIST);
-        }
-        let Some(old) = self.replaces else { return dirs.rename(to, from, false) };
-        if dirs.stat(backup)?.inode != old {
-            return Err(Errno::EXIST);
-        }
-        dirs.rename(backup, to, true)
-    }
-
-    /// Whether a new entry holds nothing of someone else's.
-    fn is_as_built(&self, dirs: &mut Dirs) -> io::Result<bool> {
-        let to = as_path(&self.to);
-        if let Some(mut left) = self.seal {
-            dirs.visit(to, |meta| left = left.wrapping_sub(seal(meta)))?;
-            return Ok(left == 0);
-        }
-        Ok(match dirs.stat(to)?.kind {
-            FileKind::Directory => dirs.names(to)?.next().is_none(),
-            FileKind::File => {
-                let file = File::from(dirs.open(to, OFlags::RDONLY | OFlags::NONBLOCK)?);
-                hash_file(&file, Meta::of(&file)?.size).is_ok_and(|hash| hash.as_bytes()[..] == self.hash)
-            }
-            _ => true,
-        })
     }
 }
 

@@ -101,14 +101,16 @@ impl Scene {
     }
 
     fn commit(&self, operations: &str) -> Result<()> {
-        self.transaction(operations)?.commit(&self.root, &mut self.open().0, |_| ((), receipt("id")))
+        self.transaction(operations)?.commit(&self.root, &mut self.open().0, |_| Ok(((), receipt("id"))))
     }
 
     /// Makes the first `count` steps and stops dead. Gives how many there are.
     fn crash_after(&self, count: usize, operations: &str) -> usize {
         let (dirs, mut journal) = (&mut Dirs::new(&self.root), self.open().0);
-        let plan = Plan::new(self.transaction(operations).unwrap(), dirs).unwrap();
+        dirs.may_exchange = !self.passing_inodes;
+        let mut plan = Plan::new(self.transaction(operations).unwrap(), dirs).unwrap();
         journal.begin(&journal::Names { passing_inodes: self.passing_inodes, ..plan.names.clone() }).unwrap();
+        make_workdirs(&mut plan, &mut journal, dirs).unwrap();
         let (steps, _) = stage::stage(&plan, dirs).unwrap();
         let mut recorded = steps.clone();
         for step in recorded.iter_mut().filter(|_| self.passing_inodes) {
@@ -222,14 +224,14 @@ fn a_log_without_its_directory_is_emptied_when_all_is_forgotten() {
     let mut journal = open().0;
     let empty = file().metadata().unwrap().len();
     for id in ["a", "b"] {
-        Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt(id))).unwrap();
+        Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt(id)))).unwrap();
     }
     journal.forget("a");
     journal.compact();
     assert_eq!(scene.open().1.len(), 1);
     journal.forget("b");
     assert_eq!(file().metadata().unwrap().len(), empty);
-    Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt("c"))).unwrap();
+    Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt("c")))).unwrap();
     assert_eq!(scene.open().1[0].id, "c");
 }
 
@@ -284,7 +286,8 @@ fn a_step_that_fails_takes_the_others_back() {
     let scene = Scene::new("a=1 b=1");
     let transaction = scene.transaction("a=2 -b d/e=2 z=2").unwrap();
     fs::write(scene.path("z"), "9").unwrap();
-    let error = transaction.commit(&scene.root, &mut scene.open().0, |_| ((), receipt("id"))).unwrap_err();
+    let error =
+        transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
     assert!(error.is(Code::Conflict) && error.effect() == execd_proto::Effect::None, "{error}");
     assert_eq!((&*scene.tree(), scene.recover()), ("a=1 b=1 z=9", None));
 }
@@ -294,7 +297,8 @@ fn a_file_that_changed_since_it_was_resolved_is_not_replaced() {
     let scene = Scene::new("a=1 b=1");
     let transaction = scene.transaction("a=2 b=2").unwrap();
     fs::write(scene.path("b"), "99").unwrap();
-    let error = transaction.commit(&scene.root, &mut scene.open().0, |_| ((), receipt("id"))).unwrap_err();
+    let error =
+        transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
     assert!(error.is(Code::Conflict), "{error}");
     assert_eq!(scene.tree(), "a=1 b=99");
 }
@@ -345,9 +349,57 @@ fn a_log_that_ends_anywhere_gives_only_whole_receipts() {
 }
 
 #[test]
+fn a_commit_that_version_1_left_is_ended() {
+    let name = |n: u8| format!(".execd-{n:024}").into_bytes();
+    for (made, tree) in [(0, "a=1 b=1"), (1, "a=1 b=1"), (2, "a=2 b=2")] {
+        // It worked beside each file, and renamed over it once that had a second link.
+        let scene = Scene::new("a=1 b=1");
+        let (mut names, mut steps) = (journal::Names::default(), Vec::new());
+        for (n, to) in [(0, "a"), (1, "b")] {
+            let (from, backup) = (name(n), name(n + 2));
+            let [new, link] = [&from, &backup].map(|it| scene.path(str::from_utf8(it).unwrap()));
+            fs::write(&new, "2").and_then(|()| fs::hard_link(scene.path(to), &link)).unwrap();
+            let [inode, old] = [&new, &link].map(|it| it.metadata().unwrap().ino());
+            if n < made {
+                fs::rename(new, scene.path(to)).unwrap();
+            }
+            names.staged.push(from.clone());
+            names.backups.push(backup.clone());
+            let (to, hash, replaces) = (to.into(), blake3::hash(b"2").as_bytes().into(), Some(old));
+            steps.push(step::Step::Put(put::Put {
+                from,
+                to,
+                inode,
+                hash,
+                replaces,
+                backup,
+                ..Default::default()
+            }));
+        }
+        let mut journal = scene.open().0;
+        journal.begin(&names).and_then(|()| journal.prepare(&steps, receipt("id"))).unwrap();
+        drop(journal);
+        let log = scene.state.path().join("journal");
+        fs::write(&log, [b"execd journal 1\n", &fs::read(&log).unwrap()[16..]].concat()).unwrap();
+        assert_eq!((scene.recover().is_some(), &*scene.tree()), (made == 2, tree));
+    }
+}
+
+#[test]
+fn a_write_to_what_was_displaced_takes_the_commit_back_after_a_crash_too() {
+    for (operations, steps) in [("a=2 b=2", 2), ("-a b=2", 2), ("b>a", 2)] {
+        let scene = Scene::new("a=1 b=1");
+        let kept = fs::File::open(scene.path("a")).unwrap();
+        assert_eq!(scene.crash_after(steps, operations), steps);
+        fs::write(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&kept)), "99").unwrap();
+        assert_eq!((scene.recover(), &*scene.tree()), (None, "a=99 b=1"), "{operations}");
+    }
+}
+
+#[test]
 fn a_journal_of_another_version_is_refused() {
     let scene = Scene::new("");
-    fs::write(scene.state.path().join("journal"), "execd journal 2\n").unwrap();
+    fs::write(scene.state.path().join("journal"), "execd journal 3\n").unwrap();
     assert!(Journal::open(fs::File::open(&scene.state).unwrap().into(), &scene.root).is_err());
 }
 
@@ -359,7 +411,7 @@ fn the_replies_that_outlast_a_restart_are_bounded_in_bytes() {
         let mut commit = |id: &str, padding: usize| {
             let reply = Some(Reply { id: "r".repeat(padding), ..Reply::default() });
             let receipt = Receipt { reply, ..receipt(id) };
-            Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt)).unwrap();
+            Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt))).unwrap();
         };
         // A record's header, then the id, the digest, and the tags and lengths around the padding.
         let (half, around) = (KEPT_REPLY_BYTES / 2, 14 + 3 + 19 + 2 * 5);
@@ -376,7 +428,9 @@ fn compaction_keeps_every_id_not_forgotten_and_the_newest_replies() {
     let scene = Scene::new("");
     let mut journal = scene.open().0;
     for id in 0..KEPT_REPLIES + 2 {
-        Transaction::default().commit(&scene.root, &mut journal, |_| ((), receipt(&id.to_string()))).unwrap();
+        Transaction::default()
+            .commit(&scene.root, &mut journal, |_| Ok(((), receipt(&id.to_string()))))
+            .unwrap();
     }
     let size = || scene.state.path().join("journal").metadata().unwrap().len();
     let before = size();

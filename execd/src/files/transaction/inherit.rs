@@ -1,0 +1,198 @@
+//! What a file that is written anew keeps of the old one: its owner, group, ACL and user xattrs.
+//!
+//! A cell often cannot give these to a new file. Without root it has no name for any user or group but one. Then the
+//! new file only stands in: once the commit has landed, its content goes into the old inode, which is out of sight by
+//! then, and that takes its place again. So the path has all of the old content or all of the new throughout.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use execd_proto::{Code, Error, Result};
+use rustix::fs::{self, Access, AtFlags, FallocateFlags, Gid, Mode, OFlags, Uid, XattrFlags};
+use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
+
+use super::MODE_BITS;
+use super::dirs::Dirs;
+use super::seen::Held;
+use super::step::{chmod, modified_at};
+use crate::files::errors::os_error;
+use crate::files::lease;
+use crate::files::path::{encode, show, to_bytes};
+use crate::files::root::Meta;
+use crate::sys::{LeaseKind, start_writeback};
+
+/// The most that Linux allows for one xattr, and for a file's list of them.
+const XATTR_BYTES: usize = 64 << 10;
+const ACL: &str = "system.posix_acl_access";
+/// How long those who were reading the old content have to finish.
+const READERS_PATIENCE: Duration = Duration::from_millis(50);
+/// How often a stand-in that is being written to is copied again.
+const ATTEMPTS: usize = 16;
+
+/// Says that a new file stands in for the old inode. This is also the journal's format, so its tags are fixed.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Reuse {
+    /// Where the old inode waits, if it is not the one that the new file displaces.
+    #[prost(bytes, tag = "1")]
+    pub aside: Vec<u8>,
+    #[prost(uint32, tag = "2")]
+    pub mode: u32,
+}
+
+/// The file that a new one follows.
+pub(super) struct Old<'a> {
+    pub path: &'a Path,
+    pub meta: Meta,
+    /// Its working name, if it is moved aside rather than replaced.
+    pub aside: Option<&'a Path>,
+}
+
+/// Gives a new file all that the old one has, and `mode`. If that cannot be done, it is to stand in.
+pub(super) fn inherit(file: &File, old: &Old, mode: u32, dirs: &mut Dirs) -> Result<(Meta, Option<Reuse>)> {
+    let failed = |error| os_error("write", old.path, error);
+    // ext4 does this for a rename over a file, but not for an exchange. A power cut could leave neither content.
+    start_writeback(file);
+    let new = Meta::of(file).map_err(|errno| failed(errno.into()))?;
+    let has_ids = give_ids(file, new, old.meta);
+    if copy_xattrs(old.path, file, dirs).map_err(failed)? && has_ids {
+        return Ok((set_mode(file, mode).map_err(failed)?, None));
+    }
+    check_reusable(old, mode, dirs)?;
+    let others_group = if new.gid == old.meta.gid { 0 } else { 0o070 };
+    let built = set_mode(file, mode & !others_group).map_err(failed)?;
+    Ok((Meta { mode, ..built }, Some(Reuse { aside: old.aside.map(to_bytes).unwrap_or_default(), mode })))
+}
+
+fn give_ids(file: &File, new: Meta, old: Meta) -> bool {
+    let (ids, own) = ((old.uid, old.gid), (geteuid().as_raw(), getegid().as_raw()));
+    // All ids that a namespace lacks look alike. Only fchown tells, by refusing them.
+    (ids == own && ids == (new.uid, new.gid))
+        || fs::fchown(file, Some(Uid::from_raw(old.uid)), Some(Gid::from_raw(old.gid))).is_ok()
+}
+
+fn check_reusable(Old { path, meta, .. }: &Old, mode: u32, dirs: &mut Dirs) -> Result<()> {
+    let mut may_write = || {
+        dirs.parent(path).and_then(|(dir, name)| fs::accessat(dir, name, Access::WRITE_OK, AtFlags::empty()))
+    };
+    let why = match () {
+        _ if meta.links > 1 => "it has other hard links, which would change with it",
+        _ if meta.uid == geteuid().as_raw() => return Ok(()),
+        _ if mode != meta.mode & MODE_BITS => "only its owner can change its mode",
+        _ if may_write().is_err() => "it may not be written",
+        _ => return Ok(()),
+    };
+    let message = format_args!("cannot replace {} and keep its owner, group and ACL: {why}", show(path));
+    let next = "Have its owner make the change, or replace it outside the cell with a copy of your own.";
+    Err(Error::new(Code::Denied, message, next).with_detail("path", encode(path)))
+}
+
+/// Gives what is then on disk, as some file systems have no modes.
+pub(super) fn set_mode(file: &File, mode: u32) -> io::Result<Meta> {
+    match fs::fchmod(file, Mode::from_raw_mode(mode)) {
+        Ok(()) | Err(Errno::PERM | Errno::OPNOTSUPP) => Ok(Meta::of(file)?),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub(super) fn has_acl(file: impl AsFd) -> bool {
+    fs::fgetxattr(file, ACL, &mut [0u8; 0][..]).is_ok()
+}
+
+/// Copies user xattrs and the ACL, and says whether it could. Others belong to the system, and
+/// `security.capability` is as good as set-id.
+fn copy_xattrs(from: &Path, to: &File, dirs: &mut Dirs) -> io::Result<bool> {
+    let from = match dirs.open(from, lease::FLAGS) {
+        Err(shortage @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => return Err(shortage.into()),
+        // A file that cannot be read can still be replaced.
+        Err(_) => return Ok(true),
+        Ok(from) => from,
+    };
+    // The directory's default ACL is for new files only.
+    if has_acl(to) {
+        fs::fremovexattr(to, ACL)?;
+    }
+    // Most files have none, and only an empty list fits one byte.
+    if fs::flistxattr(&from, &mut [0u8; 1][..]) != Err(Errno::RANGE) {
+        return Ok(true);
+    }
+    let (mut names, mut value) = (vec![0; XATTR_BYTES], vec![0; XATTR_BYTES]);
+    let length = fs::flistxattr(&from, &mut names[..])?;
+    let names = names[..length].split(|byte| *byte == 0);
+    let user = names.clone().filter(|name| name.starts_with(b"user.") && !name.starts_with(b"user.overlay."));
+    // The ACL goes last, as it can take away the right to set the others.
+    for name in user.chain(names.filter(|name| *name == ACL.as_bytes())) {
+        let Ok(length) = fs::fgetxattr(&from, name, &mut value[..]) else { continue };
+        match fs::fsetxattr(to, name, &value[..length], XattrFlags::empty()) {
+            // An ACL can name users that do not exist in the cell.
+            Err(Errno::OPNOTSUPP | Errno::INVAL) => return Ok(false),
+            set => set?,
+        }
+    }
+    Ok(true)
+}
+
+impl Reuse {
+    /// Makes sure, while the commit can still be taken back, that the `old` inode can take what is at `path`.
+    pub fn reserve(old: &Path, path: &Path, dirs: &mut Dirs) -> rustix::io::Result<()> {
+        let (file, size) = (open_to_write(old, dirs)?, dirs.stat(path)?.size);
+        if size <= Meta::of(&file)?.size {
+            return Ok(());
+        }
+        match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, size) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+            reserved => reserved,
+        }
+    }
+
+    /// Puts the `old` inode in the place of the `stand_in` at `path`. It can be cut off, and run again.
+    pub fn finish(&self, old: &Path, path: &Path, stand_in: u64, dirs: &mut Dirs) -> io::Result<()> {
+        for _ in 0..ATTEMPTS {
+            // It is done, or someone has saved a file of their own there.
+            if dirs.stat(path)?.inode != stand_in {
+                return Ok(());
+            }
+            let held = Held::new(path, dirs)?;
+            self.fill(old, path, held.meta, dirs)?;
+            match dirs.exchange(path, old) {
+                Err(Errno::OPNOTSUPP) if held.is_at(path, dirs) => return Ok(dirs.rename(old, path, true)?),
+                Err(Errno::OPNOTSUPP) => continue,
+                exchanged => exchanged?,
+            }
+            if held.meta.inode == stand_in && held.is_at(old, dirs) {
+                return Ok(());
+            }
+            dirs.exchange(path, old)?;
+        }
+        Err(Errno::TXTBSY.into())
+    }
+
+    fn fill(&self, old: &Path, path: &Path, new: Meta, dirs: &mut Dirs) -> io::Result<()> {
+        let mut file = open_to_write(old, dirs)?;
+        // One who keeps it open for longer sees it change, as with any write in place.
+        let _ = lease::wait_for(&file, LeaseKind::Write, READERS_PATIENCE);
+        let size = io::copy(&mut File::from(dirs.open(path, lease::FLAGS)?), &mut file)?;
+        file.set_len(size)?;
+        // Only its owner can set these. Another's write has cleared any set-id bit.
+        let _ = fs::futimens(&file, &modified_at(new.modified_ns));
+        set_mode(&file, self.mode & MODE_BITS).map(drop)
+    }
+}
+
+/// A commit replaces read-only files too.
+fn open_to_write(path: &Path, dirs: &mut Dirs) -> rustix::io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+    match dirs.open(path, flags) {
+        Err(Errno::ACCESS) => {
+            let mode = dirs.stat(path)?.mode;
+            chmod(dirs, path, mode | 0o200)?;
+            let opened = dirs.open(path, flags);
+            chmod(dirs, path, mode).and(opened)
+        }
+        opened => opened,
+    }
+    .map(File::from)
+}
