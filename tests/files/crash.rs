@@ -31,6 +31,7 @@ fn reset(sandbox: &Sandbox) {
         sandbox.tree.write(path, format!("{path}\n"));
     }
     sandbox.tree.chmod("a", 0o750);
+    give_another_group(&sandbox.tree, "a");
 }
 
 /// Kills execd at each point of `action` in turn. With `in_recovery`, the recovery that follows is killed too,

@@ -72,6 +72,11 @@ fn noise(size: usize) -> Vec<u8> {
     bytes
 }
 
+/// An ordinary user cannot give this group to a new file, so a change must keep the inode.
+fn give_another_group(tree: &crate::harness::Tree, path: &str) {
+    std::os::unix::fs::chown(tree.path(path), None, tree.owner.map(|own| own + 1)).unwrap();
+}
+
 fn request(id: &str, action: impl Into<Action>) -> Request {
     Request { id: id.into(), action: Some(action.into()), ..Request::default() }
 }

@@ -137,3 +137,18 @@ fn what_is_made_has_the_callers_umask() {
         }
     });
 }
+
+#[test]
+fn a_file_keeps_its_xattrs_through_a_move_in_a_branch_and_its_undo() {
+    each_user(|sandbox| {
+        sandbox.tree.write("a", "text");
+        if setxattr(sandbox.tree.path("a"), "user.note", b"kept", XattrFlags::empty()).is_err() {
+            return skip("the temporary directory has no user xattrs");
+        }
+        sandbox.execctl(&["run", "--defer", "b", "--", "mv", "a", "moved"]).ok();
+        for (verb, path) in [("commit", "moved"), ("undo", "a")] {
+            sandbox.execctl(&["branch", verb, "b"]).ok();
+            assert_eq!(getxattr(sandbox.tree.path(path), "user.note", &mut [0; 9][..]), Ok(4), "{verb}");
+        }
+    });
+}

@@ -94,6 +94,7 @@ fn reset(tree: &Tree) {
         // A save must differ from this in its time, however coarse the clock.
         File::open(tree.path(path)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     }
+    give_another_group(tree, "a");
 }
 
 fn patch() -> Action {
@@ -115,6 +116,7 @@ fn a_save_at_any_moment_of_a_change_survives_it() {
             (patch(), "dir/gone"),
             (patch(), "made"),
             (edit("z").into(), "z"),
+            (edit("a").into(), "a"),
             (Write { only_if: holding(OLD), ..write("z", "new\n") }.into(), "z"),
             (write("z", "new\n").into(), "z"),
             (overwrite("a", "z").into(), "z"),
@@ -212,10 +214,8 @@ fn a_file_that_is_kept_open_for_writing_is_waited_for_and_not_replaced() {
         let mut log = File::options().append(true).open(sandbox.tree.path("log")).unwrap();
         let edit = ["edit", "log", "--old", "old", "--new", "new"];
         assert_has(sandbox.execctl(&edit).refused("busy"), &["open for writing"]);
-        assert_has(
-            sandbox.execctl(&["run", "--atomic", "--", "rm", "log"]).refused("busy"),
-            &["open for writing"],
-        );
+        sandbox.execctl(&["run", "--defer", "b", "--", "rm", "log"]).ok();
+        assert_has(sandbox.execctl(&["branch", "commit", "b"]).refused("busy"), &["open for writing"]);
         log.write_all(SAVED.as_bytes()).unwrap();
         assert_eq!(sandbox.tree.read("log"), [OLD, SAVED].concat());
         // This asks for no more than rm(1) does.

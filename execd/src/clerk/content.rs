@@ -34,10 +34,13 @@ pub(super) struct State {
     /// A file's fingerprint or a symlink's target. Empty if it was not read.
     #[prost(bytes, tag = "7")]
     pub content: Vec<u8>,
+    /// The group that a copy of it must have.
+    #[prost(uint32, optional, tag = "8")]
+    pub group: Option<u32>,
 }
 
 impl From<Meta> for State {
-    fn from(Meta { kind, mode, size, modified_ns, changed_ns, inode, .. }: Meta) -> Self {
+    fn from(Meta { kind, mode, size, modified_ns, changed_ns, inode, gid, .. }: Meta) -> Self {
         Self {
             kind: kind.into(),
             mode: mode & MODE_BITS,
@@ -46,6 +49,7 @@ impl From<Meta> for State {
             changed_ns,
             inode,
             content: Vec::new(),
+            group: Some(gid),
         }
     }
 }

@@ -66,7 +66,7 @@ pub(super) fn transaction(base: &Root, survey: &Survey, force: bool, meter: &Met
                 let inner =
                     rest.iter().take_while(|it| new.is_dir() && it.path.starts_with(&at.path)).count();
                 let all = [change].into_iter().chain(rest.split_off(..inner).unwrap_or_default());
-                let pieces = all.filter_map(|it| Some(piece(it, it.new.as_ref()?))).collect();
+                let pieces = all.filter_map(|it| Some(piece(it, it.new.as_ref()?, force))).collect();
                 transaction.put(&at, New::Copy(pieces))?;
             }
             None => transaction.delete(&at, Delete::Entry)?,
@@ -92,7 +92,7 @@ pub(super) fn transaction(base: &Root, survey: &Survey, force: bool, meter: &Met
     Ok(transaction)
 }
 
-fn piece(change: &Change, new: &State) -> Piece {
+fn piece(change: &Change, new: &State, force: bool) -> Piece {
     let (root, name) = &change.source;
     let shape = match new.kind() {
         FileKind::Directory => Shape::Directory,
@@ -104,7 +104,8 @@ fn piece(change: &Change, new: &State) -> Piece {
             size: new.size,
         },
     };
-    Piece { path: change.path.clone(), shape, mode: new.mode, modified_ns: new.modified_ns }
+    let group = new.group.filter(|_| !force && (new.is_file() || new.is_dir()));
+    Piece { path: change.path.clone(), shape, mode: new.mode, modified_ns: new.modified_ns, group }
 }
 
 /// Starts again if something touched a path between its being judged and its being replaced. An editor's

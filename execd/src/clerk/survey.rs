@@ -189,6 +189,10 @@ pub(super) fn digest(changes: &[Change]) -> String {
 fn read(view: &View, reader: &Reader, pair: &Pair, origin: &Origin) -> (Option<State>, Option<State>) {
     let path = &pair.path;
     let (mut base, mut branch) = (pair.base.map(State::from), pair.branch.map(State::from));
+    // What a command has made gets the group that it would have got in place.
+    branch
+        .iter_mut()
+        .for_each(|it| _ = it.group.take_if(|group| *group == rustix::process::getegid().as_raw()));
     let was = match origin {
         Origin::Was(was) if !was.content.is_empty() => Some(was),
         _ => None,

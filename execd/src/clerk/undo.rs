@@ -23,7 +23,8 @@ use super::view::{Budget, children, stat};
 use crate::files::data::fingerprint;
 use crate::files::errors::os_error;
 use crate::files::path::{as_path, show, split, to_bytes};
-use crate::files::root::{Meta, Root};
+use crate::files::root::Root;
+use crate::files::transaction::copy_xattrs;
 use crate::workspace::Context;
 
 /// The most that is kept of replaced and deleted files.
@@ -55,9 +56,6 @@ struct Item {
     before: Option<State>,
     #[prost(message, optional, tag = "3")]
     after: Option<State>,
-    /// The group that it had before.
-    #[prost(uint32, optional, tag = "4")]
-    group: Option<u32>,
 }
 
 /// What each changed path held before a commit. Its errors say why the commit cannot be undone.
@@ -86,6 +84,7 @@ impl Keepsake {
                     content::open(base, path).ok_or_else(|| format!("{} could not be read", show(path)))?;
                 let copy = create(state, &kept_name(place)).map_err(cannot_store)?;
                 let hash = fingerprint(&file, old.size, Some(&copy)).map_err(cannot_store)?;
+                copy_xattrs(&file, &copy).map_err(cannot_store)?;
                 old.content.extend(hash.as_bytes().iter().filter(|_| !is_index(path)));
             }
             reader.fill(base, path, &mut old);
@@ -99,17 +98,12 @@ impl Keepsake {
 
     /// Writes the list, once `survey` says what the commit will leave.
     pub fn store(self, state: &Root, id: &str, survey: &Survey) -> std::result::Result<(), String> {
-        let change = |(before, it): (_, &Change)| Item {
-            path: to_bytes(&it.path),
-            before,
-            after: it.new.clone(),
-            group: it.old.map(|old| old.gid),
-        };
+        let change =
+            |(before, it): (_, &Change)| Item { path: to_bytes(&it.path), before, after: it.new.clone() };
         let retime = |it: &Retime| Item {
             path: to_bytes(&it.path),
             before: Some(it.found.into()),
             after: Some(State { modified_ns: it.modified_ns, ..it.found.into() }),
-            group: None,
         };
         let changes = self.0.into_iter().zip(&survey.changes).map(change).collect();
         let list = List { id: id.into(), changes, retimes: survey.retimes.iter().map(retime).collect() };
@@ -142,8 +136,7 @@ fn cannot_store(error: impl Into<io::Error>) -> String {
 pub(super) fn undo(desk: &mut Desk, meter: &Meter, cx: &Context, undo: &Undo) -> Result<UndoResult> {
     let Desk { view, journal, state, .. } = desk;
     meter.start(0);
-    let list = load(state, cx)?;
-    let mut survey = reverse(&view.base, state, &list)?;
+    let mut survey = reverse(&view.base, state, load(state, cx)?)?;
     // A hidden path may go if it is still just what the commit added.
     let is_guarded = |it: &Change| {
         view.guards.seals(&it.path) || (view.guards.hides(&it.path) && (it.conflict || it.new.is_some()))
@@ -154,9 +147,6 @@ pub(super) fn undo(desk: &mut Desk, meter: &Meter, cx: &Context, undo: &Undo) ->
         let what = "nothing was undone, because the workspace has changed since the commit";
         let next = "Save what you need of these, then overwrite them with `force` (--force).";
         refuse(&survey.changes, |it| it.conflict, Code::Conflict, what, next)?;
-        let what = "nothing was undone, because these cannot be made again with the group that they had";
-        let next = "Undo with `force` (--force), and then give them their group with chgrp.";
-        refuse(&survey.changes, |it| loses_group(&view.base, &list, it), Code::Denied, what, next)?;
     }
     survey.changes.retain(|it| it.old.is_some() || it.new.is_some());
     meter.start(survey.changes.iter().filter(|it| it.new.is_some()).count());
@@ -179,14 +169,15 @@ fn load(state: &Root, cx: &Context) -> Result<List> {
 }
 
 /// The changes that take the base back to what it was before the commit.
-fn reverse(base: &Root, state: &Arc<Root>, list: &List) -> Result<Survey> {
+fn reverse(base: &Root, state: &Arc<Root>, list: List) -> Result<Survey> {
     let (mut survey, reader) = (Survey::default(), &Reader::default());
     let listed: HashSet<&Path> = list.changes.iter().map(|item| as_path(&item.path)).collect();
     let (mut emptied, mut spared, packed) = (Vec::new(), HashSet::new(), packed_paths(base));
-    for (place, Item { path, before, after, .. }) in list.changes.iter().enumerate() {
+    for (place, Item { path, before, after }) in list.changes.iter().enumerate() {
         let (path, parent) = (as_path(path), split(as_path(path)).0);
         // Later commits and tags may need an object, and one that nothing needs does no harm.
-        if before.is_none() && in_object_store(path) && (spared.contains(parent) || !is_added(list, parent)) {
+        if before.is_none() && in_object_store(path) && (spared.contains(parent) || !is_added(&list, parent))
+        {
             spared.insert(path);
             continue;
         }
@@ -226,7 +217,7 @@ fn reverse(base: &Root, state: &Arc<Root>, list: &List) -> Result<Survey> {
     }
     survey.changes.sort_by(|a, b| a.path.cmp(&b.path));
 
-    for Item { path, before, after, .. } in &list.retimes {
+    for Item { path, before, after } in &list.retimes {
         let (Some(found), Some(before), Some(after)) = (stat(base, as_path(path))?, before, after) else {
             continue;
         };
@@ -239,20 +230,6 @@ fn reverse(base: &Root, state: &Arc<Root>, list: &List) -> Result<Survey> {
         }
     }
     Ok(survey)
-}
-
-/// Whether an entry that has to be made anew would get another group. A cell can give it none but its own.
-fn loses_group(base: &Root, list: &List, change: &Change) -> bool {
-    let Some(new) = change.new.as_ref().filter(|new| new.is_file() || new.is_dir()) else { return false };
-    let place = list.changes.binary_search_by(|item| as_path(&item.path).cmp(&change.path));
-    let Some(had) = place.ok().and_then(|place| list.changes[place].group) else { return false };
-    let gets = || {
-        let parent =
-            change.path.ancestors().skip(1).find_map(|dir| stat(base, dir).ok()?.filter(Meta::is_dir));
-        let inherited = parent.filter(|dir| dir.mode & Mode::SGID.bits() != 0);
-        inherited.map_or(rustix::process::getegid().as_raw(), |dir| dir.gid)
-    };
-    change.old.is_none_or(|now| now.kind != new.kind()) && had != gets()
 }
 
 /// Whether the commit made this directory.

@@ -12,7 +12,7 @@ use execd_proto::Result;
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::dirs::Dirs;
-use super::inherit::{inherit, set_mode};
+use super::inherit::{copy_xattrs, give_group, inherit, set_mode};
 use super::plan::Plan;
 use super::put::Put;
 use super::seen::digest;
@@ -32,10 +32,12 @@ pub(crate) struct Piece {
     pub shape: Shape,
     pub mode: u32,
     pub modified_ns: i64,
+    /// The group that it must have, unless it replaces a file.
+    pub group: Option<u32>,
 }
 
 pub(crate) enum Shape {
-    /// The first `size` bytes of the file at a resolved path. It keeps the owner, group, ACL and user xattrs
+    /// The first `size` bytes of the file at a resolved path, with its xattrs. It keeps the owner, group, ACL and user xattrs
     /// of a file that it replaces.
     File {
         root: Arc<Root>,
@@ -62,17 +64,16 @@ pub(super) fn build(
         let mut staged = plan.staged[top].clone();
         staged.extend(piece.path.iter().skip(top.iter().count()));
         let failed = |error| os_error("write", &piece.path, error);
+        let is_file = matches!(piece.shape, Shape::File { .. });
+        let old = (is_file && piece.path == top).then(|| plan.predecessor(top, None)).flatten();
         let (meta, hash) = match &piece.shape {
             Shape::File { root, path, size } => {
                 let source = root.open_resolved(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
                 let source = source.map_err(|errno| os_error("read", &piece.path, errno))?;
-                let old = (piece.path == top).then(|| plan.predecessor(top, None)).flatten();
                 let (mode, source) = (piece.mode & MODE_BITS, source.into());
-                // A file that is to take xattrs must be writable until it has them.
-                let first_mode = if old.is_some() { 0o600 } else { mode };
-                let (file, hash) = file(piece, &source, *size, &staged, first_mode, dirs).map_err(failed)?;
-                let meta = match old {
-                    Some(old) => inherit(&file, &old, mode, dirs).map(|(meta, how)| {
+                let (file, hash) = file(piece, &source, *size, &staged, dirs).map_err(failed)?;
+                let meta = match &old {
+                    Some(old) => inherit(&file, old, mode, dirs).map(|(meta, how)| {
                         reuse.get_or_init(|| how);
                         meta
                     })?,
@@ -82,6 +83,9 @@ pub(super) fn build(
             }
             _ => (other(piece, &staged, dirs).map_err(failed)?, None),
         };
+        if let (Some(group), None) = (piece.group, &old) {
+            give_group(&staged, &piece.path, group, dirs)?;
+        }
         plan.copied.fetch_add(1, Ordering::Relaxed);
         Ok(Placed { mode: meta.mode, size: meta.size, hash, copy: Some(meta), ..Placed::default() })
     };
@@ -110,12 +114,13 @@ fn file(
     source: &File,
     size: u64,
     staged: &Path,
-    mode: u32,
     dirs: &mut Dirs,
 ) -> io::Result<(File, blake3::Hash)> {
     let (dir, name) = dirs.parent(staged)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = File::from(fs::openat(dir, name, flags, Mode::from_raw_mode(mode))?);
+    // It must be writable until it has its xattrs.
+    let file = File::from(fs::openat(dir, name, flags, Mode::from_raw_mode(piece.mode & MODE_BITS | 0o200))?);
+    copy_xattrs(source, &file)?;
     let hash = fingerprint(source, size, Some(&file))?;
     fs::futimens(&file, &modified_at(piece.modified_ns))?;
     Ok((file, hash))

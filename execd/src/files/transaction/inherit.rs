@@ -58,13 +58,26 @@ pub(super) fn inherit(file: &File, old: &Old, mode: u32, dirs: &mut Dirs) -> Res
     start_writeback(file);
     let new = Meta::of(file).map_err(|errno| failed(errno.into()))?;
     let has_ids = give_ids(file, new, old.meta);
-    if copy_xattrs(old.path, file, dirs).map_err(failed)? && has_ids {
+    if take_xattrs(old.path, file, dirs).map_err(failed)? && has_ids {
         return Ok((set_mode(file, mode).map_err(failed)?, None));
     }
     check_reusable(old, mode, dirs)?;
     let others_group = if new.gid == old.meta.gid { 0 } else { 0o070 };
     let built = set_mode(file, mode & !others_group).map_err(failed)?;
     Ok((Meta { mode, ..built }, Some(Reuse { aside: old.aside.map(to_bytes).unwrap_or_default(), mode })))
+}
+
+/// Gives an entry that is made anew the group of its original.
+pub(super) fn give_group(staged: &Path, path: &Path, group: u32, dirs: &mut Dirs) -> Result<()> {
+    let (dir, name) = dirs.parent(staged).map_err(|errno| os_error("write", path, errno))?;
+    if Meta::at(&dir, name).is_ok_and(|meta| meta.gid == group)
+        || fs::chownat(dir, name, None, Some(Gid::from_raw(group)), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    {
+        return Ok(());
+    }
+    let message = format_args!("cannot make {} with its group, which is not the cell's", show(path));
+    let next = "Send this again with `force` (--force), and then give it its group with chgrp.";
+    Err(Error::new(Code::Denied, message, next).with_detail("path", encode(path)))
 }
 
 fn give_ids(file: &File, new: Meta, old: Meta) -> bool {
@@ -102,9 +115,7 @@ pub(super) fn has_acl(file: impl AsFd) -> bool {
     fs::fgetxattr(file, ACL, &mut [0u8; 0][..]).is_ok()
 }
 
-/// Copies user xattrs and the ACL, and says whether it could. Others belong to the system, and
-/// `security.capability` is as good as set-id.
-fn copy_xattrs(from: &Path, to: &File, dirs: &mut Dirs) -> io::Result<bool> {
+fn take_xattrs(from: &Path, to: &File, dirs: &mut Dirs) -> io::Result<bool> {
     let from = match dirs.open(from, lease::FLAGS) {
         Err(shortage @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => return Err(shortage.into()),
         // A file that cannot be read can still be replaced.
@@ -115,6 +126,12 @@ fn copy_xattrs(from: &Path, to: &File, dirs: &mut Dirs) -> io::Result<bool> {
     if has_acl(to) {
         fs::fremovexattr(to, ACL)?;
     }
+    copy_xattrs(from, to)
+}
+
+/// Copies user xattrs and the ACL, and says whether it could. Others belong to the system, and
+/// `security.capability` is as good as set-id.
+pub(crate) fn copy_xattrs(from: impl AsFd, to: &File) -> io::Result<bool> {
     // Most files have none, and only an empty list fits one byte.
     if fs::flistxattr(&from, &mut [0u8; 1][..]) != Err(Errno::RANGE) {
         return Ok(true);

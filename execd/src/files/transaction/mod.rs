@@ -33,6 +33,7 @@ pub(crate) use self::copy::{Piece, Shape};
 use self::dirs::Dirs;
 pub(crate) use self::dirs::{count_removable, entries, entries_beneath};
 use self::finish::Finish;
+pub(crate) use self::inherit::copy_xattrs;
 pub use self::journal::journal_file;
 pub(crate) use self::journal::{Journal, KEPT_REPLIES, KEPT_REPLY_BYTES};
 use self::plan::Plan;
@@ -259,6 +260,8 @@ impl Transaction {
             Ok((steps, result))
         });
         let (steps, result) = prepared.inspect_err(|_| settle::abandon(&plan.names, journal, dirs))?;
+        // An upload is still open for writing, and would be taken for someone else's writer.
+        plan.nodes.clear();
         settle::land(&plan.names, &steps, journal, dirs).map(|()| result)
     }
 }

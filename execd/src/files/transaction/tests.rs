@@ -134,7 +134,7 @@ impl Scene {
 }
 
 fn piece(path: &str, shape: Shape) -> Piece {
-    Piece { path: path.into(), shape, mode: 0o750, modified_ns: 5 }
+    Piece { path: path.into(), shape, mode: 0o750, modified_ns: 5, group: None }
 }
 
 fn receipt(id: &str) -> Receipt {
