@@ -17,8 +17,6 @@ use crate::{report, target};
 pub struct Session {
     /// Bound to the workspace, or to the branch that `--branch` names.
     pub client: Client,
-    /// `--branch` was given.
-    pub in_branch: bool,
     /// How another command line that reaches this workspace starts.
     pub invocation: String,
     /// The workspace's name.
@@ -82,7 +80,6 @@ impl Session {
         let given = global.directory.clone().or_else(|| std::env::var_os("PWD").map(PathBuf::from));
         Ok(Self {
             client,
-            in_branch: false,
             invocation: invocation(global),
             name: workspace.name,
             id: global.id(),
@@ -95,7 +92,7 @@ impl Session {
 
     /// The same call, acting through the client of a branch.
     pub fn in_branch(&self, branch: &Client) -> Self {
-        Self { client: branch.clone(), in_branch: true, ..self.clone() }
+        Self { client: branch.clone(), ..self.clone() }
     }
 
     /// A path as it travels. An absolute one under the root is made relative to it.

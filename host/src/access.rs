@@ -43,6 +43,7 @@ impl Who {
                 Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_) | Action::ListBranches(_),
             ) => Ok(()),
             (Role::Agent, Action::Changes(_) | Action::BranchDiff(_)) => Ok(()),
+            (Role::Agent, Action::RunHeld(run)) if !run.may_commit() => Ok(()),
             (Role::Agent, Action::RequestGrant(_) | Action::ShowGrant(_)) => Ok(()),
             (Role::Agent, _) if action.kind() == Kind::Host => refuse(
                 "this connection may only act in its workspace",

@@ -12,10 +12,12 @@ use crate::host::{Life, Shared};
 use crate::outbox::{Outbox, Responder};
 use crate::route::{self, Client};
 use crate::store::{self, Entry};
-use crate::supervisor::{Handle, Job};
+use crate::supervisor::{Handle, Job, Postponed};
 use crate::user::{self, User};
 
 pub(crate) const MAX_IN_FLIGHT: usize = 512;
+/// How many of the ids in `Request.received` count.
+const MAX_RECEIVED: usize = 64;
 /// With this many replies unread, no more requests are taken.
 const PAUSE_AT: usize = 16;
 /// What a request costs in memory beyond its own bytes, and what each entry of its lists does.
@@ -36,6 +38,7 @@ struct Connection {
     used: HashMap<i64, Handle>,
     /// The longest that any of its commands is to outlast it.
     grace: Duration,
+    postponed: Arc<Postponed>,
 }
 
 /// Serves a client until it closes or the host has stopped.
@@ -64,11 +67,13 @@ pub(crate) async fn serve(host: Arc<Shared>, channel: Channel, user: User) {
         own: None,
         used: HashMap::new(),
         grace: Duration::ZERO,
+        postponed: Arc::default(),
     };
     connection.run(&channel).await;
     connection.outbox.close();
-    let Connection { used, grace, .. } = connection;
+    let Connection { host, used, grace, .. } = connection;
     used.values().for_each(Handle::client_left);
+    host.store.drop_received().await;
     if !grace.is_zero() {
         tokio::spawn(async move {
             tokio::time::sleep(grace).await;
@@ -102,7 +107,7 @@ impl Connection {
                 flushed = outbox.flush_one() => if flushed.is_err() { return },
                 () = &mut stopped => break,
                 packet = channel.recv(), if outbox.queued() < PAUSE_AT => match packet {
-                    Ok(Some(packet)) => self.take(&packet),
+                    Ok(Some(packet)) => self.take(&packet).await,
                     _ => return,
                 },
             }
@@ -111,11 +116,13 @@ impl Connection {
         let _ = tokio::time::timeout(LAST_REPLIES, flush).await;
     }
 
-    fn take(&mut self, packet: &Packet) {
+    async fn take(&mut self, packet: &Packet) {
         match Request::accept(packet, route::has_feature) {
-            Ok((request, action)) => {
+            Ok((mut request, action)) => {
+                let received = std::mem::take(&mut request.received);
+                self.host.store.receive(self.user.uid, &received[..received.len().min(MAX_RECEIVED)]).await;
                 let name = action.name();
-                if let Err(error) = self.start(&request, action, packet.bytes.len()) {
+                if let Err(error) = self.start(&request, action, packet.bytes.len()).await {
                     self.outbox.send(&Reply::new(request.id, name, Outcome::Error(error)));
                 }
             }
@@ -123,10 +130,13 @@ impl Connection {
         }
     }
 
-    /// Hands a request on without waiting, so that each workspace gets them in order.
-    fn start(&mut self, request: &Request, action: Action, size: usize) -> Result<()> {
+    /// Hands a request on without waiting for its result, so that each workspace gets them in order.
+    async fn start(&mut self, request: &Request, action: Action, size: usize) -> Result<()> {
         let who = Who { uid: self.user.uid, role: self.role };
-        who.check(&action).inspect_err(|denied| self.audit(who, request, &action, denied))?;
+        if let Err(denied) = who.check(&action) {
+            self.audit(who, request, &action, &denied).await;
+            return Err(denied);
+        }
         // The role changes before anything can fail, and before the next request is read.
         if matches!(action, Action::Narrow(_)) {
             self.role = Role::Agent;
@@ -134,35 +144,40 @@ impl Connection {
         let responder = self.charge(size + ENTRY_OVERHEAD * action.entries(), action.relieves())?;
         let names_workspace = self.own.is_some() || !request.workspace.is_empty();
         if let Some(name) = action.manages().filter(|_| !request.incarnation.is_empty()) {
-            self.host.find(who, name)?.check_incarnation(&request.incarnation)?;
+            self.host.find(who, name).await?.check_incarnation(&request.incarnation)?;
         }
         let workspace = match &action {
-            Action::Narrow(narrow) => Some(self.own.insert(self.host.find(who, &narrow.name)?).clone()),
+            Action::Narrow(narrow) => Some(self.own.insert(self.host.find(who, &narrow.name).await?).clone()),
             Action::Hello(_) if !names_workspace => None,
             _ if !action.needs_workspace() => None,
-            _ if action.kind() == Kind::Host => Some(self.workspace(who, request)?.0),
+            _ if action.kind() == Kind::Host => Some(self.workspace(who, request, &action).await?.0),
             _ => {
-                let (_, target) = self.workspace(who, request)?;
+                let (_, target) = self.workspace(who, request, &action).await?;
                 if action.kind() == Kind::Effect && !self.used.contains_key(&target.key()) {
                     self.used.retain(|key, _| self.host.registry.get(*key).is_some());
                     self.used.insert(target.key(), target.clone());
                 }
                 self.grace = self.grace.max(Job::grace(request));
-                target.submit(Job::new(request, action, who, responder));
+                self.host.runs.submit(&target, Job::new(request, action, who, responder));
                 return Ok(());
             }
         };
-        let client = Client { host: self.host.clone(), user: self.user.clone(), who, responder, workspace };
-        tokio::spawn(route::answer(client, request.id.clone(), action));
+        let (host, user, postponed) = (self.host.clone(), self.user.clone(), self.postponed.clone());
+        let held = workspace.as_ref().filter(|_| matches!(action, Action::RunHeld(_)));
+        let run = held.map(|base| host.runs.join(base, &request.id));
+        let client =
+            Client { host, user, who, request: request.clone(), responder, workspace, postponed, run };
+        tokio::spawn(route::answer(client, action));
         Ok(())
     }
 
     /// Records an agent's attempt at what only an operator may do.
-    fn audit(&self, who: Who, request: &Request, action: &Action, denied: &Error) {
+    async fn audit(&self, who: Who, request: &Request, action: &Action, denied: &Error) {
         if let Some(own) = &self.own {
             let entry =
                 Entry::new(who, &request.id, action.name(), store::subject(action)).within(&own.describe());
-            let _ = self.host.store.write(|change| change.audit(&entry, &format!("error {}", denied.code)));
+            let _ =
+                self.host.store.write(|change| change.audit(&entry, &format!("error {}", denied.code))).await;
         }
     }
 
@@ -182,9 +197,9 @@ impl Connection {
     }
 
     /// The request's workspace, and where in it the request acts: in a branch, or in the workspace itself.
-    fn workspace(&self, who: Who, request: &Request) -> Result<(Handle, Handle)> {
+    async fn workspace(&self, who: Who, request: &Request, action: &Action) -> Result<(Handle, Handle)> {
         let workspace = match &self.own {
-            None if self.role == Role::Operator => self.host.find(who, &request.workspace)?,
+            None if self.role == Role::Operator => self.host.find(who, &request.workspace).await?,
             Some(own) if request.workspace.is_empty() || own.is_named(&request.workspace) => own.clone(),
             own => {
                 let next = match own {
@@ -200,9 +215,16 @@ impl Connection {
         };
         let target = match &*request.branch {
             "" => workspace.clone(),
-            branch => self.host.find_branch(&workspace, branch)?,
+            _ if matches!(action, Action::CreateBranch(_) | Action::RunHeld(_)) => {
+                let next = "Name no branch in the request, or work in it and decide the branch as a whole.";
+                return Err(Error::invalid("a branch cannot have a branch of its own", next));
+            }
+            branch => self.host.find_branch(&workspace, branch).await?,
         };
         target.check_incarnation(&request.incarnation)?;
+        if !action.only_looks() {
+            Box::pin(self.postponed.carry_out(&workspace)).await?;
+        }
         Ok((workspace, target))
     }
 }

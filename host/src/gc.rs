@@ -1,68 +1,141 @@
-//! Finding and freeing what nothing needs any more.
+//! Freeing what nothing needs any more: all of it for `gc`, and unasked enough to keep the state bounded.
 
 use std::io::ErrorKind::NotFound;
+use std::sync::Arc;
+use std::time::Duration;
 
 use execd_proto::{Call, Gc, GcResult, Reply, Result};
 use futures_util::FutureExt;
 
 use crate::access::Who;
-use crate::host::DRAIN;
+use crate::host::{DRAIN, Life, Shared};
+use crate::registry::Claim;
 use crate::remove;
 use crate::route::Client;
-use crate::store::{AUDIT_DAYS, BranchRecord};
+use crate::store::{AUDIT_DAYS, Unnamed, now_ms};
 use crate::ticket::Ticket;
 
 /// Sentences in a reply. Each names at most a workspace, so they fit a frame.
 const MAX_SHOWN: usize = 200;
+const DAY_MS: i64 = 86_400_000;
+/// A directory that is gone may come back, as a disk does. Its unnamed workspace is therefore kept for this many
+/// days, if it is among its owner's last few such or has ids that a caller chose.
+pub(crate) const ORPHAN_DAYS: i64 = 30;
+pub(crate) const KEPT_ORPHANS: usize = 16;
+
+/// Which of the unnamed workspaces whose directory is gone are to go.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Orphans {
+    All,
+    Stale,
+    /// The stale ones, and the oldest of the others if those are few.
+    ForRoom,
+}
 
 pub(crate) async fn gc(client: &Client, _: &Gc, ticket: Ticket) -> Result<Reply> {
-    let store = &client.host.store;
-    let mut freed = in_workspaces(client, ticket.dry_run).await?;
-    if client.who.reaches(Who::host().uid) {
-        freed.extend(leftovers(client, ticket.dry_run).await?);
+    let (Client { host, who, .. }, dry_run) = (client, ticket.dry_run);
+    let mut freed = decided_branches(host, *who, dry_run).await?;
+    for owner in host.store.owners().await?.into_iter().filter(|owner| who.reaches(*owner)) {
+        freed.extend(orphans(host, owner, Orphans::All, dry_run).await?);
+    }
+    if who.reaches(Who::host().uid) {
+        freed.extend(leftovers(host, dry_run).await?);
     }
     let count = freed.len() as u64;
     freed.truncate(MAX_SHOWN);
     let reply = ticket.reply(Gc::wrap(GcResult { freed, count }));
-    if !ticket.dry_run {
+    if !dry_run {
         // The space is freed whether or not there is room to say so.
-        let _ = store.shrink().and_then(|()| store.write(|change| ticket.settle(change, None, &reply)));
-        store.hold_reserve();
+        let _ = host.store.shrink().await;
+        let _ = host.store.write(|change| ticket.settle(change, None, &reply)).await;
     }
     Ok(reply)
 }
 
-/// Decided branches, and workspaces that `open` made for a directory that has since been deleted.
-async fn in_workspaces(Client { host, who, .. }: &Client, dry_run: bool) -> Result<Vec<String>> {
-    let (mut freed, mut after) = (Vec::new(), (who.uid, String::new()));
+/// Sweeps for as long as the host runs.
+pub(crate) async fn sweep_daily(host: Arc<Shared>) {
     loop {
-        let records = host.store.records_after(who.uid, (after.0, &after.1))?;
-        let Some(last) = records.last() else { return Ok(freed) };
-        after = (last.owner.uid, last.name.clone());
-        for record in records {
-            if host.store.branches(record.key)?.iter().any(BranchRecord::is_decided) {
-                let collected = host
-                    .supervise(record.clone())
-                    .run(move |it| it.collect_branches(dry_run).boxed())
-                    .await?;
-                freed.extend(
-                    collected.iter().map(|name| format!("the decided branch {name} of {}", record.name)),
-                );
-            }
-            let (root, name) = (record.setup.view.root.clone(), record.name.clone());
-            let is_gone = move || root.symlink_metadata().is_err_and(|error| error.kind() == NotFound);
-            if !record.named
-                && host.accounts.of(record.owner.uid).acting_as(&record.owner, is_gone).await?
-                && host.supervise(record).run(move |it| it.collect(dry_run).boxed()).await.unwrap_or(false)
-            {
-                freed.push(format!("the workspace {name}, whose directory is gone"));
-            }
+        tokio::select! {
+            () = tokio::time::sleep(Duration::from_secs(3600)) => sweep_if_due(&host).await,
+            () = host.reaches(Life::Draining) => return,
         }
     }
 }
 
-/// What a crash or a full disk left behind, and old audit entries.
-async fn leftovers(Client { host, .. }: &Client, dry_run: bool) -> Result<Vec<String>> {
+/// Frees what has had its time, unless that was done within a day.
+pub(crate) async fn sweep_if_due(host: &Arc<Shared>) {
+    let sweep = async {
+        if (0..DAY_MS).contains(&(now_ms() - host.store.swept_ms().await?)) {
+            return Ok(());
+        }
+        for owner in host.store.owners().await? {
+            orphans(host, owner, Orphans::Stale, false).await?;
+        }
+        leftovers(host, false).await?;
+        host.store.shrink().await
+    };
+    if let Err(error) = sweep.await {
+        tracing::warn!(why = ?error.message, "cannot sweep the state");
+    }
+}
+
+async fn decided_branches(host: &Arc<Shared>, who: Who, dry_run: bool) -> Result<Vec<String>> {
+    let mut freed = Vec::new();
+    for record in host.store.records_with_decided_branches(who.uid).await? {
+        let (name, workspace) = (record.name.clone(), host.supervise(record));
+        let collected = workspace.run(move |it| it.collect_branches(dry_run).boxed()).await?;
+        freed.extend(collected.iter().map(|branch| format!("the decided branch {branch} of {name}")));
+    }
+    Ok(freed)
+}
+
+/// Workspaces that `open` made for a directory that has since been deleted.
+pub(crate) async fn orphans(
+    host: &Arc<Shared>,
+    owner: u32,
+    which: Orphans,
+    dry_run: bool,
+) -> Result<Vec<String>> {
+    let (mut freed, mut kept) = (Vec::new(), Vec::new());
+    for workspace in host.store.unnamed(owner).await? {
+        if !is_gone(host, &workspace).await? {
+            continue;
+        }
+        let is_recent = now_ms() - workspace.used_ms < ORPHAN_DAYS * DAY_MS;
+        if which != Orphans::All && is_recent && (workspace.has_ids || kept.len() < KEPT_ORPHANS) {
+            kept.push(workspace);
+        } else {
+            freed.extend(collect(host, &workspace, dry_run).await?);
+        }
+    }
+    // A batch, so that the next few workspaces need not look again.
+    while which == Orphans::ForRoom
+        && freed.len() < KEPT_ORPHANS
+        && let Some(oldest) = kept.pop()
+    {
+        freed.extend(collect(host, &oldest, dry_run).await?);
+    }
+    Ok(freed)
+}
+
+async fn is_gone(host: &Shared, Unnamed { owner, directory, .. }: &Unnamed) -> Result<bool> {
+    let directory = directory.clone();
+    let look = move || directory.symlink_metadata().is_err_and(|error| error.kind() == NotFound);
+    host.accounts.of(owner.uid).acting_as(owner, look).await
+}
+
+async fn collect(host: &Arc<Shared>, workspace: &Unnamed, dry_run: bool) -> Result<Option<String>> {
+    // Nobody may make the directory again and open it meanwhile.
+    let _turn = host.registry.claim(workspace.owner.uid, Claim::Directory(workspace.directory.clone())).await;
+    let is_gone = is_gone(host, workspace).await?;
+    let Some(record) = host.store.record(workspace.key).await?.filter(|_| is_gone) else { return Ok(None) };
+    let said = format!("the workspace {}, whose directory is gone", record.name);
+    let collected = host.supervise(record).run(move |it| it.collect(dry_run).boxed()).await;
+    Ok((collected == Ok(true)).then_some(said))
+}
+
+/// What a crash or a full disk left behind, and rows that are past their time.
+async fn leftovers(host: &Shared, dry_run: bool) -> Result<Vec<String>> {
     let mut freed = Vec::new();
     let _ = tokio::time::timeout(DRAIN, host.deleting.empty()).await;
     for entry in std::fs::read_dir(host.state.folders()).into_iter().flatten().flatten() {
@@ -70,8 +143,8 @@ async fn leftovers(Client { host, .. }: &Client, dry_run: bool) -> Result<Vec<St
             continue;
         };
         if entry.path() == host.state.folder(key)
+            && !host.store.has_key(key).await?
             && host.registry.get(key).is_none()
-            && !host.store.has_key(key)?
         {
             freed.push(format!("the private files of a workspace that is gone ({key:016x})"));
             if !dry_run {
@@ -79,15 +152,18 @@ async fn leftovers(Client { host, .. }: &Client, dry_run: bool) -> Result<Vec<St
             }
         }
     }
-    for scope in host.store.dead_scopes()? {
+    for scope in host.store.dead_scopes().await? {
         freed.push("the ids of a workspace that is gone".into());
         if !dry_run {
             host.store.drop_scope(scope).await?;
         }
     }
-    match host.store.expire_audit(dry_run)? {
+    match host.store.expired_audit().await? {
         0 => {}
         expired => freed.push(format!("{expired} audit entries older than {AUDIT_DAYS} days")),
+    }
+    if !dry_run {
+        host.store.expire().await?;
     }
     Ok(freed)
 }

@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use execd_client::Client;
 use execd_proto::{Channel, Code, Error, Policy, Result, Retry};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::account::Accounts;
 use crate::cell::{Backend, Homes};
 use crate::grants::{self, Ceiling};
+use crate::held::{self, Listings, Runs};
+use crate::ledger::Ledger;
 use crate::place::Place;
 use crate::registry::Registry;
 use crate::state::State;
-use crate::store::Store;
+use crate::store::{Loan, Store};
 use crate::user::User;
 
 /// How long running commands get to finish when the host stops.
@@ -73,6 +76,9 @@ pub(crate) struct Shared {
     pub build: String,
     pub state: State,
     pub store: Store,
+    pub ledger: Ledger,
+    pub runs: Runs,
+    pub listings: Listings,
     pub registry: Registry,
     pub accounts: Accounts,
     pub homes: Homes,
@@ -101,15 +107,24 @@ pub(crate) enum Life {
 impl Host {
     /// Takes the state directory, and brings back the workspaces that were running.
     pub fn open(config: Config) -> Result<Self> {
+        Self::open_with_room(config).map(|(host, _)| host)
+    }
+
+    /// The same, with the room that a full disk was lent for starting.
+    pub(crate) fn open_with_room(config: Config) -> Result<(Self, Option<Loan>)> {
         crate::sys::keep_children();
         let ceiling = config.ceiling.as_ref().map(Ceiling::new).transpose()?;
         let state = State::take(&config.state)?;
         let socket = config.socket.iter().filter_map(|socket| {
             Some(std::path::absolute(socket).ok()?.parent()?.canonicalize().ok()?.join(socket.file_name()?))
         });
+        let (store, room) = Store::open(&state.path)?;
         let host = Arc::new(Shared {
             build: execd_client::own_host::build_of(&config.launcher),
-            store: Store::open(&state.path)?,
+            store,
+            ledger: Ledger::default(),
+            runs: Runs::default(),
+            listings: Listings::default(),
             secret: [state.path.clone()].into_iter().chain(socket).map(Place::from).collect(),
             registry: Registry::default(),
             accounts: Accounts::default(),
@@ -122,14 +137,10 @@ impl Host {
             state,
             config,
         });
-        for record in host.store.records_to_resume()? {
-            host.supervise(record);
-        }
-        for branch in host.store.branches_to_resume()? {
-            host.supervise_branch(branch)?;
-        }
-        host.store.pending_grants()?.iter().for_each(|grant| grants::watch(&host, grant));
-        Ok(Self(host))
+        // Nothing else has the store yet, so this does not wait.
+        host.resume().now_or_never().ok_or_else(|| Error::internal("the store is in use"))??;
+        tokio::spawn(crate::gc::sweep_daily(host.clone()));
+        Ok((Self(host), room))
     }
 
     /// A client within this process, acting as its user.
@@ -151,6 +162,23 @@ impl Host {
 }
 
 impl Shared {
+    /// Picks up what the last host left running or unfinished.
+    async fn resume(self: &Arc<Self>) -> Result<()> {
+        for record in self.store.records_to_resume().await? {
+            self.supervise(record);
+        }
+        for branch in self.store.branches_to_resume().await? {
+            self.supervise_branch(branch).await?;
+        }
+        for (key, intent) in self.store.unfinished_runs().await? {
+            if let Some(base) = self.registry.get(key) {
+                tokio::spawn(held::recover(self.clone(), base, intent));
+            }
+        }
+        self.store.pending_grants().await?.iter().for_each(|grant| grants::watch(self, grant));
+        Ok(())
+    }
+
     pub fn is_serving(&self) -> bool {
         *self.life.borrow() == Life::Serving
     }
@@ -174,7 +202,7 @@ impl Shared {
             self.state.start_leaving();
             join_all(self.registry.all().iter().map(|workspace| workspace.retire(grace))).await;
             let _ = tokio::time::timeout(DRAIN, self.deleting.empty()).await;
-            self.store.close();
+            self.store.close().await;
             self.state.leave();
             self.advance(Life::Drained);
         }
@@ -190,7 +218,7 @@ impl Shared {
             tokio::spawn(async move {
                 crate::remove::discard(trash).await;
                 // It may have gone to record the abort that made this room.
-                host.store.hold_reserve();
+                host.store.reserve.refill();
                 drop(deleting);
             });
         }

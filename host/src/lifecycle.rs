@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 
 use crate::account::{Charge, MAX_WORKSPACES};
 use crate::cell::Backend;
+use crate::gc::{self, KEPT_ORPHANS, Orphans};
 use crate::place::DirectoryId;
 use crate::policy;
 use crate::registry::Claim;
@@ -52,7 +53,7 @@ impl Wanted {
             client.host.accounts.of(owner.uid).acting_as(owner, resolve).await??;
         // Commands can also change what their workspace has been granted.
         if !linked.is_empty()
-            && let Some(record) = client.host.store.record_on(owner.uid, &setup.view.root.to_string())?
+            && let Some(record) = client.host.store.record_on(owner.uid, &setup.view.root.to_string()).await?
         {
             linked
                 .iter()
@@ -68,12 +69,12 @@ pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
     let (setup, directory) = wanted.resolve(client, user).await?;
     let root = &setup.view.root;
     let _turn = host.registry.claim(user.uid, Claim::Directory(root.clone())).await;
-    let record = match host.store.record_on(user.uid, &root.to_string())? {
+    let record = match host.store.record_on(user.uid, &root.to_string()).await? {
         Some(record) => record,
         None => {
-            let _room = take_room(client)?;
+            let _room = take_room(client).await?;
             let record = Record::new(name_for(root), user.clone(), false, setup.clone());
-            host.store.write(|change| change.save(&record))?;
+            host.store.write(|change| change.save(&record)).await?;
             record
         }
     };
@@ -85,7 +86,7 @@ pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
         setup,
         directory,
     };
-    host.supervise(record).run(|supervisor| supervisor.open(opening).boxed()).await
+    client.postponed.open(&host.supervise(record), opening, request.encoded_len()).await
 }
 
 /// A readable name for a directory's workspace. Its `+` keeps it apart from every name that users can choose.
@@ -113,10 +114,17 @@ pub(crate) fn check_name(name: &str, of: &str) -> Result<()> {
 }
 
 /// Room for one more workspace, to be held until it is recorded.
-fn take_room(Client { host, user, responder, .. }: &Client) -> Result<Charge> {
+async fn take_room(Client { host, user, responder, .. }: &Client) -> Result<Charge> {
     let unrecorded = &responder.outbox.account.unrecorded;
+    let count = host.store.count_records(user.uid).await?;
+    if count + unrecorded.used() >= MAX_WORKSPACES {
+        gc::orphans(host, user.uid, Orphans::ForRoom, false).await?;
+    } else if count > KEPT_ORPHANS && count.is_multiple_of(KEPT_ORPHANS) {
+        let (host, uid, working) = (host.clone(), user.uid, host.work.enter());
+        tokio::spawn(async move { (gc::orphans(&host, uid, Orphans::Stale, false).await, working).0 });
+    }
     if let Some(room) = unrecorded.charge(1, false)
-        && host.store.count_records(user.uid)? + unrecorded.used() <= MAX_WORKSPACES
+        && host.store.count_records(user.uid).await? + unrecorded.used() <= MAX_WORKSPACES
     {
         return Ok(room);
     }
@@ -133,13 +141,13 @@ pub(crate) async fn create(client: &Client, request: &Create, ticket: Ticket) ->
     let root = setup.view.root.clone();
     let _name = host.registry.claim(user.uid, Claim::Name(name.clone())).await;
     let _directory = host.registry.claim(user.uid, Claim::Directory(root.clone())).await;
-    if host.store.record_named(user.uid, name)?.is_some() {
+    if host.store.record_named(user.uid, name).await?.is_some() {
         let next = "Choose another name, or destroy that workspace first.";
         return Err(Error::new(Code::Exists, format_args!("there is already a workspace {name:?}"), next));
     }
     let mut wanted = Record::new(name.clone(), user.clone(), true, setup);
     wanted.running = !request.no_start;
-    match host.store.record_on(user.uid, &root.to_string())? {
+    match host.store.record_on(user.uid, &root.to_string()).await? {
         Some(other) if other.named => {
             let message = format_args!("{root} is already the workspace {:?}", other.name);
             Err(Error::new(Code::Exists, message, "Use that workspace, or destroy it first."))
@@ -148,7 +156,7 @@ pub(crate) async fn create(client: &Client, request: &Create, ticket: Ticket) ->
             host.supervise(opened).run(|supervisor| supervisor.take_name(wanted, ticket).boxed()).await
         }
         None => {
-            let _room = take_room(client)?;
+            let _room = take_room(client).await?;
             // Until it is recorded, nobody else can find it.
             let unrecorded = host.supervise(Record { running: false, ..wanted.clone() });
             unrecorded.run(|supervisor| supervisor.create(wanted, ticket).boxed()).await
@@ -160,26 +168,28 @@ pub(crate) async fn start(client: &Client, request: &Start, ticket: Ticket) -> R
     let caller = client.user.clone();
     client
         .host
-        .find(client.who, &request.name)?
+        .find(client.who, &request.name)
+        .await?
         .run(|supervisor| supervisor.start(caller, ticket).boxed())
         .await
 }
 
 pub(crate) async fn stop(client: &Client, request: &Stop, ticket: Ticket) -> Result<Reply> {
-    client.host.find(client.who, &request.name)?.run(|supervisor| supervisor.stop(ticket).boxed()).await
+    client.host.find(client.who, &request.name).await?.run(|supervisor| supervisor.stop(ticket).boxed()).await
 }
 
 pub(crate) async fn destroy(client: &Client, request: &Destroy, ticket: Ticket) -> Result<Reply> {
     let force = request.force;
     client
         .host
-        .find(client.who, &request.name)?
+        .find(client.who, &request.name)
+        .await?
         .run(move |supervisor| supervisor.destroy(force, ticket).boxed())
         .await
 }
 
 pub(crate) async fn rebuild(client: &Client, request: &Rebuild, ticket: Ticket) -> Result<Reply> {
-    let workspace = client.host.find(client.who, &request.name)?;
+    let workspace = client.host.find(client.who, &request.name).await?;
     let Record { owner, setup: current, .. } = workspace.record().await?;
     // Root's home and toolchains are not the owner's.
     let caller = request.caller.as_ref().filter(|_| client.user.uid == owner.uid);
@@ -218,7 +228,8 @@ pub(crate) async fn repair(client: &Client, request: &Repair, ticket: Ticket) ->
     let keep = request.keep();
     client
         .host
-        .find(client.who, &request.name)?
+        .find(client.who, &request.name)
+        .await?
         .run(move |supervisor| supervisor.repair(keep, ticket).boxed())
         .await
 }

@@ -34,20 +34,28 @@ impl Outbox {
         let packet = reply.encode_to_vec();
         let mut state = lock(&self.state);
         let State::Open(channel, queue) = &mut *state else { return };
-        if queue.is_empty()
-            && !channel.try_send(&packet).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock)
-        {
-            return;
-        }
-        match self.account.buffered.charge(packet.len(), false) {
-            Some(charge) => queue.push_back((packet.into(), charge)),
-            None => {
-                // Nothing is lost: the client can connect again and repeat its ids.
-                tracing::warn!("dropping a client that leaves its replies unread");
-                state.close();
+        let sent =
+            if queue.is_empty() { channel.try_send(&packet) } else { Err(io::ErrorKind::WouldBlock.into()) };
+        let queued = sent.or_else(|error| {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error);
             }
+            let charge = self.account.buffered.charge(packet.len(), false);
+            queue.push_back((
+                packet.into(),
+                charge.ok_or_else(|| io::Error::other("it leaves its replies unread"))?,
+            ));
+            self.changed.notify_waiters();
+            Ok(())
+        });
+        // Left open, the client would wait for ever. Now it connects again and repeats its ids.
+        if let Err(error) = queued {
+            if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+                tracing::warn!(%error, "dropping a client that cannot be sent its reply");
+            }
+            state.close();
+            self.changed.notify_waiters();
         }
-        self.changed.notify_waiters();
     }
 
     /// How many replies the client has had no room for.

@@ -26,7 +26,6 @@ type Turn = tokio::sync::Mutex<()>;
 /// Something of a user's that one action at a time may decide about. They are taken in this order.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Claim {
-    Id(String),
     Name(String),
     Directory(Place),
     /// Changing this workspace from a branch.
@@ -68,25 +67,21 @@ impl Shared {
     }
 
     /// The workspace that `who` means by `name`. Another user's looks like one that does not exist.
-    pub fn find(self: &Arc<Self>, who: Who, name: &str) -> Result<Handle> {
+    pub async fn find(self: &Arc<Self>, who: Who, name: &str) -> Result<Handle> {
         if name.is_empty() {
             let next = "Name a workspace; `open` gives the name of a directory's.";
             return Err(Error::invalid("the request names no workspace", next));
         }
         let (uid, plain) = qualified(name).filter(|(uid, _)| who.reaches(*uid)).unwrap_or((who.uid, name));
-        let mut names = lock(&self.registry.names);
-        if let Some(known) = names.get(&uid).and_then(|names| names.get(plain)) {
+        if let Some(known) = lock(&self.registry.names).get(&uid).and_then(|names| names.get(plain)) {
             return Ok(known.clone());
         }
-        if let Some(record) = self.store.record_named(uid, plain)? {
-            return Ok(names
-                .entry(uid)
-                .or_default()
-                .entry(plain.into())
-                .or_insert(self.supervise(record))
-                .clone());
+        if let Some(record) = self.store.record_named(uid, plain).await? {
+            let workspace = self.supervise(record);
+            lock(&self.registry.names).entry(uid).or_default().insert(plain.into(), workspace.clone());
+            return Ok(workspace);
         }
-        let mut others = if who.uid == 0 { self.store.records_named(name)? } else { Vec::new() };
+        let mut others = if who.uid == 0 { self.store.records_named(name).await? } else { Vec::new() };
         match (others.pop(), others.is_empty()) {
             (Some(only), true) => Ok(self.supervise(only)),
             (Some(_), false) => {
@@ -97,7 +92,7 @@ impl Shared {
                     next,
                 ))
             }
-            (None, _) if self.store.was_destroyed(uid, plain)? => Err(destroyed(plain)),
+            (None, _) if self.store.was_destroyed(uid, plain).await? => Err(destroyed(plain)),
             (None, _) => {
                 let next =
                     "Use a name from `execctl workspace list`, or make it with `execctl workspace create`.";

@@ -10,10 +10,10 @@ use futures_util::future::BoxFuture;
 pub(crate) use queries::MAX_LOG_WAIT;
 
 use crate::access::Who;
+use crate::held::{self, Run};
 use crate::host::Shared;
 use crate::outbox::Responder;
-use crate::registry::Claim;
-use crate::supervisor::{self, Handle};
+use crate::supervisor::{self, Handle, Postponed};
 use crate::ticket::Ticket;
 use crate::user::User;
 use crate::{account, branches, connection, gc, grants, lifecycle, network, policy, store};
@@ -37,6 +37,8 @@ const LIMITS: &[(&str, u64)] = &[
     ("pending_grants", grants::MAX_PENDING as u64),
     ("closed_grants", grants::KEPT_CLOSED as u64),
     ("recorded_reply_bytes", store::MAX_REPLY_BYTES as u64),
+    ("orphaned_workspaces", gc::KEPT_ORPHANS as u64),
+    ("orphaned_workspace_days", gc::ORPHAN_DAYS as u64),
     ("audit_days", store::AUDIT_DAYS as u64),
 ];
 
@@ -45,9 +47,14 @@ pub(crate) struct Client {
     pub host: Arc<Shared>,
     pub user: User,
     pub who: Who,
+    /// The envelope, without its action.
+    pub request: Request,
     pub responder: Responder,
     /// The workspace that the action is about, unless the action itself names it.
     pub workspace: Option<Handle>,
+    pub postponed: Arc<Postponed>,
+    /// Present for `run_held`.
+    pub run: Option<Arc<Run>>,
 }
 
 impl Client {
@@ -73,9 +80,10 @@ pub(crate) fn has_feature(name: &str) -> bool {
 }
 
 /// Performs a host action and sends its reply.
-pub(crate) async fn answer(client: Client, id: String, action: Action) {
+pub(crate) async fn answer(client: Client, action: Action) {
+    let id = client.request.id.clone();
     let _working = client.host.work.enter();
-    let reply = match change(&client, &id, &action) {
+    let reply = match change(&client, &action) {
         Some(change) => change.await,
         None => query(&client, &action).await.map(|outcome| Reply::new(id.clone(), action.name(), outcome)),
     };
@@ -86,27 +94,29 @@ pub(crate) async fn answer(client: Client, id: String, action: Action) {
 }
 
 /// The actions that run once for each id.
-fn change<'a>(client: &'a Client, id: &'a str, action: &'a Action) -> Option<BoxFuture<'a, Result<Reply>>> {
-    let ticket = |workspace, dry_run| Ticket::new(client.who, id, action, workspace, dry_run);
-    let in_workspace = || Some(ticket("", false).within(client.workspace.as_ref()?));
+fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Result<Reply>>> {
+    let Client { who, request, workspace, .. } = client;
+    let ticket = |workspace, dry_run| Ticket::new(*who, request, action, workspace, dry_run);
+    let in_workspace = || Some(Ticket::within(workspace.as_ref()?, *who, request, action));
     Some(match action {
-        Action::Create(it) => once(client, id, ticket(&it.name, it.dry_run), it, lifecycle::create).boxed(),
-        Action::Start(it) => once(client, id, ticket(&it.name, it.dry_run), it, lifecycle::start).boxed(),
-        Action::Stop(it) => once(client, id, ticket(&it.name, it.dry_run), it, lifecycle::stop).boxed(),
-        Action::Destroy(it) => once(client, id, ticket(&it.name, it.dry_run), it, lifecycle::destroy).boxed(),
-        Action::Rebuild(it) => once(client, id, ticket(&it.name, it.dry_run), it, lifecycle::rebuild).boxed(),
-        Action::Repair(it) => once(client, id, ticket(&it.name, it.keep == 0), it, lifecycle::repair).boxed(),
-        Action::Gc(it) => once(client, id, ticket("", it.dry_run), it, gc::gc).boxed(),
-        Action::CreateBranch(it) => once(client, id, in_workspace()?, it, branches::create).boxed(),
-        Action::Commit(it) => once(client, id, in_workspace()?, it, branches::commit).boxed(),
-        Action::Abort(it) => once(client, id, in_workspace()?, it, branches::abort).boxed(),
-        Action::Undo(it) => once(client, id, in_workspace()?, it, branches::undo).boxed(),
-        Action::RequestGrant(it) => once(client, id, in_workspace()?, it, grants::request)
-            .then(move |admitted| grants::outcome(client, id, it, admitted))
+        Action::Create(it) => once(client, ticket(&it.name, it.dry_run), it, lifecycle::create).boxed(),
+        Action::Start(it) => once(client, ticket(&it.name, it.dry_run), it, lifecycle::start).boxed(),
+        Action::Stop(it) => once(client, ticket(&it.name, it.dry_run), it, lifecycle::stop).boxed(),
+        Action::Destroy(it) => once(client, ticket(&it.name, it.dry_run), it, lifecycle::destroy).boxed(),
+        Action::Rebuild(it) => once(client, ticket(&it.name, it.dry_run), it, lifecycle::rebuild).boxed(),
+        Action::Repair(it) => once(client, ticket(&it.name, it.keep == 0), it, lifecycle::repair).boxed(),
+        Action::Gc(it) => once(client, ticket("", it.dry_run), it, gc::gc).boxed(),
+        Action::CreateBranch(it) => once(client, in_workspace()?, it, branches::create).boxed(),
+        Action::Commit(it) => once(client, in_workspace()?, it, branches::commit).boxed(),
+        Action::Abort(it) => once(client, in_workspace()?, it, branches::abort).boxed(),
+        Action::Undo(it) => once(client, in_workspace()?, it, branches::undo).boxed(),
+        Action::RunHeld(it) => held::run(client, it, in_workspace()?).boxed(),
+        Action::RequestGrant(it) => once(client, in_workspace()?, it, grants::request)
+            .then(move |admitted| grants::outcome(client, &request.id, it, admitted))
             .boxed(),
-        Action::AllowGrant(it) => once(client, id, ticket(&it.name, false), it, grants::allow).boxed(),
-        Action::DenyGrant(it) => once(client, id, ticket(&it.name, false), it, grants::deny).boxed(),
-        Action::RevokeGrant(it) => once(client, id, ticket(&it.name, false), it, grants::revoke).boxed(),
+        Action::AllowGrant(it) => once(client, ticket(&it.name, false), it, grants::allow).boxed(),
+        Action::DenyGrant(it) => once(client, ticket(&it.name, false), it, grants::deny).boxed(),
+        Action::RevokeGrant(it) => once(client, ticket(&it.name, false), it, grants::revoke).boxed(),
         _ => return None,
     })
 }
@@ -116,15 +126,15 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
     Ok(match action {
         Action::Hello(_) => Hello::wrap(hello(&client.host, HelloResult::default())),
         Action::Open(it) => Open::wrap(lifecycle::open(client, it).await?),
-        Action::Show(it) => Show::wrap(client.host.find(client.who, &it.name)?.describe()),
-        Action::ListWorkspaces(it) => ListWorkspaces::wrap(queries::list(client, &it.cursor)?),
+        Action::Show(it) => Show::wrap(client.host.find(client.who, &it.name).await?.describe()),
+        Action::ListWorkspaces(it) => ListWorkspaces::wrap(queries::list(client, &it.cursor).await?),
         Action::Narrow(_) => Narrow::wrap(client.workspace()?.describe()),
         Action::Sync(_) => Sync::wrap(queries::sync(&client.host, client.workspace()?).await?),
         Action::Log(it) => Log::wrap(queries::log(client, it).await?),
         Action::Shutdown(it) => Shutdown::wrap(queries::shutdown(&client.host, it.only_if_unused).await?),
         Action::Forward(it) => Forward::wrap(network::forward::forward(client, it).await?),
-        Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name)?),
-        Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it.all)?),
+        Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name).await?),
+        Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it.all).await?),
         Action::Changes(it) => Changes::wrap(branches::changes(client, it).await?),
         Action::BranchDiff(it) => BranchDiff::wrap(branches::ask_clerk(client, &it.name, it.clone()).await?),
         Action::ShowGrant(it) => ShowGrant::wrap(grants::show(client, it).await?),
@@ -133,31 +143,13 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
     })
 }
 
-/// Runs a lifecycle action unless its id has an answer. The handler records success; failure is recorded here.
 async fn once<'a, A, F: Future<Output = Result<Reply>>>(
     client: &'a Client,
-    id: &str,
     ticket: Ticket,
     action: &'a A,
     handler: fn(&'a Client, &'a A, Ticket) -> F,
 ) -> Result<Reply> {
-    let host = &client.host;
-    let _turn = host.registry.claim(client.who.uid, Claim::Id(id.into())).await;
-    if let Some(recorded) = ticket.replay(&host.store)? {
-        return Ok(recorded);
-    }
-    if !host.is_serving() {
-        return Err(store::stopping());
-    }
-    Ok(handler(client, action, ticket.clone()).await.unwrap_or_else(|error| {
-        // An answer that a later one may better is not recorded.
-        let is_final = error.effect() == Effect::None || error.retry() != Retry::Later;
-        let reply = ticket.reply(Outcome::Error(error));
-        if is_final && !ticket.dry_run {
-            let _ = host.store.write(|change| ticket.settle(change, None, &reply));
-        }
-        reply
-    }))
+    ticket.once(&client.host, |ticket| handler(client, action, ticket)).await
 }
 
 /// Adds the host's part to what a workspace's execd said of itself.

@@ -72,7 +72,7 @@ impl Server {
         if !config.on_demand {
             crate::claim_cgroup();
         }
-        let host = Host::open(config)?;
+        let (host, _room) = Host::open_with_room(config)?;
         let own = host.0.state.socket();
         let named = host.0.config.socket.as_ref().filter(|_| host.0.secret.iter().all(|it| **it != own));
         // Root's host serves everyone, each with their own rights. The socket's directory can narrow that.
@@ -117,11 +117,18 @@ impl Server {
     }
 }
 
-async fn unused(host: &Shared) {
+/// Waits until an on-demand host has nothing left to do.
+async fn unused(host: &Arc<Shared>) {
     tokio::time::sleep(FIRST_CLIENT).await;
-    while host.clients.count() + host.work.count() > 0 {
+    loop {
         host.clients.empty().await;
         host.work.empty().await;
+        crate::gc::sweep_if_due(host).await;
+        if host.store.wanted_until().is_some_and(|until| until > tokio::time::Instant::now()) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        } else if host.clients.count() + host.work.count() == 0 {
+            return;
+        }
     }
 }
 

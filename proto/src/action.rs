@@ -134,6 +134,7 @@ actions! {
     "abort"           Abort          -> AbortResult,          Host;
     "undo"            Undo           -> UndoResult,           Host;
 
+    "run_held"        RunHeld        -> ExecResult,           Host;
     "forward"         Forward        -> ForwardResult,        Host;
 
     "request_grant"   RequestGrant   -> Grant,                Host;
@@ -163,7 +164,39 @@ impl Action {
         self.kind() != Kind::Host
             || branch
             || grant
-            || matches!(self, Commit(_) | Abort(_) | Undo(_) | Sync(_) | Forward(_))
+            || matches!(self, Commit(_) | Abort(_) | Undo(_) | RunHeld(_) | Sync(_) | Forward(_))
+    }
+
+    /// Whether it neither changes a workspace nor starts anything there. It may follow or end a command.
+    pub fn only_looks(&self) -> bool {
+        use Action::*;
+        let starts = matches!(self, Exec(_) | Git(_) | RunHeld(_) | Upload(_) | RequestGrant(_) | Forward(_));
+        !(starts || self.kind() == Kind::Change || matches!(self, CreateBranch(_) | Commit(_) | Undo(_)))
+    }
+
+    /// The handle of the command that it is about.
+    pub fn command(&self) -> Option<&str> {
+        match self {
+            Self::Output(Output { command, .. })
+            | Self::Input(Input { command, .. })
+            | Self::Wait(Wait { command, .. })
+            | Self::Signal(Signal { command, .. })
+            | Self::Kill(Kill { command, .. })
+            | Self::Ps(Ps { command, .. })
+            | Self::Resize(Resize { command, .. })
+            | Self::Screen(Screen { command, .. }) => Some(command),
+            _ => None,
+        }
+    }
+
+    /// The `caller` of an action that starts a command.
+    pub fn command_caller(&mut self) -> Option<&mut Option<Caller>> {
+        match self {
+            Self::Exec(Exec { caller, .. })
+            | Self::Git(Git { caller, .. })
+            | Self::RunHeld(RunHeld { exec: Some(Exec { caller, .. }), .. }) => Some(caller),
+            _ => None,
+        }
     }
 
     /// The existing workspace that a lifecycle action names.
@@ -195,6 +228,7 @@ impl Action {
         match self {
             Self::Edit(it) => it.edits.len(),
             Self::Exec(Exec { argv: words, env, caller, .. })
+            | Self::RunHeld(RunHeld { exec: Some(Exec { argv: words, env, caller, .. }), .. })
             | Self::Git(Git { args: words, env, caller, .. }) => words.len() + env.len() + of_caller(caller),
             Self::Forget(Forget { ids: list, .. })
             | Self::List(List { globs: list, .. })

@@ -5,7 +5,7 @@ use crate::{Action, Content, content::Source};
 /// A versioned hash of what a request asks for.
 ///
 /// Version 1 covers the action's own fields in canonical encoding, less `Uploaded.handle`, `Caller`,
-/// `Commit.digest`, `Commit.allow_sensitive` and `RequestGrant.detach`, and nothing of the envelope.
+/// `Commit.digest`, `allow_sensitive` and `RequestGrant.detach`, and nothing of the envelope.
 /// Unset fields encode to nothing, so a field added later changes no stored digest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest(pub [u8; 17]);
@@ -16,15 +16,15 @@ impl Digest {
     /// The digest of `action`.
     pub fn of(action: &Action) -> Self {
         let mut action = action.clone();
+        action.command_caller().into_iter().for_each(|caller| *caller = None);
         match &mut action {
             Action::Write(write) => drop_handle(&mut write.content),
             Action::Patch(patch) => drop_handle(&mut patch.content),
-            Action::Exec(exec) => exec.caller = None,
-            Action::Git(git) => git.caller = None,
             Action::Create(create) => create.caller = None,
             Action::Rebuild(rebuild) => rebuild.caller = None,
             // These can only refuse, and a refusal leaves the id free.
             Action::Commit(commit) => (commit.digest, commit.allow_sensitive) = Default::default(),
+            Action::RunHeld(run) => run.allow_sensitive = false,
             Action::RequestGrant(request) => request.detach = false,
             _ => {}
         }

@@ -9,6 +9,7 @@ mod digest;
 mod error;
 mod frame;
 mod process_limits;
+mod run;
 pub mod stream;
 mod sys;
 pub mod text;

@@ -136,7 +136,7 @@ fn an_id_is_not_taken_for_another_command_or_disposition_and_never_runs_again() 
         sandbox.ctl(&format!("--id x run {words}")).refused("id_conflict");
     }
     sandbox.ctl("gc").ok();
-    sandbox.ctl("--id x run --dry-run touch a").refused("id_expired");
+    assert_eq!(sandbox.ctl("--id x run --dry-run touch a").stderr, "A a\n");
 
     sandbox.ctl("--id y run --defer b touch a").ok();
     sandbox.ctl("--id y run --defer b touch b").refused("id_conflict");
@@ -194,6 +194,52 @@ fn a_run_that_is_killed_publishes_nothing_and_leaves_its_branch() {
             assert!(!sandbox.tree.has("new"));
         }
     });
+}
+
+#[test]
+fn a_dry_run_leaves_no_branch_whatever_ends_it() {
+    each_user(|sandbox| {
+        for (with, of_host) in
+            [(Signal::HUP, false), (Signal::TERM, false), (Signal::KILL, false), (Signal::KILL, true)]
+        {
+            let mut host = Host::dying_at(sandbox, "no step");
+            let mut running = begin(sandbox, "run --dry-run", "touch new; echo; cat");
+            let _stdin = running.stdin.take();
+            signal(if of_host { host.process.id() } else { running.id() }, with);
+            if of_host {
+                host.process.wait().unwrap();
+            }
+            finish(running);
+            assert!(with == Signal::KILL || sandbox.undecided().is_empty());
+            eventually("no branch is left", || sandbox.undecided().is_empty());
+            assert!(!sandbox.tree.has("new"));
+        }
+    });
+}
+
+#[test]
+fn a_held_run_gives_all_of_its_output_and_all_of_its_changes() {
+    each_user(|sandbox| {
+        let line = "seq 150000; mkdir d; seq -f d/%060g 4000 | xargs touch";
+        let numbers: String = (1..=150_000).map(|n| format!("{n}\n")).collect();
+        let listed = sandbox.ctl_sh("--json run --dry-run", line).json();
+        assert_eq!(listed["exec"]["changes"]["changes"].as_array().unwrap().len(), 4001);
+        for flag in ["--dry-run", "--atomic"] {
+            let ran = sandbox.ctl_sh(&format!("run {flag}"), line);
+            assert!(ran.ok() == numbers);
+            assert_eq!(ran.stderr.lines().filter(|line| line.starts_with("A d/")).count(), 4001);
+        }
+    });
+}
+
+#[test]
+fn a_held_run_is_reached_by_its_id_and_a_kill_from_elsewhere_is_its_failure() {
+    let sandbox = Sandbox::new(None);
+    let mut running = begin(&sandbox, "--id x run --atomic", "touch half; echo out; cat");
+    let _stdin = running.stdin.take();
+    assert_eq!(sandbox.ctl("output x").ok(), "out\n");
+    sandbox.ctl("kill x").ok();
+    assert_has(&finish(running).stderr, &["execctl: aborted run-"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod execctl;
 mod files;
 mod git;
 mod home;
+mod looking;
 mod own_host;
 mod policy;
 mod processes;

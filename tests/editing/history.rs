@@ -9,6 +9,7 @@ use rand::prelude::*;
 
 use super::*;
 use crate::harness::Tree;
+use crate::harness::setting;
 
 #[derive(Clone)]
 enum Entry {
@@ -118,10 +119,6 @@ fn lay_out(tree: &Tree, files: &BTreeMap<PathBuf, Entry>) {
 /// What git records of a tree, and its directories.
 fn as_git_sees(tree: &Tree) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     tree.snapshot().into_iter().map(|(path, (mode, content))| (path, (mode & 0o170100, content))).collect()
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 #[tokio::test]

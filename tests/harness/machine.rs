@@ -26,3 +26,12 @@ pub fn installed(program: &str) -> bool {
     }
     found
 }
+
+/// A number from the environment, by which a longer run is asked for.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+pub fn is_slow_run() -> bool {
+    std::env::var_os("EXECD_SLOW_TESTS").is_some()
+}

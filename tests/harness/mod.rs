@@ -11,7 +11,7 @@ mod tree;
 
 pub use check::{PATIENCE, assert_has, eventually, refused, until};
 pub use daemon::Daemon;
-pub use machine::{has_root, installed, skip};
+pub use machine::{has_root, installed, is_slow_run, setting, skip};
 pub use person::Person;
 pub use process::{family, finish, first_line, freeze, is_alive, parent_of, signal};
 pub use python::python;

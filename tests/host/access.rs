@@ -229,7 +229,9 @@ fn an_agent_acts_in_its_workspace_and_does_nothing_else() {
     agent.call(Sync {}).unwrap();
     for (name, _) in Action::ALL.iter().filter(|(_, kind)| *kind == Kind::Host) {
         // An agent may make and look at branches of its workspace.
-        if ["sync", "changes", "request_grant", "show_grant"].contains(name) || name.contains("branch") {
+        if ["sync", "changes", "run_held", "request_grant", "show_grant"].contains(name)
+            || name.contains("branch")
+        {
             continue;
         }
         let request: Request = serde_json::from_str(&format!(r#"{{"id": "it", "{name}": {{}}}}"#)).unwrap();

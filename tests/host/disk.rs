@@ -1,4 +1,4 @@
-//! A full state disk: nothing runs unrecorded, and what frees resources still works.
+//! A full or slow state disk: nothing runs unrecorded, and what frees resources still works.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -43,12 +43,78 @@ pub fn fill(host: &Served, dir: &Path) -> PathBuf {
     path
 }
 
+/// A host under `disk.c`, whose switches are in `host.outside`.
+fn on_a_bad_disk() -> Served {
+    let mut host = Served::unstarted(None);
+    host.outside.write("disk.c", include_str!("disk.c"));
+    let mut cc = host.outside.command("cc");
+    assert!(cc.args(["-shared", "-fPIC", "-o", "disk.so", "disk.c"]).status().unwrap().success());
+    let mut serve = host.serve();
+    serve.env("DISK", &host.outside.root).env("LD_PRELOAD", host.outside.path("disk.so"));
+    host.start_with(serve);
+    host
+}
+
+/// Makes each of the store's writes fail, until the file that this gives is removed.
+fn refuse_writes(host: &Served) -> PathBuf {
+    host.outside.write("full", "");
+    host.outside.path("full")
+}
+
+#[test]
+fn a_store_that_waits_for_the_disk_holds_up_only_what_it_must_record() {
+    let host = on_a_bad_disk();
+    let (writer, reader) = (host.with_workspace(), host.connect().to("w"));
+    host.tree.write("file", "text");
+    host.outside.write("slow", "");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while host.outside.has("slow") {
+                writer.call(write("other", "")).unwrap();
+            }
+        });
+        eventually("the store syncs", || host.outside.has("syncing"));
+        let answered = std::panic::catch_unwind(|| {
+            let other = host.connect();
+            (other.call(Hello {}).is_ok(), other.call(show("w")).is_ok())
+        });
+        fs::remove_file(host.outside.path("slow")).unwrap();
+        assert_eq!(answered.ok(), Some((true, true)));
+    });
+    assert_eq!(reader.call(read("file")).unwrap().data, "text");
+}
+
+#[test]
+fn what_filled_the_disk_of_the_state_can_be_removed_however_often() {
+    let Some(mut host) = cramped_at(|host| host.home.root.clone()) else { return };
+    let project = host.home.path("project");
+    seen_by(&host, &host.home.root).mkdir("project");
+    let ctl = |host: &Served, words: &[&str]| host.ctl(&[&["-C", project.to_str().unwrap()], words].concat());
+    for (removal, new_cell) in
+        [("run rm big", false), ("rm big", false), ("run rm big", true), ("rm big", true)]
+    {
+        // Each try takes whatever room there is.
+        for _ in 0..40 {
+            assert_eq!(ctl(&host, &["run", "sh", "-c", "cat /dev/zero >> big"]).code, Some(1));
+        }
+        if new_cell {
+            let wire = host.connect();
+            wire.call(stop(&wire.names()[0])).unwrap();
+            ctl(&host, &["run", "sh", "-c", "cat /dev/zero >> big"]);
+            wire.call(stop(&wire.names()[0])).unwrap();
+        }
+        ctl(&host, &Vec::from_iter(removal.split(' '))).ok();
+        assert!(!seen_by(&host, &project).has("big"));
+    }
+    host.terminate();
+}
+
 #[test]
 fn an_action_whose_intent_cannot_be_recorded_does_not_run() {
-    let Some(host) = cramped() else { return };
+    let host = on_a_bad_disk();
     let (wire, other) = (host.with_workspace(), host.outside.mkdir("other"));
     wire.call_as("before", write("before", "kept")).unwrap();
-    let filler = fill(&host, &host.state());
+    let filler = refuse_writes(&host);
     assert!(refused(wire.call_as("run", sh("echo >> runs")), Code::Io).next.contains("Free space"));
     refused(wire.call_as("write", write("file", "")), Code::Io);
     refused(wire.call_as("create", create("other", &other)), Code::Io);
@@ -65,11 +131,11 @@ fn an_action_whose_intent_cannot_be_recorded_does_not_run() {
 
 #[test]
 fn a_result_that_cannot_be_recorded_is_still_given_and_never_runs_again() {
-    let Some(host) = cramped() else { return };
+    let host = on_a_bad_disk();
     let wire = host.with_workspace();
     wire.send("it", counted());
     await_run(&host.tree);
-    let filler = fill(&host, &host.state());
+    let filler = refuse_writes(&host);
     host.tree.write("go", "");
     let again = Ok(Answer { replayed: true, ..wire.answer::<Exec>("it").unwrap() });
     assert_eq!(wire.call_as("it", counted()), again);

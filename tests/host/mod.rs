@@ -1,6 +1,7 @@
 //! The host, through `execctl serve` and the real programs.
 
 mod access;
+mod bounded;
 mod chaos;
 mod disk;
 mod embedded;
@@ -9,6 +10,8 @@ mod faults;
 mod ledger;
 mod lifecycle;
 mod limits;
+mod model;
+mod once;
 mod rebuild;
 mod record;
 pub mod rig;

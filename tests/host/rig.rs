@@ -232,7 +232,23 @@ impl Wire {
 
     #[track_caller]
     pub fn send(&self, id: &str, action: impl Into<Action>) {
-        self.send_packet(&self.request(id, action).encode_to_vec(), SendFlags::empty()).unwrap();
+        self.send_request(&self.request(id, action));
+    }
+
+    #[track_caller]
+    pub fn send_request(&self, request: &Request) {
+        self.send_packet(&request.encode_to_vec(), SendFlags::empty()).unwrap();
+    }
+
+    #[track_caller]
+    pub fn exchange(&self, request: &Request) -> Reply {
+        self.send_request(request);
+        self.recv().expect("the host does not hang up")
+    }
+
+    /// Makes the host's next send fail.
+    pub fn stop_reading(&self) {
+        net::shutdown(&self.socket, net::Shutdown::Read).unwrap();
     }
 
     /// The next reply, or `None` once the host has hung up.

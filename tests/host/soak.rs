@@ -13,6 +13,7 @@ use rustix::net::SendFlags;
 
 use super::*;
 use crate::harness::PATIENCE;
+use crate::harness::setting;
 
 const CLIENTS: u64 = 2;
 /// How many files each client works on.
@@ -55,10 +56,6 @@ const MIX: &[(u32, Work)] = &[
     (2, |it| it.branch()),
     (5, |it| it.grant()),
 ];
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 #[test]
 fn a_long_mixed_run_ends_with_flat_memory_and_descriptors() {

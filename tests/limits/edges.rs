@@ -193,7 +193,7 @@ for last in held[-1:]:
 #[test]
 fn a_directory_that_an_overlay_cannot_move_is_removed_up_to_100_000_entries() {
     use crate::harness::{ORDINARY, is_root, skip};
-    if std::env::var_os("EXECD_SLOW_TESTS").is_none() {
+    if !crate::harness::is_slow_run() {
         return skip("it takes half a minute; set EXECD_SLOW_TESTS");
     }
     // Root's overlay can move it.

@@ -44,7 +44,7 @@ fn access() {
 
 #[test]
 fn a_long_command_gives_a_handle_before_the_client_gives_up() {
-    if std::env::var_os("EXECD_SLOW_TESTS").is_none() {
+    if !crate::harness::is_slow_run() {
         return skip("it takes a minute and a half; set EXECD_SLOW_TESTS");
     }
     cases("Slow");

@@ -100,3 +100,25 @@ fn commit_and_undo_obey_a_policy_that_came_after_the_change() {
         assert_eq!(sandbox.tree.read("ci/run"), "new\n");
     });
 }
+
+#[test]
+fn a_branch_keeps_the_restrictions_that_it_was_made_with() {
+    each_user(|sandbox| {
+        for name in [".env", ".env.example", "ci/job", "other"] {
+            sandbox.tree.write(name, "made up");
+        }
+        let policy = "--hide .env* --hide !.env.example --read-only ci --tmp-size 1M";
+        ctl(sandbox, &format!("{policy} branch create c")).ok();
+        ctl(sandbox, &format!("{policy} run --defer d true")).ok();
+        for (branch, flags) in [("c", ""), ("d", ""), ("c", "--hide other --hide !.env ")] {
+            let run = |words: &str| ctl(sandbox, &format!("{flags}--branch {branch} {words}"));
+            for refused in ["run cat .env", "read .env", "run touch ci/job", "run fallocate -l 2M /tmp/big"] {
+                assert_eq!(run(refused).code, Some(1), "{flags}{branch} {refused}");
+            }
+            assert_eq!(run("run cat other").code == Some(0), flags.is_empty());
+            assert!(!flags.is_empty() || run("run cat .env.example").ok() == "made up");
+            ctl(sandbox, "shutdown").ok();
+        }
+        assert_eq!(ctl(sandbox, "run cat .env").ok(), "made up");
+    });
+}

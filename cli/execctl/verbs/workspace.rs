@@ -201,7 +201,7 @@ fn show(workspace: Workspace) -> Result<()> {
         ("backend", workspace.backend),
         ("policy revision", workspace.policy_revision.to_string()),
     ];
-    fields.extend(policy_fields(policy));
+    fields.extend(policy_fields(policy, workspace.env_names));
     fields
         .extend((!workspace.limited_by.is_empty()).then(|| ("limited by", workspace.limited_by.join(", "))));
     fields.extend((workspace.pid != 0).then(|| ("pid", workspace.pid.to_string())));
@@ -213,7 +213,7 @@ fn show(workspace: Workspace) -> Result<()> {
 }
 
 /// One line for each thing that a policy names.
-fn policy_fields(policy: Policy) -> Vec<(&'static str, String)> {
+fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, String)> {
     let Policy {
         allow_read,
         allow_write,
@@ -224,7 +224,7 @@ fn policy_fields(policy: Policy) -> Vec<(&'static str, String)> {
         allow_port,
         allow_socket,
         allow_device,
-        env,
+        env: _,
         limits,
     } = policy;
     let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = limits.unwrap_or_default();
@@ -240,7 +240,7 @@ fn policy_fields(policy: Policy) -> Vec<(&'static str, String)> {
         ("allow device", paths(allow_device)),
         ("hide", hide),
         ("read-only", paths(read_only)),
-        ("env", env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        ("env", env_names),
         ("memory", limit(memory_bytes, show_size)),
         ("pids", limit(pids.into(), |pids| pids.to_string())),
         ("cpus", limit(cpu_millis.into(), |millis| (millis as f64 / 1000.0).to_string())),

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use execd_client::branch::{Disposition, Plan};
 use execd_client::caller::{for_command, for_workspace};
 use execd_client::Client;
-use execd_proto::{fresh_id, text, Action, Create, Error, Exec, Git, Open, Request, Result};
+use execd_proto::{fresh_id, text, Action, Create, Error, Exec, Open, Request, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,7 +24,8 @@ pub struct Job {
     pub envelope: Request,
     pub id_given: bool,
     pub action: Action,
-    pub plan: Option<Plan>,
+    /// It was written as an `exec` with `hold`.
+    pub answers_as_exec: bool,
 }
 
 #[derive(Deserialize)]
@@ -54,15 +55,22 @@ impl Job {
         fields.values_mut().for_each(|action| make_relative(action, &place.roots));
         let mut envelope = Request::deserialize(Value::Object(fields)).map_err(unreadable)?;
         let mut action = envelope.action.take().ok_or_else(|| Error::invalid("there is no action", next))?;
-        if hold.is_some() && !matches!(action, Action::Exec(Exec { detach: false, .. })) {
-            return Err(Error::invalid("only an `exec` that is not detached takes `hold`", "Leave it out."));
+        let answers_as_exec = hold.is_some();
+        if let Some(hold) = hold {
+            let Action::Exec(exec @ Exec { detach: false, .. }) = action else {
+                return Err(Error::invalid(
+                    "only an `exec` that is not detached takes `hold`",
+                    "Leave it out.",
+                ));
+            };
+            action = hold.into_plan().holding(exec).into();
         }
         complete(&mut action, place);
         let id_given = !envelope.id.is_empty();
         if !id_given {
             envelope.id = fresh_id();
         }
-        Ok(Self { envelope, id_given, action, plan: hold.map(Hold::into_plan) })
+        Ok(Self { envelope, id_given, action, answers_as_exec })
     }
 
     /// A client for the workspace and branch that the request names, or else for the handle's.
@@ -99,6 +107,7 @@ fn make_relative(action: &mut Value, roots: &[String]) {
         match (name.as_str(), value) {
             ("path" | "from" | "to" | "cwd", path) => rewrite(path),
             ("paths", Value::Array(paths)) => paths.iter_mut().for_each(rewrite),
+            ("exec", exec) => make_relative(exec, roots),
             ("edits", Value::Array(edits)) => edits.iter_mut().for_each(|edit| make_relative(edit, roots)),
             _ => {}
         }
@@ -118,12 +127,11 @@ fn complete(action: &mut Action, place: &Place) {
             }
             caller.get_or_insert_with(for_workspace);
         }
-        Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. }) => {
-            let env = &mut caller.get_or_insert_default().env;
-            if env.is_empty() {
+        action => {
+            let env = action.command_caller().map(|caller| &mut caller.get_or_insert_default().env);
+            if let Some(env) = env.filter(|env| env.is_empty()) {
                 *env = for_command().env;
             }
         }
-        _ => {}
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use execd_client::branch::Plan;
 use execd_client::find::Paged;
 use execd_client::process::{Running, Start};
 use execd_client::{Answer, Client};
@@ -39,7 +38,7 @@ macro_rules! caught_up {
 }
 
 pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Reply> {
-    let Job { mut envelope, action, plan, .. } = job;
+    let Job { mut envelope, action, answers_as_exec, .. } = job;
     let id = envelope.id.clone();
     if !envelope.needs.is_empty() {
         // The action may become several requests, so its needs are put to the host once, ahead of them all.
@@ -84,7 +83,17 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
         }
         Action::Exec(mut exec) if !exec.detach => {
             let stdin = run.arrange(&mut exec.stdin, &mut exec.caller).map(|data| (data, !exec.keep_stdin));
-            run.held(plan, exec, stdin).await?.into_reply::<Exec>()
+            run.until_end(exec, stdin).await?.into_reply::<Exec>()
+        }
+        Action::RunHeld(mut held) => {
+            let exec = held.exec.get_or_insert_default();
+            let stdin = run.arrange(&mut exec.stdin, &mut exec.caller).map(|data| (data, !exec.keep_stdin));
+            let answer = run.until_end(held, stdin).await?;
+            if answers_as_exec {
+                answer.into_reply::<Exec>()
+            } else {
+                answer.into_reply::<RunHeld>()
+            }
         }
         Action::Git(mut git) => {
             let stdin = run.arrange(&mut git.stdin, &mut git.caller).map(|data| (data, true));
@@ -135,18 +144,6 @@ impl Run<'_> {
         caller.every_byte = self.follower.sink.is_some();
         caller.sends_stdin |= stdin.len() > INLINE_STDIN;
         (stdin.len() > INLINE_STDIN).then(|| std::mem::take(stdin))
-    }
-
-    async fn held(self, plan: Option<Plan>, exec: Exec, stdin: Stdin) -> Result<Answer<ExecResult>> {
-        let Some(plan) = plan else { return self.until_end(exec, stdin).await };
-        let held = self.client.hold(self.id, plan).await?;
-        match (Run { client: &held.client, ..self }).until_end(exec, stdin).await {
-            Ok(mut answer) => held.settle(&mut answer.result).await.map(|()| answer),
-            Err(error) => {
-                held.withdraw(&error).await;
-                Err(error)
-            }
-        }
     }
 
     async fn until_end(self, action: impl Start, stdin: Stdin) -> Result<Answer<ExecResult>> {

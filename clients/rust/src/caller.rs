@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 
-use execd_proto::{Action, Caller, Exec, Git, Kind, ProcessLimits, Request, text};
+use execd_proto::{Action, Caller, Kind, ProcessLimits, Request, text};
 
 /// For `open`, `create` and `rebuild`: the home, and the variables that may say where a toolchain is. The host
 /// keeps only those that it knows.
@@ -30,7 +30,7 @@ pub fn for_command() -> Caller {
 pub fn complete(request: &mut Request) {
     let Some(action) = request.action.as_mut().filter(|action| makes_files(action)) else { return };
     request.umask = request.umask.or_else(umask);
-    if let Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. }) = action {
+    if let Some(caller) = action.command_caller() {
         caller.get_or_insert_default().process_limits.get_or_insert_with(ProcessLimits::own);
     }
 }
@@ -38,7 +38,7 @@ pub fn complete(request: &mut Request) {
 /// Whether the umask matters to an action.
 #[doc(hidden)]
 pub fn makes_files(action: &Action) -> bool {
-    action.kind() == Kind::Change || matches!(action, Action::Exec(_) | Action::Git(_))
+    action.kind() == Kind::Change || matches!(action, Action::Exec(_) | Action::Git(_) | Action::RunHeld(_))
 }
 
 /// umask(2) reads the mask only by setting it, which other threads would see.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use execd_proto::{Action, Chunk, Code, CommandStatus, Ending, Exec, ExecResult, Git, Input, MAX_PAYLOAD};
 use execd_proto::{Error, Outcome, Output, OutputResult, Ps, PsResult, Reply, Request, Result};
-use execd_proto::{Wait, WaitReason, WaitResult};
+use execd_proto::{RunHeld, Wait, WaitReason, WaitResult};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout};
@@ -24,6 +24,7 @@ const STRIDE: u64 = MAX_PAYLOAD as u64 - 1024;
 pub trait Start: Into<Action> {}
 impl Start for Exec {}
 impl Start for Git {}
+impl Start for RunHeld {}
 
 impl Client {
     /// Starts a command under `id`, or joins the one that has it, and reads its output from the start. To miss
@@ -32,15 +33,17 @@ impl Client {
     /// With `cancel_after`, the command is ended once its caller has been disconnected for that long, which is at
     /// most a minute. Through a stream, zero stands for as long as the client tries to come back.
     pub fn start(&self, id: &str, action: impl Start, cancel_after: Option<Duration>) -> Running {
+        let action = action.into();
+        let is_held = matches!(action, Action::RunHeld(_));
         let request = Request {
             id: id.into(),
             cancel_on_disconnect: cancel_after.is_some(),
             cancel_after_ms: cancel_after.unwrap_or_default().as_millis().try_into().unwrap_or(u32::MAX),
-            action: Some(action.into()),
+            action: Some(action),
             ..Request::default()
         };
         let reply = self.send(request).map(|reply| answer_of(reply?)).boxed();
-        Running { reply, answer: None, reader: Reader::new(self, id, 0, true), log_is_gone: false }
+        Running { reply, answer: None, reader: Reader::new(self, id, 0, true), log_is_gone: false, is_held }
     }
 
     /// Reads a command's output from `offset`. The command does not wait for this reader.
@@ -83,7 +86,7 @@ impl Client {
 }
 
 fn answer_of(mut reply: Reply) -> Result<Answer<ExecResult>> {
-    if let Some(Outcome::Git(result)) = reply.result {
+    if let Some(Outcome::Git(result) | Outcome::RunHeld(result)) = reply.result {
         reply.result = Some(Outcome::Exec(result));
     }
     Answer::of::<Exec>(reply)
@@ -188,6 +191,8 @@ pub struct Running {
     answer: Option<Result<Answer<ExecResult>>>,
     reader: Reader,
     log_is_gone: bool,
+    /// Its reply comes only after its output has been taken, and its branch decided.
+    is_held: bool,
 }
 
 /// Unbroken output.
@@ -205,6 +210,9 @@ impl Running {
     pub async fn next(&mut self) -> Result<Option<Part>> {
         loop {
             let Some(answer) = &self.answer else {
+                if self.is_held && self.reader.is_finished() {
+                    return Ok(None);
+                }
                 match self.next_while_running().await? {
                     Some(part) => return Ok(Some(part)),
                     None => continue,
@@ -247,6 +255,10 @@ impl Running {
             Err(error) if error.is(Code::NotFound) => {
                 self.answer = timeout(PAUSE, &mut self.reply).await.ok()
             }
+            // Another caller of the same run has had its branch decided.
+            Err(error) if self.is_held && !error.is(Code::Disconnected) => {
+                self.answer = Some((&mut self.reply).await)
+            }
             // Whatever broke this has likely broken the command too, and its reply says more.
             Err(error) => self.answer = Some(timeout(100 * PAUSE, &mut self.reply).await.map_err(|_| error)?),
         }
@@ -258,13 +270,22 @@ impl Running {
         self.reader.ask(self.reader.offset, 0, u64::MAX).map(drop)
     }
 
+    /// How the command ended, if that has been seen.
+    pub fn ending(&self) -> Option<&Ending> {
+        self.answer.iter().flatten().find_map(|answer| answer.result.ending.as_ref()).or(self.reader.ending())
+    }
+
     /// Waits for the reply. Unless the output has been read or released, a command that keeps every byte may
     /// never end.
     pub async fn finish(mut self) -> Result<Answer<ExecResult>> {
-        let answer = match self.answer.take() {
+        if self.is_held && self.answer.is_none() && self.reader.is_finished() {
+            drop(self.release());
+        }
+        let mut answer = match self.answer.take() {
             Some(answer) => answer?,
             None => (&mut self.reply).await?,
         };
+        self.reader.client.join_changes(&mut answer.result).await;
         if answer.result.omitted_bytes > 0 && !self.log_is_gone {
             self.release().await;
         }

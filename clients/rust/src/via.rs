@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use execd_proto::{Action, Create, Exec, Git, Open, Rebuild};
+use execd_proto::{Action, Create, Open, Rebuild};
 use execd_proto::{Channel, Code, Error, Hello, Message, Request, Result, fresh_id, stream, text};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::net::unix::pipe;
@@ -73,13 +73,13 @@ pub(crate) fn adapt(request: &mut Request) {
         Some(Action::Open(Open { caller: Some(caller), .. }))
         | Some(Action::Create(Create { caller: Some(caller), .. }))
         | Some(Action::Rebuild(Rebuild { caller: Some(caller), .. })) => caller.env.clear(),
-        Some(
-            Action::Exec(Exec { caller: Some(caller), .. }) | Action::Git(Git { caller: Some(caller), .. }),
-        ) => {
-            caller.env.remove("PATH");
-            caller.process_limits = None;
+        Some(action) => {
+            if let Some(Some(caller)) = action.command_caller() {
+                caller.env.remove("PATH");
+                caller.process_limits = None;
+            }
         }
-        _ => {}
+        None => {}
     }
 }
 

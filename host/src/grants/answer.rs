@@ -14,7 +14,7 @@ use crate::ticket::Ticket;
 pub(crate) async fn allow(client: &Client, request: &AllowGrant, ticket: Ticket) -> Result<Reply> {
     check_text(&request.note)?;
     request.part.iter().try_for_each(|part| check_size(part, ""))?;
-    let (host, (workspace, grant)) = (&client.host, find(client, &request.name, &request.request)?);
+    let (host, (workspace, grant)) = (&client.host, find(client, &request.name, &request.request).await?);
     let record = workspace.record().await?;
     let (id, note, part, secret) =
         (grant.id.clone(), request.note.clone(), request.part.clone(), host.secret.clone());
@@ -26,20 +26,21 @@ pub(crate) async fn allow(client: &Client, request: &AllowGrant, ticket: Ticket)
 
 pub(crate) async fn deny(client: &Client, request: &DenyGrant, ticket: Ticket) -> Result<Reply> {
     check_text(&request.note)?;
-    let ((workspace, grant), note) = (find(client, &request.name, &request.request)?, request.note.clone());
+    let ((workspace, grant), note) =
+        (find(client, &request.name, &request.request).await?, request.note.clone());
     workspace.run(|supervisor| supervisor.deny_grant(grant.id, note, ticket).boxed()).await
 }
 
 pub(crate) async fn revoke(client: &Client, request: &RevokeGrant, ticket: Ticket) -> Result<Reply> {
-    let (workspace, grant) = find(client, &request.name, &request.request)?;
+    let (workspace, grant) = find(client, &request.name, &request.request).await?;
     workspace.run(|supervisor| supervisor.revoke_grant(grant.id, ticket).boxed()).await
 }
 
 /// Askers choose their ids, so two workspaces may have the same one. No guess is made between them.
-fn find(Client { host, who, .. }: &Client, name: &str, id: &str) -> Result<(Handle, GrantRecord)> {
+async fn find(Client { host, who, .. }: &Client, name: &str, id: &str) -> Result<(Handle, GrantRecord)> {
     let mut found = match name {
-        "" => host.store.grants_with_id(who.uid, id)?,
-        name => host.store.grant(host.find(*who, name)?.key(), id)?.into_iter().collect(),
+        "" => host.store.grants_with_id(who.uid, id).await?,
+        name => host.store.grant(host.find(*who, name).await?.key(), id).await?.into_iter().collect(),
     };
     if found.iter().filter(|grant| grant.state != GrantState::Destroyed).count() > 1 {
         let message = format_args!("several workspaces have a request {id:?}");
@@ -54,7 +55,7 @@ fn find(Client { host, who, .. }: &Client, name: &str, id: &str) -> Result<(Hand
         let message = format_args!("there is no request {id:?}");
         Error::new(Code::NotFound, message, "Use an id from `execctl grant list`.")
     })?;
-    match host.store.record(grant.workspace)? {
+    match host.store.record(grant.workspace).await? {
         Some(record) => Ok((host.supervise(record), grant)),
         None => Err(grant.already_settled()),
     }

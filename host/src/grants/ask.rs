@@ -51,8 +51,9 @@ pub(crate) async fn ask_for(
     command: &str,
     ended: impl Future,
 ) -> Result<bool> {
-    let ticket =
-        |id: &str, action: Action| Ticket::new(Who::host(), id, &action, "", false).within(workspace);
+    let ticket = |id: &str, action: Action| {
+        Ticket::within(workspace, Who::host(), &Request { id: id.into(), ..Request::default() }, &action)
+    };
     let id = fresh_id();
     admit(host, workspace, &request, command.into(), ticket(&id, request.clone().into())).await?;
     tokio::select! {
@@ -143,7 +144,7 @@ fn ruled_out(why: &Error, who: Who) -> Error {
 pub(super) async fn answered(host: &Shared, workspace: &Handle, id: &str) -> Result<GrantRecord> {
     loop {
         let changed = host.store.grant_changed.notified();
-        let grant = super::show::find(host, workspace, id)?;
+        let grant = super::show::find(host, workspace, id).await?;
         if grant.state != GrantState::Pending {
             // The supervisor takes nothing else up until it has told the branches.
             let _ = workspace.record().await;

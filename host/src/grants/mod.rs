@@ -82,11 +82,11 @@ pub(crate) fn watch(host: &Arc<Shared>, grant: &GrantRecord) {
         let _working = working;
         loop {
             let changed = host.store.grant_changed.notified();
-            let left = match host.store.grant(key, &id) {
+            let left = match host.store.grant(key, &id).await {
                 Ok(Some(grant)) if grant.state == GrantState::Pending => grant.expires_ms - now_ms(),
                 _ => return,
             };
-            if left <= 0 && host.store.write_to_relieve(|change| change.expire_grants(key)).is_ok() {
+            if left <= 0 && host.store.write_to_relieve(|change| change.expire_grants(key)).await.is_ok() {
                 continue;
             }
             let pause = u64::try_from(left).map_or(CHECK_CLOCK, Duration::from_millis);

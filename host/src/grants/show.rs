@@ -44,8 +44,8 @@ pub(crate) fn describe(grant: &GrantRecord, who: Who) -> Grant {
     }
 }
 
-pub(super) fn find(host: &Shared, workspace: &Handle, id: &str) -> Result<GrantRecord> {
-    host.store.grant(workspace.key(), id)?.ok_or_else(|| {
+pub(super) async fn find(host: &Shared, workspace: &Handle, id: &str) -> Result<GrantRecord> {
+    host.store.grant(workspace.key(), id).await?.ok_or_else(|| {
         let message = format_args!("the workspace has no request {id:?}");
         Error::new(Code::NotFound, message, "Use the id that the request was made under, or ask anew.")
     })
@@ -53,7 +53,7 @@ pub(super) fn find(host: &Shared, workspace: &Handle, id: &str) -> Result<GrantR
 
 pub(crate) async fn show(client: &Client, request: &ShowGrant) -> Result<Grant> {
     let (host, workspace) = (&client.host, client.workspace()?);
-    let mut grant = find(host, workspace, &request.request)?;
+    let mut grant = find(host, workspace, &request.request).await?;
     if request.wait || grant.state != GrantState::Pending {
         tokio::select! {
             answered = super::ask::answered(host, workspace, &request.request) => grant = answered?,
@@ -65,12 +65,12 @@ pub(crate) async fn show(client: &Client, request: &ShowGrant) -> Result<Grant> 
 
 pub(crate) async fn list(client: &Client, request: &ListGrants) -> Result<ListGrantsResult> {
     let Client { host, who, responder, .. } = client;
-    let workspace = (!request.name.is_empty()).then(|| host.find(*who, &request.name)).transpose()?;
+    let workspace = if request.name.is_empty() { None } else { Some(host.find(*who, &request.name).await?) };
     let deadline = Instant::now() + Duration::from_millis(request.wait_ms.into()).min(MAX_LOG_WAIT);
     let _following = (request.wait_ms > 0).then(|| client.follow()).transpose()?;
     loop {
         let changed = host.store.grant_changed.notified();
-        let found = host.store.grants_after(who.uid, workspace.as_ref().map(Handle::key), request)?;
+        let found = host.store.grants_after(who.uid, workspace.as_ref().map(Handle::key), request).await?;
         let page = page(&found, *who, request.after);
         if !found.is_empty() {
             return Ok(page);

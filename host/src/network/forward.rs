@@ -26,7 +26,7 @@ pub(crate) async fn forward(client: &Client, request: &Forward) -> Result<Forwar
     }
     let workspace = match &*request.branch {
         "" => client.workspace()?.clone(),
-        branch => client.host.find_branch(client.workspace()?, branch)?,
+        branch => client.host.find_branch(client.workspace()?, branch).await?,
     };
     let outbox = client.responder.outbox.clone();
     let counted = outbox.account.streams.charge(1, false).ok_or_else(|| {

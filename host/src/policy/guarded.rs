@@ -29,16 +29,33 @@ impl Guarded {
         let guarded = Self { hide, read_only };
         guarded.guards(root)?;
 
-        // A command could rename a directory in between, and the next cell would show the workspace by that name.
+        guarded.check_anchored(root, writable).map(|()| guarded)
+    }
+
+    /// A command could rename a directory in between, and the next cell would show the workspace by that name.
+    pub(super) fn check_anchored(&self, root: &Place, writable: &[Place]) -> Result<()> {
         let is_above = |path: &&Place| root.ancestors().skip(2).any(|above| above == &***path);
-        if let Some(above) = writable.iter().find(is_above).filter(|_| !guarded.is_empty()) {
+        if let Some(above) = writable.iter().find(is_above).filter(|_| !self.is_empty()) {
             let message = format_args!(
                 "with {above} writable, commands could move the workspace away from its hidden and read-only paths"
             );
             let next = "Make only the directories beside the workspace writable.";
             return Err(Error::new(Code::Denied, message, next).with_retry(Retry::AfterChange));
         }
-        Ok(guarded)
+        Ok(())
+    }
+
+    /// Also guards all that `other` does.
+    pub(super) fn add(&mut self, other: &Self) {
+        if self.hide.is_empty() {
+            self.hide.clone_from(&other.hide);
+        } else if self.hide != other.hide {
+            // One list's `!` must not undo a glob of the other, so only those that both have come last.
+            let later = other.hide.iter().filter(|glob| !glob.starts_with('!') || self.hide.contains(glob));
+            self.hide.extend(later.cloned().collect::<Vec<_>>());
+        }
+        self.read_only.extend(other.read_only.iter().cloned());
+        super::drop_covered(&mut self.read_only, &[]);
     }
 
     pub fn is_empty(&self) -> bool {

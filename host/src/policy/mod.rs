@@ -5,6 +5,7 @@ mod file;
 mod guarded;
 pub(crate) mod limits;
 mod reach;
+mod restrictions;
 pub mod spelling;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use execd_proto::{Code, Error, Limits, Policy, Result, Retry};
 pub use file::{policy_file_within, read_far_policy, read_policy};
 pub(crate) use guarded::Guarded;
 pub(crate) use reach::Reach;
+pub(crate) use restrictions::Restrictions;
 use rustix::fs::{Access, AtFlags, CWD};
 
 use crate::cell::{SYSTEM, View, toolchains};
@@ -268,6 +270,11 @@ impl View {
 
     fn as_given<'a>(&'a self, path: &'a Place) -> &'a Place {
         self.aliases.iter().find(|(_, real)| real == path).map_or(path, |(given, _)| given)
+    }
+
+    /// Refuses a view whose commands could get around its hidden and read-only paths.
+    pub fn check_guards(&self) -> Result<()> {
+        self.guarded.check_anchored(&self.root, &self.writable)
     }
 
     /// The variables that resolve to this view.

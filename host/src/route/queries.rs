@@ -15,13 +15,13 @@ use crate::user::User;
 pub(crate) const MAX_LOG_WAIT: Duration = Duration::from_secs(60);
 const LOG_PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) fn list(Client { host, who, .. }: &Client, cursor: &str) -> Result<ListWorkspacesResult> {
+pub(super) async fn list(Client { host, who, .. }: &Client, cursor: &str) -> Result<ListWorkspacesResult> {
     let after = match cursor {
         "" => (who.uid, ""),
         _ => qualified(cursor)
             .ok_or_else(|| Error::invalid("that is not a cursor", "Send the cursor of the previous page."))?,
     };
-    let records = host.store.records_after(who.uid, after)?;
+    let records = host.store.records_after(who.uid, after).await?;
     let (mut page, mut size) = (ListWorkspacesResult::default(), 0);
     for record in &records {
         let live = host.registry.get(record.key).map(|workspace| workspace.describe());
@@ -62,7 +62,7 @@ pub(super) async fn log(client: &Client, request: &Log) -> Result<LogResult> {
     let mut after = request.after;
     loop {
         let written = host.store.written.notified();
-        let page = host.store.log(*who, after, &request.name)?;
+        let page = host.store.log(*who, after, &request.name).await?;
         if !page.entries.is_empty() || page.more {
             return Ok(page);
         }

@@ -69,6 +69,9 @@ pub(crate) fn subject(action: &Action) -> &str {
         Action::Remove(it) => &it.path,
         Action::Rename(it) => &it.from,
         Action::Exec(it) => it.argv.first().map_or("", |program| program),
+        Action::RunHeld(it) => {
+            it.exec.iter().flat_map(|exec| &exec.argv).next().map_or("", |program| program)
+        }
         Action::Git(it) => it.args.first().filter(|arg| !arg.starts_with('-')).map_or("", |verb| verb),
         Action::Input(it) => &it.command,
         Action::Signal(it) => &it.command,
@@ -85,17 +88,19 @@ pub(crate) fn subject(action: &Action) -> &str {
 pub(super) fn ending(reply: &Reply) -> String {
     match &reply.result {
         Some(Outcome::Error(error)) => format!("error {}", error.code),
-        Some(Outcome::Exec(ExecResult { ending, .. }) | Outcome::Git(ExecResult { ending, .. })) => {
-            match ending.as_ref().and_then(|ending| ending.how.as_ref()) {
-                _ if ending.as_ref().is_some_and(|it| it.out_of_memory) => "out of memory".into(),
-                _ if ending.as_ref().is_some_and(|it| it.out_of_processes) => "out of processes".into(),
-                Some(How::ExitCode(code)) => format!("exit {code}"),
-                Some(How::Signal(signal)) => format!("signal {signal}"),
-                Some(How::TimedOut(_)) => "timed out".into(),
-                Some(How::NotStarted(_)) => "not started".into(),
-                None => "detached".into(),
-            }
-        }
+        Some(
+            Outcome::Exec(ExecResult { ending, .. })
+            | Outcome::Git(ExecResult { ending, .. })
+            | Outcome::RunHeld(ExecResult { ending, .. }),
+        ) => match ending.as_ref().and_then(|ending| ending.how.as_ref()) {
+            _ if ending.as_ref().is_some_and(|it| it.out_of_memory) => "out of memory".into(),
+            _ if ending.as_ref().is_some_and(|it| it.out_of_processes) => "out of processes".into(),
+            Some(How::ExitCode(code)) => format!("exit {code}"),
+            Some(How::Signal(signal)) => format!("signal {signal}"),
+            Some(How::TimedOut(_)) => "timed out".into(),
+            Some(How::NotStarted(_)) => "not started".into(),
+            None => "detached".into(),
+        },
         _ => "ok".into(),
     }
 }
@@ -105,9 +110,9 @@ pub(crate) fn now_ms() -> i64 {
 }
 
 /// Matches expired entries. The newest always stays, so that no sequence number is used twice.
-const EXPIRED: &str = "time_ms < ?1 AND sequence < (SELECT max(sequence) FROM audit)";
+pub(super) const EXPIRED: &str = "time_ms < ?1 AND sequence < (SELECT max(sequence) FROM audit)";
 
-fn expiry() -> i64 {
+pub(super) fn expiry() -> i64 {
     now_ms() - AUDIT_DAYS * 86_400_000
 }
 
@@ -143,11 +148,16 @@ impl Change<'_> {
 
 impl Store {
     /// The entries after `after` that `who` may see, of workspaces called `name` unless that is empty.
-    pub fn log(&self, who: Who, after: u64, name: &str) -> Result<LogResult> {
+    pub async fn log(&self, who: Who, after: u64, name: &str) -> Result<LogResult> {
         let sql = "SELECT * FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?";
-        let mut entries: Vec<LogEntry> = self.read(|database| {
-            database.prepare_cached(sql)?.query_map([after.min(i64::MAX as u64), PAGE], read_entry)?.collect()
-        })?;
+        let mut entries: Vec<LogEntry> = self
+            .read(|database| {
+                database
+                    .prepare_cached(sql)?
+                    .query_map([after.min(i64::MAX as u64), PAGE], read_entry)?
+                    .collect()
+            })
+            .await?;
         let (cursor, more) =
             (entries.last().map_or(after, |last| last.sequence), entries.len() as u64 == PAGE);
         let (owner, name) =
@@ -155,18 +165,6 @@ impl Store {
         entries.retain(|entry| who.reaches(entry.owner) && owner.is_none_or(|uid| uid == entry.owner));
         entries.retain(|entry| name.is_empty() || entry.workspace.split('@').next() == Some(name));
         Ok(LogResult { entries, cursor, more })
-    }
-
-    /// Counts the entries that are past their time, and unless `dry_run` deletes them.
-    pub fn expire_audit(&self, dry_run: bool) -> Result<usize> {
-        let count = format!("SELECT count(*) FROM audit WHERE {EXPIRED}");
-        let expired = self.read(|database| database.query_row(&count, [expiry()], |row| row.get(0)))?;
-        if expired > 0 && !dry_run {
-            self.write_to_relieve(|change| {
-                change.0.execute(&format!("DELETE FROM audit WHERE {EXPIRED}"), [expiry()]).map(drop)
-            })?;
-        }
-        Ok(expired)
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, Store, from_json, to_json};
 use crate::place::Place;
+use crate::policy::Restrictions;
 use crate::ticket::Ticket;
 
 /// The paths ride beside a full page of changes. Past this many bytes, a directory that holds them stands for all.
@@ -27,6 +28,8 @@ pub(crate) struct BranchRecord {
     pub deciding: Option<Deciding>,
     /// Covers every path outside the workspace that its commands could ever write.
     pub not_held: Vec<Place>,
+    /// Those of the policy that it was made with. They hold whatever policy follows.
+    pub restrictions: Restrictions,
 }
 
 /// A commit or undo that the clerk may have begun.
@@ -49,6 +52,7 @@ impl BranchRecord {
             state: BranchState::Open,
             deciding: None,
             not_held: Vec::new(),
+            restrictions: Restrictions::default(),
         }
     }
 
@@ -86,42 +90,54 @@ impl BranchRecord {
             state: state.try_into().map_err(|_| rusqlite::Error::IntegralValueOutOfRange(5, state.into()))?,
             deciding: from_json(row, 6)?,
             not_held: from_json(row, 7)?,
+            restrictions: from_json(row, 8)?,
         })
     }
 }
 
 impl Store {
-    fn branches_where(&self, condition: &str, params: impl Params) -> Result<Vec<BranchRecord>> {
+    async fn branches_where(&self, condition: &str, params: impl Params) -> Result<Vec<BranchRecord>> {
         let sql = format!("SELECT * FROM branches WHERE {condition} ORDER BY created_ms, name");
         self.read(|database| {
             database.prepare_cached(&sql)?.query_map(params, BranchRecord::from_row)?.collect()
         })
+        .await
     }
 
     /// A workspace's branches, oldest first.
-    pub fn branches(&self, base: i64) -> Result<Vec<BranchRecord>> {
-        self.branches_where("base = ?", [base])
+    pub async fn branches(&self, base: i64) -> Result<Vec<BranchRecord>> {
+        self.branches_where("base = ?", [base]).await
     }
 
-    pub fn branch(&self, base: i64, name: &str) -> Result<Option<BranchRecord>> {
-        Ok(self.branches_where("base = ? AND name = ?", params![base, name])?.pop())
+    pub async fn branch(&self, base: i64, name: &str) -> Result<Option<BranchRecord>> {
+        Ok(self.branches_where("base = ? AND name = ?", (base, name)).await?.pop())
     }
 
     /// The branches that may have something to recover.
-    pub fn branches_to_resume(&self) -> Result<Vec<BranchRecord>> {
-        self.branches_where("deciding != 'null' OR key IN (SELECT scope FROM intents)", [])
+    pub async fn branches_to_resume(&self) -> Result<Vec<BranchRecord>> {
+        self.branches_where("deciding != 'null' OR key IN (SELECT scope FROM intents)", []).await
     }
 
     /// Whether a workspace or a branch has this key.
-    pub fn has_key(&self, key: i64) -> Result<bool> {
-        Ok(self.record(key)?.is_some() || !self.branches_where("key = ?", [key])?.is_empty())
+    pub async fn has_key(&self, key: i64) -> Result<bool> {
+        Ok(self.record(key).await?.is_some() || !self.branches_where("key = ?", [key]).await?.is_empty())
     }
 }
 
 impl Change<'_> {
     pub fn save_branch(&self, branch: &BranchRecord) -> rusqlite::Result<()> {
-        let BranchRecord { key, base, name, incarnation, created_ms, state, deciding, not_held } = branch;
-        let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+        let BranchRecord {
+            key,
+            base,
+            name,
+            incarnation,
+            created_ms,
+            state,
+            deciding,
+            not_held,
+            restrictions,
+        } = branch;
+        let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                    ON CONFLICT (key) DO UPDATE SET state = ?6, deciding = ?7, not_held = ?8";
         let row = params![
             key,
@@ -131,7 +147,8 @@ impl Change<'_> {
             created_ms,
             *state as i32,
             to_json(deciding)?,
-            to_json(not_held)?
+            to_json(not_held)?,
+            to_json(restrictions)?
         ];
         self.0.prepare_cached(sql)?.execute(row).map(drop)
     }

@@ -89,26 +89,26 @@ fn select(database: &Connection, condition: &str, params: impl Params) -> rusqli
 }
 
 impl Store {
-    pub fn grant(&self, workspace: i64, id: &str) -> Result<Option<GrantRecord>> {
-        Ok(self.read(|database| select(database, "workspace = ? AND id = ?", params![workspace, id]))?.pop())
+    pub async fn grant(&self, workspace: i64, id: &str) -> Result<Option<GrantRecord>> {
+        Ok(self.read(|database| select(database, "workspace = ? AND id = ?", (workspace, id))).await?.pop())
     }
 
     /// Up to two requests of `uid`, or for root of anyone. Those of destroyed workspaces come last.
-    pub fn grants_with_id(&self, uid: u32, id: &str) -> Result<Vec<GrantRecord>> {
+    pub async fn grants_with_id(&self, uid: u32, id: &str) -> Result<Vec<GrantRecord>> {
         let condition = "id = ?1 AND ?2 IN (0, owner) ORDER BY state = ?3 LIMIT 2";
-        self.read(|database| select(database, condition, params![id, uid, DESTROYED]))
+        self.read(|database| select(database, condition, (id, uid, DESTROYED))).await
     }
 
-    pub fn grants_in(&self, workspace: i64, state: GrantState) -> Result<Vec<GrantRecord>> {
-        self.read(|database| select(database, "workspace = ? AND state = ?", [workspace, state as i64]))
+    pub async fn grants_in(&self, workspace: i64, state: GrantState) -> Result<Vec<GrantRecord>> {
+        self.read(|database| select(database, "workspace = ? AND state = ?", [workspace, state as i64])).await
     }
 
-    pub fn pending_grants(&self) -> Result<Vec<GrantRecord>> {
-        self.read(|database| select(database, "state = ?", [PENDING]))
+    pub async fn pending_grants(&self) -> Result<Vec<GrantRecord>> {
+        self.read(|database| select(database, "state = ?", [PENDING])).await
     }
 
     /// The next few requests of `uid`, or for root of anyone, by their last change.
-    pub fn grants_after(
+    pub async fn grants_after(
         &self,
         uid: u32,
         workspace: Option<i64>,
@@ -117,8 +117,8 @@ impl Store {
         let condition = "sequence > ?1 AND ?2 IN (0, owner) AND workspace = coalesce(?3, workspace)
                          AND (?4 OR state IN (?5, ?6)) ORDER BY sequence LIMIT ?7";
         let after = list.after.min(i64::MAX as u64);
-        let params = params![after, uid, workspace, list.all, PENDING, ALLOWED, GRANTS_PAGE];
-        self.read(|database| select(database, condition, params))
+        let params = (after, uid, workspace, list.all, PENDING, ALLOWED, GRANTS_PAGE);
+        self.read(|database| select(database, condition, params)).await
     }
 }
 
@@ -141,7 +141,7 @@ impl Change<'_> {
                    WHERE workspace = ? AND state NOT IN (?, ?) ORDER BY sequence DESC LIMIT -1 OFFSET ?)";
         self.0.prepare_cached(sql)?.execute(params![workspace, PENDING, ALLOWED, KEPT_CLOSED])?;
         // Those who wake cannot read before this transaction ends.
-        self.1.notify_waiters();
+        self.1.grant_changed.notify_waiters();
         Ok(())
     }
 

@@ -1,10 +1,13 @@
 //! The durable ledger: what was about to run, and what came of it.
 
-use execd_proto::{Digest, Error, Message, Reply, Result};
+use execd_proto::{Action, Digest, Disposition, Error, Kind, Message, Outcome, Reply, Result};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
-use super::{Change, Entry, Store, from_json, to_json};
+use super::{Change, Entry, Store, ephemeral, from_json, now_ms, to_json};
+use crate::access::Role;
+use crate::lock;
 
 /// The replies kept in one scope. Past it the oldest go, and their ids stay.
 pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -14,8 +17,8 @@ const EVICT_AHEAD: usize = 4 << 10;
 const BATCH: usize = 128;
 
 /// What ids belong to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Scope(i64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Scope(pub(super) i64);
 
 impl Scope {
     pub fn workspace(key: i64) -> Self {
@@ -35,70 +38,158 @@ pub(crate) struct Intent {
     /// It changes files in a transaction, so recovery can prove whether it happened.
     pub provable: bool,
     pub entry: Entry,
+    /// Its client made the id up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ephemeral: bool,
+    /// Present for a held run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunPlan>,
+}
+
+impl Intent {
+    /// Whether it is for one of the host's own actions, which execd knows nothing of.
+    pub fn is_hosts(&self) -> bool {
+        Action::ALL.contains(&(&self.entry.action, Kind::Host))
+    }
+}
+
+/// A held run's branch, and what is to become of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RunPlan {
+    pub branch: String,
+    pub incarnation: String,
+    pub on_success: Disposition,
+    pub on_failure: Disposition,
+    pub allow_sensitive: bool,
+}
+
+/// What the store has of a request.
+pub(crate) enum Known {
+    Nothing,
+    /// It began, and has no result.
+    Begun(Box<Intent>),
+    Answered(Box<Reply>),
 }
 
 impl Store {
-    /// The answer that an id already has: its recorded reply, or an error if that is gone or for another request.
-    pub fn replay(&self, scope: Scope, id: &str, digest: Digest) -> Result<Option<Reply>> {
-        let sql = "SELECT digest, reply FROM actions WHERE scope = ? AND id = ?";
-        let found: Option<(Vec<u8>, Option<Vec<u8>>)> = self.read(|database| {
-            database.prepare_cached(sql)?.query_row(params![scope.0, id], |row| row.try_into()).optional()
-        })?;
-        match found {
-            None => Ok(None),
-            Some((recorded, _)) if recorded != digest.0 => Err(Error::id_conflict()),
-            Some((_, reply)) => {
+    /// What became of the request that `uid` sends under `id`. It is an error if the id is another request's, or
+    /// if its reply is gone.
+    pub async fn look_up(&self, scope: Scope, uid: u32, id: &str, digest: Digest) -> Result<Known> {
+        let sql = "SELECT digest, reply, 'null' FROM actions WHERE scope = ?1 AND id = ?2
+                   UNION ALL SELECT NULL, NULL, intent FROM intents WHERE scope = ?1 AND id = ?2";
+        type Found = (Option<[u8; 17]>, Option<Vec<u8>>, Option<Intent>);
+        let read = |row: &rusqlite::Row| -> rusqlite::Result<Found> {
+            Ok((row.get(0)?, row.get(1)?, from_json(row, 2)?))
+        };
+        let found =
+            self.read(|database| database.prepare_cached(sql)?.query_row((scope.0, id), read).optional());
+        match found.await? {
+            None => Ok(Known::Nothing),
+            Some((_, _, Some(intent))) if intent.digest == digest.0 => Ok(Known::Begun(intent.into())),
+            Some((Some(recorded), stored, _)) if recorded == digest.0 => {
+                let whole = lock(&self.unreceived).whole(uid, scope, id);
                 let reply =
-                    reply.and_then(|reply| Reply::decode(&reply[..]).ok()).ok_or_else(Error::id_expired)?;
-                Ok(Some(Reply { replayed: true, ..reply }))
+                    whole.or_else(|| Reply::decode(&stored?[..]).ok()).ok_or_else(Error::id_expired)?;
+                Ok(Known::Answered(Reply { replayed: true, ..reply }.into()))
             }
+            Some(_) => Err(Error::id_conflict()),
         }
     }
 
     /// The actions that have no result.
-    pub fn intents(&self, scope: Scope) -> Result<Vec<Intent>> {
+    pub async fn intents(&self, scope: Scope) -> Result<Vec<Intent>> {
         let sql = "SELECT intent FROM intents WHERE scope = ?";
         self.read(|database| {
             database.prepare_cached(sql)?.query_map([scope.0], |row| from_json(row, 0))?.collect()
         })
+        .await
     }
 
-    /// Destroyed workspaces whose ids are still here.
-    pub fn dead_scopes(&self) -> Result<Vec<Scope>> {
-        let sql = "SELECT scope FROM reply_bytes WHERE scope >= 0 AND scope NOT IN (SELECT key FROM workspaces UNION SELECT key FROM branches)";
-        self.read(|database| database.prepare(sql)?.query_map([], |row| row.get(0).map(Scope))?.collect())
+    /// The held runs that have no result, each with its workspace's key.
+    pub async fn unfinished_runs(&self) -> Result<Vec<(i64, Intent)>> {
+        let sql = "SELECT scope, intent FROM intents WHERE intent -> 'run' IS NOT NULL";
+        let read = |row: &rusqlite::Row| Ok((row.get(0)?, from_json(row, 1)?));
+        self.read(|database| database.prepare(sql)?.query_map([], read)?.collect()).await
+    }
+
+    /// What came of an id, whatever it asked for.
+    pub async fn recorded(&self, scope: Scope, id: &str) -> Result<Option<Outcome>> {
+        let sql = "SELECT reply FROM actions WHERE scope = ? AND id = ?";
+        let found = self.read(|database| database.query_row(sql, (scope.0, id), |row| row.get(0)).optional());
+        let decode = |stored: Option<Vec<u8>>| Reply::decode(&stored?[..]).ok()?.result;
+        Ok(found.await?.map(|stored| decode(stored).unwrap_or(Outcome::Error(Error::id_expired()))))
+    }
+
+    /// Notes that `uid` has the replies under these made-up ids. Their rows go a batch at a time.
+    pub async fn receive(&self, uid: u32, ids: &[String]) {
+        let is_due = {
+            let mut unreceived = lock(&self.unreceived);
+            ids.iter().for_each(|id| unreceived.receive(uid, id));
+            unreceived.spent.len() >= BATCH
+        };
+        if is_due {
+            self.drop_received().await;
+        }
+    }
+
+    /// Deletes the rows of received replies. One that a failure leaves will expire.
+    pub async fn drop_received(&self) {
+        let spent = std::mem::take(&mut lock(&self.unreceived).spent);
+        if !spent.is_empty() {
+            let _ = self
+                .write(|change| spent.iter().try_for_each(|(scope, id)| change.retract(*scope, id)))
+                .await;
+        }
+    }
+
+    /// Until when a client may come back for a reply that only this process has whole.
+    pub fn wanted_until(&self) -> Option<Instant> {
+        lock(&self.unreceived).wanted_until()
     }
 
     /// Deletes a destroyed workspace's ids, a few at a time so that others are served meanwhile.
     pub async fn drop_scope(&self, scope: Scope) -> Result<()> {
         let sql = "DELETE FROM actions WHERE rowid IN (SELECT rowid FROM actions WHERE scope = ? LIMIT ?)";
-        while self.write(|change| change.0.prepare_cached(sql)?.execute(params![scope.0, BATCH]))? == BATCH {
+        while self.write(|change| change.0.prepare_cached(sql)?.execute(params![scope.0, BATCH])).await?
+            == BATCH
+        {
             tokio::task::yield_now().await;
         }
         self.write(|change| change.0.execute("DELETE FROM reply_bytes WHERE scope = ?", [scope.0]).map(drop))
+            .await
     }
 }
 
 impl Change<'_> {
+    /// Holds an id across a crash, until it is settled or released.
     pub fn intend(&self, scope: Scope, intent: &Intent) -> rusqlite::Result<()> {
         let row = params![scope.0, intent.entry.id, to_json(intent)?];
-        self.0.prepare_cached("INSERT INTO intents VALUES (?, ?, ?)")?.execute(row).map(drop)
+        self.0.prepare_cached("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)")?.execute(row).map(drop)
+    }
+
+    /// Frees the id of an action that was taken back.
+    pub fn release(&self, scope: Scope, id: &str) -> rusqlite::Result<()> {
+        let sql = "DELETE FROM intents WHERE scope = ? AND id = ?";
+        self.0.prepare_cached(sql)?.execute(params![scope.0, id]).map(drop)
     }
 
     /// Records how an action ended. A refusal is audited, and leaves its id free.
     pub fn settle(&self, scope: Scope, intent: &Intent, reply: &Reply) -> rusqlite::Result<()> {
-        let id = &intent.entry.id;
-        self.0
-            .prepare_cached("DELETE FROM intents WHERE scope = ? AND id = ?")?
-            .execute(params![scope.0, id])?;
+        let Entry { id, who, .. } = &intent.entry;
+        self.release(scope, id)?;
         self.audit(&intent.entry, &super::audit::ending(reply))?;
-        if reply.result.as_ref().is_some_and(|outcome| outcome.is_refusal()) {
+        // Nobody asks twice for what the host does by itself.
+        if who.role == Role::Host || reply.result.as_ref().is_some_and(|outcome| outcome.is_refusal()) {
             return Ok(());
         }
-        let reply = reply.encode_to_vec();
-        let row = params![scope.0, id, intent.digest, reply];
-        // A branch action and an action in its workspace can be in flight under one id. The first keeps it.
-        if self.0.prepare_cached("INSERT OR IGNORE INTO actions VALUES (?, ?, ?, ?)")?.execute(row)? == 0 {
+        let reply = match intent.ephemeral {
+            true => lock(&self.1.unreceived).keep(who.uid, scope, id, reply).encode_to_vec(),
+            false => reply.encode_to_vec(),
+        };
+        let expires_ms = intent.ephemeral.then(|| now_ms() + ephemeral::KEPT_MS);
+        let row = params![scope.0, id, intent.digest, reply, expires_ms];
+        // Recovery may have answered the very same request already.
+        if self.0.prepare_cached("INSERT OR IGNORE INTO actions VALUES (?, ?, ?, ?, ?)")?.execute(row)? == 0 {
             return Ok(());
         }
         let mut kept = self.count_bytes(scope, reply.len() as i64)?;
@@ -109,11 +200,12 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Takes back an id's answer, to make way for another.
+    /// Deletes an id's answer, if it has one.
     pub fn retract(&self, scope: Scope, id: &str) -> rusqlite::Result<()> {
         let sql = "DELETE FROM actions WHERE scope = ? AND id = ? RETURNING coalesce(length(reply), 0)";
-        let size: i64 = self.0.query_row(sql, params![scope.0, id], |row| row.get(0))?;
-        self.count_bytes(scope, -size).map(drop)
+        let size: Option<i64> =
+            self.0.prepare_cached(sql)?.query_row(params![scope.0, id], |row| row.get(0)).optional()?;
+        size.map_or(Ok(()), |size| self.count_bytes(scope, -size).map(drop))
     }
 
     fn count_bytes(&self, scope: Scope, change: i64) -> rusqlite::Result<i64> {

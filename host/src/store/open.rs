@@ -12,7 +12,7 @@ use rusqlite::{Connection, OpenFlags};
 use super::explain;
 
 /// Step n takes a store from version n to n + 1. A released step never changes.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
 /// A larger store is checked through only after a crash, to keep starting quick.
 const ALWAYS_CHECKED: u64 = 4 << 20;
 
@@ -51,10 +51,7 @@ fn open_with(path: &Path, migrations: &[&str]) -> Result<Connection> {
     migrate(&database, version, migrations).map_err(failed)?;
 
     let this_boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(Error::internal)?;
-    let mark = || mark_open(&database, boot.as_deref(), this_boot.trim());
-    mark()
-        .or_else(|error| fs::remove_file(path.with_file_name("reserve")).map_or(Err(error), |()| mark()))
-        .map_err(failed)?;
+    mark_open(&database, boot.as_deref(), this_boot.trim()).map_err(failed)?;
     Ok(database)
 }
 
@@ -116,7 +113,8 @@ fn mark_open(database: &Connection, last_boot: Option<&str>, this_boot: &str) ->
             database.execute(&format!("UPDATE {table} SET incarnation = lower(hex(randomblob(12)))"), [])?;
         }
     }
-    database.execute("UPDATE host SET boot = ?", [this_boot])?;
+    // A crash may have left files behind.
+    database.execute("UPDATE host SET boot = ?, swept_ms = iif(boot IS NULL, swept_ms, 0)", [this_boot])?;
     change.commit()?;
     database.pragma_update(None, "synchronous", "normal")
 }
@@ -146,7 +144,7 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let path = state.path().join("store.db");
         let database = open(&path).unwrap();
-        database.execute("INSERT INTO destroyed VALUES (1, 'kept')", []).unwrap();
+        database.execute("INSERT INTO destroyed VALUES (1, 'kept', 0)", []).unwrap();
         close(database).unwrap();
         assert_eq!(fs::read_dir(&state).unwrap().count(), 1, "a draft's file is left");
 

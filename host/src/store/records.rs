@@ -1,12 +1,13 @@
 //! The registry: which workspaces exist, and how each is to be built.
 
-use execd_proto::{Error, Result, fresh_id};
-use rusqlite::{OptionalExtension, Params, Row, params};
+use execd_proto::{BranchState, Error, Result, fresh_id};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::{BranchRecord, Change, Scope, Store, from_json, to_json};
+use super::{BranchRecord, Change, Scope, Store, from_json, now_ms, to_json};
 use crate::cell::{Ability, Backend, View};
 use crate::grants::Extra;
+use crate::lock;
 use crate::place::Place;
 use crate::user::User;
 
@@ -44,6 +45,16 @@ pub(crate) struct Setup {
     pub home: u64,
 }
 
+/// What decides how long a workspace that `open` made is kept.
+pub(crate) struct Unnamed {
+    pub key: i64,
+    pub owner: User,
+    pub directory: Place,
+    pub used_ms: i64,
+    /// It holds ids that a caller chose.
+    pub has_ids: bool,
+}
+
 pub(crate) fn fresh_key() -> i64 {
     rand::random_range(0..i64::MAX)
 }
@@ -62,8 +73,9 @@ impl Record {
         }
     }
 
-    pub fn for_branch(self, branch: BranchRecord) -> Self {
+    pub fn for_branch(mut self, branch: BranchRecord) -> Self {
         let (key, incarnation) = (branch.key, branch.incarnation.clone());
+        branch.restrictions.impose_on(&mut self.setup.view);
         Self { key, incarnation, named: false, running: false, branch: Some(branch), ..self }
     }
 
@@ -117,50 +129,84 @@ impl Setup {
 }
 
 impl Store {
-    fn records(&self, condition: &str, params: impl Params) -> Result<Vec<Record>> {
+    async fn records(&self, condition: &str, params: impl Params) -> Result<Vec<Record>> {
         let sql = format!(
             "SELECT key, name, incarnation, named, running, owner, setup FROM workspaces WHERE {condition}"
         );
-        self.read(|database| database.prepare_cached(&sql)?.query_map(params, Record::from_row)?.collect())
+        let query = |database: &Connection| {
+            database.prepare_cached(&sql)?.query_map(params, Record::from_row)?.collect()
+        };
+        let mut records: Vec<Record> = self.read(query).await?;
+        for record in &mut records {
+            if let Some(variables) = lock(&self.variables).get(&record.key) {
+                record.setup.view.policy_env.clone_from(variables);
+            }
+        }
+        Ok(records)
     }
 
     /// The workspaces that may have something to start or to recover.
-    pub fn records_to_resume(&self) -> Result<Vec<Record>> {
-        self.records("named OR key IN (SELECT scope FROM intents)", [])
+    pub async fn records_to_resume(&self) -> Result<Vec<Record>> {
+        self.records("named OR key IN (SELECT scope FROM intents)", []).await
     }
 
-    pub fn record(&self, key: i64) -> Result<Option<Record>> {
-        Ok(self.records("key = ?", [key])?.pop())
+    pub async fn record(&self, key: i64) -> Result<Option<Record>> {
+        Ok(self.records("key = ?", [key]).await?.pop())
     }
 
-    pub fn record_named(&self, uid: u32, name: &str) -> Result<Option<Record>> {
-        Ok(self.records("uid = ? AND name = ?", params![uid, name])?.pop())
+    pub async fn record_named(&self, uid: u32, name: &str) -> Result<Option<Record>> {
+        Ok(self.records("uid = ? AND name = ?", (uid, name)).await?.pop())
     }
 
     /// Up to two workspaces of this name, whoever owns them.
-    pub fn records_named(&self, name: &str) -> Result<Vec<Record>> {
-        self.records("name = ? LIMIT 2", [name])
+    pub async fn records_named(&self, name: &str) -> Result<Vec<Record>> {
+        self.records("name = ? LIMIT 2", [name]).await
     }
 
-    pub fn record_on(&self, uid: u32, directory: &str) -> Result<Option<Record>> {
-        Ok(self.records("uid = ? AND directory = ?", params![uid, directory])?.pop())
+    pub async fn record_on(&self, uid: u32, directory: &str) -> Result<Option<Record>> {
+        Ok(self.records("uid = ? AND directory = ?", (uid, directory)).await?.pop())
     }
 
     /// The next few workspaces by owner and name: those of `uid`, or for root everyone's.
-    pub fn records_after(&self, uid: u32, (after_uid, after_name): (u32, &str)) -> Result<Vec<Record>> {
+    pub async fn records_after(&self, uid: u32, (after_uid, after_name): (u32, &str)) -> Result<Vec<Record>> {
         let condition = "(uid, name) > (?, ?) AND (?3 = 0 OR uid = ?3) ORDER BY uid, name LIMIT ?4";
-        self.records(condition, params![after_uid, after_name, uid, RECORDS_PAGE])
+        self.records(condition, (after_uid, after_name, uid, RECORDS_PAGE)).await
     }
 
-    pub fn count_records(&self, uid: u32) -> Result<usize> {
+    /// Those of `uid`, or for root of anyone, that have a decided branch.
+    pub async fn records_with_decided_branches(&self, uid: u32) -> Result<Vec<Record>> {
+        let condition = "?1 IN (0, uid) AND key IN (SELECT base FROM branches WHERE state IN (?2, ?3, ?4)) ORDER BY uid, name";
+        let [committed, aborted, undone] =
+            [BranchState::Committed, BranchState::Aborted, BranchState::Undone].map(i32::from);
+        self.records(condition, (uid, committed, aborted, undone)).await
+    }
+
+    pub async fn owners(&self) -> Result<Vec<u32>> {
+        let sql = "SELECT DISTINCT uid FROM workspaces";
+        self.read(|database| database.prepare(sql)?.query_map([], |row| row.get(0))?.collect()).await
+    }
+
+    /// A user's unnamed workspaces, the last used first.
+    pub async fn unnamed(&self, uid: u32) -> Result<Vec<Unnamed>> {
+        let sql = "SELECT key, owner, setup -> '$.view.root', used_ms,
+                          EXISTS (SELECT 1 FROM actions WHERE scope = key AND expires_ms IS NULL)
+                   FROM workspaces WHERE uid = ? AND NOT named ORDER BY used_ms DESC";
+        let read = |row: &Row| {
+            let (owner, directory) = (from_json(row, 1)?, from_json(row, 2)?);
+            Ok(Unnamed { key: row.get(0)?, owner, directory, used_ms: row.get(3)?, has_ids: row.get(4)? })
+        };
+        self.slowly(move |database| database.prepare(sql)?.query_map([uid], read)?.collect()).await
+    }
+
+    pub async fn count_records(&self, uid: u32) -> Result<usize> {
         let sql = "SELECT count(*) FROM workspaces WHERE uid = ?";
-        self.read(|database| database.prepare_cached(sql)?.query_row([uid], |row| row.get(0)))
+        self.read(|database| database.prepare_cached(sql)?.query_row([uid], |row| row.get(0))).await
     }
 
     /// Whether `uid`, or for root anyone, had a workspace of this name.
-    pub fn was_destroyed(&self, uid: u32, name: &str) -> Result<bool> {
+    pub async fn was_destroyed(&self, uid: u32, name: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM destroyed WHERE (uid = ?1 OR ?1 = 0) AND name = ?2";
-        let found = self.read(|database| database.query_row(sql, params![uid, name], |_| Ok(())).optional());
+        let found = self.read(|database| database.query_row(sql, (uid, name), |_| Ok(())).optional()).await;
         Ok(found?.is_some())
     }
 }
@@ -168,32 +214,40 @@ impl Store {
 impl Change<'_> {
     pub fn save(&self, record: &Record) -> rusqlite::Result<()> {
         let Record { key, name, incarnation, owner, named, running, setup, .. } = record;
-        let sql = "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+        let mut setup = setup.clone();
+        let mut variables = lock(&self.1.variables);
+        variables.remove(key);
+        if !named && !setup.view.policy_env.is_empty() {
+            variables.insert(*key, std::mem::take(&mut setup.view.policy_env));
+        }
+        let sql = "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
                    ON CONFLICT (key) DO UPDATE SET name = ?3, named = ?6, running = ?7, owner = ?8, setup = ?9";
-        let directory = setup.view.root.to_string();
-        let row = params![
-            key,
-            owner.uid,
-            name,
-            incarnation,
-            directory,
-            named,
-            running,
-            to_json(owner)?,
-            to_json(setup)?
-        ];
+        let (directory, owned_by, setup) = (setup.view.root.to_string(), to_json(owner)?, to_json(&setup)?);
+        let row =
+            params![key, owner.uid, name, incarnation, directory, named, running, owned_by, setup, now_ms()];
         self.0.prepare_cached(sql)?.execute(row)?;
         let sql = "UPDATE grants SET name = ?2 WHERE workspace = ?1 AND name != ?2";
         self.0.prepare_cached(sql)?.execute(params![key, name]).map(drop)
     }
 
-    /// Forgets a workspace, and remembers that its name was destroyed. Its ids go separately, as there may be many.
+    pub fn note_use(&self, key: i64) -> rusqlite::Result<()> {
+        self.0
+            .prepare_cached("UPDATE workspaces SET used_ms = ? WHERE key = ?")?
+            .execute([now_ms(), key])
+            .map(drop)
+    }
+
+    /// Forgets a workspace. Its ids go separately, as there may be many.
     pub fn destroy(&self, record: &Record) -> rusqlite::Result<()> {
         self.destroy_grants(record.key, record.owner.uid)?;
+        lock(&self.1.variables).remove(&record.key);
         self.0.execute("DELETE FROM workspaces WHERE key = ?", [record.key])?;
-        self.0.execute("DELETE FROM intents WHERE scope = ?", [record.key])?;
-        self.0
-            .execute("INSERT OR IGNORE INTO destroyed VALUES (?, ?)", params![record.owner.uid, record.name])
-            .map(drop)
+        self.0.execute("DELETE FROM intents WHERE scope = ?", [record.key]).map(drop)
+    }
+
+    /// Remembers that a name was destroyed, for whoever uses it next.
+    pub fn mark_destroyed(&self, record: &Record) -> rusqlite::Result<()> {
+        let row = params![record.owner.uid, record.name, now_ms()];
+        self.0.execute("INSERT OR REPLACE INTO destroyed VALUES (?, ?, ?)", row).map(drop)
     }
 }

@@ -11,49 +11,67 @@ use super::directory::needs_directory;
 use super::relay::{ANSWER_TIME, Answered, Job, Pending};
 use super::{Message as Next, Supervisor};
 use crate::cell::Clerk;
+use crate::ledger::Reservation;
 use crate::route;
-use crate::store::{self, Entry, Intent};
+use crate::store::{self, Entry, Intent, Known, cut_off};
 
 /// Requests in flight to one execd, which takes fewer. The rest wait for room in its socket.
 const MAX_PENDING: usize = 640;
 /// execd is told to forget ids this many at a time.
 const FORGET_BATCH: usize = 64;
 
+enum Admission {
+    /// Without a reservation if the id is not remembered.
+    Run(Option<Reservation>),
+    Answered(Box<Reply>),
+}
+
 impl Supervisor {
-    pub(super) async fn act(&mut self, job: Job) {
+    pub(super) async fn act(&mut self, mut job: Job) {
         self.last_used = Instant::now();
-        let digest = (job.action.kind() != Kind::Repeatable).then(|| Digest::of(&job.action));
+        let digest = job.is_remembered().then(|| Digest::of(&job.action));
         if let Some(running) = self.relay.as_mut().and_then(|relay| relay.pending.get_mut(&job.id))
             && digest.is_some()
+            && running.reservation.as_ref().map(|it| it.digest) == digest
         {
-            return if running.digest == digest {
-                running.joined.push(job)
-            } else {
-                job.refuse(Error::id_conflict())
-            };
+            return running.joined.push(job);
         }
-        match self.admit(&job, digest).await {
-            Ok(Some(earlier)) => job.answer(earlier),
-            Ok(None) => self.forward(job, digest),
-            Err(error) => job.refuse(error),
+        let reservation = match self.reserve(&job, digest).await {
+            Ok(Admission::Answered(earlier)) => return job.answer(*earlier),
+            Ok(Admission::Run(reservation)) => reservation,
+            Err(error) => return job.refuse(error),
+        };
+        if let Err(error) = self.prepare(&job).await {
+            return job.refuse(error);
         }
+        // A removal frees the disk, but its journal comes first.
+        if matches!(job.action, Action::Remove(_)) {
+            job.room = self.host.store.reserve.lend_if_full();
+        }
+        self.forward(job, reservation).await;
     }
 
-    /// Gives the answer that the id already has, or else has a cell ready.
-    async fn admit(&mut self, job: &Job, digest: Option<Digest>) -> Result<Option<Reply>> {
+    /// Takes the job's id, if that is remembered, or gives the answer that it already has.
+    async fn reserve(&mut self, job: &Job, digest: Option<Digest>) -> Result<Admission> {
         if let Some(ended) = &self.ended {
             return Err(ended.clone().with_effect(self.effect_of(&job.id)));
         }
-        if let Some(digest) = digest {
-            if self.unsettled.contains_key(&job.id)
-                && let Some(unrecorded) = Box::pin(self.settle_for(&job.id, digest)).await?
-            {
-                return Ok(Some(unrecorded));
-            }
-            if let Some(recorded) = self.host.store.replay(self.record.scope(), &job.id, digest)? {
-                return Ok(Some(recorded));
-            }
+        let Some(digest) = digest else { return Ok(Admission::Run(None)) };
+        if self.unsettled.contains_key(&job.id)
+            && let Some(unrecorded) = Box::pin(self.settle_for(&job.id, digest)).await?
+        {
+            return Ok(Admission::Answered(unrecorded.into()));
         }
+        let (host, id) = (&self.host, (self.record.scope(), &*job.id));
+        match host.ledger.reserve(&host.store, id, job.who.uid, digest).await? {
+            (reservation, Known::Nothing) => Ok(Admission::Run(Some(reservation))),
+            (_, Known::Answered(recorded)) => Ok(Admission::Answered(recorded)),
+            (_, Known::Begun(_)) => Err(Error::outcome_unknown("its result was never recorded")),
+        }
+    }
+
+    /// Has a cell ready for the job.
+    async fn prepare(&mut self, job: &Job) -> Result<()> {
         if needs_directory(&job.action) {
             self.follow_directory().await?;
         }
@@ -61,7 +79,7 @@ impl Supervisor {
             Box::pin(self.wake()).await?;
         }
         if is_command(&job.action) {
-            self.note_not_held()?;
+            self.note_not_held().await?;
         }
         let Some(relay) = &mut self.relay else { return Err(store::stopping()) };
         if relay.pending.len() >= MAX_PENDING + if job.action.relieves() { FORGET_BATCH } else { 0 } {
@@ -74,45 +92,52 @@ impl Supervisor {
             relay.condemn(format!("lost a protection ({})", error.message));
             return Err(error);
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Records the intent, if the action needs one, and sends it.
-    pub(super) fn forward(&mut self, job: Job, digest: Option<Digest>) {
-        let mut intent = digest.filter(|_| is_recorded(&job.action)).map(|digest| Intent {
-            digest: digest.0,
-            provable: job.action.kind() == Kind::Change,
-            entry: Entry::new(job.who, &job.id, job.action.name(), store::subject(&job.action))
-                .on(&self.record),
-        });
-        let scope = self.record.scope();
-        match intent.as_ref().map(|intent| self.host.store.write(|change| change.intend(scope, intent))) {
-            // A kill must work on a full disk, and killing twice does no harm.
-            Some(Err(_)) if job.action.relieves() => intent = None,
-            Some(Err(error)) => return job.refuse(error),
-            _ => {}
+    async fn forward(&mut self, job: Job, reservation: Option<Reservation>) {
+        let mut intent =
+            reservation.as_ref().filter(|_| is_recorded(&job.action)).map(|reservation| Intent {
+                digest: reservation.digest.0,
+                provable: job.action.kind() == Kind::Change,
+                entry: Entry::new(job.who, &job.id, job.action.name(), store::subject(&job.action))
+                    .on(&self.record),
+                ephemeral: job.ephemeral,
+                run: None,
+            });
+        if let Some(intended) = &intent {
+            let scope = self.record.scope();
+            match self.host.store.write(|change| change.intend(scope, intended)).await {
+                Ok(()) => {}
+                // A kill must work on a full disk, and killing twice does no harm.
+                Err(_) if job.action.relieves() => intent = None,
+                Err(error) => return job.refuse(error),
+            }
         }
         match &mut self.relay {
-            Some(relay) => relay.send(job, digest, intent),
+            Some(relay) => relay.send(job, reservation, intent),
             None => job.refuse(store::stopping()),
         }
     }
 
     /// Sends a request of the host's own, and does not wait for its reply.
-    pub(super) fn tell(&mut self, action: impl Into<Action>) {
+    pub(super) async fn tell(&mut self, action: impl Into<Action>) {
         let (job, _) = Job::own(action);
-        let digest = is_recorded(&job.action).then(|| Digest::of(&job.action));
-        self.forward(job, digest);
+        let reservation = job
+            .is_remembered()
+            .then(|| self.host.ledger.reserve_fresh(self.record.scope(), &job.id, Digest::of(&job.action)));
+        self.forward(job, reservation).await;
     }
 
     /// Asks execd something. Other replies are passed on meanwhile. An execd that does not answer is killed.
     pub(super) async fn ask<C: Call>(&mut self, action: C) -> Result<C::Result> {
         let (job, mut reply) = Job::own(action);
-        self.forward(job, None);
+        self.forward(job, None).await;
         let deadline = Instant::now() + ANSWER_TIME;
         while let Some(relay) = &mut self.relay {
             match timeout_at(deadline, relay.next()).await {
-                Ok(Some(answered)) => self.finish(answered),
+                Ok(Some(answered)) => self.finish(answered).await,
                 Ok(None) => break,
                 Err(_) => relay.condemn("stopped answering"),
             }
@@ -124,8 +149,8 @@ impl Supervisor {
     }
 
     /// Records a reply and passes it on.
-    pub(super) fn finish(&mut self, (pending, mut reply): Answered) {
-        let Pending { first, joined, intent, .. } = pending;
+    pub(super) async fn finish(&mut self, (pending, mut reply): Answered) {
+        let Pending { first, joined, intent, reservation: _reservation, .. } = pending;
         if first.is_awaited() {
             self.last_used = Instant::now();
         }
@@ -134,7 +159,7 @@ impl Supervisor {
         let clerk = self.relay.as_ref().and_then(|relay| relay.cell.clerk.as_ref());
         let noted = clerk.filter(|_| intent.is_some()).map(Clerk::note);
         if let Some(intent) = intent {
-            self.settle(intent, &reply);
+            self.settle(intent, &reply).await;
         }
         if let (Some(Outcome::Hello(hello)), Some(relay)) = (&mut reply.result, &self.relay) {
             let mut built = relay.cell.built().clone();
@@ -155,9 +180,9 @@ impl Supervisor {
     }
 
     /// Records how an action ended. If the store fails, execd keeps the answer, and the intent stays unsettled.
-    pub(super) fn settle(&mut self, intent: Intent, reply: &Reply) {
+    pub(super) async fn settle(&mut self, intent: Intent, reply: &Reply) {
         let (id, scope) = (intent.entry.id.clone(), self.record.scope());
-        if self.host.store.write(|change| change.settle(scope, &intent, reply)).is_err() {
+        if self.host.store.write(|change| change.settle(scope, &intent, reply)).await.is_err() {
             // execd will have no answer for a refusal, and that is then proof.
             let provable = intent.provable || reply.result.as_ref().is_some_and(Outcome::is_refusal);
             self.unsettled.insert(id, Intent { provable, ..intent });
@@ -171,7 +196,7 @@ impl Supervisor {
         }
         if relay.recorded.len() >= FORGET_BATCH {
             let ids = std::mem::take(&mut relay.recorded);
-            self.tell(Forget { ids, all: false });
+            self.tell(Forget { ids, all: false }).await;
         }
     }
 
@@ -192,7 +217,7 @@ impl Supervisor {
             _ => unknown(),
         };
         let reply = Reply::new(id.clone(), action, outcome);
-        self.settle(intent, &reply);
+        self.settle(intent, &reply).await;
         Ok(reply)
     }
 
@@ -215,19 +240,21 @@ impl Supervisor {
     }
 
     /// Deals with a request whose cell has ended without answering it.
-    pub(super) fn orphan(&mut self, pending: Pending, why: &str) {
-        let Pending { first, joined, intent, sent, place, .. } = pending;
+    pub(super) async fn orphan(&mut self, pending: Pending, why: &str) {
+        let Pending { first, joined, reservation, intent, sent, place } = pending;
         let (id, action) = (first.id.clone(), first.action.name());
         let fail = |error| Reply::new(id.clone(), action, Outcome::Error(error));
         match intent {
-            Some(intent) if !sent => self.settle(intent, &fail(cut_off())),
+            Some(intent) if !sent => self.settle(intent, &fail(cut_off())).await,
             Some(intent) if intent.provable => drop(self.unsettled.insert(id.clone(), intent)),
             Some(intent) => {
                 let reply = fail(Error::outcome_unknown(format_args!("execd {why}")));
-                return self.finish((
-                    Pending { first, joined, digest: None, intent: Some(intent), sent, place },
-                    reply,
-                ));
+                return self
+                    .finish((
+                        Pending { first, joined, reservation, intent: Some(intent), sent, place },
+                        reply,
+                    ))
+                    .await;
             }
             None => {}
         }
@@ -247,7 +274,7 @@ impl Supervisor {
     }
 
     /// Kills the commands that were to last only as long as a connection that has now closed.
-    pub(super) fn cancel_abandoned(&mut self) {
+    pub(super) async fn cancel_abandoned(&mut self) {
         let mut abandoned = Vec::new();
         for (id, pending) in self.relay.iter_mut().flat_map(|relay| &mut relay.pending) {
             pending.joined.retain(Job::is_expected);
@@ -261,7 +288,9 @@ impl Supervisor {
                 abandoned.push(id.clone());
             }
         }
-        abandoned.into_iter().for_each(|command| self.tell(Kill { command, ..Kill::default() }));
+        for command in abandoned {
+            self.tell(Kill { command, ..Kill::default() }).await;
+        }
     }
 }
 
@@ -276,10 +305,6 @@ fn runs_git(action: &Action) -> bool {
 
 pub(super) fn is_command(action: &Action) -> bool {
     matches!(action, Action::Exec(_) | Action::Git(_))
-}
-
-fn cut_off() -> Error {
-    Error::new(Code::Busy, "the workspace restarted before it could answer", "Send the same id again.")
 }
 
 pub(super) fn unknown() -> Outcome {

@@ -6,7 +6,8 @@ use execd_proto::{BranchState, Call, Code, CreateBranch, Error, Reply, Result, R
 
 use super::{Handle, Supervisor};
 use crate::cell::Ability;
-use crate::store::BranchRecord;
+use crate::policy::Restrictions;
+use crate::store::{BranchRecord, Change};
 use crate::ticket::Ticket;
 
 pub(crate) const MAX_BRANCHES: usize = 256;
@@ -14,12 +15,14 @@ pub(crate) const MAX_BRANCHES: usize = 256;
 pub(crate) const KEPT_COMMITS: usize = 16;
 
 impl Supervisor {
-    pub async fn create_branch(&mut self, name: String, ticket: Ticket) -> Result<Reply> {
+    /// A held run's ticket is not settled, as its branch is only the first step.
+    pub async fn create_branch(&mut self, mut branch: BranchRecord, ticket: Ticket) -> Result<Reply> {
+        let name = &branch.name;
         self.record.setup.backend.require(Ability::Branches)?;
         self.check_may_run().await?;
-        let branches = self.host.store.branches(self.record.key)?;
+        let branches = self.host.store.branches(self.record.key).await?;
         let (decided, open): (Vec<_>, Vec<_>) = branches.into_iter().partition(BranchRecord::is_decided);
-        if open.iter().any(|branch| branch.name == name) {
+        if open.iter().any(|branch| branch.name == *name) {
             let next = format_args!(
                 "Go on in it with `--branch {name}`, commit or abort it, or choose another name."
             );
@@ -33,30 +36,35 @@ impl Supervisor {
         }
 
         // It is mounted before it is recorded, so that one that cannot be had is never listed.
-        let branch = BranchRecord::new(self.record.key, name);
+        branch.restrictions = Restrictions::of(&self.record.setup.view);
         let branch = branch.also_writing(&self.record.setup.writable()).unwrap_or(branch);
         let handle = self.host.supervise(self.record.clone().for_branch(branch.clone()));
         let stale = stale(decided, &branch.name);
-        let created = handle.mount().await.and_then(|()| {
+        let created = async {
+            handle.mount().await?;
             let reply = ticket.reply(CreateBranch::wrap(handle.describe_branch()));
-            self.host.store.write(|change| {
+            let record = |change: &Change| {
                 stale.iter().try_for_each(|old| change.forget_branch(old.key))?;
                 change.save_branch(&branch)?;
-                ticket.settle(change, Some(&self.record), &reply)
-            })?;
-            Ok(reply)
-        });
+                match ticket.plan() {
+                    Some(_) => ticket.intend(change),
+                    None => ticket.settle(change, Some(&self.record), &reply),
+                }
+            };
+            self.host.store.write(record).await.map(|()| reply)
+        }
+        .await;
         self.discard_branches(if created.is_ok() { stale } else { vec![branch] }).await;
         created
     }
 
-    pub(super) fn live_branches(&self) -> Vec<Handle> {
-        let branches = self.host.store.branches(self.record.key).unwrap_or_default();
+    pub(super) async fn live_branches(&self) -> Vec<Handle> {
+        let branches = self.host.store.branches(self.record.key).await.unwrap_or_default();
         branches.iter().filter_map(|branch| self.host.registry.get(branch.key)).collect()
     }
 
     pub(super) async fn branch_in_use(&self) -> bool {
-        for branch in self.live_branches() {
+        for branch in self.live_branches().await {
             if branch.in_use().await {
                 return true;
             }
@@ -66,11 +74,11 @@ impl Supervisor {
 
     /// Ends the branches' cells, which were built as the workspace was.
     pub(super) async fn rest_branches(&self) {
-        futures_util::future::join_all(self.live_branches().iter().map(Handle::rest)).await;
+        futures_util::future::join_all(self.live_branches().await.iter().map(Handle::rest)).await;
     }
 
-    pub(super) fn check_no_undecided_branch(&self) -> Result<()> {
-        let branches = self.host.store.branches(self.record.key)?;
+    pub(super) async fn check_no_undecided_branch(&self) -> Result<()> {
+        let branches = self.host.store.branches(self.record.key).await?;
         let undecided: Vec<_> = branches.iter().filter(|it| !it.is_decided()).map(|it| &*it.name).collect();
         if undecided.is_empty() {
             return Ok(());
@@ -81,13 +89,13 @@ impl Supervisor {
 
     /// Forgets the decided branches, unless `dry_run`, and gives their names.
     pub async fn collect_branches(&mut self, dry_run: bool) -> Result<Vec<String>> {
-        let mut decided = self.host.store.branches(self.record.key)?;
+        let mut decided = self.host.store.branches(self.record.key).await?;
         decided.retain(BranchRecord::is_decided);
         let mut names = Vec::new();
         for branch in decided {
             let name = branch.name.clone();
             // Its own supervisor decides, as an undo may have begun since.
-            if dry_run || self.host.supervise_branch(branch)?.forget_if_decided().await? {
+            if dry_run || self.host.supervise_branch(branch).await?.forget_if_decided().await? {
                 names.push(name);
             }
         }

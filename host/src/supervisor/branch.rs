@@ -10,6 +10,7 @@ use execd_client::Client;
 use execd_proto::*;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 
 use super::{Handle, Supervisor};
 use crate::cell::BranchSpec;
@@ -71,9 +72,9 @@ impl Supervisor {
     }
 
     /// Takes on the workspace's present setup, for the next cell. Says whether the workspace may run.
-    pub(super) fn follow_base(&mut self) -> Result<bool> {
+    pub(super) async fn follow_base(&mut self) -> Result<bool> {
         let branch = self.branch()?.clone();
-        let Some(base) = self.host.store.record(branch.base)? else { return Err(gone(&branch.name)) };
+        let Some(base) = self.host.store.record(branch.base).await? else { return Err(gone(&branch.name)) };
         let may_run = base.running || !base.named;
         if self.relay.is_none() {
             self.record = base.for_branch(branch);
@@ -100,13 +101,25 @@ impl Supervisor {
 
     /// The clerk of an open branch, which stays while `holder` is connected. The workspace may be stopped.
     pub async fn clerk_for(&mut self, holder: Arc<Outbox>) -> Result<Client> {
+        let clerk = self.open_clerk().await?;
+        self.hold(holder);
+        Ok(clerk)
+    }
+
+    /// One page of an open branch's changes. The branch takes nothing else meanwhile.
+    pub async fn list_changes(&mut self, question: Changes) -> Result<ChangesResult> {
+        let page = self.open_clerk().await?.call(question).await;
+        self.last_used = Instant::now();
+        page
+    }
+
+    async fn open_clerk(&mut self) -> Result<Client> {
         self.settle_decision().await?;
         self.require(BranchState::Open)?;
         self.follow_directory().await?;
         if self.clerk().await?.is_closed() {
             self.wind_down(Duration::ZERO).await;
         }
-        self.hold(holder);
         self.clerk().await
     }
 
@@ -133,7 +146,7 @@ impl Supervisor {
     ) -> Result<Reply> {
         self.settle_decision().await?;
         // Recovery may just have finished this very request.
-        if let Some(recorded) = ticket.replay(&self.host.store)? {
+        if let Some(recorded) = ticket.replay(&self.host.store).await? {
             return Ok(recorded);
         }
         self.require(from)?;
@@ -143,7 +156,10 @@ impl Supervisor {
         let id = fresh_id();
         let deciding = Some(Deciding { id: id.clone(), ticket: ticket.clone() });
         let branch = BranchRecord { state, deciding, ..self.branch()?.clone() };
-        self.host.store.write(|change| change.save_branch(&branch))?;
+        self.host
+            .store
+            .write(|change| change.save_branch(&branch).and_then(|()| ticket.intend(change)))
+            .await?;
         self.record.branch = Some(branch);
         self.publish();
         crash::point("commit:intended");
@@ -216,7 +232,7 @@ impl Supervisor {
         };
         let reply = ticket.reply(outcome);
         // If this fails the decision stays under way, and the clerk's receipt settles it later.
-        if self.record_decision(branch, &ticket, &reply).is_ok() {
+        if self.record_decision(branch, &ticket, &reply).await.is_ok() {
             crash::point("commit:recorded");
             self.tidy().await;
         }
@@ -240,16 +256,20 @@ impl Supervisor {
             BranchRecord { state: BranchState::Aborted, ..self.branch()?.clone() },
             &ticket,
             &reply,
-        )?;
+        )
+        .await?;
         self.tidy().await;
         Ok(reply)
     }
 
-    fn record_decision(&mut self, branch: BranchRecord, ticket: &Ticket, reply: &Reply) -> Result<()> {
-        self.host.store.write_to_relieve(|change| {
-            change.save_branch(&branch)?;
-            ticket.settle(change, Some(&self.record), reply)
-        })?;
+    async fn record_decision(&mut self, branch: BranchRecord, ticket: &Ticket, reply: &Reply) -> Result<()> {
+        self.host
+            .store
+            .write_to_relieve(|change| {
+                change.save_branch(&branch)?;
+                ticket.settle(change, Some(&self.record), reply)
+            })
+            .await?;
         self.record.branch = Some(branch);
         Ok(())
     }
@@ -274,7 +294,7 @@ impl Supervisor {
     async fn forget_if_decided(&mut self) -> Result<bool> {
         let decided = self.branch()?.is_decided();
         if decided {
-            self.host.store.write_to_relieve(|change| change.forget_branch(self.record.key))?;
+            self.host.store.write_to_relieve(|change| change.forget_branch(self.record.key)).await?;
             self.discard().await;
         }
         Ok(decided)
@@ -288,10 +308,10 @@ impl Supervisor {
     }
 
     /// Records, before a command starts, where it could write past the overlay.
-    pub(super) fn note_not_held(&mut self) -> Result<()> {
+    pub(super) async fn note_not_held(&mut self) -> Result<()> {
         let writable = &self.record.setup.writable();
         if let Some(wider) = self.record.branch.as_ref().and_then(|branch| branch.also_writing(writable)) {
-            self.host.store.write(|change| change.save_branch(&wider))?;
+            self.host.store.write(|change| change.save_branch(&wider)).await?;
             self.record.branch = Some(wider);
             self.publish();
         }

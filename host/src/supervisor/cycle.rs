@@ -26,14 +26,14 @@ const LAST_READS: (Duration, Duration) = (Duration::from_millis(100), Duration::
 impl Supervisor {
     /// Picks up where the last host left off.
     pub(super) async fn resume(&mut self) {
-        match self.host.store.intents(self.record.scope()) {
+        match self.host.store.intents(self.record.scope()).await {
             Ok(intents) => {
-                for intent in intents {
+                for intent in intents.into_iter().filter(|intent| !intent.is_hosts()) {
                     if intent.provable {
                         self.unsettled.insert(intent.entry.id.clone(), intent);
                     } else {
                         let reply = Reply::new(intent.entry.id.clone(), &intent.entry.action, unknown());
-                        self.settle(intent, &reply);
+                        self.settle(intent, &reply).await;
                     }
                 }
             }
@@ -63,7 +63,10 @@ impl Supervisor {
         let may_run = if self.record.branch.is_some() {
             self.settle_decision().await?;
             self.require(BranchState::Open)?;
-            self.follow_base()?
+            let may_run = self.follow_base().await?;
+            // What the branch keeps hidden may not go with what the present policy makes writable.
+            self.record.setup.view.check_guards()?;
+            may_run
         } else {
             self.record.running || !self.record.named
         };
@@ -81,11 +84,13 @@ impl Supervisor {
             return Ok(());
         }
         if self.record.branch.is_some() {
-            self.only_for_review = !self.follow_base()?;
+            self.only_for_review = !self.follow_base().await?;
         } else {
             // No command may see half a commit.
             self.host.settle_branches(self.record.key).await?;
+            let _ = self.host.store.write(|change| change.note_use(self.record.key)).await;
         }
+        let _room = self.host.store.reserve.lend_if_full();
         let (setup, journal) = (&self.record.setup, self.host.state.folder(self.record.key).join("journal"));
         let launched = self.start_cell(setup, journal, self.home(setup)).await;
         let recovered = match launched {
@@ -157,7 +162,7 @@ impl Supervisor {
             clerk.note().await;
         }
         if self.unsettled.is_empty() {
-            self.tell(Forget { ids: Vec::new(), all: true });
+            self.tell(Forget { ids: Vec::new(), all: true }).await;
         }
         Ok(())
     }
@@ -216,7 +221,7 @@ impl Supervisor {
         self.last_failure = format!("execd {}", self.end_cell().await);
         self.restarts += 1;
         tracing::warn!(workspace = self.record.name, owner = self.record.owner.uid, why = ?self.last_failure, "a cell died");
-        self.note(Who::host(), "died", &self.last_failure);
+        self.note(Who::host(), "died", &self.last_failure).await;
         if !self.record.named && !self.unsettled.is_empty() {
             // Once, so that its half-made change is put right.
             self.alarm = Some(Instant::now());
@@ -234,7 +239,9 @@ impl Supervisor {
         // Each that is sent again goes to the front, so the last goes first.
         let mut pending: Vec<_> = pending.into_values().collect();
         pending.sort_by_key(|pending| std::cmp::Reverse(pending.place));
-        pending.into_iter().for_each(|pending| self.orphan(pending, &why));
+        for pending in pending {
+            self.orphan(pending, &why).await;
+        }
         why
     }
 
@@ -249,7 +256,9 @@ impl Supervisor {
         let had_commands = !commands(self).is_empty();
 
         self.serve_until(Instant::now() + grace, settled).await;
-        commands(self).into_iter().for_each(|command| self.tell(Kill { command, ..Kill::default() }));
+        for command in commands(self) {
+            self.tell(Kill { command, ..Kill::default() }).await;
+        }
         self.serve_until(Instant::now() + LAST_RESULTS, settled).await;
         let last_read = Instant::now() + LAST_READS.1;
         while had_commands && self.is_live() && Instant::now() < last_read.min(self.last_used + LAST_READS.0)
@@ -263,7 +272,8 @@ impl Supervisor {
     async fn serve_until(&mut self, deadline: Instant, done: impl Fn(&Self) -> bool) {
         while self.is_live() && !done(self) && Instant::now() < deadline {
             match self.next_event(Some(deadline)).await {
-                Event::Frame(answered) => answered.into_iter().for_each(|it| self.finish(it)),
+                Event::Frame(Some(answered)) => self.finish(answered).await,
+                Event::Frame(None) => {}
                 Event::Message(Some(Message::Act(job)))
                     if job.action.kind() == Kind::Repeatable && !self.awaits_deferred(&job) =>
                 {

@@ -24,7 +24,7 @@ impl Handle {
             async {
                 // Its running commands can write there from now on.
                 if branch.relay.is_some() {
-                    branch.note_not_held().inspect_err(|error| branch.give_up_cell(error))?;
+                    branch.note_not_held().await.inspect_err(|error| branch.give_up_cell(error))?;
                 }
                 branch.apply_grants().await
             }
@@ -36,22 +36,26 @@ impl Handle {
 
 impl Supervisor {
     pub async fn admit_grant(&mut self, grant: GrantRecord, ticket: Ticket) -> Result<Reply> {
-        if let Some(recorded) = ticket.replay(&self.host.store)? {
+        if let Some(recorded) = ticket.replay(&self.host.store).await? {
             return Ok(recorded);
         }
         self.check_may_run().await?;
         let is_pending = grant.state == GrantState::Pending;
-        if is_pending && self.host.store.grants_in(self.record.key, GrantState::Pending)?.len() >= MAX_PENDING
+        if is_pending
+            && self.host.store.grants_in(self.record.key, GrantState::Pending).await?.len() >= MAX_PENDING
         {
             let message = format_args!("the workspace has {MAX_PENDING} requests that wait for an answer");
             return Err(Error::new(Code::Busy, message, "Wait until one is answered, then ask again."));
         }
         // The ledger only keeps the id from being used for anything else.
         let reply = ticket.reply(RequestGrant::wrap(Grant::default()));
-        self.host.store.write(|change| {
-            ticket.settle(change, Some(&self.record), &reply)?;
-            change.save_grant(&grant, ticket.who())
-        })?;
+        self.host
+            .store
+            .write(|change| {
+                ticket.settle(change, Some(&self.record), &reply)?;
+                change.save_grant(&grant, ticket.who())
+            })
+            .await?;
         if is_pending {
             grants::watch(&self.host, &grant);
         }
@@ -67,57 +71,61 @@ impl Supervisor {
         ticket: Ticket,
     ) -> Result<Reply> {
         self.recover_rebuild().await?;
-        let mut grant = self.grant(&id)?;
+        let mut grant = self.grant(&id).await?;
         let same = |chosen: &Extra| chosen.policy() == grant.terms.granted.policy();
         match grant.state {
             GrantState::Pending => {}
             GrantState::Allowed if chosen.as_ref().is_ok_and(same) => {
-                return self.repeat(&ticket, AllowGrant::wrap(grants::describe(&grant, ticket.who())));
+                return self.repeat(&ticket, AllowGrant::wrap(grants::describe(&grant, ticket.who()))).await;
             }
             _ => return Err(grant.already_settled()),
         }
         (grant.state, grant.terms.granted, grant.terms.note) = (GrantState::Allowed, chosen?, note);
         self.record.setup.backend.require(Ability::LiveGrants)?;
-        let record = self.with_grant(&mut grant)?;
+        let record = self.with_grant(&mut grant).await?;
         check_room(&record)?;
         let reply = ticket.reply(AllowGrant::wrap(grants::describe(&grant, ticket.who())));
-        self.decide_grant(record, &grant, &ticket, Some(&reply))?;
+        self.decide_grant(record, &grant, &ticket, Some(&reply)).await?;
 
         let mut missing = self.spread_grants().await.missing.into_iter();
         let granted = &grant.terms.granted;
         let paths = granted.paths.iter().map(|path| path.place.to_string());
         let own: Vec<_> = paths.chain(granted.doors().into_iter().map(|(name, _)| name)).collect();
         let Some((what, why)) = missing.find(|(what, _)| own.contains(what)) else { return Ok(reply) };
-        let message = format_args!("it is allowed, but commands cannot reach {what} yet: {why}");
+        let message = format!("it is allowed, but commands cannot reach {what} yet: {why}");
         let next = "Restart the workspace with `execctl workspace rebuild`, or revoke the grant.";
         let error = Error::new(Code::Io, message, next).with_retry(Retry::AfterChange);
         let partly = ticket.reply(Outcome::Error(error.with_effect(Effect::Applied)));
         // Only what is recorded is told, so that a replay agrees. If that is the yes, `hello` tells of the lack.
-        let amended = self.host.store.write_to_relieve(|change| ticket.amend(change, &self.record, &partly));
+        let amended = self
+            .host
+            .store
+            .write_to_relieve(|change| ticket.amend(change, Some(&self.record), &partly))
+            .await;
         Ok(if amended.is_ok() { partly } else { reply })
     }
 
     pub async fn deny_grant(&mut self, id: String, note: String, ticket: Ticket) -> Result<Reply> {
-        let mut grant = self.grant(&id)?;
+        let mut grant = self.grant(&id).await?;
         let answer = |grant: &_| DenyGrant::wrap(grants::describe(grant, ticket.who()));
         match grant.state {
             GrantState::Pending => (grant.state, grant.terms.note) = (GrantState::Denied, note),
-            GrantState::Denied => return self.repeat(&ticket, answer(&grant)),
+            GrantState::Denied => return self.repeat(&ticket, answer(&grant)).await,
             _ => return Err(grant.already_settled()),
         }
         let reply = ticket.reply(answer(&grant));
-        self.decide_grant(self.record.clone(), &grant, &ticket, Some(&reply)).map(|()| reply)
+        self.decide_grant(self.record.clone(), &grant, &ticket, Some(&reply)).await.map(|()| reply)
     }
 
     pub async fn revoke_grant(&mut self, id: String, ticket: Ticket) -> Result<Reply> {
         self.recover_rebuild().await?;
-        let mut grant = self.grant(&id)?;
+        let mut grant = self.grant(&id).await?;
         let mut still_held = Vec::new();
         match grant.state {
             GrantState::Allowed => {
                 grant.state = GrantState::Revoked;
-                let record = self.with_grant(&mut grant)?;
-                self.decide_grant(record, &grant, &ticket, None)?;
+                let record = self.with_grant(&mut grant).await?;
+                self.decide_grant(record, &grant, &ticket, None).await?;
                 still_held = self.spread_grants().await.held;
                 still_held.truncate(MAX_HELD);
                 still_held.extend(self.left_of(&grant.terms.granted));
@@ -131,18 +139,18 @@ impl Supervisor {
             _ => return Err(grant.already_settled()),
         }
         let grant = Some(grants::describe(&grant, ticket.who()));
-        self.repeat(&ticket, RevokeGrant::wrap(RevokeGrantResult { grant, still_held }))
+        self.repeat(&ticket, RevokeGrant::wrap(RevokeGrantResult { grant, still_held })).await
     }
 
     /// A request as it stands now. Its timer may be late.
-    fn grant(&self, id: &str) -> Result<GrantRecord> {
-        self.host.store.write_to_relieve(|change| change.expire_grants(self.record.key))?;
-        self.host.store.grant(self.record.key, id)?.ok_or_else(Error::id_expired)
+    async fn grant(&self, id: &str) -> Result<GrantRecord> {
+        self.host.store.write_to_relieve(|change| change.expire_grants(self.record.key)).await?;
+        self.host.store.grant(self.record.key, id).await?.ok_or_else(Error::id_expired)
     }
 
     /// The workspace's record once `grant` has its new state.
-    fn with_grant(&self, grant: &mut GrantRecord) -> Result<Record> {
-        let mut allowed = self.host.store.grants_in(self.record.key, GrantState::Allowed)?;
+    async fn with_grant(&self, grant: &mut GrantRecord) -> Result<Record> {
+        let mut allowed = self.host.store.grants_in(self.record.key, GrantState::Allowed).await?;
         allowed.retain(|other| other.id != grant.id);
         allowed.extend((grant.state == GrantState::Allowed).then(|| grant.clone()));
         let mut record = self.record.clone();
@@ -153,7 +161,7 @@ impl Supervisor {
     }
 
     /// Records a decision and the policy that it makes, or neither.
-    fn decide_grant(
+    async fn decide_grant(
         &mut self,
         record: Record,
         grant: &GrantRecord,
@@ -161,11 +169,14 @@ impl Supervisor {
         reply: Option<&Reply>,
     ) -> Result<()> {
         crash::point("grant:deciding");
-        self.host.store.write_to_relieve(|change| {
-            change.save(&record)?;
-            reply.iter().try_for_each(|reply| ticket.settle(change, Some(&record), reply))?;
-            change.save_grant(grant, ticket.who())
-        })?;
+        self.host
+            .store
+            .write_to_relieve(|change| {
+                change.save(&record)?;
+                reply.iter().try_for_each(|reply| ticket.settle(change, Some(&record), reply))?;
+                change.save_grant(grant, ticket.who())
+            })
+            .await?;
         crash::point("grant:decided");
         self.record = record;
         self.publish();
@@ -173,16 +184,16 @@ impl Supervisor {
     }
 
     /// The reply to an action that changes nothing more, and would say as much if it ran again.
-    fn repeat(&self, ticket: &Ticket, outcome: Outcome) -> Result<Reply> {
+    async fn repeat(&self, ticket: &Ticket, outcome: Outcome) -> Result<Reply> {
         let reply = ticket.reply(outcome);
-        let _ = self.host.store.write(|change| ticket.settle(change, Some(&self.record), &reply));
+        let _ = self.host.store.write(|change| ticket.settle(change, Some(&self.record), &reply)).await;
         Ok(reply)
     }
 
     /// Brings the workspace's cell and its branches' in line with its grants.
     async fn spread_grants(&mut self) -> Regranted {
         let own = self.apply_grants().await;
-        let (setup, branches) = (&self.record.setup, self.live_branches());
+        let (setup, branches) = (&self.record.setup, self.live_branches().await);
         let others =
             join_all(branches.iter().map(|it| it.regrant(setup.granted.clone(), setup.revision))).await;
         let mut all = Regranted::default();

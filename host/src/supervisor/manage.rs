@@ -77,10 +77,7 @@ impl Supervisor {
         let (before, ran) = (std::mem::replace(&mut self.record, wanted), self.relay.is_some());
         let launched = if runs { self.launch().await } else { Ok(()) };
         crash::point("start:launched");
-        let recorded = launched.and_then(|()| {
-            let reply = ticket.reply(wrap(self.describe()));
-            self.host.store.write(|change| self.record_with(change, ticket, &reply)).map(|()| reply)
-        });
+        let recorded = self.record_launch(launched, ticket, wrap).await;
         crash::point("start:recorded");
         if recorded.is_err() {
             if !ran {
@@ -92,12 +89,19 @@ impl Supervisor {
         recorded
     }
 
-    pub(super) fn record_with(
+    /// Records the workspace as it now is, and that as the ticket's answer, if its cell was `launched`.
+    pub(super) async fn record_launch(
         &self,
-        change: &Change,
+        launched: Result<()>,
         ticket: &Ticket,
-        reply: &Reply,
-    ) -> rusqlite::Result<()> {
+        wrap: fn(Workspace) -> Outcome,
+    ) -> Result<Reply> {
+        launched?;
+        let reply = ticket.reply(wrap(self.describe()));
+        self.host.store.write(|change| self.record_with(change, ticket, &reply)).await.map(|()| reply)
+    }
+
+    fn record_with(&self, change: &Change, ticket: &Ticket, reply: &Reply) -> rusqlite::Result<()> {
         change.save(&self.record)?;
         ticket.settle(change, Some(&self.record), reply)
     }
@@ -115,17 +119,21 @@ impl Supervisor {
         self.holders.clear();
         let reply = ticket.reply(Stop::wrap(self.describe()));
         // It has stopped either way. If even the reserve does not help, the next host starts it again.
-        let _ = self.host.store.write_to_relieve(|change| {
-            self.record_with(change, &ticket, &reply)?;
-            change.stop_grants(self.record.key)
-        });
+        let _ = self
+            .host
+            .store
+            .write_to_relieve(|change| {
+                self.record_with(change, &ticket, &reply)?;
+                change.stop_grants(self.record.key)
+            })
+            .await;
         self.rest_branches().await;
         Ok(reply)
     }
 
     pub async fn destroy(&mut self, force: bool, ticket: Ticket) -> Result<Reply> {
         if !force {
-            self.check_no_undecided_branch()?;
+            self.check_no_undecided_branch().await?;
         }
         let reply = ticket.reply(Destroy::wrap(Workspace {
             phase: Phase::Destroyed.into(),
@@ -133,17 +141,22 @@ impl Supervisor {
             ..self.describe()
         }));
         if !ticket.dry_run {
-            self.erase(|change, record| ticket.settle(change, Some(record), &reply)).await?;
+            let record = |change: &Change, record: &Record| {
+                change.mark_destroyed(record)?;
+                ticket.settle(change, Some(record), &reply)
+            };
+            self.erase(record).await?;
         }
         Ok(reply)
     }
 
     /// Destroys an on-demand workspace that nothing uses, and says whether it was one.
     pub async fn collect(&mut self, dry_run: bool) -> Result<bool> {
-        let unused = !self.record.named && self.check_no_undecided_branch().is_ok() && !self.in_use().await;
+        let unused =
+            !self.record.named && self.check_no_undecided_branch().await.is_ok() && !self.in_use().await;
         if unused && !dry_run {
             self.erase(|_, _| Ok(())).await?;
-            self.note(Who::host(), "gc", "destroyed");
+            self.note(Who::host(), "gc", "destroyed").await;
         }
         Ok(unused)
     }
@@ -157,13 +170,13 @@ impl Supervisor {
         // A commit under way ends first, one way or the other.
         let _ = self.host.settle_branches(self.record.key).await;
         self.rest_branches().await;
-        let branches = self.host.store.branches(self.record.key)?;
+        let branches = self.host.store.branches(self.record.key).await?;
         let forget = |change: &Change| {
             branches.iter().try_for_each(|branch| change.forget_branch(branch.key))?;
             change.destroy(&self.record)?;
             also(change, &self.record)
         };
-        let mut erased = self.host.store.write_to_relieve(forget);
+        let mut erased = self.host.store.write_to_relieve(forget).await;
         if erased.is_err() {
             // What fills the disk may be this very workspace's private home.
             remove::discard(self.home(&self.record.setup)).await;
@@ -171,13 +184,14 @@ impl Supervisor {
                 .host
                 .store
                 .write_to_relieve(forget)
+                .await
                 .map_err(|error| error.with_effect(Effect::Unknown).with_retry(Retry::Later));
         }
         erased.inspect_err(|_| self.schedule_restart())?;
         crash::point("destroy:recorded");
         self.discard_branches(branches).await;
         self.vanish(registry::destroyed(&self.record.name)).await;
-        self.host.store.hold_reserve();
+        self.host.store.reserve.refill();
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod grants;
 mod manage;
 mod network;
 mod on_demand;
+mod open;
 mod rebuild;
 mod recovery;
 mod relay;
@@ -24,7 +25,7 @@ pub(crate) use branch::describe_branch;
 use execd_proto::{Branch, Code, Error, Phase, Result, Workspace};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-pub(crate) use on_demand::Opening;
+pub(crate) use open::{Opening, Postponed};
 pub(crate) use relay::Job;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -200,7 +201,10 @@ impl Handle {
 
 /// A workspace as its record alone tells it.
 pub(crate) fn describe(record: &Record) -> Workspace {
+    let mut policy = record.setup.granted.policy_with(&record.setup.view);
     Workspace {
+        // The values may be secrets.
+        env_names: std::mem::take(&mut policy.env).into_keys().collect(),
         name: record.name.clone(),
         incarnation: record.incarnation.clone(),
         directory: record.setup.view.root.to_string(),
@@ -208,7 +212,7 @@ pub(crate) fn describe(record: &Record) -> Workspace {
         phase: if record.running { Phase::Restarting } else { Phase::Stopped }.into(),
         on_demand: !record.named,
         backend: record.setup.backend.to_string(),
-        policy: Some(record.setup.granted.policy_with(&record.setup.view)),
+        policy: Some(policy),
         policy_revision: record.setup.revision,
         limited_by: crate::policy::limits::means(&record.setup.view.limits).unwrap_or_default(),
         ..Workspace::default()
@@ -235,10 +239,11 @@ impl Supervisor {
             };
             match event {
                 Event::Message(Some(Message::Act(job))) => self.act(*job).await,
-                Event::Message(Some(Message::ClientLeft)) => self.cancel_abandoned(),
+                Event::Message(Some(Message::ClientLeft)) => self.cancel_abandoned().await,
                 Event::Message(Some(Message::Order(order))) => order(&mut self).await,
                 Event::Message(None) => return,
-                Event::Frame(answered) => answered.into_iter().for_each(|it| self.finish(it)),
+                Event::Frame(Some(answered)) => self.finish(answered).await,
+                Event::Frame(None) => {}
                 Event::Alarm => Box::pin(self.on_alarm()).await,
             }
         }
@@ -270,8 +275,8 @@ impl Supervisor {
     }
 
     /// Audits something that has no id. It has happened whether or not it can be recorded.
-    fn note(&self, who: Who, action: &str, ending: &str) {
+    async fn note(&self, who: Who, action: &str, ending: &str) {
         let entry = Entry::new(who, "", action, "").on(&self.record);
-        let _ = self.host.store.write(|change| change.audit(&entry, ending));
+        let _ = self.host.store.write(|change| change.audit(&entry, ending)).await;
     }
 }

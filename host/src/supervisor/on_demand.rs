@@ -1,73 +1,20 @@
-//! A workspace that runs only while it is in use, and follows the policy of whoever opens it.
+//! A workspace that runs only while it is in use.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_proto::{Code, Error, Ps, PsResult, Result, Workspace};
+use execd_proto::{Code, Error, Ps, PsResult};
 use tokio::time::Instant;
 
 use super::Supervisor;
-use super::directory::ON_REPLACED;
-use crate::access::Who;
 use crate::outbox::Outbox;
-use crate::place::DirectoryId;
-use crate::store::{Record, Setup};
-use crate::user::User;
 
 /// How long an unused cell stays.
 const LINGER: Duration = Duration::from_secs(5);
 /// The same, while it holds output or an ending that somebody may come back for.
 const LINGER_UNREAD: Duration = Duration::from_secs(600);
 
-/// A client's wish to use a directory.
-pub(crate) struct Opening {
-    pub setup: Setup,
-    /// It named a policy or backend, and will not join a cell that has another.
-    pub insists: bool,
-    pub directory: Option<DirectoryId>,
-    pub owner: User,
-    pub who: Who,
-    pub holder: Arc<Outbox>,
-}
-
 impl Supervisor {
-    pub async fn open(&mut self, opening: Opening) -> Result<Workspace> {
-        let Opening { setup, insists, directory, owner, who, holder } = opening;
-        let (name, current) = (self.record.name.clone(), &self.record.setup);
-        let other_policy = setup.backend != current.backend || setup.view.policy() != current.view.policy();
-        if self.record.named && insists && other_policy {
-            let next = format_args!("Name no policy, or change it with `execctl workspace rebuild {name}`.");
-            let message = format_args!("this directory is the workspace {name:?}, which has another policy");
-            return Err(Error::new(Code::Conflict, message, next));
-        }
-        let setup = current.changed_to(setup)?;
-        let differs = !self.record.named
-            && (other_policy || !current.view.serves(&setup.view) || owner != self.record.owner);
-        let replaced = self.relay.as_ref().is_some_and(|relay| relay.cell.built().directory != directory);
-
-        self.holders.retain(|other| !Arc::ptr_eq(other, &holder));
-        let joins = (differs || replaced) && self.in_use().await;
-        if joins && (replaced || (insists && other_policy)) {
-            return Err(self.in_use_error(if replaced { ON_REPLACED } else { "with another policy" }));
-        }
-        let restarts = (differs || replaced) && !joins;
-        if restarts {
-            self.end_cell().await;
-        }
-        if !self.record.named && !joins && self.relay.is_none() {
-            self.follow(setup, owner, who)?;
-        }
-        if restarts {
-            self.rest_branches().await;
-            self.schedule_restart();
-        }
-        if !self.record.named {
-            self.wake().await?;
-        }
-        self.hold(holder);
-        Ok(self.describe())
-    }
-
     pub(super) fn in_use_error(&self, how: &str) -> Error {
         let name = &self.record.name;
         let next =
@@ -80,23 +27,6 @@ impl Supervisor {
         self.forget_closed_holders();
         self.holders.retain(|other| !Arc::ptr_eq(other, &holder));
         self.holders.push(holder);
-    }
-
-    /// Takes on an opener's setup, for the next cell.
-    fn follow(&mut self, setup: Setup, owner: User, who: Who) -> Result<()> {
-        let record = Record { setup, owner, ..self.record.clone() };
-        let same_policy = record.setup.revision == self.record.setup.revision;
-        if !same_policy
-            || !record.setup.view.serves(&self.record.setup.view)
-            || record.owner != self.record.owner
-        {
-            self.host.store.write(|change| change.save(&record))?;
-        }
-        self.record = record;
-        if !same_policy {
-            self.note(who, "open", "policy changed");
-        }
-        Ok(())
     }
 
     fn forget_closed_holders(&mut self) {

@@ -17,7 +17,7 @@ impl Supervisor {
     pub async fn rebuild(&mut self, setup: Setup, fresh_home: bool, ticket: Ticket) -> Result<Reply> {
         self.recover_rebuild().await?;
         // Recovery may just have finished this very request.
-        if let Some(recorded) = ticket.replay(&self.host.store)? {
+        if let Some(recorded) = ticket.replay(&self.host.store).await? {
             return Ok(recorded);
         }
         let mut replacement = self.record.setup.changed_to(setup)?;
@@ -32,6 +32,7 @@ impl Supervisor {
 
         let (source, directory) = (Fingerprint::of(&self.record), self.directory().await);
         let mut journal = Journal { step: Step::Proving, source, directory, replacement, ticket };
+        self.host.store.write(|change| journal.ticket.intend(change)).await?;
         self.write_journal(&journal)?;
         crash::point("rebuild:planned");
         if let Err(error) = self.prove_replacement(&mut journal).await {
@@ -67,10 +68,7 @@ impl Supervisor {
         self.mid_rebuild = false;
         let launched = if self.record.running { self.launch().await } else { Ok(()) };
         crash::point("rebuild:launched");
-        let recorded = launched.and_then(|()| {
-            let reply = journal.ticket.reply(Rebuild::wrap(self.describe()));
-            self.host.store.write(|change| self.record_with(change, &journal.ticket, &reply)).map(|()| reply)
-        });
+        let recorded = self.record_launch(launched, &journal.ticket, Rebuild::wrap).await;
         crash::point("rebuild:recorded");
         if recorded.is_err() {
             self.end_cell().await;
@@ -143,8 +141,11 @@ impl Supervisor {
         }
         let reply = ticket.reply(Repair::wrap(RepairResult { workspace: Some(self.describe()), ..result }));
         if !ticket.dry_run {
-            let _ =
-                self.host.store.write_to_relieve(|change| ticket.settle(change, Some(&self.record), &reply));
+            let _ = self
+                .host
+                .store
+                .write_to_relieve(|change| ticket.settle(change, Some(&self.record), &reply))
+                .await;
         }
         Ok(reply)
     }
@@ -200,6 +201,9 @@ impl Supervisor {
             remove::discard(self.home(&Setup { home, ..kept.clone() })).await;
         }
         remove::discard(self.scratch()).await;
+        if let Some(journal) = self.read_journal() {
+            let _ = self.host.store.write(|change| journal.ticket.release(change)).await;
+        }
         crash::point("rebuild:cleared");
         let _ = fs::remove_file(self.rebuild_journal());
         self.mid_rebuild = false;

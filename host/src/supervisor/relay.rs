@@ -1,12 +1,12 @@
 //! The host's end of a cell's channel. execd may have been taken over, so every frame from it is checked.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use execd_proto::{
-    Action, Code, CommandStatus, Digest, Effect, Error, Hello, Message, Outcome, Packet, Reply, Request,
-    Retry, fresh_id,
+    Action, Code, CommandStatus, Effect, Error, Hello, Kind, Message, Outcome, Packet, Reply, Request, Retry,
+    fresh_id,
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -16,9 +16,10 @@ use super::directory::Bearings;
 use super::vigil::Vigil;
 use crate::access::Who;
 use crate::cell::Cell;
+use crate::ledger::Reservation;
 use crate::network::Network;
-use crate::outbox::Responder;
-use crate::store::Intent;
+use crate::outbox::{Outbox, Responder};
+use crate::store::{Intent, Loan};
 
 /// How long execd may take over a question of the host's own. At the start that includes recovery.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(60);
@@ -32,6 +33,8 @@ pub(crate) struct Job {
     pub action: Action,
     pub who: Who,
     pub umask: Option<u32>,
+    /// Its client made the id up.
+    pub ephemeral: bool,
     /// Kill its command if its client goes.
     pub cancel_on_disconnect: bool,
     /// How long its client may stay away before it counts as gone.
@@ -40,19 +43,44 @@ pub(crate) struct Job {
     pub resent: bool,
     /// Its client was told not to wait, and gets no second reply.
     pub dismissed: bool,
+    /// What a full disk has been lent for it.
+    pub room: Option<Loan>,
     pub to: Recipient,
 }
 
 pub(crate) enum Recipient {
     Client(Responder),
+    /// Empty once it has been told not to wait.
+    Run(Option<oneshot::Sender<Reply>>),
     Host(oneshot::Sender<Reply>),
 }
 
 impl Job {
     pub fn new(request: &Request, action: Action, who: Who, responder: Responder) -> Self {
-        let Request { id, umask, cancel_on_disconnect, .. } = request.clone();
-        let (grace, to) = (Self::grace(request), Recipient::Client(responder));
-        Self { id, action, who, umask, cancel_on_disconnect, grace, resent: false, dismissed: false, to }
+        let (cancel_on_disconnect, grace) = (request.cancel_on_disconnect, Self::grace(request));
+        Self { cancel_on_disconnect, grace, ..Self::of(request, action, who, Recipient::Client(responder)) }
+    }
+
+    /// A held run's command. The run looks after its callers.
+    pub fn for_run(request: &Request, action: Action, who: Who) -> (Self, oneshot::Receiver<Reply>) {
+        let (sender, reply) = oneshot::channel();
+        (Self::of(request, action, who, Recipient::Run(Some(sender))), reply)
+    }
+
+    fn of(request: &Request, action: Action, who: Who, to: Recipient) -> Self {
+        Self {
+            id: request.id.clone(),
+            action,
+            who,
+            umask: request.umask,
+            ephemeral: request.ephemeral,
+            cancel_on_disconnect: false,
+            grace: Duration::ZERO,
+            resent: false,
+            dismissed: false,
+            room: None,
+            to,
+        }
     }
 
     pub fn grace(request: &Request) -> Duration {
@@ -60,34 +88,36 @@ impl Job {
     }
 
     /// A request of the host's own. It is meant for this cell, so it is never sent again.
-    pub(super) fn own(action: impl Into<Action>) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn own(action: impl Into<Action>) -> (Self, oneshot::Receiver<Reply>) {
         let (sender, reply) = oneshot::channel();
-        let (action, to) = (action.into(), Recipient::Host(sender));
+        let request = Request { id: fresh_id(), ephemeral: true, ..Request::default() };
         (
-            Self {
-                id: fresh_id(),
-                action,
-                who: Who::host(),
-                umask: None,
-                cancel_on_disconnect: false,
-                grace: Duration::ZERO,
-                resent: true,
-                dismissed: false,
-                to,
-            },
+            Self { resent: true, ..Self::of(&request, action.into(), Who::host(), Recipient::Host(sender)) },
             reply,
         )
     }
 
+    /// Whether its id matters. A query under a made-up one is as well run again.
+    pub(super) fn is_remembered(&self) -> bool {
+        is_recorded(&self.action) || (self.action.kind() == Kind::Query && !self.ephemeral)
+    }
+
     pub(super) fn is_awaited(&self) -> bool {
-        !self.dismissed
-            && matches!(&self.to, Recipient::Client(responder) if responder.outbox.closed().is_none())
+        match &self.to {
+            Recipient::Client(responder) => !self.dismissed && responder.outbox.closed().is_none(),
+            Recipient::Run(sender) => sender.is_some(),
+            Recipient::Host(_) => false,
+        }
     }
 
     /// Whether its client is there, or may yet come back.
     pub(super) fn is_expected(&self) -> bool {
-        let Recipient::Client(responder) = &self.to else { return false };
+        let Recipient::Client(responder) = &self.to else { return self.is_awaited() };
         responder.outbox.closed().is_none_or(|at| at.elapsed() < self.grace)
+    }
+
+    pub fn comes_by(&self, connection: &Weak<Outbox>) -> bool {
+        matches!(&self.to, Recipient::Client(responder) if Arc::as_ptr(&responder.outbox) == connection.as_ptr())
     }
 
     pub(super) fn shares_connection(&self, other: &Self) -> bool {
@@ -99,7 +129,8 @@ impl Job {
         match self.to {
             Recipient::Client(_) if self.dismissed => {}
             Recipient::Client(responder) => responder.outbox.send(&reply),
-            Recipient::Host(sender) => drop(sender.send(reply)),
+            Recipient::Run(None) => {}
+            Recipient::Run(Some(sender)) | Recipient::Host(sender) => drop(sender.send(reply)),
         }
     }
 
@@ -110,11 +141,13 @@ impl Job {
 
     /// Answers its client now, and stays in flight.
     fn dismiss(&mut self, error: Error) {
-        if let Recipient::Client(responder) = &self.to
-            && !std::mem::replace(&mut self.dismissed, true)
-        {
-            responder.outbox.send(&Reply::new(self.id.clone(), self.action.name(), Outcome::Error(error)));
+        let reply = Reply::new(self.id.clone(), self.action.name(), Outcome::Error(error));
+        match &mut self.to {
+            Recipient::Client(responder) if !self.dismissed => responder.outbox.send(&reply),
+            Recipient::Run(sender) => drop(sender.take().map(|sender| sender.send(reply))),
+            _ => {}
         }
+        self.dismissed = true;
     }
 }
 
@@ -124,7 +157,7 @@ pub(super) struct Pending {
     /// Later requests with the same id.
     pub joined: Vec<Job>,
     /// Absent if the id is not remembered.
-    pub digest: Option<Digest>,
+    pub reservation: Option<Reservation>,
     /// Absent if nothing was recorded.
     pub intent: Option<Intent>,
     /// It has left the host, and so may have run.
@@ -195,10 +228,10 @@ impl Relay {
         self.broken.get_or_insert(why.into());
     }
 
-    pub fn send(&mut self, mut job: Job, digest: Option<Digest>, intent: Option<Intent>) {
+    pub fn send(&mut self, mut job: Job, reservation: Option<Reservation>, intent: Option<Intent>) {
         self.network.iter().for_each(|network| network.starting(&job.id, &mut job.action));
         // An id that is not remembered may be in flight twice, so execd gets another.
-        let id = if digest.is_some() { job.id.clone() } else { fresh_id() };
+        let id = if reservation.is_some() { job.id.clone() } else { fresh_id() };
         let sent = self.backlog.is_empty() && self.cell.channel.try_send(&encode(&id, &job)).is_ok();
         if !sent {
             self.backlog.push_back(id.clone());
@@ -206,7 +239,7 @@ impl Relay {
         self.arrivals += 1;
         self.pending.insert(
             id,
-            Pending { first: job, joined: Vec::new(), digest, intent, sent, place: self.arrivals },
+            Pending { first: job, joined: Vec::new(), reservation, intent, sent, place: self.arrivals },
         );
     }
 

@@ -15,14 +15,11 @@ use rustix::process::PidfdFlags;
 
 use self::client::{Client, History};
 use super::*;
+use crate::harness::setting;
 
 const CLIENTS: usize = 4;
 /// A long run is many of these, each on a host of its own, and checked by itself.
 const KILLS_A_ROUND: u64 = 50;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 #[test]
 fn the_promises_hold_whatever_is_killed() {

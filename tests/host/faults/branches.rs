@@ -35,22 +35,17 @@ fn a_branch_that_fills_the_state_disk_can_be_aborted_each_time_and_costs_no_othe
     let Some(host) = cramped_at(|host| host.state()) else { return };
     let (wire, other) = (host.with_workspace().acknowledge(), beside(&host, "other"));
     wire.branch("kept");
-    let (state, before) = (seen_by(&host, &host.state()), host.tree.snapshot());
-    for round in 0..3 {
+    let state = seen_by(&host, &host.state());
+    for _ in 0..3 {
         wire.branch("hog");
         assert_eq!(how(&wire.call_in("hog", sh("cat /dev/zero > all")).unwrap()), How::ExitCode(1));
-        // Later the store has room in files that it made before.
-        if round == 0 {
-            refused(wire.call_as("commit", commit("kept")), Code::Io);
-            assert_eq!(host.tree.snapshot(), before);
-        }
         wire.remembers();
         wire.call(abort("hog")).unwrap();
         eventually("there is room", || {
             rustix::fs::statvfs(&state.root).is_ok_and(|it| it.f_bfree > it.f_blocks / 4)
         });
         other.goes_on();
-        eventually("the reserve is back", || state.has("reserve"));
+        eventually("the reserve is back", || state.has("reserve/63"));
     }
     wire.runs_once("commit", commit("kept"));
     assert_eq!(host.tree.read("kept"), "held");

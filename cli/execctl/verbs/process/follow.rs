@@ -3,8 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use execd_client::Answer;
-use execd_client::process::Start;
+use execd_client::process::{Running, Start};
 use execd_proto::{Call, Effect, Error, ExecResult, Kill, Result};
 use rustix::process::Signal;
 use tokio::sync::Notify;
@@ -34,9 +33,11 @@ pub async fn stand_in<C: Start + Call<Result = ExecResult>>(
     ties: Ties<'_>,
 ) -> Result<ExitCode> {
     match follow(session, action, ties, &mut Signals::catch()?).await? {
-        Followed::Ended(answer) => {
+        Followed::Read(running) => {
+            let answer = running.finish().await?;
+            super::denied::report(session, &answer.result.denied);
             let ending = answer.result.ending.clone();
-            session.show::<C>(*answer, |_| Ok(()))?;
+            session.show::<C>(answer, |_| Ok(()))?;
             exit_as(ending.as_ref())
         }
         Followed::Left(code) => Ok(code),
@@ -45,7 +46,8 @@ pub async fn stand_in<C: Start + Call<Result = ExecResult>>(
 
 /// How far a command was followed.
 pub enum Followed {
-    Ended(Box<Answer<ExecResult>>),
+    /// To the end of its output.
+    Read(Box<Running>),
     /// The caller left first, and is to exit so.
     Left(ExitCode),
 }
@@ -79,10 +81,8 @@ pub async fn follow(
     };
     match shown {
         Ok(()) => {
-            let answer = running.finish().await?;
-            stdio::restore(raw.take(), answer.result.ending.as_ref());
-            super::denied::report(session, &answer.result.denied);
-            Ok(Followed::Ended(answer.into()))
+            stdio::restore(raw.take(), running.ending());
+            Ok(Followed::Read(running.into()))
         }
         Err(Stop::Refused(error)) => {
             raw.iter_mut().for_each(|raw| raw.left_tidy = error.effect() == Effect::None);
@@ -92,11 +92,15 @@ pub async fn follow(
             drop(raw);
             // After a signal or a failure, a caller with an id may come back for the rest of the output.
             let leaving = async {
+                // The kill goes first, or a held run would take the release for its cue to commit.
+                let killed =
+                    (!session.id_given).then(|| client.call(Kill { command: id.clone(), grace_ms: None }));
                 if !session.id_given || matches!(departure, Departure::PipeClosed | Departure::Escaped) {
                     running.release().await;
                 }
-                if !session.id_given {
-                    let _ = client.call(Kill { command: id.clone(), grace_ms: None }).await;
+                if let Some(killed) = killed {
+                    let _ = killed.await;
+                    let _ = running.finish().await;
                 }
             };
             tokio::select! {

@@ -1,24 +1,18 @@
 //! A `run` whose changes are held in a branch of its own: `--dry-run`, `--atomic`, `--defer` and `--review`.
 
-use std::cell::Cell;
 use std::process::ExitCode;
 
 use execd_client::Answer;
-use execd_client::branch::{Disposition, Held, Plan};
-use execd_proto::ending::How;
-use execd_proto::text::decode_path;
-use execd_proto::{BranchDiff, BranchState, Changes, ChangesResult, Code, Error};
-use execd_proto::{Exec, ExecResult, NotCommitted, Result};
+use execd_client::branch::{Disposition, Plan};
+use execd_proto::{BranchState, Code, Error, Exec, ExecResult, NotCommitted, Result, RunHeld};
 use rustix::process::Signal;
 
 use super::console::Signals;
 use super::exit::{by_signal, exit_as};
+use super::follow::{Followed, Ties, follow};
+use super::review::review;
 use crate::session::Session;
-use crate::terminal::{self, Terminal};
-use crate::{report, show};
-
-/// So many fit a frame, however long and however quoted.
-const PATHS_IN_A_REQUEST: usize = 7;
+use crate::{report, show, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Holding the command's changes")]
@@ -42,73 +36,65 @@ pub struct Holding {
 }
 
 impl Holding {
-    /// Makes the run's branch, if a flag asks for one.
-    pub async fn begin<'a>(self, session: &'a Session) -> Result<Option<HeldRun<'a>>> {
-        use Disposition::{Abort, Commit, Keep};
-        let plan = match self {
+    /// `None` if no flag asks for a branch.
+    pub fn plan(self) -> Result<Option<Plan>> {
+        use Disposition::{Abort, Commit, Keep, Review};
+        Ok(Some(match self {
             Self { dry_run: true, .. } => Plan::new(Abort, Abort),
             Self { atomic: true, allow_sensitive, .. } => {
                 Plan { allow_sensitive, ..Plan::new(Commit, Abort) }
             }
-            // Only a yes commits, and the question names what is sensitive.
-            Self { review: true, .. } => Plan { allow_sensitive: true, ..Plan::new(Keep, Keep) },
+            Self { review: true, .. } => Plan::new(Review, Review),
+            // To the host, an empty name is none.
+            Self { defer: Some(name), .. } if name.is_empty() => {
+                return Err(Error::invalid("--defer names no branch", "Give the new branch a name."));
+            }
             Self { defer: name @ Some(_), .. } => Plan { name, ..Plan::new(Keep, Keep) },
             _ => return Ok(None),
-        };
-        if session.in_branch {
-            let next =
-                "Leave out --branch, or run the command in that branch and decide the branch as a whole.";
-            return Err(Error::invalid("a run in a branch cannot have a branch of its own", next));
-        }
-        Ok(Some(HeldRun {
-            held: session.client.hold(&session.id, plan).await?,
-            session,
-            review: self.review,
-            shown: Cell::new(false),
         }))
     }
 }
 
-pub struct HeldRun<'a> {
-    pub held: Held,
+pub async fn run(session: &Session, action: RunHeld, ties: Ties<'_>) -> Result<ExitCode> {
+    let run = HeldRun { session, name: action.branch_name(&session.id), disposition: action.on_success() };
+    let (keeps, mut signals) = (action.on_success() != Disposition::Abort, Signals::catch()?);
+    let running = match follow(session, action, ties, &mut signals).await? {
+        Followed::Read(running) => running,
+        Followed::Left(code) => {
+            if keeps || session.id_given {
+                run.say_interrupted();
+            }
+            return Ok(code);
+        }
+    };
+    let deciding = async {
+        let mut answer = terminal::with_progress(&session.client, &run.name, running.finish()).await?;
+        super::denied::report(session, &answer.result.denied);
+        let shown = run.disposition == Disposition::Review && review(session, &mut answer.result).await?;
+        Ok::<_, Error>((answer, shown))
+    };
+    tokio::select! {
+        biased;
+        signal = interruption(&mut signals) => {
+            report::note("");
+            run.say_interrupted();
+            Ok(by_signal(signal))
+        }
+        decided = deciding => decided.and_then(|(answer, shown)| run.finish(answer, shown)),
+    }
+}
+
+struct HeldRun<'a> {
     session: &'a Session,
-    review: bool,
-    /// A review has shown the changes.
-    shown: Cell<bool>,
+    name: String,
+    /// If the command succeeds.
+    disposition: Disposition,
 }
 
 impl HeldRun<'_> {
-    /// Deals with a command that was not followed to its end.
-    pub async fn cut_short(&self, how: Result<ExitCode>) -> Result<ExitCode> {
-        match how {
-            Ok(code) => {
-                self.say_kept();
-                Ok(code)
-            }
-            Err(error) if self.held.withdraw(&error).await || error.is(Code::IdConflict) => Err(error),
-            Err(error) => Err(self.naming_branch(error)),
-        }
-    }
-
-    /// Decides the branch of a command that has ended, and reports.
-    pub async fn finish(&self, mut answer: Answer<ExecResult>, signals: &mut Signals) -> Result<ExitCode> {
-        let (Held { client, name, .. }, result) = (&self.held, &mut answer.result);
-        let deciding = async {
-            match self.review {
-                true => self.review(result).await,
-                false => terminal::with_progress(client, name, self.held.settle(result)).await,
-            }
-        };
-        tokio::select! {
-            biased;
-            signal = interruption(signals) => {
-                let execctl = &self.session.invocation;
-                let next = format!("`{execctl} branch list --all` shows what became of {name}");
-                report::note(format_args!("\nexecctl: interrupted; {next}"));
-                return Ok(by_signal(signal));
-            }
-            decided = deciding => decided.map_err(|error| self.naming_branch(error))?,
-        }
+    /// Reports a run that is decided. A review may have `shown` its changes already.
+    fn finish(&self, mut answer: Answer<ExecResult>, shown: bool) -> Result<ExitCode> {
+        let name = &self.name;
         let is_kept = answer.result.branch.as_ref().is_some_and(|branch| branch.state() == BranchState::Open);
         if let Some(refusal) = answer.result.not_committed.as_mut().filter(|_| is_kept) {
             let is = |code: Code| refusal.code == code.as_str();
@@ -122,7 +108,7 @@ impl HeldRun<'_> {
         }
         let (ending, refusal) = (answer.result.ending.clone(), answer.result.not_committed.clone());
         self.session.show::<Exec>(answer, |result| {
-            self.report(&result);
+            self.report(&result, shown);
             Ok(())
         })?;
         let Some(refusal) = refusal else { return exit_as(ending.as_ref()) };
@@ -131,73 +117,14 @@ impl HeldRun<'_> {
         Ok(125.into())
     }
 
-    async fn review(&self, result: &mut ExecResult) -> Result<()> {
-        let Held { client, name, .. } = &self.held;
-        self.held.stop().await;
-        let read = self.held.changes().await;
-        let disposition = match &read {
-            Ok(changes) if changes.total == 0 => Disposition::Abort,
-            Ok(changes) => self.ask(changes, result).await?,
-            Err(_) => Disposition::Keep,
-        };
-        terminal::with_progress(client, name, self.held.decide(disposition, read, result)).await
-    }
-
-    async fn ask(&self, changes: &ChangesResult, result: &ExecResult) -> Result<Disposition> {
-        let (client, name) = (&self.held.client, self.held.name.clone());
-        let terminal = Terminal::take();
-        if terminal.is_none() && self.session.json {
-            return Ok(Disposition::Keep);
-        }
-        if terminal.is_some() {
-            // The command may have left an escape sequence open, or text invisible or garbled.
-            terminal::write("\x18\x0f\x1b(B\x1b[m\n");
-        }
-        let summary = client.all(Changes { name: name.clone(), summary: true, ..Changes::default() }).await?;
-        terminal::write(&(show::changes(&summary) + "\n"));
-        let colour = terminal::has_colour(rustix::stdio::stderr());
-        let print = |text: String| {
-            terminal::write(&text);
-            Ok(())
-        };
-        let diff = |paths: &[String]| BranchDiff {
-            name: name.clone(),
-            paths: paths.into(),
-            ..BranchDiff::default()
-        };
-        show::patch(client, diff(&[]), colour, print).await?;
-        // A yes covers these too, and a diff has them only by name.
-        for paths in sensitive_in_git(changes).chunks(PATHS_IN_A_REQUEST) {
-            show::patch(client, diff(paths), colour, print).await?;
-        }
-        show::warnings(changes);
-        self.shown.set(true);
-
-        let Some(terminal) = terminal else { return Ok(Disposition::Keep) };
-        let succeeded = result.ending.as_ref().is_some_and(|ending| ending.how == Some(How::ExitCode(0)));
-        let failed = if succeeded { "" } else { "The command failed. " };
-        let sensitive = match changes.sensitive {
-            0 => String::new(),
-            count => format!(", {count} of them sensitive"),
-        };
-        let paths = show::count(changes.total, "path");
-        let question = format!("{failed}Commit {paths}{sensitive}? [y]es, [n]o, or Enter to decide later: ");
-        terminal.discard_input();
-        Ok(match terminal.ask(&question).await {
-            Some(true) => Disposition::Commit,
-            Some(false) => Disposition::Abort,
-            None => Disposition::Keep,
-        })
-    }
-
-    fn report(&self, result: &ExecResult) {
-        let (branch, name) = (result.branch.clone().unwrap_or_default(), &self.held.name);
+    fn report(&self, result: &ExecResult, shown: bool) {
+        let (branch, name) = (result.branch.clone().unwrap_or_default(), &self.name);
         match &result.changes {
-            Some(changes) if self.review && changes.total == 0 => {
+            Some(changes) if self.disposition == Disposition::Review && changes.total == 0 => {
                 show::not_held(&changes.not_held);
                 return report::note("execctl: the command changed nothing");
             }
-            Some(_) if self.shown.get() => {}
+            Some(_) if shown => {}
             Some(changes) => {
                 terminal::write(&show::changes(changes));
                 match changes.total.saturating_sub(changes.changes.len() as u64) {
@@ -217,42 +144,31 @@ impl HeldRun<'_> {
             _ if result.not_committed.is_some() => {}
             BranchState::Open => self.say_kept(),
             // That is what a dry run is for.
-            BranchState::Aborted if self.held.plan.on_success == Disposition::Abort => {}
+            BranchState::Aborted if self.disposition == Disposition::Abort => {}
             _ => report::note(format_args!("execctl: {} {name}", show::state(&branch))),
         }
     }
 
     fn say_kept(&self) {
         let next = self.way_on("");
-        report::note(format_args!(
-            "execctl: the changes are kept in the branch {}\nnext: {next}",
-            self.held.name
-        ));
+        report::note(format_args!("execctl: the changes are kept in the branch {}\nnext: {next}", self.name));
     }
 
     /// How to go on with a branch that was kept, whose commit needs `flag`.
     fn way_on(&self, flag: &str) -> String {
-        let (execctl, name) = (&self.session.invocation, &self.held.name);
+        let (execctl, name) = (&self.session.invocation, &self.name);
         format!(
             "Look with `{execctl} branch diff {name}`, then run `{execctl} branch commit {name}{flag}` \
             or `{execctl} branch abort {name}`."
         )
     }
 
-    fn naming_branch(&self, error: Error) -> Error {
-        let name = &self.held.name;
-        let message = format!("{} (the run's branch is {name})", error.message);
-        Error { message, ..error }.with_detail("branch", name)
+    fn say_interrupted(&self) {
+        let (execctl, name) = (&self.session.invocation, &self.name);
+        report::note(format_args!(
+            "execctl: interrupted; `{execctl} branch list --all` shows what became of {name}"
+        ));
     }
-}
-
-fn sensitive_in_git(changes: &ChangesResult) -> Vec<String> {
-    let in_git = |path: &[u8]| path.split(|byte| *byte == b'/').any(|name| name == b".git");
-    let files = changes.changes.iter().filter(|it| !it.sensitive.is_empty() && !it.directory);
-    files
-        .filter(|it| decode_path(&it.path).is_some_and(|path| in_git(&path)))
-        .map(|it| it.path.clone())
-        .collect()
 }
 
 async fn interruption(signals: &mut Signals) -> Signal {

@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 use super::ask::Asker;
 use super::console::{Console, Departure, Signals};
 use super::exit::{exit_after, exit_as};
-use super::follow::{Followed, Ties, follow, stand_in};
-use super::held::Holding;
+use super::follow::{Ties, stand_in};
+use super::held::{self, Holding};
 use super::stdio::{self, RawMode};
 use super::values;
 use crate::report;
@@ -84,14 +84,9 @@ impl Run {
         if !self.detach {
             let follows_size = self.tty && self.size.is_none();
             let ties = Ties { sends_stdin, tty: self.tty, follows_size, asker };
-            let Some(run) = self.holding.begin(session).await? else {
-                return stand_in(session, exec, ties).await;
-            };
-            let (inside, mut signals) = (session.in_branch(&run.held.client), Signals::catch()?);
-            return match follow(&inside, exec, ties, &mut signals).await {
-                Ok(Followed::Ended(answer)) => run.finish(*answer, &mut signals).await,
-                Ok(Followed::Left(code)) => run.cut_short(Ok(code)).await,
-                Err(error) => run.cut_short(Err(error)).await,
+            return match self.holding.plan()? {
+                Some(plan) => held::run(session, plan.holding(exec), ties).await,
+                None => stand_in(session, exec, ties).await,
             };
         }
         let answer = session.client.call_as(&session.id, exec).await?;

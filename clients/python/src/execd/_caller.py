@@ -9,7 +9,7 @@ import resource
 
 from . import v1
 
-_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git"}
+_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "run_held"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
 
 
@@ -21,8 +21,8 @@ def complete(request: v1.Request, is_local: bool) -> None:
         with contextlib.suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
             if found := re.search(rb"^Umask:\t(\d+)", status.read(256), re.MULTILINE):
                 request.umask = int(found[1], 8)
-    if action in ("exec", "git") and is_local:
-        caller = getattr(request, action).caller
+    if action in ("exec", "git", "run_held") and is_local:
+        caller = (request.run_held.exec if action == "run_held" else getattr(request, action)).caller
         if not caller.HasField("process_limits"):
             caller.process_limits.CopyFrom(process_limits())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -11,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from .. import _channel, v1
-from .._errors import refusal
+from .._errors import Error, refusal
 from .._link import Dial, Link, fresh_id
 from .._paths import AnyPath, decode_path, encode_path
-from ._branch import Branch, Disposition, Held, hexdigest
+from ._branch import Branch, Disposition, held, hexdigest
 from ._client import Client
 from ._process import Result
 from ._tree import Command, Options, Tree
@@ -226,5 +227,12 @@ class Workspace(Tree):
         **options: Unpack[Options],
     ) -> Result:
         """Runs a command on a branch of its own, and then decides that. An interruption keeps the branch."""
-        held = Held(options.get("id") or fresh_id(), on_success, on_failure, allow_sensitive)
-        return await held.run(self, name or held.usual_name, command, options)
+        action = held(self._exec(command, options), on_success, on_failure, name or "", allow_sensitive)
+        async with await self._start(action, options) as process:
+            result = await process.wait()
+        if cursor := result.proto.changes.cursor:
+            result.proto.changes.cursor = ""
+            # The host keeps the rest for a minute. After that, `total` tells what is missing.
+            with contextlib.suppress(Error):
+                result.proto.changes.changes.extend((await self.call(v1.Changes(cursor=cursor))).changes)
+        return result

@@ -78,13 +78,14 @@ class Result:
 class Process:
     """Iterate over it for the output. Leaving its context ends the command, unless that was given an id."""
 
-    def __init__(self, client: Client, action: v1.Exec | v1.Git, id: str | None, tied: bool) -> None:
+    def __init__(self, client: Client, action: v1.Exec | v1.Git | v1.RunHeld, id: str | None, tied: bool) -> None:
+        command = action.exec if isinstance(action, v1.RunHeld) else action
         self.id = id or fresh_id()
-        self._client, self._is_ours, self._paces = client, not id, action.caller.every_byte
+        self._client, self._is_ours, self._paces = client, not id, command.caller.every_byte
         self._stdin = b""
-        if len(action.stdin) > INLINE // 2:
-            self._stdin, action.stdin, action.caller.sends_stdin = action.stdin, b"", True
-        self._keeps_stdin = isinstance(action, v1.Exec) and action.keep_stdin
+        if len(command.stdin) > INLINE // 2:
+            self._stdin, command.stdin, command.caller.sends_stdin = command.stdin, b"", True
+        self._keeps_stdin = isinstance(command, v1.Exec) and command.keep_stdin
         self._reply = client._send(action, self.id, cancel_on_disconnect=tied)
         self._asked: asyncio.Future[v1.Reply] | None = None
         # What has been fetched, up to `_offset`, and not yet given to the caller.

@@ -199,7 +199,7 @@ class Tree(Client):
         action.caller.every_byte = True
         return action
 
-    async def _start(self, action: v1.Exec | v1.Git, options: Options) -> Process:
+    async def _start(self, action: v1.Exec | v1.Git | v1.RunHeld, options: Options) -> Process:
         tied = options.get("cancel_on_disconnect", False)
         return await Process(self, action, options.get("id"), tied)._begin()
 

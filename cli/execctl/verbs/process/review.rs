@@ -1,0 +1,81 @@
+//! The question that ends `run --review`: the changes, and whether to commit them.
+
+use execd_proto::ending::How;
+use execd_proto::text::decode_path;
+use execd_proto::*;
+
+use crate::session::Session;
+use crate::show;
+use crate::terminal::{self, Terminal};
+
+/// So many fit a frame, however long and however quoted.
+const PATHS_IN_A_REQUEST: usize = 7;
+
+/// Carries the answer out, if the run's branch is still open. Says whether it has shown the changes.
+pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> {
+    let open = result.branch.as_ref().filter(|branch| branch.state() == BranchState::Open);
+    let Some(name) = open.map(|branch| branch.name.clone()) else { return Ok(false) };
+    let client = &session.client;
+    // A replay's list may be out of date, and the commit is bound to what is shown.
+    let changes =
+        &*result.changes.insert(client.all(Changes { name: name.clone(), ..Changes::default() }).await?);
+    let terminal = Terminal::take();
+    if terminal.is_none() && session.json {
+        return Ok(false);
+    }
+    if terminal.is_some() {
+        // The command may have left an escape sequence open, or text invisible or garbled.
+        terminal::write("\x18\x0f\x1b(B\x1b[m\n");
+    }
+    let summary = client.all(Changes { name: name.clone(), summary: true, ..Changes::default() }).await?;
+    terminal::write(&(show::changes(&summary) + "\n"));
+    let colour = terminal::has_colour(rustix::stdio::stderr());
+    let print = |text: String| {
+        terminal::write(&text);
+        Ok(())
+    };
+    let diff =
+        |paths: &[String]| BranchDiff { name: name.clone(), paths: paths.into(), ..BranchDiff::default() };
+    show::patch(client, diff(&[]), colour, print).await?;
+    // A yes covers these too, and a diff has them only by name.
+    for paths in sensitive_in_git(changes).chunks(PATHS_IN_A_REQUEST) {
+        show::patch(client, diff(paths), colour, print).await?;
+    }
+    show::warnings(changes);
+
+    let Some(terminal) = terminal else { return Ok(true) };
+    let succeeded = result.ending.as_ref().is_some_and(|ending| ending.how == Some(How::ExitCode(0)));
+    let failed = if succeeded { "" } else { "The command failed. " };
+    let sensitive = match changes.sensitive {
+        0 => String::new(),
+        count => format!(", {count} of them sensitive"),
+    };
+    let paths = show::count(changes.total, "path");
+    let question = format!("{failed}Commit {paths}{sensitive}? [y]es, [n]o, or Enter to decide later: ");
+    terminal.discard_input();
+    let decided = match terminal.ask(&question).await {
+        Some(true) => {
+            // The question has named what is sensitive.
+            let digest = changes.digest.clone();
+            let commit = Commit { name: name.clone(), digest, allow_sensitive: true, ..Commit::default() };
+            terminal::with_progress(client, &name, client.call(commit)).await.map(drop)
+        }
+        Some(false) => Ok(drop(client.call(Abort { name: name.clone(), list_changes: false }).await?)),
+        None => return Ok(true),
+    };
+    match decided {
+        Err(error) if error.effect() != Effect::None => return Err(error),
+        decided => result.not_committed = decided.err().map(NotCommitted::from),
+    }
+    result.branch = Some(client.call(ShowBranch { name }).await?);
+    Ok(true)
+}
+
+fn sensitive_in_git(changes: &ChangesResult) -> Vec<String> {
+    let in_git = |path: &[u8]| path.split(|byte| *byte == b'/').any(|name| name == b".git");
+    let files = changes.changes.iter().filter(|it| !it.sensitive.is_empty() && !it.directory);
+    files
+        .filter(|it| decode_path(&it.path).is_some_and(|path| in_git(&path)))
+        .map(|it| it.path.clone())
+        .collect()
+}

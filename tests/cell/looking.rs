@@ -1,0 +1,52 @@
+//! Looking at a workspace leaves its cell and its policy as they are.
+
+use crate::harness::{Ran, Sandbox, assert_has, each_user, eventually};
+
+fn ctl(sandbox: &Sandbox, words: &str) -> Ran {
+    sandbox.execctl(&Vec::from_iter(words.split(' ')))
+}
+
+fn describe(sandbox: &Sandbox) -> serde_json::Value {
+    ctl(sandbox, "--json workspace list").json()["list_workspaces"].take()
+}
+
+/// Runs `echo hi` as `j` under a policy, to its end, and gives the workspace as it then is.
+fn detach(sandbox: &Sandbox) -> serde_json::Value {
+    let data = sandbox.outside.mkdir("data");
+    data.write("file", "text");
+    ctl(sandbox, &format!("--allow-read {} run --detach --id j echo hi", data.root.display())).ok();
+    let described = describe(sandbox);
+    eventually("it has ended", || !ctl(sandbox, "ps").ok().contains("echo"));
+    described
+}
+
+#[test]
+fn no_look_restarts_a_cell_or_changes_its_policy() {
+    each_user(|sandbox| {
+        sandbox.tree.write("a", "text");
+        let before = detach(sandbox);
+        for look in
+            ["ls", "read a", "stat a", "search text", "branch list", "grant list", "ps --all", "wait j"]
+        {
+            ctl(sandbox, look).ok();
+        }
+        let mut elsewhere = sandbox.program("execctl");
+        let output = elsewhere.env("GOPATH", "/other/go").args(["output", "j"]).output().unwrap();
+        assert_eq!(Ran::from(output).ok(), "hi\n");
+        assert_eq!(describe(sandbox), before);
+        // To act is to bring one's own policy.
+        assert_eq!(ctl(sandbox, "run cat ../data/file").code, Some(1));
+    });
+}
+
+#[test]
+fn output_that_nobody_has_read_is_not_lost_to_another_policy() {
+    each_user(|sandbox| {
+        detach(sandbox);
+        for words in ["run true", "--hide x ls"] {
+            assert_has(ctl(sandbox, words).refused("busy"), &["`execctl output j`"]);
+        }
+        assert_eq!(ctl(sandbox, "output j").ok(), "hi\n");
+        ctl(sandbox, "run true").ok();
+    });
+}
