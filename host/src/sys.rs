@@ -170,3 +170,20 @@ pub fn keep_children() {
     // SAFETY: the default action runs none of our code.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
 }
+
+/// Takes a read lock that lasts while this very open file does. On a directory it can make nobody wait.
+pub fn lock_for_reading(file: BorrowedFd) -> io::Result<()> {
+    open_file_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK).map(drop)
+}
+
+/// Whether another open file has such a lock.
+pub fn is_locked(file: BorrowedFd) -> io::Result<bool> {
+    Ok(open_file_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK)
+}
+
+fn open_file_lock(file: BorrowedFd, command: libc::c_int, kind: libc::c_int) -> io::Result<libc::c_int> {
+    let mut lock = libc::flock { l_type: kind as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    // SAFETY: these commands read and write one flock.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) })?;
+    Ok(lock.l_type.into())
+}

@@ -5,6 +5,7 @@ mod behaviour;
 mod doctor;
 mod landlock;
 mod lone;
+mod owner;
 mod tools;
 mod walls;
 

@@ -17,19 +17,21 @@ fn cargo_test_passes_with_the_toolchain_in_the_owners_home() {
             Command::new("cp").arg(how).args(from).arg(&rustup.root).output().unwrap().status.success()
         };
         assert!(copy("-RPl") || copy("-RPf"));
-        cargo.write("config.toml", "[env]\nWORD = 'works'\n");
+        cargo.write("config.toml", "[env]\nWORD = 'works'\n[registry]\ntoken = 'canary'\n");
+        // Cargo looks for its config above the project too.
+        let project = on.home.mkdir("src/it");
         cargo.write("credentials.toml", SECRET);
-        on.tree.write("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'\n[lib]\ndoctest = false\n");
-        on.tree.write("src/lib.rs", "#[test] fn it() { std::fs::write(env!(\"WORD\"), \"\").unwrap() }");
+        project.write("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'\n[lib]\ndoctest = false\n");
+        project.write("src/lib.rs", "#[test] fn it() { std::fs::write(env!(\"WORD\"), \"\").unwrap() }");
         let before = cargo.snapshot();
         let line = "cargo test --offline && ! cat ~/.cargo/credentials.toml";
-        let mut run = on.command(&["run", "--", "sh", "-c", line]);
+        let mut run = on.command(&["-C", &text(&project.root), "run", "--", "sh", "-c", line]);
         let ran =
             Ran::from(run.env("PATH", format!("{}/bin:/usr/bin:/bin", text(&rustup.root))).output().unwrap());
         // The sandbox's clean-up changes modes, which the links share with the real toolchain.
         on.restart();
         std::fs::remove_dir_all(&rustup.root).unwrap();
-        assert!(ran.ok().contains("1 passed") && on.tree.has("works"));
+        assert!(ran.ok().contains("1 passed") && project.has("works"));
         assert_eq!(cargo.snapshot(), before);
     });
 }

@@ -221,9 +221,10 @@ fn a_command_that_does_nothing_leaves_the_tree_as_it_was() {
         let before = sandbox.tree.snapshot();
         let listing = "find . -printf '%p %y %m %s\\n' | LC_ALL=C sort";
         let outside = Ran::from(sandbox.tree.command("sh").args(["-c", listing]).output().unwrap()).ok();
-        sandbox.execctl(&["run", "--", "true"]).ok();
-        assert_eq!(sandbox.sh(listing).ok(), outside);
+        let placeholders = r"grep -v '^./.git/\(commondir\|config.worktree\) '";
+        assert_eq!(sandbox.sh(&format!("{listing} | {placeholders}")).ok(), outside);
         assert_eq!(sandbox.sh("git status --porcelain --ignored").ok(), "");
+        restart(sandbox);
         assert!(sandbox.tree.snapshot().keys().eq(before.keys()));
     });
 }

@@ -29,16 +29,16 @@ fn a_workspace_in_the_home_is_the_real_one() {
 #[test]
 fn toolchains_can_be_used_and_changed_while_the_real_ones_stay_as_they_are() {
     each_user(|sandbox| {
-        let (usual, moved) = (sandbox.home.mkdir(".local/bin"), sandbox.outside.mkdir("moved-cargo"));
+        let (usual, moved) = (sandbox.home.mkdir(".local/bin"), sandbox.outside.mkdir("moved-cargo/bin"));
         for tools in [&usual, &moved] {
             tools.write("tool", "#!/bin/sh\necho works\n");
             tools.chmod("tool", 0o700);
             tools.write("old", "");
         }
         let before = (usual.snapshot(), moved.snapshot());
-        let env = [("CARGO_HOME", &*text(&moved.root))];
+        let env = [("CARGO_HOME", &*text(sandbox.outside.path("moved-cargo")))];
         let in_each = |line| {
-            let line = format!("set -e; for dir in ~/.local/bin $CARGO_HOME; do cd $dir; {line}; done");
+            let line = format!("set -e; for dir in ~/.local/bin $CARGO_HOME/bin; do cd $dir; {line}; done");
             sh_in(sandbox, &env, &line).ok()
         };
         assert_eq!(in_each("sh tool; echo 'echo more' >> tool; rm old; touch new"), "works\nworks\n");
@@ -108,11 +108,11 @@ fn a_symlink_planted_in_the_private_home_leads_the_next_cell_nowhere() {
             .sh(&format!("for name in .cargo .local data; do ln -s {} ~/$name; done", text(&target.root)))
             .ok();
         restart(sandbox);
-        for path in [".cargo/file", ".local/bin/file", "data/sub/file"] {
+        for path in [".cargo/env", ".local/bin/file", "data/sub/file"] {
             sandbox.home.write(path, "real\n");
         }
         let flags = ["--allow-read", &text(sandbox.home.path("data/sub"))];
-        let seen = sh_with(sandbox, &flags, "cd; cat .cargo/file .local/bin/file data/sub/file").ok();
+        let seen = sh_with(sandbox, &flags, "cd; cat .cargo/env .local/bin/file data/sub/file").ok();
         assert_eq!(seen, "real\n".repeat(3));
         all_fail(sandbox, &flags, &["cat ../target/file"]);
         assert_eq!(target.snapshot(), before);

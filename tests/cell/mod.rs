@@ -3,6 +3,8 @@
 mod execctl;
 mod files;
 mod git;
+pub(crate) mod git_pointers;
+pub(crate) mod git_settings;
 mod home;
 mod looking;
 mod own_host;

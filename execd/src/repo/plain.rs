@@ -27,7 +27,9 @@ pub(super) fn require(holds: bool) -> Attempt<()> {
 pub(super) fn open() -> Attempt<Repository> {
     require(env::vars_os().all(|(name, _)| harmless_variable(&name.to_string_lossy())))?;
     require(fs::symlink_metadata(".git")?.is_dir())?;
-    for unusual in ["commondir", "shallow", "info/grafts", "info/attributes", "info/sparse-checkout"] {
+    // A cell's placeholder changes nothing.
+    absent(".git/commondir".as_ref()).or_else(|_| require(fs::read(".git/commondir")? == b"./\n"))?;
+    for unusual in ["shallow", "info/grafts", "info/attributes", "info/sparse-checkout"] {
         absent(&Path::new(".git").join(unusual))?;
     }
     // The environment names the configuration files, as it does for git.

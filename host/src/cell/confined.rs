@@ -8,6 +8,7 @@ use rustix::process::Signal;
 
 use super::launcher::{Launcher, failed, report};
 use super::live::{Cell, Walls};
+use super::upkeep::Upkeep;
 use super::{Order, Spec};
 
 /// Tells a keeper to kill everything beneath it. SIGKILL would leave that undone.
@@ -20,12 +21,13 @@ pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
     // With no /tmp of its own, the cell makes its directories where the host would.
     let env = [("TMPDIR", std::path::absolute(std::env::temp_dir()).unwrap_or("/tmp".into()))];
     let (mut launcher, socket) =
-        Launcher::start_with(program, &env, &Order::Build(spec.into()), &[]).await.map_err(failed)?;
+        Launcher::start_with(program, &env, &Order::Build(spec.clone().into()), &[]).await.map_err(failed)?;
     launcher.process.kill_with(SWEEP);
-    let (built, [execd]) = launcher.report(&socket, report!(Built(_))).await?;
+    let (mut built, [execd]) = launcher.report(&socket, report!(Built(_))).await?;
+    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed)).await?;
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
     let Launcher { process, stderr } = launcher;
-    Ok(Cell { channel, clerk: None, process, built, stderr, walls: Walls::Landlock(Held(execd)) })
+    Ok(Cell { channel, clerk: None, process, built, stderr, walls: Walls::Landlock(Held(execd)), upkeep })
 }
 
 impl Held {

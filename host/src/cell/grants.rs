@@ -68,6 +68,7 @@ impl Cell {
         secret: &[Place],
     ) -> Result<Regranted> {
         let mut done = Regranted::default();
+        self.upkeep.distrust(granted.writable());
         match &mut self.walls {
             Walls::Namespaces(held) => {
                 done.held = held.take_off(program, view, granted).await?;

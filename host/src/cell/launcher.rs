@@ -71,10 +71,6 @@ impl Launcher {
 
         let mut command = Command::new(program);
         command.arg0("execd").arg(LAUNCHER_ARG).env_clear().envs(env.iter().cloned()).current_dir("/");
-        if let Order::Build(spec) = order {
-            // libgit2 expands `~` with it.
-            command.env("HOME", &*spec.view.home);
-        }
         command.envs(super::inside::pretended_landlock());
         command.stdin(far).stdout(Stdio::null()).stderr(far_stderr);
         Ok((Self { process: Process::spawn(command).await?, stderr }, near))

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::homes::Homes;
 use super::launcher::{failed, in_time, last_words};
 use super::process::Process;
+use super::upkeep::Upkeep;
 use super::{Ability, Backend, Built, Spec, confined, namespaces};
 
 /// How long execd has to end its commands once its channel is closed.
@@ -31,6 +32,7 @@ pub(crate) struct Cell {
     pub(super) built: Built,
     pub(super) stderr: PipeReader,
     pub(super) walls: Walls,
+    pub(super) upkeep: Upkeep,
 }
 
 /// What the host holds of a cell that only its backend understands.
@@ -74,10 +76,13 @@ impl Cell {
         }
     }
 
-    /// Repairs what has come loose from outside. After an error the cell must not be used.
-    pub async fn mend(&self, program: &Path) -> Result<()> {
+    /// Repairs what has come loose from outside, and takes in what the owner has changed. After an error the cell
+    /// must not be used.
+    pub async fn mend(&mut self, program: &Path, for_command: bool) -> Result<()> {
+        let due = self.upkeep.is_due(for_command).await?;
         match &self.walls {
-            Walls::Namespaces(held) | Walls::Runsc(held) => held.mend(program, &self.built).await,
+            Walls::Namespaces(held) | Walls::Runsc(held) => held.mend(program, &mut self.upkeep, due).await,
+            Walls::Landlock(_) if due => self.upkeep.mend(program, &[]).await,
             Walls::Landlock(_) => Ok(()),
         }
     }
@@ -99,6 +104,7 @@ impl Cell {
         }
         self.dismiss_clerk().await;
         ended += &last_words(&self.stderr);
+        self.upkeep.finish().await;
         match self.walls {
             Walls::Namespaces(held) | Walls::Runsc(held) => held.release().await,
             Walls::Landlock(_) => {}

@@ -16,9 +16,12 @@ mod live;
 mod lookout;
 mod namespaces;
 pub(crate) mod path;
+mod placeholders;
 mod process;
 mod sockets;
+mod stamps;
 pub(crate) mod toolchains;
+mod upkeep;
 
 use std::collections::BTreeMap;
 
@@ -124,25 +127,6 @@ impl View {
     }
 }
 
-/// A path that is mounted on itself, so that it cannot be moved or replaced from inside.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Pin {
-    path: Place,
-    kind: PinKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum PinKind {
-    /// Its contents stay writable.
-    Fixed,
-    /// Read-only, if it exists.
-    Sealed,
-    /// Read-only, and made if it is missing, so that no command can make it.
-    SealedFile,
-    /// The same for a directory.
-    SealedDir,
-}
-
 /// What the host asks of a launcher.
 #[derive(Serialize, Deserialize)]
 enum Order {
@@ -156,9 +140,9 @@ enum Order {
     TcpSockets { ipv6: bool },
     /// Listen in a live cell for the machine's socket at `path`. Comes with its user and mount namespaces.
     UnixListener { owner: User, path: Place, links: Vec<Place> },
-    /// Pin these again in a live cell. Comes with its user and mount namespaces.
-    Mend { owner: User, pins: Vec<Pin> },
-    /// Hide these or make them read-only in a live cell. Comes with the same.
+    /// Survey the owner's files again for a live cell. Comes with the same as a grant, if the cell has namespaces.
+    Mend(Box<upkeep::Mend>),
+    /// Hide these or make them read-only in a live cell. Comes with its user and mount namespaces.
     Cover(guard::Cover),
 }
 
@@ -172,6 +156,7 @@ enum Report {
     /// The cell is built. Comes with its mount namespace and mount table.
     Built(Built),
     Mended,
+    Surveyed(upkeep::Surveyed),
     /// Comes with the sockets that were ordered; after `Built`, with the network namespace and the proxy's listener.
     Sockets,
     /// A grant is about to come into sight, with these mounts moved onto it. Comes with its mount.
@@ -189,5 +174,5 @@ pub(crate) struct Built {
     pub notes: Vec<String>,
     /// The directory that the cell has as its workspace, whatever has that path by now.
     pub directory: Option<DirectoryId>,
-    pins: Vec<Pin>,
+    surveyed: upkeep::Surveyed,
 }

@@ -15,7 +15,8 @@ use super::homes::{Namespaces, Slot};
 use super::launcher::{self, Launcher, Sealed, failed, report};
 use super::live::{Cell, Clerk, Walls};
 use super::sockets::Sockets;
-use super::{Backend, Built, Order, Spec};
+use super::upkeep::Upkeep;
+use super::{Backend, Order, Spec};
 use crate::user::User;
 
 /// A live cell's namespaces.
@@ -44,7 +45,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     let shared = mounted.upgrade();
     let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
     let fds: Vec<_> = far.iter().chain(joined).map(AsFd::as_fd).collect();
-    let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.into()), &fds).await?;
+    let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.clone().into()), &fds).await?;
     drop(far);
     let ((), [user, mount]) = launcher.report(&socket, report!(Home)).await?;
     let home = shared.unwrap_or_else(|| Arc::new(Namespaces { user, mount }));
@@ -65,7 +66,8 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     let sockets = Sockets::new(network);
     launcher.process.wait().await;
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
-    let Sealed { process, built, mount_namespace, mount_table } = init;
+    let Sealed { process, mut built, mount_namespace, mount_table } = init;
+    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed)).await?;
     let walls = walls(Held {
         owner,
         sockets,
@@ -77,22 +79,23 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
         _cgroup,
         grants: Vec::new(),
     });
-    Ok(Cell { channel, clerk, process, built, stderr: launcher.stderr, walls })
+    Ok(Cell { channel, clerk, process, built, stderr: launcher.stderr, walls, upkeep })
 }
 
 impl Held {
     /// Puts back any pin that has come off, as one does when its file is replaced from outside, and covers what is
     /// newly to be hidden or read-only.
-    pub async fn mend(&self, program: &Path, built: &Built) -> Result<()> {
+    pub async fn mend(&self, program: &Path, upkeep: &mut Upkeep, mut due: bool) -> Result<()> {
         if let Some(guard) = &self.guard {
             for order in guard.orders().await? {
                 self.remount(program, &Order::Cover(order)).await?;
             }
         }
         // Mending changes the table too, so the last round finds nothing to do.
-        while self.mounts_changed().map_err(failed)? {
-            let order = Order::Mend { owner: self.owner.clone(), pins: built.pins.clone() };
-            self.remount(program, &order).await?;
+        while self.mounts_changed().map_err(failed)? || due {
+            let namespaces = [self.home.user.as_fd(), self.home.mount.as_fd(), self.mount_namespace.as_fd()];
+            upkeep.mend(program, &namespaces).await?;
+            due = false;
         }
         Ok(())
     }

@@ -86,8 +86,9 @@ impl Supervisor {
             let next = "Wait for a reply or kill a command, then send this again under the same id.";
             return Err(Error::new(Code::Busy, "the workspace has too many requests in flight", next));
         }
-        if (is_recorded(&job.action) || runs_git(&job.action))
-            && let Err(error) = relay.cell.mend(&self.host.config.launcher).await
+        let runs = is_command(&job.action) || runs_git(&job.action);
+        if (runs || is_recorded(&job.action))
+            && let Err(error) = relay.cell.mend(&self.host.config.launcher, runs).await
         {
             relay.condemn(format!("lost a protection ({})", error.message));
             return Err(error);

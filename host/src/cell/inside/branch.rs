@@ -71,7 +71,7 @@ impl Overlay {
             }
             fs::create_dir_all(layers.join("view"))?;
             mount::attach(
-                overlay::new(&real, &layers, &[], spec, rights)?,
+                overlay::new(&real, &layers, None, spec, rights)?,
                 mount::open(&layers.join("view"))?,
             )
         };

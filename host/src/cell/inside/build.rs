@@ -15,8 +15,8 @@ use super::branch::Overlays;
 use super::home::{self, Home};
 use super::rights::Rights;
 use super::{
-    GIT_CONFIG, Step, WORKER, accounts, git, git_config, gvisor, landlock, limits, mount, network, obstacle,
-    pins, report, seccomp, state, tree,
+    GIT_SETTINGS, Step, WORKER, accounts, git, gvisor, landlock, limits, mend, mount, network, obstacle,
+    report, seccomp, state, tree,
 };
 use crate::cell::{Backend, Built, Report, Spec, View, toolchains};
 use crate::place::DirectoryId;
@@ -37,8 +37,7 @@ pub enum Part {
 /// What a cell shows, gathered before the fork.
 pub struct Parts<'a> {
     pub spec: &'a Spec,
-    pub repository: git::Layout,
-    pub git_config: git_config::GitConfig,
+    pub git: git::Survey,
     /// Absent for a clerk, which must run nothing that a command could have left there.
     pub home: Option<Home>,
     pub overlays: Option<Overlays>,
@@ -57,25 +56,23 @@ pub fn build(
     let clerk_channel = (spec.branch.is_some() && !fds.is_empty()).then(|| fds.remove(0));
     let mut notes = Vec::new();
 
+    let (toolchains, git) = mend::start_surveys(alone, spec, None)?;
     let rights = Rights::take(alone, &spec.owner, fds)?;
     open_journal(spec, &rights, &mut journal).step("open the journal")?;
-    let home = Some(home::mount(spec, &rights, &mut notes)?);
+    let (toolchains, stamps) = toolchains.wait()?;
+    let home = Some(home::mount(spec, &toolchains, &rights, &mut notes)?);
     let home_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
     report(channel, &Report::Home, &[rights.user_namespace(), home_namespace.as_fd()])?;
     drop(home_namespace);
 
-    let repository = rights.owner.acting(|| git::Layout::of(view)).step("read the repository's layout")?;
-    let git_config = rights
-        .owner
-        .acting(|| git_config::read(view, &spec.granted, repository.dir()))
-        .step("read git's config")?;
-    notes.extend(repository.note.clone());
+    let git = git.wait()?;
+    notes.extend(git.notes());
     let directory = rights.owner.acting(|| DirectoryId::of(&view.root)).step("find the workspace")?;
-    let mut parts = Parts { spec, repository, git_config, home, overlays: None };
+    let mut parts = Parts { spec, git, home, overlays: None };
 
     if let (Some(branch), Some(clerk_channel)) = (&spec.branch, clerk_channel) {
         alone.unshare(UnshareFlags::NEWNS).map_err(obstacle::no_namespaces)?;
-        let overlays = Overlays::mount(spec, branch, parts.repository.shared.as_deref(), &rights)?;
+        let overlays = Overlays::mount(spec, branch, parts.git.layout.shared.as_deref(), &rights)?;
         if fork_cell(alone, libc::CLONE_NEWNET)? {
             dup3(clerk_channel, channel, DupFlags::CLOEXEC).step("take the clerk's channel")?;
             announce(channel)?;
@@ -100,9 +97,9 @@ pub fn build(
     let mut options = enter(&parts, &rights)?;
     options.env.extend(crate::network::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
     options.env.extend(owners_environment(&spec.view, accounts::name_of(&rights.cell)));
-    pins::apply(&parts.repository.pins, &rights.cell)?;
+    parts.git.protect(view, &rights.cell)?;
     let network = network.join()?;
-    let built = Built { protections: Vec::new(), notes, directory, pins: parts.repository.pins };
+    let built = Built { protections: Vec::new(), notes, directory, surveyed: parts.git.summary(stamps) };
     if spec.backend == Backend::Runsc {
         let runsc = gvisor::seal(alone, rights, view, options, journal, built, channel)?;
         network.report(channel)?;
@@ -140,7 +137,8 @@ fn announce(channel: &OwnedFd) -> Result<()> {
 /// Moves into the cell's filesystem, and gives the options for serving it.
 fn enter(parts: &Parts, rights: &Rights) -> Result<execd::Options> {
     let has_worker = tree::enter(parts, rights)?;
-    let usual = [("PATH", USUAL_PATH), ("LANG", "C.UTF-8"), ("GIT_CONFIG_SYSTEM", GIT_CONFIG)];
+    let git_config = format!("{GIT_SETTINGS}/{}", git::CONFIG);
+    let usual = [("PATH", USUAL_PATH), ("LANG", "C.UTF-8"), ("GIT_CONFIG_SYSTEM", &git_config)];
     Ok(execd::Options {
         root: parts.spec.view.root.to_path_buf(),
         journal: None,

@@ -11,22 +11,18 @@ use std::path::Path;
 
 use execd_proto::Result;
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::mount::FsPickFlags;
 
-use super::{Step, mount, rights};
+use super::{Step, mount, overlay, rights};
 use crate::cell::View;
 use crate::cell::guard::Cover;
 use crate::user::User;
 
 /// Has mode 0, on a mount that is read-only.
 const VAULT: &str = "/.execd/vault";
-const SECOND_VIEW: &str = "/.execd/vault/workspace";
+pub const SECOND_VIEW: &str = "/.execd/vault/workspace";
 
-/// Readies a new cell for [`apply`], while its root can still be written.
+/// Readies a new cell for [`apply`] and for pins, while its root can still be written.
 pub fn prepare(view: &View) -> Result<()> {
-    if view.guarded.is_empty() {
-        return Ok(());
-    }
     let all_read_only = view.guards()?.seals_from("".as_ref());
     let prepare = || {
         let workspace = mount::open(&view.root)?;
@@ -45,7 +41,7 @@ pub fn apply(Cover { owner, root, overlaid, found }: &Cover) -> Result<()> {
     let workspace = mount::open(root).step("open the workspace")?;
     let second_view = mount::open(SECOND_VIEW.as_ref()).step("open the workspace")?;
     if *overlaid {
-        forget_lookups(&workspace).step("refresh the branch")?;
+        overlay::forget_lookups(&workspace).step("refresh the branch")?;
     }
     for found in found {
         let Ok(path) = found.path.strip_prefix(root) else { continue };
@@ -92,12 +88,4 @@ fn is_mask(target: &OwnedFd) -> io::Result<bool> {
     let mode = rustix::fs::fstat(target)?.st_mode;
     let is_shut = FileType::from_raw_mode(mode).is_char_device() || mode == FileType::Directory.as_raw_mode();
     Ok(is_shut && mount::is_top(target)? && mount::is_read_only(target)?)
-}
-
-/// An overlay remembers that a name was missing, and would show the base's new file only once it forgets, with no
-/// mount on it. Reconfiguring, even with no change, makes it forget now.
-fn forget_lookups(overlay: &OwnedFd) -> io::Result<()> {
-    let context =
-        rustix::mount::fspick(overlay, "", FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC)?;
-    Ok(rustix::mount::fsconfig_reconfigure(context)?)
 }

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use execd_proto::{Code, Error, Result};
 use rustix::fs::OFlags;
@@ -15,8 +15,9 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use super::mount::{self, READ_ONLY, WRITABLE};
 use super::points::{Points, in_attic};
 use super::rights::{self, Rights};
-use super::{git, holders};
+use super::{git, holders, survey};
 use crate::cell::grants::{Granting, Revoking, real_trees};
+use crate::cell::stamps::Stamps;
 use crate::cell::{Report, SCRATCH, SYSTEM, handshake, toolchains};
 use crate::grants::ExtraPath;
 use crate::place::{DirectoryId, Place};
@@ -33,10 +34,11 @@ struct Carried {
 /// `fds` are the home's namespaces, in which the machine's files can be reached, and the cell's mount namespace.
 pub fn grant(alone: &Alone, order: &Granting, mut fds: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let cell = fds.pop().ok_or_else(|| Error::internal("the cell's namespace was lost"))?;
+    let layout = || git::Layout::of(&order.view, &mut Stamps::default());
+    let shared = survey::start(alone, &order.owner, layout)?.wait()?.shared;
     let rights = Rights::take(alone, &order.owner, fds)?;
     let work = || {
         let tree = source(&order.path, &rights)?;
-        let shared = rights.owner.acting(|| git::Layout::of(&order.view))?.shared;
         if shared.as_ref().is_some_and(|dir| order.path.place.starts_with(dir)) {
             return Err(io::Error::other("it is in the workspace's git directory"));
         }
@@ -95,7 +97,7 @@ fn source(path: &ExtraPath, rights: &Rights) -> io::Result<OwnedFd> {
 }
 
 /// Masks in `tree` all that the cell has its own view of, and the host's files. Gives the mounts to carry.
-fn prepare(tree: &OwnedFd, order: &Granting, shared_git: Option<PathBuf>) -> io::Result<Vec<Carried>> {
+fn prepare(tree: &OwnedFd, order: &Granting, shared_git: Option<Place>) -> io::Result<Vec<Carried>> {
     let Granting { view, secret, path, earlier, .. } = order;
     let beneath = |it: &&Path| it.starts_with(&path.place) && *it != &*path.place;
     let inside = |it: &Path| mount::open_at(tree, it.strip_prefix(&path.place).unwrap_or(it), OFlags::PATH);

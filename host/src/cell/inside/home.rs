@@ -6,14 +6,16 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use execd_proto::Result;
-use rustix::fs::OFlags;
+use rustix::fs::{FlockOperation, FsWord, OFlags};
 use rustix::mount::UnmountFlags;
 
+use super::node::{self, Node};
 use super::rights::Rights;
+use super::toolchain::Found;
 use super::{Step, mount, overlay, state};
-use crate::cell::toolchains::{self, Toolchain};
-use crate::cell::{Spec, View};
-use crate::place::{Place, Resolved};
+use crate::cell::Spec;
+
+const OVERLAYFS: FsWord = 0x794c_7630;
 
 /// Where the parts of a home are, in the launcher's mount namespace.
 pub struct Home {
@@ -25,87 +27,115 @@ pub struct Mounted {
     /// Where commands see it.
     pub path: PathBuf,
     pub source: PathBuf,
-    /// It is an overlay. If not, it is the real directory, read-only.
+    /// Mount points can be made in it. If not, it is the real directory, read-only.
     pub private: bool,
 }
 
-pub fn mount(spec: &Spec, rights: &Rights, notes: &mut Vec<String>) -> Result<Home> {
+pub fn mount(spec: &Spec, found: &[Found], rights: &Rights, notes: &mut Vec<String>) -> Result<Home> {
     let dir = spec.private.join("home");
     state::make_dir(&dir, &rights.cell).step("make the private home")?;
     let mut toolchains = Vec::new();
-    for toolchain in toolchains::candidates(&spec.view) {
-        let path = &toolchain.path;
-        let Some(real) = rights
-            .owner
-            .acting(|| {
-                find(&toolchain, &spec.view, &spec.granted, &spec.secret)
-                    .and_then(|real| mount::open(&real).ok())
-            })
-            .step_on("open", path)?
-        else {
-            continue;
-        };
-        let name = blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex();
-        let layers = spec.private.join("toolchains").join(&name[..16]);
+    for toolchain in found {
+        let path = &*toolchain.path;
+        let Ok(real) = rights.open(&toolchain.real) else { continue };
+        let layers = layers_of(spec, toolchain);
         let source = layers.join("view");
         fs::create_dir_all(&source).step("make room for a toolchain")?;
 
         // Another cell of this workspace may have mounted it.
-        if !mount::open(&source).and_then(|view| mount::is_top(&view)).step_on("mount", path)? {
-            mount_toolchain(&toolchain, &real, &layers, spec, rights).step_on("mount", path)?;
+        match mount::open(&source).and_then(|view| mount::is_top(&view)).step_on("mount", path)? {
+            true => refresh(spec, toolchain, rights)?,
+            false => mount_toolchain(toolchain, &real, &layers, spec, rights).step_on("mount", path)?,
         }
-        let private =
-            !mount::open(&source).and_then(|view| mount::is_read_only(&view)).step_on("mount", path)?;
-        if !private {
+        let view = mount::open(&source).step_on("mount", path)?;
+        if !is_overlay(&view).step_on("mount", path)? {
             notes.push(format!("{} is read-only, as it cannot be overlaid here.", path.display()));
         }
-        toolchains.push(Mounted { path: toolchain.path, source, private });
+        let private = !mount::is_read_only(&view).step_on("mount", path)?;
+        toolchains.push(Mounted { path: path.into(), source, private });
     }
     Ok(Home { dir, toolchains })
 }
 
-/// The toolchain's directory, if the owner has it. A usual one may be a symlink to another disk.
-pub fn find(
-    Toolchain { path, moved, .. }: &Toolchain,
-    view: &View,
-    granted: &[Place],
-    secret: &[Place],
-) -> Option<PathBuf> {
-    // A variable may name a place, such as a project's `.venv`, that another workspace's commands can replace.
-    if !path.is_dir() || (*moved && path.is_symlink()) {
-        return None;
-    }
-    let resolved = Resolved::of(path).ok()?;
-    if resolved.link_within(view.writable_trees().chain(granted)).is_some() {
-        return None;
-    }
-    let real = resolved.real;
-    // The host's own files are masked by path, which would miss them under another name.
-    let holds_secret = secret.iter().any(|secret| secret.starts_with(&real) || real.starts_with(secret));
-    (toolchains::is_narrow(&real, view) && !holds_secret).then_some(real)
+/// Hides what has appeared in a toolchain since it was mounted, in every cell that has it.
+pub fn refresh(spec: &Spec, toolchain: &Found, rights: &Rights) -> Result<()> {
+    let layers = layers_of(spec, toolchain);
+    let Ok(view) = mount::open(&layers.join("view")) else { return Ok(()) };
+    let refresh = || {
+        if mount::is_top(&view)? && is_overlay(&view)? && write_mask(toolchain, &layers, rights)?.1 {
+            overlay::forget_lookups(&view)?;
+        }
+        io::Result::Ok(())
+    };
+    refresh().step_on("mount", &toolchain.path)
+}
+
+fn layers_of(spec: &Spec, toolchain: &Found) -> PathBuf {
+    let name = blake3::hash(toolchain.path.as_os_str().as_encoded_bytes()).to_hex();
+    spec.private.join("toolchains").join(&name[..16])
+}
+
+/// A read-only one is the owner's own, on a machine whose root is an overlay.
+fn is_overlay(view: &OwnedFd) -> io::Result<bool> {
+    Ok(rustix::fs::fstatfs(view)?.f_type == OVERLAYFS && !mount::is_read_only(view)?)
+}
+
+/// The layer that goes over the real directory, and whether it had to be changed.
+fn write_mask(toolchain: &Found, layers: &Path, rights: &Rights) -> io::Result<(OwnedFd, bool)> {
+    fs::create_dir_all(layers.join("hidden"))?;
+    let mask = mount::open(&layers.join("hidden"))?;
+    // The workspace's other cells write it too.
+    let lock = mount::open_top(&mask)?;
+    rustix::fs::flock(&lock, FlockOperation::LockExclusive)?;
+    let changed = node::sync(&mask, &toolchain.mask, &rights.cell)?;
+    Ok((mask, changed))
 }
 
 fn mount_toolchain(
-    toolchain: &Toolchain,
+    toolchain: &Found,
     real: &OwnedFd,
     layers: &Path,
     spec: &Spec,
     rights: &Rights,
 ) -> io::Result<()> {
     let view = mount::open(&layers.join("view"))?;
-    if let Ok(overlay) = overlay::new(real, layers, toolchain.credentials, spec, rights) {
+    let overlay = write_mask(toolchain, layers, rights)
+        .and_then(|(mask, _)| overlay::new(real, layers, Some(mask), spec, rights));
+    if let Ok(overlay) = overlay {
         return mount::attach(overlay, view);
     }
     // Without an idmap it shows no more than any user could read.
     let tree =
         rights.clone_owned(real, mount::READ_ONLY).or_else(|_| mount::clone(real, mount::READ_ONLY, None))?;
-    mount::attach(&tree, view)?;
-    let masked = toolchain.credentials.iter().try_for_each(|name| {
-        match mount::open_at(&tree, name, OFlags::PATH | OFlags::NOFOLLOW) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            credential => mount::mask(&credential?),
-        }
-    });
+    if toolchain.mask.is_empty() {
+        return mount::attach(tree, view);
+    }
+    // Only what is attached can be cloned in parts.
+    fs::create_dir_all(layers.join("whole"))?;
+    mount::attach(&tree, mount::open(&layers.join("whole"))?)?;
+    mount::attach(mount::new("tmpfs", &[("mode", "555")], mount::WRITABLE)?, view)?;
     // The next cell would take a mount that it found here for a finished one.
-    masked.inspect_err(|_| _ = rustix::mount::unmount(layers.join("view"), UnmountFlags::DETACH))
+    show_parts(toolchain, &tree, &layers.join("view"))
+        .inspect_err(|_| _ = rustix::mount::unmount(layers.join("view"), UnmountFlags::DETACH))
+}
+
+/// Mounts each part of `real` that is shown in the empty directory `view`.
+fn show_parts(toolchain: &Found, real: &OwnedFd, view: &Path) -> io::Result<()> {
+    for (path, node) in node::walk("".as_ref(), &toolchain.mask) {
+        let point = view.join(&path);
+        match node {
+            Node::Dir(_) => fs::create_dir(point)?,
+            Node::File(content) => fs::write(point, content)?,
+            Node::Real => {
+                let Ok(part) = mount::open_at(real, &path, OFlags::PATH | OFlags::NOFOLLOW) else { continue };
+                match mount::kind(&part)?.is_dir() {
+                    true => fs::create_dir(&point)?,
+                    false => fs::write(&point, "")?,
+                }
+                mount::attach(mount::clone(&part, mount::READ_ONLY, None)?, mount::open(&point)?)?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }

@@ -6,17 +6,19 @@ mod build;
 mod calls;
 mod confined;
 mod cover;
+mod credentials;
 mod device;
 mod git;
-mod git_config;
 mod grants;
 mod gvisor;
 mod holders;
 mod home;
 mod landlock;
 mod limits;
+mod mend;
 mod mount;
 mod network;
+mod node;
 mod obstacle;
 mod overlay;
 mod pins;
@@ -26,6 +28,8 @@ mod rights;
 mod seccomp;
 mod sockets;
 mod state;
+mod survey;
+mod toolchain;
 mod tree;
 
 use std::fmt::Display;
@@ -46,8 +50,7 @@ use crate::sys::Alone;
 
 /// Files that the launcher makes for the cell.
 const GENERATED: &str = "/.execd";
-const GIT_CONFIG: &str = "/.execd/gitconfig";
-const GIT_IGNORE: &str = "/.execd/gitignore";
+const GIT_SETTINGS: &str = "/.execd/git";
 const WORKER: &str = "/.execd/worker";
 
 /// If a host started this process as its launcher, does that work and gives the exit code. The program that a
@@ -89,9 +92,7 @@ fn obey() -> io::Result<()> {
         }
         (Order::Grant(order), fds) => grants::grant(&alone, &order, fds, &channel).map(|()| Part::Launcher),
         (Order::Revoke(order), fds) => grants::revoke(&order, fds, &channel).map(|()| Part::Launcher),
-        (Order::Mend { owner, pins }, fds) => {
-            mend(fds, &channel, || pins::apply(&pins, &rights::cell_user(&owner)))
-        }
+        (Order::Mend(order), fds) => mend::mend(&alone, &order, fds, &channel).map(|()| Part::Launcher),
         (Order::Cover(order), fds) => mend(fds, &channel, || cover::apply(&order)),
     };
     match part {

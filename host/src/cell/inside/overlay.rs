@@ -5,18 +5,19 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{FileType, Mode, OFlags, mknodat};
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::FsPickFlags;
 
 use super::rights::Rights;
 use super::{mount, state};
 use crate::cell::Spec;
 use crate::user;
 
-/// A detached overlay on `real`, kept in the directory `layers`. The names in `hidden` are left out of its top.
+/// A detached overlay on `real`, kept in the directory `layers`. The directory `mask` is laid over `real`.
 pub fn new(
     real: &OwnedFd,
     layers: &Path,
-    hidden: &[&str],
+    mask: Option<OwnedFd>,
     spec: &Spec,
     rights: &Rights,
 ) -> io::Result<OwnedFd> {
@@ -30,17 +31,7 @@ pub fn new(
         |name| fs::create_dir_all(layers.join(name)).and_then(|()| mount::open(&layers.join(name)));
     let (upper, work) = (open_dir("upper")?, open_dir("work")?);
 
-    let mut lowers = Vec::new();
-    if !hidden.is_empty() {
-        // A whiteout in a layer above hides a name for good, also when the file is made or replaced later.
-        lowers.push(open_dir("hidden")?);
-        for name in hidden {
-            match mknodat(&lowers[0], *name, FileType::CharacterDevice, Mode::empty(), 0) {
-                Err(rustix::io::Errno::EXIST) => {}
-                made => made?,
-            }
-        }
-    }
+    let mut lowers = Vec::from_iter(mask);
     lowers.push(if rights.owner.is_root() {
         // Before Linux 6.15 a layer must be attached.
         let idmapped = rights.clone_owned(real, mount::READ_ONLY)?;
@@ -69,4 +60,12 @@ pub fn new(
         options.push(("userxattr", ""));
     }
     mount::new("overlay", &options, mount::WRITABLE)
+}
+
+/// An overlay remembers what it found under a name, or that there was nothing. Reconfiguring, even with no change,
+/// makes it forget now.
+pub fn forget_lookups(overlay: &OwnedFd) -> io::Result<()> {
+    let context =
+        rustix::mount::fspick(overlay, "", FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC)?;
+    Ok(rustix::mount::fsconfig_reconfigure(context)?)
 }

@@ -93,7 +93,7 @@ pub fn in_attic(kind: FileType) -> io::Result<(PathBuf, OwnedFd)> {
 }
 
 /// The cell's root without its mounts, and writable as no command has it.
-fn writable_root() -> io::Result<OwnedFd> {
+pub fn writable_root() -> io::Result<OwnedFd> {
     let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let root = rustix::mount::open_tree(rustix::fs::CWD, "/", how)?;
     sys::mount_make_writable(root.as_fd())?;

@@ -13,7 +13,7 @@ use super::build::Parts;
 use super::home::Home;
 use super::mount::{self, DEVICES, READ_ONLY, WRITABLE};
 use super::rights::Rights;
-use super::{GENERATED, GIT_CONFIG, GIT_IGNORE, Step, WORKER, accounts, cover, device};
+use super::{GENERATED, Step, WORKER, accounts, cover, device};
 use crate::cell::{SCRATCH, SYSTEM, Spec, View};
 use crate::network::variables::{NODE_PRELOAD, NODE_SCRIPT};
 use crate::sys;
@@ -74,9 +74,8 @@ pub fn enter(parts: &Parts, rights: &Rights) -> Result<bool> {
     }
     fs::create_dir_all(GENERATED)
         .and_then(|()| fs::create_dir(super::sockets::BROUGHT_IN))
-        .and_then(|()| fs::write(GIT_CONFIG, &parts.git_config.config))
-        .and_then(|()| fs::write(GIT_IGNORE, &parts.git_config.ignore))
-        .step("write git's config")?;
+        .step("make the cell's own files")?;
+    parts.git.furnish(&rights.cell)?;
     fs::write(NODE_PRELOAD, NODE_SCRIPT).step("write Node's preload")?;
     accounts::add(&rights.cell, &spec.view.home).step("name the cell's user")?;
     cover::prepare(&spec.view)?;
@@ -194,7 +193,7 @@ fn workspace(entries: &mut Vec<Entry>, parts: &Parts, rights: &Rights) -> Result
         };
         add(entries, path, Backing::Real, tree)
     };
-    if let Some(shared) = &parts.repository.shared {
+    if let Some(shared) = &parts.git.layout.shared {
         // What the policy says of `.git` holds for the directory that it stands for.
         let (guards, git) = (view.guards()?, Path::new(".git"));
         if is_clerk || !guards.hides(git) {

@@ -16,8 +16,9 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 
 use super::private::Private;
-use crate::cell::inside::{Step, device, mount};
-use crate::cell::toolchains::Toolchain;
+use crate::cell::inside::node::{self, Node};
+use crate::cell::inside::toolchain::Found;
+use crate::cell::inside::{Step, device, git, mount};
 use crate::cell::{SYSTEM, View};
 use crate::place::Place;
 
@@ -43,20 +44,30 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// Runs as the cell's user. `git` is a git directory outside the workspace.
+    /// Runs as the cell's user.
     pub fn of(
         view: &View,
         secret: &[Place],
-        git: Option<&Path>,
-        toolchains: &[(PathBuf, Toolchain)],
+        git: &git::Survey,
+        toolchains: &[Found],
         private: &Private,
     ) -> Result<Self> {
         for path in view.writable_trees().chain(&view.readable) {
             mount::open(path).step_on("open", path)?;
         }
         let mut hidden: Vec<_> = secret.iter().map(|it| it.to_path_buf()).collect();
-        for (real, toolchain) in toolchains {
-            hidden.extend(toolchain.credentials.iter().map(|name| real.join(name)));
+        hidden.extend(git.settings.covered.iter().map(|it| it.to_path_buf()));
+        let mut shown: Vec<(PathBuf, _)> = Vec::new();
+        for Found { real, mask, redacted, .. } in toolchains {
+            shown.extend(mask.is_empty().then(|| (real.to_path_buf(), READ)));
+            for (path, node) in node::walk(real, mask) {
+                match node {
+                    Node::Dir(_) => shown.push((path, LIST)),
+                    Node::Real => shown.push((path, READ)),
+                    Node::File(_) if !redacted => shown.push((path.canonicalize().unwrap_or(path), READ)),
+                    _ => hidden.push(path),
+                }
+            }
         }
         if crate::user::privileged() {
             // Uid 0 owns these, and needs no capability to read them.
@@ -65,9 +76,8 @@ impl Grants {
         // Where one is missing, its directory need not be taken apart.
         hidden.retain(|path| path.symlink_metadata().is_ok());
 
-        let mut grants = Self { rules: Vec::new(), scratch: private.scratch().into() };
-        let shown = SYSTEM.iter().map(Path::new).chain(toolchains.iter().map(|(real, _)| &**real));
-        shown.for_each(|path| grants.read_around(path, &hidden));
+        let mut grants = Self { rules: shown, scratch: private.scratch().into() };
+        SYSTEM.iter().for_each(|path| grants.read_around(path.as_ref(), &hidden));
         hidden.retain(|path| secret.iter().any(|it| **it == **path));
         view.readable.iter().for_each(|path| grants.read_around(path, &hidden));
 
@@ -78,7 +88,7 @@ impl Grants {
         let shared = fs::canonicalize(SHARED_MEMORY).ok();
         let holds_ours = |dir: &PathBuf| hidden.iter().chain([&grants.scratch]).any(|it| it.starts_with(dir));
         rules.extend(shared.filter(|dir| !holds_ours(dir)).map(|dir| (dir, UNLISTED)));
-        rules.extend(view.writable_trees().map(|it| &**it).chain(git).map(|path| (path.into(), WRITE)));
+        rules.extend(view.writable_trees().chain(&git.layout.shared).map(|path| (path.to_path_buf(), WRITE)));
         rules.extend([&private.home, &private.tmp].map(|path| (path.clone(), WRITE | SOCKETS)));
         Ok(grants)
     }

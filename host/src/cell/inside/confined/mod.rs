@@ -17,7 +17,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use execd::program::Domains;
 use execd_proto::{Code, Error, Result, Retry};
@@ -29,8 +29,10 @@ use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 use self::grants::Grants;
 use self::private::Private;
 use super::build::{USUAL_PATH, owners_environment};
-use super::{Step, accounts, git, git_config, home, report, rights, state};
-use crate::cell::{Backend, Built, Report, Spec, View, toolchains};
+use super::{Step, accounts, git, mount, report, rights, state, survey, toolchain};
+use crate::cell::stamps::Stamps;
+use crate::cell::upkeep::Surveyed;
+use crate::cell::{Backend, Built, Report, Spec, View};
 use crate::place::{DirectoryId, Place};
 use crate::sys::Alone;
 use crate::user::{self, User};
@@ -74,26 +76,25 @@ pub fn build(alone: &Alone, spec: &Spec, channel: &mut OwnedFd) -> Result<execd:
 fn enclose(alone: &Alone, plan: Plan, channel: &mut OwnedFd) -> Result<(execd::Options, Built)> {
     let Plan { view, secret, owner, user, journal, home, hosted } = plan;
     let abi = super::landlock::version()?;
-    let survey = || {
-        let repository = git::Layout::of(view);
-        let found = |it: toolchains::Toolchain| Some((home::find(&it, view, &[], secret)?, it));
-        let toolchains: Vec<_> = toolchains::candidates(view).into_iter().filter_map(found).collect();
-        (git_config::read(view, &[], repository.dir()), repository, toolchains)
-    };
-    let (git_config, repository, toolchains) = owner.acting(survey).step("change user")?;
+    let private = Private::name(home).map_err(no_temporary_directory)?;
+    let settings = private.git_settings();
+    let git = survey::start(alone, owner, || survey_git(view, &settings))?;
+    let (toolchains, _) = survey::start(alone, owner, || toolchain::survey(view, &[], secret))?.wait()?;
+    let git = git.wait()?;
 
     give_up_privilege(&user)?;
-    let private = Private::make(home).map_err(no_temporary_directory)?;
+    private.make().map_err(no_temporary_directory)?;
     let lifeline = keeper::split(alone, channel, private.scratch(), hosted).step("start execd")?;
 
-    let grants = Grants::of(view, secret, repository.shared.as_deref(), &toolchains, &private)?;
+    let grants = Grants::of(view, secret, &git, &toolchains, &private)?;
     grants.enclose_execd(abi, journal.as_ref()).step("apply Landlock")?;
     filter::restrict_cell(abi).step("apply seccomp")?;
     // Only now, since an earlier command may have left symlinks in the home.
-    private.link(view, &toolchains);
     let mut env = owners_environment(view, accounts::name_of(&user));
+    private.link(view, &toolchains, &user, &mut env).step("show the toolchains")?;
     env.entry("PATH".into()).or_insert(USUAL_PATH.into());
-    env.extend(private.furnish(&git_config).step("write git's config")?);
+    write_git_settings(&git, &settings, &user)?;
+    env.extend(private.variables());
     env.entry("LANG".into()).or_insert("C.UTF-8".into());
     if user.is_root() {
         // Seeing uid 0, tar would try to give files away, and fail.
@@ -104,8 +105,9 @@ fn enclose(alone: &Alone, plan: Plan, channel: &mut OwnedFd) -> Result<(execd::O
     lifeline.watch(channel).step("start a thread")?;
     let confine = broker::start(abi, grants.changeable()).step("start a thread")?;
     let (protections, mut notes) = walls::describe(abi, view, &user, &private);
-    notes.extend(repository.note);
-    let built = Built { protections, notes, directory: DirectoryId::of(&view.root), ..Built::default() };
+    notes.extend(git.notes());
+    let surveyed = Surveyed { git_settings: Some(settings.into()), ..git.summary(Stamps::default()) };
+    let built = Built { protections, notes, directory: DirectoryId::of(&view.root), surveyed };
     execd::program::confine_each_command(Domains {
         ruleset: grants.for_commands(abi).step("apply Landlock")?,
         protections: built.protections.clone(),
@@ -122,6 +124,25 @@ fn enclose(alone: &Alone, plan: Plan, channel: &mut OwnedFd) -> Result<(execd::O
         ..Default::default()
     };
     Ok((options, built))
+}
+
+/// Writes git's settings anew for a live cell. Its rules cannot be changed.
+pub fn mend(alone: &Alone, spec: &Spec, settings: &Path) -> Result<Surveyed> {
+    let git = survey::start(alone, &spec.owner, || survey_git(&spec.view, settings))?.wait()?;
+    let user = user_for(&spec.owner, &spec.view)?;
+    give_up_privilege(&user)?;
+    write_git_settings(&git, settings, &user)?;
+    Ok(git.summary(Stamps::default()))
+}
+
+fn survey_git(view: &View, settings: &Path) -> git::Survey {
+    git::survey(git::Purpose { view, granted: &[], settings, in_place: false, started: None })
+}
+
+fn write_git_settings(git: &git::Survey, dir: &Path, user: &User) -> Result<()> {
+    let (scratch, name) = dir.parent().zip(dir.file_name()).ok_or_else(|| Error::internal("no directory"))?;
+    let write = || git.write_settings(&mount::open(scratch)?, name.as_ref(), user);
+    write().step("write git's config")
 }
 
 /// Serves the workspace from a process that [`build`] or [`confine`] returned in.

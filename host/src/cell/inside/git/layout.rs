@@ -1,30 +1,32 @@
-//! Where the workspace's repository is, and which pins keep commands from planting code in its hooks and config.
+//! Where the workspace's repository is, and the pins that it has in a branch as well as in place.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, OFlags};
+use serde::{Deserialize, Serialize};
 
-use super::mount;
-use crate::cell::{Pin, PinKind, View};
+use crate::cell::View;
+use crate::cell::inside::pins::{Pin, PinKind};
+use crate::cell::inside::survey::read_small;
+use crate::cell::placeholders::Placeholder;
+use crate::cell::stamps::{Aspect, Stamps};
+use crate::place::Place;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Layout {
-    /// The git directory of this checkout.
-    dir: Option<PathBuf>,
-    /// A directory outside the workspace that git must be able to write.
-    pub shared: Option<PathBuf>,
-    /// Parents come before their children.
-    pub pins: Vec<Pin>,
-    pub note: Option<String>,
+    /// The git directory that has the objects.
+    pub(super) common: Option<Place>,
+    /// The same, if it is outside the workspace. Git must be able to write it.
+    pub shared: Option<Place>,
+    pub(super) pins: Vec<Pin>,
+    pub(super) note: Option<String>,
 }
 
 impl Layout {
-    pub fn of(view: &View) -> Self {
+    pub fn of(view: &View, stamps: &mut Stamps) -> Self {
         let dot_git = view.root.join(".git");
+        stamps.add(&dot_git, Aspect::Identity);
         let mut layout = Self::default();
         let Ok(found) = dot_git.symlink_metadata() else { return layout };
         let (dir, common) = if found.is_dir() {
@@ -46,11 +48,15 @@ impl Layout {
             common.ancestors().take_while(|it| it.starts_with(&view.root) && *it != &*view.root).collect();
         parents.into_iter().rev().for_each(|parent| layout.add(parent, PinKind::Fixed));
         if !common.starts_with(&view.root) {
-            layout.shared = Some(common.clone());
+            layout.shared = Some(common.clone().into());
         }
+        stamps.add(&common.join("config"), Aspect::Content);
         if !view.writable_git_config {
-            layout.add(&common.join("hooks"), PinKind::SealedDir);
-            layout.add(&common.join("config"), PinKind::SealedFile);
+            for (name, placeholder) in [("hooks", Placeholder::Directory), ("config", Placeholder::EmptyFile)]
+            {
+                let (path, placeholder) = (common.join(name).into(), Some(placeholder));
+                layout.pins.push(Pin { path, kind: PinKind::Sealed, placeholder });
+            }
             if dir != common {
                 layout.add(&common.join("worktrees"), PinKind::Fixed);
                 layout.add(&dir, PinKind::Fixed);
@@ -59,31 +65,18 @@ impl Layout {
             }
             layout.add(&dir.join("config.worktree"), PinKind::Sealed);
         }
-        // What is hidden cannot be changed, and cannot be reached to be pinned.
-        if let Ok(guards) = view.guards() {
-            layout
-                .pins
-                .retain(|pin| !guards.hides(pin.path.strip_prefix(&view.root).unwrap_or(".git".as_ref())));
-        }
-        Self { dir: Some(dir), ..layout }
-    }
-
-    pub fn dir(&self) -> Option<&Path> {
-        self.dir.as_deref()
+        Self { common: Some(common.into()), ..layout }
     }
 
     fn add(&mut self, path: &Path, kind: PinKind) {
-        self.pins.push(Pin { path: path.to_path_buf().into(), kind });
+        self.pins.push(Pin { path: path.to_path_buf().into(), kind, placeholder: None });
     }
 }
 
 /// The git directory and common directory that a `.git` file or symlink names. A command may have made that, so
 /// a directory outside the workspace counts only if it names this workspace in turn.
 fn follow(root: &Path) -> Option<(PathBuf, PathBuf)> {
-    let dir = match read_small(&root.join(".git")) {
-        Some(pointer) => resolve(root, pointer.strip_prefix(b"gitdir: ")?)?,
-        None => resolve(root, b".git").filter(|dir| dir.is_dir())?,
-    };
+    let dir = git_directory(root)?;
     let (common, points_back) = match read_small(&dir.join("gitdir")) {
         // A linked worktree. Its `commondir` is not believed, as git always keeps it two levels down.
         Some(back) => {
@@ -99,6 +92,27 @@ fn follow(root: &Path) -> Option<(PathBuf, PathBuf)> {
     (is_repository && (is_inside || (points_back && is_named_so && common != root))).then_some((dir, common))
 }
 
+/// Where a checkout's `.git` leads.
+pub fn git_directory(checkout: &Path) -> Option<PathBuf> {
+    match read_small(&checkout.join(".git")) {
+        Some(pointer) => resolve(checkout, pointer.strip_prefix(b"gitdir: ")?),
+        None => resolve(checkout, b".git").filter(|dir| dir.is_dir()),
+    }
+}
+
+/// The path in `file`, as git looks it up from `base`. It need not exist.
+pub fn pointer(base: &Path, file: &Path) -> Option<PathBuf> {
+    let text = read_small(file).filter(|text| text.len() < 2048 && !text.contains(&0))?;
+    let mut path = PathBuf::new();
+    for part in base.join(OsStr::from_bytes(text.trim_ascii_end())).components() {
+        match part {
+            Component::ParentDir => drop(path.pop()),
+            part => path.push(part),
+        }
+    }
+    Some(path)
+}
+
 fn submodule_work_tree(dir: &Path) -> Option<PathBuf> {
     let config = read_small(&dir.join("config"))?;
     let back = config
@@ -109,13 +123,4 @@ fn submodule_work_tree(dir: &Path) -> Option<PathBuf> {
 
 fn resolve(base: &Path, path: &[u8]) -> Option<PathBuf> {
     base.join(OsStr::from_bytes(path.trim_ascii_end())).canonicalize().ok()
-}
-
-/// The start of a regular file. Anything else could block.
-pub fn read_small(path: &Path) -> Option<Vec<u8>> {
-    let file = mount::open_at(CWD, path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY).ok()?;
-    mount::kind(&file).ok().filter(|kind| kind.is_file())?;
-    let mut content = Vec::new();
-    File::from(file).take(64 << 10).read_to_end(&mut content).ok()?;
-    Some(content)
 }

@@ -1,0 +1,138 @@
+//! Git in a cell: the owner's settings, the pins on what their own git would run, and their other worktrees.
+
+mod config;
+mod keys;
+mod layout;
+mod protect;
+mod settings;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::SystemTime;
+
+use execd_proto::Result;
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use self::config::Git;
+pub use self::layout::Layout;
+use self::protect::{Finder, Protection, Sibling};
+pub use self::settings::CONFIG;
+use self::settings::{Copier, Settings};
+use super::points::{self, Points};
+use super::survey::Reader;
+use super::{GIT_SETTINGS, Step, mount, node, pins};
+use crate::cell::grants::real_trees;
+use crate::cell::stamps::Stamps;
+use crate::cell::upkeep::Surveyed;
+use crate::cell::{SYSTEM, View};
+use crate::place::Place;
+use crate::user::User;
+
+/// What a survey is for.
+pub struct Purpose<'a> {
+    pub view: &'a View,
+    pub granted: &'a [Place],
+    /// Where commands will find the settings.
+    pub settings: &'a Path,
+    /// Commands change the real files, and mounts can stop them.
+    pub in_place: bool,
+    /// When the cell started, if it has.
+    pub started: Option<SystemTime>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Survey {
+    pub layout: Layout,
+    pub settings: Settings,
+    protection: Protection,
+    repository: Stamps,
+    configs: Stamps,
+}
+
+/// Runs as the owner.
+pub fn survey(Purpose { view, granted, settings, in_place, started }: Purpose) -> Survey {
+    let mut repository = Stamps::default();
+    let layout = Layout::of(view, &mut repository);
+    let mut reader = Reader::new(view, granted.iter().chain(&layout.shared).cloned());
+    let git = Git::find(&reader);
+
+    let mut finder = Finder::new(view, &layout, &git, repository, started);
+    let own = layout.common.as_deref().map(|common| (common, finder.settings_in(&common.join("config"))));
+    let mut copier = Copier::new(&mut reader, &git, settings);
+    let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])));
+    let (protection, repository) = finder.find(copier.sources, in_place && !view.writable_git_config);
+    Survey { layout, settings, protection, repository, configs: reader.stamps }
+}
+
+impl Survey {
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.layout.note.iter().chain(&self.settings.notes).cloned()
+    }
+
+    /// Writes the settings in the directory `name` of `parent`.
+    pub fn write_settings(&self, parent: &OwnedFd, name: &Path, user: &User) -> io::Result<()> {
+        match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755)) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        node::sync(&mount::open_at(parent, name, OFlags::PATH)?, &self.settings.files, user).map(drop)
+    }
+
+    /// Puts the settings in the cell whose mount namespace this process is in.
+    pub fn furnish(&self, user: &User) -> Result<()> {
+        let write = || self.write_settings(&points::writable_root()?, GIT_SETTINGS[1..].as_ref(), user);
+        write().step("write git's config")?;
+        self.settings.covered.iter().try_for_each(|file| blank(file).step_on("hide", file))
+    }
+
+    /// Puts the pins in that cell, and has git there find the other worktrees.
+    pub fn protect(&self, view: &View, user: &User) -> Result<()> {
+        if self.protection.too_many {
+            let why = io::Error::other("it has too many submodules, worktrees or included files");
+            return Err(why).step("protect the repository");
+        }
+        pins::apply(&self.protection.pins, &view.root, user)?;
+        let mut real = real_trees(view, [].into_iter());
+        real.extend(
+            SYSTEM.iter().map(|dir| Path::new(dir).to_path_buf().into()).chain(self.layout.shared.clone()),
+        );
+        let points = Points { user, real: &real };
+        self.protection.siblings.iter().try_for_each(|it| stand_in(it, &points).step_on("protect", &it.dir))
+    }
+
+    /// What the host is to keep. `toolchains` are their stamps.
+    pub fn summary(self, toolchains: Stamps) -> Surveyed {
+        let Self { protection, repository, configs: mut tools, .. } = self;
+        tools.extend(toolchains);
+        Surveyed { repository, tools, placeholders: protection.placeholders, git_settings: None }
+    }
+}
+
+/// Has a file read as empty, if the cell shows it.
+fn blank(file: &Path) -> io::Result<()> {
+    match mount::open(file) {
+        Ok(file) if mount::kind(&file)?.is_file() => {
+            mount::attach(mount::clone(mount::open("/dev/null".as_ref())?, mount::NODE, None)?, file)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Git prunes a worktree whose `.git` it does not find, so the cell gets an empty file there. Where it cannot have
+/// one, that worktree's part of the repository is read-only.
+fn stand_in(Sibling { dir, dot_git }: &Sibling, points: &Points) -> io::Result<()> {
+    let found = if points.real.iter().any(|tree| dot_git.starts_with(tree)) {
+        points.user.acting(|| dot_git.symlink_metadata().map(drop))?
+    } else {
+        let there = mount::open_at(CWD, dot_git, OFlags::PATH | OFlags::NOFOLLOW);
+        let point = there.or_else(|_| points.open(dot_git, FileType::RegularFile));
+        point.and_then(|point| mount::onto_itself(&point, true))
+    };
+    match (found, mount::open(dir)) {
+        (Err(_), Ok(dir)) => mount::onto_itself(&dir, true),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,388 @@
+//! Finding all that tells the owner's git what to run: hooks, config, and the pointers that lead to those.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::config::{Git, Setting};
+use super::layout::{self, Layout};
+use crate::cell::View;
+use crate::cell::inside::pins::{Pin, PinKind};
+use crate::cell::inside::survey::read_small;
+use crate::cell::placeholders::Placeholder;
+use crate::cell::stamps::{Aspect, Stamps, packed_size};
+use crate::place::Place;
+
+/// Directories and files that are looked into. A command can make any number.
+const MAX_VISITS: usize = 4096;
+/// Each takes a mount.
+const MAX_PINS: usize = 8192;
+/// The names of the placeholders must fit a packet. Any more stay behind.
+const MAX_PLACEHOLDER_BYTES: usize = 44 << 10;
+const MAX_LINKS: usize = 40;
+
+/// A config without any of these names no file that matters here, and git need not be started to read it.
+const SIGNS: &[&str] = &["include", "hook", "fsmonitor", "filter", "diff", "merge \"", "merge.", "path"];
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Protection {
+    /// Parents come before their children.
+    pub pins: Vec<Pin>,
+    /// Those of the pins that the host is to remove in the end.
+    pub placeholders: Vec<(Place, Placeholder)>,
+    pub siblings: Vec<Sibling>,
+    pub too_many: bool,
+}
+
+/// Another worktree of the repository.
+#[derive(Serialize, Deserialize)]
+pub struct Sibling {
+    /// Its part of the git directory.
+    pub dir: Place,
+    pub dot_git: Place,
+}
+
+pub struct Finder<'a> {
+    view: &'a View,
+    layout: &'a Layout,
+    git: &'a Git,
+    started: Option<SystemTime>,
+    stamps: Stamps,
+    /// The owner's settings that hold for every repository, whatever their conditions.
+    global: Vec<Setting>,
+    parsed: BTreeMap<PathBuf, Vec<Setting>>,
+    visited: BTreeSet<PathBuf>,
+    /// Checkouts whose submodules are still to be looked for.
+    checkouts: Vec<PathBuf>,
+    /// Directories that may be git directories of submodules, or hold some.
+    modules: Vec<PathBuf>,
+    pins: BTreeMap<PathBuf, (PinKind, Option<Placeholder>)>,
+    found: Protection,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(
+        view: &'a View,
+        layout: &'a Layout,
+        git: &'a Git,
+        stamps: Stamps,
+        started: Option<SystemTime>,
+    ) -> Self {
+        let (global, parsed, visited, checkouts, modules, pins, found) = Default::default();
+        Self { view, layout, git, started, stamps, global, parsed, visited, checkouts, modules, pins, found }
+    }
+
+    /// `configs` are the owner's files. Unless `thorough`, only the layout's own pins are kept.
+    pub fn find(mut self, configs: Vec<(PathBuf, Vec<Setting>)>, thorough: bool) -> (Protection, Stamps) {
+        for (file, settings) in configs {
+            self.pin(&file, PinKind::Sealed, Some(Placeholder::EmptyFile));
+            self.global.extend(settings);
+        }
+        if let Some(common) = &self.layout.common {
+            self.repository(common, Some(&self.view.root));
+        }
+        loop {
+            if let Some(checkout) = self.checkouts.pop() {
+                self.submodules(&checkout);
+            } else if let Some(dir) = self.modules.pop() {
+                self.module(&dir);
+            } else {
+                break;
+            }
+        }
+        if !thorough {
+            self.pins.clear();
+        }
+        self.layout.pins.iter().for_each(|pin| self.add(&pin.path, pin.kind, pin.placeholder));
+        self.finish(thorough)
+    }
+
+    fn finish(mut self, thorough: bool) -> (Protection, Stamps) {
+        let (guards, mut sealed) = (self.view.guards().unwrap_or_default(), None);
+        for (path, (kind, placeholder)) in self.pins {
+            // What the policy says of `.git` holds for the directory that it stands for.
+            let inner = path.strip_prefix(&self.view.root).unwrap_or(".git".as_ref());
+            // What is hidden cannot be changed, and cannot be reached to be pinned.
+            if guards.hides(inner) || sealed.as_ref().is_some_and(|top| path.starts_with(top)) {
+                continue;
+            }
+            sealed = (kind == PinKind::Sealed).then(|| path.clone());
+            let placeholder = placeholder.filter(|_| !guards.seals(inner));
+            // These two may be left from a cell that was killed. An empty one means nothing to git.
+            let is_ours = ["commondir", "config.worktree"].iter().any(|name| path.ends_with(name));
+            // What `git init` would have made can stay.
+            let is_usual = self.layout.pins.iter().any(|pin| *pin.path == path);
+            if thorough && (is_ours || (!is_usual && path.symlink_metadata().is_err())) {
+                self.found.placeholders.extend(placeholder.map(|it| (path.clone().into(), it)));
+            }
+            self.found.pins.push(Pin { path: path.into(), kind, placeholder });
+        }
+        let mut bytes = 0;
+        self.found.placeholders.retain(|(path, _)| {
+            bytes += packed_size(path);
+            bytes <= MAX_PLACEHOLDER_BYTES
+        });
+        self.found.too_many &= thorough;
+        (self.found, self.stamps)
+    }
+
+    /// A git directory that has objects of its own, and the checkout that it was reached from.
+    fn repository(&mut self, dir: &Path, checkout: Option<&Path>) {
+        if !self.is_writable(dir) || !self.visit(dir) {
+            return;
+        }
+        self.pin(dir, PinKind::Fixed, None);
+        // Without one of these git would pass it over, and look for another repository.
+        for name in ["objects", "refs"] {
+            self.pin(&dir.join(name), PinKind::Held, None);
+        }
+        self.pin(
+            &dir.join("commondir"),
+            PinKind::Sealed,
+            takes_commondir(dir).then_some(Placeholder::CommonDir),
+        );
+        self.hooks(&dir.join("hooks"));
+        let mut settings = self.config(&dir.join("config"));
+        settings.extend(self.config(&dir.join("config.worktree")));
+        self.modules.push(dir.join("modules"));
+        self.watch(&dir.join("modules"));
+        for worktree in self.subdirectories(&dir.join("worktrees")) {
+            self.worktree(&worktree, &settings);
+        }
+        self.checkout(checkout.unwrap_or(dir), &settings);
+    }
+
+    /// A linked worktree's part of a git directory.
+    fn worktree(&mut self, dir: &Path, shared: &[Setting]) {
+        self.stamps.add(&dir.join("gitdir"), Aspect::Content);
+        let Some(dot_git) = layout::pointer(dir, &dir.join("gitdir")).filter(|it| it.ends_with(".git"))
+        else {
+            return;
+        };
+        let (Some(checkout), true) = (dot_git.parent(), self.visit(dir)) else { return };
+        // It is gone, or it is in the cell's own /tmp or home. The owner's git would prune it too.
+        if !dot_git.symlink_metadata().is_ok_and(|it| it.is_file()) {
+            return self.stamps.add(&dot_git, Aspect::Identity);
+        }
+        // A command may have added it, and may then remove it.
+        let is_new = self
+            .started
+            .is_some_and(|it| dir.metadata().and_then(|dir| dir.created()).is_ok_and(|born| born > it));
+        if is_new && checkout.starts_with(&self.view.root) {
+            return;
+        }
+        self.found.siblings.push(Sibling { dir: dir.to_path_buf().into(), dot_git: dot_git.clone().into() });
+        self.pin(dir, PinKind::Fixed, None);
+        for pointer in [dir.join("commondir"), dir.join("gitdir"), dot_git.clone()] {
+            self.pin(&pointer, PinKind::Sealed, None);
+        }
+        let own = self.config(&dir.join("config.worktree"));
+        self.modules.push(dir.join("modules"));
+        self.checkout(checkout, &[shared, &own].concat());
+    }
+
+    /// What settings have git run from a work tree.
+    fn checkout(&mut self, top: &Path, own: &[Setting]) {
+        for setting in [&self.global, own].concat() {
+            match (&*setting.section, &*setting.name, setting.path(&self.view.home)) {
+                ("core", "hookspath", Some(path)) => {
+                    self.hooks(&top.join(&path));
+                    // Husky's hooks only run those of the directory above.
+                    if let Some(above) = path.parent().filter(|_| path.ends_with("_")) {
+                        self.hooks(&top.join(above));
+                    }
+                }
+                ("core", "fsmonitor", _)
+                | ("filter", "clean" | "smudge" | "process", _)
+                | ("diff", "command" | "textconv" | "external", _)
+                | ("hook", "command", _)
+                | ("merge", "driver", _) => {
+                    for word in setting.text().split([' ', '"', '\'']).filter(|word| top.join(word).is_file())
+                    {
+                        self.pin(&top.join(word), PinKind::Sealed, None);
+                    }
+                }
+                _ => {}
+            }
+        }
+        if top.starts_with(&self.view.root) {
+            self.checkouts.push(top.into());
+        }
+    }
+
+    fn hooks(&mut self, dir: &Path) {
+        // With hooks at the workspace's top, only they are read-only.
+        let is_top = dir.canonicalize().is_ok_and(|dir| dir == *self.view.root);
+        if !is_top {
+            self.pin(dir, PinKind::Sealed, Some(Placeholder::Directory));
+        }
+        self.watch(dir);
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten().take(MAX_VISITS) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_hook = ["pre-", "post-"].iter().any(|it| name.starts_with(it)) || name.ends_with("-msg");
+            if if is_top { is_hook } else { entry.file_type().is_ok_and(|kind| kind.is_symlink()) } {
+                self.pin(&entry.path(), PinKind::Sealed, None);
+            }
+        }
+    }
+
+    /// Pins a repository's config file and all that it includes, and gives their settings.
+    fn config(&mut self, file: &Path) -> Vec<Setting> {
+        let (mut files, mut seen, mut all) = (vec![file.to_path_buf()], BTreeSet::new(), Vec::new());
+        while let Some(file) = files.pop() {
+            self.pin(&file, PinKind::Sealed, Some(Placeholder::EmptyFile));
+            let Some(real) = file.canonicalize().ok().filter(|real| seen.insert(real.clone())) else {
+                continue;
+            };
+            let settings = self.settings_in(&real);
+            let included =
+                settings.iter().filter(|it| it.is_include()).filter_map(|it| it.path(&self.view.home));
+            files.extend(included.map(|path| file.with_file_name("").join(path)));
+            all.extend(settings);
+        }
+        all
+    }
+
+    /// The settings in one file, unless none of them can name another.
+    pub fn settings_in(&mut self, file: &Path) -> Vec<Setting> {
+        if !self.parsed.contains_key(file) && self.visit(file) {
+            let may_matter = |text: &Vec<u8>| {
+                let text = String::from_utf8_lossy(text).to_ascii_lowercase();
+                SIGNS.iter().any(|sign| text.contains(sign))
+            };
+            let parsed = read_small(file).filter(may_matter).map(|text| self.git.parse(&text));
+            if let Some(Err(_)) = parsed {
+                self.stamps.distrust();
+            }
+            let mut settings = parsed.and_then(|it| it.ok().flatten()).unwrap_or_default();
+            settings.retain(|it| !["branch", "remote"].contains(&&*it.section));
+            self.parsed.insert(file.into(), settings);
+        }
+        self.parsed.get(file).cloned().unwrap_or_default()
+    }
+
+    fn submodules(&mut self, top: &Path) {
+        if top == &*self.view.root {
+            self.stamps.add(&top.join(".gitmodules"), Aspect::Content);
+        }
+        for setting in self.settings_in(&top.join(".gitmodules")).iter().filter(|it| it.name == "path") {
+            let Some(checkout) = setting.path("~".as_ref()).and_then(|it| top.join(it).canonicalize().ok())
+            else {
+                continue;
+            };
+            let dot_git = checkout.join(".git");
+            if !self.is_writable(&checkout) {
+                continue;
+            }
+            let Ok(found) = dot_git.symlink_metadata() else { continue };
+            self.pin(&dot_git, if found.is_dir() { PinKind::Fixed } else { PinKind::Sealed }, None);
+            if let Some(dir) = layout::git_directory(&checkout).filter(|dir| is_repository(dir)) {
+                self.repository(&dir, Some(&checkout));
+            }
+        }
+    }
+
+    /// Finds those that are not checked out here. A submodule's name can have any number of parts.
+    fn module(&mut self, dir: &Path) {
+        if is_repository(dir) {
+            self.repository(dir, None);
+        } else if dir.is_dir() && self.visit(dir) {
+            let beneath = self.subdirectories(dir);
+            self.modules.extend(beneath);
+        }
+    }
+
+    fn subdirectories(&mut self, dir: &Path) -> Vec<PathBuf> {
+        self.stamps.add(dir, Aspect::Content);
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        entries
+            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+            .take(MAX_VISITS)
+            .map(|it| it.path())
+            .collect()
+    }
+
+    /// Each stamp costs every action some time. A submodule is surveyed again when its config is replaced.
+    fn watch(&mut self, path: &Path) {
+        if !self
+            .layout
+            .common
+            .as_ref()
+            .is_some_and(|dir| path.parent().is_some_and(|it| it.starts_with(dir.join("modules"))))
+        {
+            self.stamps.add(path, Aspect::Content);
+        }
+    }
+
+    /// Says whether this is the first visit, and within the limit.
+    fn visit(&mut self, path: &Path) -> bool {
+        self.found.too_many |= self.visited.len() == MAX_VISITS;
+        !self.found.too_many && self.visited.insert(path.into())
+    }
+
+    /// Pins what a path leads to, and each directory and symlink on the way there.
+    fn pin(&mut self, path: &Path, kind: PinKind, placeholder: Option<Placeholder>) {
+        let names = |path: &Path| {
+            path.components().map(|it| it.as_os_str().to_owned()).collect::<VecDeque<OsString>>()
+        };
+        let (mut at, mut ahead, mut links) = (PathBuf::new(), names(path), 0);
+        while let Some(name) = ahead.pop_front() {
+            match Path::new(&name).components().next() {
+                Some(Component::ParentDir) => drop(at.pop()),
+                Some(Component::CurDir) => {}
+                _ => at.push(name),
+            }
+            match at.read_link() {
+                Ok(_) if links == MAX_LINKS => return,
+                Ok(target) => {
+                    self.add(&at, PinKind::Sealed, None);
+                    at.pop();
+                    ahead = names(&target).into_iter().chain(ahead).collect();
+                    links += 1;
+                }
+                Err(_) if ahead.is_empty() => {}
+                Err(_) => self.add(&at, PinKind::Held, placeholder.map(|_| Placeholder::Directory)),
+            }
+        }
+        if placeholder.is_none() && self.is_writable(&at) && !at.exists() {
+            self.stamps.add(&at, Aspect::Identity);
+        }
+        self.add(&at, kind, placeholder);
+    }
+
+    fn add(&mut self, path: &Path, kind: PinKind, placeholder: Option<Placeholder>) {
+        let is_top = path == &*self.view.root || self.layout.shared.as_deref() == Some(path);
+        self.found.too_many |= self.pins.len() >= MAX_PINS;
+        if self.is_writable(path) && !is_top && self.pins.len() < MAX_PINS {
+            let pin = self.pins.entry(path.into()).or_insert((kind, placeholder));
+            *pin = (kind.max(pin.0), placeholder.or(pin.1));
+        }
+    }
+
+    /// What a policy makes writable besides, the owner has said yes to.
+    fn is_writable(&self, path: &Path) -> bool {
+        [&self.view.root].into_iter().chain(&self.layout.shared).any(|tree| path.starts_with(tree))
+    }
+}
+
+fn is_repository(dir: &Path) -> bool {
+    dir.join("objects").is_dir() && dir.join("config").exists()
+}
+
+/// Whether git is the same with a `commondir` that names this very directory. With one it overlooks `core.bare` and
+/// `core.worktree`, and locks a reftable twice.
+fn takes_commondir(dir: &Path) -> bool {
+    let config =
+        String::from_utf8_lossy(&read_small(&dir.join("config")).unwrap_or_default()).to_ascii_lowercase();
+    let differs =
+        config.lines().any(|line| match line.rsplit(']').next().unwrap_or_default().split_once('=') {
+            Some((name, value)) if name.trim() == "bare" => value.trim() != "false",
+            Some((name, _)) => name.trim() == "worktree" && dir.ends_with(".git"),
+            None => line.trim() == "bare",
+        });
+    !differs && !dir.join("reftable").exists()
+}

@@ -1,0 +1,201 @@
+//! What a command does to the repository in place does not run outside, and the owner's other worktrees are safe.
+
+use super::git_settings::{configure, owner, script};
+use super::*;
+
+/// Makes `.x` a repository whose config has git make the file `../ran`.
+const TRAP: &str = "git init -q --bare .x && cp -R $(git rev-parse --git-common-dir)/objects .x && \
+    git -C .x config core.bare false && git -C .x config core.fsmonitor \"touch $PWD/../ran; false\"";
+
+fn repository(sandbox: &Sandbox) {
+    sandbox.tree.write("file", "old\n");
+    sandbox.tree.commit_all();
+}
+
+fn add_submodule(sandbox: &Sandbox, path: &str) {
+    sandbox.outside.mkdir("library").commit_all();
+    owner(
+        sandbox,
+        &format!("git -c protocol.file.allow=always submodule -q add ../library {path}; git commit -qm sub"),
+    );
+}
+
+#[test]
+fn a_commondir_needs_the_owners_yes() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        sandbox.sh(TRAP).ok();
+        let plant = "echo ../.x > .git/commondir";
+        all_fail(sandbox, &[], &[plant, "rm .git/commondir", "echo ../.x > new && mv new .git/commondir"]);
+        sandbox.execctl_with("../.x", &["write", ".git/commondir"]).refused("denied");
+        owner(sandbox, "git status");
+        assert!(!sandbox.outside.has("ran"));
+
+        sh_with(sandbox, &["--allow-git-config"], plant).ok();
+        owner(sandbox, "git status");
+        assert!(sandbox.outside.has("ran"));
+    });
+}
+
+#[test]
+fn placeholders_leave_the_owners_git_working_and_go_with_the_last_cell() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        add_submodule(sandbox, "sub");
+        owner(sandbox, "git worktree add -q ../side; git config core.hooksPath missing/hooks");
+        let names = || sandbox.tree.snapshot().into_keys().collect::<Vec<_>>();
+        let before = names();
+        sandbox.execctl(&["workspace", "create", "side", &text(sandbox.outside.path("side"))]).ok();
+        let (holder, _) = start(sandbox, &[], "echo up; read go; echo x > .git/commondir");
+        sandbox.execctl(&["workspace", "stop", "side"]).ok();
+        assert_ne!(finish(holder).code, Some(0));
+        restart(sandbox);
+        assert_eq!(names(), before);
+
+        sandbox.sh("true").ok();
+        let line = "git commit -q --allow-empty -m a; git -C sub commit -q --allow-empty -m b; git submodule -q update
+            git gc -q; git fsck --no-dangling; git status --short; git config extensions.worktreeConfig true
+            git config --worktree owners.key kept";
+        assert_eq!(owner(sandbox, line), "");
+        restart(sandbox);
+        assert_eq!(owner(sandbox, "git config owners.key"), "kept\n");
+    });
+}
+
+#[test]
+fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        owner(sandbox, "git worktree add -q trees/inner");
+        // The rest comes while the cell lives.
+        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        add_submodule(sandbox, "libs/sub");
+        owner(sandbox, "git worktree add -q ../side");
+        let mut files =
+            vec![".git/config.worktree".to_owned(), "libs/sub/.git".into(), "trees/inner/.git".into()];
+        for name in ["commondir", "gitdir", "config.worktree"] {
+            files.extend(["side", "inner"].map(|dir| format!(".git/worktrees/{dir}/{name}")));
+        }
+        files.extend(
+            ["config", "config.worktree", "commondir", "hooks/pre-commit"]
+                .map(|it| format!(".git/modules/libs/sub/{it}")),
+        );
+        let dirs = ".git/worktrees .git/worktrees/side .git/modules .git/modules/libs/sub .git/objects .git/refs libs libs/sub";
+        let lines = files
+            .iter()
+            .map(|file| format!("echo x > {file}"))
+            .chain(dirs.split(' ').map(|dir| format!("mv {dir} {dir}2")));
+        all_fail(sandbox, &[], &lines.collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>());
+        sandbox
+            .sh("git mv file libs && git commit -qm moved && git -C libs/sub commit -q --allow-empty -m it")
+            .ok();
+        sandbox.sh("git worktree add -q trees/own").ok();
+        sandbox.sh("git worktree remove trees/own").ok();
+        finish(holder).ok();
+    });
+}
+
+#[test]
+fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
+    each_user(|sandbox| {
+        for path in [".husky/_/pre-commit", ".husky/pre-commit", "tools/check", "tools/clean", "tools/other"]
+        {
+            script(&sandbox.tree, path, "cat");
+        }
+        sandbox.tree.write(
+            "shared.conf",
+            "[include]\npath = deep/local.conf\n[filter \"it\"]\nclean = sh tools/clean\n",
+        );
+        sandbox.tree.write("dotfile", "");
+        repository(sandbox);
+        sandbox.tree.symlink(".git/hooks/pre-push", "../../tools/check");
+        configure(
+            sandbox,
+            &format!(
+                "[include]\npath = {}\n[core]\nhooksPath = .githooks\n",
+                text(sandbox.tree.path("dotfile"))
+            ),
+        );
+        owner(sandbox, "git config include.path ../shared.conf; git config core.hooksPath .husky/_");
+        let files = ".husky/_/pre-commit .husky/_/post-merge .husky/pre-commit .husky/post-merge shared.conf dotfile \
+            deep/local.conf .githooks/pre-commit tools/check tools/clean";
+        let lines: Vec<_> = files
+            .split_whitespace()
+            .map(|it| format!("mkdir -p $(dirname {it}); echo '#' >> {it}"))
+            .collect();
+        let lines: Vec<_> = lines.iter().map(String::as_str).collect();
+        all_fail(
+            sandbox,
+            &[],
+            &[&lines[..], &["mv tools moved", "mv .husky moved", "mv deep moved"]].concat(),
+        );
+        sandbox.sh("echo >> tools/other && git commit -qam it").ok();
+        sh_with(sandbox, &["--allow-git-config"], &lines.join(" && ")).ok();
+    });
+}
+
+#[test]
+fn a_repository_that_the_owner_makes_or_swaps_in_is_sealed_by_the_next_action() {
+    each_user(|sandbox| {
+        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        for line in ["git init -q", "mv .git/hooks .git/old; mkdir .git/hooks", "mv .git old; git init -q"] {
+            owner(sandbox, line);
+            sandbox.execctl_with("x", &["write", ".git/hooks/pre-commit"]).refused("denied");
+            all_fail(sandbox, &[], &["git config a.b c", "echo x > .git/commondir"]);
+        }
+        finish(holder).ok();
+    });
+}
+
+/// Adds a worktree at `path` that has long been idle, and whose index and HEAD alone reach some objects.
+pub(crate) fn idle_worktree(sandbox: &Sandbox, path: &str) {
+    owner(sandbox, &format!(
+        "git worktree add -q --detach {path}; cd {path}; git commit -q --allow-empty -m \"only in $PWD\"
+        pwd > staged; git add staged; find $(git rev-parse --git-common-dir) -exec touch -d '5 months ago' {{}} +"
+    ));
+}
+
+pub(crate) const CLEAN_UP: &str =
+    "git worktree prune && git gc -q --prune=now && ! git worktree list --porcelain | grep prunable";
+
+#[track_caller]
+pub(crate) fn assert_whole(sandbox: &Sandbox, path: &str) {
+    let line =
+        format!("cd {path}; git status --short -uno; git show :staged HEAD >&2; git fsck --no-dangling");
+    assert_eq!(owner(sandbox, &line), "A  staged\n", "{path}");
+}
+
+#[test]
+fn other_worktrees_are_not_pruned_from_the_main_one_a_linked_one_or_a_branch() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        idle_worktree(sandbox, "../early");
+        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        idle_worktree(sandbox, "~/trees/late");
+        owner(sandbox, "pwd > staged; git add staged");
+        assert_eq!(sandbox.sh("git worktree list").ok(), owner(sandbox, "git worktree list"));
+        sandbox.sh(&format!("rm -rf ../early ~/trees; git worktree remove -f ../early; {CLEAN_UP}")).ok();
+        finish(holder).ok();
+        sh_with(sandbox, &["-C", "../early"], CLEAN_UP).ok();
+        sh_with(sandbox, &["--allow-git-config"], CLEAN_UP).ok();
+        sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", CLEAN_UP]).ok();
+        [".", "../early", "~/trees/late"].iter().for_each(|path| assert_whole(sandbox, path));
+        assert!(!owner(sandbox, "git worktree list").contains("locked"));
+
+        // One that is gone outside too is pruned, as is one that was only ever in the cell.
+        owner(sandbox, "rm -r ../early");
+        restart(sandbox);
+        sandbox.sh("git worktree add -q /tmp/own").ok();
+        assert_eq!(sandbox.sh("rm -r /tmp/own; git worktree prune; ls .git/worktrees").ok(), "late\n");
+    });
+}
+
+#[test]
+fn a_hidden_worktree_is_not_pruned() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        idle_worktree(sandbox, "trees/inner");
+        sh_with(sandbox, &["--hide", "trees"], "git worktree prune; git gc --prune=now; true").ok();
+        assert_whole(sandbox, "trees/inner");
+    });
+}

@@ -1,0 +1,280 @@
+//! Git in a cell writes what the owner's git would, and has none of their credentials.
+
+use std::process::Command;
+
+use super::*;
+use crate::harness::{assert_has, has_root, installed};
+
+/// Runs a shell line as the owner, outside any cell and with their home.
+#[track_caller]
+pub(crate) fn owner(sandbox: &Sandbox, line: &str) -> String {
+    let mut shell = sandbox.tree.command("sh");
+    Ran::from(shell.env("HOME", &sandbox.home.root).args(["-ec", line]).output().unwrap()).ok()
+}
+
+pub(crate) fn configure(sandbox: &Sandbox, settings: &str) {
+    sandbox.home.write(".gitconfig", sandbox.home.read(".gitconfig") + settings);
+}
+
+pub(crate) fn script(tree: &crate::harness::Tree, path: &str, line: &str) {
+    tree.write(path, format!("#!/bin/sh\n{line}\n"));
+    tree.chmod(path, 0o755);
+}
+
+fn git(sandbox: &Sandbox, words: &str) -> Ran {
+    sandbox.execctl(&["git", "--"].into_iter().chain(words.split(' ')).collect::<Vec<_>>())
+}
+
+#[test]
+fn lfs_in_the_global_config_commits_a_pointer() {
+    if !installed("git-lfs") {
+        return;
+    }
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        // Under another name too, since the package puts `lfs` in the system's config.
+        owner(
+            sandbox,
+            "git lfs install && git lfs track '*.bin' && sed -n '/^.filter/,$p' ~/.gitconfig > ~/lfs",
+        );
+        configure(sandbox, &sandbox.home.read("lfs").replace("\"lfs\"", "\"big\""));
+        owner(sandbox, "echo '*.big filter=big -text' >> .gitattributes");
+        ["a.bin", "a.big"].iter().for_each(|name| sandbox.tree.write(name, b"\0large"));
+        git(sandbox, "add -A").ok();
+        sandbox.sh("git commit -qm large").ok();
+        for name in ["a.bin", "a.big"] {
+            assert!(
+                owner(sandbox, &format!("git show HEAD:{name}")).starts_with("version https://git-lfs"),
+                "{name}"
+            );
+        }
+        assert_eq!(owner(sandbox, "git status --short"), "");
+        assert!(!sandbox.execctl(&["repo", "status"]).ok().contains("a.b"));
+    });
+}
+
+#[test]
+fn with_autocrlf_one_edited_line_is_one_changed_line() {
+    each_user(|sandbox| {
+        configure(sandbox, "[core]\nautocrlf = true\n");
+        sandbox.tree.write("file", "a\r\nb\r\nc\r\n");
+        owner(sandbox, "git init -q && git add -A && git commit -qm all && touch -d @1000000000 file");
+        assert!(!sandbox.execctl(&["repo", "status"]).ok().contains("file"));
+        sandbox.sh("sed -i s/b/B/ file").ok();
+        let diff = sandbox.execctl(&["repo", "diff"]).ok();
+        assert!(diff.contains("\n a\n-b\n+B\n c\n"), "{diff}");
+        git(sandbox, "commit -am one").ok();
+        assert_eq!(owner(sandbox, "git show --numstat --format="), "1\t1\tfile\n");
+    });
+}
+
+#[test]
+fn conditional_includes_hold_wherever_and_whenever_they_do_outside() {
+    each_user(|sandbox| {
+        let conditions = [
+            ("remote", "hasconfig:remote.*.url:https://corp.example/**"),
+            ("nested", "gitdir:~/src/nested/"),
+            ("beside", "gitdir/i:./SRC/Beside/"),
+            ("branch", "onbranch:release/**"),
+        ];
+        for (name, condition) in conditions {
+            sandbox
+                .home
+                .write(format!("conf/{name}"), format!("\u{feff}[user]\r\nemail = {name}@example.com"));
+            configure(sandbox, &format!("[includeIf \"{condition}\"]\npath = conf/{name}\n"));
+        }
+        owner(sandbox, "mkdir ~/src; cd ~/src; for it in . nested beside local; do git init -q $it; done");
+        sandbox.home.write("conf/local", "[user]\nemail = local@example.com\n");
+        owner(sandbox, "cd ~/src; git remote add origin https://corp.example/a/b");
+        let line = "by() { git -C $1 commit -q --allow-empty -m it && git -C $1 log -1 --format=%ae; }
+            by .; by nested; by beside; by local; git switch -qc release/$$; by .; git switch -q -";
+        let inside = sh_with(sandbox, &["-C", &text(sandbox.home.path("src"))], line).ok();
+        assert_eq!(inside.replace("@example.com\n", " "), "remote nested beside owner branch ");
+        assert_eq!(inside, owner(sandbox, &format!("cd ~/src; {line}")));
+
+        owner(sandbox, "git init -q && git config include.path '~/conf/local'");
+        assert_eq!(git(sandbox, "config user.email").ok(), "local@example.com\n");
+    });
+}
+
+#[test]
+fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() {
+    if !installed("ssh-agent") {
+        return;
+    }
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        configure(sandbox, "[commit]\ngpgsign = true\n");
+        let commit = ["git", "--", "commit", "--allow-empty", "-m", "signed"];
+        let refused = |hint| {
+            let ran = sandbox.execctl(&commit);
+            assert_eq!(ran.code, Some(128));
+            assert_has(&ran.stderr, &[hint, "--no-gpg-sign"]);
+            assert_eq!(owner(sandbox, "git log --format=%s"), "all\n");
+        };
+        refused("gpgconf");
+
+        // OpenSSH's tools refuse a uid that has no account.
+        let ssh = |line: &str| {
+            Ran::from(
+                Command::new("sh").current_dir(&sandbox.home.root).args(["-ec", line]).output().unwrap(),
+            )
+            .ok()
+        };
+        ssh(
+            "ssh-keygen -qt ed25519 -N '' -f key; echo owner@example.com $(cat key.pub) > signers; chown --reference=. key",
+        );
+        configure(
+            sandbox,
+            "[gpg]\nformat = ssh\n[user]\nsigningKey = ~/key\n[gpg \"ssh\"]\nallowedSignersFile = ~/signers\n",
+        );
+        refused("--allow-socket \"$SSH_AUTH_SOCK\" --set-env SSH_AUTH_SOCK");
+        all_fail(sandbox, &[], &["grep -rs PRIVATE /.execd/git ~"]);
+
+        let socket = text(sandbox.outside.path("agent"));
+        let mut agent = sandbox.outside.command("ssh-agent");
+        let (mut agent, _) = first_line(agent.args(["-D", "-a", &socket]).stdout(Stdio::piped()));
+        ssh(&format!("SSH_AUTH_SOCK={socket} ssh-add -q - < key"));
+        let mut execctl = sandbox.program("execctl");
+        execctl.env("SSH_AUTH_SOCK", &socket).args(["--allow-socket", &socket, "--set-env", "SSH_AUTH_SOCK"]);
+        let signed = Ran::from(execctl.args(commit).output().unwrap());
+        agent.kill().and_then(|()| agent.wait()).unwrap();
+        signed.ok();
+        assert_has(&owner(sandbox, "git cat-file commit HEAD"), &["BEGIN SSH SIGNATURE"]);
+        git(sandbox, "verify-commit HEAD").ok();
+    });
+}
+
+#[test]
+fn hooks_attributes_templates_aliases_and_drivers_are_the_owners() {
+    each_user(|sandbox| {
+        let home = &sandbox.home;
+        script(home, "hooks/commit-msg", r#". "${0%/*}/lib/sign"; echo "$TRAILER" >> "$1""#);
+        home.write("hooks/lib/sign", "TRAILER=Hooked");
+        home.write("hooks/.env", SECRET);
+        home.write(".config/git/attributes", "*.up filter=up\n*.ours merge=ours diff=count\n");
+        home.write("message", "From a template\n");
+        home.write("template/info/exclude", "templated\n");
+        configure(
+            sandbox,
+            "[core]\nhooksPath = ~/hooks\n[commit]\ntemplate = ~/message\n[init]\ntemplateDir = ~/template\n\
+             defaultBranch = trunk\n[alias]\nsay = \"!f() { echo \\\"$1\\\"; }; f\"\n[pull]\nrebase\n\
+             [filter \"up\"]\nclean = tr a-z A-Z\n[merge \"ours\"]\ndriver = true\n[diff \"count\"]\ntextconv = wc -l <\n",
+        );
+        let line =
+            "mkdir $1; cd $1; git init -q; cat .git/info/exclude; echo a | tee a.up > b.ours; git add -A
+            GIT_EDITOR='sed -i s/From/Of/' git commit -q; git log --format=%B; git show HEAD:a.up; git say hi
+            git switch -qc side; echo side > b.ours; git commit -qam side; git switch -q trunk
+            seq 2 > b.ours; git diff | tail -2; git commit -qam trunk; git merge -q side -m it >&2; cat b.ours
+            git config --bool pull.rebase";
+        let inside = sandbox.sh(&format!("set -e -- inside; {line}")).ok();
+        assert_has(&inside, &["templated\nOf a template\n", "Hooked\n", "A\nhi\n-1\n+2\n1\n2\ntrue\n"]);
+        assert_eq!(inside, owner(sandbox, &format!("set -- outside; {line}")));
+        all_fail(sandbox, &[], &["grep -rs canary /.execd/git"]);
+    });
+}
+
+#[test]
+fn a_hook_or_filter_that_cannot_run_stops_the_commit() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        script(&sandbox.home, "bin/crypt", "tr a-z n-za-m");
+        script(&sandbox.home, "hooks/pre-commit", &"#".repeat(2 << 20));
+        configure(sandbox, "[filter \"gone\"]\nclean = ~/bin/crypt\n[core]\nhooksPath = ~/hooks\n");
+        configure(sandbox, "[filter \"keyed\"]\nclean = openssl enc -pass pass:canary\n");
+        sandbox.tree.write(".gitattributes", "a filter=gone\nb filter=keyed\n");
+        ["a", "b"].iter().for_each(|name| sandbox.tree.write(name, "plain"));
+        let commit = "git commit --allow-empty -m it";
+        all_fail(
+            sandbox,
+            &[],
+            &["git add a 2>&-", "git add b", &format!("{commit} 2>&-"), "grep -rs canary /.execd/git"],
+        );
+        let shown = ["bin", "hooks"].map(|dir| text(sandbox.home.path(dir)));
+        sh_with(
+            sandbox,
+            &["--allow-read", &shown[0], "--allow-read", &shown[1]],
+            &format!("git add a && {commit}"),
+        )
+        .ok();
+        assert_eq!(owner(sandbox, "git show HEAD:a"), "cynva");
+
+        configure(sandbox, "[broken\n");
+        assert_has(&git(sandbox, "commit --allow-empty -m it").stderr, &["bad config line", ".gitconfig"]);
+    });
+}
+
+pub(crate) const CREDENTIALS: &str = r#"
+[url "https://me:canary@example.com/"]
+insteadOf = ex:
+[url "https://canary@example.org/"]
+pushInsteadOf = https://example.org/
+[http]
+extraHeader = X-Key: canary
+proxy = me:canary@proxy.example
+[http "https://example.com"]
+extraHeader = Authorization: Basic canary
+[credential]
+helper = "!f() { echo password=canary; }; f"
+[lfs]
+url = https://me:canary@example.com/lfs
+[sendemail]
+smtpPass = canary
+[some-tool]
+login = canary
+[alias]
+pr = !GH_TOKEN=canary gh pr list
+"#;
+
+#[test]
+fn no_credential_comes_along() {
+    each_user(|sandbox| {
+        sandbox.home.write("more", CREDENTIALS);
+        configure(sandbox, &format!("{CREDENTIALS}[includeIf \"onbranch:never\"]\npath = more\n"));
+        all_fail(
+            sandbox,
+            &[],
+            &["git config --list | grep canary", "grep -rs canary /.execd/git ~", "env | grep canary"],
+        );
+        assert_eq!(sandbox.sh("git ls-remote --get-url ex:it").ok(), "https://example.com/it\n");
+    });
+}
+
+#[test]
+fn the_systems_config_comes_along_without_its_credentials() {
+    if !has_root() || !installed("unshare") {
+        return;
+    }
+    for backend in ["namespaces", "landlock"] {
+        let sandbox = Sandbox::new(None);
+        sandbox.outside.write("upper/gitconfig", format!("{CREDENTIALS}[core]\neol = crlf\n"));
+        sandbox.outside.mkdir("scratch");
+        let inside = "git config core.eol; git config --list | grep canary; grep canary /etc/gitconfig; true";
+        let line = r#"mount -t overlay overlay -o lowerdir=/etc,upperdir=../upper,workdir=../scratch /etc
+            "$0" --backend "$1" run -- sh -c "$2""#;
+        let mut unshare = Command::new("unshare");
+        unshare
+            .current_dir(&sandbox.tree.root)
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", &sandbox.home.root);
+        unshare
+            .args(["-m", "sh", "-ec", line])
+            .arg(sandbox.program("execctl").get_program())
+            .args([backend, inside]);
+        assert_eq!(Ran::from(unshare.output().unwrap()).ok(), "crlf\n", "{backend}");
+    }
+}
+
+#[test]
+fn only_the_systems_git_reads_the_settings() {
+    each_user(|sandbox| {
+        let canary = sandbox.outside.path("ran");
+        for dir in ["work/bin", "other/.venv/bin"] {
+            script(&sandbox.outside, &format!("{dir}/git"), &format!("touch {}", text(&canary)));
+        }
+        let path = format!("{0}/work/bin:{0}/other/.venv/bin:bin:/usr/bin:/bin", text(&sandbox.outside.root));
+        assert_eq!(sh_in(sandbox, &[("PATH", &path)], "/usr/bin/git config user.name").ok(), "Owner\n");
+        assert!(!canary.exists());
+    });
+}
