@@ -14,6 +14,7 @@ mod files;
 mod find;
 mod grants;
 mod host;
+mod in_place;
 mod limits;
 mod mcp;
 mod network;

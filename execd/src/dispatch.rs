@@ -4,7 +4,7 @@ use execd_proto::*;
 use futures_util::future::BoxFuture;
 
 use crate::workspace::Context;
-use crate::{edit, files, find, kernel, ledger, process, repo, serve};
+use crate::{edit, files, find, kernel, ledger, monitor, process, repo, serve};
 
 /// Starts the handler for `action`.
 pub(crate) fn dispatch(cx: Context, action: Action) -> BoxFuture<'static, Outcome> {
@@ -75,6 +75,7 @@ async fn hello(cx: Context, _: Hello) -> Result<HelloResult> {
         edit::LIMITS,
         find::LIMITS,
         process::LIMITS,
+        monitor::LIMITS,
         repo::LIMITS,
     ];
     let walls = crate::program::DOMAINS.get().map(|it| (it.protections.clone(), it.notes.clone()));

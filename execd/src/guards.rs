@@ -4,12 +4,14 @@
 //! walls, who asks the same questions here.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use execd_proto::{Code, Error, Result};
+use execd_proto::{Code, Error, Result, Retry};
 
 use crate::files::path::{as_path, encode, is_staged, show};
 use crate::find::{Globs, Malformed};
+use crate::lock;
+use crate::settings::PACKAGES;
 
 const GIT: &str = ".git";
 
@@ -18,6 +20,8 @@ const GIT: &str = ".git";
 pub struct Guards {
     hidden: Option<Arc<Hidden>>,
     read_only: Arc<[PathBuf]>,
+    /// The names of the [settings](crate::settings) that are protected at present.
+    settings: Arc<Mutex<Vec<String>>>,
 }
 
 struct Hidden {
@@ -33,7 +37,34 @@ impl Guards {
     /// `hide` are globs as in `.gitignore`, where `./` stands for the top as `/` does.
     pub fn new(hide: &[String], read_only: Vec<PathBuf>) -> Result<Self> {
         let hidden = (!hide.is_empty()).then(|| Hidden::new(hide).map(Arc::new)).transpose()?;
-        Ok(Self { hidden, read_only: read_only.into() })
+        Ok(Self { hidden, read_only: read_only.into(), settings: Arc::default() })
+    }
+
+    pub(crate) fn protect_settings(&self, names: Vec<String>) {
+        *lock(&self.settings) = names;
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.hides_any() && self.read_only.is_empty() && lock(&self.settings).is_empty()
+    }
+
+    /// The protected setting that a path is or lies in, in any directory.
+    fn setting(&self, path: &Path) -> Option<String> {
+        let protected = lock(&self.settings);
+        let mut own = path.iter().take_while(|name| PACKAGES.iter().all(|packages| name != packages));
+        own.find_map(|name| protected.iter().find(|it| name.eq_ignore_ascii_case(it)).cloned())
+    }
+
+    /// Why commands cannot change a path, if they cannot.
+    pub(crate) fn obstacle(&self, path: &Path) -> Option<&'static str> {
+        if self.hides(path) {
+            Some("the policy hides it")
+        } else if self.seals(path) {
+            Some("the policy makes it read-only")
+        } else {
+            let top = path.iter().next()?;
+            self.setting(top.as_ref()).map(|_| "the settings of agents and editors are read-only for a model")
+        }
     }
 
     /// Whether there is any glob.
@@ -93,7 +124,17 @@ impl Guards {
 
     /// Refuses a resolved path that is read-only, also one that is not there to be mounted on.
     pub(crate) fn check_writable(&self, path: &Path) -> Result<()> {
-        if self.seals(path) { Err(denied(path, "read-only", "read_only")) } else { Ok(()) }
+        if self.seals(path) {
+            return Err(denied(path, "read-only", "read_only"));
+        }
+        let Some(setting) = self.setting(path) else { return Ok(()) };
+        let message = format_args!(
+            "{} is read-only for a model: an agent or editor may run what it names, outside the sandbox",
+            show(path)
+        );
+        let next = format_args!("Ask the workspace's owner for write access to the workspace's {setting}.");
+        let error = Error::new(Code::Denied, message, next).with_retry(Retry::AfterChange);
+        Err(error.with_detail("path", encode(path)).with_detail("setting", setting))
     }
 }
 

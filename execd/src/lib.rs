@@ -16,17 +16,20 @@ mod git_format;
 mod guards;
 mod kernel;
 mod ledger;
+mod monitor;
 mod paging;
 mod process;
 pub mod program;
 mod repo;
 mod serve;
+pub mod settings;
 mod sys;
 mod workspace;
 
 pub use dispatch::has_feature;
 pub use files::transaction::journal_file;
 pub use guards::Guards;
+pub use monitor::Monitoring;
 pub use process::Bounds;
 #[doc(hidden)]
 pub use process::wait_pattern;

@@ -100,10 +100,12 @@ fn start(
     packet: &Packet,
     in_flight: usize,
 ) -> BoxFuture<'static, Bytes> {
-    let (Request { id, branch, umask, .. }, action) = match Request::accept(packet, has_feature) {
-        Ok(accepted) => accepted,
-        Err(refusal) => return future::ready(encode(&refusal)).boxed(),
-    };
+    let (Request { id, branch, umask, protected_settings, .. }, action) =
+        match Request::accept(packet, has_feature) {
+            Ok(accepted) => accepted,
+            Err(refusal) => return future::ready(encode(&refusal)).boxed(),
+        };
+    workspace.files.root.guards.protect_settings(protected_settings);
     let (name, kind, relieves) = (action.name(), service.kind(&action), action.relieves());
     let digest = (kind != Kind::Repeatable).then(|| Digest::of(&action));
     let admission = match digest {

@@ -12,6 +12,7 @@ use crate::Guards;
 use crate::files::Files;
 use crate::find::Finder;
 use crate::ledger::{Ledger, Receipt};
+use crate::monitor::{Monitor, Monitoring};
 use crate::process::{Bounds, Commands};
 use crate::repo::Repo;
 
@@ -33,6 +34,8 @@ pub struct Options {
     pub fixed_env: Vec<String>,
     /// What actions must not show or change. Keeping commands from it is the work of the walls.
     pub guards: Guards,
+    /// How what commands change is found.
+    pub monitoring: Monitoring,
     /// Walls for commands only.
     pub confine: Option<Confine>,
     /// Limits for commands only.
@@ -60,11 +63,12 @@ impl Workspace {
         let path = options.root.canonicalize()?;
         let (mut files, receipts) = Files::open(&path, options.journal)?;
         files.root.guards = options.guards;
+        let monitor = Monitor::new(&files.root, &path, options.monitoring)?;
         Ok(Self {
             ledger: Ledger::new(receipts),
             files,
             finder: Finder::default(),
-            commands: Commands::new(options.env, options.confine, options.bounds)?,
+            commands: Commands::new(options.env, options.confine, options.bounds, monitor)?,
             repo: Repo::new(options.worker),
             fixed_env: options.fixed_env,
             path,

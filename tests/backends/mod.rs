@@ -3,6 +3,7 @@
 
 mod behaviour;
 mod doctor;
+mod in_place;
 mod landlock;
 mod lone;
 mod owner;

@@ -4,12 +4,13 @@
 //! their answer, and nothing that it learns reaches the model.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use execd_client::Client;
 use execd_client::grant::not_refused;
-use execd_proto::text::{show_line, show_path};
+use execd_proto::text::{encode_path, show_line, show_path};
 use execd_proto::{AllowGrant, DenyGrant, Error, Grant, GrantState, Policy, RequestGrant, Result};
 use execd_proto::{ShowGrant, fresh_id};
 use rmcp::model::{CallToolResponse, ClientResult, ElicitRequest, ElicitResult, ElicitationAction};
@@ -37,7 +38,7 @@ pub struct RequestAccess {
     why: String,
     /// Absolute paths to read.
     read: Vec<String>,
-    /// Absolute paths to read and write.
+    /// Absolute paths to read and write, also the project's own settings for agents and editors.
     write: Vec<String>,
     /// Servers to connect to, as `host` or `host:port`.
     net: Vec<String>,
@@ -55,12 +56,14 @@ impl Tool for RequestAccess {
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let (agent, person) = (&call.place.session.client, &call.place.person);
+        // Codex declines each form by itself when it is told never to ask, and that is not the person's no.
+        let declines_unasked = call.request.client_info().is_some_and(|it| it.name.starts_with("codex"));
         if let Some(token) = &call.params.request_state {
             let unknown = || Error::invalid("that question is not open", "Call request_access again.");
             let request = person.questions().remove(token).ok_or_else(unknown)?;
             let answer = call.params.input_responses.as_ref().and_then(|answers| answers.get(ALLOW));
             if let Some(answer) = answer.and_then(|answer| serde_json::from_value(answer.clone()).ok()) {
-                person.carry(&request, &answer).await;
+                person.carry(&request, &answer, declines_unasked).await;
             }
             return conclude(call, &request, Duration::ZERO).await;
         }
@@ -91,7 +94,7 @@ impl Tool for RequestAccess {
         let asking = tokio::spawn(async move {
             let answer = peer.send_request(ServerRequest::ElicitRequest(question)).await;
             if let Ok(ClientResult::ElicitResult(answer)) = answer {
-                place.person.carry(&asked, &answer).await;
+                place.person.carry(&asked, &answer, declines_unasked).await;
             }
         });
         tokio::select! {
@@ -170,6 +173,13 @@ pub fn how_to_ask(wanted: &Policy) -> String {
     format!("If you need it, call request_access with {} and a `why`.", json!(arguments))
 }
 
+/// Words the refusal to change a setting of the project in `root` with the call that asks for it.
+pub fn of_setting(error: Error, root: &Path) -> Error {
+    let Some(setting) = error.details.get("setting") else { return error };
+    let allow_write = vec![encode_path(root.join(setting).as_os_str().as_encoded_bytes())];
+    Error { next: how_to_ask(&Policy { allow_write, ..Policy::default() }), ..error }
+}
+
 /// One line for each thing in a grant.
 fn listed(policy: &Policy) -> String {
     let paths = [
@@ -227,10 +237,10 @@ impl Person {
     }
 
     /// Gives the host the person's answer. If there is none, or it cannot be given, the request stays pending.
-    async fn carry(&self, request: &str, answer: &ElicitResult) {
+    async fn carry(&self, request: &str, answer: &ElicitResult, declines_unasked: bool) {
         let allows = match answer.action {
             ElicitationAction::Accept => answer.content.as_ref().and_then(|form| form.get(ALLOW)?.as_bool()),
-            ElicitationAction::Decline => Some(false),
+            ElicitationAction::Decline if !declines_unasked => Some(false),
             _ => None,
         };
         let Some(allows) = allows else { return };

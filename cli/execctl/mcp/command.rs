@@ -12,13 +12,14 @@ use execd_client::process::Start;
 use execd_proto::ending::How;
 use execd_proto::text::show_line;
 use execd_proto::{Call as Answered, Chunk, Code, Ending, Error, ExecResult, Kill, Output, Ps, Request};
-use execd_proto::{Result, Wait, WaitReason, fresh_id};
+use execd_proto::{CommandStatus, Result, Wait, WaitReason, fresh_id};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::tool::Call;
 use super::{access, budget};
+use crate::show;
 
 /// How many ended commands keep their handles.
 const KEPT: usize = 128;
@@ -151,14 +152,17 @@ impl Command {
     }
 
     async fn last_line(&self) -> Option<String> {
-        let length = self.length().await.ok()?;
+        let CommandStatus { output_bytes: length, preparing, .. } = self.status().await.ok()?;
+        if !preparing.is_empty() {
+            return Some(preparing);
+        }
         let (_, tail) = self.bytes(length.saturating_sub(200)..length).await.ok()?;
         budget::readable(&tail).lines().rfind(|line| !line.trim().is_empty()).map(String::from)
     }
 
-    async fn length(&self) -> Result<u64> {
+    async fn status(&self) -> Result<CommandStatus> {
         let listed = self.client.call(Ps { command: self.handle.clone(), ..Ps::default() }).await?;
-        Ok(listed.commands.first().map_or(0, |status| status.output_bytes))
+        Ok(listed.commands.into_iter().next().unwrap_or_default())
     }
 
     /// The first unbroken output within `range`, and where it starts.
@@ -189,7 +193,7 @@ impl Command {
         let result = self.result().transpose()?;
         let ending = result.as_ref().and_then(|result| result.ending.as_ref());
         // What a command leaves running may add to its output.
-        let length = match (self.length().await, ending) {
+        let length = match (self.status().await.map(|it| it.output_bytes), ending) {
             (Err(_), Some(ending)) => ending.output_bytes,
             (Err(error), None) => return Err(self.result().and_then(|it| it.err()).unwrap_or(error)),
             (Ok(length), _) => length,
@@ -203,6 +207,12 @@ impl Command {
                 self.handle
             ),
         };
+        for line in ending.into_iter().flat_map(show::noted_paths) {
+            let _ = writeln!(text, "[{line}.]");
+        }
+        if ending.is_some_and(|ending| !ending.sensitive.is_empty()) {
+            text += "[Tell the person to read those before their own tools run them.]\n";
+        }
         let denied = match result {
             Some(result) => result.denied,
             // A command may retry for minutes.

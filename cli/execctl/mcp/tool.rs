@@ -18,8 +18,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::budget;
 use super::workplace::Workplace;
+use super::{access, budget};
 
 /// The longest that a tool waits for a command or a person. Clients usually give up on a call after 60 s.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
@@ -118,9 +118,9 @@ impl Entry {
             // Some clients make a model give every argument.
             arguments.retain(|_, value| !value.is_null());
             let client = place.client(self.starts_work).await?;
-            let in_branch = place.branch.is_some();
+            let (in_branch, root) = (place.branch.is_some(), place.session.root.clone());
             let ran = (self.run)(arguments, &Call { place, client, params, request, started }).await;
-            ran.map_err(|error| if in_branch { of_branch(error) } else { error })
+            ran.map_err(|error| if in_branch { of_branch(error) } else { access::of_setting(error, &root) })
         };
         let error = match cancelled.run_until_cancelled(timeout_at(started + LIMIT, work)).await {
             Some(Ok(Ok(response))) => return response,

@@ -15,6 +15,9 @@ use crate::session::Session;
 /// How often a branch is looked at while somebody commits it.
 const DECIDING: Duration = Duration::from_millis(100);
 
+const IN_PLACE: &str = " The same goes for changing the project's settings for agents and editors, such as .claude, \
+    .vscode and .mcp.json. Those are read-only, and one that is missing shows to commands as an empty directory.";
+
 pub struct Workplace {
     /// On the workspace itself, also with `--branch`.
     pub session: Session,
@@ -95,7 +98,7 @@ impl Workplace {
             "These tools work on the project in {root}. Paths are relative to it, or absolute beneath it. Commands run \
              in a sandbox that has the project, the system's programs and the person's toolchains. Other files and \
              the network are out of reach unless the person allowed them; if you need one, call request_access.{}",
-            held.unwrap_or_default()
+            held.unwrap_or(IN_PLACE.into())
         )
     }
 }

@@ -6,6 +6,8 @@ mod repo;
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use execd_proto::text::{show_line, show_path};
+
 pub use self::branch::{changes, not_held, patch, state, warning_lines, warnings};
 pub use self::files::{edited, entry, found, skipped};
 pub use self::repo::{stat, status};
@@ -38,4 +40,16 @@ mod tests {
             assert_eq!(super::time(seconds), shown);
         }
     }
+}
+
+/// One sentence for each path that an ending names.
+pub fn noted_paths(ending: &execd_proto::Ending) -> Vec<String> {
+    let lists = [
+        (&ending.sensitive, "changed, and counts outside the sandbox"),
+        (&ending.left_behind, "was left behind by git, and may now look changed"),
+    ];
+    let line =
+        |what, it: &execd_proto::NotedPath| format!("{} {what}: {}", show_path(&it.path), show_line(&it.why));
+    let more = (ending.more_paths > 0).then(|| format!("and {} more such paths", ending.more_paths));
+    lists.iter().flat_map(|(paths, what)| paths.iter().map(move |it| line(what, it))).chain(more).collect()
 }

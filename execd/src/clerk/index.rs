@@ -5,7 +5,7 @@ use std::path::Path;
 use super::view::GIT;
 
 /// A larger index is compared byte by byte.
-pub(super) const MAX_INDEX: u64 = 256 << 20;
+pub(crate) const MAX_INDEX: u64 = 256 << 20;
 
 /// The extensions that only make git faster.
 const CACHES: [&[u8]; 5] = [b"TREE", b"UNTR", b"FSMN", b"EOIE", b"IEOT"];
@@ -36,11 +36,25 @@ pub(super) fn fingerprint(index: &[u8]) -> Option<blake3::Hash> {
 
 /// Gives the fingerprint, and tells `tracked` each path.
 pub(super) fn read(index: &[u8], mut tracked: impl FnMut(&[u8])) -> Option<blake3::Hash> {
+    entries(index, |entry| tracked(entry.path))
+}
+
+/// One path in an index.
+pub(crate) struct Entry<'a> {
+    pub path: &'a [u8],
+    pub id: &'a [u8],
+    /// The file's modification time in seconds and its size, when git last saw it match.
+    pub seen: (u32, u32),
+    pub skip_worktree: bool,
+}
+
+/// Gives the fingerprint, and tells `tracked` each entry.
+pub(crate) fn entries(index: &[u8], mut tracked: impl FnMut(Entry)) -> Option<blake3::Hash> {
     // The index does not say whether its repository uses SHA-1 or SHA-256.
     [20, 32].into_iter().find_map(|id_bytes| parse(index, id_bytes, &mut tracked))
 }
 
-fn parse(index: &[u8], id_bytes: usize, mut tracked: impl FnMut(&[u8])) -> Option<blake3::Hash> {
+fn parse(index: &[u8], id_bytes: usize, mut tracked: impl FnMut(Entry)) -> Option<blake3::Hash> {
     const EXTENDED: u16 = 0x4000;
     const NAME_LENGTH: u16 = 0xfff;
     let mut rest = index.get(..index.len().checked_sub(id_bytes)?)?.strip_prefix(b"DIRC")?;
@@ -52,7 +66,8 @@ fn parse(index: &[u8], id_bytes: usize, mut tracked: impl FnMut(&[u8])) -> Optio
         let (stat, id, flags) = (rest.split_off(..40)?, rest.split_off(..id_bytes)?, rest.split_off(..2)?);
         hasher.update(&stat[24..28]).update(id).update(flags);
         let flags = u16::from_be_bytes([flags[0], flags[1]]);
-        hasher.update(rest.split_off(..if flags & EXTENDED == 0 { 0 } else { 2 })?);
+        let extended = rest.split_off(..if flags & EXTENDED == 0 { 0 } else { 2 })?;
+        hasher.update(extended);
         // Version 4 gives a name as a part of the one before, and an ending.
         let kept = if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 };
         let ending = rest.split_off(..=memchr::memchr(0, rest)?)?;
@@ -64,7 +79,9 @@ fn parse(index: &[u8], id_bytes: usize, mut tracked: impl FnMut(&[u8])) -> Optio
         }
         // No longer path can be reached, and version 4 could repeat one at no cost.
         if name.len() < NAME_LENGTH.into() {
-            tracked(&name);
+            let seen = (word(&mut &stat[8..])?, word(&mut &stat[36..])?);
+            let skip_worktree = extended.first().is_some_and(|it| it & 0x40 != 0);
+            tracked(Entry { path: &name, id, seen, skip_worktree });
         }
         if version < 4 {
             let used = before - rest.len();

@@ -9,14 +9,14 @@
 mod commit;
 mod content;
 mod git;
-mod index;
+pub(crate) mod index;
 mod judge;
 mod land;
 mod listing;
 mod notes;
 mod patch;
 mod refs;
-mod sensitive;
+pub(crate) mod sensitive;
 mod service;
 mod survey;
 #[cfg(test)]

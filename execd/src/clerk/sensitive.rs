@@ -8,7 +8,8 @@ use super::content;
 use super::survey::Change;
 use super::view::{View, children, stat};
 use crate::files::path::as_path;
-use crate::files::root::Follow;
+use crate::files::root::{Follow, Root};
+use crate::settings::{self, PACKAGES};
 
 const HOOK: &str = "git runs it as a hook";
 const CONFIG: &str = "git's configuration can name programs to run";
@@ -22,33 +23,35 @@ const LINKED: &str = "a hook or a setting leads to it";
 
 /// Each stands for itself and all beneath it, in any directory.
 const TOOL_FILES: &[(&str, &[&str])] = &[
+    (AGENT, settings::AGENTS),
     (
-        HOOK,
-        &[
-            ".husky",
-            ".githooks",
-            ".pre-commit-config.yaml",
-            "lefthook.yml",
-            ".lefthook.yml",
-            "lefthook-local.yml",
-        ],
+        AGENT,
+        &[".agents", ".github/hooks", ".github/copilot", ".clinerules", ".kilocode", ".junie", ".factory"],
     ),
-    (CONFIG, &[".gitmodules", ".gitconfig", ".lfsconfig"]),
-    (SHELL, &[".envrc", ".direnv", "mise.toml", ".mise.toml", "mise.local.toml", ".mise.local.toml"]),
-    (SHELL, &[".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"]),
-    (EDITOR, &[".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json", ".devcontainer"]),
-    (EDITOR, &[".devcontainer.json", ".zed/tasks.json", ".zed/settings.json", ".helix", ".dir-locals.el"]),
+    (EDITOR, settings::EDITORS),
     (
         EDITOR,
-        &[".idea/workspace.xml", ".idea/startup.xml", ".idea/watchertasks.xml", ".idea/runconfigurations"],
+        &[".devcontainer.json", ".dir-locals.el", ".dir-locals-2.el", ".run", ".fleet", ".theia", ".vim"],
     ),
     (EDITOR, &[".exrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".vimrc", ".lvimrc"]),
     (
-        AGENT,
-        &[".mcp.json", ".vscode/mcp.json", ".cursor/mcp.json", ".cursor/hooks.json", ".gemini/settings.json"],
+        HOOK,
+        &[".husky", ".githooks", ".pre-commit-config.yaml", ".pre-commit-config.yml", "prek.toml", "hk.pkl"],
     ),
-    (AGENT, &[".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".codex/config.toml"]),
+    (HOOK, &[".overcommit.yml", ".git-hooks", ".simple-git-hooks.*", "simple-git-hooks.*", ".huskyrc*"]),
+    (HOOK, &["lefthook.*", "lefthook-local.*", ".lefthook*", ".config/lefthook*", ".lintstagedrc*"]),
+    (CONFIG, &[".gitmodules", ".gitconfig", ".lfsconfig"]),
+    (
+        SHELL,
+        &[".envrc", ".envrc.local", ".direnv", ".autoenv*", ".mise", ".mise.*", "mise.*", ".config/mise*"],
+    ),
+    (SHELL, &["mise/config.*", "mise/conf.d", ".rtx.toml", ".rvmrc"]),
+    (SHELL, &[".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"]),
 ];
+
+/// What follows the `*` of a name in that table, unless nothing does. So `lefthook.md` is an ordinary file.
+const FORMATS: [&str; 11] =
+    ["yml", "yaml", "toml", "json", "jsonc", "js", "cjs", "mjs", "sh", "zsh", "-local"];
 
 /// The same, in a git directory.
 const GIT_FILES: &[(&str, &[&str])] = &[
@@ -63,17 +66,15 @@ const HOOK_NAMES: &str = "applypatch-msg commit-msg post-applypatch post-checkou
     post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push pre-rebase \
     prepare-commit-msg reference-transaction";
 
-/// Installed packages carry their authors' editor settings, and nobody opens them as projects.
-const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
-
 const MAX_CONFIG: u64 = 1 << 20;
 const MAX_LINKED: usize = 256;
 
 /// The paths that are sensitive only in this workspace, because its hooks or settings lead there.
-pub(super) struct Triggers(pub Vec<PathBuf>);
+#[derive(Default, PartialEq)]
+pub(crate) struct Triggers(pub Vec<PathBuf>);
 
 /// What is known of one change.
-pub(super) struct Evidence<'a> {
+pub(crate) struct Evidence<'a> {
     pub path: &'a Path,
     /// `None` if it is deleted.
     pub new: Option<FileKind>,
@@ -84,8 +85,12 @@ pub(super) struct Evidence<'a> {
 
 impl Triggers {
     /// Reads only the base, since the branch could hide a setting from a git that runs in it.
-    pub fn of(view: &View) -> Self {
-        let base = &view.base;
+    pub(super) fn of(view: &View) -> Self {
+        Self::read(&view.base, &|path| view.locate(path))
+    }
+
+    /// `locate` gives the place in `base` that a relative or absolute path names.
+    pub fn read(base: &Root, locate: &dyn Fn(&Path) -> Option<PathBuf>) -> Self {
         let mut named: Vec<PathBuf> = vec![".git/hooks".into()];
         let worktrees = children(base, ".git/worktrees".as_ref()).unwrap_or_default();
         let mut configs: Vec<_> =
@@ -95,7 +100,7 @@ impl Triggers {
             let text = content::read(base, &config, MAX_CONFIG).unwrap_or_default();
             for (is_include, value) in configured_paths(&text) {
                 let from = config.parent().filter(|_| is_include).unwrap_or("".as_ref());
-                let Some(path) = view.locate(&from.join(value)) else { continue };
+                let Some(path) = locate(&from.join(value)) else { continue };
                 configs.extend(is_include.then(|| path.clone()));
                 named.push(path);
             }
@@ -103,16 +108,23 @@ impl Triggers {
         let hooks: Vec<_> =
             named.iter().flat_map(|dir| children(base, dir).unwrap_or_default()).take(MAX_LINKED).collect();
         let tools = TOOL_FILES.iter().flat_map(|(_, names)| *names).map(PathBuf::from);
+        let in_settings = settings::names().flat_map(|dir| children(base, dir.as_ref()).unwrap_or_default());
+        let tools = tools.chain(in_settings.take(MAX_LINKED));
         let target = |path: PathBuf| match base.resolve(&path, Follow::All) {
             Ok(target) => Some(target.path).filter(|target| *target != path),
             // A symlink to an absolute path may still lead into the workspace.
-            Err(_) => view.locate(&path.with_file_name(as_path(&base.read_link(&path).ok()?))),
+            Err(_) => locate(&path.with_file_name(as_path(&base.read_link(&path).ok()?))),
         };
         let linked: Vec<_> = named.iter().cloned().chain(hooks).chain(tools).filter_map(target).collect();
         Self(named.into_iter().skip(1).chain(linked).collect())
     }
 
-    pub fn explain(&self, view: &View, change: &Change) -> Option<&'static str> {
+    /// Whether any is in this directory or above it.
+    pub fn touch(&self, dir: &Path) -> bool {
+        self.0.iter().any(|it| dir.starts_with(it) || it.parent() == Some(dir))
+    }
+
+    pub(super) fn explain(&self, view: &View, change: &Change) -> Option<&'static str> {
         let exists = |path: &Path| [&view.merged, &view.base].iter().any(|root| stat(root, path) != Ok(None));
         let new = change.new.as_ref().map(|new| new.kind());
         self.judge(&Evidence { path: &change.path, new, was_dir: change.was_dir(), exists: &exists })
@@ -148,11 +160,27 @@ impl Triggers {
     }
 }
 
+/// A quick test for a walk. A path is sensitive only if it has such a name in it, lies beside or beneath a `HEAD`,
+/// or is one that [`Triggers::touch`].
+pub(crate) fn is_suspect(name: &[u8]) -> bool {
+    let starts =
+        |start: &str| name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()));
+    let has = |part: &str| name.windows(part.len()).any(|it| it.eq_ignore_ascii_case(part.as_bytes()));
+    [".", "mise", "opencode", "prek", "hk."].into_iter().any(starts) || has("hook") || has(".code-workspace")
+}
+
+/// Whether a name is one that a table has.
+fn fits(wanted: &str, name: &str) -> bool {
+    let Some(stem) = wanted.strip_suffix('*') else { return wanted == name };
+    let format = name.strip_prefix(stem).map(|rest| rest.rsplit('.').next().unwrap_or(rest));
+    format.is_some_and(|it| it.is_empty() || FORMATS.contains(&it))
+}
+
 /// Why the path made of `names` is in a table. A symlink counts for all that could be beneath it.
 fn find(table: &[(&'static str, &[&str])], names: &[&str], is_link: bool) -> Option<&'static str> {
     let matches = |pattern: &&str| {
-        pattern.starts_with(names[0])
-            && pattern.split('/').zip(names).all(|(wanted, name)| wanted == *name)
+        pattern.as_bytes().first() == names[0].as_bytes().first()
+            && pattern.split('/').zip(names).all(|(wanted, name)| fits(wanted, name))
             && (is_link || pattern.split('/').count() <= names.len())
     };
     table.iter().find(|(_, patterns)| !names.is_empty() && patterns.iter().any(matches)).map(|(why, _)| *why)
@@ -198,4 +226,16 @@ pub(super) fn configured_paths(config: &[u8]) -> impl Iterator<Item = (bool, &Pa
         let names_path = matches!(&key[..], b"hookspath" | b"fsmonitor" | b"path") && !value.is_empty();
         names_path.then(|| (key == b"path", as_path(value)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_walk_suspects_every_name_in_the_table() {
+        for path in TOOL_FILES.iter().flat_map(|(_, paths)| *paths) {
+            assert!(is_suspect(path.split(['/', '*']).next().unwrap().as_bytes()), "{path}");
+        }
+    }
 }

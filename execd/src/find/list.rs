@@ -9,6 +9,7 @@ use super::page::{self, Page, Scope};
 use super::walk::Walk;
 use crate::files::path::as_path;
 use crate::files::root::Meta;
+use crate::settings::is_placeholder;
 use crate::workspace::Context;
 
 pub(crate) async fn list(cx: Context, request: List) -> Result<ListResult> {
@@ -27,8 +28,8 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
             break;
         }
         let meta = entry.shown.then(|| Meta::at(&entry.parent.fd, as_path(name_of(&entry.path)).as_os_str()));
-        let Some(Meta { kind, size, mode, .. }) = meta.and_then(|it| walk.skips.check(it, &entry.path))
-        else {
+        let meta = meta.and_then(|it| walk.skips.check(it, &entry.path));
+        let Some(Meta { kind, size, mode, .. }) = meta.filter(|it| !is_placeholder(&entry.path, it)) else {
             continue;
         };
         let size = if kind == FileKind::File { size } else { 0 };

@@ -51,7 +51,10 @@ pub(crate) async fn ps(cx: Context, Ps { all, command: handle, cursor }: Ps) -> 
         if matches!(command.state.borrow().phase, Phase::Refused(_)) {
             continue;
         }
-        let (tag, status) = (command.tree.tag(), command.status(&members));
+        let (tag, mut status) = (command.tree.tag(), command.status(&members));
+        if matches!(command.state.borrow().phase, Phase::Starting) {
+            status.preparing = commands.monitor.progress();
+        }
         let (lingering, unread) = (!running && status.process_count > 0, is_unread(&command.state.borrow()));
         result.running += u32::from(running);
         result.lingering += u32::from(lingering);

@@ -21,6 +21,7 @@ use super::command::{Command, GRACE, Phase, State};
 use super::launch::{Ends, cannot_start};
 use super::log::CHUNK_COST;
 use super::tree::Usage;
+use crate::monitor::{Baseline, Monitor};
 use crate::sys::{self, Exit, Spawned};
 
 /// How long after a command's exit its output is still awaited, if something else holds it open.
@@ -35,10 +36,25 @@ const USUAL_PIPE_BYTES: usize = 64 << 10;
 pub(super) async fn supervise(
     command: &Command,
     program: &str,
+    monitor: Option<&Monitor>,
     spawning: impl Future<Output = io::Result<Spawned>>,
     ends: Ends,
     limit: Option<Duration>,
 ) {
+    let monitored = match monitor {
+        None => None,
+        Some(monitor) => tokio::select! {
+            biased;
+            ready = monitor.before() => match ready {
+                Ok(baseline) => Some((monitor, baseline)),
+                Err(error) => return command.update(|state| state.phase = Phase::Refused(error)),
+            },
+            () = command.until(|state| state.killed) => {
+                let how = Some(How::Signal(libc::SIGTERM.unsigned_abs()));
+                return command.update(|state| end(state, Ending { how, ..Ending::default() }));
+            }
+        },
+    };
     match spawning.await {
         Ok(Spawned::Running { pid, pidfd }) => {
             command.update(|state| (state.phase, state.pid) = (Phase::Running, Some(pid)));
@@ -48,7 +64,7 @@ pub(super) async fn supervise(
                     let mut sources = vec![Source { fd: &stdout, stderr: false }];
                     sources.extend(stderr.iter().map(|fd| Source { fd, stderr: true }));
                     let feeding = async move { feed(command, stdin.as_ref()).await };
-                    collect(command, &sources, alongside(life, feeding)).await;
+                    collect(command, monitored, &sources, alongside(life, feeding)).await;
                 }
                 Ends::Terminal(pty) => {
                     // While we hold the slave, a program may close its terminal and open it again.
@@ -56,7 +72,7 @@ pub(super) async fn supervise(
                     let sources = [Source { fd: &pty.master, stderr: false }];
                     tokio::select! {
                         biased;
-                        () = collect(command, &sources, alongside(life, feed(command, Some(&pty.master)))) => {}
+                        () = collect(command, monitored, &sources, alongside(life, feed(command, Some(&pty.master)))) => {}
                         () = deserted(command), if !pty.hangs_up => {}
                     }
                 }
@@ -159,7 +175,12 @@ async fn feed(command: &Command, stdin: Option<&AsyncFd<OwnedFd>>) {
 }
 
 /// Logs output while `life` lasts, ends the command, and goes on logging for what it left running.
-async fn collect(command: &Command, sources: &[Source<'_>], life: impl Future<Output = Ending>) {
+async fn collect(
+    command: &Command,
+    monitored: Option<(&Monitor, Baseline)>,
+    sources: &[Source<'_>],
+    life: impl Future<Output = Ending>,
+) {
     let mut pumps = pin!(maybe_done(join_all(sources.iter().map(|source| source.pump(command)))));
     let ending = alongside(life, &mut pumps).await;
     let drain = || sources.iter().filter(|source| source.drain(command)).count() > 0;
@@ -168,7 +189,11 @@ async fn collect(command: &Command, sources: &[Source<'_>], life: impl Future<Ou
         let _ = timeout(DRAIN, &mut pumps).await;
         open = drain();
     }
-    let ending = bounds::explain(command, ending).await;
+    let mut ending = bounds::explain(command, ending).await;
+    if let Some((monitor, baseline)) = monitored {
+        let (output, _) = command.state.borrow().log.summary();
+        monitor.after(baseline, output, &mut ending).await;
+    }
     command.update(|state| end(state, ending));
     if open {
         pumps.await;

@@ -21,6 +21,7 @@ use super::supervise::supervise;
 use super::terminal::{OwnLoop, Terminal};
 use super::tree::{Member, TAG_LIMIT, Tags, Usage};
 use crate::Confine;
+use crate::monitor::Monitor;
 
 pub(super) const MAX_RUNNING: usize = 128;
 /// The most commands of any kind: running, ended with processes or unread output left, or just remembered.
@@ -39,7 +40,8 @@ pub(crate) struct Commands {
     pub env: Env,
     /// Held while a wait's pattern is compiled, so that one at a time takes that memory.
     pub(super) compiling: tokio::sync::Mutex<()>,
-    spawner: Spawner,
+    pub(super) monitor: Arc<Monitor>,
+    spawner: Arc<Spawner>,
     tags: Tags,
     bounds: Option<Bounds>,
     /// Oldest first.
@@ -53,13 +55,19 @@ struct Entry {
 }
 
 impl Commands {
-    pub fn new(env: Env, confine: Option<Confine>, bounds: Option<Bounds>) -> io::Result<Self> {
+    pub fn new(
+        env: Env,
+        confine: Option<Confine>,
+        bounds: Option<Bounds>,
+        monitor: Monitor,
+    ) -> io::Result<Self> {
         Ok(Self {
             env,
+            monitor: monitor.into(),
             bounds,
             compiling: Default::default(),
             tags: Tags::new()?,
-            spawner: Spawner::new(confine)?,
+            spawner: Spawner::new(confine)?.into(),
             listed: Mutex::default(),
         })
     }
@@ -67,6 +75,9 @@ impl Commands {
     /// Ends every command and all that they left running.
     pub async fn shutdown(&self) {
         let listed = self.list();
+        listed
+            .iter()
+            .for_each(|it| it.update(|state| state.killed |= matches!(state.phase, Phase::Starting)));
         let _ = tokio::time::timeout(GRACE, join_all(listed.iter().map(|command| command.started()))).await;
         if let Err(error) = self.tags.all().end(&[Signal::TERM, Signal::HUP, Signal::CONT], GRACE).await {
             tracing::warn!("cannot find what commands left running: {error}");
@@ -93,12 +104,17 @@ impl Commands {
             let message = format_args!("{MAX_KEPT} commands are running, or left processes or unread output");
             return Err(Error::new(Code::Busy, message, "Kill some that `ps` lists, then send this again."));
         }
-        let command = self.start_unlisted(handle, launch)?;
+        let command = self.start_unlisted(handle, launch, Some(self.monitor.clone()))?;
         listed.push(Entry { command: command.clone(), detached });
         Ok(command)
     }
 
-    pub(super) fn start_unlisted(&self, handle: &str, launch: Launch) -> Result<Arc<Command>> {
+    pub(super) fn start_unlisted(
+        &self,
+        handle: &str,
+        launch: Launch,
+        monitor: Option<Arc<Monitor>>,
+    ) -> Result<Arc<Command>> {
         let (line, size, limit, every_byte) =
             (launch.line(), launch.terminal, launch.timeout, launch.every_byte);
         let stdin = Stdin::new(launch.stdin.clone(), launch.keep_stdin, size.is_some());
@@ -115,7 +131,11 @@ impl Commands {
         let bound = self.bounds.as_ref().map(|bounds| bounds.impose(&mut image, tree.tag()));
         let bound = bound.transpose().map_err(|error| cannot_start(&error))?;
         let asked = Instant::now();
-        let spawning = self.spawner.spawn(image);
+        let spawner = Arc::downgrade(&self.spawner);
+        let spawning = async move {
+            let spawning = spawner.upgrade().ok_or(io::ErrorKind::BrokenPipe)?.spawn(image);
+            spawning.await
+        };
 
         let terminal = match (&ends, size) {
             (Ends::Terminal(pty), Some(size)) => Some(Terminal::new(pty, size)),
@@ -147,7 +167,7 @@ impl Commands {
         }
         let supervised = command.clone();
         tokio::spawn(async move {
-            supervise(&supervised, &program, spawning, ends, limit).await;
+            supervise(&supervised, &program, monitor.as_deref(), spawning, ends, limit).await;
             drop(own_loop);
         });
         Ok(command)

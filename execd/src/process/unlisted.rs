@@ -53,7 +53,11 @@ impl Unlisted {
             one_stream: false,
             attributes: inherit::attributes(None, None),
         };
-        Ok(Self { command: workspace.commands.start_unlisted("", launch)?, offset: 0, stderr: Vec::new() })
+        Ok(Self {
+            command: workspace.commands.start_unlisted("", launch, None)?,
+            offset: 0,
+            stderr: Vec::new(),
+        })
     }
 
     /// The next part of stdout, or `None` once the program has ended. Only [`Self::finish`] says whether it

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 
 use super::launcher::{Launcher, failed, report};
 use super::live::{Cell, Walls};
+use super::settings::Settings;
 use super::upkeep::Upkeep;
 use super::{Order, Spec};
 
@@ -18,6 +19,7 @@ pub const SWEEP: Signal = Signal::USR1;
 pub struct Held(OwnedFd);
 
 pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
+    let settings = Settings::new(&spec)?;
     // With no /tmp of its own, the cell makes its directories where the host would.
     let env = [("TMPDIR", std::path::absolute(std::env::temp_dir()).unwrap_or("/tmp".into()))];
     let (mut launcher, socket) =
@@ -27,7 +29,16 @@ pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
     let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed)).await?;
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
     let Launcher { process, stderr } = launcher;
-    Ok(Cell { channel, clerk: None, process, built, stderr, walls: Walls::Landlock(Held(execd)), upkeep })
+    Ok(Cell {
+        channel,
+        clerk: None,
+        process,
+        built,
+        stderr,
+        walls: Walls::Landlock(Held(execd)),
+        upkeep,
+        settings,
+    })
 }
 
 impl Held {

@@ -69,6 +69,7 @@ impl Cell {
     ) -> Result<Regranted> {
         let mut done = Regranted::default();
         self.upkeep.distrust(granted.writable());
+        self.grant_settings(program, &granted.settings).await?;
         match &mut self.walls {
             Walls::Namespaces(held) => {
                 done.held = held.take_off(program, view, granted).await?;

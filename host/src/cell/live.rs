@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::homes::Homes;
 use super::launcher::{failed, in_time, last_words};
 use super::process::Process;
+use super::settings::{self, Settings};
 use super::upkeep::Upkeep;
 use super::{Ability, Backend, Built, Spec, confined, namespaces};
 
@@ -33,6 +34,7 @@ pub(crate) struct Cell {
     pub(super) stderr: PipeReader,
     pub(super) walls: Walls,
     pub(super) upkeep: Upkeep,
+    pub(super) settings: Settings,
 }
 
 /// What the host holds of a cell that only its backend understands.
@@ -56,6 +58,7 @@ impl Cell {
             spec.backend.require(Ability::Branches)?;
         }
         check_room().map_err(failed)?;
+        in_time(settings::clear_leftovers(&spec)).await?;
         match spec.backend {
             Backend::Namespaces | Backend::Runsc => {
                 in_time(namespaces::launch(program, homes.slot(&spec.private), spec)).await
@@ -103,6 +106,7 @@ impl Cell {
             clerk.note().await;
         }
         self.dismiss_clerk().await;
+        let _ = timeout(EXIT_TIME, self.settings.release()).await;
         ended += &last_words(&self.stderr);
         self.upkeep.finish().await;
         match self.walls {

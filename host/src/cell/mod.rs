@@ -18,6 +18,7 @@ mod namespaces;
 pub(crate) mod path;
 mod placeholders;
 mod process;
+mod settings;
 mod sockets;
 mod stamps;
 pub(crate) mod toolchains;
@@ -105,6 +106,9 @@ pub(crate) struct View {
     pub aliases: Vec<(Place, Place)>,
     /// Git's hooks and config may be changed.
     pub writable_git_config: bool,
+    /// The settings of agents and editors that a model may change.
+    #[serde(default)]
+    pub writable_settings: Vec<Place>,
     /// The owner's PATH and toolchain variables.
     pub env: BTreeMap<String, String>,
     /// The variables that the policy sets.
@@ -144,6 +148,8 @@ enum Order {
     Mend(Box<upkeep::Mend>),
     /// Hide these or make them read-only in a live cell. Comes with its user and mount namespaces.
     Cover(guard::Cover),
+    /// Change which settings are read-only in a live cell. Comes with the same.
+    Settings(settings::Remount),
 }
 
 /// What a launcher tells the host, before any command has run.

@@ -14,6 +14,7 @@ use super::guard::Guard;
 use super::homes::{Namespaces, Slot};
 use super::launcher::{self, Launcher, Sealed, failed, report};
 use super::live::{Cell, Clerk, Walls};
+use super::settings::Settings;
 use super::sockets::Sockets;
 use super::upkeep::Upkeep;
 use super::{Backend, Order, Spec};
@@ -36,7 +37,7 @@ pub struct Held {
 pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<Cell> {
     let _cgroup = Share::take(&mut spec)?;
     let owner = spec.owner.clone();
-    let guard = Guard::new(&spec)?;
+    let (guard, settings) = (Guard::new(&spec)?, Settings::new(&spec)?);
     let walls = if spec.backend == Backend::Runsc { Walls::Runsc } else { Walls::Namespaces };
     let (clerk_socket, far) =
         spec.branch.is_some().then(launcher::socketpair).transpose().map_err(failed)?.unzip();
@@ -79,7 +80,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
         _cgroup,
         grants: Vec::new(),
     });
-    Ok(Cell { channel, clerk, process, built, stderr: launcher.stderr, walls, upkeep })
+    Ok(Cell { channel, clerk, process, built, stderr: launcher.stderr, walls, upkeep, settings })
 }
 
 impl Held {
@@ -101,7 +102,7 @@ impl Held {
     }
 
     /// Has a launcher change the cell's mounts.
-    async fn remount(&self, program: &Path, order: &Order) -> Result<()> {
+    pub(super) async fn remount(&self, program: &Path, order: &Order) -> Result<()> {
         let namespaces = [self.home.user.as_fd(), self.mount_namespace.as_fd()];
         let ((), []) = launcher::carry_out(program, order, &namespaces, report!(Mended)).await?;
         Ok(())

@@ -35,6 +35,7 @@ impl Ceiling {
 
     pub fn admits(&self, extra: &Extra) -> bool {
         self.reach.covers(&extra.reach)
+            && extra.settings.iter().all(|setting| self.writable.iter().any(|tree| setting.starts_with(tree)))
             && extra.paths.iter().all(|path| {
                 let readable = self.readable.iter().filter(|_| path.read_only);
                 self.writable.iter().chain(readable).any(|tree| path.place.starts_with(tree))

@@ -1,6 +1,6 @@
 //! What is asked for or granted on top of a policy, resolved. Whatever looks at paths runs with the owner's rights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -17,6 +17,8 @@ pub(crate) struct Extra {
     /// Parents first.
     pub paths: Vec<ExtraPath>,
     pub reach: Reach,
+    /// The workspace's settings of agents and editors that a model may change.
+    pub settings: BTreeSet<Place>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -94,10 +96,15 @@ impl ExtraPath {
 impl Extra {
     /// Resolves what `wanted` names, by the rules for a policy.
     pub fn resolve(wanted: &Policy, view: &View, secret: &[Place]) -> Result<Self> {
-        let mut paths = Vec::new();
+        let (mut paths, mut settings) = (Vec::new(), BTreeSet::new());
         for (given, read_only) in [(&wanted.allow_read, true), (&wanted.allow_write, false)] {
             for path in given {
-                paths.push(ExtraPath::resolve(path, read_only, view, secret)?);
+                match policy::settings::around(&Place::parse(path)?, &view.root).filter(|_| !read_only) {
+                    Some(setting) => {
+                        _ = settings.insert(check_unguarded(&setting, false, view).map(|()| setting)?)
+                    }
+                    None => paths.push(ExtraPath::resolve(path, read_only, view, secret)?),
+                }
             }
         }
         let reach = Reach::resolve(wanted, |given| {
@@ -105,12 +112,13 @@ impl Extra {
             let alone = Policy { allow_socket: vec![socket.to_string()], ..Policy::default() };
             policy::resolve(&view.root.to_string(), &alone, &BTreeMap::new(), secret).map(|_| socket)
         })?;
-        Ok(Self::sum([Self { paths, reach }]))
+        Ok(Self::sum([Self { paths, reach, settings }]))
     }
 
     pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut sum = Self::default();
-        for Self { paths, reach } in parts {
+        for Self { paths, reach, settings } in parts {
+            sum.settings.extend(settings);
             sum.paths.extend(paths);
             sum.reach.rules.extend(reach.rules);
             sum.reach.ports.extend(reach.ports);
@@ -122,15 +130,16 @@ impl Extra {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.reach.is_empty()
+        self.paths.is_empty() && self.settings.is_empty() && self.reach.is_empty()
     }
 
     /// What of this a workspace lacks. A granted directory that has since been replaced counts for nothing.
     pub fn lacking(self, view: &View, granted: &Self) -> Self {
-        let mut rest = Self { reach: self.reach.beyond(&view.reach), paths: self.paths };
+        let mut rest = Self { reach: self.reach.beyond(&view.reach), ..self };
+        rest.settings.retain(|setting| !view.writable_settings.contains(setting));
         rest.paths.retain(|path| !path.is_in(view) && !path.is_systems(view));
         let paths = granted.paths.iter().filter(|path| path.is_unchanged()).cloned().collect();
-        rest.beyond(&Self { paths, reach: granted.reach.clone() }, view)
+        rest.beyond(&Self { paths, ..granted.clone() }, view)
     }
 
     /// The entries of this that `other` does not cover.
@@ -139,12 +148,13 @@ impl Extra {
         Self {
             paths: self.paths.iter().filter(is_new).cloned().collect(),
             reach: self.reach.beyond(&other.reach),
+            settings: &self.settings - &other.settings,
         }
     }
 
     /// The servers that a cell with this view may reach once this is granted.
     pub fn reach_with(&self, view: &View) -> Reach {
-        Self::sum([&self.reach, &view.reach].map(|it| Self { paths: Vec::new(), reach: it.clone() })).reach
+        Self::sum([&self.reach, &view.reach].map(|it| Self { reach: it.clone(), ..Self::default() })).reach
     }
 
     /// Each port and socket by itself, with its name.
@@ -153,7 +163,7 @@ impl Extra {
         let socket =
             |it: &Place| (it.to_string(), Reach { sockets: [it.clone()].into(), ..Reach::default() });
         let doors = self.reach.ports.iter().map(port).chain(self.reach.sockets.iter().map(socket));
-        doors.map(|(name, reach)| (name, Self { paths: Vec::new(), reach })).collect()
+        doors.map(|(name, reach)| (name, Self { reach, ..Self::default() })).collect()
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &Place> + Clone {
@@ -176,9 +186,10 @@ impl Extra {
     }
 
     fn add_paths_to(&self, policy: &mut Policy) {
-        for path in &self.paths {
-            let list = if path.read_only { &mut policy.allow_read } else { &mut policy.allow_write };
-            let shown = path.place.to_string();
+        let paths = self.paths.iter().map(|path| (&path.place, path.read_only));
+        for (place, read_only) in paths.chain(self.settings.iter().map(|place| (place, false))) {
+            let list = if read_only { &mut policy.allow_read } else { &mut policy.allow_write };
+            let shown = place.to_string();
             if !list.contains(&shown) {
                 list.push(shown);
             }

@@ -6,6 +6,7 @@ mod guarded;
 pub(crate) mod limits;
 mod reach;
 mod restrictions;
+pub(crate) mod settings;
 pub mod spelling;
 
 use std::collections::BTreeMap;
@@ -57,7 +58,8 @@ pub(crate) fn resolve_with_links(
     }
     let mut resolver = Resolver { secret, aliases: Vec::new(), followed: Vec::new() };
     let root = resolver.resolve(directory, Use::Workspace)?;
-    let mut writable = resolver.resolve_all(&policy.allow_write, Use::Write)?;
+    let (writable_settings, others) = settings::split(&policy.allow_write, &root)?;
+    let mut writable = resolver.resolve_all(&others, Use::Write)?;
     let mut readable = resolver.resolve_all(&policy.allow_read, Use::Read)?;
     // A grant only adds: mounted again inside a writable tree, a path could not be replaced, or even written.
     drop_covered(&mut writable, std::slice::from_ref(&root));
@@ -82,6 +84,7 @@ pub(crate) fn resolve_with_links(
         writable,
         aliases: resolver.aliases,
         writable_git_config,
+        writable_settings,
         env,
         policy_env,
         guarded,
@@ -242,10 +245,10 @@ fn unreachable(path: &Place, error: io::Error) -> Error {
 impl View {
     /// The policy that resolves to this view.
     pub fn policy(&self) -> Policy {
-        let shown = |paths: &[Place]| paths.iter().map(Place::to_string).collect();
+        let shown = |paths: &[Place]| paths.iter().map(Place::to_string).collect::<Vec<_>>();
         let mut policy = Policy {
             allow_read: shown(&self.readable),
-            allow_write: shown(&self.writable),
+            allow_write: [shown(&self.writable), shown(&self.writable_settings)].concat(),
             writable_git_config: self.writable_git_config,
             allow_device: shown(&self.devices),
             env: self.policy_env.clone(),
@@ -264,8 +267,10 @@ impl View {
 
     /// The same, with paths spelled as the owner gave them.
     pub fn policy_as_given(&self) -> Policy {
-        let given = |paths: &[Place]| paths.iter().map(|path| self.as_given(path).to_string()).collect();
-        Policy { allow_read: given(&self.readable), allow_write: given(&self.writable), ..self.policy() }
+        let given =
+            |paths: &[Place]| paths.iter().map(|path| self.as_given(path).to_string()).collect::<Vec<_>>();
+        let allow_write = [given(&self.writable), given(&self.writable_settings)].concat();
+        Policy { allow_read: given(&self.readable), allow_write, ..self.policy() }
     }
 
     fn as_given<'a>(&'a self, path: &'a Place) -> &'a Place {

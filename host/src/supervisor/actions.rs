@@ -93,6 +93,10 @@ impl Supervisor {
             relay.condemn(format!("lost a protection ({})", error.message));
             return Err(error);
         }
+        if is_recorded(&job.action) || runs_git(&job.action) {
+            let by_model = job.who.role == crate::access::Role::Agent;
+            relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
+        }
         Ok(())
     }
 

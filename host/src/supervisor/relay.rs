@@ -232,7 +232,8 @@ impl Relay {
         self.network.iter().for_each(|network| network.starting(&job.id, &mut job.action));
         // An id that is not remembered may be in flight twice, so execd gets another.
         let id = if reservation.is_some() { job.id.clone() } else { fresh_id() };
-        let sent = self.backlog.is_empty() && self.cell.channel.try_send(&encode(&id, &job)).is_ok();
+        let sent =
+            self.backlog.is_empty() && self.cell.channel.try_send(&encode(&id, &job, &self.cell)).is_ok();
         if !sent {
             self.backlog.push_back(id.clone());
         }
@@ -249,9 +250,9 @@ impl Relay {
         while !self.is_broken() {
             let unsent =
                 self.backlog.front().and_then(|id| Some((id, self.pending.get(id)?))).filter(|_| writable);
-            let channel = &self.cell.channel;
+            let (cell, channel) = (&self.cell, &self.cell.channel);
             tokio::select! {
-                Some(sent) = async { Some(channel.send_packet(&encode(unsent?.0, &unsent?.1.first)).await) } => {
+                Some(sent) = async { Some(channel.send_packet(&encode(unsent?.0, &unsent?.1.first, cell)).await) } => {
                     // If execd has gone, its last replies are still to be read.
                     writable = sent.is_ok();
                     if let Some(pending) = self.backlog.pop_front_if(|_| writable).and_then(|id| self.pending.get_mut(&id)) {
@@ -315,9 +316,16 @@ pub(super) fn unhealthy(ended: &str) -> Error {
         .with_retry(Retry::Later)
 }
 
-fn encode(id: &str, job: &Job) -> Vec<u8> {
-    Request { id: id.into(), umask: job.umask, action: Some(job.action.clone()), ..Request::default() }
-        .encode_to_vec()
+fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
+    let protected_settings = cell.protected_settings().into();
+    Request {
+        id: id.into(),
+        umask: job.umask,
+        protected_settings,
+        action: Some(job.action.clone()),
+        ..Request::default()
+    }
+    .encode_to_vec()
 }
 
 /// All that execd may send: one reply to each request, of that request's kind. While a cell starts, the only

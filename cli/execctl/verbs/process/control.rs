@@ -148,6 +148,7 @@ impl Await {
         let (reason, status) = (result.reason(), result.status.clone().unwrap_or_default());
         show::<Wait>(session, result, |result| {
             super::denied::report(session, &result.denied);
+            super::exit::note_paths(status.ending.as_ref());
             if result.gap_bytes > 0 {
                 report::note(format_args!(
                     "{} bytes were dropped before they were searched",

@@ -7,9 +7,10 @@ use execd_proto::{Ending, Error, Result, text};
 use rustix::process::Signal;
 
 use super::console::Departure;
-use crate::report;
+use crate::{report, show};
 
 pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
+    note_paths(ending);
     if ending.is_some_and(|ending| ending.out_of_memory) {
         report::note("execctl: the command was killed: out of memory (the workspace's limit is --memory)");
     }
@@ -30,6 +31,14 @@ pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
         }
         None => Err(Error::outcome_unknown("its exit status was lost")),
     }
+}
+
+/// Names the paths that a command's caller must know about.
+pub fn note_paths(ending: Option<&Ending>) {
+    ending
+        .into_iter()
+        .flat_map(show::noted_paths)
+        .for_each(|line| report::note(format_args!("execctl: {line}")));
 }
 
 pub fn exit_after(departure: Departure) -> Result<ExitCode> {

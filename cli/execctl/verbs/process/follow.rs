@@ -76,6 +76,7 @@ pub async fn follow(
     };
     let shown = tokio::select! {
         shown = showing => shown,
+        never = super::preparing::report(client, id) => match never {},
         departure = console.serve(signals, &exists) => Err(Stop::Left(departure)),
         Some(error) = async { asker.as_ref()?.serve(client).await.err() } => Err(Stop::left(error)),
     };

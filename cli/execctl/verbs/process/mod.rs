@@ -7,6 +7,7 @@ mod denied;
 mod exit;
 mod follow;
 mod held;
+mod preparing;
 mod review;
 mod run;
 mod stdio;

@@ -96,12 +96,14 @@ fn what_could_run_code_is_sensitive_and_ordinary_work_is_not() {
         .git/worktrees/w/config.worktree .git/worktrees/w/gitdir .git/rebase-merge/git-rebase-todo .git/ \
         .git .GIT/Config sub/.git/ sub/.git sub/.git/config node_modules/x/.git/ .gitmodules .envrc \
         sub/.envrc .husky/pre-push .husky@ .vscode/tasks.json .vscode@ sub/.claude/settings.json \
+        .claude/skills/s/SKILL.md .codex/hooks.json .cursor/cli.json lefthook.toml .lefthook-local.json \
+        .config/lefthook.yaml .lefthook/pre-commit/x mise.dev.toml .vscode/extensions.json \
         x.code-workspace bare/HEAD bare/config bare/hooks/x tools/hooks/x tools@";
     let ordinary = "\
         .git/index .git/HEAD .git/objects/ab/cd .git/refs/heads/config .git/refs/heads/hooks/x \
         .git/logs/HEAD .git/hooks/ .git/hooks/x.sample .git/info/exclude .git/modules/a/index \
         .git/worktrees/w/HEAD .git/packed-refs sub/.git/index sub/.git/config- .envrc- .envrc.md .vscode/ \
-        .vscode/extensions.json src/config src/hooks/x.js HEAD node_modules/x/.vscode/tasks.json tools/other \
+        lefthook.md mise.rs src/config src/hooks/x.js HEAD node_modules/x/.vscode/tasks.json tools/other \
         link@ .gitignore";
     let triggers = Triggers(vec!["tools/hooks".into()]);
     let exists = |path: &Path| ["bare/HEAD", "bare/config"].iter().any(|it| path == Path::new(it));

@@ -146,6 +146,7 @@ fn enter(parts: &Parts, rights: &Rights) -> Result<execd::Options> {
         env: usual.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
         fixed_env: parts.spec.view.policy_env.keys().cloned().collect(),
         guards: parts.spec.view.guards()?,
+        monitoring: if parts.overlays.is_some() { execd::Monitoring::Off } else { execd::Monitoring::Watch },
         confine: Some(Box::new(seccomp::restrict_commands)),
         worker: has_worker.then(|| WORKER.into()),
     })

@@ -26,6 +26,7 @@ mod points;
 mod probe;
 mod rights;
 mod seccomp;
+mod settings;
 mod sockets;
 mod state;
 mod survey;
@@ -94,6 +95,7 @@ fn obey() -> io::Result<()> {
         (Order::Revoke(order), fds) => grants::revoke(&order, fds, &channel).map(|()| Part::Launcher),
         (Order::Mend(order), fds) => mend::mend(&alone, &order, fds, &channel).map(|()| Part::Launcher),
         (Order::Cover(order), fds) => mend(fds, &channel, || cover::apply(&order)),
+        (Order::Settings(order), fds) => mend(fds, &channel, || settings::apply(&order)),
     };
     match part {
         Ok(Part::Launcher) => Ok(()),

@@ -42,6 +42,7 @@ pub fn run() -> io::Result<()> {
         journal: Some(journal),
         env: guest.env,
         fixed_env: guest.fixed_env,
+        monitoring: execd::Monitoring::Walk,
         confine: Some(Box::new(filter::restrict_commands)),
         worker: Some(WORKER.into()),
         ..execd::Options::default()

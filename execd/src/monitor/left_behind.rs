@@ -1,0 +1,134 @@
+//! The protected paths that a command's git could not change.
+//!
+//! `git switch` moves the index on and exits 0, which comparing the index with the earlier one shows. `reset`, `pull`
+//! and `stash` give up and leave the index alone, so only their complaints tell.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use execd_proto::{Chunk, FileKind};
+use memchr::memmem;
+use rustix::fs::{Mode, OFlags};
+
+use crate::clerk::index::{self, MAX_INDEX};
+use crate::files::path::as_path;
+use crate::files::root::{Meta, Root};
+use crate::workspace::blocking;
+
+/// A larger file is taken to differ if git has not seen it match.
+const MAX_HASHED: u64 = 16 << 20;
+/// What stands before and after the path in git's complaints.
+const COMPLAINTS: [(&str, &str); 6] = [
+    (": unable to unlink old '", "': "),
+    (": unable to unlink '", "': "),
+    (": unable to rmdir '", "': "),
+    (": unable to create file ", ": "),
+    (": unable to create symlink ", ": "),
+    (": cannot create directory at '", "': "),
+];
+
+/// Git's index as a command found it. Git replaces the file, so the open one stays as it was.
+pub(super) struct Index {
+    path: PathBuf,
+    earlier: Option<File>,
+}
+
+/// A protected path's object, and the file's time and size when git last saw it match.
+type Entries = BTreeMap<PathBuf, (Vec<u8>, (u32, u32))>;
+
+impl Index {
+    /// `None` if nothing is protected, or there is no repository.
+    pub fn open(root: &Root, top: &Path) -> Option<Self> {
+        if root.guards.is_empty() {
+            return None;
+        }
+        let mut dir = top.join(".git");
+        if !Meta::at(root, ".git".as_ref()).ok()?.is_dir()
+            && let Some(pointer) = open(&dir).and_then(|file| read(&file, 4096))
+        {
+            dir = top.join(as_path(pointer.strip_prefix(b"gitdir: ")?.trim_ascii_end()));
+        }
+        let path = dir.join("index");
+        Some(Self { earlier: open(&path), path })
+    }
+
+    pub async fn left_behind(self, root: &Arc<Root>, output: &[Chunk]) -> Vec<(PathBuf, &'static str)> {
+        let mut paths = complaints(output);
+        let inode = |file: &File| file.metadata().ok().map(|it| it.ino());
+        if let Some(now) = open(&self.path).filter(|now| inode(now) != self.earlier.as_ref().and_then(inode))
+        {
+            let root = root.clone();
+            paths.extend(
+                blocking(move || Ok(passed_over(&root, self.earlier, &now))).await.unwrap_or_default(),
+            );
+        }
+        paths.sort();
+        paths.dedup();
+        paths.into_iter().filter_map(|path| root.guards.obstacle(&path).map(|why| (path, why))).collect()
+    }
+}
+
+fn complaints(output: &[Chunk]) -> Vec<PathBuf> {
+    let text = output.iter().map(|chunk| &chunk.data[..]).collect::<Vec<_>>().concat();
+    let after = |(before, end): (&'static str, &'static str)| {
+        let text = &text;
+        memmem::find_iter(text, before).filter_map(move |at| {
+            let line = text[at + before.len()..].split(|byte| *byte == b'\n').next()?;
+            Some(as_path(&line[..memmem::rfind(line, end.as_bytes())?]).to_path_buf())
+        })
+    };
+    COMPLAINTS.into_iter().flat_map(after).collect()
+}
+
+/// The protected paths whose entries changed, and whose files do not match them.
+fn passed_over(root: &Root, earlier: Option<File>, now: &File) -> Vec<PathBuf> {
+    let Some(now) = entries(root, now) else { return Vec::new() };
+    let earlier = earlier.and_then(|file| entries(root, &file)).unwrap_or_default();
+    let stat =
+        |path: &Path| root.open_resolved(path, OFlags::PATH | OFlags::NOFOLLOW).and_then(Meta::of).ok();
+    let changed = now.iter().filter(|(path, (id, _))| earlier.get(*path).is_none_or(|(old, _)| old != id));
+    let stale = changed.filter(|(path, (id, seen))| {
+        stat(path).is_none_or(|meta| {
+            let is_seen = *seen == ((meta.modified_ns / 1_000_000_000) as u32, meta.size as u32);
+            !is_seen && !has_content(root, path, meta, id)
+        })
+    });
+    let kept = earlier.keys().filter(|path| !now.contains_key(*path) && stat(path).is_some());
+    stale.map(|(path, _)| path).chain(kept).cloned().collect()
+}
+
+fn entries(root: &Root, file: &File) -> Option<Entries> {
+    const MOST: usize = 1 << 16;
+    let mut entries = Entries::new();
+    index::entries(&read(file, MAX_INDEX)?, |entry| {
+        let path = as_path(entry.path);
+        if !entry.skip_worktree && entries.len() < MOST && root.guards.obstacle(path).is_some() {
+            entries.insert(path.into(), (entry.id.into(), entry.seen));
+        }
+    })?;
+    Some(entries)
+}
+
+fn has_content(root: &Root, path: &Path, meta: Meta, id: &[u8]) -> bool {
+    let mut blob = format!("blob {}\0", meta.size).into_bytes();
+    meta.kind == FileKind::File
+        && root.open_file(path).is_ok_and(|(file, _)| file.take(MAX_HASHED).read_to_end(&mut blob).is_ok())
+        && sha1_smol::Sha1::from(blob).digest().bytes() == id
+}
+
+/// A linked worktree's git directory is outside the root, so this goes by path. Only names that are protected in the
+/// workspace are ever told of what is read.
+fn open(path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+fn read(file: &File, limit: u64) -> Option<Vec<u8>> {
+    let mut content = vec![0; file.metadata().ok().filter(|it| it.len() <= limit)?.len() as usize];
+    file.read_exact_at(&mut content, 0).ok().map(|()| content)
+}

@@ -1,0 +1,160 @@
+//! What execd does for the workspace around each command.
+//!
+//! Before it, files that are linked from an installer's cache get inodes of their own ([`hard_links`]). After it, its
+//! ending names the sensitive paths that changed, and the protected ones that git [`left_behind`]. The [`scan`] that
+//! finds the first two walks the workspace once, and then follows inotify, so a quiet workspace costs one read.
+
+mod hard_links;
+mod left_behind;
+mod scan;
+mod walk;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use execd_proto::{Chunk, Ending, NotedPath, Result};
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+use tokio::sync::Mutex;
+
+use self::hard_links::Progress;
+use self::left_behind::Index;
+use self::scan::{Scan, Snapshot};
+use crate::files::path::encode;
+use crate::files::root::Root;
+use crate::workspace::blocking;
+
+/// The room in an ending for paths and their reasons.
+const NOTED_BYTES: usize = 8 << 10;
+
+pub(crate) const LIMITS: &[(&str, u64)] = &[("noted_path_bytes", NOTED_BYTES as u64)];
+
+/// How changes to the workspace are found.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Monitoring {
+    /// By inotify, or by walking if the kernel has no watch to spare.
+    #[default]
+    Watch,
+    /// Before each command by walking, since inotify misses what is done outside, as on gVisor.
+    Walk,
+    /// Not at all. An overlay breaks hard links by itself, and its changes are reviewed.
+    Off,
+}
+
+pub(crate) struct Monitor {
+    root: Arc<Root>,
+    /// The root's absolute path.
+    path: PathBuf,
+    monitoring: Monitoring,
+    state: Arc<Mutex<State>>,
+    progress: Arc<Progress>,
+}
+
+struct State {
+    scan: Scan,
+    /// While any process of a command's may be running: how things stood when changes were last named.
+    named: Option<Snapshot>,
+}
+
+/// How the workspace stood when a command started.
+pub(crate) struct Baseline {
+    sensitive: Option<Snapshot>,
+    index: Option<Index>,
+}
+
+impl Monitor {
+    pub fn new(workspace: &Root, path: &Path, monitoring: Monitoring) -> io::Result<Self> {
+        let mut root = Root::from(workspace.as_fd().try_clone_to_owned()?);
+        root.guards = workspace.guards.clone();
+        let root = Arc::new(root);
+        let state = Arc::new(State { scan: Scan::new(root.clone(), path.into()), named: None }.into());
+        Ok(Self { root, path: path.into(), monitoring, state, progress: Arc::default() })
+    }
+
+    /// What commands are waiting for. Empty if nothing.
+    pub fn progress(&self) -> String {
+        self.progress.to_string()
+    }
+
+    /// Readies the workspace for a command. After an error the command must not start.
+    pub async fn before(&self) -> Result<Baseline> {
+        let mut sensitive = None;
+        if self.monitoring != Monitoring::Off {
+            let mut state = self.state.clone().lock_owned().await;
+            if self.monitoring == Monitoring::Walk {
+                state.scan.distrust();
+            }
+            if state.scan.has_news() || state.scan.has_links {
+                let progress = self.progress.clone();
+                state = blocking(move || state.prepare(&progress).map(|()| state)).await?;
+            }
+            let now = state.scan.sensitive.clone();
+            sensitive = Some(state.named.get_or_insert(now).clone());
+        }
+        Ok(Baseline { sensitive, index: Index::open(&self.root, &self.path) })
+    }
+
+    /// Adds to a command's ending what it did that its caller must know.
+    pub async fn after(&self, baseline: Baseline, output: Vec<Chunk>, ending: &mut Ending) {
+        let changed = match baseline.sensitive {
+            Some(earlier) => self.changed_since(earlier).await,
+            None => Ok(Vec::new()),
+        };
+        let changed = changed.unwrap_or_else(|_| vec![(PathBuf::new(), walk::UNLISTED)]);
+        let left = match baseline.index {
+            Some(index) => index.left_behind(&self.root, &output).await,
+            None => Vec::new(),
+        };
+        let mut room = NOTED_BYTES;
+        for (paths, listed) in [(changed, &mut ending.sensitive), (left, &mut ending.left_behind)] {
+            for (path, why) in paths {
+                let path = encode(&path);
+                match room.checked_sub(path.len() + why.len()) {
+                    Some(rest) => {
+                        room = rest;
+                        listed.push(NotedPath { path, why: why.into() });
+                    }
+                    None => ending.more_paths += 1,
+                }
+            }
+        }
+    }
+
+    async fn changed_since(&self, earlier: Snapshot) -> Result<Vec<(PathBuf, &'static str)>> {
+        let mut state = self.state.clone().lock_owned().await;
+        if state.scan.has_news() {
+            let update = move || {
+                state.scan.update();
+                Ok(state)
+            };
+            state = blocking(update).await?;
+        }
+        let now = state.scan.sensitive.clone();
+        state.named = has_children().then(|| now.clone());
+        Ok(scan::changes(&earlier, &now))
+    }
+}
+
+impl State {
+    fn prepare(&mut self, progress: &Progress) -> Result<()> {
+        self.scan.update();
+        while self.scan.has_links {
+            let copied = hard_links::separate(&self.scan.root, self.scan.top(), progress)?;
+            self.scan.has_links = false;
+            // An installer may still be at work.
+            if copied > 0 {
+                self.scan.distrust();
+                self.scan.update();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What commands leave running becomes this process's child.
+fn has_children() -> bool {
+    let only_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    !matches!(waitid(WaitId::All, only_look), Err(Errno::CHILD))
+}

@@ -1,0 +1,151 @@
+//! Going through a workspace's directories on all cores, for the few names in them that matter.
+
+use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, OFlags, RawDir, SeekFrom, seek};
+use rustix::io::{Errno, Result};
+
+use crate::clerk::sensitive::is_suspect;
+use crate::cores::in_batches;
+use crate::files::root::{Meta, Root};
+
+pub(super) const UNLISTED: &str = "it cannot be looked through for files that your tools may run";
+
+/// The directories that installers fill, by their own names.
+const INSTALLED: [&str; 9] = [
+    "node_modules",
+    "site-packages",
+    "dist-packages",
+    "__pypackages__",
+    ".venv",
+    "venv",
+    ".pixi",
+    ".yarn",
+    "vendor",
+];
+/// The memory for the names of directories that are still to be listed.
+pub(super) const MAX_NAME_BYTES: usize = 64 << 20;
+/// How many directories are listed before their results are taken.
+const ROUND: usize = 2048;
+
+#[derive(Clone, Default)]
+pub(super) struct Dir {
+    pub path: PathBuf,
+    /// Anything in it may be sensitive.
+    pub suspect: bool,
+    /// It is in a tree that an installer fills.
+    pub installed: bool,
+}
+
+impl Dir {
+    /// The top of a workspace that has this absolute path.
+    pub fn top(path: &Path) -> Self {
+        Self { installed: path.iter().any(is_installed), ..Self::default() }
+    }
+
+    /// A directory in this one, unless it holds only git's objects.
+    pub fn child(&self, name: &OsStr) -> Option<Self> {
+        let in_store = self.path.ends_with(".git/objects") && name != "info";
+        (!in_store).then(|| Self {
+            path: self.path.join(name),
+            suspect: self.suspect || is_suspect(name.as_bytes()),
+            installed: self.installed || is_installed(name),
+        })
+    }
+
+    /// Takes in what a name in it says of it, and tells whether that is new.
+    pub fn learn(&mut self, name: &OsStr) -> bool {
+        let (name, before) = (name.as_bytes(), (self.suspect, self.installed));
+        self.suspect |= name == b"HEAD";
+        self.installed |= matches!(name, b"pyvenv.cfg" | b"conda-meta") || name.ends_with(b".dist-info");
+        before != (self.suspect, self.installed)
+    }
+
+    pub fn cost(&self) -> usize {
+        self.path.as_os_str().len() + 64
+    }
+}
+
+fn is_installed(name: &OsStr) -> bool {
+    INSTALLED.iter().any(|it| name == *it)
+}
+
+/// What a walk is for.
+pub(super) trait Visitor: Sync {
+    /// What it finds in one directory.
+    type Found: Default + Send;
+
+    /// Called before the directory is read.
+    fn enter(&self, _opened: &OwnedFd, _found: &mut Self::Found) {}
+
+    fn visit(&self, opened: &OwnedFd, dir: &Dir, name: &OsStr, is_dir: bool, found: &mut Self::Found);
+}
+
+/// Visits all beneath `ahead`, and gives `take` each directory with what it has or why it cannot be listed.
+pub(super) fn walk<V: Visitor>(
+    root: &Root,
+    mut ahead: Vec<Dir>,
+    visitor: &V,
+    mut take: impl FnMut(Dir, Result<V::Found>),
+) {
+    let mut bytes: usize = ahead.iter().map(Dir::cost).sum();
+    while !ahead.is_empty() {
+        let round = ahead.drain(ahead.len().saturating_sub(ROUND)..);
+        let mut round: Vec<_> = round.map(|dir| (dir, Err(Errno::NOENT))).collect();
+        let Ok(()) = in_batches::<_, Infallible>(&mut round, |batch| {
+            batch.iter_mut().for_each(|(dir, listed)| *listed = list(root, dir, visitor));
+            Ok(())
+        });
+        for (dir, listed) in round {
+            bytes -= dir.cost();
+            match listed {
+                // It went meanwhile, or no command can enter it.
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+                Err(_) if root.guards.hides(&dir.path) => {}
+                Err(errno) => take(dir, Err(errno)),
+                Ok(_) if bytes > MAX_NAME_BYTES => take(dir, Err(Errno::TOOBIG)),
+                Ok((found, children)) => {
+                    bytes += children.iter().map(Dir::cost).sum::<usize>();
+                    ahead.extend(children);
+                    take(dir, Ok(found));
+                }
+            }
+        }
+    }
+}
+
+fn list<V: Visitor>(root: &Root, dir: &mut Dir, visitor: &V) -> Result<(V::Found, Vec<Dir>)> {
+    let opened = root.open_resolved(&dir.path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    'again: loop {
+        let (mut found, mut children, mut bytes) = (V::Found::default(), Vec::new(), 0);
+        visitor.enter(&opened, &mut found);
+        let mut entries = RawDir::new(&opened, &mut buffer);
+        while let Some(entry) = entries.next().transpose()? {
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if dir.learn(name) {
+                seek(&opened, SeekFrom::Start(0))?;
+                continue 'again;
+            }
+            let is_dir = match entry.file_type() {
+                _ if name == "." || name == ".." => continue,
+                FileType::Unknown => Meta::at(&opened, name).is_ok_and(|it| it.is_dir()),
+                kind => kind.is_dir(),
+            };
+            visitor.visit(&opened, dir, name, is_dir, &mut found);
+            if let Some(child) = is_dir.then(|| dir.child(name)).flatten() {
+                bytes += child.cost();
+                children.push(child);
+            }
+            if bytes > MAX_NAME_BYTES {
+                return Err(Errno::TOOBIG);
+            }
+        }
+        return Ok((found, children));
+    }
+}
