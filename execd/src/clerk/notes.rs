@@ -193,6 +193,15 @@ impl Notes {
         }
     }
 
+    /// Whether the base's file was at most touched since the start, and before the branch made its own.
+    pub fn only_touched(&self, view: &View, pair: &Pair) -> bool {
+        pair.base.is_some_and(|base| {
+            base.modified_ns <= self.since
+                && (1..=self.since).contains(&born_ns(&view.base, &pair.path))
+                && born_ns(&view.upper, &pair.path) >= base.changed_ns
+        })
+    }
+
     pub fn save(&mut self) -> Result<()> {
         self.file.write_all_at(&self.unsaved, self.length).map_err(|error| {
             let message =

@@ -3,7 +3,11 @@
 //! There is one in each directory that changes. So it is on that directory's mount, and what is built in it gets
 //! that directory's group and default ACL.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::{self, Errno};
@@ -29,5 +33,18 @@ pub(super) fn remove(path: &Path, dirs: &mut Dirs) -> io::Result<()> {
     if fs::unlinkat(&dir, RULES, AtFlags::empty()) == Err(Errno::NOENT) {
         let _ = fs::unlinkat(&dir, DRAFT, AtFlags::empty());
     }
-    dirs.rmdir(path)
+    dirs.rmdir(path)?;
+    Rc::into_inner(dir).into_iter().for_each(close_later);
+    Ok(())
+}
+
+/// A removed directory's block is freed by its last close, which may wait for the disk to discard it. That takes as
+/// long as all the rest of a small change, so another thread does it, unless that one is missing or behind.
+fn close_later(dir: OwnedFd) {
+    static CLOSER: LazyLock<SyncSender<OwnedFd>> = LazyLock::new(|| {
+        let (sender, dirs) = sync_channel(2);
+        let _ = std::thread::Builder::new().spawn(|| dirs.into_iter().for_each(drop));
+        sender
+    });
+    let _ = CLOSER.try_send(dir);
 }
