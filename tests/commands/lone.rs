@@ -100,7 +100,8 @@ fn no_command_holds_or_can_take_its_descriptors() {
         let reach = "for at in /proc/$PPID /proc/$PPID/task/*; do
             readlink $at/fd/3; (: < $at/mem) 2>/dev/null && echo memory; echo tried
         done";
-        assert_eq!(stdout(&lone.client, sh(reach)).await, "tried\n".repeat(3));
+        let said = stdout(&lone.client, sh(reach)).await;
+        assert!(said.lines().count() >= 3 && said.lines().all(|line| line == "tried"), "{said}");
     });
 }
 

@@ -57,6 +57,24 @@ fn a_linked_file_in_any_installed_tree_gets_its_own_inode_with_its_mode_and_time
 }
 
 #[test]
+fn no_file_action_reaches_the_cache_either() {
+    each_user(|sandbox| {
+        sandbox.outside.write("cache", "cached\n");
+        sandbox.outside.chmod("cache", 0o644);
+        [".venv/a", ".venv/b", ".venv/c"].iter().for_each(|path| link(sandbox, path));
+        sandbox.execctl_with("new", &["write", ".venv/a"]).ok();
+        sandbox.execctl(&["edit", ".venv/b", "--old", "cached", "--new", "new"]).ok();
+        sandbox
+            .execctl_with("diff --git a/.venv/c b/.venv/c\nold mode 100644\nnew mode 100755\n", &["patch"])
+            .ok();
+        assert_eq!(
+            (sandbox.outside.read("cache"), sandbox.outside.mode("cache")),
+            ("cached\n".into(), 0o644)
+        );
+    });
+}
+
+#[test]
 fn names_within_the_workspace_stay_linked_and_nothing_is_copied_twice() {
     each_user(|sandbox| {
         sandbox.outside.write("cache", "cached\n");

@@ -9,7 +9,7 @@ fn a_result_names_each_sensitive_path_that_changed_and_no_other() {
         sandbox.tree.write("deep/er/file", "");
         sandbox.tree.write("tools/run", "");
         sandbox.tree.commit_all();
-        sandbox.tree.git(&["config", "core.fsmonitor", "tools/run"]);
+        sandbox.tree.symlink(".nvim.lua", "tools/run");
         sandbox.execctl(&["workspace", "create", "w", "."]).ok();
         for (line, named) in [
             ("cat .envrc; echo x >a; git add a; git commit -qm a; touch deep", ""),

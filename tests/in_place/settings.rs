@@ -111,6 +111,7 @@ fn placeholders_disturb_nobody_and_go_unless_the_owner_has_used_them() {
         assert!(sandbox.tree.has(".claude"));
         assert_eq!(as_owner(sandbox, "git status --short"), "");
         assert_eq!(model.call("list", json!({})), ".git/\n.idea/\na");
+        assert_eq!(model.run("touch junk; git clean -fdq -e .idea"), "[Exit code 0.]");
 
         sandbox.tree.write(".claude/settings.local.json", "mine");
         assert_has(&model.run("cat .claude/settings.local.json"), &["mine"]);

@@ -163,10 +163,22 @@ impl Triggers {
 /// A quick test for a walk. A path is sensitive only if it has such a name in it, lies beside or beneath a `HEAD`,
 /// or is one that [`Triggers::touch`].
 pub(crate) fn is_suspect(name: &[u8]) -> bool {
-    let starts =
-        |start: &str| name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()));
-    let has = |part: &str| name.windows(part.len()).any(|it| it.eq_ignore_ascii_case(part.as_bytes()));
-    [".", "mise", "opencode", "prek", "hk."].into_iter().any(starts) || has("hook") || has(".code-workspace")
+    let mut rest = name;
+    while let [_, later @ ..] = rest {
+        if let [b'h' | b'H', b'o' | b'O', b'o' | b'O', b'k' | b'K', ..] = rest {
+            return true;
+        }
+        rest = later;
+    }
+    let starts = |start: &[u8]| name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+    match name {
+        [b'.', ..] => true,
+        [.., b'e' | b'E'] if name.to_ascii_lowercase().ends_with(b".code-workspace") => true,
+        [b'm' | b'M', ..] => starts(b"mise"),
+        [b'o' | b'O', ..] => starts(b"opencode"),
+        [b'p' | b'P', ..] => starts(b"prek"),
+        _ => starts(b"hk."),
+    }
 }
 
 /// Whether a name is one that a table has.

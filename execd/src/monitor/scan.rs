@@ -71,6 +71,8 @@ pub(super) struct Scan {
 #[derive(Default)]
 pub(super) struct Found {
     watch: Option<i32>,
+    /// A hook or a setting leads into it.
+    is_led_to: bool,
     sensitive: Vec<(PathBuf, Mark)>,
     /// The inode of each installed file that has several names, and how many it has.
     links: Vec<(u64, u64)>,
@@ -113,7 +115,7 @@ impl Scan {
 
     /// `None` if some may have been missed.
     fn read_events(&mut self) -> Option<()> {
-        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut buffer = [const { MaybeUninit::uninit() }; 16 << 10];
         let mut events = inotify::Reader::new(self.inotify.as_ref()?, &mut buffer);
         for _ in 0..MAX_EVENTS {
             let event = match events.next() {
@@ -159,8 +161,8 @@ impl Scan {
             let Ok(opened) = self.root.open_resolved(&dir.path, OFlags::PATH | OFlags::DIRECTORY) else {
                 continue;
             };
-            let (is_dir, mut found) =
-                (Meta::at(&opened, &name).is_ok_and(|it| it.is_dir()), Found::default());
+            let is_dir = Meta::at(&opened, &name).is_ok_and(|it| it.is_dir());
+            let mut found = Found { is_led_to: self.triggers.touch(&dir.path), ..Found::default() };
             self.visit(&opened, &dir, &name, is_dir, &mut found);
             self.has_links |= !found.links.is_empty();
             self.note(&dir.path.join(&name), found.sensitive.pop().map(|(_, mark)| mark));
@@ -273,7 +275,8 @@ impl Visitor for Scan {
     type Found = Found;
 
     /// The watch comes first, so that a name is either listed or reported.
-    fn enter(&self, opened: &OwnedFd, found: &mut Found) {
+    fn enter(&self, opened: &OwnedFd, dir: &Dir, found: &mut Found) {
+        found.is_led_to = self.triggers.touch(&dir.path);
         let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
         found.watch =
             self.inotify.as_ref().and_then(|inotify| inotify::add_watch(inotify, path, EVENTS).ok());
@@ -282,7 +285,7 @@ impl Visitor for Scan {
     fn visit(&self, opened: &OwnedFd, dir: &Dir, name: &OsStr, is_dir: bool, found: &mut Found) {
         let suspect = match is_dir {
             true => name.eq_ignore_ascii_case(".git"),
-            false => dir.suspect || is_suspect(name.as_bytes()) || self.triggers.touch(&dir.path),
+            false => dir.suspect || found.is_led_to || is_suspect(name.as_bytes()),
         };
         if !suspect && (is_dir || !dir.installed) {
             return;

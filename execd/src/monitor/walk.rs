@@ -60,10 +60,13 @@ impl Dir {
 
     /// Takes in what a name in it says of it, and tells whether that is new.
     pub fn learn(&mut self, name: &OsStr) -> bool {
-        let (name, before) = (name.as_bytes(), (self.suspect, self.installed));
-        self.suspect |= name == b"HEAD";
-        self.installed |= matches!(name, b"pyvenv.cfg" | b"conda-meta") || name.ends_with(b".dist-info");
-        before != (self.suspect, self.installed)
+        let fact = match name.as_bytes() {
+            b"HEAD" => &mut self.suspect,
+            b"pyvenv.cfg" | b"conda-meta" => &mut self.installed,
+            name @ [.., b'o'] if name.ends_with(b".dist-info") => &mut self.installed,
+            _ => return false,
+        };
+        !std::mem::replace(fact, true)
     }
 
     pub fn cost(&self) -> usize {
@@ -81,7 +84,7 @@ pub(super) trait Visitor: Sync {
     type Found: Default + Send;
 
     /// Called before the directory is read.
-    fn enter(&self, _opened: &OwnedFd, _found: &mut Self::Found) {}
+    fn enter(&self, _opened: &OwnedFd, _dir: &Dir, _found: &mut Self::Found) {}
 
     fn visit(&self, opened: &OwnedFd, dir: &Dir, name: &OsStr, is_dir: bool, found: &mut Self::Found);
 }
@@ -121,10 +124,10 @@ pub(super) fn walk<V: Visitor>(
 
 fn list<V: Visitor>(root: &Root, dir: &mut Dir, visitor: &V) -> Result<(V::Found, Vec<Dir>)> {
     let opened = root.open_resolved(&dir.path, OFlags::RDONLY | OFlags::DIRECTORY)?;
-    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut buffer = [const { MaybeUninit::uninit() }; 32 << 10];
     'again: loop {
         let (mut found, mut children, mut bytes) = (V::Found::default(), Vec::new(), 0);
-        visitor.enter(&opened, &mut found);
+        visitor.enter(&opened, dir, &mut found);
         let mut entries = RawDir::new(&opened, &mut buffer);
         while let Some(entry) = entries.next().transpose()? {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -133,7 +136,7 @@ fn list<V: Visitor>(root: &Root, dir: &mut Dir, visitor: &V) -> Result<(V::Found
                 continue 'again;
             }
             let is_dir = match entry.file_type() {
-                _ if name == "." || name == ".." => continue,
+                _ if matches!(name.as_bytes(), b"." | b"..") => continue,
                 FileType::Unknown => Meta::at(&opened, name).is_ok_and(|it| it.is_dir()),
                 kind => kind.is_dir(),
             };

@@ -180,6 +180,12 @@ pub(super) async fn clear_leftovers(spec: &Spec) -> Result<()> {
     as_owner(&spec.owner, move || names().for_each(|name| remove_placeholder(&root.join(name)))).await
 }
 
+/// The placeholders as the content of an ignore file, without which `git clean` in a cell would fail at them.
+pub(super) fn ignore_file(root: &Path) -> String {
+    let placeholders = names().filter(|name| open_placeholder(&root.join(name)).is_some());
+    placeholders.flat_map(|name| ["/", name, "/\n"]).collect()
+}
+
 async fn as_owner<T: Send + 'static>(owner: &User, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let owner = owner.clone();
     let working = tokio::task::spawn_blocking(move || owner.acting(work));
@@ -294,6 +300,7 @@ fn version(file: &OwnedFd) -> Option<Version> {
 
 fn cannot_protect(path: &Path, error: &io::Error) -> Error {
     let message = format_args!("cannot keep a model from changing {}: {error}", Place::from(path.to_owned()));
-    let next = "Have the owner make its directory writable, or let the model work on a branch.";
+    let next =
+        "Have the owner make its directory writable and leave room there, or let the model work on a branch.";
     Error::new(Code::Denied, message, next).with_retry(Retry::AfterChange)
 }

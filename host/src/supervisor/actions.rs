@@ -87,15 +87,16 @@ impl Supervisor {
             return Err(Error::new(Code::Busy, "the workspace has too many requests in flight", next));
         }
         let runs = is_command(&job.action) || runs_git(&job.action);
+        // Before mending, which has git in the cell ignore the placeholders.
+        if is_recorded(&job.action) || runs_git(&job.action) {
+            let by_model = job.who.role == crate::access::Role::Agent;
+            relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
+        }
         if (runs || is_recorded(&job.action))
             && let Err(error) = relay.cell.mend(&self.host.config.launcher, runs).await
         {
             relay.condemn(format!("lost a protection ({})", error.message));
             return Err(error);
-        }
-        if is_recorded(&job.action) || runs_git(&job.action) {
-            let by_model = job.who.role == crate::access::Role::Agent;
-            relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
         }
         Ok(())
     }

@@ -256,9 +256,10 @@ impl<'a, 'v> Copier<'a, 'v> {
         (!String::from_utf8_lossy(&content).contains("PRIVATE KEY")).then(|| self.file(path))?
     }
 
-    /// With the policy's hidden paths, or `git add -A` would stop at the first of those.
+    /// With hidden paths, or `git add -A` would stop at the first of those, and with placeholders.
     fn ignore_file(&mut self, path: &Path) -> Option<PathBuf> {
         let hidden = self.reader.view.guards().map(|guards| guards.ignore_file()).unwrap_or_default();
+        let hidden = hidden + &crate::cell::settings::ignore_file(&self.reader.view.root);
         if hidden.is_empty() {
             return self.file(path);
         }
