@@ -91,6 +91,7 @@ fn serve(channel: OwnedFd, args: Args) -> io::Result<()> {
     if !args.unconfined {
         return execd_host::confine(channel, options, state, &args.allow_read, &args.allow_write);
     }
+    execd::program::offer_commands_to_oom_killer();
     let journal = state.map(|state| File::open(state).map_err(|error| about(state, error))).transpose()?;
     execd::program::run(channel, execd::Options { journal: journal.map(OwnedFd::from), ..options })
 }

@@ -92,9 +92,7 @@ async fn hello(cx: Context, _: Hello) -> Result<HelloResult> {
 }
 
 async fn forget(cx: Context, Forget { ids, all }: Forget) -> Result<Done> {
-    let mut ids = if all { cx.workspace.ledger.ids() } else { ids };
-    ids.retain(|id| cx.workspace.ledger.forget(id));
-    cx.workspace.files.forget(&ids);
+    cx.workspace.forget(if all { cx.workspace.ledger.ids() } else { ids });
     Ok(Done {})
 }
 

@@ -8,6 +8,7 @@ mod cores;
 mod dispatch;
 #[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod edit;
+mod effects;
 mod files;
 mod find;
 #[doc(hidden)]

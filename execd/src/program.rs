@@ -12,11 +12,11 @@ use rustix::thread::{self, CapabilitySet};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::Options;
 use crate::process::INHERITED_NOFILE;
 pub use crate::repo::worker;
-pub use crate::sys::keep_spare_memory;
 use crate::sys::{self, Disposition};
+pub use crate::sys::{keep_spare_memory, offer_commands_to_oom_killer};
+use crate::{Bounds, Options};
 
 /// What root's commands keep: power over files, users and ports, and none over the kernel or another's memory.
 const ORDINARY_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -73,6 +73,7 @@ pub(crate) fn run_with(
 ) -> io::Result<()> {
     // Only CAP_SYS_PTRACE now reaches our descriptors and memory, and commands will not have it.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    options.bounds.get_or_insert_with(Bounds::beside_others);
     let confine = options.confine.take();
     options.confine = Some(Box::new(|| {
         drop_capabilities()?;
@@ -129,6 +130,8 @@ fn take_over_signals() -> io::Result<OwnedFd> {
         (1..=sys::LAST_SIGNAL).for_each(|signal| sys::set_disposition(signal, Disposition::Ignore));
     }
     sys::set_disposition(libc::SIGPIPE, Disposition::Ignore);
+    // A write past RLIMIT_FSIZE then fails its own action only.
+    sys::set_disposition(libc::SIGXFSZ, Disposition::Ignore);
     // If it were ignored, the kernel would discard exit statuses.
     sys::set_disposition(libc::SIGCHLD, Disposition::Default);
     sys::signal_descriptor(if is_init { &[libc::SIGCHLD] } else { &[libc::SIGCHLD, libc::SIGTERM] })

@@ -100,12 +100,15 @@ fn start(
     packet: &Packet,
     in_flight: usize,
 ) -> BoxFuture<'static, Bytes> {
-    let (Request { id, branch, umask, protected_settings, .. }, action) =
+    let (Request { id, branch, umask, ephemeral, received, protected_settings, .. }, action) =
         match Request::accept(packet, has_feature) {
             Ok(accepted) => accepted,
             Err(refusal) => return future::ready(encode(&refusal)).boxed(),
         };
     workspace.files.root.guards.protect_settings(protected_settings);
+    if !received.is_empty() {
+        workspace.forget(received);
+    }
     let (name, kind, relieves) = (action.name(), service.kind(&action), action.relieves());
     let digest = (kind != Kind::Repeatable).then(|| Digest::of(&action));
     let admission = match digest {
@@ -118,7 +121,7 @@ fn start(
     match admission {
         Ok(Admission::Run) => {
             let cx = Context { workspace: workspace.clone(), id, digest, umask: umask.map(|it| it & 0o777) };
-            run(service.clone(), cx, action).boxed()
+            run(service.clone(), cx, action, ephemeral).boxed()
         }
         Ok(Admission::Replay(reply)) => future::ready(reply).boxed(),
         Ok(Admission::Join(reply)) => reply
@@ -130,10 +133,18 @@ fn start(
     }
 }
 
-async fn run(service: Arc<dyn Service>, cx: Context, action: Action) -> Bytes {
+async fn run(service: Arc<dyn Service>, cx: Context, action: Action, ephemeral: bool) -> Bytes {
     let name = action.name();
-    let outcome = AssertUnwindSafe(service.dispatch(cx.clone(), action)).catch_unwind().await;
+    let recorded = cx.workspace.effects.as_ref().zip(cx.digest).filter(|_| action.kind() == Kind::Effect);
+    let outcome = match recorded.map(|(effects, digest)| effects.begin(&cx.id, digest, name)) {
+        // What filled the disk may be the very command to kill.
+        Some(Err(error)) if !action.relieves() => Ok(Outcome::Error(error)),
+        _ => AssertUnwindSafe(service.dispatch(cx.clone(), action)).catch_unwind().await,
+    };
     let reply = Reply::new(cx.id, name, outcome.unwrap_or_else(|_| Outcome::Error(crashed())));
+    if let Some((effects, digest)) = recorded {
+        effects.end(digest, &reply, ephemeral);
+    }
     if cx.digest.is_some() { cx.workspace.ledger.settle(&reply) } else { encode(&reply) }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use execd_proto::{Call, Digest, Effect, Error, Reply, Result};
 
 use crate::Guards;
+use crate::effects::Effects;
 use crate::files::Files;
 use crate::find::Finder;
 use crate::ledger::{Ledger, Receipt};
@@ -28,6 +29,8 @@ pub struct Options {
     /// The directory for transaction journals, open for reading, or else its [`crate::journal_file`]. Without it a
     /// crash can leave a change half made.
     pub journal: Option<OwnedFd>,
+    /// A host records which commands have run. Otherwise they are recorded in `journal`, which must be a directory.
+    pub hosted: bool,
     /// The environment of every command, before the request's own variables.
     pub env: BTreeMap<String, String>,
     /// The names in `env` that only an action's own `env` replaces, and not its caller's.
@@ -50,6 +53,8 @@ pub(crate) struct Workspace {
     /// The real, absolute path of the root.
     pub path: PathBuf,
     pub ledger: Ledger,
+    /// Absent under a host, or without a journal.
+    pub effects: Option<Effects>,
     pub files: Files,
     pub finder: Finder,
     pub commands: Commands,
@@ -61,11 +66,16 @@ impl Workspace {
     /// Opens the workspace. Recovery finishes here, before any command can run.
     pub fn open(options: Options) -> io::Result<Self> {
         let path = options.root.canonicalize()?;
-        let (mut files, receipts) = Files::open(&path, options.journal)?;
+        let state =
+            options.journal.as_ref().filter(|_| !options.hosted).map(OwnedFd::try_clone).transpose()?;
+        let (mut files, mut receipts) = Files::open(&path, options.journal)?;
+        let (effects, more) = state.map(|state| Effects::open(&state, &files.root)).transpose()?.unzip();
+        receipts.extend(more.into_iter().flatten());
         files.root.guards = options.guards;
         let monitor = Monitor::new(&files.root, &path, options.monitoring)?;
         Ok(Self {
             ledger: Ledger::new(receipts),
+            effects,
             files,
             finder: Finder::default(),
             commands: Commands::new(options.env, options.confine, options.bounds, monitor)?,
@@ -73,6 +83,15 @@ impl Workspace {
             fixed_env: options.fixed_env,
             path,
         })
+    }
+
+    /// Drops all that is known of those of these actions that have finished.
+    pub fn forget(&self, mut ids: Vec<String>) {
+        ids.retain(|id| self.ledger.forget(id));
+        self.files.forget(&ids);
+        if let Some(effects) = &self.effects {
+            ids.iter().for_each(|id| effects.forget(id));
+        }
     }
 
     /// Those of a caller's variables that commands get.

@@ -24,6 +24,7 @@ use crate::user::{self, User};
 
 /// How long a host that was started on demand waits for its first client.
 const FIRST_CLIENT: Duration = Duration::from_secs(5);
+const USUAL_STACK: u64 = 8 << 20;
 
 /// A host that listens.
 pub struct Server {
@@ -40,12 +41,25 @@ struct Listener {
     spare: Option<OwnedFd>,
 }
 
-/// Parts a host that was started on demand from the call that started it: its terminal, its descriptors and
-/// its umask. Only the first lines of a `main` may call it.
+/// Parts a host that was started on demand from the call that started it: its terminal, its descriptors, its
+/// umask and its soft limits. Only the first lines of a `main` may call it.
 pub fn detach() -> io::Result<()> {
     crate::sys::Alone::at_start()?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    // Each command gets its own caller's.
+    for resource in [Resource::As, Resource::Cpu, Resource::Data, Resource::Fsize, Resource::Nproc] {
+        raise_soft_limit(resource, None);
+    }
+    raise_soft_limit(Resource::Stack, Some(USUAL_STACK));
+    crate::sys::signals::ignore(libc::SIGXFSZ);
     Ok(rustix::process::setsid().map(drop)?)
+}
+
+/// Raises a soft limit to `wanted`, or as far as it goes.
+fn raise_soft_limit(resource: Resource, wanted: Option<u64>) {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    let wanted = wanted.into_iter().chain(maximum).min();
+    let _ = setrlimit(resource, Rlimit { current: current.zip(wanted).map(|(a, b)| a.max(b)), maximum });
 }
 
 impl Server {
@@ -67,8 +81,7 @@ impl Server {
 
     async fn open(config: Config, passed: Option<Listener>) -> Result<Self> {
         // Each live cell takes a few descriptors.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        raise_soft_limit(Resource::Nofile, None);
         if !config.on_demand {
             crate::claim_cgroup();
         }

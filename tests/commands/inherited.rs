@@ -1,6 +1,6 @@
 //! What a command takes from its caller: the umask, the priority and the resource limits.
 
-use crate::harness::{Ran, Sandbox, each_user};
+use crate::harness::{Ran, Sandbox, assert_has, each_user, installed};
 
 /// Runs a shell line outside the cell, in which `$0` is execctl.
 fn outside(sandbox: &Sandbox, line: &str) -> Ran {
@@ -20,5 +20,95 @@ fn a_command_has_its_callers_umask() {
             PATH=${0%/*}:$PATH $0 --via 'umask 077; env' run -- touch far
             stat -c %a closed .git/HEAD called carried open far"#;
         assert_eq!(outside(sandbox, line).ok(), "600\n600\n600\n600\n664\n600\n");
+    });
+}
+
+/// Prints all that is inherited but the limit on processes, which has a default, and on locks, which is the tag.
+const SHOW: &str = r#"
+    SHOW='nice; ionice; cut -d" " -f41 /proc/self/stat; grep Cpus_allowed: /proc/self/status
+          grep -v -e processes -e locks /proc/self/limits'
+    same() { test "$("$@" sh -c "$SHOW")" = "$("$@" $0 run -- sh -c "$SHOW")"; }
+"#;
+
+#[test]
+fn a_command_has_its_own_callers_priority_and_limits() {
+    each_user(|sandbox| {
+        let line = r#"
+            $0 run --detach -- sleep 600 >/dev/null
+            cpu=$(taskset -pc $$ | grep -o '[0-9]*$')
+            same nice -n 15 ionice -c 3 chrt -b 0 taskset -c $cpu prlimit --nofile=200:256 --fsize=4096 --cpu=50:60 \
+                --as=8000000000 --data=4000000000 --stack=1000000 --core=0 --sigpending=99 --msgqueue=0 --memlock=0
+            same env
+            prlimit --nproc=3000:4000 $0 run -- bash -c 'ulimit -Su; ulimit -Hu'"#;
+        assert_eq!(outside(sandbox, &format!("{SHOW}{line}")).ok(), "3000\n4000\n");
+    });
+}
+
+#[test]
+fn a_stricter_host_is_replaced_unless_it_is_in_use() {
+    each_user(|sandbox| {
+        let line = r#"
+            cpu=$(taskset -pc $$ | grep -o '[0-9]*$')
+            for strict in 'nice -n 15' 'prlimit --nofile=256' 'prlimit --cpu=60' 'ionice -c 3' "taskset -c $cpu"; do
+                $0 shutdown; same $strict; same env
+            done
+            $0 shutdown
+            nice -n 19 prlimit --nofile=256 $0 run --detach --id server -- sleep 600
+            $0 run -- sh -c 'nice; ulimit -n'
+            prlimit --nofile=100 $0 run -- sh -c 'ulimit -n'
+            $0 ps | grep -c server"#;
+        assert_eq!(outside(sandbox, &format!("{SHOW}{line}")).ok(), "server\n19\n256\n100\n1\n");
+    });
+}
+
+#[test]
+fn the_soft_limits_of_the_first_caller_do_not_bind_the_host() {
+    each_user(|sandbox| {
+        let line = r#"
+            prlimit --fsize=100: --nofile=24: --cpu=1: --stack=1000000: $0 run --detach --id first -- sleep 600
+            head -c 100000 /dev/zero | $0 write big
+            same env
+            $0 ps | grep -c first"#;
+        assert_eq!(outside(sandbox, &format!("{SHOW}{line}")).ok(), "first\n1\n");
+    });
+}
+
+#[test]
+fn commands_are_the_first_victims_when_memory_runs_out() {
+    let own = std::fs::read_to_string("/proc/self/oom_score_adj").unwrap();
+    for backend in ["namespaces", "landlock"] {
+        each_user(|sandbox| {
+            let line = "cat /proc/self/oom_score_adj /proc/$PPID/oom_score_adj";
+            let ran = sandbox.execctl(&["--backend", backend, "run", "--", "sh", "-c", line]);
+            assert_eq!(ran.ok(), format!("1000\n{own}"));
+        });
+    }
+}
+
+#[test]
+fn processes_are_limited_by_default() {
+    each_user(|sandbox| {
+        let hello = sandbox.execctl_with(r#"{"hello": {}}"#, &["call"]).json();
+        let most: u64 = hello["hello"]["limits"]["default_pids"].as_str().unwrap().parse().unwrap();
+        let limit: u64 =
+            sandbox.execctl(&["run", "--", "bash", "-c", "ulimit -Hu"]).ok().trim().parse().unwrap();
+        assert!((256..=most + 2).contains(&limit), "{limit}");
+    });
+}
+
+#[test]
+fn a_command_that_forks_without_end_is_ended_with_no_limit_named() {
+    if !installed("perl") {
+        return;
+    }
+    each_user(|sandbox| {
+        // The caller's lower limit spares the machine. It stops at twice that in any case.
+        let line = r#"
+            $0 run -- true
+            prlimit --nproc=600 $0 run -- perl -e 'for (1..1200) { my $p = fork; last if defined $p && !$p } sleep 600' ||
+                $0 run -- echo answered"#;
+        let ran = outside(sandbox, line);
+        assert_eq!(ran.ok(), "answered\n");
+        assert_has(&ran.stderr, &["ran out of processes"]);
     });
 }

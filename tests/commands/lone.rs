@@ -113,10 +113,9 @@ fn commands_start_clean_whatever_execd_inherited() {
         let lone = Lone::start(sandbox, before);
         let signals = stdout(&lone.client, argv(&["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])).await;
         assert_eq!(signals, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
-        assert_eq!(
-            stdout(&lone.client, sh("ulimit -n; echo $SECRET$GIT_DIR$GIT_AUTHOR_NAME")).await,
-            "200\nOwner\n"
-        );
+        let caller = Some(Caller { process_limits: Some(Default::default()), ..Caller::default() });
+        let exec = Exec { caller, ..sh("ulimit -n; echo $SECRET$GIT_DIR$GIT_AUTHOR_NAME") };
+        assert_eq!(stdout(&lone.client, exec).await, "200\nOwner\n");
     });
 }
 
@@ -181,8 +180,9 @@ fn its_commands_end_with_its_peer_or_with_sigterm() {
         for by_signal in [false, true] {
             let Lone { client, mut process } = Lone::start(sandbox, "");
             let left = stdout(&client, sh("setsid sleep 300 >&- 2>&- & echo $!")).await;
-            detach(&client, "it", sh("sleep 300")).await;
-            let running = status(&client, "it").await.pid;
+            let id = by_signal.to_string();
+            detach(&client, &id, sh("sleep 300")).await;
+            let running = status(&client, &id).await.pid;
             if by_signal {
                 signal(process.0.id(), rustix::process::Signal::TERM);
             } else {

@@ -142,3 +142,45 @@ async fn what_ncurses_draws_for_an_xterm_is_rendered() {
     detach(&daemon, "it", on_terminal(20, 3, argv(&["python3", "-c", program]))).await;
     shows(&daemon, "┌──────────────────┐\n│ ===============  │\n└──────────────────┘").await;
 }
+
+#[tokio::test]
+async fn a_line_of_any_length_arrives_whole() {
+    let daemon = Daemon::start();
+    let lines = [500, 0, 10_000].map(|tens| "é01234567".repeat(tens));
+    let edges = [4094, 4095, 4096, 8190, 8191].map(|length| "x".repeat(length));
+    let typed =
+        lines.iter().chain(&edges).map(|line| format!("{line}\n")).collect::<String>() + &"y".repeat(4095);
+    for (id, reader) in
+        [("blocks", "cat"), ("bytes", r#"while read -r it; do echo "$it"; done; printf %s "$it""#)]
+    {
+        detach(&daemon, id, on_terminal(80, 24, sh(&format!("({reader}) > {id}")))).await;
+        let mut stdin = daemon.stdin(id, "");
+        stdin.write(typed.clone().into()).await.unwrap();
+        stdin.close().await.unwrap();
+        end_of(&daemon, id).await;
+        assert!(daemon.tree.read(id) == typed, "{id}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_line_is_left_as_it_is_out_of_line_mode_and_whole_after_it() {
+    let daemon = Daemon::start();
+    let line = "stty -icanon; echo ready; head -c 20000 > raw; stty icanon; echo again; head -n 1 > line";
+    detach(&daemon, "it", on_terminal(80, 24, sh(line))).await;
+    see(&daemon, "it", "ready").await;
+    type_in(&daemon, "it", &"r".repeat(20_000)).await;
+    see(&daemon, "it", "again").await;
+    type_in(&daemon, "it", &format!("{}\r", "l".repeat(5000))).await;
+    end_of(&daemon, "it").await;
+    assert!(daemon.tree.read("raw") == "r".repeat(20_000));
+    assert!(daemon.tree.read("line") == "l".repeat(5000) + "\n");
+}
+
+#[test]
+fn a_long_line_reaches_a_terminal_from_a_pipe() {
+    crate::harness::each_user(|sandbox| {
+        let line = "x".repeat(5000) + "\n";
+        sandbox.execctl_with(&line, &["run", "--tty", "--", "sh", "-c", "cat > line"]).ok();
+        assert!(sandbox.tree.read("line") == line);
+    });
+}

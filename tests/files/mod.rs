@@ -3,6 +3,7 @@
 mod actions;
 mod crash;
 mod disks;
+mod effects;
 mod lone;
 mod owners;
 mod paths;

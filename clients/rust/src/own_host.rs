@@ -7,7 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use execd_proto::{Channel, Code, Error, Hello, HelloResult, Message, Result, Retry, Shutdown};
+use execd_proto::{
+    Channel, Code, Error, Hello, HelloResult, Message, ProcessLimits, Result, Retry, Shutdown,
+};
 
 use crate::redial::{LOCAL_PATIENCE, Redial, ask};
 use crate::{Address, Client};
@@ -56,7 +58,7 @@ pub fn build_of(program: &Path) -> String {
 }
 
 /// Connects to the host of `state`, starting `execctl` as that host if none runs. One that was started on
-/// demand from another build is replaced, unless it is in use.
+/// demand from another build, or under stricter limits than this process has, is replaced unless it is in use.
 pub async fn connect(state: &Path, execctl: &Path) -> Result<Client> {
     connect_with(state, execctl, false).await
 }
@@ -97,11 +99,21 @@ pub async fn channel(state: &Path, execctl: &Path, experimental: bool) -> Result
     let opted_in = |hello: &HelloResult| hello.experimental || !experimental;
     prepare(state)?;
     let socket = state.join(SOCKET);
-    let mut starting = None;
+    let (mut starting, mut started) = (None, false);
+    let limits = ProcessLimits::own();
+    let is_stricter =
+        |hello: &HelloResult| hello.process_limits.as_ref().is_some_and(|it| it.is_stricter_than(&limits));
     for _ in 0..ATTEMPTS {
         if let Ok(channel) = Address::connect(&socket).await {
             match ask(&channel, Hello {}).await {
-                Ok(hello) if hello.build == build_of(execctl) && opted_in(&hello) => return Ok(channel),
+                // One that was started from here has all that this process can pass on.
+                Ok(hello)
+                    if hello.build == build_of(execctl)
+                        && opted_in(&hello)
+                        && (started || !is_stricter(&hello)) =>
+                {
+                    return Ok(channel);
+                }
                 Ok(hello) => match ask(&channel, Shutdown { only_if_unused: true }).await {
                     Err(error) if !error.is(Code::Disconnected) => {
                         let refusal = || not_experimental("End it with `execctl shutdown` and try again");
@@ -117,7 +129,10 @@ pub async fn channel(state: &Path, execctl: &Path, experimental: bool) -> Result
         // Whoever held the lock may have started a host, so look again before starting one.
         match starting {
             None => starting = Some(blocking(move || lock(&state)).await?),
-            Some(_) => blocking(move || start(&state, &execctl, experimental)).await??,
+            Some(_) => {
+                blocking(move || start(&state, &execctl, experimental)).await??;
+                started = true;
+            }
         }
     }
     Err(cannot_start("it does not answer"))

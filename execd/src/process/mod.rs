@@ -21,6 +21,7 @@ mod supervise;
 mod table;
 mod terminal;
 mod tree;
+mod typing;
 mod unlisted;
 
 pub use bounds::Bounds;
@@ -54,6 +55,7 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("match_bytes", follow::MATCH_BYTES as u64),
     ("drain_ms", supervise::DRAIN.as_millis() as u64),
     ("kill_grace_ms", command::GRACE.as_millis() as u64),
+    ("default_pids", bounds::DEFAULT_PIDS as u64),
     ("limit_watch_ms", bounds::PERIOD.as_millis() as u64),
     ("listed_processes", command::LISTED_PROCESSES as u64),
     ("listed_line_bytes", launch::LISTED_LINE_BYTES as u64),

@@ -16,11 +16,11 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::bounds;
 use super::command::{Command, GRACE, Phase, State};
 use super::launch::{Ends, cannot_start};
 use super::log::CHUNK_COST;
 use super::tree::Usage;
+use super::{bounds, typing};
 use crate::monitor::{Baseline, Monitor};
 use crate::sys::{self, Exit, Spawned};
 
@@ -68,11 +68,14 @@ pub(super) async fn supervise(
                 }
                 Ends::Terminal(pty) => {
                     // While we hold the slave, a program may close its terminal and open it again.
-                    let life = async { (life.await, drop(pty.slave)).0 };
+                    let life = async {
+                        let slave = pty.slave;
+                        alongside(life, typing::feed(command, &pty.master, &slave)).await
+                    };
                     let sources = [Source { fd: &pty.master, stderr: false }];
                     tokio::select! {
                         biased;
-                        () = collect(command, monitored, &sources, alongside(life, feed(command, Some(&pty.master)))) => {}
+                        () = collect(command, monitored, &sources, life) => {}
                         () = deserted(command), if !pty.hangs_up => {}
                     }
                 }

@@ -4,6 +4,7 @@
 mod attributes;
 mod exit_watch;
 mod file;
+mod oom;
 mod spawn;
 
 use std::io;
@@ -19,6 +20,7 @@ use tokio::io::unix::AsyncFd;
 
 pub use attributes::Attributes;
 pub use file::{LeaseKind, set_lease, start_writeback};
+pub use oom::offer_commands_to_oom_killer;
 pub use spawn::{Image, Launcher, Spawned, has_reached_nproc};
 
 /// The highest signal number.

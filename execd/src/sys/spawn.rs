@@ -12,7 +12,7 @@ use std::{io, iter, ptr};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::exit_watch::ExitWatch;
-use super::{Attributes, Disposition, LAST_SIGNAL, check, set_disposition, set_mask};
+use super::{Attributes, Disposition, LAST_SIGNAL, check, oom, set_disposition, set_mask};
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -87,10 +87,14 @@ impl Launcher {
         let with_pidfd = if watch.is_none() { libc::CLONE_PIDFD } else { 0 };
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | with_pidfd | libc::SIGCHLD;
         let mut pidfd: c_int = -1;
+        oom::raise();
         // SAFETY: the stack is aligned and otherwise unused. CLONE_VFORK suspends this thread until the child
         // has left this address space, so until then the child alone uses it, `shared` and this thread's errno.
         let pid = unsafe { libc::clone(child, top.cast(), flags, (&raw mut shared).cast(), &raw mut pidfd) };
-        let pid = Pid::from_raw(check(pid)?).expect("the child does not return from clone");
+        let pid = check(pid);
+        // The child does so sooner, if it gets to run.
+        oom::restore();
+        let pid = Pid::from_raw(pid?).expect("the child does not return from clone");
         let pidfd = match watch {
             Some(watch) => watch.on(pid),
             // SAFETY: CLONE_PIDFD stored a new descriptor there.
@@ -113,6 +117,7 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
 
 fn prepare(shared: &mut Shared) -> io::Result<()> {
     let image = shared.image;
+    oom::restore();
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     if process::getppid() != Some(shared.parent) {
         return Err(io::Error::from_raw_os_error(libc::ESRCH));

@@ -148,7 +148,12 @@ fn settings(limits: &Limits) -> Vec<(&'static str, String)> {
         (limits.pids != 0 && with_controller("pids").is_ok()).then(|| ("pids", limits.pids.to_string())),
         (quota != 0).then(|| ("cpu", format!("{quota} {CPU_PERIOD_US}"))),
     ];
-    all.into_iter().flatten().collect()
+    let mut all: Vec<_> = all.into_iter().flatten().collect();
+    // A cell in a cgroup has no RLIMIT_NPROC of ours.
+    if !all.is_empty() && limits.pids == 0 && with_controller("pids").is_ok() {
+        all.push(("pids", execd::Bounds::default_pids().to_string()));
+    }
+    all
 }
 
 fn make(workspace: &Path, settings: &[(&str, String)]) -> io::Result<()> {

@@ -14,6 +14,12 @@ pub fn block_all() {
     set_mask(u64::MAX);
 }
 
+/// Has this process, and the programs that it will run, ignore a signal.
+pub fn ignore(signal: c_int) {
+    // SAFETY: no code is installed.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
 /// Waits for any blocked signal, and gives its number.
 pub fn next() -> c_int {
     loop {

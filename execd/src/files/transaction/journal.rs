@@ -206,6 +206,15 @@ impl Journal {
         Ok(())
     }
 
+    /// Keeps the receipt of an action that is no commit, in the place of any that its id had.
+    pub fn keep(&mut self, Receipt { id, digest, reply }: Receipt) -> Result<()> {
+        let Some(log) = &mut self.0 else { return Ok(()) };
+        let stored = Stored { id, digest: digest.0.into(), reply };
+        let span = log.append(&record(LANDED, RECEIPT, &stored)).map_err(cannot_record)?;
+        let earlier = log.receipts.insert(stored.id.into(), span);
+        earlier.map_or(Ok(()), |earlier| log.mark(earlier, VOID)).map_err(cannot_record)
+    }
+
     /// Drops an action's receipt, if it has one.
     pub fn forget(&mut self, id: &str) {
         let Some(log) = self.0.as_mut().filter(|log| log.names.is_none()) else { return };

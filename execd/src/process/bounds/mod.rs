@@ -6,10 +6,10 @@
 
 mod cgroup;
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use execd_proto::Ending;
 use execd_proto::ending::How;
@@ -18,10 +18,15 @@ use tokio::time::{sleep, timeout};
 
 use self::cgroup::Cgroup;
 use super::command::{Command, State};
+use super::inherit::lower;
 use crate::sys::{self, Image};
 
 /// How often a command with live processes is looked at.
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
+/// How many of those looks make one for leftover processes, while there is no shortage.
+const CALM_LOOKS: u32 = 50;
+/// The most processes and threads that commands get when no limit is named.
+pub(super) const DEFAULT_PIDS: u32 = 16_384;
 /// RLIMIT_NPROC also counts the threads that execd always has.
 const OWN_THREADS: u64 = 2;
 /// A shell that gives up for want of a process frees a few as it exits.
@@ -47,6 +52,21 @@ pub(super) enum Bound {
 }
 
 impl Bounds {
+    /// The limit on processes when none is named. It leaves most of what the machine can have to its other programs.
+    pub fn default_pids() -> u32 {
+        let read = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok();
+        ["pid_max", "threads-max"]
+            .into_iter()
+            .filter_map(read)
+            .map(|it: u32| it / 4)
+            .fold(DEFAULT_PIDS, u32::min)
+    }
+
+    /// That limit without a user namespace, where the user's other processes count too.
+    pub(crate) fn beside_others() -> Self {
+        Self::Processes(Self::default_pids().saturating_add(machine_tasks().unwrap_or(0)))
+    }
+
     /// Has the process that is made from `image` start within bounds.
     pub(super) fn impose(&self, image: &mut Image, tag: u64) -> io::Result<Bound> {
         match self {
@@ -56,14 +76,13 @@ impl Bounds {
                 Ok(Bound::Cgroup(cgroup))
             }
             Self::Processes(most) => {
-                let callers =
-                    image.attributes.limits.iter().find(|(resource, _)| *resource == Resource::Nproc);
-                let inherited =
-                    callers.map_or(getrlimit(Resource::Nproc).maximum, |(_, limit)| limit.current);
-                let inherited = inherited.unwrap_or(u64::MAX);
-                let most = inherited.min(u64::from(*most) + OWN_THREADS);
-                image.limits.push((Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) }));
-                Ok(Bound::Processes(most))
+                let limits = &mut image.attributes.limits;
+                let callers = limits.iter().find(|(resource, _)| *resource == Resource::Nproc);
+                let inherited = callers.map_or_else(|| getrlimit(Resource::Nproc), |(_, limit)| *limit);
+                let most = Some(u64::from(*most) + OWN_THREADS);
+                let (current, maximum) = (lower(inherited.current, most), lower(inherited.maximum, most));
+                limits.push((Resource::Nproc, Rlimit { current, maximum }));
+                Ok(Bound::Processes(current.unwrap_or(u64::MAX)))
             }
         }
     }
@@ -72,7 +91,7 @@ impl Bounds {
 /// Watches a command until its last process is gone.
 pub(super) async fn watch(command: Arc<Command>) {
     let Some(bound) = &command.bound else { return };
-    let mut refusals = 0;
+    let (mut refusals, mut calm_looks) = (0, 0);
     loop {
         let _ = timeout(PERIOD, command.until(State::is_over)).await;
         let over = command.state.borrow().is_over();
@@ -81,6 +100,14 @@ pub(super) async fn watch(command: Arc<Command>) {
             Bound::Cgroup(cgroup) => {
                 let now = cgroup.refusals();
                 std::mem::replace(&mut refusals, now) < now && cgroup.hoards()
+            }
+            // A scan is dear, so none is made while the reply is on its way.
+            Bound::Processes(most) if is_calm(*most) => {
+                calm_looks = (calm_looks + u32::from(over)) % CALM_LOOKS;
+                if calm_looks == 2 && command.tree.tasks().await == 0 {
+                    return;
+                }
+                false
             }
             Bound::Processes(most) => match command.tree.tasks().await {
                 0 if over => return,
@@ -105,6 +132,7 @@ pub(super) async fn explain(command: &Command, ending: Ending) -> Ending {
             let refused = cgroup.refusals() > 0;
             (cgroup.ran_out_of_memory(), refused, refused && cgroup.hoards())
         }
+        Bound::Processes(most) if is_calm(*most) => (false, false, false),
         Bound::Processes(most) => {
             let hoards = hoards(command.tree.tasks().await, *most, if failed { FREED_BY_EXIT } else { 0 });
             (false, hoards, hoards)
@@ -114,6 +142,16 @@ pub(super) async fn explain(command: &Command, ending: Ending) -> Ending {
         end(command, bound).await;
     }
     Ending { out_of_memory, out_of_processes: failed && refused, ..ending }
+}
+
+/// Whether the whole machine has too few processes for any command to hoard them.
+fn is_calm(most: u64) -> bool {
+    machine_tasks().is_some_and(|tasks| u64::from(tasks) * 2 + OWN_THREADS <= most)
+}
+
+/// How many processes and threads there are, in every namespace.
+fn machine_tasks() -> Option<u32> {
+    fs::read_to_string("/proc/loadavg").ok()?.split(['/', ' ']).nth(4)?.parse().ok()
 }
 
 /// Whether a command has most of what RLIMIT_NPROC allows, and no more than `spare` is left.

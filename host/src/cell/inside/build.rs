@@ -105,6 +105,7 @@ pub fn build(
         network.report(channel)?;
         runsc.take_over();
     }
+    execd::program::offer_commands_to_oom_killer();
     let reachable: Vec<_> = [journal.as_fd()].into_iter().chain(limits::directory(bounds.as_ref())).collect();
     seal(rights, &reachable, built, channel)?;
     network.report(channel)?;
@@ -142,6 +143,7 @@ fn enter(parts: &Parts, rights: &Rights) -> Result<execd::Options> {
     Ok(execd::Options {
         root: parts.spec.view.root.to_path_buf(),
         journal: None,
+        hosted: true,
         bounds: None,
         env: usual.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
         fixed_env: parts.spec.view.policy_env.keys().cloned().collect(),

@@ -15,7 +15,7 @@ use crate::user::{self, User};
 pub fn enter(spec: &Spec, cell: &User) -> Result<Option<Bounds>> {
     let Some(cgroup::Seat { workspace, prefix }) = &spec.cgroup else {
         let pids = spec.view.limits.pids;
-        return Ok((pids != 0).then_some(Bounds::Processes(pids)));
+        return Ok(Some(Bounds::Processes(if pids == 0 { Bounds::default_pids() } else { pids })));
     };
     let commands = workspace.join("commands");
     if user::privileged() {

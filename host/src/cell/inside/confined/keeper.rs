@@ -10,7 +10,7 @@ use std::path::Path;
 
 use rustix::io::{DupFlags, dup3};
 use rustix::net::Shutdown;
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
 
 use crate::cell::confined::SWEEP;
 use crate::sys::{self, Alone, signals};
@@ -22,8 +22,8 @@ const ANY_KIND: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32)
 /// Reaches its end when the keeper dies.
 pub struct Lifeline(PipeReader);
 
-/// Makes this process the keeper, and returns in its child, with every signal blocked. The keeper deletes
-/// `scratch` and ends as execd did. If `tied`, it ends the cell when its parent dies.
+/// Makes this process the keeper, and returns in its child, with every signal blocked. Neither can be traced.
+/// The keeper deletes `scratch` and ends as execd did. If `tied`, it ends the cell when its parent dies.
 pub fn split(alone: &Alone, channel: &mut OwnedFd, scratch: &Path, tied: bool) -> io::Result<Lifeline> {
     let fork = || {
         signals::block_all();
@@ -34,6 +34,10 @@ pub fn split(alone: &Alone, channel: &mut OwnedFd, scratch: &Path, tied: bool) -
         io::Result::Ok((lifeline, held, alone.fork(libc::SIGCHLD)?))
     };
     let (lifeline, held, execd) = fork().inspect_err(|_| _ = crate::remove::tree(scratch))?;
+    if execd.is_none() {
+        execd::program::offer_commands_to_oom_killer();
+    }
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let Some(execd) = execd else {
         rustix::thread::set_name(c"execd")?;
         return Ok(Lifeline(lifeline));

@@ -24,7 +24,7 @@ use execd_proto::{Code, Error, Result, Retry};
 use landlock::ABI;
 pub use lone::confine;
 use rustix::fs::{Access, AtFlags, CWD};
-use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
 use self::grants::Grants;
 use self::private::Private;
@@ -116,6 +116,7 @@ fn enclose(alone: &Alone, plan: Plan, channel: &mut OwnedFd) -> Result<(execd::O
     let options = execd::Options {
         root: view.root.to_path_buf(),
         journal,
+        hosted,
         env,
         fixed_env: view.policy_env.keys().cloned().collect(),
         confine: Some(confine),
@@ -171,8 +172,7 @@ fn give_up_privilege(user: &User) -> Result<()> {
             .or_else(|error| if user.is_root() { Ok(()) } else { Err(error) })
             .step("change user")?;
     }
-    rights::drop_capabilities()?;
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")
+    rights::drop_capabilities()
 }
 
 fn no_temporary_directory(error: io::Error) -> Error {

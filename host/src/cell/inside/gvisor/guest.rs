@@ -40,6 +40,7 @@ pub fn run() -> io::Result<()> {
     let options = execd::Options {
         root: guest.root.to_path_buf(),
         journal: Some(journal),
+        hosted: true,
         env: guest.env,
         fixed_env: guest.fixed_env,
         monitoring: execd::Monitoring::Walk,
