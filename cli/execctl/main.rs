@@ -27,6 +27,7 @@ fn main() -> ExitCode {
         .map_err(Error::internal)
         .and_then(|runtime| {
             let ended = runtime.block_on(verb.run(&global));
+            runtime.block_on(execd_client::flush());
             // A thread may be blocked reading stdin.
             runtime.shutdown_background();
             ended

@@ -37,7 +37,8 @@ impl Global {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        self.route().connect().await
+        let host = self.route().connect().await?;
+        Ok(if self.id.is_some() { host } else { host.ephemeral() })
     }
 
     /// The policy, if any flag names one.
@@ -73,7 +74,7 @@ impl Route {
         Ok(client)
     }
 
-    /// The same, for a server, whose next call starts the user's own host again.
+    /// The same, for a server, which makes up all its ids, and whose next call starts the user's own host again.
     pub async fn connect_lasting(&self) -> Result<Client> {
         match (&self.via, &self.socket) {
             (None, None) => {
@@ -81,6 +82,7 @@ impl Route {
             }
             _ => self.connect().await,
         }
+        .map(Client::ephemeral)
     }
 
     /// The same, as a bare channel to a host on this machine.

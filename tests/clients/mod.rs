@@ -2,6 +2,7 @@
 
 mod native;
 mod python;
+mod scenario;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

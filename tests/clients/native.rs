@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::scenario::{Scripted, play};
 use super::{bring, program, run, source};
 use crate::harness::{Sandbox, each_user, skip};
 
@@ -26,14 +27,43 @@ fn linked(sandbox: &Sandbox, built: &Path) -> Command {
     command
 }
 
-fn c_program(case: &str) {
-    let scratch = tempfile::tempdir().unwrap();
-    let built = scratch.path().join("program");
-    let mut cc = Command::new("cc");
-    cc.args(["-Wall", "-Wextra", "-Werror", "-pthread"]).arg(source("tests/clients/program.c"));
+fn compile(file: &str, scratch: &Path) -> PathBuf {
+    let (built, mut cc) = (scratch.join("program"), Command::new("cc"));
+    cc.args(["-Wall", "-Wextra", "-Werror", "-pthread"]).arg(source(file));
     cc.arg("-I").arg(source("clients/c/include")).arg("-L").arg(libraries());
     run(cc.args(["-lexecd_c", "-o"]).arg(&built)).ok();
+    built
+}
+
+fn c_program(case: &str) {
+    let scratch = tempfile::tempdir().unwrap();
+    let built = compile("tests/clients/program.c", scratch.path());
     each_user(|sandbox| assert_eq!(run(linked(sandbox, &built).arg(case)).ok(), "passed\n"));
+}
+
+/// Builds a program in the Go package's folder.
+fn go(args: &[&str], scratch: &Path) -> PathBuf {
+    let (built, mut go) = (scratch.join("program"), Command::new("go"));
+    go.current_dir(source("clients/go")).env("LIBRARY_PATH", libraries());
+    go.env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go"));
+    run(go.arg(args[0]).arg("-o").arg(&built).args(&args[1..])).ok();
+    built
+}
+
+#[test]
+fn c_goes_through_the_scenario() {
+    let scratch = tempfile::tempdir().unwrap();
+    let built = compile("tests/clients/driver.c", scratch.path());
+    each_user(|sandbox| play(sandbox, || Scripted::new(linked(sandbox, &built))));
+}
+
+#[test]
+fn go_goes_through_the_scenario() {
+    if has("go") {
+        let scratch = tempfile::tempdir().unwrap();
+        let built = go(&["build", "../../tests/clients/driver.go"], scratch.path());
+        each_user(|sandbox| play(sandbox, || Scripted::new(linked(sandbox, &built))));
+    }
 }
 
 #[test]
@@ -85,14 +115,7 @@ fn the_header_is_current() {
 fn the_go_package_passes_its_own_tests() {
     if has("go") {
         let scratch = tempfile::tempdir().unwrap();
-        let built = scratch.path().join("program");
-        let mut go = Command::new("go");
-        go.current_dir(source("clients/go")).env("LIBRARY_PATH", libraries());
-        run(go
-            .env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go"))
-            .args(["test", "-c", "-o"])
-            .arg(&built))
-        .ok();
+        let built = go(&["test", "-c"], scratch.path());
         each_user(|sandbox| assert_eq!(run(linked(sandbox, &built).arg("-test.timeout=5m")).ok(), "PASS\n"));
     }
 }

@@ -3,12 +3,15 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::scenario::{Scripted, play};
 use super::{bring, program, run, source};
-use crate::harness::{Sandbox, each_user, python, skip};
+use crate::harness::{Sandbox, each_user, eventually, python, skip};
 
 /// Runs a test as each user, with a way to start a Python that has the package as pip installs it.
 fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
-    let Some(python) = python(&["blake3", "grpc_tools", "hatchling", "pip", "pytest"]) else { return };
+    let Some(python) = python(&["anyio", "blake3", "grpc_tools", "hatchling", "pip", "pytest"]) else {
+        return;
+    };
     let built = tempfile::tempdir().unwrap();
     let pip = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target"];
     run(Command::new(&python).args(pip).arg(built.path()).arg(source("clients/python"))).ok();
@@ -37,6 +40,49 @@ fn the_package_passes_its_own_tests() {
         let pytest =
             ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-o", "faulthandler_timeout=120"];
         run(python().env("TOOLCHAINS_RS", toolchains).args(pytest).arg(tests)).ok();
+    })
+}
+
+#[test]
+fn python_goes_through_the_scenario() {
+    with_package(|sandbox, python| {
+        let driver = bring(sandbox, &source("tests/clients/driver.py"), "driver.py");
+        play(sandbox, || {
+            let mut program = python();
+            program.arg(&driver);
+            Scripted::new(program)
+        });
+    })
+}
+
+#[test]
+fn python_ends_a_run_when_its_whole_connection_is_cancelled_and_passes_on_what_it_inherited() {
+    let script = r#"
+import anyio, execd, execd.aio, os, subprocess
+
+subprocess.run("nice -n 19 prlimit --nofile=64 execctl run -- true", shell=True, check=True)
+os.umask(0o077)
+with execd.open() as workspace:
+    line = "nice; ulimit -n; umask"
+    assert workspace.run(line).stdout == subprocess.check_output(line, shell=True)
+
+async def cancel_once_up(scope):
+    while not os.path.exists("up"):
+        await anyio.sleep(0.01)
+    scope.cancel()
+
+async def main():
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(cancel_once_up, tasks.cancel_scope)
+        async with await execd.aio.open() as workspace:
+            await workspace.run("touch up; exec sleep 600")
+
+anyio.run(main)
+"#;
+    with_package(|sandbox, python| {
+        let ran = run(python().args(["-c", script]));
+        assert_eq!(ran.ok() + &ran.stderr, "");
+        eventually("the command is ended", || !sandbox.execctl(&["ps"]).ok().contains("sleep 600"));
     })
 }
 

@@ -4,15 +4,16 @@
 //! the umask and limits, and where a relative path leads. Everything else passes as it came.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use execd_client::caller;
+use execd_client::{caller, until_stopped};
 use execd_host::spelling::{self, Spelled};
-use execd_proto::{Action, Caller, Channel, Code, Error, MAX_FRAME, Message, Outcome, Policy};
-use execd_proto::{Reply, Request, Result, stream, text};
+use execd_proto::{Action, Caller, Channel, Code, Effect, Error, MAX_FRAME, Message, Outcome, Policy};
+use execd_proto::{Packet, Reply, Request, Result, stream, text};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::io::{BufReader, Stdout};
 use tokio::sync::{Mutex, watch};
@@ -39,10 +40,11 @@ pub async fn run(global: &Global) -> Result<ExitCode> {
         }
     };
     let relay =
-        Relay { global, host, stdout: stdout.into(), owed: watch::Sender::new(0), narrowed: false.into() };
+        Relay { global, host, stdout: stdout.into(), owed: watch::Sender::default(), narrowed: false.into() };
     tokio::select! {
         ended = relay.requests() => ended,
         ended = relay.replies() => ended,
+        ended = relay.answer_for_stopped_host() => ended,
     }
     .map(|()| ExitCode::SUCCESS)
 }
@@ -51,8 +53,8 @@ struct Relay<'a> {
     global: &'a Global,
     host: Channel,
     stdout: Mutex<Stdout>,
-    /// How many requests have no reply yet.
-    owed: watch::Sender<usize>,
+    /// The actions that have no reply yet, by the id that the reply will have.
+    owed: watch::Sender<HashMap<String, Vec<&'static str>>>,
     narrowed: Cell<bool>,
 }
 
@@ -77,8 +79,20 @@ impl Relay<'_> {
                     }
                 }
             }
-            self.owed.send_modify(|owed| *owed += 1);
-            if self.host.send_packet(&message).await.is_err() {
+            let packet = Packet { truncated: message.len() > MAX_FRAME, bytes: message.into() };
+            let (id, action) = match Request::accept(&packet, |_| true) {
+                Ok((request, action)) => (request.id, action.name()),
+                Err(refusal) => (refusal.id, ""),
+            };
+            self.owed.send_modify(|owed| owed.entry(id.clone()).or_default().push(action));
+            let mut owed = self.owed.subscribe();
+            let sent = tokio::select! {
+                biased;
+                sent = self.host.send_packet(&packet.bytes) => sent,
+                // A host that is stopped makes no room for it.
+                _ = owed.wait_for(|owed| !owed.contains_key(&id)) => Ok(()),
+            };
+            if sent.is_err() {
                 // Its last replies are still passed on.
                 self.host.close();
                 std::future::pending::<()>().await;
@@ -88,7 +102,7 @@ impl Relay<'_> {
         if !cancels {
             let mut owed = self.owed.subscribe();
             tokio::select! {
-                _ = owed.wait_for(|owed| *owed == 0) => {}
+                _ = owed.wait_for(HashMap::is_empty) => {}
                 _ = tokio::task::spawn_blocking(until_nobody_reads) => {}
             }
         }
@@ -96,22 +110,49 @@ impl Relay<'_> {
     }
 
     async fn replies(&self) -> Result<()> {
-        let mut last = Default::default();
+        let mut last = Reply::default();
         while let Ok(Some(packet)) = self.host.recv().await {
-            if !self.write(&packet.bytes).await {
+            last = Reply::decode(packet.bytes.clone()).unwrap_or_default();
+            // Otherwise its request was answered while the host was stopped.
+            let is_awaited = last.id.is_empty() || self.owed.borrow().contains_key(&last.id);
+            if is_awaited && !self.pass_on(&last.id, &packet.bytes).await {
                 return Ok(());
             }
-            self.owed.send_modify(|owed| *owed = owed.saturating_sub(1));
-            last = packet.bytes;
         }
-        match Reply::decode(last).unwrap_or_default() {
+        match last {
             Reply { id, result: Some(Outcome::Error(farewell)), .. } if id.is_empty() => Err(farewell),
-            _ if *self.owed.borrow() == 0 => Ok(()),
+            _ if self.owed.borrow().is_empty() => Ok(()),
             _ => {
                 let next = "Connect again and send the same ids; no action will run twice.";
                 Err(Error::new(Code::Disconnected, "the host closed the connection", next))
             }
         }
+    }
+
+    /// The caller cannot see a process of this machine, and would wait for ever.
+    async fn answer_for_stopped_host(&self) -> Result<()> {
+        loop {
+            let stopped = until_stopped(&self.host, || !self.owed.borrow().is_empty()).await;
+            let owed = self.owed.borrow().clone();
+            for (id, action) in owed.iter().flat_map(|(id, actions)| actions.iter().map(move |it| (id, it))) {
+                let error = stopped.clone().with_effect(Effect::Unknown).with_detail("id", id);
+                let reply = Reply::new(id.clone(), action, Outcome::Error(error));
+                if !self.pass_on(id, &reply.encode_to_vec()).await {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Writes a reply that was owed, and says whether anyone still reads.
+    async fn pass_on(&self, id: &str, reply: &[u8]) -> bool {
+        let is_read = self.write(reply).await;
+        self.owed.send_modify(|owed| {
+            if owed.get_mut(id).is_some_and(|actions| actions.pop().is_some() && actions.is_empty()) {
+                owed.remove(id);
+            }
+        });
+        is_read
     }
 
     /// Says whether anyone still reads.

@@ -91,7 +91,13 @@ impl Handle {
     }
 
     fn stream(&self, job: Job, streams: bool) -> Stream {
-        Stream::new(job.address(&self.client), job, streams, self.reactor.clone())
+        let client = job.address(&self.client);
+        Stream::new(
+            if job.id_given { client } else { client.ephemeral() },
+            job,
+            streams,
+            self.reactor.clone(),
+        )
     }
 }
 
@@ -136,6 +142,7 @@ impl Reactor {
         let thread = std::thread::Builder::new().name("execd".into()).spawn(move || {
             crate::sys::block_sigpipe();
             let _ = runtime.block_on(stopped);
+            runtime.block_on(execd_client::flush());
         })?;
         Ok(Self { runtime: handle, running: Some((stop, thread)) })
     }

@@ -1,15 +1,16 @@
 //! Typed calls to one workspace.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use execd_proto::{Call, Channel, Code, Effect, Error, Reply, Request, Result, fresh_id};
 use execd_proto::{ListWorkspaces, ListWorkspacesResult, Open, Policy, Workspace, text};
+use futures_util::future::Either;
 
-use crate::link::{Link, disconnected};
+use crate::link::Link;
 use crate::redial::{LOCAL_PATIENCE, Redial};
-use crate::{Address, caller, via};
+use crate::{Address, caller, ephemeral, via};
 
 /// A connection to execd or a host. Clones share it, and it closes with the last of them.
 ///
@@ -23,6 +24,8 @@ pub struct Client {
     link: Arc<Link>,
     /// The host may be on another machine.
     remote: bool,
+    /// Every id that it is given was made up for one call.
+    ephemeral: bool,
     workspace: String,
     branch: String,
     incarnation: String,
@@ -64,6 +67,7 @@ impl Client {
         Self {
             link: Arc::new(link),
             remote: false,
+            ephemeral: false,
             workspace: String::new(),
             branch: String::new(),
             incarnation: String::new(),
@@ -108,6 +112,7 @@ impl Client {
         Self {
             link: self.link.clone(),
             remote: self.remote,
+            ephemeral: self.ephemeral,
             workspace: name.into(),
             branch: String::new(),
             incarnation: incarnation.into(),
@@ -119,10 +124,17 @@ impl Client {
         Self { branch: name.into(), incarnation: incarnation.into(), ..self.clone() }
     }
 
+    /// A client for a program that makes up every id that it gives, and never sends one again once it has the reply.
+    /// The host then drops each, as it does those of [`Self::call`].
+    pub fn ephemeral(self) -> Self {
+        Self { ephemeral: true, ..self }
+    }
+
     /// Performs an action under a fresh id.
     pub fn call<C: Call>(&self, action: C) -> impl Future<Output = Result<C::Result>> + use<C> {
-        let answer = self.call_as(&fresh_id(), action);
-        async { Ok(answer.await?.result) }
+        let action = Some(action.into());
+        let reply = self.send(Request { id: fresh_id(), ephemeral: true, action, ..Request::default() });
+        async { Ok(Answer::of::<C>(reply.await?)?.result) }
     }
 
     /// Performs an action, unless one has already run under `id`.
@@ -173,14 +185,55 @@ impl Client {
 
     /// Sends a request, filling in this client's workspace if it names none. The error is the connection's:
     /// the action's own is in the reply.
-    pub fn send(&self, mut request: Request) -> impl Future<Output = Result<Reply>> + use<> {
+    pub fn send(&self, request: Request) -> impl Future<Output = Result<Reply>> + use<> {
+        let (reply, receipt) = self.send_with_receipt(request);
+        async {
+            let reply = reply.await?;
+            if ephemeral::is_final(&reply) {
+                receipt.confirm();
+            }
+            Ok(reply)
+        }
+    }
+
+    /// The same, where the caller may yet be told to send the id again though the reply has come.
+    pub(crate) fn send_with_receipt(
+        &self,
+        mut request: Request,
+    ) -> (impl Future<Output = Result<Reply>> + use<>, Receipt) {
         self.address(&mut request);
         caller::complete(&mut request);
         if self.remote {
             via::adapt(&mut request);
         }
-        let sent = self.link.send(request);
-        async { sent?.await.map_err(|_| disconnected().with_effect(Effect::Unknown))? }
+        let action = request.action.as_ref();
+        request.ephemeral = (request.ephemeral || self.ephemeral) && action.is_some_and(ephemeral::may_be);
+        let dropped = request.ephemeral && action.is_some_and(ephemeral::is_recorded);
+        let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.link), request.id.clone())));
+
+        let Some(open) = self.link.lapsed(&request.workspace) else {
+            return (Either::Left(self.link.send(request)), receipt);
+        };
+        let (opened, link) = (self.link.send(Request { id: fresh_id(), ..open }), self.link.clone());
+        let reply = async move {
+            let refused = |error: Error| error.with_effect(Effect::None);
+            Answer::of::<Open>(opened.await.map_err(refused)?)?;
+            link.send(request).await
+        };
+        (Either::Right(Box::pin(reply)), receipt)
+    }
+}
+
+/// The right to tell the peer that the reply under a made-up id has reached its caller.
+pub(crate) struct Receipt(Option<(Weak<Link>, String)>);
+
+impl Receipt {
+    pub fn confirm(self) {
+        if let Some((link, id)) = self.0
+            && let Some(link) = link.upgrade()
+        {
+            link.received(id);
+        }
     }
 }
 

@@ -90,6 +90,7 @@ mod address;
 pub mod branch;
 pub mod caller;
 mod client;
+mod ephemeral;
 pub mod files;
 pub mod find;
 pub mod grant;
@@ -97,9 +98,10 @@ mod link;
 pub mod own_host;
 pub mod process;
 mod redial;
+mod stop_watch;
 mod via;
 
 pub use client::{Answer, Client};
 pub use execd_proto as proto;
 #[doc(hidden)]
-pub use {address::Address, client::no_host, redial::ask};
+pub use {address::Address, client::no_host, redial::ask, stop_watch::until_stopped, via::flush};

@@ -11,7 +11,9 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::redial::{Redial, Standing};
+use crate::ephemeral::Received;
+use crate::redial::{Redial, Resumed, Standing, Waiting};
+use crate::stop_watch::until_stopped;
 
 /// After this many connections in a row that end soon and answer nothing, the requests may be the cause.
 const FRUITLESS: u32 = 8;
@@ -41,12 +43,14 @@ struct State {
     /// This connection has carried every request with a lower number.
     unsent: u64,
     standing: Standing,
+    received: Received,
     /// The answer to every further request, once there will be no other connection.
     closed: Option<Error>,
 }
 
 struct Pending {
     id: String,
+    workspace: String,
     packet: Bytes,
     /// How many connections have carried it.
     times_sent: u32,
@@ -89,8 +93,23 @@ impl Link {
         }
     }
 
+    /// The `open` to repeat first, if this connection could not have that workspace again.
+    pub fn lapsed(&self, workspace: &str) -> Option<Request> {
+        self.shared.state().standing.lapsed(workspace)
+    }
+
+    /// Has the next request tell the peer that it may drop this id.
+    pub fn received(&self, id: String) {
+        self.shared.state().received.add(id);
+    }
+
     /// Sends a request now, or queues it behind earlier ones.
-    pub fn send(&self, request: Request) -> Result<oneshot::Receiver<Result<Reply>>> {
+    pub fn send(&self, request: Request) -> impl Future<Output = Result<Reply>> + use<> {
+        let queued = self.queue(request);
+        async { queued?.await.map_err(|_| disconnected().with_effect(Effect::Unknown))? }
+    }
+
+    fn queue(&self, mut request: Request) -> Result<oneshot::Receiver<Result<Reply>>> {
         // The peer could not name either request in its refusal, so no reply would be matched.
         if !(1..=MAX_ID).contains(&request.id.len()) {
             let message = format_args!("the id has {} bytes", request.id.len());
@@ -99,7 +118,6 @@ impl Link {
         if request.encoded_len() > MAX_FRAME {
             return Err(Error::request_too_large());
         }
-        let packet = Bytes::from(request.encode_to_vec());
         let mut state = self.shared.state();
         if let Some(error) = &state.closed {
             return Err(error.clone());
@@ -112,6 +130,8 @@ impl Link {
             Some(action) if matches!(action.kind(), Kind::Query | Kind::Repeatable) => Nature::Harmless,
             _ => Nature::Effectful,
         };
+        state.received.name_in(&mut request);
+        let packet = Bytes::from(request.encode_to_vec());
         let channel = state.channel.as_ref().filter(|_| state.unsent == number);
         let sent = channel.is_some_and(|channel| channel.try_send(&packet).is_ok());
         state.next_number += 1;
@@ -121,16 +141,21 @@ impl Link {
         }
         let (waiter, receiver) = oneshot::channel();
         state.numbers.entry(request.id.clone()).or_default().push_back(number);
+        let Request { id, workspace, .. } = request;
         state
             .pending
-            .insert(number, Pending { id: request.id, packet, times_sent: sent.into(), nature, waiter });
+            .insert(number, Pending { id, workspace, packet, times_sent: sent.into(), nature, waiter });
         Ok(receiver)
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.shared.state().channel.iter().for_each(|channel| channel.close());
+        let State { channel, received, .. } = &mut *self.shared.state();
+        if let Some(channel) = channel {
+            while received.farewell().is_some_and(|hello| channel.try_send(&hello).is_ok()) {}
+            channel.close();
+        }
         self.driver.abort();
     }
 }
@@ -144,6 +169,10 @@ impl Shared {
                 biased;
                 farewell = self.deliver_replies(&channel, &mut answered) => farewell,
                 () = self.send_backlog(&channel) => None,
+                stopped = until_stopped(&channel, || !self.state().pending.is_empty()) => {
+                    self.state().fail(&stopped, 0, |_, _| true);
+                    None
+                }
             };
             channel.close();
             self.state().channel = None;
@@ -167,17 +196,21 @@ impl Shared {
     /// Gives the next connection. It is sought only while somebody waits for a reply.
     async fn reconnect(&self, redial: &Redial) -> Arc<Channel> {
         loop {
-            let Some((standing, cut_off)) = self.state().worth_resuming() else {
+            let Some((standing, waiting)) = self.state().worth_resuming() else {
                 self.backlog_grew.notified().await;
                 continue;
             };
-            let resumed = redial.resume(&standing, cut_off).await;
+            let resumed = redial.resume(&standing, &waiting).await;
             let mut state = self.state();
             match resumed {
                 Err(error) => state.fail(&error, 0, |_, _| true),
                 // The caller narrowed meanwhile, so this connection is too wide.
                 Ok(_) if state.standing.narrowed_at() != standing.narrowed_at() => {}
-                Ok((channel, narrowed)) => {
+                Ok(Resumed { channel, narrowed, lapsed }) => {
+                    for (workspace, why) in &lapsed {
+                        state.fail(why, 0, |_, pending| pending.workspace == *workspace);
+                    }
+                    state.standing.lapse(lapsed.into_keys());
                     if let Some((number, reply)) = standing.narrowed_at().zip(narrowed) {
                         state.answer(number, reply);
                     }
@@ -286,9 +319,8 @@ impl State {
         }
     }
 
-    /// Drops what is not to be sent again. If anything is left, gives the standing to resume, and whether a
-    /// request was cut off.
-    fn worth_resuming(&mut self) -> Option<(Standing, bool)> {
+    /// Drops what is not to be sent again. If anything is left, gives the standing to resume, and what waits.
+    fn worth_resuming(&mut self) -> Option<(Standing, Waiting)> {
         // What was asked before `narrow` was asked in a role that this client no longer has.
         let narrowed_at = self.standing.narrowed_at().unwrap_or(0);
         self.fail(&disconnected(), 0, |number, pending| {
@@ -296,7 +328,9 @@ impl State {
             number < narrowed_at || stops_host || pending.waiter.is_closed()
         });
         let cut_off = self.pending.values().any(|pending| pending.times_sent > 0);
-        (!self.pending.is_empty()).then(|| (self.standing.clone(), cut_off))
+        let first = &self.pending.values().next()?.workspace;
+        let only_in = self.pending.values().all(|pending| pending.workspace == *first).then(|| first.clone());
+        Some((self.standing.clone(), Waiting { cut_off, only_in }))
     }
 }
 

@@ -121,7 +121,7 @@ pub async fn channel(state: &Path, execctl: &Path, experimental: bool) -> Result
                     }
                     _ => continue,
                 },
-                Err(error) if error.is(Code::Disconnected) => continue,
+                Err(error) if error.is(Code::Disconnected) && error.retry() == Retry::Later => continue,
                 Err(error) => return Err(error),
             }
         }

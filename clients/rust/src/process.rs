@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::client::Receipt;
 use crate::{Answer, Client};
 
 /// The pause before asking again of a peer that was not ready.
@@ -42,8 +43,16 @@ impl Client {
             action: Some(action),
             ..Request::default()
         };
-        let reply = self.send(request).map(|reply| answer_of(reply?)).boxed();
-        Running { reply, answer: None, reader: Reader::new(self, id, 0, true), log_is_gone: false, is_held }
+        let (reply, receipt) = self.send_with_receipt(request);
+        let reply = reply.map(|reply| answer_of(reply?)).boxed();
+        Running {
+            reply,
+            receipt,
+            answer: None,
+            reader: Reader::new(self, id, 0, true),
+            log_is_gone: false,
+            is_held,
+        }
     }
 
     /// Reads a command's output from `offset`. The command does not wait for this reader.
@@ -188,6 +197,8 @@ fn unread(reply: OutputResult, offset: u64) -> OutputResult {
 /// A command that was asked for, and the output not yet read.
 pub struct Running {
     reply: BoxFuture<'static, Result<Answer<ExecResult>>>,
+    /// Confirmed last, since a caller that loses output may send the id again.
+    receipt: Receipt,
     answer: Option<Result<Answer<ExecResult>>>,
     reader: Reader,
     log_is_gone: bool,
@@ -289,6 +300,7 @@ impl Running {
         if answer.result.omitted_bytes > 0 && !self.log_is_gone {
             self.release().await;
         }
+        self.receipt.confirm();
         Ok(answer)
     }
 }

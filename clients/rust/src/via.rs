@@ -203,3 +203,10 @@ impl Drop for Carrier {
         });
     }
 }
+
+/// Lets the last packets of closed clients reach their streams. Await it before the runtime ends.
+pub async fn flush() {
+    // In the first turn the runtime sees the packets, and in the second it passes them on.
+    tokio::task::yield_now().await;
+    tokio::task::yield_now().await;
+}

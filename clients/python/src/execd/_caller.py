@@ -39,3 +39,18 @@ def process_limits() -> v1.ProcessLimits:
         soft, hard = (None if it == resource.RLIM_INFINITY else it % 2**64 for it in both)
         own.rlimits[name].CopyFrom(v1.ResourceLimit(soft=soft, hard=hard))
     return own
+
+
+def has_more_than(host: v1.ProcessLimits) -> bool:
+    """Whether a host is stricter than this process in any way. Any process can raise a soft limit."""
+
+    def hard(limit: v1.ResourceLimit) -> int:
+        return limit.hard if limit.HasField("hard") else 2**64
+
+    own = process_limits()
+    cpus = int.from_bytes(own.cpus, "little") & ~int.from_bytes(host.cpus, "little")
+    yields = host.scheduler in (os.SCHED_BATCH, os.SCHED_IDLE) and host.scheduler > own.scheduler
+    lower = any(
+        hard(it) < hard(own.rlimits[name]) for name, it in host.rlimits.items() if name in own.rlimits
+    )
+    return host.nice > own.nice or yields or bool(host.cpus and cpus) or lower

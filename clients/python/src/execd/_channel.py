@@ -8,9 +8,9 @@ import os
 import socket
 import struct
 from asyncio.subprocess import PIPE
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from google.protobuf import json_format
 
@@ -22,6 +22,8 @@ MAX_FRAME = 128 << 10
 _CLOSING = 1.0
 # How much a login may print before the first reply.
 _MAX_BANNER = 1 << 20
+# A short stop of the host is only a delay.
+_LOOK_EVERY, _SIGHTINGS = 1.0, 3
 # The id of each connection's first request.
 GREETING = "hello-from-python"
 
@@ -29,10 +31,27 @@ GREETING = "hello-from-python"
 class Channel(Protocol):
     async def send(self, packet: bytes) -> None: ...
 
+    def send_now(self, packet: bytes) -> None:
+        """Sends without waiting, or raises `OSError`."""
+
     async def receive(self) -> bytes:
         """The next packet. At the end it raises `EOFError` or `OSError`."""
 
+    def stopped_peer(self) -> int | None:
+        """The host's pid, if a signal has stopped it."""
+
     async def close(self) -> None: ...
+
+
+async def until_stopped(channel: Channel, waits: Callable[[], bool]) -> NoReturn:
+    """Raises an error once the host has been stopped for a while in which the caller `waits`."""
+    sightings = 0
+    while sightings < _SIGHTINGS:
+        await asyncio.sleep(_LOOK_EVERY)
+        pid = channel.stopped_peer() if waits() else None
+        sightings = sightings + 1 if pid else 0
+    next = f"Have the host's owner run `kill -CONT {pid}`, then send the same id again."
+    raise refusal("disconnected", "the host has been stopped by a signal", next)
 
 
 class Socket:
@@ -61,9 +80,20 @@ class Socket:
                     on_failure.pop_all()
                     return cls(new)
 
-    def peer_uid(self) -> int:
-        credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        return int(struct.unpack("iII", credentials)[1])
+    def peer(self) -> tuple[int, int]:
+        """Its pid and uid."""
+        pid, uid, _ = struct.unpack("iII", self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return pid, uid
+
+    def stopped_peer(self) -> int | None:
+        with contextlib.suppress(OSError):
+            pid, _ = self.peer()
+            if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T"):
+                return pid
+        return None
+
+    def send_now(self, packet: bytes) -> None:
+        self._socket.send(packet, socket.MSG_NOSIGNAL)
 
     async def send(self, packet: bytes) -> None:
         await asyncio.get_running_loop().sock_sendall(self._socket, packet)
@@ -102,7 +132,14 @@ class Stream:
         await self._to.drain()
 
     async def send(self, packet: bytes) -> None:
-        await self.write(len(packet).to_bytes(4, "big") + packet)
+        self.send_now(packet)
+        await self._to.drain()
+
+    def send_now(self, packet: bytes) -> None:
+        self._to.write(len(packet).to_bytes(4, "big") + packet)
+
+    def stopped_peer(self) -> None:
+        """`execctl stdio` looks for that, and answers each request with the error."""
 
     async def receive(self) -> bytes:
         # A login may print anything first, so the first reply is found by its id, which is its first field.
@@ -117,11 +154,13 @@ class Stream:
 
     async def close(self) -> None:
         self._to.close()
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._drain(), _CLOSING)
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                self._process.kill()
+        try:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._drain(), _CLOSING)
+        finally:
+            if self._process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    self._process.kill()
 
     async def _drain(self) -> None:
         while await self.stdout.read(MAX_FRAME):
@@ -155,7 +194,7 @@ async def own_host(state: Path, execctl: str, cut_off: bool) -> Channel:
     """Connects to the host of `state`, and has `execctl` start it if none runs."""
     with contextlib.suppress(OSError):
         found = await Socket.connect(state / "host.sock")
-        if found.peer_uid() == os.geteuid():
+        if found.peer()[1] == os.geteuid():
             return found
         await found.close()
     # A host that dies leaves its socket. One that was told to stop is started only for new work.

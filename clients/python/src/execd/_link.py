@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import secrets
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from . import _caller, v1
-from ._channel import GREETING, MAX_FRAME, Channel
+from ._channel import GREETING, MAX_FRAME, Channel, until_stopped
 from ._errors import Error, amended, disconnected, refusal
+from ._ids import MAX_ID, Received, fresh_id
 
-MAX_ID = 128
+R = TypeVar("R")
+
+# How long a caller that is leaving waits for its command to be ended.
+LEAVING = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 _MAX_GRACE = 60.0
 _LOSSES = (EOFError, OSError, DecodeError)
 
 # It is told whether a request was cut off.
 Dial = Callable[[bool], Awaitable[Channel]]
-
-
-def fresh_id() -> str:
-    return secrets.token_hex(16)
+# The event loop holds its tasks only weakly.
+_closing: set[asyncio.Task[None]] = set()
 
 
 @dataclass(eq=False)
@@ -52,24 +54,43 @@ class Link:
         self._standing: dict[_Asked, None] = {}
         self._unsent: asyncio.Queue[_Asked] = asyncio.Queue()
         self._waiting: dict[str, deque[_Asked]] = {}
-        # Workspaces that this connection could not have again as they were, and why.
-        self._forfeited: dict[str, Error] = {}
+        # Workspaces that this connection could not have again as they were: the request for each, and why.
+        self._forfeited: dict[str, tuple[v1.Request, Error]] = {}
+        self.received = Received()
+        # The host is the user's own, and has yet to be compared with this process.
+        self._may_replace = False
         self._driver: asyncio.Task[None] | None = None
         self._closed = False
         self._failing_since: float | None = None
         self.losses = 0
 
-    async def connect(self) -> None:
+    async def connect(self, is_own: bool) -> None:
+        self._may_replace = is_own
         self._driver = asyncio.create_task(self._drive(await self._greet()))
-        # A task that is cancelled before it has begun would not close the channel.
-        await asyncio.sleep(0)
+        try:
+            # A task that is cancelled before it has begun would not close the channel.
+            await asyncio.sleep(0)
+        except BaseException:
+            await self.close()
+            raise
 
     async def close(self) -> None:
+        """It goes on if its caller is cancelled, as under anyio each `await` of a clean-up is."""
         self._closed = True
-        self._fail_all(_closed())
-        if self._driver:
-            self._driver.cancel()
-            await asyncio.wait([self._driver])
+        closing = asyncio.create_task(self._finish())
+        _closing.add(closing)
+        closing.add_done_callback(_closing.discard)
+        await asyncio.shield(closing)
+
+    async def _finish(self) -> None:
+        try:
+            if kills := [it.reply for it in self._standing if it.request.HasField("kill")]:
+                await asyncio.wait(kills, timeout=LEAVING)
+        finally:
+            self._fail_all(_closed())
+            if self._driver:
+                self._driver.cancel()
+                await asyncio.wait([self._driver])
 
     def send(self, request: v1.Request) -> asyncio.Future[v1.Reply]:
         """Queues a request at once. A failure of the connection comes as a reply with an error."""
@@ -86,6 +107,8 @@ class Link:
             raise refusal("too_large", f"the request is larger than {MAX_FRAME} bytes", next)
         if self._closed:
             raise _closed()
+        if not request.HasField("open") and not request.HasField("narrow"):
+            self.received.name_in(request)
         asked = _Asked(request, self._loop.create_future())
         self._standing[asked] = None
         self._unsent.put_nowait(asked)
@@ -97,15 +120,13 @@ class Link:
         """A channel on which a host has answered."""
         channel = await self._dial(any(it.sends and not it.reply.done() for it in self._standing))
         try:
-            # A host that turns the connection away may already have said why, and closed.
-            with contextlib.suppress(OSError):
-                await channel.send(v1.Request(id=GREETING, hello=v1.Hello()).SerializeToString())
-            reply = v1.Reply.FromString(await channel.receive())
+            reply = await _exchange(channel, v1.Request(id=GREETING, hello=v1.Hello()))
             if reply.HasField("error"):
                 raise Error(reply.error)
             if not reply.hello.version:
                 raise OSError("it echoes what is sent, as a terminal does")
-            return channel
+            if not await self._retires(channel, reply.hello):
+                return channel
         except BaseException as error:
             await channel.close()
             if not isinstance(error, _LOSSES):
@@ -115,6 +136,20 @@ class Link:
                 next = "Run that by hand: it must reach the machine, pass stdin on, and find execctl there."
                 raise disconnected(f"no host answers through `{self._via}`: {why}", next) from error
             raise disconnected(f"no host answered: {why}", "Check the way to it, and try again.") from error
+        await channel.close()
+        return await self._greet()
+
+    async def _retires(self, channel: Channel, hello: v1.HelloResult) -> bool:
+        """Shuts down the user's own host, if that is idle and stricter than this process."""
+        may_replace, self._may_replace = self._may_replace, False
+        if not (
+            may_replace and hello.HasField("process_limits") and _caller.has_more_than(hello.process_limits)
+        ):
+            return False
+        with contextlib.suppress(*_LOSSES):
+            shutdown = v1.Request(id=fresh_id(), shutdown=v1.Shutdown(only_if_unused=True))
+            return not (await _exchange(channel, shutdown)).HasField("error")
+        return True
 
     async def _drive(self, channel: Channel | None) -> None:
         """Serves one connection after another, until one ends with nothing left to wait for."""
@@ -146,10 +181,10 @@ class Link:
         began, sender = self._loop.time(), asyncio.create_task(self._send_all(channel))
         try:
             with contextlib.suppress(*_LOSSES):
-                while True:
-                    self._deliver(v1.Reply.FromString(await channel.receive()))
-                    # A socket that always has more would never let the callers run.
-                    await asyncio.sleep(0)
+                await _unless_stopped(channel, self._deliver_all(channel), lambda: bool(self._waiting))
+        except asyncio.CancelledError:
+            self._part(channel)
+            raise
         finally:
             self.losses += 1
             if self._loop.time() - began > _LONGEST_PAUSE:
@@ -158,24 +193,48 @@ class Link:
             await asyncio.wait([sender])
             await channel.close()
 
+    def _part(self, channel: Channel) -> None:
+        """Says what must not be left unsaid when the client is closed, or its event loop ends."""
+        kills = [it.request for it in self._standing if it.request.HasField("kill") and not it.sends]
+        with contextlib.suppress(OSError):
+            for request in [*kills, *self.received.farewells()]:
+                channel.send_now(request.SerializeToString())
+
+    async def _deliver_all(self, channel: Channel) -> None:
+        while True:
+            self._deliver(v1.Reply.FromString(await channel.receive()))
+            # A socket that always has more would never let the callers run.
+            await asyncio.sleep(0)
+
     async def _send_all(self, channel: Channel) -> None:
         async def send(asked: _Asked) -> None:
             asked.sends += 1
             self._waiting.setdefault(asked.request.id, deque()).append(asked)
             await channel.send(asked.request.SerializeToString())
 
+        async def regain(workspace: str, request: v1.Request) -> None:
+            again = _Asked(request, self._loop.create_future())
+            await send(again)
+            if (reply := await again.reply).HasField("error"):
+                self._forfeited[workspace] = request, Error(reply.error)
+            elif request.HasField("open"):
+                self._forfeited.pop(workspace, None)
+
         # The receiver sees the end too, once it has the replies that came before.
         with contextlib.suppress(OSError):
+            is_agent = False
             while True:
                 asked = await self._unsent.get()
+                workspace = asked.request.workspace
+                is_agent |= asked.request.HasField("narrow")
                 if asked.gave:
-                    again = _Asked(asked.request, self._loop.create_future())
-                    await send(again)
-                    if (reply := await again.reply).HasField("error"):
-                        self._forfeited[asked.gave] = Error(reply.error)
+                    await regain(asked.gave, asked.request)
                     continue
-                if why := self._forfeited.get(asked.request.workspace):
-                    asked.fail(why)
+                # What was in the way may be gone. An agent can open nothing.
+                if workspace in self._forfeited and not is_agent:
+                    await regain(workspace, self._forfeited[workspace][0])
+                if workspace in self._forfeited:
+                    asked.fail(self._forfeited[workspace][1])
                 elif asked.sends and asked.request.HasField("shutdown"):
                     asked.fail(disconnected("the connection closed", "See whether the host still runs."))
                 if asked.reply.done() and not asked.request.HasField("narrow"):
@@ -222,6 +281,26 @@ class Link:
             asked.fail(why)
             if not asked.gave and not asked.request.HasField("narrow"):
                 del self._standing[asked]
+
+
+async def _exchange(channel: Channel, request: v1.Request) -> v1.Reply:
+    """One request on a channel that nothing else is using yet."""
+    # A host that turns the connection away may already have said why, and closed.
+    with contextlib.suppress(OSError):
+        await channel.send(request.SerializeToString())
+    return v1.Reply.FromString(await _unless_stopped(channel, channel.receive(), lambda: True))
+
+
+async def _unless_stopped(channel: Channel, work: Coroutine[Any, Any, R], waits: Callable[[], bool]) -> R:
+    working, watching = asyncio.create_task(work), asyncio.create_task(until_stopped(channel, waits))
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        return (working if working.done() else watching).result()
+    finally:
+        watching.cancel()
+        if working.cancel():
+            # The event loop must let go of the socket before that is closed.
+            await asyncio.wait([working])
 
 
 def _closed() -> Error:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import concurrent.futures
+import contextlib
 import os
 import threading
 from collections.abc import AsyncIterator, Coroutine, Iterator
@@ -10,6 +13,7 @@ from typing import Any, TypeVar
 
 R = TypeVar("R")
 
+_LEAVING = 2.0
 # By process, since a fork has no threads of its parent's.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
@@ -22,6 +26,21 @@ def _loop() -> asyncio.AbstractEventLoop:
         else:
             new.close()
     return _loops[os.getpid()]
+
+
+@atexit.register
+def _leave() -> None:
+    """Ends the connections as `asyncio.run` would, so that each says its last words."""
+
+    async def cancel_all() -> None:
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+
+    if loop := _loops.get(os.getpid()):
+        with contextlib.suppress(concurrent.futures.TimeoutError):
+            asyncio.run_coroutine_threadsafe(cancel_all(), loop).result(_LEAVING)
 
 
 def wait(coroutine: Coroutine[Any, Any, R]) -> R:

@@ -14,7 +14,8 @@ from blake3 import blake3
 
 from .. import v1
 from .._errors import Error, amended, refusal
-from .._link import Link, fresh_id
+from .._ids import fresh_id, is_ephemeral
+from .._link import Link
 
 R = TypeVar("R")
 
@@ -61,7 +62,7 @@ class Client:
             taken = await self._feed(action.command, id, 0, action.data, action.close)
             return v1.Reply(id=id, input=v1.InputResult(taken=taken))
         began = time.monotonic()
-        reply = await self._send(action, id)
+        reply = await self._ask(action, id)
         first = result_of(reply)
         if isinstance(action, v1.Read):
             await self._read_on(action, first)
@@ -73,7 +74,15 @@ class Client:
 
     def _send(self, action: v1.Action[object], id: str = "", **envelope: Any) -> asyncio.Future[v1.Reply]:
         fields = {**self._envelope, **envelope, _NAMES[type(action).__name__]: action}
-        return self._link.send(v1.Request(id=id or fresh_id(), **fields))
+        id = id or fresh_id()
+        return self._link.send(v1.Request(id=id, ephemeral=is_ephemeral(id, action), **fields))
+
+    async def _ask(self, action: v1.Action[object], id: str) -> v1.Reply:
+        """Sends an action, and lets the host drop a made-up id once its reply is here."""
+        reply = await self._send(action, id)
+        if is_ephemeral(id, action):
+            self._link.received.add(reply)
+        return reply
 
     async def _once(self, action: v1.Action[R], id: str = "") -> R:
         """One request, and its one reply."""
@@ -102,7 +111,7 @@ class Client:
                 except Error as error:
                     # No chunk has an effect, whatever became of it.
                     raise amended(error, id, v1.EFFECT_NONE) from None
-                reply = await self._send(action, id)
+                reply = await self._ask(action, id)
                 result_of(reply)
                 return reply
             except Error as error:

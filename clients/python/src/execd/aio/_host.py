@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypedDict
 
 from .. import _channel, v1
 from .._errors import Error, refusal
-from .._link import Dial, Link, fresh_id
+from .._ids import fresh_id
+from .._link import Dial, Link
 from .._paths import AnyPath, decode_path, encode_path
 from ._branch import Branch, Disposition, held, hexdigest
 from ._client import Client
@@ -48,7 +49,7 @@ async def connect(**route: Unpack[Route]) -> Host:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     dial, via = _dial(route)
     link = Link(dial, route.get("reconnect_for", 30.0), via)
-    await link.connect()
+    await link.connect(is_own=not (via or route.get("socket") or os.environ.get("EXECD_SOCKET")))
     return Host(link, is_local=via is None)
 
 

@@ -12,15 +12,14 @@ from typing import TypeVar
 
 from .. import v1
 from .._errors import Error, amended
-from .._link import fresh_id
+from .._ids import fresh_id, is_ephemeral
+from .._link import LEAVING
 from ._client import INLINE, PAUSE, Client, result_of
 
 R = TypeVar("R")
 
 MAX_OUTPUT = 64 << 20
 _FOREVER = 2**64 - 1
-# How long a caller that is leaving waits for its command to be ended.
-_LEAVING = 5.0
 
 
 def millis(seconds: float) -> int:
@@ -78,15 +77,19 @@ class Result:
 class Process:
     """Iterate over it for the output. Leaving its context ends the command, unless that was given an id."""
 
-    def __init__(self, client: Client, action: v1.Exec | v1.Git | v1.RunHeld, id: str | None, tied: bool) -> None:
+    def __init__(
+        self, client: Client, action: v1.Exec | v1.Git | v1.RunHeld, id: str | None, tied: bool
+    ) -> None:
         command = action.exec if isinstance(action, v1.RunHeld) else action
-        self.id = id or fresh_id()
+        chosen = id or fresh_id()
+        # A caller that gives it back has chosen it.
+        self.id, self._is_ephemeral = str(chosen), is_ephemeral(chosen, action)
         self._client, self._is_ours, self._paces = client, not id, command.caller.every_byte
         self._stdin = b""
         if len(command.stdin) > INLINE // 2:
             self._stdin, command.stdin, command.caller.sends_stdin = command.stdin, b"", True
         self._keeps_stdin = isinstance(command, v1.Exec) and command.keep_stdin
-        self._reply = client._send(action, self.id, cancel_on_disconnect=tied)
+        self._reply = client._send(action, chosen, cancel_on_disconnect=tied)
         self._asked: asyncio.Future[v1.Reply] | None = None
         # What has been fetched, up to `_offset`, and not yet given to the caller.
         self._ready: deque[Output] = deque()
@@ -209,6 +212,8 @@ class Process:
                     tail.appendleft(Output(first.data[cut:], first.stderr))
         await self.close()
         reply, kept = self._reply.result(), [*head, *tail]
+        if self._is_ephemeral:
+            self._client._link.received.add(reply)
         stdout, stderr = (b"".join(it.data for it in kept if it.stderr == which) for which in (False, True))
         return Result(self.id, reply.replayed, stdout, stderr, omitted, result_of(reply))
 
@@ -247,13 +252,24 @@ class Process:
         """Stops following the command, and ends it if it runs and was given no id."""
         if self._feeder:
             self._feeder.cancel()
-        with contextlib.suppress(Error, asyncio.TimeoutError):
+        # All is sent before the first `await`, since under anyio each one of a clean-up is cancelled.
+        sent = []
+        with contextlib.suppress(Error):
             result = result_of(self._reply.result()) if self._reply.done() else None
+            if self._is_ours and result is None:
+                sent.append(self._client._send(v1.Kill(command=self.id)))
+                for reply in (sent[0], self._reply):
+                    reply.add_done_callback(self._discard)
             # A caller with an id may come back for the rest of the output.
             has_all = result and self._offset >= result.ending.output_bytes and not self._ready
             is_wanted = not self._is_ours and not has_all
             if self._paces and not is_wanted and (result is None or result.omitted_bytes):
-                release = v1.Output(command=self.id, offset=self._offset, taken=_FOREVER)
-                await asyncio.wait_for(self._client._send(release), _LEAVING)
-            if self._is_ours and not self._reply.done():
-                await asyncio.wait_for(self.kill(), _LEAVING)
+                sent.append(
+                    self._client._send(v1.Output(command=self.id, offset=self._offset, taken=_FOREVER))
+                )
+        if sent:
+            await asyncio.wait(sent, timeout=LEAVING)
+
+    def _discard(self, reply: asyncio.Future[v1.Reply]) -> None:
+        """Lets the host drop the id of a reply that nobody wants."""
+        self._client._link.received.add(reply.result())

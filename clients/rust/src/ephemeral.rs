@@ -1,0 +1,53 @@
+//! Ids that a client made up. Nobody sends one again once its reply has come, so the peer is told to drop it.
+
+use std::collections::VecDeque;
+
+use execd_proto::{Action, Effect, Exec, Hello, Kind, MAX_FRAME, MAX_ID, Message, Reply, Request, fresh_id};
+
+/// The most ids that count in one request.
+const MAX_RECEIVED: usize = 64;
+/// The most that an id adds to a request.
+const ENCODED_ID: usize = MAX_ID + 3;
+
+/// Whether a made-up id is of use only until the reply. These two are handles that the user keeps.
+pub(crate) fn may_be(action: &Action) -> bool {
+    !matches!(action, Action::Exec(Exec { detach: true, .. }) | Action::RequestGrant(_))
+}
+
+/// Whether the peer keeps this action's id until it is told to drop it.
+pub(crate) fn is_recorded(action: &Action) -> bool {
+    use Action::*;
+    let of_workspaces = matches!(action, Open(_) | Show(_) | ListWorkspaces(_) | Narrow(_) | Forward(_));
+    let of_branches = matches!(action, ShowBranch(_) | ListBranches(_) | Changes(_) | BranchDiff(_));
+    let of_the_host = matches!(action, Sync(_) | Log(_) | Shutdown(_) | ShowGrant(_) | ListGrants(_));
+    !(matches!(action.kind(), Kind::Query | Kind::Repeatable) || of_workspaces || of_branches || of_the_host)
+}
+
+/// Whether a reply leaves no reason to send its id again. A refused id is free already.
+pub(crate) fn is_final(reply: &Reply) -> bool {
+    reply.error().is_none_or(|error| error.effect() == Effect::Applied)
+}
+
+/// The ids whose replies the caller has, and of which the peer has not been told.
+#[derive(Default)]
+pub(crate) struct Received(VecDeque<String>);
+
+impl Received {
+    pub fn add(&mut self, id: String) {
+        self.0.push_back(id);
+    }
+
+    /// Names as many in a request as it has room for.
+    pub fn name_in(&mut self, request: &mut Request) {
+        let room = MAX_FRAME.saturating_sub(request.encoded_len()) / ENCODED_ID;
+        let count = room.min(MAX_RECEIVED.saturating_sub(request.received.len())).min(self.0.len());
+        request.received.extend(self.0.drain(..count));
+    }
+
+    /// A request that does nothing but name some, while any are left.
+    pub fn farewell(&mut self) -> Option<Vec<u8>> {
+        let mut hello = Request { id: fresh_id(), action: Some(Hello {}.into()), ..Request::default() };
+        self.name_in(&mut hello);
+        (!hello.received.is_empty()).then(|| hello.encode_to_vec())
+    }
+}
