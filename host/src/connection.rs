@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_proto::{Action, Channel, Code, Error, Kind, Outcome, Packet, Reply, Request, Result};
+use execd_proto::{Action, Channel, Code, Error, Kind, Message, Outcome, Packet, Reply, Request, Result};
 
 use crate::access::{Role, Who};
 use crate::account::{MAX_CONNECTIONS, Meter};
@@ -71,8 +71,14 @@ pub(crate) async fn serve(host: Arc<Shared>, channel: Channel, user: User) {
     };
     connection.run(&channel).await;
     connection.outbox.close();
-    let Connection { host, used, grace, .. } = connection;
+    let Connection { host, user, used, grace, .. } = connection;
     used.values().for_each(Handle::client_left);
+    // A client that left a reply unread may still have said which ones it has.
+    channel.close();
+    while let Ok(Some(packet)) = channel.recv().await {
+        let received = Request::decode(packet.bytes).unwrap_or_default().received;
+        host.store.receive(user.uid, &received[..received.len().min(MAX_RECEIVED)]).await;
+    }
     host.store.drop_received().await;
     if !grace.is_zero() {
         tokio::spawn(async move {

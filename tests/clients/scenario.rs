@@ -1,6 +1,7 @@
 //! One story of a lost workspace, a killed host, a cancelled run and a stopped host, which every client goes through.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
@@ -23,6 +24,9 @@ pub trait Driver {
     fn finish(&mut self) -> String;
     /// Cancels it, as programs in that language do.
     fn cancel(&mut self);
+
+    /// Ends the client at once, with no clean-up.
+    fn die(self);
 
     fn run(&mut self, nth: usize, line: &str) -> String {
         self.start(nth, line);
@@ -63,6 +67,11 @@ pub fn play<D: Driver>(sandbox: &Sandbox, connect: impl Fn() -> D) {
     assert_has(&client.run(1, "true"), &named);
     drop(stopped);
     assert_eq!(client.run(1, "true"), "ok");
+
+    client.start(1, "touch last; exec sleep 700");
+    eventually("the command runs", || b.path("last").exists());
+    client.die();
+    eventually("the command is ended", || !sandbox.execctl(&["ps"]).ok().contains("sleep 700"));
 }
 
 fn recorded_ids(sandbox: &Sandbox) -> u64 {
@@ -119,7 +128,7 @@ impl Scripted {
 impl Drop for Scripted {
     fn drop(&mut self) {
         let ended = self.0.wait().unwrap();
-        assert!(ended.success() || std::thread::panicking());
+        assert!(ended.success() || ended.signal() == Some(libc::SIGKILL) || std::thread::panicking());
     }
 }
 
@@ -138,6 +147,10 @@ impl Driver for Scripted {
 
     fn cancel(&mut self) {
         assert_eq!(self.ask("cancel"), "ok");
+    }
+
+    fn die(mut self) {
+        self.0.kill().unwrap();
     }
 }
 
@@ -167,6 +180,15 @@ impl Driver for Execctl<'_> {
 
     fn cancel(&mut self) {
         signal(self.running.as_ref().unwrap().id(), Signal::TERM);
+        self.finish();
+    }
+
+    fn die(mut self) {
+        // Over a stream the host would first wait half a minute for it to come back.
+        signal(
+            self.running.as_ref().unwrap().id(),
+            if self.flags.is_empty() { Signal::KILL } else { Signal::HUP },
+        );
         self.finish();
     }
 }
@@ -226,6 +248,8 @@ impl Driver for Rust {
         let (client, command, _) = self.running.take().unwrap();
         self.runtime.block_on(client.call(Kill { command, grace_ms: None })).unwrap();
     }
+
+    fn die(self) {}
 }
 
 #[test]

@@ -56,8 +56,12 @@ fn a_stricter_host_is_replaced_unless_it_is_in_use() {
             nice -n 19 prlimit --nofile=256 $0 run --detach --id server -- sleep 600
             $0 run -- sh -c 'nice; ulimit -n'
             prlimit --nofile=100 $0 run -- sh -c 'ulimit -n'
-            $0 ps | grep -c server"#;
-        assert_eq!(outside(sandbox, &format!("{SHOW}{line}")).ok(), "server\n19\n256\n100\n1\n");
+            $0 ps | grep -c server
+            $0 shutdown
+            nice -n 19 $0 run --detach --id ended -- echo kept
+            while nice -n 19 $0 ps | grep -q running; do sleep 0.01; done
+            $0 output ended"#;
+        assert_eq!(outside(sandbox, &format!("{SHOW}{line}")).ok(), "server\n19\n256\n100\n1\nended\nkept\n");
     });
 }
 

@@ -27,7 +27,7 @@ async fn release(daemon: &Daemon, command: &str) {
 /// Takes `count` ids with an action that costs next to nothing.
 async fn use_ids(daemon: &Daemon, count: usize) {
     for batch in (0..count).step_by(256) {
-        let calls = (batch..count.min(batch + 256)).map(|_| daemon.call(mkdir()));
+        let calls = (batch..count.min(batch + 256)).map(|_| daemon.call_as(&fresh_id(), mkdir()));
         assert!(join_all(calls).await.iter().all(Result::is_ok));
     }
 }

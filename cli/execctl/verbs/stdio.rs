@@ -9,6 +9,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use execd_client::{caller, until_stopped};
 use execd_host::spelling::{self, Spelled};
@@ -28,6 +29,9 @@ Examples:
 
 Each execd.v1.Request and Reply has its length in front, as four bytes, big-endian. A request without a
 workspace goes to that of -C or -w. When stdin ends, the outstanding replies are still written.";
+
+/// How long stdin is still read for a caller that has gone. Its last request says which replies it had.
+const LAST_REQUESTS: Duration = Duration::from_millis(200);
 
 pub async fn run(global: &Global) -> Result<ExitCode> {
     let mut stdout = tokio::io::stdout();
@@ -116,6 +120,7 @@ impl Relay<'_> {
             // Otherwise its request was answered while the host was stopped.
             let is_awaited = last.id.is_empty() || self.owed.borrow().contains_key(&last.id);
             if is_awaited && !self.pass_on(&last.id, &packet.bytes).await {
+                tokio::time::sleep(LAST_REQUESTS).await;
                 return Ok(());
             }
         }

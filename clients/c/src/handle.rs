@@ -15,6 +15,9 @@ use tokio::sync::oneshot;
 use crate::job::{Job, Place};
 use crate::stream::Stream;
 
+/// Time enough to connect again on this machine.
+const LOCAL_GRACE_MS: u32 = 2000;
+
 #[derive(Clone)]
 pub struct Handle {
     client: Client,
@@ -90,7 +93,11 @@ impl Handle {
         Ok((opened, reply))
     }
 
-    fn stream(&self, job: Job, streams: bool) -> Stream {
+    fn stream(&self, mut job: Job, streams: bool) -> Stream {
+        // Nobody can come back for a command that has no id.
+        if !job.id_given && !std::mem::replace(&mut job.envelope.cancel_on_disconnect, true) {
+            job.envelope.cancel_after_ms = if self.place.is_remote { 0 } else { LOCAL_GRACE_MS };
+        }
         let client = job.address(&self.client);
         Stream::new(
             if job.id_given { client } else { client.ephemeral() },

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use execd_proto::{
     Channel, Code, Error, Hello, HelloResult, Message, ProcessLimits, Result, Retry, Shutdown,
 };
+use rustix::process::{Resource, getrlimit};
 
 use crate::redial::{LOCAL_PATIENCE, Redial, ask};
 use crate::{Address, Client};
@@ -175,7 +176,16 @@ fn start(state: &Path, execctl: &Path, experimental: bool) -> io::Result<Result<
     host.stdout.take().map(|mut stdout| stdout.read_to_end(&mut said)).transpose()?;
     // A program that outlives the host is not left with a zombie.
     std::thread::spawn(move || host.wait());
-    Ok(if said.is_empty() { Ok(()) } else { Err(Error::decode(&said[..])?) })
+    if said.is_empty() {
+        return Ok(Ok(()));
+    }
+    let mut error = Error::decode(&said[..])?;
+    // SQLite reports that as a fault of the disk.
+    if let Some(bytes) = getrlimit(Resource::Fsize).maximum.filter(|_| error.is(Code::Io)) {
+        error.message +=
+            &format!(" (`ulimit -f` holds this caller, and a host that it starts, to {bytes} bytes a file)");
+    }
+    Ok(Err(error))
 }
 
 fn cannot_start(why: impl std::fmt::Display) -> Error {

@@ -19,8 +19,9 @@ pub async fn until_stopped(channel: &Channel, waits: impl Fn() -> bool) -> Error
         let stopped = waits().then(|| peer_pid(channel)).flatten().filter(|pid| is_stopped(*pid));
         sightings = if stopped.is_some() { sightings + 1 } else { 0 };
         if let Some(pid) = stopped.filter(|_| sightings == SIGHTINGS) {
-            let next =
-                format_args!("Have the host's owner run `kill -CONT {pid}`, then send the same id again.");
+            let next = format_args!(
+                "Have the host's owner run `kill -CONT {pid}`, then ask again under the same id."
+            );
             let error = Error::new(Code::Disconnected, "the host has been stopped by a signal", next);
             return error.with_retry(Retry::AfterChange);
         }

@@ -101,9 +101,12 @@ fn bridge(
             }
         };
         let inward = async {
-            while let Ok(Some(message)) = stream::read(&mut reader).await
-                && far.send_packet(&message).await.is_ok()
-            {}
+            while let Ok(Some(message)) = stream::read(&mut reader).await {
+                if far.send_packet(&message).await.is_err() {
+                    // The client has closed, and its last requests are still to be passed on.
+                    return tokio::time::sleep(LEAVING).await;
+                }
+            }
         };
         tokio::select! {
             () = outward => {}

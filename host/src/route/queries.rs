@@ -80,7 +80,7 @@ pub(super) async fn shutdown(host: &Shared, only_if_unused: bool) -> Result<Done
     if only_if_unused {
         let mut in_use = !host.config.on_demand;
         for workspace in host.registry.all() {
-            in_use = in_use || workspace.in_use().await;
+            in_use = in_use || workspace.in_use().await || workspace.has_unread().await;
         }
         if in_use || host.clients.count() > 1 {
             return Err(Error::new(

@@ -189,6 +189,11 @@ impl Handle {
         self.run(|supervisor| std::future::ready(Ok(supervisor.record.clone())).boxed()).await
     }
 
+    /// Whether a detached command has ended, and nobody has been told.
+    pub async fn has_unread(&self) -> bool {
+        self.run(|it| async { Ok(it.unread_command().await.is_some()) }.boxed()).await.unwrap_or(false)
+    }
+
     pub fn in_use(&self) -> BoxFuture<'_, bool> {
         self.run(|supervisor| supervisor.in_use().map(Ok).boxed()).map(|used| used.unwrap_or(false)).boxed()
     }

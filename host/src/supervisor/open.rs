@@ -116,7 +116,7 @@ impl Supervisor {
     }
 
     /// How to read a detached command whose end nobody has been told. A restart would lose its output.
-    async fn unread_command(&self) -> Option<String> {
+    pub(super) async fn unread_command(&self) -> Option<String> {
         let mut unread = self.own_unread_command();
         for branch in self.live_branches().await {
             let theirs = branch.run(|it| std::future::ready(Ok(it.own_unread_command())).boxed());

@@ -50,7 +50,7 @@ async def until_stopped(channel: Channel, waits: Callable[[], bool]) -> NoReturn
         await asyncio.sleep(_LOOK_EVERY)
         pid = channel.stopped_peer() if waits() else None
         sightings = sightings + 1 if pid else 0
-    next = f"Have the host's owner run `kill -CONT {pid}`, then send the same id again."
+    next = f"Have the host's owner run `kill -CONT {pid}`, then ask again under the same id."
     raise refusal("disconnected", "the host has been stopped by a signal", next)
 
 

@@ -22,6 +22,8 @@ R = TypeVar("R")
 LEAVING = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 _MAX_GRACE = 60.0
+# Time enough to connect again on this machine.
+_LOCAL_GRACE_MS = 2000
 _LOSSES = (EOFError, OSError, DecodeError)
 
 # It is told whether a request was cut off.
@@ -101,6 +103,8 @@ class Link:
         # The host cannot tell a caller that has gone from a line that has.
         if request.cancel_on_disconnect and self._via:
             request.cancel_after_ms = int(min(max(self._patience, 0), _MAX_GRACE) * 1000)
+        elif request.cancel_on_disconnect and request.ephemeral:
+            request.cancel_after_ms = _LOCAL_GRACE_MS
         _caller.complete(request, is_local=not self._via)
         if request.ByteSize() > MAX_FRAME:
             next = "Send less at once; put large text in a file or a patch."

@@ -229,7 +229,7 @@ class Workspace(Tree):
     ) -> Result:
         """Runs a command on a branch of its own, and then decides that. An interruption keeps the branch."""
         action = held(self._exec(command, options), on_success, on_failure, name or "", allow_sensitive)
-        async with await self._start(action, options) as process:
+        async with await self._start(action, options, awaited=True) as process:
             result = await process.wait()
         if cursor := result.proto.changes.cursor:
             result.proto.changes.cursor = ""

@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     """Seconds until it is ended with all that it started."""
     cancel_on_disconnect: bool
-    """End it if this process dies. Through `via`, that is once `reconnect_for` has passed."""
+    """End it if this process dies, as a run with no id is. Through `via`, that takes `reconnect_for`."""
 
 
 class Tree(Client):
@@ -151,14 +151,14 @@ class Tree(Client):
         self, command: Command, *, max_output: int = MAX_OUTPUT, **options: Unpack[Options]
     ) -> Result:
         """Runs a command to its end. If this is interrupted the command is ended, unless it has an `id`."""
-        async with await self.start(command, **options) as process:
+        async with await self._start(self._exec(command, options), options, awaited=True) as process:
             return await process.wait(max_output=max_output)
 
     async def git(self, *args: AnyPath, **options: Unpack[Options]) -> Result:
         """Runs git on the workspace's own repository."""
         words, quoted = _words(args)
         git = self._completed(v1.Git(args=words, quoted=quoted), options)
-        async with await self._start(git, options) as process:
+        async with await self._start(git, options, awaited=True) as process:
             return await process.wait()
 
     async def start(
@@ -199,8 +199,11 @@ class Tree(Client):
         action.caller.every_byte = True
         return action
 
-    async def _start(self, action: v1.Exec | v1.Git | v1.RunHeld, options: Options) -> Process:
-        tied = options.get("cancel_on_disconnect", False)
+    async def _start(
+        self, action: v1.Exec | v1.Git | v1.RunHeld, options: Options, awaited: bool = False
+    ) -> Process:
+        # Nobody can come back for a run that has no id.
+        tied = options.get("cancel_on_disconnect", awaited and not options.get("id"))
         return await Process(self, action, options.get("id"), tied)._begin()
 
     async def request_grant(
