@@ -96,6 +96,42 @@ fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
 }
 
 #[test]
+fn a_submodule_is_sealed_in_the_next_cell_whatever_a_command_did_to_hide_it() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        add_submodule(sandbox, "libs/sub");
+        sandbox.sh("rm .gitmodules; chmod 0 libs").ok();
+        restart(sandbox);
+        all_fail(sandbox, &[], &["chmod 755 libs; echo x > libs/sub/.git"]);
+        sandbox.sh("chmod 0 .git/modules").ok();
+        restart(sandbox);
+        all_fail(sandbox, &[], &["chmod 755 .git/modules; echo x > .git/modules/libs/sub/config"]);
+    });
+}
+
+#[test]
+fn a_repository_that_a_command_breaks_or_redirects_is_put_right_when_it_ends() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        sandbox.sh(&format!("{TRAP} && git -C .x config core.worktree \"$PWD\" && cp -R .x/* .")).ok();
+        let ran = |line: &str| {
+            let said = sandbox.sh(line).stderr;
+            assert_eq!(owner(sandbox, "git status >&2; git log --format=%s"), "all\n", "{line}");
+            assert!(!sandbox.outside.has("ran") && said.contains("it was put back"), "{line}: {said}");
+        };
+        for line in
+            ["echo x > .git/HEAD", "rm .git/HEAD; mkdir -p .git/HEAD/x", "chmod 0 .git/refs", "chmod 0 .git"]
+        {
+            ran(line);
+        }
+        // No placeholder can stand here.
+        restart(sandbox);
+        owner(sandbox, "git config core.worktree \"$PWD\"");
+        ran("echo ../.x > .git/commondir");
+    });
+}
+
+#[test]
 fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
     each_user(|sandbox| {
         for path in [".husky/_/pre-commit", ".husky/pre-commit", "tools/check", "tools/clean", "tools/other"]
@@ -131,6 +167,9 @@ fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
         );
         sandbox.sh("echo >> tools/other && git commit -qam it").ok();
         sh_with(sandbox, &["--allow-git-config"], &lines.join(" && ")).ok();
+        owner(sandbox, "git commit -qanm changed");
+        let said = sandbox.sh("git switch --detach HEAD~").stderr;
+        crate::harness::assert_has(&said, &[".husky/pre-commit was left behind", "--allow-git-config"]);
     });
 }
 

@@ -241,6 +241,36 @@ fn no_credential_comes_along() {
 }
 
 #[test]
+fn a_repositorys_own_logins_are_shown_only_with_its_config() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        owner(sandbox, "git config http.https://example.com/.extraHeader 'AUTHORIZATION: basic canary'");
+        for name in ["first", "second"] {
+            let remote = format!("[remote \"{name}\"]\nurl = https://me:canary@example.com/{name}\n");
+            sandbox.tree.write(".git/config", sandbox.tree.read(".git/config") + &remote);
+            assert_eq!(
+                git(sandbox, &format!("remote get-url {name}")).ok(),
+                format!("https://example.com/{name}\n")
+            );
+            all_fail(sandbox, &[], &["grep -r canary .git", "echo >> .git/config"]);
+        }
+        assert!(!sandbox.execctl(&["read", ".git/config"]).ok().contains("canary"));
+        finish(holder).ok();
+        let held = sandbox.execctl(&[
+            "run",
+            "--atomic",
+            "--",
+            "sh",
+            "-c",
+            "git commit --allow-empty -m it; cat .git/config",
+        ]);
+        assert!(!held.ok().contains("canary"));
+        assert_has(&sh_with(sandbox, &["--allow-git-config"], "git remote -v").ok(), &["me:canary@"]);
+    });
+}
+
+#[test]
 fn the_systems_config_comes_along_without_its_credentials() {
     if !has_root() || !installed("unshare") {
         return;

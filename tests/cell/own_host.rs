@@ -66,9 +66,9 @@ fn the_state_directory_follows_the_environment_however_long_its_path() {
         for (variable, dir, state) in
             [("EXECD_STATE_DIR", &*long, &*long), ("XDG_STATE_HOME", "xdg", "xdg/execd")]
         {
-            sandbox.home.write(".cargo/file", "x");
+            sandbox.home.write(".cargo/env", "x");
             let dir = text(sandbox.outside.path(dir));
-            let ran = sh_in(sandbox, &[(variable, &dir)], "echo y >> ~/.cargo/file; cat ~/.cargo/file");
+            let ran = sh_in(sandbox, &[(variable, &dir)], "echo y >> ~/.cargo/env; cat ~/.cargo/env");
             let socket = sandbox.outside.path(state).join("host.sock");
             let listened = socket.exists();
             Ran::from(sandbox.program("execctl").env(variable, dir).arg("shutdown").output().unwrap()).ok();

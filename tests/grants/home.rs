@@ -23,14 +23,14 @@ fn a_revoke_leaves_the_private_home_whole() {
 #[test]
 fn a_revoke_leaves_a_toolchain_in_place() {
     each_user(|sandbox| {
-        sandbox.home.write(".cargo/tool", "tool");
+        sandbox.home.write(".cargo/bin/tool", "tool");
         sandbox.home.write(".cargo/credentials.toml", "SECRET");
         sandbox.execctl(&["run", "--detach", "--", "sleep", "600"]).ok();
         grant(sandbox, "r", "--allow-write", sandbox.home.path(".cargo"));
         sandbox.sh("touch ~/.cargo/kept").ok();
         sandbox.execctl(&["grant", "revoke", "r"]).ok();
         grant(sandbox, "home", "--allow-read", &sandbox.home.root);
-        let peek = "cat ~/.cargo/tool; ! cat ~/.cargo/credentials.toml && ! ls ~/.local/state/execd";
+        let peek = "cat ~/.cargo/bin/tool; ! cat ~/.cargo/credentials.toml && ! ls ~/.local/state/execd";
         assert_eq!(sandbox.sh(peek).ok(), "tool");
         assert!(sandbox.home.has(".cargo/kept"));
 

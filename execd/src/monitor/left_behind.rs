@@ -3,7 +3,7 @@
 //! `git switch` moves the index on and exits 0, which comparing the index with the earlier one shows. `reset`, `pull`
 //! and `stash` give up and leave the index alone, so only their complaints tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use execd_proto::{Chunk, FileKind};
 use memchr::memmem;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, StatVfsMountFlags, fstatvfs};
 
 use crate::clerk::index::{self, MAX_INDEX};
 use crate::files::path::as_path;
@@ -70,6 +70,21 @@ impl Index {
         paths.dedup();
         paths.into_iter().filter_map(|path| root.guards.obstacle(&path).map(|why| (path, why))).collect()
     }
+}
+
+/// Those that no policy names, and that are read-only since git's own settings lead to them.
+pub(super) fn pinned(root: &Root, output: &[Chunk]) -> Vec<(PathBuf, &'static str)> {
+    let is_read_only = |path: &Path| {
+        let found =
+            path.ancestors().find_map(|it| root.open_resolved(it, OFlags::PATH | OFlags::NOFOLLOW).ok());
+        found.is_some_and(|it| fstatvfs(it).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY)))
+    };
+    let paths = BTreeSet::from_iter(complaints(output)).into_iter();
+    let pinned =
+        paths.filter(|path| path.is_relative() && root.guards.obstacle(path).is_none() && is_read_only(path));
+    pinned
+        .map(|path| (path, "git's settings lead to it, so it is read-only without --allow-git-config"))
+        .collect()
 }
 
 fn complaints(output: &[Chunk]) -> Vec<PathBuf> {

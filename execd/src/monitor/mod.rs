@@ -3,7 +3,9 @@
 //! Before it, files that are linked from an installer's cache get inodes of their own ([`hard_links`]). After it, its
 //! ending names the sensitive paths that changed, and the protected ones that git [`left_behind`]. The [`scan`] that
 //! finds the first two walks the workspace once, and then follows inotify, so a quiet workspace costs one read.
+//! A [`git_directory`] that the command has broken is put back.
 
+mod git_directory;
 mod hard_links;
 mod left_behind;
 mod scan;
@@ -19,6 +21,7 @@ use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use tokio::sync::Mutex;
 
+use self::git_directory::GitDirectory;
 use self::hard_links::Progress;
 use self::left_behind::Index;
 use self::scan::{Scan, Snapshot};
@@ -62,6 +65,7 @@ struct State {
 pub(crate) struct Baseline {
     sensitive: Option<Snapshot>,
     index: Option<Index>,
+    git: Option<GitDirectory>,
 }
 
 impl Monitor {
@@ -93,20 +97,24 @@ impl Monitor {
             let now = state.scan.sensitive.clone();
             sensitive = Some(state.named.get_or_insert(now).clone());
         }
-        Ok(Baseline { sensitive, index: Index::open(&self.root, &self.path) })
+        let git = sensitive.as_ref().and_then(|_| GitDirectory::open(&self.path));
+        Ok(Baseline { sensitive, index: Index::open(&self.root, &self.path), git })
     }
 
     /// Adds to a command's ending what it did that its caller must know.
     pub async fn after(&self, baseline: Baseline, output: Vec<Chunk>, ending: &mut Ending) {
+        let restored = baseline.git.map(|git| git.restore()).unwrap_or_default();
         let changed = match baseline.sensitive {
             Some(earlier) => self.changed_since(earlier).await,
             None => Ok(Vec::new()),
         };
         let changed = changed.unwrap_or_else(|_| vec![(PathBuf::new(), walk::UNLISTED)]);
+        let pinned = left_behind::pinned(&self.root, &output);
         let left = match baseline.index {
             Some(index) => index.left_behind(&self.root, &output).await,
             None => Vec::new(),
         };
+        let (changed, left) = ([restored, changed].concat(), [left, pinned].concat());
         let mut room = NOTED_BYTES;
         for (paths, listed) in [(changed, &mut ending.sensitive), (left, &mut ending.left_behind)] {
             for (path, why) in paths {

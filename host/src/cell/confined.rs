@@ -26,7 +26,7 @@ pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
         Launcher::start_with(program, &env, &Order::Build(spec.clone().into()), &[]).await.map_err(failed)?;
     launcher.process.kill_with(SWEEP);
     let (mut built, [execd]) = launcher.report(&socket, report!(Built(_))).await?;
-    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed)).await?;
+    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed));
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
     let Launcher { process, stderr } = launcher;
     Ok(Cell {

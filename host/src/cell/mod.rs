@@ -148,6 +148,8 @@ enum Order {
     Mend(Box<upkeep::Mend>),
     /// Hide these or make them read-only in a live cell. Comes with its user and mount namespaces.
     Cover(guard::Cover),
+    /// Put these pins in a live cell. Comes with the same.
+    Pin { owner: User, root: Place, pins: Vec<inside::pins::Pin> },
     /// Change which settings are read-only in a live cell. Comes with the same.
     Settings(settings::Remount),
 }

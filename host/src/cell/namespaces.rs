@@ -1,6 +1,8 @@
 //! The host's side of the `namespaces` backend: starting a cell, and keeping its pins in place.
 
-use std::io;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
@@ -68,7 +70,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     launcher.process.wait().await;
     let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
     let Sealed { process, mut built, mount_namespace, mount_table } = init;
-    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed)).await?;
+    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed));
     let walls = walls(Held {
         owner,
         sockets,
@@ -92,11 +94,20 @@ impl Held {
                 self.remount(program, &Order::Cover(order)).await?;
             }
         }
+        due |= self.mounts_changed().map_err(failed)?;
+        if !due && let Some(order) = upkeep.take_deferred().await? {
+            let before = self.mounts().map_err(failed)?;
+            due = self.mounts_changed().map_err(failed)?;
+            self.remount(program, &order).await?;
+            // What this added needs no survey. What came off meanwhile does.
+            self.mounts_changed().map_err(failed)?;
+            due |= !before.is_subset(&self.mounts().map_err(failed)?);
+        }
         // Mending changes the table too, so the last round finds nothing to do.
-        while self.mounts_changed().map_err(failed)? || due {
+        while due {
             let namespaces = [self.home.user.as_fd(), self.home.mount.as_fd(), self.mount_namespace.as_fd()];
             upkeep.mend(program, &namespaces).await?;
-            due = false;
+            due = self.mounts_changed().map_err(failed)?;
         }
         Ok(())
     }
@@ -106,6 +117,13 @@ impl Held {
         let namespaces = [self.home.user.as_fd(), self.mount_namespace.as_fd()];
         let ((), []) = launcher::carry_out(program, order, &namespaces, report!(Mended)).await?;
         Ok(())
+    }
+
+    /// The lines of the mount table.
+    fn mounts(&self) -> io::Result<HashSet<Vec<u8>>> {
+        let (mut file, mut table) = (File::from(self.mount_table.try_clone()?), Vec::new());
+        file.rewind().and_then(|()| file.read_to_end(&mut table))?;
+        Ok(table.split(|byte| *byte == b'\n').map(Vec::from).collect())
     }
 
     /// Whether a mount came or went since this was last asked.

@@ -37,7 +37,7 @@ const GEMS: &str =
 #[rustfmt::skip]
 const KNOWN: &[Known] = &[
     known(".cargo", "CARGO_HOME", &[("", "bin env git registry .crates* config config.toml !credentials !credentials.toml")]),
-    known(".rustup", "RUSTUP_HOME", &[("", "settings.toml toolchains update-hashes")]),
+    known(".rustup", "RUSTUP_HOME", &[("", "settings.toml toolchains/* update-hashes/* */bin */lib")]),
     known(".pyenv", "PYENV_ROOT", &[
         ("", "bin completions libexec plugins pyenv.d shims version"),
         ("versions/*", PYTHON),

@@ -7,8 +7,9 @@ use std::time::SystemTime;
 use execd_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::inside::pins::Pin;
 use super::launcher::{self, failed, in_time, report};
-use super::placeholders::{Placeholder, Placeholders};
+use super::placeholders::Placeholders;
 use super::stamps::Stamps;
 use super::{Order, Spec};
 use crate::place::Place;
@@ -20,7 +21,8 @@ pub(super) struct Surveyed {
     pub repository: Stamps,
     /// What matters only to commands.
     pub tools: Stamps,
-    pub placeholders: Vec<(Place, Placeholder)>,
+    /// The pins whose placeholders are to be removed in the end. A new cell does not have those yet.
+    pub placeholders: Vec<Pin>,
     /// Where a cell without mounts has git's settings.
     pub git_settings: Option<Place>,
 }
@@ -37,15 +39,15 @@ pub(super) struct Upkeep {
     order: Mend,
     repository: Stamps,
     tools: Stamps,
+    /// These wait for the first action that could write, so that looking or a dry run leaves nothing in the repository.
+    deferred: Vec<Pin>,
     placeholders: Placeholders,
 }
 
 impl Upkeep {
-    pub async fn new(spec: Spec, surveyed: Surveyed) -> Result<Self> {
-        let order = Mend { spec, started: SystemTime::now(), git_settings: surveyed.git_settings.clone() };
-        let (repository, tools, placeholders) = Default::default();
-        let mut upkeep = Self { order, repository, tools, placeholders };
-        upkeep.take(surveyed).await.map(|()| upkeep)
+    pub fn new(spec: Spec, Surveyed { repository, tools, placeholders, git_settings }: Surveyed) -> Self {
+        let order = Mend { spec, started: SystemTime::now(), git_settings };
+        Self { order, repository, tools, deferred: placeholders, placeholders: Placeholders::default() }
     }
 
     /// From now on commands can write these, so what they hold is no longer the owner's word.
@@ -68,18 +70,26 @@ impl Upkeep {
     pub async fn mend(&mut self, program: &Path, namespaces: &[BorrowedFd<'_>]) -> Result<()> {
         let order = Order::Mend(self.order.clone().into());
         let (surveyed, []) = launcher::carry_out(program, &order, namespaces, report!(Surveyed(_))).await?;
-        self.take(surveyed).await
+        (self.repository, self.tools, self.deferred) = (surveyed.repository, surveyed.tools, Vec::new());
+        self.hold(&surveyed.placeholders).await
     }
 
-    async fn take(&mut self, Surveyed { repository, tools, placeholders, .. }: Surveyed) -> Result<()> {
-        (self.repository, self.tools) = (repository, tools);
-        if !placeholders.is_empty() {
-            self.placeholders = self
-                .with_placeholders(|mut all, root| {
-                    all.add(root, placeholders);
-                    all
-                })
-                .await?;
+    /// The order that makes a new cell's placeholders, the first time that this is asked.
+    pub async fn take_deferred(&mut self) -> Result<Option<Order>> {
+        let pins = std::mem::take(&mut self.deferred);
+        self.hold(&pins).await?;
+        let Spec { owner, view, .. } = &self.order.spec;
+        Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), root: view.root.clone(), pins }))
+    }
+
+    async fn hold(&mut self, pins: &[Pin]) -> Result<()> {
+        let more: Vec<_> = pins.iter().filter_map(|pin| Some((pin.path.clone(), pin.placeholder?))).collect();
+        if !more.is_empty() {
+            let add = |mut all: Placeholders, root: &Path| {
+                all.add(root, more);
+                all
+            };
+            self.placeholders = self.with_placeholders(add).await?;
         }
         Ok(())
     }

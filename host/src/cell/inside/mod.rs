@@ -21,7 +21,7 @@ mod network;
 mod node;
 mod obstacle;
 mod overlay;
-mod pins;
+pub(super) mod pins;
 mod points;
 mod probe;
 mod rights;
@@ -94,6 +94,9 @@ fn obey() -> io::Result<()> {
         (Order::Grant(order), fds) => grants::grant(&alone, &order, fds, &channel).map(|()| Part::Launcher),
         (Order::Revoke(order), fds) => grants::revoke(&order, fds, &channel).map(|()| Part::Launcher),
         (Order::Mend(order), fds) => mend::mend(&alone, &order, fds, &channel).map(|()| Part::Launcher),
+        (Order::Pin { owner, root, pins }, fds) => {
+            mend(fds, &channel, || pins::apply(&pins, &root, &rights::cell_user(&owner)))
+        }
         (Order::Cover(order), fds) => mend(fds, &channel, || cover::apply(&order)),
         (Order::Settings(order), fds) => mend(fds, &channel, || settings::apply(&order)),
     };

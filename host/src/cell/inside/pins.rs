@@ -37,7 +37,19 @@ pub enum PinKind {
 
 /// Mounts each path on itself, in the cell's mount namespace, unless that is done already. Parents come first.
 pub fn apply(pins: &[Pin], root: &Path, user: &User) -> Result<()> {
-    pins.iter().try_for_each(|pin| apply_one(pin, root, user).step_on("protect", &pin.path))
+    pins.iter().try_for_each(|pin| {
+        apply_one(pin, root, user).or_else(|error| seal_above(pin, user, error)).step_on("protect", &pin.path)
+    })
+}
+
+/// Where a directory is locked or the disk is full, all that directory is made read-only. Failing would keep out the
+/// command that frees some room.
+fn seal_above(pin: &Pin, user: &User, error: io::Error) -> io::Result<()> {
+    if !matches!(error.raw_os_error(), Some(libc::EACCES | libc::ENOSPC | libc::EDQUOT)) {
+        return Err(error);
+    }
+    let nearest = user.acting(|| pin.path.ancestors().skip(1).find_map(|dir| mount::open(dir).ok()))?;
+    mount::onto_itself(&nearest.ok_or(error)?, true)
 }
 
 fn apply_one(pin: &Pin, root: &Path, user: &User) -> io::Result<()> {
@@ -49,8 +61,6 @@ fn apply_one(pin: &Pin, root: &Path, user: &User) -> io::Result<()> {
             Ok(()) | Err(Errno::EXIST | Errno::ROFS) => open()?,
             // That stops a command too, unless it owns the directory and can change its mode.
             Err(Errno::ACCESS) if rustix::fs::fstat(&parent)?.st_uid != user.uid => None,
-            // Failing here would keep out the command that frees some room.
-            Err(Errno::ACCESS | Errno::NOSPC | Errno::DQUOT) => return mount::onto_itself(&parent, true),
             Err(error) => return Err(error.into()),
         },
         (found, _) => found,

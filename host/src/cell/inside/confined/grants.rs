@@ -56,7 +56,7 @@ impl Grants {
             mount::open(path).step_on("open", path)?;
         }
         let mut hidden: Vec<_> = secret.iter().map(|it| it.to_path_buf()).collect();
-        hidden.extend(git.settings.covered.iter().map(|it| it.to_path_buf()));
+        hidden.extend(git.settings.redacted.iter().map(|(file, _)| file.to_path_buf()));
         let mut shown: Vec<(PathBuf, _)> = Vec::new();
         for Found { real, mask, redacted, .. } in toolchains {
             shown.extend(mask.is_empty().then(|| (real.to_path_buf(), READ)));

@@ -17,7 +17,7 @@ use crate::cell::{SYSTEM, toolchains};
 /// Git repeats a section's name for each of its keys.
 const MAX_LISTING: u64 = 4 * MAX_FILE as u64;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Setting {
     /// In lower case, as is `name`.
     pub section: String,

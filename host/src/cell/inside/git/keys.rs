@@ -43,6 +43,21 @@ pub fn carried(setting: &Setting) -> Option<Setting> {
     (is_wanted && !is_secret(&setting)).then_some(setting)
 }
 
+/// A repository's own setting without what logs in to a server. All else stays, as its filters may need it.
+pub fn without_login(setting: &Setting) -> Option<Setting> {
+    let strip =
+        |bytes: &Vec<u8>| str::from_utf8(bytes).map_or(bytes.clone(), |it| without_userinfo(it).into());
+    let (subsection, value) = (setting.subsection.as_ref().map(strip), setting.value.as_ref().map(strip));
+    let setting = Setting { subsection, value, ..setting.clone() };
+    (!["http", "credential"].contains(&&*setting.section) || !is_secret(&setting)).then_some(setting)
+}
+
+/// Whether a config's text could have such a login.
+pub fn may_log_in(text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text).to_ascii_lowercase();
+    without_userinfo(&text) != text || text.contains("[http") || text.contains("[credential")
+}
+
 /// Whether it is a credential, rather than a way to find one.
 pub fn is_secret(setting: &Setting) -> bool {
     let is_named_so = setting.section != "alias" && is_secret_name(&setting.name);

@@ -83,7 +83,7 @@ fn follow(root: &Path) -> Option<(PathBuf, PathBuf)> {
             let common = dir.parent().filter(|it| it.ends_with("worktrees"))?.parent()?;
             (common.to_path_buf(), resolve(&dir, &back) == Some(root.join(".git")))
         }
-        None => (dir.clone(), submodule_work_tree(&dir).as_deref() == Some(root)),
+        None => (dir.clone(), is_work_tree_of(root, &dir)),
     };
     let is_repository = common.join("HEAD").is_file() && common.join("objects").is_dir();
     // All of that can be forged in a directory that a policy once let commands write. Its name cannot.
@@ -113,12 +113,18 @@ pub fn pointer(base: &Path, file: &Path) -> Option<PathBuf> {
     Some(path)
 }
 
-fn submodule_work_tree(dir: &Path) -> Option<PathBuf> {
+fn is_work_tree_of(root: &Path, dir: &Path) -> bool {
+    configured_work_tree(dir).is_some_and(|path| dir.join(path).canonicalize().is_ok_and(|it| it == root))
+}
+
+/// A submodule's `core.worktree`, as git writes it.
+pub fn configured_work_tree(dir: &Path) -> Option<PathBuf> {
     let config = read_small(&dir.join("config"))?;
     let back = config
         .split(|&byte| byte == b'\n')
         .find_map(|line| line.trim_ascii().strip_prefix(b"worktree = "))?;
-    resolve(dir, &execd_proto::text::unquote(back).map_or_else(|| back.to_vec(), |(name, _)| name))
+    let back = execd_proto::text::unquote(back).map_or_else(|| back.to_vec(), |(name, _)| name);
+    Some(OsStr::from_bytes(&back).into())
 }
 
 fn resolve(base: &Path, path: &[u8]) -> Option<PathBuf> {

@@ -6,7 +6,8 @@ mod layout;
 mod protect;
 mod settings;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::SystemTime;
@@ -22,7 +23,7 @@ use self::protect::{Finder, Protection, Sibling};
 pub use self::settings::CONFIG;
 use self::settings::{Copier, Settings};
 use super::points::{self, Points};
-use super::survey::Reader;
+use super::survey::{Reader, read_small};
 use super::{GIT_SETTINGS, Step, mount, node, pins};
 use crate::cell::grants::real_trees;
 use crate::cell::stamps::Stamps;
@@ -85,7 +86,7 @@ impl Survey {
     pub fn furnish(&self, user: &User) -> Result<()> {
         let write = || self.write_settings(&points::writable_root()?, GIT_SETTINGS[1..].as_ref(), user);
         write().step("write git's config")?;
-        self.settings.covered.iter().try_for_each(|file| blank(file).step_on("hide", file))
+        self.settings.redacted.iter().try_for_each(|(file, text)| cover(file, text).step_on("hide", file))
     }
 
     /// Puts the pins in that cell, and has git there find the other worktrees.
@@ -95,6 +96,10 @@ impl Survey {
             return Err(why).step("protect the repository");
         }
         pins::apply(&self.protection.pins, &view.root, user)?;
+        self.protection
+            .redacted
+            .iter()
+            .try_for_each(|(file, text)| cover(file, text).step_on("hide", file))?;
         let mut real = real_trees(view, [].into_iter());
         real.extend(
             SYSTEM.iter().map(|dir| Path::new(dir).to_path_buf().into()).chain(self.layout.shared.clone()),
@@ -111,14 +116,21 @@ impl Survey {
     }
 }
 
-/// Has a file read as empty, if the cell shows it.
-fn blank(file: &Path) -> io::Result<()> {
-    match mount::open(file) {
-        Ok(file) if mount::kind(&file)?.is_file() => {
-            mount::attach(mount::clone(mount::open("/dev/null".as_ref())?, mount::NODE, None)?, file)
-        }
-        _ => Ok(()),
+/// Mounts a read-only file that holds `text` on another, if the cell shows that.
+fn cover(file: &Path, text: &[u8]) -> io::Result<()> {
+    let Some(target) = mount::open(file).ok().filter(|it| mount::kind(it).is_ok_and(|kind| kind.is_file()))
+    else {
+        return Ok(());
+    };
+    if read_small(file).as_deref() == Some(text) {
+        return Ok(());
     }
+    let (path, _) = points::in_attic(FileType::RegularFile)?;
+    let copy =
+        mount::open_at(points::writable_root()?, path.strip_prefix("/").unwrap_or(&path), OFlags::WRONLY)?;
+    rustix::fs::fchmod(&copy, Mode::from_raw_mode(0o444))?;
+    File::from(copy).write_all(text)?;
+    mount::attach(mount::clone(mount::open(&path)?, mount::READ_ONLY, None)?, target)
 }
 
 /// Git prunes a worktree whose `.git` it does not find, so the cell gets an empty file there. Where it cannot have

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fs;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::config::{Git, Setting};
+use super::config::{self, Git, Setting};
+use super::keys;
 use super::layout::{self, Layout};
 use crate::cell::View;
 use crate::cell::inside::pins::{Pin, PinKind};
-use crate::cell::inside::survey::read_small;
+use crate::cell::inside::survey::{MAX_FILE, read_small};
 use crate::cell::placeholders::Placeholder;
 use crate::cell::stamps::{Aspect, Stamps, packed_size};
 use crate::place::Place;
@@ -23,6 +25,8 @@ const MAX_VISITS: usize = 4096;
 const MAX_PINS: usize = 8192;
 /// The names of the placeholders must fit a packet. Any more stay behind.
 const MAX_PLACEHOLDER_BYTES: usize = 44 << 10;
+/// Of the settings that are kept.
+const MAX_BYTES: usize = 2 * MAX_FILE;
 const MAX_LINKS: usize = 40;
 
 /// A config without any of these names no file that matters here, and git need not be started to read it.
@@ -32,8 +36,10 @@ const SIGNS: &[&str] = &["include", "hook", "fsmonitor", "filter", "diff", "merg
 pub struct Protection {
     /// Parents come before their children.
     pub pins: Vec<Pin>,
-    /// Those of the pins that the host is to remove in the end.
-    pub placeholders: Vec<(Place, Placeholder)>,
+    /// The pins whose placeholders the host is to remove in the end, and in a new cell to have made.
+    pub placeholders: Vec<Pin>,
+    /// The config files that hold a login, each with what commands are to find in it.
+    pub redacted: Vec<(Place, Vec<u8>)>,
     pub siblings: Vec<Sibling>,
     pub too_many: bool,
 }
@@ -55,6 +61,7 @@ pub struct Finder<'a> {
     /// The owner's settings that hold for every repository, whatever their conditions.
     global: Vec<Setting>,
     parsed: BTreeMap<PathBuf, Vec<Setting>>,
+    bytes: usize,
     visited: BTreeSet<PathBuf>,
     /// Checkouts whose submodules are still to be looked for.
     checkouts: Vec<PathBuf>,
@@ -73,7 +80,21 @@ impl<'a> Finder<'a> {
         started: Option<SystemTime>,
     ) -> Self {
         let (global, parsed, visited, checkouts, modules, pins, found) = Default::default();
-        Self { view, layout, git, started, stamps, global, parsed, visited, checkouts, modules, pins, found }
+        Self {
+            view,
+            layout,
+            git,
+            started,
+            stamps,
+            global,
+            parsed,
+            bytes: 0,
+            visited,
+            checkouts,
+            modules,
+            pins,
+            found,
+        }
     }
 
     /// `configs` are the owner's files. Unless `thorough`, only the layout's own pins are kept.
@@ -103,6 +124,7 @@ impl<'a> Finder<'a> {
 
     fn finish(mut self, thorough: bool) -> (Protection, Stamps) {
         let (guards, mut sealed) = (self.view.guards().unwrap_or_default(), None);
+        let mut room = MAX_PLACEHOLDER_BYTES;
         for (path, (kind, placeholder)) in self.pins {
             // What the policy says of `.git` holds for the directory that it stands for.
             let inner = path.strip_prefix(&self.view.root).unwrap_or(".git".as_ref());
@@ -116,16 +138,17 @@ impl<'a> Finder<'a> {
             let is_ours = ["commondir", "config.worktree"].iter().any(|name| path.ends_with(name));
             // What `git init` would have made can stay.
             let is_usual = self.layout.pins.iter().any(|pin| *pin.path == path);
-            if thorough && (is_ours || (!is_usual && path.symlink_metadata().is_err())) {
-                self.found.placeholders.extend(placeholder.map(|it| (path.clone().into(), it)));
+            let is_passing = thorough && (is_ours || (!is_usual && path.symlink_metadata().is_err()));
+            let mut pin = Pin { path: path.into(), kind, placeholder };
+            // A pin's keys take room too.
+            let left = room.checked_sub(packed_size(&pin.path) + 24);
+            if let Some(left) = left.filter(|_| is_passing && placeholder.is_some()) {
+                room = left;
+                self.found.placeholders.push(pin.clone());
+                pin.placeholder = placeholder.filter(|_| self.started.is_some());
             }
-            self.found.pins.push(Pin { path: path.into(), kind, placeholder });
+            self.found.pins.push(pin);
         }
-        let mut bytes = 0;
-        self.found.placeholders.retain(|(path, _)| {
-            bytes += packed_size(path);
-            bytes <= MAX_PLACEHOLDER_BYTES
-        });
         self.found.too_many &= thorough;
         (self.found, self.stamps)
     }
@@ -165,7 +188,7 @@ impl<'a> Finder<'a> {
         };
         let (Some(checkout), true) = (dot_git.parent(), self.visit(dir)) else { return };
         // It is gone, or it is in the cell's own /tmp or home. The owner's git would prune it too.
-        if !dot_git.symlink_metadata().is_ok_and(|it| it.is_file()) {
+        if !dot_git.symlink_metadata().map_or_else(|error| is_locked(&error), |it| it.is_file()) {
             return self.stamps.add(&dot_git, Aspect::Identity);
         }
         // A command may have added it, and may then remove it.
@@ -188,30 +211,19 @@ impl<'a> Finder<'a> {
     /// What settings have git run from a work tree.
     fn checkout(&mut self, top: &Path, own: &[Setting]) {
         for setting in [&self.global, own].concat() {
-            match (&*setting.section, &*setting.name, setting.path(&self.view.home)) {
-                ("core", "hookspath", Some(path)) => {
-                    self.hooks(&top.join(&path));
-                    // Husky's hooks only run those of the directory above.
-                    if let Some(above) = path.parent().filter(|_| path.ends_with("_")) {
-                        self.hooks(&top.join(above));
-                    }
+            if let (true, Some(path)) = (setting.key() == "core.hookspath", setting.path(&self.view.home)) {
+                self.hooks(&top.join(&path));
+                // Husky's hooks only run those of the directory above.
+                if let Some(above) = path.parent().filter(|_| path.ends_with("_")) {
+                    self.hooks(&top.join(above));
                 }
-                ("core", "fsmonitor", _)
-                | ("filter", "clean" | "smudge" | "process", _)
-                | ("diff", "command" | "textconv" | "external", _)
-                | ("hook", "command", _)
-                | ("merge", "driver", _) => {
-                    for word in setting.text().split([' ', '"', '\'']).filter(|word| top.join(word).is_file())
-                    {
-                        self.pin(&top.join(word), PinKind::Sealed, None);
-                    }
+            } else if runs_something(&setting) {
+                for word in setting.text().split([' ', '"', '\'']).filter(|word| top.join(word).is_file()) {
+                    self.pin(&top.join(word), PinKind::Sealed, None);
                 }
-                _ => {}
             }
         }
-        if top.starts_with(&self.view.root) {
-            self.checkouts.push(top.into());
-        }
+        self.checkouts.extend(top.canonicalize().ok().filter(|top| top.starts_with(&self.view.root)));
     }
 
     fn hooks(&mut self, dir: &Path) {
@@ -232,6 +244,7 @@ impl<'a> Finder<'a> {
 
     /// Pins a repository's config file and all that it includes, and gives their settings.
     fn config(&mut self, file: &Path) -> Vec<Setting> {
+        self.redact(file);
         let (mut files, mut seen, mut all) = (vec![file.to_path_buf()], BTreeSet::new(), Vec::new());
         while let Some(file) = files.pop() {
             self.pin(&file, PinKind::Sealed, Some(Placeholder::EmptyFile));
@@ -247,6 +260,27 @@ impl<'a> Finder<'a> {
         all
     }
 
+    /// Commands cannot change a repository's config, so they can as well have a copy.
+    fn redact(&mut self, file: &Path) {
+        let text = read_small(file).filter(|text| !self.view.writable_git_config && keys::may_log_in(text));
+        let Some(settings) = text.and_then(|text| self.parse(&text)) else { return };
+        let rest: Vec<_> = settings.iter().filter_map(keys::without_login).collect();
+        if rest != settings && self.afford(config::write(&rest).len()) {
+            self.found.redacted.push((file.to_path_buf().into(), config::write(&rest)));
+        }
+    }
+
+    fn parse(&mut self, text: &[u8]) -> Option<Vec<Setting>> {
+        self.git.parse(text).inspect_err(|_| self.stamps.distrust()).ok()?
+    }
+
+    /// Says whether this much more can be kept in memory.
+    fn afford(&mut self, bytes: usize) -> bool {
+        self.bytes += bytes;
+        self.found.too_many |= self.bytes > MAX_BYTES;
+        !self.found.too_many
+    }
+
     /// The settings in one file, unless none of them can name another.
     pub fn settings_in(&mut self, file: &Path) -> Vec<Setting> {
         if !self.parsed.contains_key(file) && self.visit(file) {
@@ -254,12 +288,12 @@ impl<'a> Finder<'a> {
                 let text = String::from_utf8_lossy(text).to_ascii_lowercase();
                 SIGNS.iter().any(|sign| text.contains(sign))
             };
-            let parsed = read_small(file).filter(may_matter).map(|text| self.git.parse(&text));
-            if let Some(Err(_)) = parsed {
-                self.stamps.distrust();
+            let text = read_small(file).filter(may_matter);
+            let mut settings = text.and_then(|text| self.parse(&text)).unwrap_or_default();
+            settings.retain(|it| it.is_include() || it.name == "path" || runs_something(it));
+            if !self.afford(config::write(&settings).len()) {
+                settings.clear();
             }
-            let mut settings = parsed.and_then(|it| it.ok().flatten()).unwrap_or_default();
-            settings.retain(|it| !["branch", "remote"].contains(&&*it.section));
             self.parsed.insert(file.into(), settings);
         }
         self.parsed.get(file).cloned().unwrap_or_default()
@@ -286,10 +320,15 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Finds those that are not checked out here. A submodule's name can have any number of parts.
+    /// Finds the submodules that no checkout leads to. A submodule's name can have any number of parts.
     fn module(&mut self, dir: &Path) {
         if is_repository(dir) {
-            self.repository(dir, None);
+            // A command may have taken it out of `.gitmodules`.
+            let checkout = layout::configured_work_tree(dir).map(|path| dir.join(path));
+            if let Some(checkout) = checkout.as_ref().filter(|it| !it.join(".git").is_dir()) {
+                self.pin(&checkout.join(".git"), PinKind::Sealed, None);
+            }
+            self.repository(dir, checkout.as_deref());
         } else if dir.is_dir() && self.visit(dir) {
             let beneath = self.subdirectories(dir);
             self.modules.extend(beneath);
@@ -298,7 +337,13 @@ impl<'a> Finder<'a> {
 
     fn subdirectories(&mut self, dir: &Path) -> Vec<PathBuf> {
         self.stamps.add(dir, Aspect::Content);
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        let entries = fs::read_dir(dir).inspect_err(|error| {
+            // A command could unlock it again.
+            if is_locked(error) {
+                self.pin(dir, PinKind::Sealed, None);
+            }
+        });
+        let entries = entries.into_iter().flatten().flatten();
         entries
             .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
             .take(MAX_VISITS)
@@ -367,6 +412,22 @@ impl<'a> Finder<'a> {
     fn is_writable(&self, path: &Path) -> bool {
         [&self.view.root].into_iter().chain(&self.layout.shared).any(|tree| path.starts_with(tree))
     }
+}
+
+/// Whether git runs what it names without being asked to.
+fn runs_something(setting: &Setting) -> bool {
+    matches!(
+        (&*setting.section, &*setting.name),
+        ("core", "fsmonitor" | "hookspath")
+            | ("filter", "clean" | "smudge" | "process")
+            | ("diff", "command" | "external" | "textconv")
+            | ("hook", "command")
+            | ("merge", "driver")
+    )
+}
+
+fn is_locked(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
 }
 
 fn is_repository(dir: &Path) -> bool {

@@ -46,8 +46,8 @@ const SIGNERS: [(&str, &str); 3] =
 pub struct Settings {
     /// What the directory of settings is to hold.
     pub files: Entries,
-    /// The system's files that hold a credential.
-    pub covered: Vec<Place>,
+    /// The system's files that hold a credential, each with what commands are to find in it.
+    pub redacted: Vec<(Place, Vec<u8>)>,
     pub notes: Vec<String>,
 }
 
@@ -143,7 +143,8 @@ impl<'a, 'v> Copier<'a, 'v> {
         };
         let is_systems = SYSTEM.iter().any(|dir| real.starts_with(dir));
         if is_systems && author == Author::Owner && settings.iter().any(keys::is_secret) {
-            self.done.covered.push(real.into());
+            let rest: Vec<_> = settings.iter().filter_map(keys::carried).collect();
+            self.done.redacted.push((real.into(), config::write(&rest)));
         }
         let carried = settings.iter().filter_map(keys::carried);
         let carried: Vec<_> = carried.filter_map(|it| self.setting(it, file, author)).collect();
@@ -342,9 +343,15 @@ impl<'a, 'v> Copier<'a, 'v> {
         let script = [
             b"#!/bin/sh\n",
             &*quote(program),
-            b" \"$@\" && exit\nfailed=$?\ncase \" $* \" in *' -bsau '* | *' -Y sign '*) printf %s ",
+            b" \"$@\" && exit\nfailed=$?\nhint=",
             &quote(way_on.as_ref()),
-            b" >&2 ;; esac\nexit $failed\n",
+            // Git's own stderr comes first, since older ones throw gpg's away.
+            br#"
+case " $* " in *' -bsau '* | *' -Y sign '*)
+    printf %s "$hint" 2>/dev/null >>/proc/$PPID/fd/2 || printf %s "$hint" >&2 ;;
+esac
+exit $failed
+"#,
         ];
         self.keep(name_for(key, program.as_ref()), Node::Program(script.concat()))
     }
