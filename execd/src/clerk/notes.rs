@@ -130,7 +130,8 @@ impl Notes {
             Record { path: to_bytes(&pair.path), was: self.held_index(&pair.path), ..Record::default() };
         if let (Some(base), None) = (pair.base, &record.was) {
             let mut was = State::from(base);
-            record.unknown = has_moved(base, pair.branch, || born_ns(&view.base, &pair.path), self.since);
+            record.unknown = has_moved(base, pair.branch, || born_ns(&view.base, &pair.path), self.since)
+                && !self.only_touched(view, reader, pair);
             // Deleting a tree must not cost reading it.
             if !record.unknown
                 && (base.kind == FileKind::Symlink || (pair.branch.is_some() && base.size <= MAX_NOTED_FILE))
@@ -145,6 +146,21 @@ impl Notes {
         self.unsaved.extend(record.encode_length_delimited_to_vec());
         self.insert(record);
         Ok(self.origins[pair.path.as_os_str()].clone())
+    }
+
+    /// Whether the base's file was at most touched since the start, and the branch then took it as it is.
+    fn only_touched(&self, view: &View, reader: &Reader, pair: &Pair) -> bool {
+        let (Some(base), Some(branch), path) = (pair.base, pair.branch, &pair.path) else { return false };
+        let content = |root: &Root, meta: Meta| {
+            let mut state = State::from(meta);
+            reader.fill(root, path, &mut state);
+            Some(state.content).filter(|it| !it.is_empty())
+        };
+        (base.kind, base.mode, base.size) == (FileKind::File, branch.mode, branch.size)
+            && base.modified_ns <= self.since
+            && (1..=self.since).contains(&born_ns(&view.base, path))
+            && born_ns(&view.upper, path) >= base.changed_ns
+            && content(&view.base, base).is_some_and(|it| Some(it) == content(&view.upper, branch))
     }
 
     fn held_index(&mut self, path: &Path) -> Option<State> {
@@ -191,15 +207,6 @@ impl Notes {
             Some(Origin::Unknown) => (1..=born_ns(&view.base, dir)).contains(&born_ns(&view.upper, dir)),
             origin => origin.is_some_and(|origin| !may_hold_entries(origin)),
         }
-    }
-
-    /// Whether the base's file was at most touched since the start, and before the branch made its own.
-    pub fn only_touched(&self, view: &View, pair: &Pair) -> bool {
-        pair.base.is_some_and(|base| {
-            base.modified_ns <= self.since
-                && (1..=self.since).contains(&born_ns(&view.base, &pair.path))
-                && born_ns(&view.upper, &pair.path) >= base.changed_ns
-        })
     }
 
     pub fn save(&mut self) -> Result<()> {

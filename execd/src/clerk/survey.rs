@@ -100,13 +100,7 @@ impl Survey {
                 // Git's own files hold values, such as an object or an id, and both sides may well set the same.
                 let is_work = pair.in_upper && !in_git_directory(&pair.path);
                 let verdict = match judge(&origin, base.as_ref(), branch.as_ref()) {
-                    Verdict::Same
-                        if is_work
-                            && both_wrote(&origin, base.as_ref())
-                            && !notes.only_touched(view, &pair) =>
-                    {
-                        Verdict::Conflict
-                    }
+                    Verdict::Same if is_work && both_wrote(&origin, base.as_ref()) => Verdict::Conflict,
                     verdict => verdict,
                 };
                 let [was_dir, is_dir] = [pair.base, pair.branch].map(|it| it.is_some_and(|it| it.is_dir()));
