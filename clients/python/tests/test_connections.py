@@ -35,7 +35,7 @@ def test_the_host_is_told_of_toolchains_and_not_of_secrets(relay, tree, monkeypa
     source = Path(
         os.environ.get("TOOLCHAINS_RS") or Path(__file__).parents[3] / "host/src/cell/toolchains.rs"
     )
-    known = set(re.findall(r'"([A-Z][A-Z_]+)"', source.read_text())) - {"HOME", "PATH"}
+    known = set(re.findall(r'"([A-Z][A-Z_]+)"', source.read_text())) - {"HOME", "PATH", "PROGRAMS"}
     for name in [*known, "API_TOKEN"]:
         monkeypatch.setenv(name, "unset")
     execd.open(tree, socket=relay.path).close()
