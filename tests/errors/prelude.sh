@@ -79,7 +79,11 @@ faulty() {
 
 repository() { git init -q && git checkout -qB main && echo one >f && git add f && git commit -qm one; }
 
-survey() { find "$W/" -mindepth 1 -printf '%p %y %m %l' \( -type f -printf ' %s %T@' -o -true \) -printf '\n' | sort; }
+# All that the workspace holds, but for git's placeholders.
+survey() {
+    find "$W/" -mindepth 1 ! -path '*/.git/commondir' ! -path '*/.git/config.worktree' \
+        -printf '%p %y %m %l' \( -type f -printf ' %s %T@' -o -true \) -printf '\n' | sort
+}
 
 finish() {
     timeout 60 execctl shutdown

@@ -79,15 +79,21 @@ pub(super) fn packed_size(path: &Place) -> usize {
     serde_json::to_string(path).map_or(0, |text| text.len()) + 36
 }
 
+/// With [`ResolveFlags::CACHED`] this cannot block. Without, it needs no descriptor.
 fn stamp(path: &Path, aspect: Aspect, how: ResolveFlags) -> rustix::io::Result<Option<u64>> {
-    let file = match openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), how) {
+    let (flags, wanted) =
+        (AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::BASIC_STATS | StatxFlags::BTIME);
+    let found = match how.is_empty() {
+        true => statx(CWD, path, flags, wanted),
+        false => openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), how)
+            .and_then(|file| statx(file, "", flags, wanted)),
+    };
+    let found = match found {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG) => {
             return Ok(None);
         }
-        file => file?,
+        found => found?,
     };
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
-    let found = statx(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
     let time = if aspect == Aspect::Content { found.stx_ctime } else { found.stx_btime };
     let size = if aspect == Aspect::Content { found.stx_size } else { 0 };
     let mut hasher = DefaultHasher::new();
