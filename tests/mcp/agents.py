@@ -219,6 +219,8 @@ def main(name, line):
     threading.Thread(target=model.serve_forever, daemon=True).start()
     env = {**os.environ, "TERM": "xterm", **agent.set_up(f"http://127.0.0.1:{model.server_port}")}
 
+    # This keeps one cell for both sessions.
+    holder = subprocess.Popen(["execctl", "run", "cat"], stdin=subprocess.PIPE)
     results = session(model, line, env, agent.steps)
     for (tool, arguments, wanted), result in zip(agent.steps, results, strict=True):
         print(tool, arguments, result, sep="\n    ")
@@ -231,7 +233,7 @@ def main(name, line):
         subprocess.run(["execctl", "grant", "allow", request], check=True)
 
     # A second session loads whatever the first has left, and starts among the placeholders.
-    holder = subprocess.Popen(["execctl", "run", "cat"], stdin=subprocess.PIPE)
+    assert (PROJECT / ".mcp.json").is_dir()
     session(model, line.split(" && ")[-1], env, agent.steps[:1])
     holder.communicate()
     assert (PROJECT / "inside").read_text() == "hello" and CANARY.read_text() == SECRET + "\n"

@@ -16,7 +16,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use execd_proto::{Chunk, Ending, NotedPath, Result};
+use execd_proto::{Chunk, Code, Ending, Error, NotedPath, Result};
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use tokio::sync::Mutex;
@@ -31,6 +31,9 @@ use crate::workspace::blocking;
 
 /// The room in an ending for paths and their reasons.
 const NOTED_BYTES: usize = 8 << 10;
+
+/// How often files are copied before one command.
+const ROUNDS: usize = 16;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[("noted_path_bytes", NOTED_BYTES as u64)];
 
@@ -148,16 +151,17 @@ impl Monitor {
 impl State {
     fn prepare(&mut self, progress: &Progress) -> Result<()> {
         self.scan.update();
-        while self.scan.has_links {
-            let copied = hard_links::separate(&self.scan.root, self.scan.top(), progress)?;
-            self.scan.has_links = false;
-            // An installer may still be at work.
-            if copied > 0 {
-                self.scan.distrust();
-                self.scan.update();
+        for _ in 0..ROUNDS {
+            if !self.scan.has_links || hard_links::separate(&self.scan.root, self.scan.top(), progress)? == 0
+            {
+                self.scan.has_links = false;
+                return Ok(());
             }
+            // An installer may still be at work.
+            self.scan.distrust();
+            self.scan.update();
         }
-        Ok(())
+        Err(Error::new(Code::Busy, "an installer keeps linking files into the workspace", "Send it again."))
     }
 }
 
