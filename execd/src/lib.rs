@@ -30,7 +30,7 @@ mod workspace;
 pub use dispatch::has_feature;
 pub use files::transaction::journal_file;
 pub use guards::Guards;
-pub use monitor::Monitoring;
+pub use monitor::{HardLinks, Monitoring};
 pub use process::Bounds;
 #[doc(hidden)]
 pub use process::wait_pattern;

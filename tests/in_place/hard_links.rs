@@ -61,12 +61,15 @@ fn no_file_action_reaches_the_cache_either() {
     each_user(|sandbox| {
         sandbox.outside.write("cache", "cached\n");
         sandbox.outside.chmod("cache", 0o644);
-        [".venv/a", ".venv/b", ".venv/c"].iter().for_each(|path| link(sandbox, path));
+        [".venv/a", ".venv/b", ".venv/c", ".venv/d/e"].iter().for_each(|path| link(sandbox, path));
         sandbox.execctl_with("new", &["write", ".venv/a"]).ok();
         sandbox.execctl(&["edit", ".venv/b", "--old", "cached", "--new", "new"]).ok();
         sandbox
             .execctl_with("diff --git a/.venv/c b/.venv/c\nold mode 100644\nnew mode 100755\n", &["patch"])
             .ok();
+        assert_eq!((sandbox.tree.read(".venv/c"), sandbox.tree.mode(".venv/c")), ("cached\n".into(), 0o755));
+        sandbox.execctl(&["mv", ".venv/d", "d"]).ok();
+        sandbox.sh("echo x >>d/e").ok();
         assert_eq!(
             (sandbox.outside.read("cache"), sandbox.outside.mode("cache")),
             ("cached\n".into(), 0o644)

@@ -119,6 +119,10 @@ pub(crate) async fn rename(
 ) -> Result<RenameResult> {
     let (from, to) = (decode(&from)?, decode(&to)?);
     let change = Change::begin(&cx).await?;
+    // Once out of an installed tree, a link to an installer's cache would no longer be found.
+    if change.resolve(&from, Follow::Parents)?.found.is_some_and(|it| it.is_dir() || it.links > 1) {
+        cx.workspace.commands.monitor.separate_links().await?;
+    }
     let (source, target) = (change.resolve(&from, Follow::Parents)?, change.resolve(&to, Follow::Parents)?);
     let work = change.weigh(&source).max(change.weigh(&target));
     let rename = move |mut change: Change| {

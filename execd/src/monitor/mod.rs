@@ -12,14 +12,14 @@ mod scan;
 mod walk;
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use execd_proto::{Chunk, Code, Ending, Error, NotedPath, Result};
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::git_directory::GitDirectory;
 use self::hard_links::Progress;
@@ -43,8 +43,9 @@ pub enum Monitoring {
     /// By inotify, or by walking if the kernel has no watch to spare.
     #[default]
     Watch,
-    /// Before each command by walking, since inotify misses what is done outside, as on gVisor.
-    Walk,
+    /// The same, but only at the top and in the directories of settings there, for a kernel on which a walk is slow.
+    /// Someone outside must see to [`HardLinks`].
+    Top,
     /// Not at all. An overlay breaks hard links by itself, and its changes are reviewed.
     Off,
 }
@@ -76,7 +77,10 @@ impl Monitor {
         let mut root = Root::from(workspace.as_fd().try_clone_to_owned()?);
         root.guards = workspace.guards.clone();
         let root = Arc::new(root);
-        let state = Arc::new(State { scan: Scan::new(root.clone(), path.into()), named: None }.into());
+        let state = Arc::new(
+            State { scan: Scan::new(root.clone(), path.into(), monitoring == Monitoring::Top), named: None }
+                .into(),
+        );
         Ok(Self { root, path: path.into(), monitoring, state, progress: Arc::default() })
     }
 
@@ -87,21 +91,29 @@ impl Monitor {
 
     /// Readies the workspace for a command. After an error the command must not start.
     pub async fn before(&self) -> Result<Baseline> {
-        let mut sensitive = None;
-        if self.monitoring != Monitoring::Off {
-            let mut state = self.state.clone().lock_owned().await;
-            if self.monitoring == Monitoring::Walk {
-                state.scan.distrust();
-            }
-            if state.scan.has_news() || state.scan.has_links {
-                let progress = self.progress.clone();
-                state = blocking(move || state.prepare(&progress).map(|()| state)).await?;
-            }
+        let sensitive = self.prepared().await?.map(|mut state| {
             let now = state.scan.sensitive.clone();
-            sensitive = Some(state.named.get_or_insert(now).clone());
-        }
+            state.named.get_or_insert(now).clone()
+        });
         let git = sensitive.as_ref().and_then(|_| GitDirectory::open(&self.path));
         Ok(Baseline { sensitive, index: Index::open(&self.root, &self.path), git })
+    }
+
+    /// Leaves no installed file with a link outside the workspace.
+    pub async fn separate_links(&self) -> Result<()> {
+        self.prepared().await.map(drop)
+    }
+
+    async fn prepared(&self) -> Result<Option<OwnedMutexGuard<State>>> {
+        if self.monitoring == Monitoring::Off {
+            return Ok(None);
+        }
+        let mut state = self.state.clone().lock_owned().await;
+        if state.scan.has_news() || state.scan.has_links {
+            let progress = self.progress.clone();
+            state = blocking(move || state.prepare(&progress).map(|()| state)).await?;
+        }
+        Ok(Some(state))
     }
 
     /// Adds to a command's ending what it did that its caller must know.
@@ -145,6 +157,25 @@ impl Monitor {
         let now = state.scan.sensitive.clone();
         state.named = has_children().then(|| now.clone());
         Ok(scan::changes(&earlier, &now))
+    }
+}
+
+/// The care of a workspace's hard links by itself, for a host whose execd cannot take it.
+pub struct HardLinks(State);
+
+impl HardLinks {
+    /// `root` is the workspace, which has the absolute `path`.
+    pub fn new(root: OwnedFd, path: &Path) -> Self {
+        Self(State { scan: Scan::new(Arc::new(root.into()), path.into(), false), named: None })
+    }
+
+    /// Leaves no installed file with a link outside the workspace. It may block.
+    pub fn separate(&mut self) -> Result<()> {
+        if self.0.scan.has_news() || self.0.scan.has_links {
+            self.0.prepare(&Progress::default())
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -54,6 +54,7 @@ pub(super) fn changes(earlier: &Snapshot, now: &Snapshot) -> Vec<(PathBuf, &'sta
 pub(super) struct Scan {
     pub root: Arc<Root>,
     path: PathBuf,
+    only_top: bool,
     pub sensitive: Snapshot,
     /// An installed file may have a link outside the workspace.
     pub has_links: bool,
@@ -79,12 +80,13 @@ pub(super) struct Found {
 }
 
 impl Scan {
-    pub fn new(root: Arc<Root>, path: PathBuf) -> Self {
+    pub fn new(root: Arc<Root>, path: PathBuf, only_top: bool) -> Self {
         let (sensitive, triggers, watched) = Default::default();
         let (inotify, news) = (None, None);
         Self {
             root,
             path,
+            only_top,
             sensitive,
             has_links: false,
             triggers,
@@ -97,7 +99,7 @@ impl Scan {
     }
 
     pub fn top(&self) -> Dir {
-        Dir::top(&self.path)
+        if self.only_top { Dir { only_suspects: true, ..Dir::default() } } else { Dir::top(&self.path) }
     }
 
     /// Has the next update walk.

@@ -40,6 +40,8 @@ pub(super) struct Dir {
     pub suspect: bool,
     /// It is in a tree that an installer fills.
     pub installed: bool,
+    /// Of the directories in it, only those that may be sensitive are entered.
+    pub only_suspects: bool,
 }
 
 impl Dir {
@@ -48,14 +50,17 @@ impl Dir {
         Self { installed: path.iter().any(is_installed), ..Self::default() }
     }
 
-    /// A directory in this one, unless it holds only git's objects.
+    /// A directory in this one, unless it is passed over, as git's objects are.
     pub fn child(&self, name: &OsStr) -> Option<Self> {
         let in_store = self.path.ends_with(".git/objects") && name != "info";
-        (!in_store).then(|| Self {
+        let child = Self {
             path: self.path.join(name),
             suspect: self.suspect || is_suspect(name.as_bytes()),
             installed: self.installed || is_installed(name),
-        })
+            only_suspects: self.only_suspects,
+        };
+        let is_wanted = !self.only_suspects || (child.suspect && !child.installed);
+        (is_wanted && !in_store).then_some(child)
     }
 
     /// Takes in what a name in it says of it, and tells whether that is new.

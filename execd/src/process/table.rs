@@ -40,7 +40,7 @@ pub(crate) struct Commands {
     pub env: Env,
     /// Held while a wait's pattern is compiled, so that one at a time takes that memory.
     pub(super) compiling: tokio::sync::Mutex<()>,
-    pub(super) monitor: Arc<Monitor>,
+    pub monitor: Arc<Monitor>,
     spawner: Arc<Spawner>,
     tags: Tags,
     bounds: Option<Bounds>,

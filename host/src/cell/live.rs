@@ -82,6 +82,9 @@ impl Cell {
     /// Repairs what has come loose from outside, and takes in what the owner has changed. After an error the cell
     /// must not be used.
     pub async fn mend(&mut self, program: &Path, for_command: bool) -> Result<()> {
+        if let Walls::Runsc(namespaces::Held { hard_links: Some(links), .. }) = &self.walls {
+            links.separate().await?;
+        }
         let due = self.upkeep.is_due(for_command).await?;
         match &self.walls {
             Walls::Namespaces(held) | Walls::Runsc(held) => held.mend(program, &mut self.upkeep, due).await,

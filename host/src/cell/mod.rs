@@ -9,6 +9,7 @@ mod confined;
 mod grants;
 mod guard;
 mod handshake;
+mod hard_links;
 mod homes;
 mod inside;
 mod launcher;

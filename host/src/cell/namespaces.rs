@@ -13,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cgroup::Share;
 use super::guard::Guard;
+use super::hard_links::HardLinks;
 use super::homes::{Namespaces, Slot};
 use super::launcher::{self, Launcher, Sealed, failed, report};
 use super::live::{Cell, Clerk, Walls};
@@ -31,6 +32,8 @@ pub struct Held {
     slot: Arc<Slot>,
     pub(super) home: Arc<Namespaces>,
     guard: Option<Guard>,
+    /// Only gVisor needs it.
+    pub(super) hard_links: Option<HardLinks>,
     _cgroup: Option<Share>,
     /// In the order in which they were mounted.
     pub(super) grants: Vec<super::grants::Mounted>,
@@ -40,6 +43,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     let _cgroup = Share::take(&mut spec)?;
     let owner = spec.owner.clone();
     let (guard, settings) = (Guard::new(&spec)?, Settings::new(&spec)?);
+    let hard_links = (spec.backend == Backend::Runsc).then(|| HardLinks::new(&spec));
     let walls = if spec.backend == Backend::Runsc { Walls::Runsc } else { Walls::Namespaces };
     let (clerk_socket, far) =
         spec.branch.is_some().then(launcher::socketpair).transpose().map_err(failed)?.unzip();
@@ -79,6 +83,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
         slot,
         home,
         guard,
+        hard_links,
         _cgroup,
         grants: Vec::new(),
     });

@@ -183,6 +183,8 @@ impl Plan<'_> {
         let Some(found) = old.found.filter(|meta| meta.kind == FileKind::File) else { return Ok(None) };
         let file = match (verb, new_mode(target)) {
             (Verb::Change, None) => return Ok(Some(State::Settled)),
+            // The inode's other names, as in an installer's cache, must not change with it.
+            _ if found.links > 1 => return Ok(None),
             (Verb::Change, Some(_)) => unread(new, Kind::Modified),
             (Verb::Rename, _) if found.size > MAX_TEXT => {
                 self.transaction.put(new, New::Moved { from: old.clone() })?;

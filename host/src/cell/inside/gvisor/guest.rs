@@ -43,7 +43,7 @@ pub fn run() -> io::Result<()> {
         hosted: true,
         env: guest.env,
         fixed_env: guest.fixed_env,
-        monitoring: execd::Monitoring::Walk,
+        monitoring: execd::Monitoring::Top,
         confine: Some(Box::new(filter::restrict_commands)),
         worker: Some(WORKER.into()),
         ..execd::Options::default()
