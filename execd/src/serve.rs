@@ -120,8 +120,14 @@ fn start(
     };
     match admission {
         Ok(Admission::Run) => {
-            let cx = Context { workspace: workspace.clone(), id, digest, umask: umask.map(|it| it & 0o777) };
-            run(service.clone(), cx, action, ephemeral).boxed()
+            let cx = Context {
+                workspace: workspace.clone(),
+                id,
+                digest,
+                umask: umask.map(|it| it & 0o777),
+                ephemeral,
+            };
+            run(service.clone(), cx, action).boxed()
         }
         Ok(Admission::Replay(reply)) => future::ready(reply).boxed(),
         Ok(Admission::Join(reply)) => reply
@@ -133,7 +139,7 @@ fn start(
     }
 }
 
-async fn run(service: Arc<dyn Service>, cx: Context, action: Action, ephemeral: bool) -> Bytes {
+async fn run(service: Arc<dyn Service>, cx: Context, action: Action) -> Bytes {
     let name = action.name();
     let recorded = cx.workspace.effects.as_ref().zip(cx.digest).filter(|_| action.kind() == Kind::Effect);
     let outcome = match recorded.map(|(effects, digest)| effects.begin(&cx.id, digest, name)) {
@@ -143,7 +149,7 @@ async fn run(service: Arc<dyn Service>, cx: Context, action: Action, ephemeral: 
     };
     let reply = Reply::new(cx.id, name, outcome.unwrap_or_else(|_| Outcome::Error(crashed())));
     if let Some((effects, digest)) = recorded {
-        effects.end(digest, &reply, ephemeral);
+        effects.end(digest, &reply, cx.ephemeral);
     }
     if cx.digest.is_some() { cx.workspace.ledger.settle(&reply) } else { encode(&reply) }
 }

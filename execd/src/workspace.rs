@@ -110,6 +110,8 @@ pub(crate) struct Context {
     pub digest: Option<Digest>,
     /// The caller's, 0 to 0o777. If absent, this process's own applies.
     pub umask: Option<u32>,
+    /// The id was made up, so what the reply quotes stays off the disk.
+    pub ephemeral: bool,
 }
 
 impl Context {
@@ -120,7 +122,8 @@ impl Context {
             self.digest.ok_or_else(|| Error::internal("an action that changes files has no digest"))?;
         let outcome = C::wrap(result.clone());
         let reply = Reply::new(self.id.clone(), outcome.answers().unwrap_or_default(), outcome);
-        Ok(Receipt { id: self.id.clone(), digest, reply: Some(reply) })
+        let bare = self.ephemeral.then(|| reply.without_content()).flatten();
+        Ok(Receipt { id: self.id.clone(), digest, reply: bare.or(Some(reply)) })
     }
 }
 
@@ -146,7 +149,13 @@ mod tests {
     async fn a_change_without_a_digest_is_refused() {
         let dir = tempfile::tempdir().unwrap();
         let workspace = Workspace::open(Options { root: dir.path().into(), ..Options::default() }).unwrap();
-        let cx = Context { workspace: workspace.into(), id: "id".into(), digest: None, umask: None };
+        let cx = Context {
+            workspace: workspace.into(),
+            id: "id".into(),
+            digest: None,
+            umask: None,
+            ephemeral: false,
+        };
         let error =
             crate::files::write(cx, Write { path: "f".into(), ..Write::default() }).await.unwrap_err();
         assert!(error.is(Code::Internal) && error.effect() == Effect::None, "{error:?}");

@@ -100,6 +100,22 @@ impl Reply {
         Self { id, replayed: false, result: Some(outcome) }
     }
 
+    /// The same with its output or diff marked as left out, if it has any.
+    pub fn without_content(&self) -> Option<Self> {
+        let mut bare = self.clone();
+        match bare.result.as_mut()? {
+            Outcome::Exec(ran) | Outcome::Git(ran) | Outcome::RunHeld(ran) if !ran.output.is_empty() => {
+                let dropped: usize = ran.output.drain(..).map(|chunk| chunk.data.len()).sum();
+                ran.omitted_bytes = ran.omitted_bytes.saturating_add(dropped as u64);
+            }
+            Outcome::Edit(edited) if !edited.diff.is_empty() => {
+                (edited.diff, edited.diff_cut) = (String::new(), true)
+            }
+            _ => return None,
+        }
+        Some(bare)
+    }
+
     /// The error, if the action was refused or failed.
     pub fn error(&self) -> Option<&Error> {
         match &self.result {

@@ -26,6 +26,8 @@ fn what_a_call_with_no_id_printed_is_not_stored() {
         }
         sandbox.execctl(&["shutdown"]).ok();
         assert!(!is_stored(sandbox));
+        let id = sandbox.execctl(&["--json", "run", "cat", ".env"]).json()["id"].take();
+        sandbox.execctl(&["--id", id.as_str().unwrap(), "run", "cat", ".env"]).refused("id_expired");
         sandbox.execctl(&["--id", "kept", "run", "cat", ".env"]).ok();
         assert!(is_stored(sandbox));
     });
@@ -53,7 +55,7 @@ fn a_policys_variables_are_not_shown_and_those_of_an_unnamed_workspace_not_store
 }
 
 #[test]
-fn a_made_up_id_is_kept_until_its_client_has_the_reply() {
+fn the_reply_to_a_made_up_id_is_kept_until_its_client_has_it() {
     each_host(|host| {
         host.tree.write(".env", SECRET);
         let wire = host.with_workspace();
@@ -70,7 +72,7 @@ fn a_made_up_id_is_kept_until_its_client_has_the_reply() {
         assert_eq!((how(&bare), bare.omitted_bytes), (How::ExitCode(0), SECRET.len() as u64));
         assert_eq!(host.tree.read("runs"), "\n");
 
-        // Only a made-up id can be dropped so.
+        // Only a made-up id's reply can be dropped so.
         wire.call_as("chosen", write("a", "")).unwrap();
         wire.exchange(&Request { ephemeral: true, ..wire.request("other", write("a", "")) });
         wire.exchange(&Request {
@@ -78,8 +80,8 @@ fn a_made_up_id_is_kept_until_its_client_has_the_reply() {
             ..wire.request("hi", Hello {})
         });
         host.terminate();
-        assert_eq!(count(host, "actions WHERE id IN ('it', 'chosen')"), 2);
-        assert_eq!(count(host, "actions WHERE id = 'other'"), 0);
+        assert_eq!(count(host, "actions WHERE id IN ('it', 'chosen') AND reply NOT NULL"), 2);
+        assert_eq!(count(host, "actions WHERE id = 'other' AND reply IS NULL"), 1);
 
         host.tamper("UPDATE actions SET expires_ms = 1 WHERE id = 'it'");
         host.execctl(&["workspace", "stop", "w"]).ok();

@@ -1,16 +1,14 @@
 //! Replies under ids that their clients made up. Such a reply is needed only until its client has it, so what it
-//! quotes of the workspace stays in memory, and its row is deleted afterwards.
+//! quotes of the workspace stays in memory, and afterwards only the id is kept.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use execd_proto::{Message, Outcome, Reply};
+use execd_proto::{Message, Reply};
 use tokio::time::Instant;
 
 use super::Scope;
 
-/// How long the row of a reply that is never received stays.
-pub(super) const KEPT_MS: i64 = 86_400_000;
 /// Replies in memory. Past either limit the oldest is left to its row.
 const MAX_REPLIES: usize = 16_384;
 const MAX_BYTES: usize = 16 << 20;
@@ -40,7 +38,7 @@ struct Kept {
 impl Unreceived {
     /// Keeps a reply for `uid`, and gives what of it may go to disk.
     pub fn keep(&mut self, uid: u32, scope: Scope, id: &str, reply: &Reply) -> Reply {
-        let (key, bare) = ((uid, id.to_owned()), without_content(reply));
+        let (key, bare) = ((uid, id.to_owned()), reply.without_content());
         let whole = if bare.is_some() { reply.encode_to_vec() } else { Vec::new() };
         self.remove(&key);
         self.arrivals += 1;
@@ -79,20 +77,4 @@ impl Unreceived {
         self.bytes -= kept.whole.len();
         Some(kept)
     }
-}
-
-/// The reply with its output or diff marked as left out, if it has any.
-fn without_content(reply: &Reply) -> Option<Reply> {
-    let mut bare = reply.clone();
-    match bare.result.as_mut()? {
-        Outcome::Exec(ran) | Outcome::Git(ran) | Outcome::RunHeld(ran) if !ran.output.is_empty() => {
-            let dropped: usize = ran.output.drain(..).map(|chunk| chunk.data.len()).sum();
-            ran.omitted_bytes = ran.omitted_bytes.saturating_add(dropped as u64);
-        }
-        Outcome::Edit(edited) if !edited.diff.is_empty() => {
-            (edited.diff, edited.diff_cut) = (String::new(), true)
-        }
-        _ => return None,
-    }
-    Some(bare)
 }

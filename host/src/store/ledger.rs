@@ -5,7 +5,7 @@ use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Change, Entry, Store, ephemeral, from_json, now_ms, to_json};
+use super::{AUDIT_DAYS, Change, Entry, Store, from_json, now_ms, to_json};
 use crate::access::Role;
 use crate::lock;
 
@@ -120,7 +120,7 @@ impl Store {
         Ok(found.await?.map(|stored| decode(stored).unwrap_or(Outcome::Error(Error::id_expired()))))
     }
 
-    /// Notes that `uid` has the replies under these made-up ids. Their rows go a batch at a time.
+    /// Notes that `uid` has the replies under these made-up ids. They are dropped a batch at a time.
     pub async fn receive(&self, uid: u32, ids: &[String]) {
         let is_due = {
             let mut unreceived = lock(&self.unreceived);
@@ -132,12 +132,12 @@ impl Store {
         }
     }
 
-    /// Deletes the rows of received replies. One that a failure leaves will expire.
+    /// Drops the replies that have been received. One that a failure leaves will expire.
     pub async fn drop_received(&self) {
         let spent = std::mem::take(&mut lock(&self.unreceived).spent);
         if !spent.is_empty() {
             let _ = self
-                .write(|change| spent.iter().try_for_each(|(scope, id)| change.retract(*scope, id)))
+                .write(|change| spent.iter().try_for_each(|(scope, id)| change.drop_reply(*scope, id)))
                 .await;
         }
     }
@@ -186,7 +186,7 @@ impl Change<'_> {
             true => lock(&self.1.unreceived).keep(who.uid, scope, id, reply).encode_to_vec(),
             false => reply.encode_to_vec(),
         };
-        let expires_ms = intent.ephemeral.then(|| now_ms() + ephemeral::KEPT_MS);
+        let expires_ms = intent.ephemeral.then(|| now_ms() + AUDIT_DAYS * 86_400_000);
         let row = params![scope.0, id, intent.digest, reply, expires_ms];
         // Recovery may have answered the very same request already.
         if self.0.prepare_cached("INSERT OR IGNORE INTO actions VALUES (?, ?, ?, ?, ?)")?.execute(row)? == 0 {
@@ -198,6 +198,14 @@ impl Change<'_> {
             kept = self.count_bytes(scope, -self.evict_oldest(scope)?)?;
         }
         Ok(())
+    }
+
+    /// The id stays, so that whoever copies it from a result or the audit record runs nothing twice.
+    fn drop_reply(&self, scope: Scope, id: &str) -> rusqlite::Result<()> {
+        let sql = "SELECT rowid, length(reply) FROM actions WHERE scope = ? AND id = ? AND reply IS NOT NULL";
+        let found =
+            self.0.prepare_cached(sql)?.query_row(params![scope.0, id], |row| row.try_into()).optional()?;
+        found.map_or(Ok(()), |found| self.count_bytes(scope, -self.evict(found)?).map(drop))
     }
 
     /// Deletes an id's answer, if it has one.
@@ -220,8 +228,10 @@ impl Change<'_> {
     fn evict_oldest(&self, scope: Scope) -> rusqlite::Result<i64> {
         let sql = "SELECT rowid, length(reply) FROM actions INDEXED BY actions_with_reply
                    WHERE scope = ? AND reply IS NOT NULL ORDER BY rowid LIMIT 1";
-        let (row, size): (i64, i64) =
-            self.0.prepare_cached(sql)?.query_row([scope.0], |row| row.try_into())?;
+        self.evict(self.0.prepare_cached(sql)?.query_row([scope.0], |row| row.try_into())?)
+    }
+
+    fn evict(&self, (row, size): (i64, i64)) -> rusqlite::Result<i64> {
         self.0.prepare_cached("UPDATE actions SET reply = NULL WHERE rowid = ?")?.execute([row])?;
         Ok(size)
     }

@@ -1,4 +1,4 @@
--- Set for an id that its client made up. The row goes once that client has the reply, or else at this time.
+-- Set for an id that its client made up. The reply goes once that client has it, and the row at this time.
 ALTER TABLE actions ADD COLUMN expires_ms INTEGER;
 
 -- When its cell last started.

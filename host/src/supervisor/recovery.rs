@@ -110,7 +110,7 @@ mod tests {
     }
 
     fn journal(step: Step) -> Journal {
-        let ticket = Ticket::new(Who::host(), "id", &Rebuild::default().into(), "w", false);
+        let ticket = Ticket::new(Who::host(), &Default::default(), &Rebuild::default().into(), "w", false);
         let replacement = Setup { build: 2, ..source().setup };
         Journal { step, source: Fingerprint::of(&source()), directory: HERE, replacement, ticket }
     }

@@ -321,6 +321,7 @@ fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
     Request {
         id: id.into(),
         umask: job.umask,
+        ephemeral: job.ephemeral,
         protected_settings,
         action: Some(job.action.clone()),
         ..Request::default()
