@@ -308,3 +308,40 @@ fn only_the_systems_git_reads_the_settings() {
         assert!(!canary.exists());
     });
 }
+
+#[test]
+fn an_identity_in_the_callers_variables_is_the_commits() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        for verb in [&["git", "--"][..], &["run", "--", "git"], &["run", "--atomic", "--", "git"]] {
+            let mut execctl = sandbox.program("execctl");
+            execctl.envs([("GIT_AUTHOR_EMAIL", "author@example.com"), ("GIT_COMMITTER_NAME", "Committer")]);
+            Ran::from(execctl.args(verb).args(["commit", "--allow-empty", "-m", "m"]).output().unwrap()).ok();
+            assert_eq!(
+                owner(sandbox, "git log -1 --format='%an %ae %cn'"),
+                "Owner author@example.com Committer\n"
+            );
+        }
+    });
+}
+
+#[test]
+fn hooks_that_a_repository_names_outside_the_workspace_are_not_passed_over() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        script(&sandbox.outside, "hooks/pre-commit", "echo checked");
+        script(&sandbox.home, "hooks/pre-commit", "echo checked");
+        for (named, dir) in
+            [("../hooks", sandbox.outside.path("hooks")), ("~/hooks", sandbox.home.path("hooks"))]
+        {
+            owner(sandbox, &format!("git config core.hooksPath '{named}'"));
+            let (refused, flag) =
+                (git(sandbox, "commit --allow-empty -m m"), format!("--allow-read {}", dir.display()));
+            assert_eq!(refused.code, Some(1));
+            assert_has(&refused.stderr, &["is outside the cell; show it with --allow-read"]);
+            let words = format!("{flag} git -- commit --allow-empty -m m");
+            let shown = sandbox.execctl(&Vec::from_iter(words.split(' ')));
+            assert_eq!((shown.code, &*shown.stderr), (Some(0), "checked\n"));
+        }
+    });
+}

@@ -40,7 +40,7 @@ pub fn play<D: Driver>(sandbox: &Sandbox, connect: impl Fn() -> D) {
     client.open(&b.root);
     (0..3).for_each(|_| assert_eq!(client.run(0, "echo made up"), "ok"));
     drop(client);
-    eventually("made-up ids are dropped", || recorded_ids(sandbox) == 0);
+    eventually("the replies to made-up ids are dropped", || recorded_replies(sandbox) == 0);
 
     let mut client = connect();
     client.open(&a.root);
@@ -74,14 +74,14 @@ pub fn play<D: Driver>(sandbox: &Sandbox, connect: impl Fn() -> D) {
     eventually("the command is ended", || !sandbox.execctl(&["ps"]).ok().contains("sleep 700"));
 }
 
-fn recorded_ids(sandbox: &Sandbox) -> u64 {
+fn recorded_replies(sandbox: &Sandbox) -> u64 {
     // A copy, since a reader of another user would leave files of its own beside the store.
     let copy = tempfile::tempdir().unwrap();
     for name in ["store.db-wal", "store.db"] {
         let _ = std::fs::copy(sandbox.state().join(name), copy.path().join(name));
     }
     let store = rusqlite::Connection::open(copy.path().join("store.db")).unwrap();
-    let count = "SELECT count(*) FROM actions WHERE EXISTS (SELECT 1 FROM audit)";
+    let count = "SELECT count(*) FROM actions WHERE reply NOT NULL";
     store.query_row(count, [], |row| row.get(0)).unwrap_or(u64::MAX)
 }
 

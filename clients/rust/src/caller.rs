@@ -18,10 +18,12 @@ pub fn for_workspace() -> Caller {
     Caller { env, ..Caller::default() }
 }
 
-/// For `exec` and `git`: the PATH, the kind of terminal, the locale and the time zone.
+/// For `exec` and `git`: the PATH, the kind of terminal, the locale, the time zone and git's identity.
 pub fn for_command() -> Caller {
-    let names = ["PATH", "TERM", "COLORTERM", "TZ", "LANG", "LANGUAGE"];
-    Caller { env: variables(|name| names.contains(&name) || name.starts_with("LC_")), ..Caller::default() }
+    let names = ["PATH", "TERM", "COLORTERM", "TZ", "LANG", "LANGUAGE", "EMAIL"];
+    let starts = ["LC_", "GIT_AUTHOR_", "GIT_COMMITTER_"];
+    let env = variables(|name| names.contains(&name) || starts.iter().any(|start| name.starts_with(start)));
+    Caller { env, ..Caller::default() }
 }
 
 /// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a

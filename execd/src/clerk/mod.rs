@@ -32,6 +32,7 @@ use std::time::SystemTime;
 
 use execd_proto::Channel;
 
+pub use self::sensitive::HOOK_NAMES;
 use self::service::Clerk;
 use crate::ledger::Ledger;
 use crate::serve::serve_with;

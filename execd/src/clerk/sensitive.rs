@@ -61,8 +61,8 @@ const GIT_FILES: &[(&str, &[&str])] = &[
     (TODO, &["rebase-merge/git-rebase-todo"]),
 ];
 
-/// In a directory named for hooks. A configuration that is not read here, such as the owner's own, may lead there.
-const HOOK_NAMES: &str = "applypatch-msg commit-msg post-applypatch post-checkout post-commit post-index-change \
+/// Git's hooks. They count in any directory named for hooks, since a configuration that is not read here may lead there.
+pub const HOOK_NAMES: &str = "applypatch-msg commit-msg post-applypatch post-checkout post-commit post-index-change \
     post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push pre-rebase \
     prepare-commit-msg reference-transaction";
 

@@ -46,12 +46,14 @@ pub(crate) async fn git(cx: Context, git: Git) -> Result<ExecResult> {
     let args = arguments(git.args, git.quoted)?;
     check_options(&args)?;
     let caller = git.caller.unwrap_or_default();
-    let asked: Env = cx.workspace.inherited(caller.env).into_iter().chain(git.env).collect();
-    if let Some(name) = asked.keys().find(|name| name.starts_with("GIT_")) {
+    let inherited = cx.workspace.inherited(caller.env);
+    let is_identity = |name: &&String| name.starts_with("GIT_AUTHOR_") || name.starts_with("GIT_COMMITTER_");
+    let mut named = inherited.keys().filter(|name| !is_identity(name)).chain(git.env.keys());
+    if let Some(name) = named.find(|name| name.starts_with("GIT_")) {
         let next = "Use `-c NAME=VALUE` or one of the subcommand's options instead.";
         return Err(Error::new(Code::Denied, format_args!("{name} cannot be set for git"), next));
     }
-    let cwd = directory(&cx.workspace, &git.cwd)?;
+    let (cwd, asked) = (directory(&cx.workspace, &git.cwd)?, inherited.into_iter().chain(git.env).collect());
     let launch = Launch {
         argv: [b"git".into()].into_iter().chain(args).collect(),
         env: environment(&cx.workspace, asked, Some(&cwd))?,

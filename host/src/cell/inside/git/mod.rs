@@ -86,7 +86,10 @@ impl Survey {
     pub fn furnish(&self, user: &User) -> Result<()> {
         let write = || self.write_settings(&points::writable_root()?, GIT_SETTINGS[1..].as_ref(), user);
         write().step("write git's config")?;
-        self.settings.redacted.iter().try_for_each(|(file, text)| cover(file, text).step_on("hide", file))
+        self.settings
+            .redacted
+            .iter()
+            .try_for_each(|(file, text)| cover(file, text, 0o444).step_on("hide", file))
     }
 
     /// Puts the pins in that cell, and has git there find the other worktrees.
@@ -99,12 +102,16 @@ impl Survey {
         self.protection
             .redacted
             .iter()
-            .try_for_each(|(file, text)| cover(file, text).step_on("hide", file))?;
+            .try_for_each(|(file, text)| cover(file, text, 0o444).step_on("hide", file))?;
         let mut real = real_trees(view, [].into_iter());
         real.extend(
             SYSTEM.iter().map(|dir| Path::new(dir).to_path_buf().into()).chain(self.layout.shared.clone()),
         );
         let points = Points { user, real: &real };
+        self.settings
+            .unseen_hooks
+            .iter()
+            .try_for_each(|it| failing_hook(it, &points).step_on("stand in for", it))?;
         self.protection.siblings.iter().try_for_each(|it| stand_in(it, &points).step_on("protect", &it.dir))
     }
 
@@ -117,7 +124,7 @@ impl Survey {
 }
 
 /// Mounts a read-only file that holds `text` on another, if the cell shows that.
-fn cover(file: &Path, text: &[u8]) -> io::Result<()> {
+fn cover(file: &Path, text: &[u8], mode: u32) -> io::Result<()> {
     let Some(target) = mount::open(file).ok().filter(|it| mount::kind(it).is_ok_and(|kind| kind.is_file()))
     else {
         return Ok(());
@@ -128,9 +135,19 @@ fn cover(file: &Path, text: &[u8]) -> io::Result<()> {
     let (path, _) = points::in_attic(FileType::RegularFile)?;
     let copy =
         mount::open_at(points::writable_root()?, path.strip_prefix("/").unwrap_or(&path), OFlags::WRONLY)?;
-    rustix::fs::fchmod(&copy, Mode::from_raw_mode(0o444))?;
+    rustix::fs::fchmod(&copy, Mode::from_raw_mode(mode))?;
     File::from(copy).write_all(text)?;
     mount::attach(mount::clone(mount::open(&path)?, mount::READ_ONLY, None)?, target)
+}
+
+/// Git passes over a hook that it does not find, so the cell gets one that fails.
+fn failing_hook(hook: &Path, points: &Points) -> io::Result<()> {
+    const SCRIPT: &str = "#!/bin/sh\necho \"the hook $0 is outside the cell; show it with --allow-read ${0%/*}\" >&2\nexit 1\n";
+    match points.open(hook, FileType::RegularFile) {
+        // A grant may show the real one.
+        Ok(point) if rustix::fs::fstat(&point)?.st_size == 0 => cover(hook, SCRIPT.as_bytes(), 0o555),
+        _ => Ok(()),
+    }
 }
 
 /// Git prunes a worktree whose `.git` it does not find, so the cell gets an empty file there. Where it cannot have

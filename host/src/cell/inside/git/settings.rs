@@ -48,6 +48,8 @@ pub struct Settings {
     pub files: Entries,
     /// The system's files that hold a credential, each with what commands are to find in it.
     pub redacted: Vec<(Place, Vec<u8>)>,
+    /// The hooks that the repository's own config names, where the cell cannot see them.
+    pub unseen_hooks: Vec<Place>,
     pub notes: Vec<String>,
 }
 
@@ -91,6 +93,7 @@ impl<'a, 'v> Copier<'a, 'v> {
                 .extend(self.config(&file, Author::Owner).and_then(|it| Setting::new("include.path", it)));
         }
         includes.extend(repository.and_then(|(dir, own)| self.included_from_outside(dir, own)));
+        self.done.unseen_hooks = repository.and_then(|(_, own)| self.unseen_hooks(own)).unwrap_or_default();
 
         let mut all = Vec::new();
         all.extend(
@@ -187,6 +190,20 @@ impl<'a, 'v> Copier<'a, 'v> {
         Setting::new(
             "include.path",
             self.keep(name_for("repository", &file), Node::File(config::write(&both))),
+        )
+    }
+
+    /// They are not copied, since a command may have written the config that names them.
+    fn unseen_hooks(&mut self, own: &[Setting]) -> Option<Vec<Place>> {
+        let view = self.reader.view;
+        let named = own.iter().rfind(|it| it.key() == "core.hookspath")?.path(&view.home)?;
+        let dir = self.reader.watch(&view.root.join(named)).filter(|real| !self.reader.is_shown(real))?;
+        let hooks = execd::clerk::HOOK_NAMES.split_whitespace().map(|name| dir.join(name));
+        Some(
+            hooks
+                .filter(|hook| hook.metadata().is_ok_and(|it| it.mode() & 0o111 != 0))
+                .map(Place::from)
+                .collect(),
         )
     }
 
