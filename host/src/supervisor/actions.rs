@@ -41,13 +41,12 @@ impl Supervisor {
             Ok(Admission::Run(reservation)) => reservation,
             Err(error) => return job.refuse(error),
         };
+        // On a full disk, the action that frees it may need placeholders first, and a removal its journal.
+        let room = is_recorded(&job.action).then(|| self.host.store.reserve.lend_if_full()).flatten();
         if let Err(error) = self.prepare(&job).await {
             return job.refuse(error);
         }
-        // A removal frees the disk, but its journal comes first.
-        if matches!(job.action, Action::Remove(_)) {
-            job.room = self.host.store.reserve.lend_if_full();
-        }
+        job.room = room.filter(|_| matches!(job.action, Action::Remove(_)));
         self.forward(job, reservation).await;
     }
 
