@@ -129,7 +129,7 @@ impl Guards {
         }
         let Some(setting) = self.setting(path) else { return Ok(()) };
         let message = format_args!(
-            "{} is read-only for a model: an agent or editor may run what it names, outside the sandbox",
+            "{} is read-only while a model works here: an agent or editor may run what it names, outside the sandbox",
             show(path)
         );
         let next = format_args!("Ask the workspace's owner for write access to the workspace's {setting}.");

@@ -58,7 +58,7 @@ fn a_file_can_be_removed_from_a_full_disk() {
 #[test]
 fn a_full_state_directory_stops_changes_before_they_start() {
     let sandbox = Sandbox::new(None);
-    let Some(execd) = with_mounts(&sandbox, "mount -t tmpfs -o size=4k none state") else { return };
+    let Some(execd) = with_mounts(&sandbox, "mount -t tmpfs -o size=8k none state") else { return };
     let written = (0..1000).take_while(|n| execd.call(write("a", n.to_string())).is_ok()).last().unwrap();
     assert!(refused(execd.call(write("a", "more")), Code::Io).contains("state directory"));
     assert_eq!((sandbox.tree.read("a"), sandbox.tree.snapshot().len()), (written.to_string(), 1));

@@ -119,3 +119,19 @@ fn what_uv_installs_while_a_cell_runs_is_parted_from_its_cache() {
         "cached\nx\ncached\n"
     );
 }
+
+#[test]
+fn no_write_reaches_the_source_of_a_local_clone() {
+    each_user(|sandbox| {
+        let commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m";
+        as_owner(
+            sandbox,
+            &format!("git init -q ../source; cd ../source; {commit} packed; git gc -q; {commit} loose"),
+        );
+        as_owner(sandbox, "git clone -q ../source .");
+        sandbox
+            .sh("for it in .git/objects/??/* .git/objects/pack/*; do chmod u+w $it; echo x > $it; done")
+            .ok();
+        as_owner(sandbox, "git -C ../source fsck; ! git fsck");
+    });
+}

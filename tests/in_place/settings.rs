@@ -189,3 +189,15 @@ fn the_owner_says_yes_by_a_grant_a_flag_or_a_commit() {
         assert_eq!(sandbox.tree.read(".claude/skills/s/SKILL.md"), "planted");
     });
 }
+
+#[test]
+fn placeholders_go_also_from_a_workspace_that_was_moved() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_all();
+        let before = as_owner(sandbox, "ls -A . .git");
+        Model::start(sandbox, &[]).run("true");
+        as_owner(sandbox, "test -e .claude; test -e .git/commondir; mv ../work ../moved; mkdir ../work");
+        restart(sandbox);
+        assert_eq!(as_owner(sandbox, "cd ../moved; ls -A . .git"), before);
+    });
+}

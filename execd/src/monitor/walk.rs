@@ -50,17 +50,18 @@ impl Dir {
         Self { installed: path.iter().any(is_installed), ..Self::default() }
     }
 
-    /// A directory in this one, unless it is passed over, as git's objects are.
+    /// A directory in this one, unless it is passed over.
     pub fn child(&self, name: &OsStr) -> Option<Self> {
-        let in_store = self.path.ends_with(".git/objects") && name != "info";
+        // A local clone links its objects to those of its source, as an installer does. None of them is sensitive.
+        let in_store =
+            self.path.ends_with("objects") && name != "info" && self.path.iter().any(|it| it == ".git");
         let child = Self {
             path: self.path.join(name),
-            suspect: self.suspect || is_suspect(name.as_bytes()),
-            installed: self.installed || is_installed(name),
+            suspect: (self.suspect && !in_store) || is_suspect(name.as_bytes()),
+            installed: self.installed || in_store || is_installed(name),
             only_suspects: self.only_suspects,
         };
-        let is_wanted = !self.only_suspects || (child.suspect && !child.installed);
-        (is_wanted && !in_store).then_some(child)
+        (!self.only_suspects || (child.suspect && !child.installed)).then_some(child)
     }
 
     /// Takes in what a name in it says of it, and tells whether that is new.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
@@ -19,4 +19,9 @@ pub fn open_at(dir: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io::Res
 /// A path for calls that take no descriptor. It also spares escaping in mount options.
 pub fn by_descriptor(fd: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+/// Where an open file is now, which it may have been moved to.
+pub fn current(file: &impl AsFd) -> Option<PathBuf> {
+    std::fs::read_link(by_descriptor(file)).ok()
 }

@@ -51,10 +51,17 @@ impl Placeholders {
 
     /// Removes those that no other cell needs, and that nobody has put anything in.
     pub fn remove(mut self, root: &Path) {
-        self.locks.clear();
+        // The owner may have moved the workspace.
+        let locks = std::mem::take(&mut self.locks).into_iter();
+        let moved: BTreeMap<_, _> =
+            locks.filter_map(|(dir, lock)| Some((dir, path::current(&lock)?))).collect();
         let is_free = |dir: &Path| open(dir).and_then(|dir| sys::is_locked(dir.as_fd())).is_ok_and(|it| !it);
-        for (path, placeholder) in self.paths.iter().rev().filter(|(path, _)| is_free(lock_for(root, path))) {
-            let _ = remove(path, *placeholder);
+        for (path, placeholder) in self.paths.iter().rev() {
+            let was = lock_for(root, path);
+            let dir = moved.get(was).map_or(was, |now| now);
+            if let (true, Ok(inner)) = (is_free(dir), path.strip_prefix(was)) {
+                let _ = remove(&dir.join(inner), *placeholder);
+            }
         }
     }
 }

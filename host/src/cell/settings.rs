@@ -102,8 +102,10 @@ impl Settings {
 
     /// Removes the placeholders, once no command is left.
     pub async fn release(&mut self) {
-        self.mounted = None;
         let mut sealed = std::mem::take(&mut self.sealed);
+        // The owner may have moved the workspace.
+        let mounted = self.mounted.take().into_iter().flatten();
+        sealed.extend(mounted.filter_map(|target| path::current(&target.file).map(Place::from)));
         sealed.extend(self.protected.iter().map(|name| Place::from(self.root.join(name))));
         if !sealed.is_empty() {
             let _ =
