@@ -27,6 +27,18 @@ pub fn time(seconds: i64) -> String {
     format!("{:04}{rest}", year.parse().unwrap_or(0) + 400 * seconds.div_euclid(CYCLE))
 }
 
+/// One sentence for each path that an ending names.
+pub fn noted_paths(ending: &execd_proto::Ending) -> Vec<String> {
+    let lists = [
+        (&ending.sensitive, "changed, and counts outside the sandbox"),
+        (&ending.left_behind, "was left behind by git, and may now look changed"),
+    ];
+    let line =
+        |what, it: &execd_proto::NotedPath| format!("{} {what}: {}", show_path(&it.path), show_line(&it.why));
+    let more = (ending.more_paths > 0).then(|| format!("and {} more such paths", ending.more_paths));
+    lists.iter().flat_map(|(paths, what)| paths.iter().map(move |it| line(what, it))).chain(more).collect()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -40,16 +52,4 @@ mod tests {
             assert_eq!(super::time(seconds), shown);
         }
     }
-}
-
-/// One sentence for each path that an ending names.
-pub fn noted_paths(ending: &execd_proto::Ending) -> Vec<String> {
-    let lists = [
-        (&ending.sensitive, "changed, and counts outside the sandbox"),
-        (&ending.left_behind, "was left behind by git, and may now look changed"),
-    ];
-    let line =
-        |what, it: &execd_proto::NotedPath| format!("{} {what}: {}", show_path(&it.path), show_line(&it.why));
-    let more = (ending.more_paths > 0).then(|| format!("and {} more such paths", ending.more_paths));
-    lists.iter().flat_map(|(paths, what)| paths.iter().map(move |it| line(what, it))).chain(more).collect()
 }

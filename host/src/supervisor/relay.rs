@@ -144,7 +144,7 @@ impl Job {
         let reply = Reply::new(self.id.clone(), self.action.name(), Outcome::Error(error));
         match &mut self.to {
             Recipient::Client(responder) if !self.dismissed => responder.outbox.send(&reply),
-            Recipient::Run(sender) => drop(sender.take().map(|sender| sender.send(reply))),
+            Recipient::Run(sender) => _ = sender.take().is_some_and(|sender| sender.send(reply).is_ok()),
             _ => {}
         }
         self.dismissed = true;

@@ -60,7 +60,10 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
             let commit = Commit { name: name.clone(), digest, allow_sensitive: true, ..Commit::default() };
             terminal::with_progress(client, &name, client.call(commit)).await.map(drop)
         }
-        Some(false) => Ok(drop(client.call(Abort { name: name.clone(), list_changes: false }).await?)),
+        Some(false) => {
+            client.call(Abort { name: name.clone(), list_changes: false }).await?;
+            Ok(())
+        }
         None => return Ok(true),
     };
     match decided {
