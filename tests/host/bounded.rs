@@ -1,7 +1,7 @@
 //! The state stays bounded, and holds no secret, with nobody running `gc`.
 
 use super::*;
-use crate::harness::{each_user, is_slow_run};
+use crate::harness::each_user;
 
 const SECRET: &str = "made-up-4f1c9a";
 
@@ -103,13 +103,12 @@ fn the_reply_to_a_made_up_id_is_kept_until_its_client_has_it() {
 fn directories_that_are_used_once_and_deleted_leave_a_bounded_state() {
     each_host(|host| {
         let kept = host.connect().limit("orphaned_workspaces");
-        let directories = if is_slow_run() { host.connect().limit("user_workspaces") + 1 } else { 6 * kept };
         let away = host.outside.mkdir("away");
         let wire = host.connect();
         let name = wire.call(open(&away)).unwrap().name;
         wire.to(&name).call_as("it", sh("echo >> runs")).unwrap();
         std::fs::rename(&away.root, host.outside.path("elsewhere")).unwrap();
-        for n in 0..directories {
+        for n in 0..6 * kept {
             let tree = host.outside.mkdir(n.to_string());
             host.connect().call(open(&tree)).unwrap();
             std::fs::remove_dir(tree.root).unwrap();
