@@ -15,7 +15,7 @@ fn meanwhile(sandbox: &Sandbox, words: &str, line: &str) -> Ran {
 
 #[test]
 fn a_save_of_the_last_file_while_the_first_is_renamed_survives() {
-    let count = if std::env::var_os("EXECD_SLOW_TESTS").is_some() { 10_000 } else { 100 };
+    let count = if crate::harness::is_slow_run() { 10_000 } else { 100 };
     each_user(|sandbox| {
         let Some(_host) = Host::traced(sandbox) else { return };
         let holding = |text| outside(&sandbox.tree, &format!("cat [0-9]* | grep -c {text}")).trim().parse();

@@ -54,7 +54,7 @@ fn a_long_command_gives_a_handle_before_the_client_gives_up() {
 fn readme_line(agent: &str, installed: &str) {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
     let program = checkout.join("target/agents/node_modules").join(installed);
-    if std::env::var_os("EXECD_SLOW_TESTS").is_none() || !program.exists() {
+    if !crate::harness::is_slow_run() || !program.exists() {
         return skip("it needs EXECD_SLOW_TESTS, and the agents that `.ci/run setup` installs");
     }
     if !has_root() {
