@@ -13,6 +13,7 @@ mod files;
 mod find;
 #[doc(hidden)]
 pub mod fuzzing;
+pub mod git_copies;
 mod git_format;
 mod guards;
 mod kernel;

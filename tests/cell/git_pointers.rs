@@ -1,6 +1,6 @@
 //! What a command does to the repository in place does not run outside, and the owner's other worktrees are safe.
 
-use super::git_settings::{configure, owner, script};
+use super::git_settings::{configure, git, owner, script};
 use super::*;
 
 /// Makes `.x` a repository whose config has git make the file `../ran`.
@@ -18,6 +18,15 @@ fn add_submodule(sandbox: &Sandbox, path: &str) {
         sandbox,
         &format!("git -c protocol.file.allow=always submodule -q add ../library {path}; git commit -qm sub"),
     );
+}
+
+/// Requires that a write to `file` does not reach the real one, and that its caller is told.
+#[track_caller]
+fn assert_dropped(sandbox: &Sandbox, first: &str, file: &str) {
+    let ran =
+        sandbox.sh(&format!("{first}; echo planted > new; mv new {file}; rm -f new; echo planted > {file}"));
+    assert!(ran.code != Some(0) || ran.stderr.contains("was dropped"), "{file}: {}", ran.stderr);
+    owner(sandbox, &format!("{first}; test -s {file}; ! grep planted {file}"));
 }
 
 #[test]
@@ -71,13 +80,12 @@ fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
         let (holder, _) = start(sandbox, &[], "echo up; cat");
         add_submodule(sandbox, "libs/sub");
         owner(sandbox, "git worktree add -q ../side");
-        let mut files =
-            vec![".git/config.worktree".to_owned(), "libs/sub/.git".into(), "trees/inner/.git".into()];
+        let mut files = vec![".git/config.worktree".to_owned(), "trees/inner/.git".into()];
         for name in ["commondir", "gitdir", "config.worktree"] {
             files.extend(["side", "inner"].map(|dir| format!(".git/worktrees/{dir}/{name}")));
         }
         files.extend(
-            ["config", "config.worktree", "commondir", "hooks/pre-commit"]
+            ["config.worktree", "commondir", "hooks/pre-commit"]
                 .map(|it| format!(".git/modules/libs/sub/{it}")),
         );
         let dirs = ".git/worktrees .git/worktrees/side .git/modules .git/modules/libs/sub .git/objects .git/refs libs libs/sub";
@@ -86,6 +94,8 @@ fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
             .map(|file| format!("echo x > {file}"))
             .chain(dirs.split(' ').map(|dir| format!("mv {dir} {dir}2")));
         all_fail(sandbox, &[], &lines.collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>());
+        assert_dropped(sandbox, "true", "libs/sub/.git");
+        assert_dropped(sandbox, "true", ".git/modules/libs/sub/config");
         sandbox
             .sh("git mv file libs && git commit -qm moved && git -C libs/sub commit -q --allow-empty -m it")
             .ok();
@@ -102,10 +112,10 @@ fn a_submodule_is_sealed_in_the_next_cell_whatever_a_command_did_to_hide_it() {
         add_submodule(sandbox, "libs/sub");
         sandbox.sh("rm .gitmodules; chmod 0 libs").ok();
         restart(sandbox);
-        all_fail(sandbox, &[], &["chmod 755 libs; echo x > libs/sub/.git"]);
+        assert_dropped(sandbox, "chmod 755 libs", "libs/sub/.git");
         sandbox.sh("chmod 0 .git/modules").ok();
         restart(sandbox);
-        all_fail(sandbox, &[], &["chmod 755 .git/modules; echo x > .git/modules/libs/sub/config"]);
+        assert_dropped(sandbox, "chmod 755 .git/modules", ".git/modules/libs/sub/config");
     });
 }
 
@@ -236,5 +246,108 @@ fn a_hidden_worktree_is_not_pruned() {
         idle_worktree(sandbox, "trees/inner");
         sh_with(sandbox, &["--hide", "trees"], "git worktree prune; git gc --prune=now; true").ok();
         assert_whole(sandbox, "trees/inner");
+    });
+}
+
+#[test]
+fn a_missing_script_that_git_would_run_cannot_be_planted() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        owner(
+            sandbox,
+            r#"git config filter.a.clean tools/clean.sh; git config filter.b.smudge './tools/smudge %f'
+            git config merge.d.driver 'python3 merge.py %A'
+            git config diff.e.textconv 'sh "tools/a b.sh"'; git config core.fsmonitor 'tools/monitor --quick'
+            git config filter.f.clean 'sed s/a/b/g'; mkdir -p .git/hooks; ln -s ../../scripts/check .git/hooks/pre-commit"#,
+        );
+        let scripts =
+            ["tools/clean.sh", "tools/smudge", "merge.py", "tools/a b.sh", "tools/monitor", "scripts/check"];
+        let lines = scripts.map(|it| format!("mkdir -p tools scripts; rm -f '{it}'; echo true > '{it}'"));
+        for line in &lines {
+            let said = sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", line]).stderr;
+            assert!(said.contains("error[sensitive]"), "{line}: {said}");
+        }
+        all_fail(sandbox, &[], &lines.each_ref().map(String::as_str));
+        sandbox.sh("test ! -e s; echo > tools/other; rm tools/other").ok();
+        // What stands in is no hook, and as a filter it does not pass for one that gave nothing.
+        owner(sandbox, "git commit -q --allow-empty -m it; ! sh tools/clean.sh");
+        assert_eq!(owner(sandbox, "git status --short"), "");
+        restart(sandbox);
+        assert_eq!(owner(sandbox, "ls"), "file\n");
+    });
+}
+
+#[test]
+fn git_does_not_see_a_placeholder_in_the_work_tree() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        owner(
+            sandbox,
+            "git switch -qc other; mkdir tools; echo '#' | tee .gitconfig > tools/clean; git add -A
+            git commit -qm other; git switch -q -; git config include.path ../.gitconfig
+            git config filter.x.clean tools/clean; mkdir -p .git/info; printf mine > .git/info/exclude",
+        );
+        let plant = ["echo '#' >> .gitconfig", "echo '#' >> tools/clean"];
+        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        all_fail(sandbox, &[], &plant);
+        assert_eq!(sandbox.sh("git add -A; git status --short").ok(), "");
+        assert_eq!(owner(sandbox, "git add -A; git status --short; git switch -q other"), "");
+        all_fail(sandbox, &[], &plant);
+        owner(sandbox, "git switch -q -");
+        all_fail(sandbox, &[], &plant);
+        owner(sandbox, "echo '#' > .gitconfig");
+        assert_eq!(sandbox.sh("git status --short").ok(), "?? .gitconfig\n");
+        finish(holder).ok();
+        restart(sandbox);
+        assert_eq!(owner(sandbox, "cat .gitconfig .git/info/exclude; ls"), "#\nminefile\n");
+    });
+}
+
+#[test]
+fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and_named() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        add_submodule(sandbox, "sub");
+        owner(sandbox, "git config submodule.recurse true; git -C sub remote add it https://me:hush@example.invalid/it
+            git switch -qc other; cd sub; echo new > new; git add new; git commit -qm new; cd ..; git commit -qam moved");
+        let config = sandbox.tree.read(".git/modules/sub/config");
+        for words in ["submodule update", "reset --hard", "checkout .", "switch -", "switch -f other"] {
+            let ran = git(sandbox, words);
+            assert!(ran.code == Some(0) && !ran.stderr.contains("sub/"), "{words}: {}", ran.stderr);
+        }
+        assert_eq!(owner(sandbox, "git status --short; cat sub/new"), "new\n");
+
+        let said = sandbox.sh("git -C sub config core.fsmonitor planted").stderr;
+        crate::harness::assert_has(&said, &[".git/modules/sub/config", "--allow-git-config"]);
+        assert_eq!(sandbox.tree.read(".git/modules/sub/config"), config);
+        let seen = sandbox.sh("git -C sub config --local -l").ok();
+        assert!(
+            seen.contains("example.invalid") && !seen.contains("planted") && !seen.contains("hush"),
+            "{seen}"
+        );
+        owner(sandbox, "git -C sub config owners.key new");
+        assert_eq!(sandbox.sh("git -C sub config owners.key").ok(), "new\n");
+        assert_dropped(sandbox, "true", ".git/modules/sub/config");
+    });
+}
+
+#[test]
+fn a_result_names_the_flag_when_git_meets_a_protected_path() {
+    each_user(|sandbox| {
+        repository(sandbox);
+        add_submodule(sandbox, "sub");
+        owner(sandbox, "git worktree add -q .worktrees/a");
+        for words in [
+            "remote add a b",
+            "branch -m renamed",
+            "sparse-checkout set x",
+            "worktree remove --force .worktrees/a",
+            "rm sub",
+        ] {
+            let said = git(sandbox, words).stderr;
+            assert!(said.contains("--allow-git-config"), "{words}: {said}");
+        }
+        let said = sandbox.sh("echo 'umount: /mnt: Device or resource busy' >&2").stderr;
+        assert!(!said.contains("--allow-git-config"), "{said}");
     });
 }

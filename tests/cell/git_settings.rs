@@ -21,7 +21,7 @@ pub(crate) fn script(tree: &crate::harness::Tree, path: &str, line: &str) {
     tree.chmod(path, 0o755);
 }
 
-fn git(sandbox: &Sandbox, words: &str) -> Ran {
+pub(super) fn git(sandbox: &Sandbox, words: &str) -> Ran {
     sandbox.execctl(&["git", "--"].into_iter().chain(words.split(' ')).collect::<Vec<_>>())
 }
 

@@ -104,6 +104,13 @@ impl Triggers {
                 configs.extend(is_include.then(|| path.clone()));
                 named.push(path);
             }
+            let text = String::from_utf8_lossy(&text);
+            let scripts = configured_commands(&text).flat_map(command_words).filter_map(|word| {
+                let path = locate(word.as_ref())?;
+                let found = stat(base, &path).ok().flatten();
+                found.map_or(looks_like_path(word), |it| !it.is_dir()).then_some(path)
+            });
+            named.extend(scripts.take(MAX_LINKED));
         }
         let hooks: Vec<_> =
             named.iter().flat_map(|dir| children(base, dir).unwrap_or_default()).take(MAX_LINKED).collect();
@@ -238,6 +245,41 @@ pub(super) fn configured_paths(config: &[u8]) -> impl Iterator<Item = (bool, &Pa
         let names_path = matches!(&key[..], b"hookspath" | b"fsmonitor" | b"path") && !value.is_empty();
         names_path.then(|| (key == b"path", as_path(value)))
     })
+}
+
+/// The commands that a git configuration has git run without being asked to. As above, it can find too many.
+fn configured_commands(config: &str) -> impl Iterator<Item = &str> {
+    const KEYS: [&str; 8] =
+        ["clean", "smudge", "process", "textconv", "command", "external", "driver", "fsmonitor"];
+    config.lines().filter_map(|line| {
+        let (key, value) = line.split_once('=')?;
+        let key = key.rsplit(']').next()?.trim();
+        KEYS.iter().any(|it| key.eq_ignore_ascii_case(it)).then_some(value)
+    })
+}
+
+/// The words of a shell command, and each quoted part of it as a whole.
+pub fn command_words(command: &str) -> impl Iterator<Item = &str> {
+    let words = command.split(|it: char| it.is_whitespace() || "\"'`;&|<>()".contains(it));
+    let quoted = command.split(['"', '\'']).skip(1).filter(|it| it.contains(' ') && !it.starts_with(' '));
+    let quoted = quoted.filter(|it| it.split(' ').next().is_some_and(|first| first.contains('/')));
+    // A config file has a backslash before each quote.
+    words.chain(quoted).map(|it| it.trim_end_matches('\\')).filter(|it| !it.is_empty())
+}
+
+/// Whether a command's word names a file even if there is none.
+pub fn looks_like_path(word: &str) -> bool {
+    let is_script = [".sh", ".bash", ".py", ".pl", ".rb", ".js", ".mjs", ".awk", ".sed"]
+        .iter()
+        .any(|it| word.ends_with(it));
+    let is_plain =
+        word.chars().all(|it| it.is_alphanumeric() || "/._-+@".contains(it) || (it == ' ' && is_script));
+    let is_for_sed = word.starts_with("s/") && word.matches('/').count() == 3 && !is_script;
+    (is_script || word.contains('/'))
+        && is_plain
+        && !is_for_sed
+        && !word.starts_with('-')
+        && !word.ends_with(['/', '.'])
 }
 
 #[cfg(test)]

@@ -27,6 +27,7 @@ use self::left_behind::Index;
 use self::scan::{Scan, Snapshot};
 use crate::files::path::encode;
 use crate::files::root::Root;
+use crate::git_copies;
 use crate::workspace::blocking;
 
 /// The room in an ending for paths and their reasons.
@@ -123,13 +124,16 @@ impl Monitor {
             Some(earlier) => self.changed_since(earlier).await,
             None => Ok(Vec::new()),
         };
-        let changed = changed.unwrap_or_else(|_| vec![(PathBuf::new(), walk::UNLISTED)]);
+        let mut changed = changed.unwrap_or_else(|_| vec![(PathBuf::new(), walk::UNLISTED)]);
+        changed.retain(|(path, _)| !git_copies::is_at(&self.path.join(path)));
         let pinned = left_behind::pinned(&self.root, &output);
+        let refused = left_behind::refused(&self.root, &self.path, &output);
+        let dropped = git_copies::restore(&self.path);
         let left = match baseline.index {
             Some(index) => index.left_behind(&self.root, &output).await,
             None => Vec::new(),
         };
-        let (changed, left) = ([restored, changed].concat(), [left, pinned].concat());
+        let (changed, left) = ([restored, changed].concat(), [left, pinned, refused, dropped].concat());
         let mut room = NOTED_BYTES;
         for (paths, listed) in [(changed, &mut ending.sensitive), (left, &mut ending.left_behind)] {
             for (path, why) in paths {

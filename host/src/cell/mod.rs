@@ -6,6 +6,7 @@
 mod backend;
 pub(crate) mod cgroup;
 mod confined;
+mod exclusions;
 mod grants;
 mod guard;
 mod handshake;

@@ -1,7 +1,7 @@
 //! What a cell puts where a protected path is missing, so that there is something to mount on. It lasts as long as
 //! some cell needs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use serde::{Deserialize, Serialize};
 
+use super::exclusions::Exclusion;
 use super::path;
 use crate::place::Place;
 use crate::sys;
@@ -20,12 +21,29 @@ pub(super) enum Placeholder {
     EmptyFile,
     /// A `commondir` that names its own directory. Git refuses an empty one.
     CommonDir,
+    /// Not executable, and fails in any interpreter. An empty one would succeed.
+    Script,
 }
 
 impl Placeholder {
     pub fn content(self) -> &'static [u8] {
-        // libgit2 takes a bare `.` for the current directory.
-        if self == Self::CommonDir { b"./\n" } else { b"" }
+        match self {
+            Self::Directory | Self::EmptyFile => b"",
+            // libgit2 takes a bare `.` for the current directory.
+            Self::CommonDir => b"./\n",
+            Self::Script => b") This script is missing. A cell of execd holds its place.\n",
+        }
+    }
+
+    /// Whether the file at `path` is this placeholder, with nothing put in it.
+    pub fn is_at(self, path: &Path) -> bool {
+        let Ok(file) = path::open_at(CWD, path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) else {
+            return false;
+        };
+        let (file, mut content) = (File::from(file), Vec::new());
+        file.metadata().is_ok_and(|it| it.is_file())
+            && file.take(self.content().len() as u64 + 1).read_to_end(&mut content).is_ok()
+            && content == self.content()
     }
 }
 
@@ -33,13 +51,22 @@ impl Placeholder {
 #[derive(Default)]
 pub(super) struct Placeholders {
     paths: BTreeMap<Place, Placeholder>,
+    exclusions: BTreeSet<Exclusion>,
     /// Other cells, of any host, may have the same ones mounted. Each has a read lock on a directory above them.
     locks: BTreeMap<PathBuf, OwnedFd>,
 }
 
 impl Placeholders {
-    pub fn add(&mut self, root: &Path, more: Vec<(Place, Placeholder)>) {
+    pub fn add(&mut self, root: &Path, more: Vec<(Place, Placeholder)>, exclusions: Vec<Exclusion>) {
         self.paths.extend(more);
+        self.exclusions.extend(exclusions);
+        for exclusion in &self.exclusions {
+            let path = &exclusion.placeholder;
+            let is_ours =
+                path.symlink_metadata().is_err() || self.paths.get(path).is_some_and(|it| it.is_at(path));
+            // Without its rule a placeholder still protects.
+            let _ = if is_ours { exclusion.add() } else { exclusion.remove() };
+        }
         let dirs: BTreeMap<_, _> = self.paths.keys().map(|path| (lock_for(root, path), ())).collect();
         // Anew, since the owner may have replaced a directory.
         let lock = |dir: &Path| {
@@ -63,6 +90,9 @@ impl Placeholders {
                 let _ = remove(&dir.join(inner), *placeholder);
             }
         }
+        for exclusion in self.exclusions.iter().filter(|it| is_free(lock_for(root, &it.placeholder))) {
+            let _ = exclusion.remove();
+        }
     }
 }
 
@@ -85,12 +115,7 @@ fn remove(path: &Path, placeholder: Placeholder) -> io::Result<()> {
     if placeholder == Placeholder::Directory {
         return Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?);
     }
-    let file = File::from(path::open_at(&parent, name, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?);
-    let mut content = Vec::new();
-    if file.metadata()?.is_file()
-        && file.take(8).read_to_end(&mut content).is_ok()
-        && content == placeholder.content()
-    {
+    if placeholder.is_at(path) {
         rustix::fs::unlinkat(parent, name, AtFlags::empty())?;
     }
     Ok(())

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use execd_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::exclusions::Exclusion;
 use super::inside::pins::Pin;
 use super::launcher::{self, failed, in_time, report};
 use super::placeholders::Placeholders;
@@ -23,6 +24,8 @@ pub(super) struct Surveyed {
     pub tools: Stamps,
     /// The pins whose placeholders are to be removed in the end. A new cell does not have those yet.
     pub placeholders: Vec<Pin>,
+    /// For those of them that are files in a work tree.
+    pub exclusions: Vec<Exclusion>,
     /// Where a cell without mounts has git's settings.
     pub git_settings: Option<Place>,
 }
@@ -40,14 +43,21 @@ pub(super) struct Upkeep {
     repository: Stamps,
     tools: Stamps,
     /// These wait for the first action that could write, so that looking or a dry run leaves nothing in the repository.
-    deferred: Vec<Pin>,
+    deferred: (Vec<Pin>, Vec<Exclusion>),
     placeholders: Placeholders,
 }
 
 impl Upkeep {
-    pub fn new(spec: Spec, Surveyed { repository, tools, placeholders, git_settings }: Surveyed) -> Self {
+    pub fn new(spec: Spec, surveyed: Surveyed) -> Self {
+        let Surveyed { repository, tools, placeholders, exclusions, git_settings } = surveyed;
         let order = Mend { spec, started: SystemTime::now(), git_settings };
-        Self { order, repository, tools, deferred: placeholders, placeholders: Placeholders::default() }
+        Self {
+            order,
+            repository,
+            tools,
+            deferred: (placeholders, exclusions),
+            placeholders: Placeholders::default(),
+        }
     }
 
     /// From now on commands can write these, so what they hold is no longer the owner's word.
@@ -70,23 +80,24 @@ impl Upkeep {
     pub async fn mend(&mut self, program: &Path, namespaces: &[BorrowedFd<'_>]) -> Result<()> {
         let order = Order::Mend(self.order.clone().into());
         let (surveyed, []) = launcher::carry_out(program, &order, namespaces, report!(Surveyed(_))).await?;
-        (self.repository, self.tools, self.deferred) = (surveyed.repository, surveyed.tools, Vec::new());
-        self.hold(&surveyed.placeholders).await
+        (self.repository, self.tools, self.deferred) =
+            (surveyed.repository, surveyed.tools, Default::default());
+        self.hold(&surveyed.placeholders, surveyed.exclusions).await
     }
 
     /// The order that makes a new cell's placeholders, the first time that this is asked.
     pub async fn take_deferred(&mut self) -> Result<Option<Order>> {
-        let pins = std::mem::take(&mut self.deferred);
-        self.hold(&pins).await?;
+        let (pins, exclusions) = std::mem::take(&mut self.deferred);
+        self.hold(&pins, exclusions).await?;
         let Spec { owner, view, .. } = &self.order.spec;
         Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), root: view.root.clone(), pins }))
     }
 
-    async fn hold(&mut self, pins: &[Pin]) -> Result<()> {
+    async fn hold(&mut self, pins: &[Pin], exclusions: Vec<Exclusion>) -> Result<()> {
         let more: Vec<_> = pins.iter().filter_map(|pin| Some((pin.path.clone(), pin.placeholder?))).collect();
         if !more.is_empty() {
             let add = |mut all: Placeholders, root: &Path| {
-                all.add(root, more);
+                all.add(root, more, exclusions);
                 all
             };
             self.placeholders = self.with_placeholders(add).await?;

@@ -81,7 +81,7 @@ fn make(dir: &OwnedFd, name: &Path, placeholder: Placeholder) -> rustix::io::Res
         Placeholder::Directory => rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(0o755)),
         Placeholder::EmptyFile => rustix::fs::mknodat(dir, name, FileType::RegularFile, mode, 0),
         // The owner's git must not find it empty.
-        Placeholder::CommonDir => {
+        Placeholder::CommonDir | Placeholder::Script => {
             let draft = format!("{}.lock", execd_proto::fresh_id());
             let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let written =

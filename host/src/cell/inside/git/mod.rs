@@ -1,6 +1,7 @@
 //! Git in a cell: the owner's settings, the pins on what their own git would run, and their other worktrees.
 
 mod config;
+mod copies;
 mod keys;
 mod layout;
 mod protect;
@@ -108,6 +109,11 @@ impl Survey {
             SYSTEM.iter().map(|dir| Path::new(dir).to_path_buf().into()).chain(self.layout.shared.clone()),
         );
         let points = Points { user, real: &real };
+        for (pin, text) in &self.protection.copies {
+            // A command may have wrecked the copies, and the real file must not be left writable.
+            copies::stand_in(&pin.path, text, &points)
+                .or_else(|_| pins::apply(std::slice::from_ref(pin), &view.root, user))?;
+        }
         self.settings
             .unseen_hooks
             .iter()
@@ -119,7 +125,13 @@ impl Survey {
     pub fn summary(self, toolchains: Stamps) -> Surveyed {
         let Self { protection, repository, configs: mut tools, .. } = self;
         tools.extend(toolchains);
-        Surveyed { repository, tools, placeholders: protection.placeholders, git_settings: None }
+        Surveyed {
+            repository,
+            tools,
+            placeholders: protection.placeholders,
+            exclusions: protection.exclusions,
+            git_settings: None,
+        }
     }
 }
 

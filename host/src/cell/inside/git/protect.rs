@@ -7,12 +7,14 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+use execd::clerk::{command_words, looks_like_path};
 use serde::{Deserialize, Serialize};
 
 use super::config::{self, Git, Setting};
 use super::keys;
 use super::layout::{self, Layout};
 use crate::cell::View;
+use crate::cell::exclusions::Exclusion;
 use crate::cell::inside::pins::{Pin, PinKind};
 use crate::cell::inside::survey::{MAX_FILE, read_small};
 use crate::cell::placeholders::Placeholder;
@@ -38,6 +40,9 @@ pub struct Protection {
     pub pins: Vec<Pin>,
     /// The pins whose placeholders the host is to remove in the end, and in a new cell to have made.
     pub placeholders: Vec<Pin>,
+    pub exclusions: Vec<Exclusion>,
+    /// The pins in whose place commands get a writable copy, each with what that is to hold.
+    pub copies: Vec<(Pin, Vec<u8>)>,
     /// The config files that hold a login, each with what commands are to find in it.
     pub redacted: Vec<(Place, Vec<u8>)>,
     pub siblings: Vec<Sibling>,
@@ -67,6 +72,10 @@ pub struct Finder<'a> {
     checkouts: Vec<PathBuf>,
     /// Directories that may be git directories of submodules, or hold some.
     modules: Vec<PathBuf>,
+    /// Each with its repository.
+    work_trees: BTreeMap<PathBuf, PathBuf>,
+    /// The files of submodules that git writes anew in everyday use.
+    rewritten: BTreeSet<PathBuf>,
     pins: BTreeMap<PathBuf, (PinKind, Option<Placeholder>)>,
     found: Protection,
 }
@@ -79,7 +88,8 @@ impl<'a> Finder<'a> {
         stamps: Stamps,
         started: Option<SystemTime>,
     ) -> Self {
-        let (global, parsed, visited, checkouts, modules, pins, found) = Default::default();
+        let (global, parsed, visited, checkouts, modules, work_trees, rewritten, pins, found) =
+            Default::default();
         Self {
             view,
             layout,
@@ -92,6 +102,8 @@ impl<'a> Finder<'a> {
             visited,
             checkouts,
             modules,
+            work_trees,
+            rewritten,
             pins,
             found,
         }
@@ -125,7 +137,7 @@ impl<'a> Finder<'a> {
     fn finish(mut self, thorough: bool) -> (Protection, Stamps) {
         let (guards, mut sealed) = (self.view.guards().unwrap_or_default(), None);
         let mut room = MAX_PLACEHOLDER_BYTES;
-        for (path, (kind, placeholder)) in self.pins {
+        for (path, (kind, placeholder)) in std::mem::take(&mut self.pins) {
             // What the policy says of `.git` holds for the directory that it stands for.
             let inner = path.strip_prefix(&self.view.root).unwrap_or(".git".as_ref());
             // What is hidden cannot be changed, and cannot be reached to be pinned.
@@ -136,14 +148,28 @@ impl<'a> Finder<'a> {
             let placeholder = placeholder.filter(|_| !guards.seals(inner));
             // These two may be left from a cell that was killed. An empty one means nothing to git.
             let is_ours = ["commondir", "config.worktree"].iter().any(|name| path.ends_with(name));
+            let exclusion =
+                placeholder.filter(|it| *it != Placeholder::Directory).and_then(|_| self.exclusion(&path));
+            let is_ours = is_ours || exclusion.as_ref().is_some_and(Exclusion::exists);
+            let copy = (self.rewritten.contains(&path) && !guards.seals(inner)).then(|| self.copy_of(&path));
             // What `git init` would have made can stay.
             let is_usual = self.layout.pins.iter().any(|pin| *pin.path == path);
             let is_passing = thorough && (is_ours || (!is_usual && path.symlink_metadata().is_err()));
             let mut pin = Pin { path: path.into(), kind, placeholder };
-            // A pin's keys take room too.
-            let left = room.checked_sub(packed_size(&pin.path) + 24);
+            if let Some(text) = copy.flatten() {
+                self.found.copies.push((pin, text));
+                continue;
+            }
+            // A pin's keys take room too, and an exclusion has three paths.
+            let left =
+                room.checked_sub((packed_size(&pin.path) + 24) * if exclusion.is_some() { 4 } else { 1 });
             if let Some(left) = left.filter(|_| is_passing && placeholder.is_some()) {
                 room = left;
+                if let Some(exclusion) = exclusion {
+                    // Git must see what the owner writes there.
+                    self.stamps.add(&pin.path, Aspect::Content);
+                    self.found.exclusions.push(exclusion);
+                }
                 self.found.placeholders.push(pin.clone());
                 pin.placeholder = placeholder.filter(|_| self.started.is_some());
             }
@@ -151,6 +177,27 @@ impl<'a> Finder<'a> {
         }
         self.found.too_many &= thorough;
         (self.found, self.stamps)
+    }
+
+    /// What would hide a file from git, if that is in a work tree.
+    fn exclusion(&self, path: &Path) -> Option<Exclusion> {
+        let (top, repository) = self.work_trees.iter().rfind(|(top, _)| path.starts_with(top))?;
+        let is_gits =
+            path.starts_with(repository) || path.strip_prefix(top).ok()?.iter().any(|it| it == ".git");
+        (!is_gits).then(|| Exclusion {
+            placeholder: path.to_path_buf().into(),
+            work_tree: top.clone().into(),
+            repository: repository.clone().into(),
+        })
+    }
+
+    /// What commands are to find in a file that they get a copy of.
+    fn copy_of(&mut self, file: &Path) -> Option<Vec<u8>> {
+        let text = read_small(file).filter(|text| self.bytes + text.len() <= MAX_BYTES)?;
+        self.bytes += text.len();
+        self.stamps.add(file, Aspect::Content);
+        let redacted = self.found.redacted.iter().position(|(path, _)| &**path == file);
+        Some(redacted.map_or(text, |at| self.found.redacted.remove(at).1))
     }
 
     /// A git directory that has objects of its own, and the checkout that it was reached from.
@@ -169,18 +216,21 @@ impl<'a> Finder<'a> {
             takes_commondir(dir).then_some(Placeholder::CommonDir),
         );
         self.hooks(&dir.join("hooks"));
+        if self.layout.common.as_deref() != Some(dir) {
+            self.rewritten.insert(dir.join("config"));
+        }
         let mut settings = self.config(&dir.join("config"));
         settings.extend(self.config(&dir.join("config.worktree")));
         self.modules.push(dir.join("modules"));
         self.watch(&dir.join("modules"));
         for worktree in self.subdirectories(&dir.join("worktrees")) {
-            self.worktree(&worktree, &settings);
+            self.worktree(&worktree, dir, &settings);
         }
-        self.checkout(checkout.unwrap_or(dir), &settings);
+        self.checkout(checkout.unwrap_or(dir), dir, &settings);
     }
 
     /// A linked worktree's part of a git directory.
-    fn worktree(&mut self, dir: &Path, shared: &[Setting]) {
+    fn worktree(&mut self, dir: &Path, repository: &Path, shared: &[Setting]) {
         self.stamps.add(&dir.join("gitdir"), Aspect::Content);
         let Some(dot_git) = layout::pointer(dir, &dir.join("gitdir")).filter(|it| it.ends_with(".git"))
         else {
@@ -205,11 +255,12 @@ impl<'a> Finder<'a> {
         }
         let own = self.config(&dir.join("config.worktree"));
         self.modules.push(dir.join("modules"));
-        self.checkout(checkout, &[shared, &own].concat());
+        self.checkout(checkout, repository, &[shared, &own].concat());
     }
 
     /// What settings have git run from a work tree.
-    fn checkout(&mut self, top: &Path, own: &[Setting]) {
+    fn checkout(&mut self, top: &Path, repository: &Path, own: &[Setting]) {
+        self.work_trees.extend(top.canonicalize().ok().map(|top| (top, repository.into())));
         for setting in [&self.global, own].concat() {
             if let (true, Some(path)) = (setting.key() == "core.hookspath", setting.path(&self.view.home)) {
                 self.hooks(&top.join(&path));
@@ -218,8 +269,13 @@ impl<'a> Finder<'a> {
                     self.hooks(&top.join(above));
                 }
             } else if runs_something(&setting) {
-                for word in setting.text().split([' ', '"', '\'']).filter(|word| top.join(word).is_file()) {
-                    self.pin(&top.join(word), PinKind::Sealed, None);
+                for word in command_words(&setting.text()) {
+                    let (from, word) =
+                        word.strip_prefix("~/").map_or((top, word), |rest| (&self.view.home, rest));
+                    let path = from.join(word);
+                    if path.is_file() || (looks_like_path(word) && !path.exists() && top.exists()) {
+                        self.pin(&path, PinKind::Sealed, Some(Placeholder::Script));
+                    }
                 }
             }
         }
@@ -237,7 +293,7 @@ impl<'a> Finder<'a> {
             let name = entry.file_name().to_string_lossy().into_owned();
             let is_hook = ["pre-", "post-"].iter().any(|it| name.starts_with(it)) || name.ends_with("-msg");
             if if is_top { is_hook } else { entry.file_type().is_ok_and(|kind| kind.is_symlink()) } {
-                self.pin(&entry.path(), PinKind::Sealed, None);
+                self.pin(&entry.path(), PinKind::Sealed, Some(Placeholder::Script));
             }
         }
     }
@@ -314,6 +370,7 @@ impl<'a> Finder<'a> {
             }
             let Ok(found) = dot_git.symlink_metadata() else { continue };
             self.pin(&dot_git, if found.is_dir() { PinKind::Fixed } else { PinKind::Sealed }, None);
+            self.rewritten.insert(dot_git);
             if let Some(dir) = layout::git_directory(&checkout).filter(|dir| is_repository(dir)) {
                 self.repository(&dir, Some(&checkout));
             }
