@@ -255,7 +255,7 @@ fn a_missing_script_that_git_would_run_cannot_be_planted() {
         repository(sandbox);
         owner(
             sandbox,
-            r#"git config filter.a.clean tools/clean.sh; git config filter.b.smudge './tools/smudge %f'
+            r#"git config filter.a.clean tools/clean.sh; git config --global filter.b.smudge './tools/smudge %f'
             git config merge.d.driver 'python3 merge.py %A'
             git config diff.e.textconv 'sh "tools/a b.sh"'; git config core.fsmonitor 'tools/monitor --quick'
             git config filter.f.clean 'sed s/a/b/g'; mkdir -p .git/hooks; ln -s ../../scripts/check .git/hooks/pre-commit"#,

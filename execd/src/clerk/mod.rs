@@ -32,7 +32,7 @@ use std::time::SystemTime;
 
 use execd_proto::Channel;
 
-pub use self::sensitive::{HOOK_NAMES, command_words, looks_like_path};
+pub use self::sensitive::{GIT_SETTINGS, HOOK_NAMES, command_words, looks_like_path};
 use self::service::Clerk;
 use crate::ledger::Ledger;
 use crate::serve::serve_with;

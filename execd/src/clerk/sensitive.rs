@@ -66,6 +66,9 @@ pub const HOOK_NAMES: &str = "applypatch-msg commit-msg post-applypatch post-che
     post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push pre-rebase \
     prepare-commit-msg reference-transaction";
 
+/// Where a cell has its copy of the owner's git settings. No command can write there.
+pub const GIT_SETTINGS: &str = "/.execd/git";
+
 const MAX_CONFIG: u64 = 1 << 20;
 const MAX_LINKED: usize = 256;
 
@@ -86,7 +89,12 @@ pub(crate) struct Evidence<'a> {
 impl Triggers {
     /// Reads only the base, since the branch could hide a setting from a git that runs in it.
     pub(super) fn of(view: &View) -> Self {
-        Self::read(&view.base, &|path| view.locate(path))
+        let locate = |path: &Path| view.locate(path);
+        let mut triggers = Self::read(&view.base, &locate);
+        for text in owners_configs() {
+            triggers.0.extend(scripts(&text, &view.base, &locate));
+        }
+        triggers
     }
 
     /// `locate` gives the place in `base` that a relative or absolute path names.
@@ -104,13 +112,7 @@ impl Triggers {
                 configs.extend(is_include.then(|| path.clone()));
                 named.push(path);
             }
-            let text = String::from_utf8_lossy(&text);
-            let scripts = configured_commands(&text).flat_map(command_words).filter_map(|word| {
-                let path = locate(word.as_ref())?;
-                let found = stat(base, &path).ok().flatten();
-                found.map_or(looks_like_path(word), |it| !it.is_dir()).then_some(path)
-            });
-            named.extend(scripts.take(MAX_LINKED));
+            named.extend(scripts(&text, base, locate));
         }
         let hooks: Vec<_> =
             named.iter().flat_map(|dir| children(base, dir).unwrap_or_default()).take(MAX_LINKED).collect();
@@ -245,6 +247,32 @@ pub(super) fn configured_paths(config: &[u8]) -> impl Iterator<Item = (bool, &Pa
         let names_path = matches!(&key[..], b"hookspath" | b"fsmonitor" | b"path") && !value.is_empty();
         names_path.then(|| (key == b"path", as_path(value)))
     })
+}
+
+/// The text of each of the owner's config files, as the cell has them.
+fn owners_configs() -> Vec<Vec<u8>> {
+    let (mut files, mut texts) = (vec![Path::new(GIT_SETTINGS).join("config")], Vec::new());
+    while let Some(file) = files.get(texts.len()).filter(|_| texts.len() < MAX_LINKED) {
+        let text = std::fs::read(file).unwrap_or_default();
+        for (_, path) in configured_paths(&text).filter(|(is_include, _)| *is_include) {
+            if path.parent() == Some(GIT_SETTINGS.as_ref()) && !files.iter().any(|it| it == path) {
+                files.push(path.into());
+            }
+        }
+        texts.push(text);
+    }
+    texts
+}
+
+/// The files in `base` that a git configuration's commands name, whether or not they exist.
+fn scripts(config: &[u8], base: &Root, locate: &dyn Fn(&Path) -> Option<PathBuf>) -> Vec<PathBuf> {
+    let config = String::from_utf8_lossy(config);
+    let found = configured_commands(&config).flat_map(command_words).filter_map(|word| {
+        let path = locate(word.as_ref())?;
+        let found = stat(base, &path).ok().flatten();
+        found.map_or(looks_like_path(word), |it| !it.is_dir()).then_some(path)
+    });
+    found.take(MAX_LINKED).collect()
 }
 
 /// The commands that a git configuration has git run without being asked to. As above, it can find too many.

@@ -51,7 +51,7 @@ use crate::sys::Alone;
 
 /// Files that the launcher makes for the cell.
 const GENERATED: &str = "/.execd";
-const GIT_SETTINGS: &str = "/.execd/git";
+const GIT_SETTINGS: &str = execd::clerk::GIT_SETTINGS;
 const WORKER: &str = "/.execd/worker";
 
 /// If a host started this process as its launcher, does that work and gives the exit code. The program that a
