@@ -16,8 +16,6 @@ use crate::supervisor::{Handle, Job, Postponed};
 use crate::user::{self, User};
 
 pub(crate) const MAX_IN_FLIGHT: usize = 512;
-/// How many of the ids in `Request.received` count.
-const MAX_RECEIVED: usize = 64;
 /// With this many replies unread, no more requests are taken.
 const PAUSE_AT: usize = 16;
 /// What a request costs in memory beyond its own bytes, and what each entry of its lists does.
@@ -77,7 +75,7 @@ pub(crate) async fn serve(host: Arc<Shared>, channel: Channel, user: User) {
     channel.close();
     while let Ok(Some(packet)) = channel.recv().await {
         let received = Request::decode(packet.bytes).unwrap_or_default().received;
-        host.store.receive(user.uid, &received[..received.len().min(MAX_RECEIVED)]).await;
+        host.store.receive(user.uid, &received).await;
     }
     host.store.drop_received().await;
     if !grace.is_zero() {
@@ -126,7 +124,7 @@ impl Connection {
         match Request::accept(packet, route::has_feature) {
             Ok((mut request, action)) => {
                 let received = std::mem::take(&mut request.received);
-                self.host.store.receive(self.user.uid, &received[..received.len().min(MAX_RECEIVED)]).await;
+                self.host.store.receive(self.user.uid, &received).await;
                 let name = action.name();
                 if let Err(error) = self.start(&request, action, packet.bytes.len()).await {
                     self.outbox.send(&Reply::new(request.id, name, Outcome::Error(error)));

@@ -12,6 +12,8 @@ pub const MAX_FRAME: usize = 128 << 10;
 pub const MAX_PAYLOAD: usize = 120 << 10;
 /// The most bytes in an id.
 pub const MAX_ID: usize = 128;
+/// How many of the ids in `Request.received` count.
+pub const MAX_RECEIVED: usize = 64;
 
 /// An id that nobody else will choose.
 pub fn fresh_id() -> String {

@@ -125,7 +125,7 @@ impl Client {
     }
 
     /// A client for a program that makes up every id that it gives, and never sends one again once it has the reply.
-    /// The host then drops each, as it does those of [`Self::call`].
+    /// The host then drops their replies, as it does those of [`Self::call`].
     pub fn ephemeral(self) -> Self {
         Self { ephemeral: true, ..self }
     }

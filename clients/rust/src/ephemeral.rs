@@ -1,11 +1,11 @@
-//! Ids that a client made up. Nobody sends one again once its reply has come, so the peer is told to drop it.
+//! Ids that a client made up. Nobody sends one again once its reply has come, so the peer may drop that reply.
 
 use std::collections::VecDeque;
 
-use execd_proto::{Action, Effect, Exec, Hello, Kind, MAX_FRAME, MAX_ID, Message, Reply, Request, fresh_id};
+use execd_proto::{
+    Action, Effect, Exec, Hello, Kind, MAX_FRAME, MAX_ID, MAX_RECEIVED, Message, Reply, Request, fresh_id,
+};
 
-/// The most ids that count in one request.
-const MAX_RECEIVED: usize = 64;
 /// The most that an id adds to a request.
 const ENCODED_ID: usize = MAX_ID + 3;
 
@@ -14,7 +14,7 @@ pub(crate) fn may_be(action: &Action) -> bool {
     !matches!(action, Action::Exec(Exec { detach: true, .. }) | Action::RequestGrant(_))
 }
 
-/// Whether the peer keeps this action's id until it is told to drop it.
+/// Whether the peer keeps this action's reply until it is told to drop it.
 pub(crate) fn is_recorded(action: &Action) -> bool {
     use Action::*;
     let of_workspaces = matches!(action, Open(_) | Show(_) | ListWorkspaces(_) | Narrow(_) | Forward(_));

@@ -98,7 +98,7 @@ impl Link {
         self.shared.state().standing.lapsed(workspace)
     }
 
-    /// Has the next request tell the peer that it may drop this id.
+    /// Has the next request tell the peer that it may drop this id's reply.
     pub fn received(&self, id: String) {
         self.shared.state().received.add(id);
     }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use execd_proto::{Chunk, FileKind};
+use execd_proto::FileKind;
 use memchr::memmem;
 use rustix::fs::{Mode, OFlags, StatVfsMountFlags, fstatvfs};
 
@@ -56,8 +56,12 @@ impl Index {
         Some(Self { earlier: open(&path), path })
     }
 
-    pub async fn left_behind(self, root: &Arc<Root>, output: &[Chunk]) -> Vec<(PathBuf, &'static str)> {
-        let mut paths = complaints(output);
+    pub async fn left_behind(
+        self,
+        root: &Arc<Root>,
+        complaints: BTreeSet<PathBuf>,
+    ) -> Vec<(PathBuf, &'static str)> {
+        let mut paths = complaints;
         let inode = |file: &File| file.metadata().ok().map(|it| it.ino());
         if let Some(now) = open(&self.path).filter(|now| inode(now) != self.earlier.as_ref().and_then(inode))
         {
@@ -66,35 +70,32 @@ impl Index {
                 blocking(move || Ok(passed_over(&root, self.earlier, &now))).await.unwrap_or_default(),
             );
         }
-        paths.sort();
-        paths.dedup();
         paths.into_iter().filter_map(|path| root.guards.obstacle(&path).map(|why| (path, why))).collect()
     }
 }
 
 /// Those that no policy names, and that are read-only since git's own settings lead to them.
-pub(super) fn pinned(root: &Root, output: &[Chunk]) -> Vec<(PathBuf, &'static str)> {
+pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Vec<(PathBuf, &'static str)> {
     let is_read_only = |path: &Path| {
         let found =
             path.ancestors().find_map(|it| root.open_resolved(it, OFlags::PATH | OFlags::NOFOLLOW).ok());
         found.is_some_and(|it| fstatvfs(it).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY)))
     };
-    let paths = BTreeSet::from_iter(complaints(output)).into_iter();
-    let pinned =
-        paths.filter(|path| path.is_relative() && root.guards.obstacle(path).is_none() && is_read_only(path));
-    pinned
-        .map(|path| (path, "git's settings lead to it, so it is read-only without --allow-git-config"))
+    complaints
+        .iter()
+        .filter(|path| path.is_relative() && root.guards.obstacle(path).is_none() && is_read_only(path))
+        .map(|path| {
+            (path.clone(), "git's settings lead to it, so it is read-only without --allow-git-config")
+        })
         .collect()
 }
 
 /// Git's own protected files that the output complains of, and the worktrees and submodules that hold one.
-pub(super) fn refused(root: &Root, top: &Path, output: &[Chunk]) -> Vec<(PathBuf, &'static str)> {
+pub(super) fn refused(root: &Root, top: &Path, text: &[u8]) -> Vec<(PathBuf, &'static str)> {
     const MOST: usize = 64;
-    let text = output.iter().map(|chunk| &chunk.data[..]).collect::<Vec<_>>().concat();
-    let ends =
-        [": Device or resource busy", ": Read-only file system"].map(|it| memmem::find_iter(&text, it));
+    let ends = [": Device or resource busy", ": Read-only file system"].map(|it| memmem::find_iter(text, it));
     // `git rm` gives no reason.
-    let removals = memmem::find_iter(&text, "fatal: could not remove '")
+    let removals = memmem::find_iter(text, "fatal: could not remove '")
         .filter_map(|at| Some(at + memchr::memchr(b'\n', &text[at..])?));
     let named = ends.into_iter().flatten().chain(removals).take(MOST).filter_map(|end| {
         let line = text[..end].rsplit(|byte| *byte == b'\n').next()?;
@@ -123,10 +124,9 @@ pub(super) fn refused(root: &Root, top: &Path, output: &[Chunk]) -> Vec<(PathBuf
         .collect()
 }
 
-fn complaints(output: &[Chunk]) -> Vec<PathBuf> {
-    let text = output.iter().map(|chunk| &chunk.data[..]).collect::<Vec<_>>().concat();
+/// The paths that git says it could not change.
+pub(super) fn complaints(text: &[u8]) -> BTreeSet<PathBuf> {
     let after = |(before, end): (&'static str, &'static str)| {
-        let text = &text;
         memmem::find_iter(text, before).filter_map(move |at| {
             let line = text[at + before.len()..].split(|byte| *byte == b'\n').next()?;
             Some(as_path(&line[..memmem::rfind(line, end.as_bytes())?]).to_path_buf())

@@ -126,11 +126,13 @@ impl Monitor {
         };
         let mut changed = changed.unwrap_or_else(|_| vec![(PathBuf::new(), walk::UNLISTED)]);
         changed.retain(|(path, _)| !git_copies::is_at(&self.path.join(path)));
-        let pinned = left_behind::pinned(&self.root, &output);
-        let refused = left_behind::refused(&self.root, &self.path, &output);
+        let text = output.iter().map(|chunk| &chunk.data[..]).collect::<Vec<_>>().concat();
+        let complaints = left_behind::complaints(&text);
+        let pinned = left_behind::pinned(&self.root, &complaints);
+        let refused = left_behind::refused(&self.root, &self.path, &text);
         let dropped = git_copies::restore(&self.path);
         let left = match baseline.index {
-            Some(index) => index.left_behind(&self.root, &output).await,
+            Some(index) => index.left_behind(&self.root, complaints).await,
             None => Vec::new(),
         };
         let (changed, left) = ([restored, changed].concat(), [left, pinned, refused, dropped].concat());

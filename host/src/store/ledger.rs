@@ -1,6 +1,6 @@
 //! The durable ledger: what was about to run, and what came of it.
 
-use execd_proto::{Action, Digest, Disposition, Error, Kind, Message, Outcome, Reply, Result};
+use execd_proto::{Action, Digest, Disposition, Error, Kind, MAX_RECEIVED, Message, Outcome, Reply, Result};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -124,7 +124,7 @@ impl Store {
     pub async fn receive(&self, uid: u32, ids: &[String]) {
         let is_due = {
             let mut unreceived = lock(&self.unreceived);
-            ids.iter().for_each(|id| unreceived.receive(uid, id));
+            ids.iter().take(MAX_RECEIVED).for_each(|id| unreceived.receive(uid, id));
             unreceived.spent.len() >= BATCH
         };
         if is_due {

@@ -1,4 +1,4 @@
-"""Ids that this client makes up. Nobody sends one again once its reply has come, so the host drops it."""
+"""Ids that this client makes up. None is sent again once its reply has come, so the host drops that reply."""
 
 from __future__ import annotations
 

@@ -321,8 +321,12 @@ impl<'a> Finder<'a> {
         let text = read_small(file).filter(|text| !self.view.writable_git_config && keys::may_log_in(text));
         let Some(settings) = text.and_then(|text| self.parse(&text)) else { return };
         let rest: Vec<_> = settings.iter().filter_map(keys::without_login).collect();
-        if rest != settings && self.afford(config::write(&rest).len()) {
-            self.found.redacted.push((file.to_path_buf().into(), config::write(&rest)));
+        if rest == settings {
+            return;
+        }
+        let copy = config::write(&rest);
+        if self.afford(copy.len()) {
+            self.found.redacted.push((file.to_path_buf().into(), copy));
         }
     }
 
