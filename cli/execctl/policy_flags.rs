@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use execd_host::spelling::{self, Spelled};
+use execd_policy::spelling::{self, Spelled};
 use execd_proto::{Error, Limits, Policy, Result, text};
 
 use crate::target;
@@ -79,8 +79,11 @@ impl PolicyFlags {
     pub fn policy(&self) -> Result<Option<Policy>> {
         let mut policy = Policy::default();
         for file in &self.policy_file {
-            let read =
-                if target::is_elsewhere() { execd_host::read_far_policy } else { execd_host::read_policy };
+            let read = if target::is_elsewhere() {
+                execd_policy::read_far_policy
+            } else {
+                execd_policy::read_policy
+            };
             read(file.as_ref(), &mut policy)?;
         }
         let here = Path::new("");
@@ -119,7 +122,7 @@ impl PolicyFlags {
     pub fn policy_on(&self, directory: &Path) -> Result<Option<Policy>> {
         let Some(mut policy) = self.policy()? else { return Ok(None) };
         for file in &self.policy_file {
-            policy.read_only.extend(execd_host::policy_file_within(file.as_ref(), directory));
+            policy.read_only.extend(execd_policy::policy_file_within(file.as_ref(), directory));
         }
         Ok(Some(policy))
     }

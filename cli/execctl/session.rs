@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use execd_client::find::Paged;
-use execd_client::grant::quoted;
 use execd_client::{Answer, Client};
-use execd_proto::{Call, Error, Open, Policy, Result, Show, text};
+use execd_proto::text::{self, shell_word};
+use execd_proto::{Call, Error, Open, Policy, Result, Show};
 
 use crate::args::Global;
 use crate::{report, target};
@@ -106,7 +106,7 @@ impl Session {
             Ok(inside) => inside,
             Err(_) => path,
         };
-        // A quoted name, as listings show it, is already in that form.
+        // A shell_word name, as listings show it, is already in that form.
         match path.to_str().filter(|path| text::decode_path(path).is_some()) {
             Some(path) => path.into(),
             None => text::encode_path(path.as_os_str().as_encoded_bytes()),
@@ -155,7 +155,7 @@ fn invocation(global: &Global) -> String {
     for (flag, value) in
         [("--via", &via), ("--socket", &global.socket), ("-C", &global.directory), ("-w", &workspace)]
     {
-        line.extend(value.as_ref().map(|value| format!(" {flag} {}", quoted(&value.to_string_lossy()))));
+        line.extend(value.as_ref().map(|value| format!(" {flag} {}", shell_word(&value.to_string_lossy()))));
     }
     line
 }

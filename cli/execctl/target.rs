@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use execd_client::{Address, Client, ask, no_host, own_host};
+use execd_client::{Client, ask, no_host, own_host};
+use execd_proto::rendezvous::Address;
 use execd_proto::{Caller, Channel, Code, Error, Hello, HelloResult, Policy, Result, fresh_id, text};
 
 use crate::args::Global;
@@ -114,7 +115,7 @@ fn program() -> PathBuf {
 /// The variables that say where the caller's home and toolchains are.
 pub fn caller() -> Option<Caller> {
     let mut caller = execd_client::caller::for_workspace();
-    caller.env.retain(|name, _| execd_host::shapes_cell(name));
+    caller.env.retain(|name, _| execd_policy::toolchains::shapes_cell(name));
     Some(caller)
 }
 

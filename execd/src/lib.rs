@@ -3,7 +3,7 @@
 //! The library never listens, connects or syncs to disk, and leaves process-wide state alone. [`program`]
 //! holds what a process that is execd adds to it.
 
-pub mod clerk;
+pub mod committer;
 mod cores;
 mod dispatch;
 #[allow(missing_docs, reason = "public only for `fuzzing`")]
@@ -15,7 +15,6 @@ mod find;
 pub mod fuzzing;
 pub mod git_copies;
 mod git_format;
-mod guards;
 mod kernel;
 mod ledger;
 mod monitor;
@@ -24,13 +23,12 @@ mod process;
 pub mod program;
 mod repo;
 mod serve;
-pub mod settings;
 mod sys;
 mod workspace;
 
 pub use dispatch::has_feature;
+pub use execd_policy::PathRules;
 pub use files::transaction::journal_file;
-pub use guards::Guards;
 pub use monitor::{HardLinks, Monitoring};
 pub use process::Bounds;
 #[doc(hidden)]

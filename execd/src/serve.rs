@@ -105,7 +105,7 @@ fn start(
             Ok(accepted) => accepted,
             Err(refusal) => return future::ready(encode(&refusal)).boxed(),
         };
-    workspace.files.root.guards.protect_settings(protected_settings);
+    workspace.files.root.path_rules.protect_settings(protected_settings);
     if !received.is_empty() {
         workspace.forget(received);
     }

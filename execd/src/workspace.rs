@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use execd_proto::{Call, Digest, Effect, Error, Reply, Result};
 
-use crate::Guards;
+use crate::PathRules;
 use crate::effects::Effects;
 use crate::files::Files;
 use crate::find::Finder;
@@ -36,7 +36,7 @@ pub struct Options {
     /// The names in `env` that only an action's own `env` replaces, and not its caller's.
     pub fixed_env: Vec<String>,
     /// What actions must not show or change. Keeping commands from it is the work of the walls.
-    pub guards: Guards,
+    pub path_rules: PathRules,
     /// How what commands change is found.
     pub monitoring: Monitoring,
     /// Walls for commands only.
@@ -71,7 +71,7 @@ impl Workspace {
         let (mut files, mut receipts) = Files::open(&path, options.journal)?;
         let (effects, more) = state.map(|state| Effects::open(&state, &files.root)).transpose()?.unzip();
         receipts.extend(more.into_iter().flatten());
-        files.root.guards = options.guards;
+        files.root.path_rules = options.path_rules;
         let monitor = Monitor::new(&files.root, &path, options.monitoring)?;
         Ok(Self {
             ledger: Ledger::new(receipts),

@@ -11,13 +11,6 @@ mod rules;
 mod scene;
 mod unified;
 
-// Pure, and depending on the host for them would mean instrumenting all of it.
-#[path = "../../host/src/network/address.rs"]
-mod address;
-#[allow(dead_code, reason = "the host uses the rest")]
-#[path = "../../host/src/network/rule.rs"]
-mod rule;
-
 use execd_proto::{Code, Effect, Error, MAX_FRAME, MAX_ID, Message, Outcome, Reply};
 
 /// Checks one input.

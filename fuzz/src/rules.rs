@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::address::is_public;
 use crate::check_refusal;
-use crate::rule::{Host, Rule, Target, choose, may_ask, may_connect};
+use execd_policy::net::address::is_public;
+use execd_policy::net::rule::{Host, Rule, Target, choose, may_ask, may_connect};
 
 /// Few, since they are tried in threes.
 const WORDS: usize = 4;

@@ -1,14 +1,13 @@
 //! What each user is taking of the host, so that none can use it up.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use execd_proto::{Error, Result};
+use execd_sandbox::user::User;
 use tokio::sync::Semaphore;
-
-use crate::network;
-use crate::user::User;
 
 pub(crate) const MAX_WORKSPACES: usize = 2048;
 pub(crate) const MAX_CONNECTIONS: usize = 512;
@@ -16,6 +15,10 @@ pub(crate) const MAX_CONNECTIONS: usize = 512;
 pub(crate) const MAX_BUFFERED: usize = 128 << 20;
 /// Requests that wait for the audit record to grow.
 pub(crate) const MAX_FOLLOWERS: usize = 64;
+/// Connections that the host carries for one user's cells and forwarded ports.
+pub(crate) const MAX_USER_STREAMS: usize = 1024;
+/// Threads that look up names and open sockets for one user. A name server can hold them for a long time.
+pub(crate) const MAX_USER_LOOKUPS: usize = 16;
 /// Launchers and threads at work on a user's paths, where a filesystem can hold them for ever.
 const MAX_SLOW_WORK: usize = 8;
 
@@ -41,8 +44,8 @@ impl Accounts {
             followers: Meter::new(MAX_FOLLOWERS),
             unrecorded: Meter::new(MAX_WORKSPACES),
             slow_work: Arc::new(Semaphore::new(MAX_SLOW_WORK)),
-            streams: Meter::new(network::MAX_USER_STREAMS),
-            lookups: Arc::new(Semaphore::new(network::MAX_USER_LOOKUPS)),
+            streams: Meter::new(MAX_USER_STREAMS),
+            lookups: Arc::new(Semaphore::new(MAX_USER_LOOKUPS)),
         })
     }
 }

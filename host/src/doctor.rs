@@ -4,13 +4,17 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use execd_client::Client;
+use execd_policy::{Backend, HostPath};
 use execd_proto::ending::How;
-use execd_proto::{Code, Error, Exec, Hello, HelloResult, Open, Result};
+use execd_proto::{Call, Code, Error, Exec, Hello, HelloResult, Open, Request, Result};
+use execd_sandbox::{PROBE_ARG, user};
 use serde::Serialize;
 
-use crate::cell::{Backend, PROBE_ARG, cgroup};
-use crate::{Config, Host};
+use crate::cell::cgroup;
+use crate::context::Config;
+use crate::host::Host;
+use crate::peer::Peer;
+use crate::store;
 
 /// What came of trying one thing.
 #[derive(Debug, Serialize)]
@@ -52,14 +56,14 @@ pub async fn doctor(config: &Config, workspace: &Path) -> Result<Vec<Finding>> {
     let probe = |name: &str, dir: &Path| Finding::new(name, probe(&config.launcher, name, dir));
     let mut findings = vec![probe("user_namespaces", &scratch), probe("proc_mount", &scratch)];
     // Only root's cells use them.
-    findings.extend(crate::user::privileged().then(|| probe("idmapped_mounts", workspace)));
+    findings.extend(user::privileged().then(|| probe("idmapped_mounts", workspace)));
     findings.extend(["overlay", "landlock", "seccomp", "openat2"].map(|name| probe(name, &scratch)));
     findings.push(Finding::new("cgroup_v2", cgroup()));
     findings.push(Finding::new("git", version("git", "Install git, which the `git` and `repo` verbs run.")));
     let runsc = Backend::runsc().unwrap_or(Backend::RUNSC_PATHS[0]);
     findings.push(Finding::new("runsc", version(runsc, "Only `--backend runsc` needs it: install gVisor.")));
     let cells = try_cells(config, &scratch).await;
-    crate::remove::discard(scratch).await;
+    store::discard(scratch).await;
     findings.extend(cells?);
     Ok(findings)
 }
@@ -91,7 +95,7 @@ fn cgroup() -> Result<String> {
     let lacks = |why: String| {
         let delegate = "Run the host as the shipped service, or with \
                         `systemd-run --user --scope -p Delegate=yes execctl serve`.";
-        let fix = match (cgroup::is_v2(), crate::user::privileged()) {
+        let fix = match (cgroup::is_v2(), user::privileged()) {
             (false, _) => "Boot with `systemd.unified_cgroup_hierarchy=1`.".into(),
             (true, true) => delegate.replace("--user ", ""),
             (true, false) => delegate.into(),
@@ -125,7 +129,7 @@ async fn try_cells(config: &Config, scratch: &Path) -> Result<Vec<Finding>> {
         ..Config::new(scratch.join("state"))
     };
     let host = Host::open(config)?;
-    let client = host.connect()?;
+    let client = Peer::new(host.channel()?);
     let mut findings = Vec::new();
     for backend in Backend::ALL {
         let ran = run(&client, &scratch.join(backend.name()), backend).await;
@@ -135,17 +139,20 @@ async fn try_cells(config: &Config, scratch: &Path) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-async fn run(host: &Client, dir: &Path, backend: Backend) -> Result<HelloResult> {
+async fn run(host: &Peer, dir: &Path, backend: Backend) -> Result<HelloResult> {
     std::fs::create_dir(dir).map_err(Error::internal)?;
-    let directory = crate::place::Place::from(dir.to_path_buf()).to_string();
+    let directory = HostPath::from(dir.to_path_buf()).to_string();
     let opened = host.call(Open { directory, backend: backend.to_string(), ..Open::default() }).await?;
-    let workspace = host.in_workspace(&opened.name, &opened.incarnation);
-    // Changing a mode takes every part of the `landlock` backend.
-    let ran = workspace
-        .call(Exec { shell: "echo > made && chmod +x made".into(), timeout_ms: 30_000, ..Exec::default() })
-        .await?;
+    let ask = |action| {
+        let (id, workspace) = (execd_proto::fresh_id(), opened.name.clone());
+        host.send(Request { id, workspace, action: Some(action), ..Request::default() })
+    };
+    // The `landlock` backend needs all of its parts to change a mode.
+    let command =
+        Exec { shell: "echo > made && chmod +x made".into(), timeout_ms: 30_000, ..Exec::default() };
+    let ran = Exec::unwrap(ask(command.into()).await?)?;
     match ran.ending.and_then(|ending| ending.how) {
-        Some(How::ExitCode(0)) => workspace.call(Hello {}).await,
+        Some(How::ExitCode(0)) => Hello::unwrap(ask(Hello {}.into()).await?),
         how => {
             Err(Error::new(Code::Io, format_args!("a command ended with {how:?}"), "Use another backend."))
         }

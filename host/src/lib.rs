@@ -1,5 +1,9 @@
 //! The host: builds cells, supervises their execd, and keeps all that must last.
 //!
+//! A request comes in by `api`, which checks who asks and finds the supervisor of its `workspace` or `branch`. That
+//! task owns a `runner`, which records the action in the `store` and relays it to a `cell`. Each of these modules
+//! knows only those named after it.
+//!
 //! `execctl serve` puts a [`Host`] behind a socket. A program can also embed one:
 //!
 //! ```no_run
@@ -23,44 +27,33 @@
 //! }
 //! ```
 
-mod access;
 mod account;
-mod branches;
+mod api;
+mod branch;
 mod cell;
-mod connection;
+mod context;
 mod crash;
 mod doctor;
-mod gc;
-mod grants;
-mod held;
 mod host;
-mod ledger;
-mod lifecycle;
 mod network;
 mod outbox;
-mod place;
-mod policy;
-mod registry;
-mod remove;
-mod route;
+mod peer;
+mod runner;
 mod server;
-mod state;
 mod store;
-mod supervisor;
-mod sys;
-mod ticket;
-mod user;
+mod workspace;
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
-pub use cell::{cgroup::claim_cgroup, confine, launcher, toolchains::shapes_cell};
+pub use cell::cgroup::claim_cgroup;
+pub use context::Config;
 pub use doctor::{Finding, doctor};
-pub use host::{Config, Host};
-#[doc(hidden)]
-pub use network::rule;
-pub use policy::{policy_file_within, read_far_policy, read_policy, spelling};
+pub use execd_policy::toolchains::shapes_cell;
+pub use execd_policy::{policy_file_within, read_far_policy, read_policy, spelling};
+pub use execd_sandbox::{confine, launcher};
+pub use host::Host;
 pub use server::{Server, detach};
 
 /// Locks a mutex whose data stays valid even if a holder panicked.

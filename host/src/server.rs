@@ -1,17 +1,18 @@
 //! A host behind its sockets.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
-use execd_client::Address;
+use execd_proto::rendezvous::Address;
 use execd_proto::{Channel, Code, Error, Message, Outcome, Reply, Result};
+use execd_sandbox::sys;
+use execd_sandbox::user::{self, User};
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 use rustix::event::{EventfdFlags, eventfd};
@@ -19,8 +20,10 @@ use rustix::net::SocketAddrUnix;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_seqpacket::{UnixSeqpacket, UnixSeqpacketListener};
 
-use crate::host::{Config, Host, Life, Shared};
-use crate::user::{self, User};
+use crate::api::{self, Api};
+use crate::cell::cgroup;
+use crate::context::{Config, Life};
+use crate::host::Host;
 
 /// How long a host that was started on demand waits for its first client.
 const FIRST_CLIENT: Duration = Duration::from_secs(5);
@@ -44,14 +47,14 @@ struct Listener {
 /// Parts a host that was started on demand from the call that started it: its terminal, its descriptors, its
 /// umask and its soft limits. Only the first lines of a `main` may call it.
 pub fn detach() -> io::Result<()> {
-    crate::sys::Alone::at_start()?;
+    sys::Alone::at_start()?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     // Each command gets its own caller's.
     for resource in [Resource::As, Resource::Cpu, Resource::Data, Resource::Fsize, Resource::Nproc] {
         raise_soft_limit(resource, None);
     }
     raise_soft_limit(Resource::Stack, Some(USUAL_STACK));
-    crate::sys::signals::ignore(libc::SIGXFSZ);
+    sys::signals::ignore(libc::SIGXFSZ);
     Ok(rustix::process::setsid().map(drop)?)
 }
 
@@ -70,7 +73,7 @@ impl Server {
 
     /// The same, but a socket that systemd passed to this process takes the place of [`Config::socket`].
     pub async fn bind_or_inherit(mut config: Config) -> Result<Self> {
-        let passed = crate::sys::activated_socket().and_then(|it| it.map(Listener::inherit).transpose());
+        let passed = sys::activated_socket().and_then(|it| it.map(Listener::inherit).transpose());
         let passed = passed.map_err(|error| {
             let next = "Give the socket unit one ListenSequentialPacket= line, with a path.";
             Error::invalid(format_args!("cannot use the socket that was passed: {error}"), next)
@@ -83,11 +86,12 @@ impl Server {
         // Each live cell takes a few descriptors.
         raise_soft_limit(Resource::Nofile, None);
         if !config.on_demand {
-            crate::claim_cgroup();
+            cgroup::claim_cgroup();
         }
-        let (host, _room) = Host::open_with_room(config)?;
+        let (api, _room) = Api::open(config)?;
+        let host = Host(api);
         let own = host.0.state.socket();
-        let named = host.0.config.socket.as_ref().filter(|_| host.0.secret.iter().all(|it| **it != own));
+        let named = host.0.config.socket.as_ref().filter(|_| host.0.host_paths.iter().all(|it| **it != own));
         // Root's host serves everyone, each with their own rights. The socket's directory can narrow that.
         let shared = host.0.config.socket.is_some() && user::privileged();
         let mut unbound: Vec<_> = [&own].into_iter().chain(named).collect();
@@ -131,12 +135,12 @@ impl Server {
 }
 
 /// Waits until an on-demand host has nothing left to do.
-async fn unused(host: &Arc<Shared>) {
+async fn unused(host: &Arc<Api>) {
     tokio::time::sleep(FIRST_CLIENT).await;
     loop {
         host.clients.empty().await;
         host.work.empty().await;
-        crate::gc::sweep_if_due(host).await;
+        api::sweep_if_due(host).await;
         if host.store.wanted_until().is_some_and(|until| until > tokio::time::Instant::now()) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         } else if host.clients.count() + host.work.count() == 0 {
@@ -183,13 +187,11 @@ impl Listener {
         })
     }
 
-    async fn accept(&mut self, host: &Arc<Shared>) {
+    async fn accept(&mut self, host: &Arc<Api>) {
         loop {
             let accepted = self.socket.accept().await;
             match accepted.and_then(|socket| Ok((User::of_peer(socket.as_fd())?, socket))) {
-                Ok((user, socket)) => {
-                    drop(tokio::spawn(crate::connection::serve(host.clone(), socket.into(), user)))
-                }
+                Ok((user, socket)) => drop(tokio::spawn(api::serve(host.clone(), socket.into(), user))),
                 Err(error) if is_out_of_descriptors(&error) && self.spare.is_some() => self.turn_away(),
                 Err(error) => {
                     // Most likely a shortage, which trying again at once would not cure.

@@ -1,14 +1,15 @@
 //! The execd protocol: its messages, the channel that carries them, and its errors.
 //!
-//! This crate knows no filesystem, and no process but its own. The schema is in `execd/v1/`.
+//! This crate knows no workspace, and no process but its own. The schema is in `execd/v1/`.
 
 mod action;
 mod channel;
-mod denial;
 mod digest;
 mod error;
 mod frame;
+mod grant;
 mod process_limits;
+pub mod rendezvous;
 mod run;
 pub mod stream;
 mod sys;

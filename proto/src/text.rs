@@ -95,6 +95,14 @@ fn escape(text: &str, kept: &[char]) -> String {
     shown
 }
 
+/// Text as one word of a shell, with control characters escaped.
+pub fn shell_word(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:@".contains(c)) {
+        return word.into();
+    }
+    format!("'{}'", show_line(word).replace('\'', r"'\''"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use execd_host::rule::{Host, Rule, Target, choose, may_ask, may_connect};
+use execd_policy::net::rule::{Host, Rule, Target, choose, may_ask, may_connect};
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 

@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use execd_client::grant::{flags, not_refused, quoted, state_name};
+use execd_client::grant::not_refused;
 use execd_client::{Answer, Client};
-use execd_proto::text::show_line;
+use execd_proto::text::{shell_word, show_line};
 use execd_proto::*;
 
 use crate::args::Global;
@@ -112,7 +112,7 @@ async fn ask(session: Session, request: RequestGrant) -> Result<ExitCode> {
         return session.show::<RequestGrant>(answer, |grant| report::line(show_line(&grant.request)));
     }
     if answer.result.state() == GrantState::Pending {
-        let word = quoted(id);
+        let word = shell_word(id);
         // A program that reads stderr expects it to start with an error's code.
         if std::io::stderr().is_terminal() {
             report::note(format_args!(
@@ -135,8 +135,13 @@ fn tell_asker<C: Call<Result = Grant>>(json: bool, answer: Answer<Grant>) -> Res
         return Ok(if grant.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
     let grant = grant?;
-    let given = grant.granted.as_ref().or(grant.asked.as_ref()).map(flags).unwrap_or_default();
-    report::line(format_args!("{} {given}", state_name(grant.state())))?;
+    let given = grant
+        .granted
+        .as_ref()
+        .or(grant.asked.as_ref())
+        .map(execd_proto::Policy::grant_flags)
+        .unwrap_or_default();
+    report::line(format_args!("{} {given}", grant.state().name()))?;
     if !grant.note.is_empty() {
         report::note(format_args!("note: {}", show_line(&grant.note)));
     }
@@ -167,8 +172,13 @@ async fn list(host: &Client, global: &Global, follow: bool, all: bool) -> Result
 
 /// The asker's words come last and in quotes, so that they cannot pass for a part of the request.
 fn line(grant: &Grant) -> String {
-    let what = grant.granted.as_ref().or(grant.resolved.as_ref()).map(flags).unwrap_or_default();
-    let (id, state) = (quoted(&grant.request), state_name(grant.state()));
+    let what = grant
+        .granted
+        .as_ref()
+        .or(grant.resolved.as_ref())
+        .map(execd_proto::Policy::grant_flags)
+        .unwrap_or_default();
+    let (id, state) = (shell_word(&grant.request), grant.state().name());
     let is_own = grant.owner == rustix::process::geteuid().as_raw();
     let owner = if is_own { String::new() } else { format!("{}/", grant.owner) };
     let line = format!("{id} {state} {owner}{} {what}", grant.workspace);

@@ -43,7 +43,7 @@ impl Serve {
         (config.socket, config.on_demand) = (global.socket(), self.on_demand);
         config.experimental = global.experimental;
         if let Some(file) = &self.ceiling {
-            execd_host::read_policy(file, config.ceiling.insert(Default::default()))?;
+            execd_policy::read_policy(file, config.ceiling.insert(Default::default()))?;
         }
 
         let server = Server::bind_or_inherit(config).await;

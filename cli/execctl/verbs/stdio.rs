@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use execd_client::{caller, until_stopped};
-use execd_host::spelling::{self, Spelled};
+use execd_policy::spelling::{self, Spelled};
 use execd_proto::{Action, Caller, Channel, Code, Effect, Error, MAX_FRAME, Message, Outcome, Policy};
 use execd_proto::{Packet, Reply, Request, Result, stream, text};
 use rustix::event::{PollFd, PollFlags, poll};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use execd_client::{Answer, Client};
-use execd_host::spelling::show_size;
+use execd_policy::spelling::show_size;
 use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
 

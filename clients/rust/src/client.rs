@@ -4,13 +4,16 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
-use execd_proto::{Call, Channel, Code, Effect, Error, Reply, Request, Result, fresh_id};
-use execd_proto::{ListWorkspaces, ListWorkspacesResult, Open, Policy, Workspace, text};
+use execd_proto::rendezvous::Address;
+use execd_proto::{
+    Call, Channel, Code, Effect, Error, ListWorkspaces, ListWorkspacesResult, Open, Policy, Reply, Request,
+    Result, Workspace, fresh_id, text,
+};
 use futures_util::future::Either;
 
 use crate::link::Link;
 use crate::redial::{LOCAL_PATIENCE, Redial};
-use crate::{Address, caller, ephemeral, via};
+use crate::{caller, ephemeral, via};
 
 /// A connection to execd or a host. Clones share it, and it closes with the last of them.
 ///

@@ -81,37 +81,5 @@ pub fn not_refused(grant: Grant) -> Result<Grant> {
     let error = Error::new(code, format_args!("the request {what}{note}"), &grant.next);
     // The request was made, so its id is taken.
     let error = error.with_effect(Effect::Applied).with_retry(retry);
-    Err(error.with_detail("request", &grant.request).with_detail("state", state_name(grant.state())))
-}
-
-/// A request's state as one word, such as `pending`.
-#[doc(hidden)]
-pub fn state_name(state: GrantState) -> String {
-    state.as_str_name().trim_start_matches("GRANT_STATE_").to_lowercase()
-}
-
-/// The flags of `execctl grant request` that ask for `wanted`, safe to show and to paste.
-#[doc(hidden)]
-pub fn flags(wanted: &Policy) -> String {
-    let ports: Vec<_> = wanted.allow_port.iter().map(u32::to_string).collect();
-    let lists = [
-        ("read", &wanted.allow_read),
-        ("write", &wanted.allow_write),
-        ("net", &wanted.allow_net),
-        ("port", &ports),
-        ("socket", &wanted.allow_socket),
-    ];
-    let flags = lists
-        .iter()
-        .flat_map(|(kind, list)| list.iter().map(move |it| format!("--allow-{kind} {}", quoted(it))));
-    flags.collect::<Vec<_>>().join(" ")
-}
-
-/// Text as one word of a shell, with control characters escaped.
-#[doc(hidden)]
-pub fn quoted(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:@".contains(c)) {
-        return word.into();
-    }
-    format!("'{}'", show_line(word).replace('\'', r"'\''"))
+    Err(error.with_detail("request", &grant.request).with_detail("state", grant.state().name()))
 }

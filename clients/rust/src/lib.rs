@@ -86,7 +86,6 @@
 //! # }
 //! ```
 
-mod address;
 pub mod branch;
 pub mod caller;
 mod client;
@@ -104,4 +103,4 @@ mod via;
 pub use client::{Answer, Client};
 pub use execd_proto as proto;
 #[doc(hidden)]
-pub use {address::Address, client::no_host, redial::ask, stop_watch::until_stopped, via::flush};
+pub use {client::no_host, redial::ask, stop_watch::until_stopped, via::flush};

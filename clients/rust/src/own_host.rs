@@ -1,22 +1,22 @@
 //! The user's own host: found in their state directory, and started there if none runs.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub use execd_proto::rendezvous::SOCKET;
+use execd_proto::rendezvous::{Address, build_of, prepare};
 use execd_proto::{
     Channel, Code, Error, Hello, HelloResult, Message, ProcessLimits, Result, Retry, Shutdown,
 };
 use rustix::process::{Resource, getrlimit};
 
+use crate::Client;
 use crate::redial::{LOCAL_PATIENCE, Redial, ask};
-use crate::{Address, Client};
 
-/// The name of a host's socket in its state directory.
-pub const SOCKET: &str = "host.sock";
 /// The host's log is started afresh once it is this long.
 const MAX_LOG: u64 = 1 << 20;
 /// A host can exit between being found and being asked, but not time after time.
@@ -31,31 +31,6 @@ pub fn state_dir() -> Result<PathBuf> {
     };
     let dir = variable("EXECD_STATE_DIR").or_else(usual).and_then(|dir| std::path::absolute(dir).ok());
     dir.ok_or_else(|| Error::invalid("there is no home directory to keep state in", "Set EXECD_STATE_DIR."))
-}
-
-/// Makes a state directory if there is none, and checks that nobody else controls it.
-#[doc(hidden)]
-pub fn prepare(state: &Path) -> Result<()> {
-    let next = "Set EXECD_STATE_DIR to a directory that only you can write.";
-    let unusable = |why: &dyn std::fmt::Display| {
-        Error::new(Code::Io, format_args!("cannot keep state in {}: {why}", state.display()), next)
-    };
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(state);
-    let found = made.and_then(|()| state.metadata()).map_err(|error| unusable(&error))?;
-    // Many systems give each user a group of their own, and let it write.
-    let others = if found.gid() == rustix::process::getegid().as_raw() { 0o002 } else { 0o022 };
-    if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & others != 0 {
-        return Err(unusable(&"another user can change it"));
-    }
-    Ok(())
-}
-
-/// What a host that runs `program` gives as its build.
-#[doc(hidden)]
-pub fn build_of(program: &Path) -> String {
-    let file =
-        program.metadata().map(|file| (file.len(), file.mtime(), file.mtime_nsec())).unwrap_or_default();
-    format!("{:x}-{:x}-{:x}", file.0, file.1, file.2)
 }
 
 /// Connects to the host of `state`, starting `execctl` as that host if none runs. One that was started on

@@ -56,7 +56,7 @@ impl Change {
     /// Resolves a path that is to be changed.
     pub fn resolve(&self, path: &Path, follow: Follow) -> Result<Entry> {
         let entry = self.root().resolve(path, follow)?;
-        self.root().guards.check_writable(&entry.path).map(|()| entry)
+        self.root().path_rules.check_writable(&entry.path).map(|()| entry)
     }
 
     /// How many bytes' worth of work changing an entry is. Hashing a file takes time by its size, and so does

@@ -4,12 +4,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use execd_policy::workspace_path::{STAGED_DIGITS, STAGED_PREFIX};
+pub(crate) use execd_policy::workspace_path::{as_path, encode, is_staged, show};
 use execd_proto::{Code, Error, Result, text};
 
 pub(super) const MAX_PATH: usize = 4095;
-
-const STAGED_PREFIX: &str = ".execd-";
-const STAGED_DIGITS: usize = 24;
 
 /// The path that a request names. An empty one is the root.
 pub(crate) fn decode(wire: &str) -> Result<PathBuf> {
@@ -38,22 +37,6 @@ pub(crate) fn from_bytes(bytes: &[u8]) -> Result<PathBuf> {
     Ok(path.into())
 }
 
-/// A path as it travels. The root is `.`.
-pub(crate) fn encode(path: &Path) -> String {
-    if path.as_os_str().is_empty() { ".".into() } else { text::encode_path(path.as_os_str().as_bytes()) }
-}
-
-/// A path for a message, on one line.
-pub(crate) fn show(path: &Path) -> String {
-    text::show_path(&encode(path)).into()
-}
-
-/// Whether a file name is one that a transaction uses while it runs. Listings, searches and watches skip these.
-pub(crate) fn is_staged(name: &[u8]) -> bool {
-    name.strip_prefix(STAGED_PREFIX.as_bytes())
-        .is_some_and(|rest| rest.len() == STAGED_DIGITS && rest.iter().all(u8::is_ascii_hexdigit))
-}
-
 /// A name for which [`is_staged`] holds, and that nobody can guess.
 pub(super) fn staged_name() -> String {
     format!("{STAGED_PREFIX}{:0STAGED_DIGITS$x}", rand::random::<u128>() >> (128 - 4 * STAGED_DIGITS))
@@ -76,10 +59,6 @@ pub(super) fn rescued_name(working: &Path) -> PathBuf {
 
 pub(crate) fn to_bytes(path: &Path) -> Vec<u8> {
     path.as_os_str().as_bytes().into()
-}
-
-pub(crate) fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 /// Whether a path as written can only be a directory's.

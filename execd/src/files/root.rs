@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::errors::{not_a_file, os_error, read_only};
 use super::path::{as_path, split};
 use super::stepwise;
-use crate::Guards;
+use crate::PathRules;
 
 /// How often to repeat an open that a concurrent rename made the kernel give up on.
 const RETRIES: usize = 64;
@@ -30,7 +30,7 @@ pub(crate) struct Root {
     /// A second directory, which resolved paths reach under this name in place of what `dir` has there.
     graft: Option<(&'static Path, OwnedFd)>,
     /// A path that these hide is refused, by whatever name it is asked for.
-    pub guards: Guards,
+    pub path_rules: PathRules,
 }
 
 /// Which symlinks in a path are followed. None is ever followed out of the root.
@@ -120,16 +120,16 @@ impl Root {
 
     /// Finds the place that `path` names, which need not exist. A final `/` is ignored.
     pub fn resolve(&self, path: &Path, follow: Follow) -> Result<Entry> {
-        self.guards.check(path)?;
+        self.path_rules.check(path)?;
         let entry = match self.resolve_plain(path, follow) {
             Some(entry) => return Ok(entry),
             None => self.resolve_by_parts(path, follow).map_err(|errno| os_error("reach", path, errno))?,
         };
-        self.guards.check(&entry.path).map(|()| entry)
+        self.path_rules.check(&entry.path).map(|()| entry)
     }
 
     fn refuse_hidden(&self, path: &Path) -> Result<()> {
-        if self.guards.hides_any() { self.resolve(path, Follow::All).map(drop) } else { Ok(()) }
+        if self.path_rules.hides_any() { self.resolve(path, Follow::All).map(drop) } else { Ok(()) }
     }
 
     /// The usual case, in one step: the path exists and has no symlink to follow and no `..`.
@@ -197,7 +197,7 @@ impl Entry {
 
 impl From<OwnedFd> for Root {
     fn from(dir: OwnedFd) -> Self {
-        Self { dir, graft: None, guards: Guards::default() }
+        Self { dir, graft: None, path_rules: PathRules::default() }
     }
 }
 

@@ -5,15 +5,15 @@ use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use execd_policy::globs::{Globs, Malformed};
+use execd_policy::path_rules::ignore_line;
 use execd_proto::{Error, Result, SkipReason};
 use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::dir::{join, name_of, open_dir, open_file};
-use super::globs::{Globs, Malformed};
 use super::skips::Skips;
-use crate::Guards;
-use crate::guards::ignore_line;
+use crate::PathRules;
 
 pub(super) const MAX_GLOBS: usize = 256;
 pub(super) const MAX_IGNORE_FILE: u64 = 256 << 10;
@@ -55,13 +55,13 @@ pub(super) struct Filter {
     /// Some glob selects, so what none matches is left out.
     selects: bool,
     omit: Omit,
-    guards: Guards,
+    path_rules: PathRules,
     /// What is left of [`MAX_RULE_BYTES`].
     room: Arc<Semaphore>,
 }
 
 impl Filter {
-    pub fn new(globs: &[String], omit: Omit, guards: &Guards) -> Result<Self> {
+    pub fn new(globs: &[String], omit: Omit, path_rules: &PathRules) -> Result<Self> {
         if globs.len() > MAX_GLOBS {
             return Err(Error::invalid(
                 format_args!("at most {MAX_GLOBS} globs are taken"),
@@ -74,7 +74,7 @@ impl Filter {
             lines.iter().any(|line| !line.starts_with('!') && !line.trim_matches([' ', '/']).is_empty());
         let globs = Globs::new(lines.iter().map(String::as_str), Malformed::StrictlyRefused).map_err(bad)?;
         let room = Arc::new(Semaphore::new(MAX_RULE_BYTES));
-        Ok(Self { globs, selects, omit, guards: guards.clone(), room })
+        Ok(Self { globs, selects, omit, path_rules: path_rules.clone(), room })
     }
 
     /// Judges an entry of a directory that has these rules.
@@ -83,7 +83,7 @@ impl Filter {
         let is_passed = selected.is_none() && self.selects;
         let is_excluded = selected == Some(false) || is_passed && !is_dir;
         let is_omitted = self.omit != Omit::Nothing && name_of(path) == b".git";
-        if is_omitted || is_excluded || !self.guards.shows(path) {
+        if is_omitted || is_excluded || !self.path_rules.shows(path) {
             Verdict::Absent
         } else if rules.ignore(path, is_dir) {
             Verdict::Ignored

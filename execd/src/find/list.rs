@@ -8,9 +8,9 @@ use super::grep::Place;
 use super::page::{self, Page, Scope};
 use super::walk::Walk;
 use crate::files::path::as_path;
-use crate::files::root::Meta;
-use crate::settings::is_placeholder;
+use crate::files::root::{Meta, nanoseconds};
 use crate::workspace::Context;
+use execd_policy::settings;
 
 pub(crate) async fn list(cx: Context, request: List) -> Result<ListResult> {
     let List { path, recursive, globs, skip_ignored, cursor } = request;
@@ -42,4 +42,10 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
     }
     page.skips.absorb(std::mem::take(&mut walk.skips));
     entries
+}
+
+fn is_placeholder(path: &[u8], meta: &Meta) -> bool {
+    meta.is_dir()
+        && meta.modified_ns == nanoseconds(settings::PLACEHOLDER_TIME, 0)
+        && settings::names().any(|it| it.as_bytes() == path)
 }

@@ -2,7 +2,6 @@
 
 mod dir;
 mod filter;
-mod globs;
 mod grep;
 mod list;
 mod mirror;
@@ -16,7 +15,6 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-pub(crate) use globs::{Globs, Malformed};
 pub(crate) use list::list;
 pub(crate) use search::search;
 pub(crate) use watch::watch;

@@ -80,7 +80,7 @@ pub(super) async fn fill<T: Send + 'static>(
     blocking(move || {
         let shelf = &workspace.finder.parked;
         let cursor = Cursor::decode(scope.cursor.clone()).map_err(|_| bad_cursor())?;
-        let filter = Filter::new(&scope.globs, scope.omit, &workspace.files.root.guards)?;
+        let filter = Filter::new(&scope.globs, scope.omit, &workspace.files.root.path_rules)?;
         let mut skips = Skips::default();
         let start = start(&workspace, &scope.path, &filter, &mut skips)?;
         let mut from = &[][..];

@@ -80,8 +80,8 @@ async fn begin(cx: &Context, scope: Watch) -> Result<WatchResult> {
     let _turn = cx.workspace.finder.walking.acquire().await;
     let workspace = cx.workspace.clone();
     blocking(move || {
-        let guards = &workspace.files.root.guards;
-        let filter = Filter::new(&scope.globs, Omit::unless(scope.include_ignored), guards)?;
+        let path_rules = &workspace.files.root.path_rules;
+        let filter = Filter::new(&scope.globs, Omit::unless(scope.include_ignored), path_rules)?;
         let mut skips = Skips::default();
         let start = page::start(&workspace, &scope.path, &filter, &mut skips)?;
         let refused = |errno| refusal(&scope.path, errno);

@@ -14,7 +14,7 @@ use execd_proto::FileKind;
 use memchr::memmem;
 use rustix::fs::{Mode, OFlags, StatVfsMountFlags, fstatvfs};
 
-use crate::clerk::index::{self, MAX_INDEX};
+use crate::committer::index::{self, MAX_INDEX};
 use crate::files::path::as_path;
 use crate::files::root::{Meta, Root};
 use crate::workspace::blocking;
@@ -43,7 +43,7 @@ type Entries = BTreeMap<PathBuf, (Vec<u8>, (u32, u32))>;
 impl Index {
     /// `None` if nothing is protected, or there is no repository.
     pub fn open(root: &Root, top: &Path) -> Option<Self> {
-        if root.guards.is_empty() {
+        if root.path_rules.is_empty() {
             return None;
         }
         let mut dir = top.join(".git");
@@ -70,7 +70,7 @@ impl Index {
                 blocking(move || Ok(passed_over(&root, self.earlier, &now))).await.unwrap_or_default(),
             );
         }
-        paths.into_iter().filter_map(|path| root.guards.obstacle(&path).map(|why| (path, why))).collect()
+        paths.into_iter().filter_map(|path| root.path_rules.obstacle(&path).map(|why| (path, why))).collect()
     }
 }
 
@@ -83,7 +83,7 @@ pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Vec<(PathBu
     };
     complaints
         .iter()
-        .filter(|path| path.is_relative() && root.guards.obstacle(path).is_none() && is_read_only(path))
+        .filter(|path| path.is_relative() && root.path_rules.obstacle(path).is_none() && is_read_only(path))
         .map(|path| {
             (path.clone(), "git's settings lead to it, so it is read-only without --allow-git-config")
         })
@@ -119,7 +119,7 @@ pub(super) fn refused(root: &Root, top: &Path, text: &[u8]) -> Vec<(PathBuf, &'s
     };
     let paths = BTreeSet::from_iter(named.filter(is_gits)).into_iter();
     paths
-        .filter(|path| path.is_absolute() || root.guards.obstacle(path).is_none())
+        .filter(|path| path.is_absolute() || root.path_rules.obstacle(path).is_none())
         .map(|path| (path, "git's hooks, config and pointers are read-only without --allow-git-config"))
         .collect()
 }
@@ -157,7 +157,7 @@ fn entries(root: &Root, file: &File) -> Option<Entries> {
     let mut entries = Entries::new();
     index::entries(&read(file, MAX_INDEX)?, |entry| {
         let path = as_path(entry.path);
-        if !entry.skip_worktree && entries.len() < MOST && root.guards.obstacle(path).is_some() {
+        if !entry.skip_worktree && entries.len() < MOST && root.path_rules.obstacle(path).is_some() {
             entries.insert(path.into(), (entry.id.into(), entry.seen));
         }
     })?;

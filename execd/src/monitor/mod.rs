@@ -76,7 +76,7 @@ pub(crate) struct Baseline {
 impl Monitor {
     pub fn new(workspace: &Root, path: &Path, monitoring: Monitoring) -> io::Result<Self> {
         let mut root = Root::from(workspace.as_fd().try_clone_to_owned()?);
-        root.guards = workspace.guards.clone();
+        root.path_rules = workspace.path_rules.clone();
         let root = Arc::new(root);
         let state = Arc::new(
             State { scan: Scan::new(root.clone(), path.into(), monitoring == Monitoring::Top), named: None }

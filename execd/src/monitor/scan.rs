@@ -14,7 +14,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::walk::{Dir, MAX_NAME_BYTES, UNLISTED, Visitor, walk};
-use crate::clerk::sensitive::{Evidence, Triggers, is_suspect};
+use crate::committer::sensitive::{Evidence, Triggers, is_suspect};
 use crate::files::path::split;
 use crate::files::root::{Meta, Root};
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags, RawDir, SeekFrom, seek};
 use rustix::io::{Errno, Result};
 
-use crate::clerk::sensitive::is_suspect;
+use crate::committer::sensitive::is_suspect;
 use crate::cores::in_batches;
 use crate::files::root::{Meta, Root};
 
@@ -115,7 +115,7 @@ pub(super) fn walk<V: Visitor>(
             match listed {
                 // It went meanwhile, or no command can enter it.
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
-                Err(_) if root.guards.hides(&dir.path) => {}
+                Err(_) if root.path_rules.hides(&dir.path) => {}
                 Err(errno) => take(dir, Err(errno)),
                 Ok(_) if bytes > MAX_NAME_BYTES => take(dir, Err(Errno::TOOBIG)),
                 Ok((found, children)) => {

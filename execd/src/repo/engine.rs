@@ -31,8 +31,8 @@ pub(super) async fn ask(workspace: &Workspace, question: &Question, request: Byt
     let mut env = git_environment(workspace)?;
     // Git's complaints are read below.
     env.insert("LC_ALL".into(), "C".into());
-    let (guards, mut command) = (&workspace.files.root.guards, question.git_command());
-    if !guards.hides_any() {
+    let (path_rules, mut command) = (&workspace.files.root.path_rules, question.git_command());
+    if !path_rules.hides_any() {
         if let Some(output) = ask_worker(workspace, env.clone(), request).await {
             return Ok((output.into(), false));
         }
@@ -41,7 +41,7 @@ pub(super) async fn ask(workspace: &Workspace, question: &Question, request: Byt
         let tracked = GIT.split_whitespace().chain(["ls-files", "-z"]).map(OsString::from).collect();
         let (tracked, _) = ask_git(workspace, question, tracked, env.clone()).await?;
         let hidden = fields(&tracked)
-            .filter_map(|path| as_path(path).ancestors().filter(|it| guards.hides(it)).last());
+            .filter_map(|path| as_path(path).ancestors().filter(|it| path_rules.hides(it)).last());
         let exclude = |path: &Path| [":(exclude,literal)".as_ref(), path.as_os_str()].into_iter().collect();
         command.extend(hidden.map(exclude).collect::<BTreeSet<OsString>>());
     }

@@ -90,16 +90,16 @@ async fn page(cx: Context, cursor: Bytes, action: Action) -> Result<(Outcome, By
 /// All the pages of an answer, and its fingerprint.
 async fn answer(cx: &Context, action: Action) -> Result<(u64, Vec<Outcome>)> {
     let question = Question::new(&action)?;
-    let guards = cx.workspace.files.root.guards.clone();
-    guards.check(".git".as_ref())?;
-    question.paths.iter().try_for_each(|path| guards.check(path))?;
+    let path_rules = cx.workspace.files.root.path_rules.clone();
+    path_rules.check(".git".as_ref())?;
+    question.paths.iter().try_for_each(|path| path_rules.check(path))?;
     let request = Bytes::from(Request { action: Some(action), ..Request::default() }.encode_to_vec());
     let _turn = cx.workspace.repo.working.acquire().await;
     let (output, truncated) = engine::ask(&cx.workspace, &question, request.clone()).await?;
     blocking(move || {
         let pages = match question.view {
-            View::Status => parse::status(&guards, &output, truncated),
-            View::Diff { stat_only, .. } => parse::diff(&guards, &output, truncated, stat_only),
+            View::Status => parse::status(&path_rules, &output, truncated),
+            View::Diff { stat_only, .. } => parse::diff(&path_rules, &output, truncated, stat_only),
             View::Log { limit, .. } => parse::log(&output, truncated, limit as usize),
         };
         Ok((fingerprint(&[&request, &output]), pages))

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use execd_proto::text::{encode_path, unquote};
 use execd_proto::*;
 
-use crate::Guards;
+use crate::PathRules;
 use crate::paging::framed;
 
 pub(super) const MAX_ENTRIES: usize = 200_000;
@@ -44,14 +44,14 @@ fn clipped(bytes: &[u8], most: usize, cut: &mut bool) -> String {
 }
 
 /// Both paths of a change as they travel, unless either must not be shown. Sets `cut` if one is too long to send.
-fn paths(guards: &Guards, old: &[u8], new: &[u8], cut: &mut bool) -> Option<(String, String)> {
+fn paths(path_rules: &PathRules, old: &[u8], new: &[u8], cut: &mut bool) -> Option<(String, String)> {
     let fit = old.len().max(new.len()) <= MAX_PATH;
     *cut |= !fit;
-    (fit && guards.shows(old) && guards.shows(new)).then(|| (encode_path(old), encode_path(new)))
+    (fit && path_rules.shows(old) && path_rules.shows(new)).then(|| (encode_path(old), encode_path(new)))
 }
 
 /// Reads `git status --porcelain=v2 -z --branch`.
-pub(super) fn status(guards: &Guards, output: &[u8], truncated: bool) -> Vec<Outcome> {
+pub(super) fn status(path_rules: &PathRules, output: &[u8], truncated: bool) -> Vec<Outcome> {
     let mut about = RepoStatusResult { truncated, ..RepoStatusResult::default() };
     let (mut entries, mut records) = (Vec::new(), fields(output));
     while let Some(record) = records.next() {
@@ -68,7 +68,9 @@ pub(super) fn status(guards: &Guards, output: &[u8], truncated: bool) -> Vec<Out
         };
         let path = record.splitn(fields_before_path + 1, |&byte| byte == b' ').last().unwrap_or_default();
         let old_path = if record[0] == b'2' { records.next().unwrap_or_default() } else { &[] };
-        let Some((old_path, path)) = paths(guards, old_path, path, &mut about.truncated) else { continue };
+        let Some((old_path, path)) = paths(path_rules, old_path, path, &mut about.truncated) else {
+            continue;
+        };
         if entries.len() == MAX_ENTRIES {
             about.truncated = true;
             break;
@@ -110,7 +112,12 @@ const FILE_HEADER: &[u8] = b"diff --git ";
 const UNMERGED: &[u8] = b"* Unmerged path ";
 
 /// Reads `git diff --patch`.
-pub(super) fn diff(guards: &Guards, output: &Bytes, mut truncated: bool, stat_only: bool) -> Vec<Outcome> {
+pub(super) fn diff(
+    path_rules: &PathRules,
+    output: &Bytes,
+    mut truncated: bool,
+    stat_only: bool,
+) -> Vec<Outcome> {
     let mut files: Vec<RepoFileDiff> = Vec::new();
     let mut rest = &output[..];
     while !rest.is_empty() && files.len() < MAX_ENTRIES {
@@ -120,7 +127,7 @@ pub(super) fn diff(guards: &Guards, output: &Bytes, mut truncated: bool, stat_on
         let end = memchr::memchr_iter(b'\n', rest).map(|at| at + 1).find(starts_file);
         let section;
         (section, rest) = rest.split_at(end.unwrap_or(rest.len()));
-        let Some(mut file) = file_diff(guards, section, &mut truncated) else { continue };
+        let Some(mut file) = file_diff(path_rules, section, &mut truncated) else { continue };
         if !stat_only && !file.conflicted {
             file.patch = output.slice_ref(section);
         }
@@ -132,14 +139,14 @@ pub(super) fn diff(guards: &Guards, output: &Bytes, mut truncated: bool, stat_on
     pages(files.into_iter().flat_map(pieces)).map(page).collect()
 }
 
-fn file_diff(guards: &Guards, section: &[u8], cut: &mut bool) -> Option<RepoFileDiff> {
+fn file_diff(path_rules: &PathRules, section: &[u8], cut: &mut bool) -> Option<RepoFileDiff> {
     let mut lines = section.split(|&byte| byte == b'\n');
     let first = lines.next()?;
     let mut file = RepoFileDiff { change: RepoChange::Modified.into(), ..RepoFileDiff::default() };
     let (mut old_path, mut path) = (Vec::new(), Vec::new());
     if let Some(name) = first.strip_prefix(UNMERGED) {
         (path, file.conflicted) = (name.into(), true);
-        (file.old_path, file.path) = paths(guards, &old_path, &path, cut)?;
+        (file.old_path, file.path) = paths(path_rules, &old_path, &path, cut)?;
         return Some(file);
     }
     // Unless it is a rename, which names both sides later, the two halves are the same name.
@@ -162,7 +169,7 @@ fn file_diff(guards: &Guards, section: &[u8], cut: &mut bool) -> Option<RepoFile
         file.added += u64::from(line.starts_with(b"+"));
         file.removed += u64::from(line.starts_with(b"-"));
     }
-    (file.old_path, file.path) = paths(guards, &old_path, &path, cut)?;
+    (file.old_path, file.path) = paths(path_rules, &old_path, &path, cut)?;
     Some(file)
 }
 
@@ -249,7 +256,7 @@ mod tests {
         #[test]
         fn any_output_gives_pages_that_fit(words in prop::collection::vec(prop::sample::select(&WORDS[..]), 0..200)) {
             let output = Bytes::from(words.concat());
-            let all = &Guards::default();
+            let all = &PathRules::default();
             for pages in [status(all, &output, false), diff(all, &output, false, false), log(&output, false, 20)] {
                 prop_assert!(!pages.is_empty());
                 prop_assert!(pages.iter().all(|page| page.encoded_len() < MAX_FRAME - 1024));
@@ -260,7 +267,7 @@ mod tests {
     #[test]
     fn an_answer_is_cut_just_past_the_limit_on_entries() {
         for (count, cut) in [(MAX_ENTRIES, false), (MAX_ENTRIES + 1, true)] {
-            let pages = status(&Guards::default(), &b"? a\0".repeat(count), false)
+            let pages = status(&PathRules::default(), &b"? a\0".repeat(count), false)
                 .into_iter()
                 .map(|it| RepoStatus::unwrap(it).unwrap());
             let sum = pages.fold((0, false), |(sum, _), page| (sum + page.entries.len(), page.truncated));

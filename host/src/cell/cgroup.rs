@@ -8,18 +8,16 @@
 //! ```
 
 use std::collections::HashMap;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
+use std::{fs, io};
 
+use execd_policy::HostPath;
 use execd_proto::Limits;
-use serde::{Deserialize, Serialize};
-
-use super::Spec;
-use crate::place::Place;
+use execd_sandbox::order::{Seat, Spec, failed};
+use execd_sandbox::{enter_cgroup, user};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const NO_V2: &str = "this machine does not use cgroup v2";
@@ -51,7 +49,7 @@ pub(crate) fn own() -> Result<PathBuf, String> {
     let dir = Path::new(MOUNT).join(own);
     // Root can write any cgroup, but systemd takes the controllers back from one that it did not hand over.
     let marked = rustix::fs::getxattr(&dir, "trusted.delegate", &mut [0; 1]).is_ok();
-    if crate::user::privileged() && Path::new("/run/systemd/system").exists() && !marked {
+    if user::privileged() && Path::new("/run/systemd/system").exists() && !marked {
         return Err(format!("the unit of {} lacks Delegate=yes", dir.display()));
     }
     Ok(dir)
@@ -65,7 +63,7 @@ fn claim() -> Result<PathBuf, String> {
         return Err("the host shares its cgroup with other processes".into());
     }
     remove_children(&dir, WORKSPACE);
-    fs::create_dir_all(dir.join("host")).and_then(|()| enter(&dir.join("host"))).map_err(unusable)?;
+    fs::create_dir_all(dir.join("host")).and_then(|()| enter_cgroup(&dir.join("host"))).map_err(unusable)?;
     Ok(dir)
 }
 
@@ -87,19 +85,6 @@ pub(crate) fn require_controller(dir: &Path, name: &str) -> Result<(), String> {
     has.then_some(()).ok_or_else(|| format!("{} was not given the {name} controller", dir.display()))
 }
 
-/// Moves the calling process.
-pub(super) fn enter(cgroup: &Path) -> io::Result<()> {
-    fs::write(cgroup.join("cgroup.procs"), "0")
-}
-
-/// One cell's place in its workspace's cgroup, as the launcher is told it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Seat {
-    pub workspace: Place,
-    /// Starts the name of each of this cell's commands.
-    pub prefix: String,
-}
-
 /// The host's hold on a seat. Dropping it removes what the cell left, and the last one the workspace's cgroup.
 pub(super) struct Share {
     seat: Seat,
@@ -113,14 +98,14 @@ impl Share {
     /// `None` if no limit is a cgroup's.
     pub fn take(spec: &mut Spec) -> execd_proto::Result<Option<Self>> {
         // The host that admitted the limits may have had more means than this one.
-        crate::policy::limits::means(&spec.view.limits)?;
-        let share = Self::join(&spec.private, &spec.view.limits).map_err(super::launcher::failed)?;
+        super::limits::means(&spec.policy.limits)?;
+        let share = Self::join(&spec.private, &spec.policy.limits).map_err(failed)?;
         spec.cgroup = share.as_ref().map(|share| share.seat.clone());
         Ok(share)
     }
 
-    fn join(home: &Place, limits: &Limits) -> io::Result<Option<Self>> {
-        type Groups = HashMap<(Place, Limits), Weak<Group>>;
+    fn join(home: &HostPath, limits: &Limits) -> io::Result<Option<Self>> {
+        type Groups = HashMap<(HostPath, Limits), Weak<Group>>;
         static GROUPS: LazyLock<Mutex<Groups>> = LazyLock::new(Mutex::default);
         static NEXT: AtomicU64 = AtomicU64::new(1);
 

@@ -4,16 +4,14 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use execd_proto::{Channel, Result};
-use rustix::process::Signal;
+use execd_sandbox::order::{Order, SWEEP, Spec, failed};
+use execd_sandbox::path;
 
-use super::launcher::{Launcher, failed, report};
-use super::live::{Cell, Walls};
+use super::Cell;
+use super::launcher::{Launcher, report};
+use super::live::Walls;
 use super::settings::Settings;
 use super::upkeep::Upkeep;
-use super::{Order, Spec};
-
-/// Tells a keeper to kill everything beneath it. SIGKILL would leave that undone.
-pub const SWEEP: Signal = Signal::USR1;
 
 /// execd, which is the keeper's child and not the host's.
 pub struct Held(OwnedFd);
@@ -31,7 +29,7 @@ pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
     let Launcher { process, stderr } = launcher;
     Ok(Cell {
         channel,
-        clerk: None,
+        committer: None,
         process,
         built,
         stderr,
@@ -43,6 +41,6 @@ pub async fn launch(program: &Path, spec: Spec) -> Result<Cell> {
 
 impl Held {
     pub fn pid(&self) -> Option<u32> {
-        super::process::pid_in_proc(&self.0)
+        path::pid_in_proc(&self.0)
     }
 }

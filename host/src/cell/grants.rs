@@ -6,48 +6,25 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use execd_policy::{Granted, GrantedPath, HostPath, ResolvedPolicy, toolchains};
 use execd_proto::Result;
-use rustix::fs::AtFlags;
-use serde::{Deserialize, Serialize};
+use execd_sandbox::order::{Granting, Order, Revoking, real_trees};
+use execd_sandbox::path::{self, unlink_if_empty};
 
+use super::Cell;
 use super::launcher::{Launcher, carry_out, in_time, report};
-use super::live::{Cell, Walls};
+use super::live::Walls;
 use super::namespaces::Held;
-use super::{Order, View, toolchains};
-use crate::grants::{Extra, ExtraPath};
-use crate::place::Place;
-use crate::user::User;
 
 /// Starts the note in `hello` about a path that could not be mounted.
 const MISSING: &str = "The granted path ";
 
 /// A grant's mount. It is held by descriptor, since a command can rename the directories above it.
 pub struct Mounted {
-    path: ExtraPath,
+    path: GrantedPath,
     tree: OwnedFd,
     /// Earlier mounts beneath its path, which were moved onto it.
-    carried: Vec<Place>,
-}
-
-/// What a launcher needs to mount a granted path.
-#[derive(Serialize, Deserialize)]
-pub struct Granting {
-    pub owner: User,
-    pub view: View,
-    pub secret: Vec<Place>,
-    pub path: ExtraPath,
-    /// The grants that are mounted already.
-    pub earlier: Vec<ExtraPath>,
-}
-
-/// What a launcher needs to take a granted path away.
-#[derive(Serialize, Deserialize)]
-pub struct Revoking {
-    pub owner: User,
-    pub path: Place,
-    pub carried: Vec<Place>,
-    /// The machine's trees that the cell still shows.
-    pub real: Vec<Place>,
+    carried: Vec<HostPath>,
 }
 
 #[derive(Default)]
@@ -63,27 +40,27 @@ impl Cell {
     pub async fn regrant(
         &mut self,
         program: &Path,
-        view: &View,
-        granted: &Extra,
-        secret: &[Place],
+        policy: &ResolvedPolicy,
+        granted: &Granted,
+        host_paths: &[HostPath],
     ) -> Result<Regranted> {
         let mut done = Regranted::default();
         self.upkeep.distrust(granted.writable());
         self.grant_settings(program, &granted.settings).await?;
         match &mut self.walls {
             Walls::Namespaces(held) => {
-                done.held = held.take_off(program, view, granted).await?;
-                for path in granted.paths.iter().filter(|path| !path.is_in(view)) {
-                    let why = held.put_on(program, view, path, secret).await?;
-                    done.missing.extend(why.map(|why| (path.place.to_string(), why)));
+                done.held = held.take_off(program, policy, granted).await?;
+                for path in granted.paths.iter().filter(|path| !path.is_in(policy)) {
+                    let why = held.put_on(program, policy, path, host_paths).await?;
+                    done.missing.extend(why.map(|why| (path.real.to_string(), why)));
                 }
                 // A directory that was replaced may have been granted anew.
-                let shown: Vec<_> = held.grants.iter().map(|it| it.path.place.to_string()).collect();
+                let shown: Vec<_> = held.grants.iter().map(|it| it.path.real.to_string()).collect();
                 done.missing.retain(|(place, _)| !shown.contains(place));
             }
             _ => {
                 let why = "this backend takes no grants";
-                done.missing.extend(granted.paths.iter().map(|path| (path.place.to_string(), why.into())));
+                done.missing.extend(granted.paths.iter().map(|path| (path.real.to_string(), why.into())));
             }
         }
         let notes = &mut self.built.notes;
@@ -97,12 +74,17 @@ impl Cell {
 
 impl Held {
     /// Takes off the mounts that are no longer granted. Later ones that lie on or in them go first.
-    async fn take_off(&mut self, program: &Path, view: &View, granted: &Extra) -> Result<Vec<String>> {
+    async fn take_off(
+        &mut self,
+        program: &Path,
+        policy: &ResolvedPolicy,
+        granted: &Granted,
+    ) -> Result<Vec<String>> {
         let mut going: Vec<usize> = Vec::new();
         for (index, Mounted { path, .. }) in self.grants.iter().enumerate() {
             let overlaps = |earlier: &usize| {
-                let earlier = &self.grants[*earlier].path.place;
-                earlier.starts_with(&path.place) || path.place.starts_with(earlier)
+                let earlier = &self.grants[*earlier].path.real;
+                earlier.starts_with(&path.real) || path.real.starts_with(earlier)
             };
             if !granted.paths.contains(path) || going.iter().any(overlaps) {
                 going.push(index);
@@ -111,16 +93,12 @@ impl Held {
         let mut held = Vec::new();
         for index in going.into_iter().rev() {
             let Mounted { path, tree, carried } = self.grants.remove(index);
-            let real = real_trees(view, self.grants.iter().map(|it| &it.path));
-            let order = Order::Revoke(Revoking {
-                owner: self.owner.clone(),
-                path: path.place.clone(),
-                carried,
-                real,
-            });
+            let real = real_trees(policy, self.grants.iter().map(|it| &it.path));
+            let order =
+                Order::Revoke(Revoking { owner: self.owner.clone(), path: path.real.clone(), carried, real });
             let fds = [self.home.user.as_fd(), self.mount_namespace.as_fd(), tree.as_fd()];
             let (holders, []) = carry_out(program, &order, &fds, report!(Revoked(_))).await?;
-            if !granted.paths.iter().any(|wider| wider.covers(&path, view)) {
+            if !granted.paths.iter().any(|wider| wider.covers(&path, policy)) {
                 held.extend(holders);
             }
         }
@@ -131,19 +109,19 @@ impl Held {
     async fn put_on(
         &mut self,
         program: &Path,
-        view: &View,
-        path: &ExtraPath,
-        secret: &[Place],
+        policy: &ResolvedPolicy,
+        path: &GrantedPath,
+        host_paths: &[HostPath],
     ) -> Result<Option<String>> {
         // A directory that took the place of a granted one may be granted in its turn.
-        let replaces = |old: &ExtraPath| old.place == path.place && old.identity != path.identity;
-        if self.grants.iter().any(|it| it.path.covers(path, view) && !replaces(&it.path)) {
+        let replaces = |old: &GrantedPath| old.real == path.real && old.identity != path.identity;
+        if self.grants.iter().any(|it| it.path.covers(path, policy) && !replaces(&it.path)) {
             return Ok(None);
         }
         let order = Order::Grant(Box::new(Granting {
             owner: self.owner.clone(),
-            view: view.clone(),
-            secret: secret.to_vec(),
+            policy: policy.clone(),
+            host_paths: host_paths.to_vec(),
             path: path.clone(),
             earlier: self.grants.iter().map(|it| it.path.clone()).collect(),
         }));
@@ -162,19 +140,19 @@ impl Held {
     }
 }
 
-/// The machine's trees that a cell with these grants shows, apart from the system.
-pub fn real_trees<'a>(view: &'a View, grants: impl Iterator<Item = &'a ExtraPath>) -> Vec<Place> {
-    view.writable_trees().chain(&view.readable).chain(grants.map(|it| &it.place)).cloned().collect()
-}
-
 /// Removes what `revoked` paths were mounted on in the private home. That would unmount anything else there, from
 /// every live cell.
-pub(crate) fn clear_mount_points(private: &Path, view: &View, granted: &Extra, revoked: &Extra) {
-    let toolchains = toolchains::candidates(view).into_iter().map(|it| it.path.into());
-    let mut in_use = real_trees(view, granted.paths.iter());
-    in_use.extend(toolchains.chain([view.home.clone()]));
-    for path in revoked.paths.iter().filter(|path| !in_use.contains(&path.place)) {
-        if let Ok(inside) = path.place.strip_prefix(&view.home) {
+pub(crate) fn clear_mount_points(
+    private: &Path,
+    policy: &ResolvedPolicy,
+    granted: &Granted,
+    revoked: &Granted,
+) {
+    let toolchains = toolchains::candidates(policy).into_iter().map(|it| it.path.into());
+    let mut in_use = real_trees(policy, granted.paths.iter());
+    in_use.extend(toolchains.chain([policy.home.clone()]));
+    for path in revoked.paths.iter().filter(|path| !in_use.contains(&path.real)) {
+        if let Ok(inside) = path.real.strip_prefix(&policy.home) {
             let _ = remove_if_empty(&private.join("home").join(inside));
         }
     }
@@ -183,11 +161,5 @@ pub(crate) fn clear_mount_points(private: &Path, view: &View, granted: &Extra, r
 /// Removes what was made to be mounted on, unless something has been put in it. No symlink is followed.
 fn remove_if_empty(path: &Path) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    unlink_if_empty(super::path::open(parent)?, name)
-}
-
-pub fn unlink_if_empty(dir: impl AsFd, name: &std::ffi::OsStr) -> io::Result<()> {
-    let is_blank = rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)
-        .map(|found| rustix::fs::FileType::from_raw_mode(found.st_mode).is_file() && found.st_size == 0)?;
-    Ok(rustix::fs::unlinkat(dir, name, if is_blank { AtFlags::empty() } else { AtFlags::REMOVEDIR })?)
+    unlink_if_empty(path::open(parent)?, name)
 }

@@ -2,31 +2,20 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use execd_policy::HostPath;
 use execd_proto::{Error, Result};
-use serde::{Deserialize, Serialize};
+use execd_sandbox::order::{Cover, Spec, failed};
+use execd_sandbox::user::User;
 
-use super::Spec;
-use super::launcher::{failed, in_time};
-use super::lookout::{Found, Lookout};
-use crate::place::Place;
-use crate::user::User;
+use super::launcher::in_time;
+use super::lookout::Lookout;
 
 /// The paths of one order. Escaping can make them five times as long, and they must still fit a packet.
 const ORDER_BYTES: usize = 16 << 10;
 
-/// What a launcher is to mount in a live cell.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Cover {
-    pub owner: User,
-    pub root: Place,
-    /// The workspace is a branch, which may not have noticed yet what was found in its base.
-    pub overlaid: bool,
-    pub found: Vec<Found>,
-}
-
 pub(super) struct Guard {
     owner: User,
-    root: Place,
+    root: HostPath,
     overlaid: bool,
     lookout: Arc<Mutex<Lookout>>,
 }
@@ -34,9 +23,9 @@ pub(super) struct Guard {
 impl Guard {
     /// `None` if the policy guards nothing.
     pub fn new(spec: &Spec) -> Result<Option<Self>> {
-        Ok(Lookout::new(&spec.view)?.map(|lookout| Self {
+        Ok(Lookout::new(&spec.policy)?.map(|lookout| Self {
             owner: spec.owner.clone(),
-            root: spec.view.root.clone(),
+            root: spec.policy.root.clone(),
             overlaid: spec.branch.is_some(),
             lookout: Arc::new(lookout.into()),
         }))

@@ -3,23 +3,22 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use execd_policy::HostPath;
 use execd_proto::{Error, Result};
-
-use super::launcher::failed;
-use super::{Spec, path};
-use crate::place::Place;
-use crate::user::User;
+use execd_sandbox::order::{Spec, failed};
+use execd_sandbox::path;
+use execd_sandbox::user::User;
 
 pub(super) struct HardLinks {
     owner: User,
-    root: Place,
+    root: HostPath,
     /// Absent until the first command.
     links: Arc<Mutex<Option<execd::HardLinks>>>,
 }
 
 impl HardLinks {
     pub fn new(spec: &Spec) -> Self {
-        Self { owner: spec.owner.clone(), root: spec.view.root.clone(), links: Arc::default() }
+        Self { owner: spec.owner.clone(), root: spec.policy.root.clone(), links: Arc::default() }
     }
 
     pub async fn separate(&self) -> Result<()> {

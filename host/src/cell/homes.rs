@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::place::Place;
+use execd_policy::HostPath;
 
 /// Held open by every cell that uses the home. No process need live in them.
 pub(super) struct Namespaces {
@@ -18,10 +18,10 @@ pub(super) type Slot = tokio::sync::Mutex<Weak<Namespaces>>;
 
 /// The homes in use, by where they are kept.
 #[derive(Default)]
-pub(crate) struct Homes(Mutex<HashMap<Place, Weak<Slot>>>);
+pub(crate) struct Homes(Mutex<HashMap<HostPath, Weak<Slot>>>);
 
 impl Homes {
-    pub(super) fn slot(&self, private: &Place) -> Arc<Slot> {
+    pub(super) fn slot(&self, private: &HostPath) -> Arc<Slot> {
         crate::shared_entry(&mut crate::lock(&self.0), private.clone(), Slot::default)
     }
 }

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use execd_proto::{Code, Error, Result, Retry};
-use tokio::io::{Interest, unix::AsyncFd};
+use execd_proto::{Error, Result};
+use execd_sandbox::order::{Built, LAUNCHER_ARG, Order, Report, failed};
+use execd_sandbox::{handshake, sys};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::process::Process;
-use super::{Built, LAUNCHER_ARG, Order, Report, handshake};
 
 /// How long a launcher may take. It opens the owner's paths, which may be on a filesystem that hangs.
 const LAUNCH_TIME: Duration = Duration::from_secs(30);
@@ -19,10 +21,10 @@ const LAUNCH_TIME: Duration = Duration::from_secs(30);
 /// Expects one kind of [`Report`], and takes out what it carries.
 macro_rules! report {
     ($kind:ident) => {
-        |report| matches!(report, super::Report::$kind).then_some(())
+        |report| matches!(report, execd_sandbox::order::Report::$kind).then_some(())
     };
     ($kind:ident(_)) => {
-        |report| if let super::Report::$kind(carried) = report { Some(carried) } else { None }
+        |report| if let execd_sandbox::order::Report::$kind(carried) = report { Some(carried) } else { None }
     };
 }
 pub(super) use report;
@@ -48,7 +50,7 @@ pub struct Sealed {
 pub fn socketpair() -> io::Result<(Socket, OwnedFd)> {
     let (near, far) = handshake::pair()?;
     rustix::io::ioctl_fionbio(&near, true)?;
-    Ok((crate::sys::register(near)?, far))
+    Ok((sys::register(near)?, far))
 }
 
 impl Launcher {
@@ -71,7 +73,7 @@ impl Launcher {
 
         let mut command = Command::new(program);
         command.arg0("execd").arg(LAUNCHER_ARG).env_clear().envs(env.iter().cloned()).current_dir("/");
-        command.envs(super::inside::pretended_landlock());
+        command.envs(execd_sandbox::pretended_landlock());
         command.stdin(far).stdout(Stdio::null()).stderr(far_stderr);
         Ok((Self { process: Process::spawn(command).await?, stderr }, near))
     }
@@ -131,10 +133,4 @@ pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(LAUNCH_TIME, work)
         .await
         .unwrap_or_else(|_| Err(failed(io::ErrorKind::TimedOut.into())))
-}
-
-pub fn failed(error: io::Error) -> Error {
-    let next =
-        "Try again; if it lasts, have the operator check the machine's free memory, processes and files.";
-    Error::new(Code::Io, format_args!("cannot start the workspace: {error}"), next).with_retry(Retry::Later)
 }

@@ -4,22 +4,23 @@ use std::io::{self, PipeReader};
 use std::path::Path;
 use std::time::Duration;
 
-use execd_client::Client;
+use execd_policy::{Ability, Backend};
 use execd_proto::{Channel, Result};
+use execd_sandbox::order::{Built, Spec, failed};
 use futures_util::FutureExt;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::time::timeout;
 
-use super::homes::Homes;
-use super::launcher::{failed, in_time, last_words};
+use super::launcher::{in_time, last_words};
 use super::process::Process;
 use super::settings::{self, Settings};
 use super::upkeep::Upkeep;
-use super::{Ability, Backend, Built, Spec, confined, namespaces};
+use super::{Homes, confined, namespaces};
+use crate::peer::Peer;
 
 /// How long execd has to end its commands once its channel is closed.
 const EXIT_TIME: Duration = Duration::from_secs(3);
-/// How long a clerk may take to note what a branch has touched.
+/// How long a committer may take to note what a branch has touched.
 const NOTE_TIME: Duration = Duration::from_secs(60);
 /// The most descriptors that the host holds for a cell while it starts.
 const DESCRIPTORS: usize = 20;
@@ -27,7 +28,7 @@ const DESCRIPTORS: usize = 20;
 /// A live cell. Dropping it kills every process inside.
 pub(crate) struct Cell {
     pub channel: Channel,
-    pub clerk: Option<Clerk>,
+    pub committer: Option<Committer>,
     /// The process whose death ends all the others.
     pub(super) process: Process,
     pub(super) built: Built,
@@ -45,9 +46,9 @@ pub(super) enum Walls {
     Runsc(namespaces::Held),
 }
 
-/// A branch's clerk, in a cell of its own beside the branch's.
-pub(crate) struct Clerk {
-    pub client: Client,
+/// A branch's committer, in a cell of its own beside the branch's.
+pub(crate) struct Committer {
+    pub peer: Peer,
     pub(super) process: Process,
 }
 
@@ -105,10 +106,10 @@ impl Cell {
             Ok(ended) => ended,
             Err(_) => kill(&mut self.process).await,
         };
-        if let Some(clerk) = &self.clerk {
-            clerk.note().await;
+        if let Some(committer) = &self.committer {
+            committer.note().await;
         }
-        self.dismiss_clerk().await;
+        self.dismiss_committer().await;
         let _ = timeout(EXIT_TIME, self.settings.release()).await;
         ended += &last_words(&self.stderr);
         self.upkeep.finish().await;
@@ -119,10 +120,10 @@ impl Cell {
         ended
     }
 
-    /// Ends the clerk without another note, which a decided branch has no use for.
-    pub async fn dismiss_clerk(&mut self) {
-        if let Some(mut clerk) = self.clerk.take() {
-            kill(&mut clerk.process).await;
+    /// Ends the committer without another note, which a decided branch has no use for.
+    pub async fn dismiss_committer(&mut self) {
+        if let Some(mut committer) = self.committer.take() {
+            kill(&mut committer.process).await;
         }
     }
 }
@@ -138,10 +139,10 @@ async fn kill(process: &mut Process) -> String {
     timeout(EXIT_TIME, process.wait()).await.unwrap_or_else(|_| "is stuck in the kernel".into())
 }
 
-impl Clerk {
+impl Committer {
     /// Has the base's state noted for each path that the branch has newly touched. A path that is missed is
     /// judged by its times.
     pub fn note(&self) -> impl Future<Output = ()> + use<> {
-        timeout(NOTE_TIME, self.client.call(execd_proto::Sync {})).map(drop)
+        timeout(NOTE_TIME, self.peer.call(execd_proto::Sync {})).map(drop)
     }
 }

@@ -10,16 +10,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use execd::Guards;
+use execd_policy::{HostPath, PathRules, ResolvedPolicy};
 use execd_proto::{Code, Error, Result, Retry};
+use execd_sandbox::order::Found;
+use execd_sandbox::path::by_descriptor;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
-
-use super::View;
-use super::path::by_descriptor;
-use crate::place::Place;
 
 /// Paths that one look may find. Each takes a mount.
 pub(crate) const MAX_FOUND: usize = 4096;
@@ -31,17 +28,9 @@ const MAX_PATH: usize = 3800;
 /// After this many events at once, looking at everything again is no slower.
 const MAX_EVENTS: usize = 16_384;
 
-/// A path that needs a mount.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Found {
-    pub path: Place,
-    /// Otherwise it is read-only.
-    pub hidden: bool,
-}
-
 pub(super) struct Lookout {
-    root: Place,
-    guards: Guards,
+    root: HostPath,
+    path_rules: PathRules,
     /// Absent once the kernel has refused a watch. Then every look is at the whole workspace.
     inotify: Option<OwnedFd>,
     watched: HashMap<i32, PathBuf>,
@@ -53,13 +42,13 @@ pub(super) struct Lookout {
 
 impl Lookout {
     /// `None` if the policy guards nothing.
-    pub fn new(view: &View) -> Result<Option<Self>> {
-        if view.guarded.is_empty() {
+    pub fn new(policy: &ResolvedPolicy) -> Result<Option<Self>> {
+        if policy.masks.is_empty() {
             return Ok(None);
         }
-        let (root, guards) = (view.root.clone(), view.guards()?);
+        let (root, path_rules) = (policy.root.clone(), policy.path_rules()?);
         let (watched, ahead) = Default::default();
-        Ok(Some(Self { root, guards, inotify: None, watched, ahead, name_bytes: 0, started: false }))
+        Ok(Some(Self { root, path_rules, inotify: None, watched, ahead, name_bytes: 0, started: false }))
     }
 
     /// Whether [`Self::look`] could find something. This touches no file, and is one system call if nothing has
@@ -98,8 +87,10 @@ impl Lookout {
     }
 
     fn matters(&self, path: &Path, may_be_dir: bool) -> bool {
-        let guards = &self.guards;
-        guards.hides(path) || guards.seals_from(path) || (may_be_dir && guards.may_lie_beneath(path))
+        let path_rules = &self.path_rules;
+        path_rules.hides(path)
+            || path_rules.seals_from(path)
+            || (may_be_dir && path_rules.may_lie_beneath(path))
     }
 
     fn expect(&mut self, path: PathBuf) {
@@ -118,10 +109,10 @@ impl Lookout {
         let mut found = BTreeSet::new();
         while let Some(path) = self.ahead.pop() {
             self.name_bytes -= cost(&path);
-            let place = Place::from(self.root.join(&path).components().collect::<PathBuf>());
+            let place = HostPath::from(self.root.join(&path).components().collect::<PathBuf>());
             let is_top = path.as_os_str().is_empty();
-            let mut hidden = self.guards.hides(&path);
-            if !hidden && self.guards.may_lie_beneath(&path) {
+            let mut hidden = self.path_rules.hides(&path);
+            if !hidden && self.path_rules.may_lie_beneath(&path) {
                 match self.list(&place, &path) {
                     Ok(()) => {}
                     Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if !is_top => {}
@@ -130,7 +121,7 @@ impl Lookout {
                     Err(errno) => return Err(cannot_list(&place, errno)),
                 }
             }
-            if hidden || (!is_top && self.guards.seals_from(&path)) {
+            if hidden || (!is_top && self.path_rules.seals_from(&path)) {
                 found.insert(Found { path: place, hidden });
             }
             if found.len() > MAX_FOUND {
@@ -140,7 +131,7 @@ impl Lookout {
         Ok(found)
     }
 
-    fn list(&mut self, place: &Place, path: &Path) -> rustix::io::Result<()> {
+    fn list(&mut self, place: &HostPath, path: &Path) -> rustix::io::Result<()> {
         if place.as_os_str().len() > MAX_PATH {
             return Err(Errno::NAMETOOLONG);
         }
@@ -186,7 +177,7 @@ fn cost(path: &Path) -> usize {
     path.as_os_str().len() + OVERHEAD
 }
 
-fn cannot_list(dir: &Place, errno: Errno) -> Error {
+fn cannot_list(dir: &HostPath, errno: Errno) -> Error {
     if errno == Errno::TOOBIG {
         return too_many("the workspace has too many directories to look through for hidden files");
     }

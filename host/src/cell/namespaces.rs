@@ -7,21 +7,23 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
-use execd_client::Client;
+use execd_policy::Backend;
 use execd_proto::{Channel, Result};
+use execd_sandbox::order::{Order, Spec, failed};
+use execd_sandbox::user::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cgroup::Share;
 use super::guard::Guard;
 use super::hard_links::HardLinks;
 use super::homes::{Namespaces, Slot};
-use super::launcher::{self, Launcher, Sealed, failed, report};
-use super::live::{Cell, Clerk, Walls};
+use super::launcher::{self, Launcher, Sealed, report};
+use super::live::Walls;
 use super::settings::Settings;
 use super::sockets::Sockets;
 use super::upkeep::Upkeep;
-use super::{Backend, Order, Spec};
-use crate::user::User;
+use super::{Cell, Committer};
+use crate::peer::Peer;
 
 /// A live cell's namespaces.
 pub struct Held {
@@ -45,7 +47,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     let (guard, settings) = (Guard::new(&spec)?, Settings::new(&spec)?);
     let hard_links = (spec.backend == Backend::Runsc).then(|| HardLinks::new(&spec));
     let walls = if spec.backend == Backend::Runsc { Walls::Runsc } else { Walls::Namespaces };
-    let (clerk_socket, far) =
+    let (committer_socket, far) =
         spec.branch.is_some().then(launcher::socketpair).transpose().map_err(failed)?.unzip();
 
     let mut mounted = slot.lock().await;
@@ -59,16 +61,16 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     *mounted = Arc::downgrade(&home);
     drop(mounted);
 
-    // The launcher's own failure comes on the first socket. A clerk is heard even then, to be reaped.
+    // The launcher's own failure comes on the first socket. A committer is heard even then, to be reaped.
     let init = launcher.sealed(&socket).await;
-    let clerk = match clerk_socket {
+    let committer = match committer_socket {
         None => Ok(None),
         Some(socket) => launcher.sealed(&socket).await.and_then(|Sealed { process, .. }| {
-            let client = Client::new(Channel::from_fd(socket.into_inner()).map_err(failed)?);
-            Ok(Some(Clerk { client, process }))
+            let peer = Peer::new(Channel::from_fd(socket.into_inner()).map_err(failed)?);
+            Ok(Some(Committer { peer, process }))
         }),
     };
-    let (init, clerk) = (init?, clerk?);
+    let (init, committer) = (init?, committer?);
     let ((), network) = launcher.report(&socket, report!(Sockets)).await?;
     let sockets = Sockets::new(network);
     launcher.process.wait().await;
@@ -87,7 +89,7 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
         _cgroup,
         grants: Vec::new(),
     });
-    Ok(Cell { channel, clerk, process, built, stderr: launcher.stderr, walls, upkeep, settings })
+    Ok(Cell { channel, committer, process, built, stderr: launcher.stderr, walls, upkeep, settings })
 }
 
 impl Held {

@@ -1,14 +1,16 @@
 //! A child of the host, held by pidfd so that no signal can reach a stranger.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::Command;
 use std::sync::{OnceLock, mpsc};
 
+use execd_sandbox::sys;
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
 };
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
 /// Killed and reaped when dropped.
@@ -18,7 +20,7 @@ type Spawn = (Command, oneshot::Sender<io::Result<OwnedFd>>);
 
 impl Process {
     pub fn adopt(pidfd: OwnedFd) -> io::Result<Self> {
-        Ok(Self(Some(crate::sys::register(pidfd)?), Signal::KILL))
+        Ok(Self(Some(sys::register(pidfd)?), Signal::KILL))
     }
 
     /// Names the signal that kills it from now on.
@@ -49,7 +51,7 @@ impl Process {
 
     /// The process's id, while it has not been reaped.
     pub fn pid(&self) -> Option<u32> {
-        pid_in_proc(self.0.as_ref()?.get_ref())
+        execd_sandbox::path::pid_in_proc(self.0.as_ref()?.get_ref())
     }
 
     pub fn kill(&self) {
@@ -67,12 +69,6 @@ impl Process {
         self.0 = None;
         ended.unwrap_or_else(|| "ended".into())
     }
-}
-
-/// The number under which /proc shows a process.
-pub fn pid_in_proc(pidfd: &OwnedFd) -> Option<u32> {
-    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd())).ok()?;
-    info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok())
 }
 
 fn start(mut command: Command) -> io::Result<OwnedFd> {

@@ -1,28 +1,26 @@
-//! Keeping a model that acts in place from the [settings of agents and editors](execd::settings).
+//! Keeping a model that acts in place from the [settings of agents and editors](execd_policy::settings).
 //!
 //! From an agent's first action until the cell ends, each is mounted read-only, with whatever it leads to through
 //! symlinks. The owner's files are never moved. Only placeholders are made and removed, with the owner's rights.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
-use execd::Guards;
-use execd::settings::{PLACEHOLDER_TIME, names};
+use execd_policy::settings::{PLACEHOLDER_TIME, names};
+use execd_policy::{Backend, HostPath, PathRules};
 use execd_proto::{Code, Error, Result, Retry};
-use rustix::fs::{AtFlags, FileType, FlockOperation, Mode, OFlags, StatxFlags, Timespec, Timestamps, flock};
+use execd_sandbox::order::{Cover, Found, Order, Remount, Spec, failed};
+use execd_sandbox::path;
+use execd_sandbox::placeholders::open_placeholder;
+use execd_sandbox::user::User;
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, StatxFlags, Timespec, Timestamps, flock};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
-use super::guard::Cover;
-use super::launcher::{failed, in_time};
-use super::live::{Cell, Walls};
-use super::lookout::Found;
-use super::{Backend, Order, Spec, path};
-use crate::place::Place;
-use crate::user::User;
+use super::Cell;
+use super::launcher::in_time;
+use super::live::Walls;
 
 /// The symlinks that are followed from one setting, and the names that are looked through for them.
 const MAX_LINKS: usize = 40;
@@ -30,34 +28,26 @@ const MAX_NAMES: usize = 4096;
 /// The paths of one order, which must fit a packet.
 const MAX_TARGET_BYTES: usize = 12 << 10;
 
-/// What a launcher is to change in a live cell.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Remount {
-    pub cover: Cover,
-    /// To be made writable again.
-    pub lifted: Vec<Place>,
-}
-
 pub(super) struct Settings {
     owner: User,
-    root: Place,
-    guards: Guards,
+    root: HostPath,
+    path_rules: PathRules,
     /// What a branch changes is reviewed instead.
     in_place: bool,
     can_mount: bool,
-    allowed: Vec<Place>,
-    granted: BTreeSet<Place>,
+    allowed: Vec<HostPath>,
+    granted: BTreeSet<HostPath>,
     /// Empty until a model acts.
     protected: Vec<String>,
     /// `None` while the mounts are not known to match `protected`.
     mounted: Option<Vec<Target>>,
     /// Each path that this cell has ever mounted, and not lifted since.
-    sealed: BTreeSet<Place>,
+    sealed: BTreeSet<HostPath>,
 }
 
 /// A path that is mounted.
 struct Target {
-    path: Place,
+    path: HostPath,
     /// A placeholder's holds a shared lock, so that no other cell removes it.
     file: OwnedFd,
     is_placeholder: bool,
@@ -69,14 +59,14 @@ type Version = (i64, u32, u32);
 
 impl Settings {
     pub fn new(spec: &Spec) -> Result<Self> {
-        let guards = spec.view.guards()?;
+        let path_rules = spec.policy.path_rules()?;
         Ok(Self {
             owner: spec.owner.clone(),
-            root: spec.view.root.clone(),
+            root: spec.policy.root.clone(),
             in_place: spec.branch.is_none(),
-            can_mount: spec.backend == Backend::Namespaces && !guards.seals("".as_ref()),
-            guards,
-            allowed: spec.view.writable_settings.clone(),
+            can_mount: spec.backend == Backend::Namespaces && !path_rules.seals("".as_ref()),
+            path_rules,
+            allowed: spec.policy.writable_settings.clone(),
             granted: BTreeSet::new(),
             protected: Vec::new(),
             mounted: Some(Vec::new()),
@@ -85,7 +75,7 @@ impl Settings {
     }
 
     fn choose(&mut self) {
-        let is_open = |path: Place| self.allowed.contains(&path) || self.granted.contains(&path);
+        let is_open = |path: HostPath| self.allowed.contains(&path) || self.granted.contains(&path);
         let protected =
             names().filter(|name| !is_open(self.root.join(name).into())).map(String::from).collect();
         self.protected = protected;
@@ -105,8 +95,8 @@ impl Settings {
         let mut sealed = std::mem::take(&mut self.sealed);
         // The owner may have moved the workspace.
         let mounted = self.mounted.take().into_iter().flatten();
-        sealed.extend(mounted.filter_map(|target| path::current(&target.file).map(Place::from)));
-        sealed.extend(self.protected.iter().map(|name| Place::from(self.root.join(name))));
+        sealed.extend(mounted.filter_map(|target| path::current(&target.file).map(HostPath::from)));
+        sealed.extend(self.protected.iter().map(|name| HostPath::from(self.root.join(name))));
         if !sealed.is_empty() {
             let _ =
                 as_owner(&self.owner, move || sealed.iter().for_each(|path| remove_placeholder(path))).await;
@@ -133,7 +123,11 @@ impl Cell {
         Box::pin(self.mount_settings(program)).await
     }
 
-    pub(super) async fn grant_settings(&mut self, program: &Path, granted: &BTreeSet<Place>) -> Result<()> {
+    pub(super) async fn grant_settings(
+        &mut self,
+        program: &Path,
+        granted: &BTreeSet<HostPath>,
+    ) -> Result<()> {
         let settings = &mut self.settings;
         if settings.granted == *granted {
             return Ok(());
@@ -159,9 +153,10 @@ impl Cell {
         settings.sealed.extend(paths.iter().cloned());
         settings.mounted = None;
 
-        let inside = |path: &Place| path.strip_prefix(&root).unwrap_or(path).to_owned();
-        let is_ours =
-            |path: &Place| !settings.guards.seals(&inside(path)) && !settings.guards.hides(&inside(path));
+        let inside = |path: &HostPath| path.strip_prefix(&root).unwrap_or(path).to_owned();
+        let is_ours = |path: &HostPath| {
+            !settings.path_rules.seals(&inside(path)) && !settings.path_rules.hides(&inside(path))
+        };
         let found = paths.iter().map(|path| Found { path: path.clone(), hidden: false }).collect();
         let order = Remount {
             lifted: lifted.iter().filter(|path| is_ours(path)).cloned().collect(),
@@ -178,14 +173,8 @@ impl Cell {
 
 /// Removes the placeholders of a cell whose host was killed.
 pub(super) async fn clear_leftovers(spec: &Spec) -> Result<()> {
-    let root = spec.view.root.clone();
+    let root = spec.policy.root.clone();
     as_owner(&spec.owner, move || names().for_each(|name| remove_placeholder(&root.join(name)))).await
-}
-
-/// The placeholders as the content of an ignore file, without which `git clean` in a cell would fail at them.
-pub(super) fn ignore_file(root: &Path) -> String {
-    let placeholders = names().filter(|name| open_placeholder(&root.join(name)).is_some());
-    placeholders.flat_map(|name| ["/", name, "/\n"]).collect()
 }
 
 async fn as_owner<T: Send + 'static>(owner: &User, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
@@ -195,7 +184,7 @@ async fn as_owner<T: Send + 'static>(owner: &User, work: impl FnOnce() -> T + Se
 }
 
 /// Opens all that is to be mounted for these settings, parents first.
-fn open_all(root: &Place, protected: &[String]) -> Result<Vec<Target>> {
+fn open_all(root: &HostPath, protected: &[String]) -> Result<Vec<Target>> {
     let mut targets = BTreeMap::new();
     let mut ahead: Vec<_> = protected.iter().map(|name| root.join(name)).collect();
     let mut bytes = 0;
@@ -276,12 +265,6 @@ fn open(path: &Path) -> io::Result<Option<Target>> {
     Ok(Some(Target { path: path.to_owned().into(), file, is_placeholder, version }))
 }
 
-fn open_placeholder(path: &Path) -> Option<OwnedFd> {
-    let dir = path::open_at(rustix::fs::CWD, path, OFlags::RDONLY | OFlags::DIRECTORY).ok()?;
-    let found = rustix::fs::fstat(&dir).ok()?;
-    (FileType::from_raw_mode(found.st_mode).is_dir() && found.st_mtime == PLACEHOLDER_TIME).then_some(dir)
-}
-
 /// Leaves one that another cell holds. The kernel leaves one that is not empty.
 fn remove_placeholder(path: &Path) {
     let Some(dir) = open_placeholder(path) else { return };
@@ -301,7 +284,8 @@ fn version(file: &OwnedFd) -> Option<Version> {
 }
 
 fn cannot_protect(path: &Path, error: &io::Error) -> Error {
-    let message = format_args!("cannot keep a model from changing {}: {error}", Place::from(path.to_owned()));
+    let message =
+        format_args!("cannot keep a model from changing {}: {error}", HostPath::from(path.to_owned()));
     let next =
         "Have the owner make its directory writable and leave room there, or let the model work on a branch.";
     Error::new(Code::Denied, message, next).with_retry(Retry::AfterChange)

@@ -4,17 +4,15 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use execd_policy::{HostPath, ResolvedPolicy};
 use execd_proto::{Error, Result};
+use execd_sandbox::order::{BATCH, Order};
 use tokio::net::{TcpSocket, UnixListener};
 
+use super::Cell;
 use super::launcher::{carry_out, report};
-use super::live::{Cell, Walls};
+use super::live::Walls;
 use super::namespaces::Held;
-use super::{Order, View};
-use crate::place::Place;
-
-/// How many TCP sockets one launcher makes.
-pub(super) const BATCH: usize = 8;
 
 /// The host's hold on a cell's network namespace.
 pub(super) struct Sockets {
@@ -49,11 +47,16 @@ impl Cell {
     }
 
     /// Listens where commands look for the machine's socket at `path`.
-    pub async fn unix_listener(&mut self, program: &Path, view: &View, path: &Place) -> Result<UnixListener> {
+    pub async fn unix_listener(
+        &mut self,
+        program: &Path,
+        policy: &ResolvedPolicy,
+        path: &HostPath,
+    ) -> Result<UnixListener> {
         let held = self.held()?;
-        let aliases = view.aliases.iter().filter(|(_, real)| real == path).map(|(alias, _)| alias);
+        let aliases = policy.aliases.iter().filter(|(_, real)| real == path).map(|(alias, _)| alias);
         // A link in a real tree would litter it.
-        let is_private = |link: &&Place| !view.writable_trees().any(|tree| link.starts_with(tree));
+        let is_private = |link: &&HostPath| !policy.writable_trees().any(|tree| link.starts_with(tree));
         let links = aliases.chain([path]).filter(is_private).cloned().collect();
         let order = Order::UnixListener { owner: held.owner.clone(), path: path.clone(), links };
         let [listener] = obtain(program, order, held, &held.mount_namespace).await?;

@@ -4,39 +4,15 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::SystemTime;
 
+use execd_policy::HostPath;
 use execd_proto::{Error, Result};
-use serde::{Deserialize, Serialize};
+use execd_sandbox::exclusions::Exclusion;
+use execd_sandbox::order::{Mend, Order, Spec, Surveyed, failed};
+use execd_sandbox::pins::Pin;
+use execd_sandbox::placeholders::Placeholders;
+use execd_sandbox::stamps::Stamps;
 
-use super::exclusions::Exclusion;
-use super::inside::pins::Pin;
-use super::launcher::{self, failed, in_time, report};
-use super::placeholders::Placeholders;
-use super::stamps::Stamps;
-use super::{Order, Spec};
-use crate::place::Place;
-
-/// What a launcher found, as far as the host must know it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Surveyed {
-    /// What decides which of git's files are protected.
-    pub repository: Stamps,
-    /// What matters only to commands.
-    pub tools: Stamps,
-    /// The pins whose placeholders are to be removed in the end. A new cell does not have those yet.
-    pub placeholders: Vec<Pin>,
-    /// For those of them that are files in a work tree.
-    pub exclusions: Vec<Exclusion>,
-    /// Where a cell without mounts has git's settings.
-    pub git_settings: Option<Place>,
-}
-
-/// What a launcher needs to survey for a live cell again.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Mend {
-    pub spec: Spec,
-    pub started: SystemTime,
-    pub git_settings: Option<Place>,
-}
+use super::launcher::{self, in_time, report};
 
 pub(super) struct Upkeep {
     order: Mend,
@@ -61,7 +37,7 @@ impl Upkeep {
     }
 
     /// From now on commands can write these, so what they hold is no longer the owner's word.
-    pub fn distrust<'a>(&mut self, trees: impl Iterator<Item = &'a Place>) {
+    pub fn distrust<'a>(&mut self, trees: impl Iterator<Item = &'a HostPath>) {
         let granted = &mut self.order.spec.granted;
         granted.extend(trees.cloned());
         granted.sort();
@@ -89,8 +65,8 @@ impl Upkeep {
     pub async fn take_deferred(&mut self) -> Result<Option<Order>> {
         let (pins, exclusions) = std::mem::take(&mut self.deferred);
         self.hold(&pins, exclusions).await?;
-        let Spec { owner, view, .. } = &self.order.spec;
-        Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), root: view.root.clone(), pins }))
+        let Spec { owner, policy, .. } = &self.order.spec;
+        Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), root: policy.root.clone(), pins }))
     }
 
     async fn hold(&mut self, pins: &[Pin], exclusions: Vec<Exclusion>) -> Result<()> {
@@ -114,7 +90,7 @@ impl Upkeep {
         &mut self,
         work: impl FnOnce(Placeholders, &Path) -> T + Send + 'static,
     ) -> Result<T> {
-        let (owner, root) = (self.order.spec.owner.clone(), self.order.spec.view.root.clone());
+        let (owner, root) = (self.order.spec.owner.clone(), self.order.spec.policy.root.clone());
         let placeholders = std::mem::take(&mut self.placeholders);
         let done = tokio::task::spawn_blocking(move || owner.acting(|| work(placeholders, &root)));
         in_time(async { done.await.map_err(Error::internal)?.map_err(failed) }).await

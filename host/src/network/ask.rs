@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use execd_policy::net::rule::Target;
 use execd_proto::{Denial, Policy, RequestGrant};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared as Joint};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 
-use super::rule::Target;
-use crate::grants;
-use crate::host::Shared;
+use crate::context::{Context, Question};
 
 /// How many servers one command can have somebody asked about. After that it is refused as any other.
 pub(super) const MAX_QUESTIONS: usize = 64;
@@ -21,7 +20,7 @@ pub(super) type Answer = Joint<BoxFuture<'static, bool>>;
 
 /// The workspace whose policy a cell has.
 pub(crate) struct Grantee {
-    pub host: Arc<Shared>,
+    pub host: Arc<Context>,
     pub key: i64,
 }
 
@@ -58,16 +57,20 @@ impl Questions {
         if let Some(answer) = self.asked.get(&denial.flags()) {
             return Some(answer.clone());
         }
-        let workspace =
-            grantee.host.registry.get(grantee.key).filter(|_| self.asked.len() < MAX_QUESTIONS)?;
+        if self.asked.len() >= MAX_QUESTIONS {
+            return None;
+        }
         let why = format!("a command waits to connect to {}", denial.target);
         let request = RequestGrant { wanted, why, detach: false, timeout_ms: ANSWER_MS };
-        let (host, command) = (grantee.host.clone(), self.command.clone());
-        let (turn, mut running) = (self.turn.clone(), self.running.subscribe());
+        let (questions, (allowed, answer)) = (grantee.host.questions.clone(), oneshot::channel());
+        let (command, running) = (self.command.clone(), self.running.subscribe());
+        let (question, turn) =
+            (Question { workspace: grantee.key, request, command, running, allowed }, self.turn.clone());
         let asking = tokio::spawn(async move {
             let _turn = turn.lock().await;
-            running.has_changed().is_ok()
-                && grants::ask_for(&host, &workspace, request, &command, running.changed()).await == Ok(true)
+            question.running.has_changed().is_ok()
+                && questions.send(question).is_ok()
+                && answer.await == Ok(true)
         });
         let answer = asking.map(|yes| yes.unwrap_or(false)).boxed().shared();
         self.asked.insert(denial.flags(), answer.clone());

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 
+use execd_policy::net::variables::address_of;
 use execd_proto::{Action, Denial, MAX_FRAME, Message, Outcome, Reply};
 
-use super::ask::{Answer, Grantee, Questions};
-use super::variables::address_of;
+use super::Grantee;
+use super::ask::{Answer, Questions};
 
 /// For one command.
 pub(super) const MAX_LISTED: usize = 16;

@@ -6,23 +6,23 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
+use execd_policy::net::rule::Rule;
+use execd_policy::{HostPath, ResolvedPolicy};
 use execd_proto::{Code, Error, Result, Retry};
 use tokio::net::{TcpListener, UnixListener};
 
 use super::gate::Gate;
-use super::rule::Rule;
 use super::stream::{self, Tasks};
-use crate::cell::{Cell, View};
-use crate::place::Place;
+use crate::cell::Cell;
 
 /// A server on `localhost` may have either.
-pub(super) const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub(crate) const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const BACKLOG: u32 = 1024;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Door {
     Port(SocketAddr),
-    Socket(Place),
+    Socket(HostPath),
 }
 
 /// Each with the task that accepts there. The connections that it has accepted outlast it.
@@ -30,17 +30,17 @@ enum Door {
 pub(super) struct Doors(BTreeMap<Door, Tasks>);
 
 impl Doors {
-    /// Opens the doors that `view` calls for, and then closes the others. After an error all is as it was.
+    /// Opens the doors that `policy` calls for, and then closes the others. After an error all is as it was.
     pub async fn arrange(
         &mut self,
         gate: &Arc<Gate>,
         cell: &mut Cell,
         program: &Path,
-        view: &View,
+        policy: &ResolvedPolicy,
     ) -> Result<()> {
-        let (wanted, mut opened) = (wanted(view), BTreeMap::new());
+        let (wanted, mut opened) = (wanted(policy), BTreeMap::new());
         for (door, &needed) in wanted.iter().filter(|(door, _)| !self.0.contains_key(door)) {
-            match door.open(gate, cell, program, view).await {
+            match door.open(gate, cell, program, policy).await {
                 Ok(accepting) => drop(opened.insert(door.clone(), accepting)),
                 Err(error) if needed => {
                     close(opened).await;
@@ -56,7 +56,13 @@ impl Doors {
 }
 
 impl Door {
-    async fn open(&self, gate: &Arc<Gate>, cell: &mut Cell, program: &Path, view: &View) -> Result<Tasks> {
+    async fn open(
+        &self,
+        gate: &Arc<Gate>,
+        cell: &mut Cell,
+        program: &Path,
+        policy: &ResolvedPolicy,
+    ) -> Result<Tasks> {
         let (accepting, gate) = (Tasks::default(), gate.clone());
         match self {
             Self::Port(address) => {
@@ -64,7 +70,7 @@ impl Door {
                 accepting.spawner().spawn(serve_port(listener, *address, gate));
             }
             Self::Socket(path) => {
-                let listener = cell.unix_listener(program, view, path).await?;
+                let listener = cell.unix_listener(program, policy, path).await?;
                 accepting.spawner().spawn(serve_socket(listener, path.clone(), gate));
             }
         }
@@ -80,14 +86,14 @@ async fn close(doors: BTreeMap<Door, Tasks>) {
 }
 
 /// Each door, and whether the policy is unmet without it.
-fn wanted(View { reach, .. }: &View) -> BTreeMap<Door, bool> {
+fn wanted(ResolvedPolicy { net, .. }: &ResolvedPolicy) -> BTreeMap<Door, bool> {
     // Tools do not ask the proxy for these addresses, so a rule for one would otherwise seem to do nothing.
-    let named = reach.rules.iter().filter_map(Rule::address).filter(|it| LOOPBACK.contains(&it.ip()));
-    let ports = reach.ports.iter().flat_map(|&port| LOOPBACK.map(|ip| SocketAddr::new(ip, port)));
+    let named = net.rules.iter().filter_map(Rule::address).filter(|it| LOOPBACK.contains(&it.ip()));
+    let ports = net.ports.iter().flat_map(|&port| LOOPBACK.map(|ip| SocketAddr::new(ip, port)));
     named
         .map(|address| (Door::Port(address), false))
         .chain(ports.map(|address| (Door::Port(address), address.is_ipv4())))
-        .chain(reach.sockets.iter().map(|path| (Door::Socket(path.clone()), true)))
+        .chain(net.sockets.iter().map(|path| (Door::Socket(path.clone()), true)))
         .collect()
 }
 
@@ -121,7 +127,7 @@ async fn serve_port(listener: TcpListener, address: SocketAddr, gate: Arc<Gate>)
     }
 }
 
-async fn serve_socket(listener: UnixListener, path: Place, gate: Arc<Gate>) {
+async fn serve_socket(listener: UnixListener, path: HostPath, gate: Arc<Gate>) {
     loop {
         let client = stream::next(|| listener.accept()).await;
         let (Some(charges), its_gate, path) = (gate.admit(), gate.clone(), path.clone()) else { continue };

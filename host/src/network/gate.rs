@@ -1,13 +1,16 @@
 //! The one place where the host connects on a cell's behalf: by the policy of the moment, and as the owner.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
+use std::{fmt, io};
 
+use execd_policy::net::rule::{self, Host, Target};
+use execd_policy::{HostPath, NetPolicy};
+use execd_sandbox::path::{by_descriptor, open};
+use execd_sandbox::user::User;
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -15,14 +18,9 @@ use tokio::net::{TcpSocket, TcpStream, UnixStream};
 use tokio::time::{sleep, timeout};
 
 use super::denials::Denials;
-use super::rule::{self, Host, Target};
 use super::stream::Spawner;
 use crate::account::{Account, Charge, Meter};
-use crate::cell::path::{by_descriptor, open};
 use crate::lock;
-use crate::place::Place;
-use crate::policy::Reach;
-use crate::user::User;
 
 /// Connections out of one cell.
 pub(super) const MAX_STREAMS: usize = 256;
@@ -36,7 +34,7 @@ pub(super) struct Gate {
     owner: User,
     account: Arc<Account>,
     streams: Meter,
-    reach: Mutex<Reach>,
+    net: Mutex<NetPolicy>,
     open: Mutex<BTreeMap<Way, usize>>,
     denials: Mutex<Denials>,
 }
@@ -47,7 +45,7 @@ enum Way {
     /// What was asked for, the address that it led to, and whether that is the machine's own.
     Proxy(Target, SocketAddr, bool),
     Loopback(SocketAddr),
-    Socket(Place),
+    Socket(HostPath),
 }
 
 /// Counts a connection as open, until dropped.
@@ -61,8 +59,8 @@ pub(super) enum Refusal {
 
 impl Gate {
     pub fn new(owner: User, account: Arc<Account>, denials: Denials, tasks: Spawner) -> Self {
-        let (reach, open, denials) = (Mutex::default(), Mutex::default(), denials.into());
-        Self { tasks, owner, account, streams: Meter::new(MAX_STREAMS), reach, open, denials }
+        let (net, open, denials) = (Mutex::default(), Mutex::default(), denials.into());
+        Self { tasks, owner, account, streams: Meter::new(MAX_STREAMS), net, open, denials }
     }
 
     pub fn denials(&self) -> MutexGuard<'_, Denials> {
@@ -70,7 +68,7 @@ impl Gate {
     }
 
     pub fn has_hosts(&self) -> bool {
-        !lock(&self.reach).rules.is_empty()
+        !lock(&self.net).rules.is_empty()
     }
 
     /// Takes one more connection, unless the cell or its owner has too many.
@@ -79,9 +77,9 @@ impl Gate {
     }
 
     /// Changes the policy, and says which open connections are outside it.
-    pub fn swap(&self, reach: Reach) -> Vec<String> {
-        let mut current = lock(&self.reach);
-        *current = reach;
+    pub fn swap(&self, net: NetPolicy) -> Vec<String> {
+        let mut current = lock(&self.net);
+        *current = net;
         let say = |(way, count): (&Way, &usize)| match count {
             1 => format!("1 connection to {way} stays open until either end closes it."),
             _ => format!("{count} connections to {way} stay open until either end closes them."),
@@ -91,13 +89,13 @@ impl Gate {
 
     /// Connects to a server for the proxy. Its name is looked up once, and only the addresses checked are used.
     pub async fn to_server(self: &Arc<Self>, target: &Target) -> Result<(TcpStream, Passage), Refusal> {
-        if !rule::may_ask(&lock(&self.reach).rules, target) {
+        if !rule::may_ask(&lock(&self.net).rules, target) {
             return Err(Refusal::Lacks(target.clone()));
         }
         let connecting = async {
             let asked = target.clone();
             let (found, own) = self.as_owner(move || Ok((look_up(&asked)?, own_addresses()?))).await?;
-            let chosen = rule::choose(&lock(&self.reach).rules, &found, &own).map_err(Refusal::Lacks)?;
+            let chosen = rule::choose(&lock(&self.net).rules, &found, &own).map_err(Refusal::Lacks)?;
             let (stream, address) = self.first_to_answer(chosen).await?;
             let way = Way::Proxy(target.clone(), address, own.contains(&address.ip()));
             Ok((stream, self.enter(way).ok_or_else(|| Refusal::Lacks(target.clone()))?))
@@ -111,7 +109,7 @@ impl Gate {
         Some((timeout(CONNECT_TIME, self.connect(address)).await.ok()?.ok()?, passage))
     }
 
-    pub async fn to_socket(self: &Arc<Self>, path: Place) -> Option<(UnixStream, Passage)> {
+    pub async fn to_socket(self: &Arc<Self>, path: HostPath) -> Option<(UnixStream, Passage)> {
         let passage = self.enter(Way::Socket(path.clone()))?;
         let socket = self.as_owner(move || connect_unix(&path)).await.ok()?;
         Some((UnixStream::from_std(socket.into()).ok()?, passage))
@@ -119,8 +117,8 @@ impl Gate {
 
     /// Checks and counts in one step, so that a revoke either stops a connection or tells of it.
     fn enter(self: &Arc<Self>, way: Way) -> Option<Passage> {
-        let reach = lock(&self.reach);
-        way.is_allowed(&reach).then(|| {
+        let net = lock(&self.net);
+        way.is_allowed(&net).then(|| {
             *lock(&self.open).entry(way.clone()).or_default() += 1;
             Passage(self.clone(), way)
         })
@@ -172,7 +170,7 @@ fn own_addresses() -> io::Result<Vec<IpAddr>> {
 
 /// A symlink on the way was put there after the path was allowed. No host's own socket can be reached: it takes
 /// packets, and this asks for a stream.
-fn connect_unix(path: &Place) -> io::Result<OwnedFd> {
+fn connect_unix(path: &HostPath) -> io::Result<OwnedFd> {
     let found = open(path)?;
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -181,7 +179,7 @@ fn connect_unix(path: &Place) -> io::Result<OwnedFd> {
 }
 
 impl Way {
-    fn is_allowed(&self, Reach { rules, ports, sockets }: &Reach) -> bool {
+    fn is_allowed(&self, NetPolicy { rules, ports, sockets }: &NetPolicy) -> bool {
         match self {
             Self::Proxy(target, address, own) => {
                 let own = own.then(|| address.ip());

@@ -3,44 +3,38 @@
 //! A socket stays in the namespace where it was made. So the host is handed listeners from inside the cell, which
 //! nothing else can reach, and makes each onward connection itself, with the owner's ids.
 
-mod address;
 mod ask;
 mod denials;
 mod doors;
-pub(crate) mod forward;
 mod gate;
 mod proxy;
-pub mod rule;
-mod stream;
-pub(crate) mod variables;
+pub(crate) mod stream;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use execd_policy::net::variables;
+use execd_policy::{NetPolicy, ResolvedPolicy};
 use execd_proto::{Action, Error, Reply, Result};
+use execd_sandbox::user::User;
 use tokio::net::TcpListener;
 
-pub(crate) use self::ask::Grantee;
 use self::denials::Denials;
 use self::doors::Doors;
 use self::gate::Gate;
 use self::stream::Tasks;
 use crate::account::Account;
-use crate::cell::{Cell, View};
-use crate::policy::Reach;
-use crate::user::User;
+use crate::cell::Cell;
 
-/// Connections that the host carries for one user's cells and forwarded ports.
-pub(crate) const MAX_USER_STREAMS: usize = 1024;
-/// Threads that look up names and open sockets for one user. A name server can hold them for a long time.
-pub(crate) const MAX_USER_LOOKUPS: usize = 16;
+pub(crate) use self::ask::Grantee;
+pub(crate) use self::doors::LOOPBACK;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
-    ("policy_hosts", Reach::MAX_RULES as u64),
-    ("policy_ports_and_sockets", Reach::MAX_SERVICES as u64),
+    ("policy_hosts", NetPolicy::MAX_RULES as u64),
+    ("policy_ports_and_sockets", NetPolicy::MAX_SERVICES as u64),
     ("network_connections", gate::MAX_STREAMS as u64),
-    ("user_network_connections", MAX_USER_STREAMS as u64),
+    ("user_network_connections", crate::account::MAX_USER_STREAMS as u64),
     ("proxy_header_bytes", proxy::MAX_HEAD as u64),
     ("denials", denials::MAX_LISTED as u64),
     ("questions", ask::MAX_QUESTIONS as u64),
@@ -63,11 +57,16 @@ impl Network {
         Ok(Self { gate, doors: Doors::default(), _connections: connections })
     }
 
-    /// Puts the view's hosts, ports and sockets in force from the next connection on, all of them or none. Says
+    /// Puts the policy's hosts, ports and sockets in force from the next connection on, all of them or none. Says
     /// which open connections it would no longer allow, one sentence each.
-    pub async fn apply(&mut self, cell: &mut Cell, program: &Path, view: &View) -> Result<Vec<String>> {
-        self.doors.arrange(&self.gate, cell, program, view).await?;
-        Ok(self.gate.swap(view.reach.clone()))
+    pub async fn apply(
+        &mut self,
+        cell: &mut Cell,
+        program: &Path,
+        policy: &ResolvedPolicy,
+    ) -> Result<Vec<String>> {
+        self.doors.arrange(&self.gate, cell, program, policy).await?;
+        Ok(self.gate.swap(policy.net.clone()))
     }
 
     /// Has a command that is about to start use the proxy in its own name.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use execd_policy::net::rule::Target;
 use execd_proto::{Code, Denial};
 use futures_util::future::OptionFuture;
 use http_body_util::{Either, Full};
@@ -19,7 +20,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::gate::{Gate, Passage, Refusal};
-use super::rule::Target;
 use super::stream;
 use crate::account::Charge;
 

@@ -15,10 +15,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Ends the tasks of its spawners when dropped.
 #[derive(Default)]
-pub(super) struct Tasks(watch::Sender<()>);
+pub(crate) struct Tasks(watch::Sender<()>);
 
 #[derive(Clone)]
-pub(super) struct Spawner(watch::Receiver<()>);
+pub(crate) struct Spawner(watch::Receiver<()>);
 
 impl Tasks {
     pub fn spawner(&self) -> Spawner {
@@ -46,7 +46,7 @@ impl Spawner {
 }
 
 /// The next connection of a listener.
-pub(super) async fn next<S, A, F: Future<Output = io::Result<(S, A)>>>(accept: impl Fn() -> F) -> S {
+pub(crate) async fn next<S, A, F: Future<Output = io::Result<(S, A)>>>(accept: impl Fn() -> F) -> S {
     loop {
         if let Ok((stream, _)) = accept().await {
             return stream;
@@ -56,7 +56,7 @@ pub(super) async fn next<S, A, F: Future<Output = io::Result<(S, A)>>>(accept: i
 }
 
 /// Copies both ways, until both sides have finished or one fails.
-pub(super) async fn join(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWrite) {
+pub(crate) async fn join(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWrite) {
     let ((from_a, to_a), (from_b, to_b)) = (tokio::io::split(a), tokio::io::split(b));
     let half_closed = watch::Sender::new(false);
     let _ = tokio::try_join!(copy(from_a, to_b, &half_closed), copy(from_b, to_a, &half_closed));

@@ -5,10 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use execd_proto::ending::How;
 use execd_proto::{Action, ExecResult, LogEntry, LogResult, Outcome, Reply, Result, Workspace};
 use rusqlite::{Row, params};
-use serde::{Deserialize, Serialize};
 
 use super::{Change, Record, Store};
-use crate::access::Who;
 
 pub(crate) const AUDIT_DAYS: i64 = 90;
 /// Entries looked at for one page. Even the longest fit a frame.
@@ -17,8 +15,46 @@ const MAX_TEXT: usize = 256;
 /// Expired entries are dropped once in this many new ones.
 const PRUNE_EVERY: i64 = 1024;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// May do all that its uid could do itself.
+    Operator,
+    /// May act in one workspace.
+    Agent,
+    /// The host, by itself.
+    Host,
+}
+
+/// Who asked for an action, as the audit record has it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Who {
+    pub uid: u32,
+    pub role: Role,
+}
+
+impl Who {
+    pub fn host() -> Self {
+        Self { uid: rustix::process::geteuid().as_raw(), role: Role::Host }
+    }
+
+    /// Whether what belongs to `owner` is theirs to see and drive.
+    pub fn reaches(&self, owner: u32) -> bool {
+        self.uid == 0 || self.uid == owner
+    }
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Operator => "operator",
+            Self::Agent => "agent",
+            Self::Host => "host",
+        }
+    }
+}
+
 /// What is known of an action before it ends.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub who: Who,
     pub owner: u32,
@@ -160,8 +196,7 @@ impl Store {
             .await?;
         let (cursor, more) =
             (entries.last().map_or(after, |last| last.sequence), entries.len() as u64 == PAGE);
-        let (owner, name) =
-            crate::registry::qualified(name).map_or((None, name), |(uid, name)| (Some(uid), name));
+        let (owner, name) = super::qualified(name).map_or((None, name), |(uid, name)| (Some(uid), name));
         entries.retain(|entry| who.reaches(entry.owner) && owner.is_none_or(|uid| uid == entry.owner));
         entries.retain(|entry| name.is_empty() || entry.workspace.split('@').next() == Some(name));
         Ok(LogResult { entries, cursor, more })

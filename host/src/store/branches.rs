@@ -2,14 +2,11 @@
 
 use std::path::Path;
 
-use execd_proto::{BranchState, Result, fresh_id};
+use execd_policy::{HostPath, Restrictions};
+use execd_proto::{Branch, BranchState, Result, fresh_id};
 use rusqlite::{Params, Row, params};
-use serde::{Deserialize, Serialize};
 
-use super::{Change, Store, from_json, to_json};
-use crate::place::Place;
-use crate::policy::Restrictions;
-use crate::ticket::Ticket;
+use super::{Change, Operation, Store, from_json, to_json};
 
 /// The paths ride beside a full page of changes. Past this many bytes, a directory that holds them stands for all.
 const MAX_NOT_HELD: usize = 4096;
@@ -27,17 +24,17 @@ pub(crate) struct BranchRecord {
     /// Present while a commit or undo is under way.
     pub deciding: Option<Deciding>,
     /// Covers every path outside the workspace that its commands could ever write.
-    pub not_held: Vec<Place>,
+    pub not_held: Vec<HostPath>,
     /// Those of the policy that it was made with. They hold whatever policy follows.
     pub restrictions: Restrictions,
 }
 
-/// A commit or undo that the clerk may have begun.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A commit or undo that the committer may have begun.
+#[derive(Clone, Debug)]
 pub(crate) struct Deciding {
-    /// The id under which the clerk knows it.
+    /// The id under which the committer knows it.
     pub id: String,
-    pub ticket: Ticket,
+    pub operation: Operation,
 }
 
 impl BranchRecord {
@@ -57,8 +54,8 @@ impl BranchRecord {
     }
 
     /// The same, once its commands can also write these paths. `None` if that is nothing new.
-    pub fn also_writing(&self, paths: &[Place]) -> Option<Self> {
-        let is_new = |path: &&Place| !self.not_held.iter().any(|known| path.starts_with(known));
+    pub fn also_writing(&self, paths: &[HostPath]) -> Option<Self> {
+        let is_new = |path: &&HostPath| !self.not_held.iter().any(|known| path.starts_with(known));
         paths.iter().find(is_new)?;
         let mut not_held: Vec<_> = self.not_held.iter().chain(paths.iter().filter(is_new)).cloned().collect();
         if not_held.iter().map(|path| path.to_string().len() + 4).sum::<usize>() > MAX_NOT_HELD {
@@ -74,12 +71,24 @@ impl BranchRecord {
         Some(Self { not_held, ..self.clone() })
     }
 
+    /// The branch as its record alone tells it.
+    pub fn describe(&self) -> Branch {
+        Branch {
+            name: self.name.clone(),
+            incarnation: self.incarnation.clone(),
+            state: self.state.into(),
+            created_ms: self.created_ms,
+            not_held: self.not_held.iter().map(ToString::to_string).collect(),
+            ..Branch::default()
+        }
+    }
+
     /// Whether nothing would be lost with it but the chance to undo.
     pub fn is_decided(&self) -> bool {
         matches!(self.state, BranchState::Committed | BranchState::Aborted | BranchState::Undone)
     }
 
-    fn from_row(row: &Row) -> rusqlite::Result<Self> {
+    fn read(row: &Row) -> rusqlite::Result<Self> {
         let state: i32 = row.get(5)?;
         Ok(Self {
             key: row.get(0)?,
@@ -98,10 +107,8 @@ impl BranchRecord {
 impl Store {
     async fn branches_where(&self, condition: &str, params: impl Params) -> Result<Vec<BranchRecord>> {
         let sql = format!("SELECT * FROM branches WHERE {condition} ORDER BY created_ms, name");
-        self.read(|database| {
-            database.prepare_cached(&sql)?.query_map(params, BranchRecord::from_row)?.collect()
-        })
-        .await
+        self.read(|database| database.prepare_cached(&sql)?.query_map(params, BranchRecord::read)?.collect())
+            .await
     }
 
     /// A workspace's branches, oldest first.

@@ -1,13 +1,13 @@
 //! Requests for grants, and what became of each.
 
-use execd_proto::{Code, Error, GrantState, ListGrants, Policy, Result};
+use execd_policy::Granted;
+use execd_proto::{Code, Error, Grant, GrantState, ListGrants, Policy, Result};
 use rusqlite::{Connection, Params, Row, params};
-use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Store, from_json, now_ms, to_json};
-use crate::access::Who;
-use crate::grants::{Extra, KEPT_CLOSED};
+use super::{Change, Entry, Role, Store, Who, from_json, now_ms, to_json};
 
+/// Requests of one workspace that are neither pending nor in force.
+pub(crate) const KEPT_CLOSED: usize = 256;
 /// How many requests one query gives.
 pub(crate) const GRANTS_PAGE: usize = 64;
 const PENDING: i32 = GrantState::Pending as i32;
@@ -29,13 +29,12 @@ pub(crate) struct GrantRecord {
     pub terms: Terms,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Terms {
     pub asked: Policy,
     /// What the operator is shown.
-    pub resolved: Extra,
-    pub granted: Extra,
+    pub resolved: Granted,
+    pub granted: Granted,
     pub why: String,
     pub note: String,
     pub command: String,
@@ -45,7 +44,7 @@ pub(crate) struct Terms {
 }
 
 impl GrantRecord {
-    fn from_row(row: &Row) -> rusqlite::Result<Self> {
+    fn read(row: &Row) -> rusqlite::Result<Self> {
         let state: i32 = row.get(4)?;
         Ok(Self {
             workspace: row.get(0)?,
@@ -57,6 +56,39 @@ impl GrantRecord {
             sequence: row.get(6)?,
             terms: from_json(row, 7)?,
         })
+    }
+
+    pub fn describe(&self, who: Who) -> Grant {
+        let terms = &self.terms;
+        let is_part = terms.granted != terms.resolved;
+        let next = match self.state {
+            GrantState::Pending => "Wait for an operator's answer, or go on with other work meanwhile.",
+            GrantState::Allowed if is_part => {
+                "Run your command again with what was granted, and do without the rest."
+            }
+            GrantState::Allowed => "Run your command again.",
+            GrantState::Covered => "Commands have this already; if one failed, look for another cause.",
+            GrantState::Expired => "Ask again under a new id when an operator is there to answer.",
+            GrantState::Stopped => "Ask again under a new id once the workspace runs.",
+            GrantState::Destroyed => "Nothing more can be done in this workspace.",
+            _ => "Do without it, and tell the person who runs you if you cannot.",
+        };
+        Grant {
+            request: self.id.clone(),
+            workspace: self.name.clone(),
+            owner: self.owner,
+            state: self.state.into(),
+            asked: Some(terms.asked.clone()),
+            resolved: (who.role != Role::Agent).then(|| terms.resolved.to_proto()),
+            granted: (!terms.granted.is_empty()).then(|| terms.granted.to_proto()),
+            why: terms.why.clone(),
+            note: terms.note.clone(),
+            next: next.into(),
+            command: terms.command.clone(),
+            created_ms: terms.created_ms,
+            expires_ms: self.expires_ms,
+            policy_revision: terms.revision,
+        }
     }
 
     /// The refusal of an answer that comes second.
@@ -79,13 +111,13 @@ impl GrantRecord {
             }
         };
         Error::new(Code::AlreadySettled, format_args!("the request {:?} {what}", self.id), next)
-            .with_detail("state", execd_client::grant::state_name(self.state))
+            .with_detail("state", self.state.name())
     }
 }
 
 fn select(database: &Connection, condition: &str, params: impl Params) -> rusqlite::Result<Vec<GrantRecord>> {
     let sql = format!("SELECT * FROM grants WHERE {condition}");
-    database.prepare_cached(&sql)?.query_map(params, GrantRecord::from_row)?.collect()
+    database.prepare_cached(&sql)?.query_map(params, GrantRecord::read)?.collect()
 }
 
 impl Store {
@@ -129,9 +161,9 @@ impl Change<'_> {
         let sql = "SELECT setup ->> 'revision' FROM workspaces WHERE key = ?";
         let revision = self.0.prepare_cached(sql)?.query_row([workspace], |row| row.get(0))?;
         let what = if terms.granted.is_empty() { &terms.resolved } else { &terms.granted };
-        let entry = Entry::new(who, id, "grant", &execd_client::grant::flags(&what.policy()));
+        let entry = Entry::new(who, id, "grant", &what.to_proto().grant_flags());
         let entry = Entry { owner: *owner, workspace: name.clone(), revision, ..entry };
-        self.audit(&entry, &execd_client::grant::state_name(*state))?;
+        self.audit(&entry, &state.name())?;
 
         let sql =
             "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?, (SELECT max(sequence) FROM audit), ?)";

@@ -2,11 +2,9 @@
 
 use execd_proto::{Action, Digest, Disposition, Error, Kind, MAX_RECEIVED, Message, Outcome, Reply, Result};
 use rusqlite::{OptionalExtension, params};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{AUDIT_DAYS, Change, Entry, Store, from_json, now_ms, to_json};
-use crate::access::Role;
+use super::{AUDIT_DAYS, Change, Entry, Role, Store, from_json, now_ms, to_json};
 use crate::lock;
 
 /// The replies kept in one scope. Past it the oldest go, and their ids stay.
@@ -17,7 +15,7 @@ const EVICT_AHEAD: usize = 4 << 10;
 const BATCH: usize = 128;
 
 /// What ids belong to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scope(pub(super) i64);
 
 impl Scope {
@@ -32,17 +30,15 @@ impl Scope {
 }
 
 /// An action that is about to run, with all that is needed to record its end after a crash.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Intent {
     pub digest: [u8; 17],
     /// It changes files in a transaction, so recovery can prove whether it happened.
     pub provable: bool,
     pub entry: Entry,
     /// Its client made the id up.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ephemeral: bool,
     /// Present for a held run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunPlan>,
 }
 
@@ -54,7 +50,7 @@ impl Intent {
 }
 
 /// A held run's branch, and what is to become of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct RunPlan {
     pub branch: String,
     pub incarnation: String,

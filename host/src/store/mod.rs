@@ -1,4 +1,11 @@
-//! The host's one SQLite database: registry, ledger and audit record.
+//! What must last: the host's one SQLite database, and the directory that it is in.
+//!
+//! It holds a [`Record`] of each workspace, a [`BranchRecord`] of each branch, the grants, the audit record, and the
+//! ledger that makes an id run once. An action first takes a [`Reservation`] of its id, which also tells what is
+//! [`Known`] of it. If its effect cannot be recorded in the same transaction as its reply, it then writes an
+//! [`Intent`], acts, and settles that with the reply. A host that finds an intent after a crash never runs the action
+//! again unless it can prove that it had no effect. [`Operation`] is that sequence for the host's own actions.
+//! `rows` has the stored format.
 //!
 //! A commit reaches the kernel before it returns, so it survives any process's death. Only `sync` and an
 //! orderly close wait for the disk.
@@ -6,36 +13,48 @@
 mod audit;
 mod branches;
 mod database;
+mod disk_reserve;
 mod ephemeral;
 mod grants;
 mod ledger;
 mod open;
+mod operation;
+mod rebuild;
 mod records;
-mod reserve;
+mod reservation;
+mod rows;
+mod state_dir;
 mod sweep;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-pub(crate) use audit::{AUDIT_DAYS, Entry, now_ms, subject};
+pub(crate) use audit::{AUDIT_DAYS, Entry, Role, Who, now_ms, subject};
 pub(crate) use branches::{BranchRecord, Deciding};
+pub(crate) use disk_reserve::Loan;
 use execd_proto::{Code, Error, Result, Retry};
-pub(crate) use grants::{GRANTS_PAGE, GrantRecord, Terms};
+pub(crate) use grants::{GRANTS_PAGE, GrantRecord, KEPT_CLOSED, Terms};
 pub(crate) use ledger::{Intent, Known, MAX_REPLY_BYTES, RunPlan, Scope};
-pub(crate) use records::{RECORDS_PAGE, Record, Setup, Unnamed, fresh_key};
-pub(crate) use reserve::Loan;
+pub(crate) use operation::Operation;
+pub(crate) use rebuild::{Fingerprint, Journal, Step};
+pub(crate) use records::{RECORDS_PAGE, Record, Setup, Unnamed, fresh_key, qualified};
+pub(crate) use reservation::Reservation;
 use rusqlite::{Connection, ErrorCode};
+pub(crate) use state_dir::{StateDir, discard};
 use tokio::sync::Notify;
 
 use self::database::Database;
+use self::disk_reserve::{Need, Reserve};
 use self::ephemeral::Unreceived;
-use self::reserve::{Need, Reserve};
+use self::reservation::Reservations;
+use self::rows::{from_json, to_json};
 
 pub(crate) struct Store {
     path: PathBuf,
     database: Database,
-    pub reserve: Arc<Reserve>,
+    pub disk_reserve: Arc<Reserve>,
+    reservations: Reservations,
     unreceived: Mutex<Unreceived>,
     /// The variables that unnamed workspaces' policies set, by key. Each caller brings its own, and they may be
     /// secrets, so they stay off the disk.
@@ -57,8 +76,20 @@ impl Store {
         let room = reserve.lend_if_full();
         let database = Database::new(open::open(&path)?);
         reserve.refill();
-        let (unreceived, variables, written, grant_changed) = Default::default();
-        Ok((Self { path, database, reserve, unreceived, variables, written, grant_changed }, room))
+        let (reservations, unreceived, variables, written, grant_changed) = Default::default();
+        Ok((
+            Self {
+                path,
+                database,
+                disk_reserve: reserve,
+                reservations,
+                unreceived,
+                variables,
+                written,
+                grant_changed,
+            },
+            room,
+        ))
     }
 
     /// Runs a statement that reads a few rows.
@@ -95,14 +126,14 @@ impl Store {
             match attempt(guard.as_ref(), commit)? {
                 Ok(made) => {
                     database::release(guard);
-                    self.reserve.refill();
+                    self.disk_reserve.refill();
                     self.written.notify_waiters();
                     return Ok(made);
                 }
                 Err(error) if is_full(&error) && room.is_none() => drop(guard),
                 Err(error) => return Err(explain(&self.path, &error)),
             }
-            room = Some(self.reserve.lend(need));
+            room = Some(self.disk_reserve.lend(need));
             // A log that is used again from its start needs no new room.
             let _ = self.slowly(database::checkpoint).await;
         }
@@ -111,7 +142,7 @@ impl Store {
     /// Closes in order, so that the record can be trusted after the machine restarts.
     pub async fn close(&self) {
         self.drop_received().await;
-        let (_room, mut guard) = (self.reserve.lend_if_full(), self.database.lock().await);
+        let (_room, mut guard) = (self.disk_reserve.lend_if_full(), self.database.lock().await);
         if let Ok(Some(Err(error))) = tokio::task::spawn_blocking(move || guard.take().map(open::close)).await
         {
             tracing::warn!(%error, "cannot close the store in order");
@@ -160,14 +191,4 @@ fn explain(path: &Path, error: &rusqlite::Error) -> Error {
     let message = format_args!("the host cannot keep its record in {}: {error}", path.display());
     let next = "Free space on that disk, for instance with `execctl gc`, then send the same id again.";
     Error::new(Code::Io, message, next).with_retry(Retry::AfterChange)
-}
-
-fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
-}
-
-fn from_json<T: serde::de::DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
-    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| {
-        rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
-    })
 }

@@ -1,15 +1,12 @@
 //! The registry: which workspaces exist, and how each is to be built.
 
-use execd_proto::{BranchState, Error, Result, fresh_id};
+use execd_policy::{Ability, Backend, Granted, HostPath, ResolvedPolicy};
+use execd_proto::{BranchState, Code, Error, Result, fresh_id};
+use execd_sandbox::user::User;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
-use serde::{Deserialize, Serialize};
 
 use super::{BranchRecord, Change, Scope, Store, from_json, now_ms, to_json};
-use crate::cell::{Ability, Backend, View};
-use crate::grants::Extra;
 use crate::lock;
-use crate::place::Place;
-use crate::user::User;
 
 /// How many records one query gives.
 pub(crate) const RECORDS_PAGE: usize = 256;
@@ -25,18 +22,24 @@ pub(crate) struct Record {
     pub named: bool,
     pub running: bool,
     pub setup: Setup,
-    /// Makes it the record of this branch, which takes the rest from its workspace.
-    pub branch: Option<BranchRecord>,
+    /// Present if this is how a branch runs. All but its key and incarnation are then its workspace's.
+    pub branch: Option<BranchOf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct BranchOf {
+    /// The workspace's key.
+    pub base: i64,
+    pub name: String,
 }
 
 /// How a workspace's cell is built.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Setup {
     pub backend: Backend,
-    pub view: View,
-    /// What operators have allowed on top of the view. It outlasts any change of that.
-    #[serde(default)]
-    pub granted: Extra,
+    pub policy: ResolvedPolicy,
+    /// What operators have allowed on top of the policy. It outlasts any change of that.
+    pub granted: Granted,
     /// Counts changes of policy or backend.
     pub revision: u64,
     /// Counts rebuilds.
@@ -49,7 +52,7 @@ pub(crate) struct Setup {
 pub(crate) struct Unnamed {
     pub key: i64,
     pub owner: User,
-    pub directory: Place,
+    pub directory: HostPath,
     pub used_ms: i64,
     /// It holds ids that a caller chose.
     pub has_ids: bool,
@@ -73,10 +76,11 @@ impl Record {
         }
     }
 
-    pub fn for_branch(mut self, branch: BranchRecord) -> Self {
+    pub fn for_branch(mut self, branch: &BranchRecord) -> Self {
         let (key, incarnation) = (branch.key, branch.incarnation.clone());
-        branch.restrictions.impose_on(&mut self.setup.view);
-        Self { key, incarnation, named: false, running: false, branch: Some(branch), ..self }
+        branch.restrictions.impose_on(&mut self.setup.policy);
+        let branch = Some(BranchOf { base: branch.base, name: branch.name.clone() });
+        Self { key, incarnation, named: false, running: false, branch, ..self }
     }
 
     /// The key of the workspace, also in a branch's record.
@@ -84,11 +88,19 @@ impl Record {
         self.branch.as_ref().map_or(self.key, |branch| branch.base)
     }
 
+    pub fn check_not_stopped(&self) -> Result<()> {
+        if self.running || !self.named {
+            return Ok(());
+        }
+        let next = format_args!("Have its owner run `execctl workspace start {}`.", self.name);
+        Err(Error::new(Code::WrongPhase, "the workspace is stopped", next))
+    }
+
     pub fn scope(&self) -> Scope {
         Scope::workspace(self.key)
     }
 
-    fn from_row(row: &Row) -> rusqlite::Result<Self> {
+    fn read(row: &Row) -> rusqlite::Result<Self> {
         Ok(Self {
             key: row.get(0)?,
             name: row.get(1)?,
@@ -103,13 +115,13 @@ impl Record {
 }
 
 impl Setup {
-    pub fn new(backend: Backend, view: View) -> Self {
-        Self { backend, view, granted: Extra::default(), revision: 1, build: 1, home: 1 }
+    pub fn new(backend: Backend, policy: ResolvedPolicy) -> Self {
+        Self { backend, policy, granted: Granted::default(), revision: 1, build: 1, home: 1 }
     }
 
     /// The paths outside the workspace that commands can change.
-    pub fn writable(&self) -> Vec<Place> {
-        self.view.writable.iter().chain(self.granted.writable()).cloned().collect()
+    pub fn writable(&self) -> Vec<HostPath> {
+        self.policy.writable.iter().chain(self.granted.writable()).cloned().collect()
     }
 
     /// This setup, changed to build `other`. Its grants come along, so the backend must take them.
@@ -122,7 +134,7 @@ impl Setup {
                 .require(Ability::LiveGrants)
                 .map_err(|error| Error { next: next.into(), ..error })?;
         }
-        let differs = other.backend != self.backend || other.view.policy() != self.view.policy();
+        let differs = other.backend != self.backend || other.policy.to_proto() != self.policy.to_proto();
         let revision = self.revision + u64::from(differs);
         Ok(Self { granted: self.granted.clone(), revision, build: self.build, home: self.home, ..other })
     }
@@ -133,13 +145,12 @@ impl Store {
         let sql = format!(
             "SELECT key, name, incarnation, named, running, owner, setup FROM workspaces WHERE {condition}"
         );
-        let query = |database: &Connection| {
-            database.prepare_cached(&sql)?.query_map(params, Record::from_row)?.collect()
-        };
+        let query =
+            |database: &Connection| database.prepare_cached(&sql)?.query_map(params, Record::read)?.collect();
         let mut records: Vec<Record> = self.read(query).await?;
         for record in &mut records {
             if let Some(variables) = lock(&self.variables).get(&record.key) {
-                record.setup.view.policy_env.clone_from(variables);
+                record.setup.policy.policy_env.clone_from(variables);
             }
         }
         Ok(records)
@@ -217,12 +228,12 @@ impl Change<'_> {
         let mut setup = setup.clone();
         let mut variables = lock(&self.1.variables);
         variables.remove(key);
-        if !named && !setup.view.policy_env.is_empty() {
-            variables.insert(*key, std::mem::take(&mut setup.view.policy_env));
+        if !named && !setup.policy.policy_env.is_empty() {
+            variables.insert(*key, std::mem::take(&mut setup.policy.policy_env));
         }
         let sql = "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
                    ON CONFLICT (key) DO UPDATE SET name = ?3, named = ?6, running = ?7, owner = ?8, setup = ?9";
-        let (directory, owned_by, setup) = (setup.view.root.to_string(), to_json(owner)?, to_json(&setup)?);
+        let (directory, owned_by, setup) = (setup.policy.root.to_string(), to_json(owner)?, to_json(&setup)?);
         let row =
             params![key, owner.uid, name, incarnation, directory, named, running, owned_by, setup, now_ms()];
         self.0.prepare_cached(sql)?.execute(row)?;
@@ -250,4 +261,9 @@ impl Change<'_> {
         let row = params![record.owner.uid, record.name, now_ms()];
         self.0.execute("INSERT OR REPLACE INTO destroyed VALUES (?, ?, ?)", row).map(drop)
     }
+}
+
+/// Splits `UID/NAME`.
+pub(crate) fn qualified(name: &str) -> Option<(u32, &str)> {
+    name.split_once('/').and_then(|(uid, name)| Some((uid.parse().ok()?, name)))
 }

@@ -22,7 +22,7 @@ impl Store {
 
     /// Deletes those, and the made-up ids and destroyed names that are past theirs.
     pub async fn expire(&self) -> Result<()> {
-        let _room = self.reserve.lend_if_full();
+        let _room = self.disk_reserve.lend_if_full();
         self.slowly(|database| {
             database::transaction(database, || {
                 database.execute(&format!("DELETE FROM audit WHERE {EXPIRED}"), [expiry()])?;

@@ -116,7 +116,7 @@ impl Drop for Stopper<'_> {
     }
 }
 
-/// The host's children: each an execd, a clerk or a launcher. A pidfd cannot come to mean another process.
+/// The host's children: each an execd, a committer or a launcher. A pidfd cannot come to mean another process.
 fn cells_of(host: &Served) -> Vec<std::os::fd::OwnedFd> {
     let children = || -> Vec<i32> {
         let threads = std::fs::read_dir(format!("/proc/{}/task", host.pid())).unwrap().flatten();

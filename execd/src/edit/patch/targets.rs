@@ -53,7 +53,7 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
         let old =
             change.root().resolve(&file_path(section.from.as_ref().unwrap_or(&section.path))?, follow)?;
         if section.verb != Verb::Copy {
-            change.root().guards.check_writable(&old.path)?;
+            change.root().path_rules.check_writable(&old.path)?;
             claim(&mut used, &old)?;
         }
         if matches!(section.verb, Verb::Delete | Verb::Rename) && old.found.is_some() {

@@ -18,7 +18,7 @@ const GONE: u64 = u64::MAX;
 
 /// Whether the inode numbers under `root` may be others after a restart.
 pub(super) fn is_needed(root: &Root) -> bool {
-    fstatfs(root).is_ok_and(|found| found.f_type == V9FS_MAGIC as _)
+    fstatfs(root).is_ok_and(|found| found.f_type == V9FS_MAGIC as rustix::fs::FsWord)
 }
 
 pub(super) fn by_names(steps: &mut [Step], dirs: &mut Dirs) {

@@ -1,0 +1,94 @@
+//! A user as the kernel knows them, and acting with their rights instead of the host's.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use tokio_seqpacket::UCred;
+
+/// The credentials that decide what someone may touch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+/// Whether this process is root, and so can act for other users.
+pub fn privileged() -> bool {
+    geteuid().is_root()
+}
+
+impl User {
+    pub fn current() -> io::Result<Self> {
+        let groups = getgroups()?.into_iter().map(Gid::as_raw).collect();
+        Ok(Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), groups })
+    }
+
+    pub fn of_peer(socket: BorrowedFd) -> io::Result<Self> {
+        // Not rustix's, which cannot represent a peer whose pid is outside this pid namespace.
+        let peer = UCred::from_socket_peer(&socket)?;
+        Ok(Self { uid: peer.uid(), gid: peer.gid(), groups: crate::sys::peer_groups(socket)? })
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.uid == 0
+    }
+
+    /// Does `work` on this thread with this user's rights. Only the effective ids change, so the user cannot
+    /// signal or trace the thread meanwhile. Without privilege there is only one user to be.
+    pub fn acting<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        if self.is_root() || !privileged() {
+            return Ok(work());
+        }
+        let _back = Restore(Self::current()?);
+        set_thread_groups(&self.gids())?;
+        set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
+        set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
+        Ok(work())
+    }
+
+    /// The same off the event loop, once one of `turns` is free. Work that hangs keeps its turn.
+    pub async fn acting_in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (turn, user) = (turns.clone().acquire_owned().await, self.clone());
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            user.acting(work)
+        });
+        done.await?
+    }
+
+    /// Makes this thread the user, for good.
+    pub fn become_for_good(&self) -> io::Result<()> {
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        set_thread_groups(&self.gids())?;
+        set_thread_res_gid(gid, gid, gid)?;
+        Ok(set_thread_res_uid(uid, uid, uid)?)
+    }
+
+    fn gids(&self) -> Vec<Gid> {
+        self.groups.iter().copied().map(Gid::from_raw).collect()
+    }
+}
+
+struct Restore(User);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let restored = set_thread_res_uid(None, Uid::from_raw(self.0.uid), None)
+            .and_then(|()| set_thread_res_gid(None, Gid::from_raw(self.0.gid), None))
+            .and_then(|()| set_thread_groups(&self.0.gids()));
+        if restored.is_err() {
+            // Going on would do one user's work with another's rights.
+            std::process::abort();
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The one table of what each role may ask.
+
+use execd_proto::{Action, Code, Error, Kind, Result};
+
+use crate::store::{Role, Who};
+
+/// Whether `who` may ask for `action`.
+pub(super) fn check(who: Who, action: &Action) -> Result<()> {
+    let refuse = |why, next| Err(Error::new(Code::Denied, why, next));
+    match (who.role, action) {
+        (_, Action::Forget(_) | Action::Recall(_)) => {
+            refuse("a host remembers ids by itself", "Leave this out, and send an id again to get its reply.")
+        }
+        (
+            Role::Agent,
+            Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_) | Action::ListBranches(_),
+        ) => Ok(()),
+        (Role::Agent, Action::Changes(_) | Action::BranchDiff(_)) => Ok(()),
+        (Role::Agent, Action::RunHeld(run)) if !run.may_commit() => Ok(()),
+        (Role::Agent, Action::RequestGrant(_) | Action::ShowGrant(_)) => Ok(()),
+        (Role::Agent, _) if action.kind() == Kind::Host => {
+            refuse("this connection may only act in its workspace", "Ask the person who runs you to do it.")
+        }
+        (_, Action::Shutdown(_)) if !who.reaches(Who::host().uid) => refuse(
+            "this host belongs to another user",
+            "Stop your own workspaces with `execctl workspace stop`.",
+        ),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,103 @@
+//! The operator's side: finding the request that is meant, and what exactly is allowed.
+
+use execd_policy::{Granted, HostPath};
+use execd_proto::*;
+
+use super::ask::check_ceiling;
+use super::{check_size, check_text};
+use crate::api::route::Client;
+use crate::store::{GrantRecord, Operation, Setup};
+use crate::workspace::{WorkspaceAction, WorkspaceHandle};
+
+pub(crate) async fn allow(client: &Client, request: &AllowGrant, operation: Operation) -> Result<Reply> {
+    check_text(&request.note)?;
+    request.part.iter().try_for_each(|part| check_size(part, ""))?;
+    let (host, (workspace, grant)) = (&client.host, find(client, &request.name, &request.request).await?);
+    let record = workspace.record().await?;
+    let (id, note, part, host_paths) =
+        (grant.id.clone(), request.note.clone(), request.part.clone(), host.host_paths.clone());
+    let choose = move || choose(&grant, part.as_ref(), &record.setup, &host_paths);
+    let chosen = host.accounts.of(record.owner.uid).acting_as(&record.owner, choose).await?;
+    let chosen = chosen.and_then(|chosen| check_ceiling(host, &chosen).map(|()| chosen));
+    workspace.perform(WorkspaceAction::AllowGrant { id, chosen, note }, operation).await
+}
+
+pub(crate) async fn deny(client: &Client, request: &DenyGrant, operation: Operation) -> Result<Reply> {
+    check_text(&request.note)?;
+    let ((workspace, grant), note) =
+        (find(client, &request.name, &request.request).await?, request.note.clone());
+    workspace.perform(WorkspaceAction::DenyGrant { id: grant.id, note }, operation).await
+}
+
+pub(crate) async fn revoke(client: &Client, request: &RevokeGrant, operation: Operation) -> Result<Reply> {
+    let (workspace, grant) = find(client, &request.name, &request.request).await?;
+    workspace.perform(WorkspaceAction::RevokeGrant { id: grant.id }, operation).await
+}
+
+/// Askers choose their ids, so two workspaces may have the same one. No guess is made between them.
+async fn find(
+    Client { host, who, .. }: &Client,
+    name: &str,
+    id: &str,
+) -> Result<(WorkspaceHandle, GrantRecord)> {
+    let mut found = match name {
+        "" => host.store.grants_with_id(who.uid, id).await?,
+        name => {
+            host.store.grant(host.workspaces.find(*who, name).await?.key(), id).await?.into_iter().collect()
+        }
+    };
+    if found.iter().filter(|grant| grant.state != GrantState::Destroyed).count() > 1 {
+        let message = format_args!("several workspaces have a request {id:?}");
+        return Err(Error::new(
+            Code::Ambiguous,
+            message,
+            "Name the workspace; `execctl grant list` shows it.",
+        ));
+    }
+    found.truncate(1);
+    let grant = found.pop().ok_or_else(|| {
+        let message = format_args!("there is no request {id:?}");
+        Error::new(Code::NotFound, message, "Use an id from `execctl grant list`.")
+    })?;
+    match host.store.record(grant.workspace).await? {
+        Some(record) => Ok((host.workspaces.supervise(record), grant)),
+        None => Err(grant.already_settled()),
+    }
+}
+
+/// What allowing `part` of a request grants. It is never more than the operator was shown.
+fn choose(
+    grant: &GrantRecord,
+    part: Option<&Policy>,
+    setup: &Setup,
+    host_paths: &[HostPath],
+) -> Result<Granted> {
+    let (shown, policy) = (&grant.terms.resolved, &setup.policy);
+    let chosen = match part {
+        None => shown.clone(),
+        Some(part) => {
+            let part = Granted::resolve(part, policy, host_paths)?;
+            let unasked = part.beyond(shown, policy);
+            let mut chosen = part.beyond(&unasked, policy);
+            // What the asker had already was left out of the request, and may be named all the same.
+            if chosen.is_empty() || !unasked.lacking(policy, &setup.granted).is_empty() {
+                let next = "Name only what `execctl grant list` shows for it, or paths beneath that.";
+                return Err(Error::invalid("that is not a part of the request", next));
+            }
+            for path in &mut chosen.paths {
+                path.alias =
+                    shown.paths.iter().find(|it| it.real == path.real).and_then(|it| it.alias.clone());
+            }
+            chosen
+        }
+    };
+    // Checked last, so that a part was found in the very directory that was shown.
+    let mut used = shown.paths.iter().filter(|path| chosen.paths.iter().any(|it| path.covers(it, policy)));
+    match used.find(|path| !path.is_unchanged()).filter(|_| grant.state == GrantState::Pending) {
+        None => Ok(chosen),
+        Some(path) => {
+            let message = format_args!("{} is no longer what it was when the request was made", path.real);
+            Err(Error::new(Code::Conflict, message, "Deny the request, so that it can be made again."))
+        }
+    }
+}

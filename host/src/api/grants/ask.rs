@@ -1,0 +1,170 @@
+//! The asker's side: admitting a request, and waiting for its answer.
+
+use std::sync::Arc;
+
+use execd_policy::{Ability, Granted, HostPath, NetPolicy};
+use execd_proto::*;
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+
+use super::{DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS, check_size};
+use crate::api::Api;
+use crate::api::route::Client;
+use crate::context::{Life, Question};
+use crate::store::{self, GrantRecord, Operation, Record, Role, Terms, Who, now_ms};
+use crate::workspace::{MAX_GRANTED_BYTES, WorkspaceAction, WorkspaceHandle};
+
+/// Admits a request. [`outcome`] gives its real reply.
+pub(crate) async fn request(client: &Client, request: &RequestGrant, operation: Operation) -> Result<Reply> {
+    admit(&client.host, client.workspace()?, request, String::new(), operation).await
+}
+
+/// Tells where an admitted request stands, once it is answered unless it was detached.
+pub(crate) async fn outcome(
+    client: &Client,
+    id: &str,
+    request: &RequestGrant,
+    admitted: Result<Reply>,
+) -> Result<Reply> {
+    let replayed = match admitted {
+        Ok(refusal) if refusal.error().is_some() => return Ok(refusal),
+        // The request can outlast its first reply.
+        Err(error) if error.is(Code::IdExpired) => true,
+        admitted => admitted?.replayed,
+    };
+    let show = ShowGrant { request: id.into(), wait: !request.detach };
+    let grant = super::show(client, &show).await.map_err(|error| match error.is(Code::NotFound) {
+        true => Error::id_expired(),
+        false => error.with_effect(Effect::Unknown),
+    })?;
+    Ok(Reply { id: id.into(), replayed, result: Some(RequestGrant::wrap(grant)) })
+}
+
+/// Puts the network's questions to the operator, for as long as the host serves.
+pub(crate) async fn serve_questions(host: Arc<Api>, mut questions: mpsc::UnboundedReceiver<Question>) {
+    loop {
+        let Question { workspace, request, command, mut running, allowed } = tokio::select! {
+            Some(question) = questions.recv() => question,
+            () = host.reaches(Life::Draining) => return,
+        };
+        let (host, Some(workspace)) = (host.clone(), host.workspaces.get(workspace)) else { continue };
+        tokio::spawn(async move {
+            allowed.send(ask_for(&host, &workspace, request, &command, running.changed()).await == Ok(true))
+        });
+    }
+}
+
+/// Says whether the request is now allowed. It is closed once the command has `ended`.
+async fn ask_for(
+    host: &Arc<Api>,
+    workspace: &WorkspaceHandle,
+    request: RequestGrant,
+    command: &str,
+    ended: impl Future,
+) -> Result<bool> {
+    let operation = |id: &str, action: Action| {
+        workspace.operation(Who::host(), &Request { id: id.into(), ..Request::default() }, &action)
+    };
+    let id = fresh_id();
+    admit(host, workspace, &request, command.into(), operation(&id, request.clone().into())).await?;
+    tokio::select! {
+        grant = answered(host, workspace, &id) => {
+            return Ok(matches!(grant?.state, GrantState::Allowed | GrantState::Covered));
+        }
+        () = ended.map(drop) => {}
+    }
+    let note = "nobody answered while the command ran".to_owned();
+    let operation = operation(&fresh_id(), DenyGrant { request: id.clone(), ..DenyGrant::default() }.into());
+    workspace.perform(WorkspaceAction::DenyGrant { id, note }, operation).await.map(|_| false)
+}
+
+async fn admit(
+    host: &Arc<Api>,
+    workspace: &WorkspaceHandle,
+    request: &RequestGrant,
+    command: String,
+    operation: Operation,
+) -> Result<Reply> {
+    let asked = request.wanted.clone().unwrap_or_default();
+    check_size(&asked, &request.why)?;
+    if request.why.trim().is_empty() {
+        return Err(Error::invalid("the request gives no reason", "Say what you need it for."));
+    }
+    if request.timeout_ms > MAX_TIMEOUT_MS {
+        return Err(Error::new(Code::TooLarge, "a request can wait for a day", "Give a shorter timeout."));
+    }
+    let record = workspace.record().await?;
+    let resolved = resolve(host, &record, &asked, operation.who()).await?;
+    let timeout = if request.timeout_ms == 0 { DEFAULT_TIMEOUT_MS } else { request.timeout_ms };
+    let created_ms = now_ms();
+    let grant = GrantRecord {
+        workspace: record.key,
+        id: operation.id().into(),
+        owner: record.owner.uid,
+        name: record.name,
+        state: if resolved.is_empty() { GrantState::Covered } else { GrantState::Pending },
+        expires_ms: created_ms + i64::from(timeout),
+        sequence: 0,
+        terms: Terms { asked, resolved, why: request.why.clone(), command, created_ms, ..Terms::default() },
+    };
+    workspace.perform(WorkspaceAction::RequestGrant(grant), operation).await
+}
+
+/// What the workspace lacks of `asked`, if that could be granted.
+async fn resolve(host: &Api, record: &Record, asked: &Policy, who: Who) -> Result<Granted> {
+    // What is wrong with the words alone can be told to anyone.
+    NetPolicy::resolve(asked, HostPath::parse)?;
+    asked.allow_read.iter().chain(&asked.allow_write).try_for_each(|path| HostPath::parse(path).map(drop))?;
+
+    let (asked, setup, host_paths) = (asked.clone(), record.setup.clone(), host.host_paths.clone());
+    let resolve = move || {
+        Granted::resolve(&asked, &setup.policy, &host_paths)
+            .map(|all| all.lacking(&setup.policy, &setup.granted))
+    };
+    let lacking = host.accounts.of(record.owner.uid).acting_as(&record.owner, resolve).await?;
+    let lacking =
+        lacking.and_then(|it| check_ceiling(host, &it).map(|()| it)).map_err(|why| ruled_out(&why, who))?;
+    if lacking.bytes() > MAX_GRANTED_BYTES / 2 {
+        return Err(Error::new(Code::TooLarge, "the request is too long", "Split it into several requests."));
+    }
+    if !lacking.is_empty() {
+        record.setup.backend.require(Ability::LiveGrants)?;
+        record.setup.backend.admit(&lacking.to_proto())?;
+    }
+    Ok(lacking)
+}
+
+pub(super) fn check_ceiling(host: &Api, extra: &Granted) -> Result<()> {
+    if host.ceiling.as_ref().is_none_or(|ceiling| ceiling.admits(extra)) {
+        return Ok(());
+    }
+    let next = "Allow only a part that is within the ceiling, or deny the request.";
+    Err(Error::new(Code::Denied, "it is above this host's ceiling for grants", next))
+}
+
+/// An agent gets the same words for every cause, so that it cannot map the machine by asking.
+fn ruled_out(why: &Error, who: Who) -> Error {
+    let why = match who.role {
+        Role::Agent => "some of it does not exist, or is beyond what anyone may allow here",
+        _ => &why.message,
+    };
+    let next = "Do without it, or ask for something else; asking for this again will not help.";
+    Error::new(Code::Denied, format_args!("this cannot be granted: {why}"), next)
+}
+
+/// Waits until a request is no longer pending, and its answer has reached the cells.
+pub(super) async fn answered(host: &Api, workspace: &WorkspaceHandle, id: &str) -> Result<GrantRecord> {
+    loop {
+        let changed = host.store.grant_changed.notified();
+        let grant = super::show::find(host, workspace, id).await?;
+        if grant.state != GrantState::Pending {
+            // The supervisor takes nothing else up until it has told the branches.
+            let _ = workspace.record().await;
+            return Ok(grant);
+        }
+        tokio::select! {
+            () = changed => {}
+            () = host.reaches(Life::Draining) => return Err(store::stopping()),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A held run's command while it runs: who waits for it, and the way to it from its workspace.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use execd_proto::{Action, Call, Error, Exec, ExecResult, Output, Result};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::decide::HeldBranch;
+use crate::api::route::Client;
+use crate::context::Gauge;
+use crate::lock;
+use crate::outbox::Outbox;
+use crate::runner::{Job, RunnerHandle};
+
+/// How long a decision waits for a connected caller to read the output.
+const UNREAD_TIME: Duration = Duration::from_secs(600);
+/// The same for a caller that has lost its connection, if the reply cannot carry all of the output.
+const RETURN_TIME: Duration = Duration::from_secs(30);
+
+/// The runs that somebody has asked for, by workspace and id.
+#[derive(Default)]
+pub(crate) struct Runs(Mutex<HashMap<(i64, String), Weak<Run>>>);
+
+#[derive(Default)]
+pub(crate) struct Run {
+    callers: Gauge,
+    connections: Mutex<Vec<Weak<Outbox>>>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Default)]
+struct State {
+    stage: Stage,
+    /// How much of the output a caller has.
+    taken: u64,
+    /// The callers have ended it, or have all gone.
+    interrupted: bool,
+}
+
+#[derive(Default)]
+enum Stage {
+    /// It is not yet known whether the id is this run's.
+    #[default]
+    Starting,
+    In(RunnerHandle),
+    Over,
+}
+
+/// A command that has ended.
+pub(super) struct Ran {
+    pub result: ExecResult,
+    pub interrupted: bool,
+}
+
+impl Runs {
+    /// Call it before the connection's next request is read, which may be about the run's command.
+    pub fn join(&self, base: &RunnerHandle, id: &str) -> Arc<Run> {
+        crate::shared_entry(&mut lock(&self.0), (base.key(), id.into()), Run::default)
+    }
+
+    /// Hands a job to its workspace or, if it is about a held run's command, to that run's branch.
+    pub fn submit(&self, base: &RunnerHandle, job: Job) {
+        let run = job.action.command().and_then(|id| lock(&self.0).get(&(base.key(), id.into()))?.upgrade());
+        let Some(run) = run else { return base.submit(job) };
+        let has_started = |state: &State| !matches!(state.stage, Stage::Starting);
+        if has_started(&run.state.borrow()) {
+            return run.pass_on(base, job);
+        }
+        let (mut state, run, base) = (run.state.subscribe(), Arc::downgrade(&run), base.clone());
+        tokio::spawn(async move {
+            let _ = state.wait_for(has_started).await;
+            match run.upgrade() {
+                Some(run) => run.pass_on(&base, job),
+                None => base.submit(job),
+            }
+        });
+    }
+}
+
+impl Run {
+    fn pass_on(&self, base: &RunnerHandle, job: Job) {
+        self.state.send_modify(|state| {
+            let Stage::In(branch) = &state.stage else { return base.submit(job) };
+            match job.action {
+                Action::Output(Output { taken: Some(taken), .. }) => state.taken = state.taken.max(taken),
+                Action::Kill(_) => {
+                    state.interrupted |= lock(&self.connections).iter().any(|it| job.comes_by(it))
+                }
+                _ => {}
+            }
+            branch.submit(job);
+        });
+    }
+
+    /// Does `work`, and counts its client among the callers until that has gone for good.
+    pub(super) async fn attend<T>(&self, client: &Client, work: impl Future<Output = T>) -> T {
+        let present = self.callers.enter();
+        lock(&self.connections).retain(|connection| connection.strong_count() > 0);
+        lock(&self.connections).push(Arc::downgrade(&client.responder.outbox));
+        let leaving = async {
+            client.responder.outbox.until_closed().await;
+            sleep(Job::grace(&client.request)).await;
+            drop(present);
+            std::future::pending().await
+        };
+        tokio::select! {
+            done = work => done,
+            never = leaving => never,
+        }
+    }
+
+    /// Runs the command in its branch, until it has ended and its output has been read.
+    pub(super) async fn execute(&self, client: &Client, branch: &HeldBranch<'_>, exec: &Exec) -> Result<Ran> {
+        let (job, reply) = Job::for_run(&client.request, exec.clone().into(), client.who);
+        branch.handle.submit(job);
+        self.state.send_replace(State {
+            stage: Stage::In(RunnerHandle::clone(&branch.handle)),
+            ..State::default()
+        });
+        let is_tied = client.request.cancel_on_disconnect;
+        let cancelling = async {
+            self.callers.empty().await;
+            self.state.send_modify(|state| state.interrupted = true);
+            branch.end_command().await;
+            std::future::pending().await
+        };
+        let running = async {
+            let outcome = reply.await.ok().and_then(|reply| reply.result);
+            let result = Exec::unwrap(outcome.ok_or_else(|| Error::internal("the command got no reply"))?)?;
+            if exec.caller.as_ref().is_some_and(|caller| caller.every_byte) {
+                self.until_read(&result, is_tied).await;
+            }
+            Ok(result)
+        };
+        let ran: Result<ExecResult> = tokio::select! {
+            biased;
+            never = cancelling, if is_tied => never,
+            ran = running => ran,
+        };
+        let State { interrupted, .. } =
+            self.state.send_replace(State { stage: Stage::Over, ..State::default() });
+        ran.map(|result| Ran { result, interrupted })
+    }
+
+    /// The decision ends the branch's cell, and the command's log with it.
+    async fn until_read(&self, result: &ExecResult, is_tied: bool) {
+        let length = result.ending.as_ref().map_or(0, |ending| ending.output_bytes);
+        let mut state = self.state.subscribe();
+        let nobody_reads = async {
+            let patience = if result.omitted_bytes > 0 { RETURN_TIME } else { Duration::ZERO };
+            loop {
+                self.callers.empty().await;
+                sleep(patience).await;
+                if self.callers.count() == 0 {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            _ = timeout(UNREAD_TIME, state.wait_for(|state| state.interrupted || state.taken >= length)) => {}
+            () = nobody_reads, if !is_tied => {}
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Which handler takes which of the host's own actions, and what `hello` says of them.
+
+use std::sync::Arc;
+
+use execd_policy::MAX_PATHS;
+use execd_proto::*;
+use execd_sandbox::user::User;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::held::{self, Run};
+use super::postponed::Postponed;
+use super::{Api, branches, connection, forward, gc, grants, queries, workspaces};
+use crate::context::Config;
+use crate::outbox::Responder;
+use crate::store::{self, Operation, Who};
+use crate::workspace::{KEPT_COMMITS, MAX_BRANCHES, MAX_PENDING, WorkspaceAction, WorkspaceHandle};
+use crate::{account, network};
+
+const LIMITS: &[(&str, u64)] = &[
+    ("frame_bytes", MAX_FRAME as u64),
+    ("user_workspaces", account::MAX_WORKSPACES as u64),
+    ("user_connections", account::MAX_CONNECTIONS as u64),
+    ("user_buffered_bytes", account::MAX_BUFFERED as u64),
+    ("user_log_followers", account::MAX_FOLLOWERS as u64),
+    ("connection_requests_in_flight", connection::MAX_IN_FLIGHT as u64),
+    ("branches", MAX_BRANCHES as u64),
+    ("undoable_commits", KEPT_COMMITS as u64),
+    ("policy_paths", MAX_PATHS as u64),
+    ("hidden_paths", crate::cell::MAX_FOUND as u64),
+    ("walked_name_bytes", crate::cell::MAX_NAME_BYTES as u64),
+    ("grant_entries", grants::MAX_ENTRIES as u64),
+    ("grant_bytes", grants::MAX_BYTES as u64),
+    ("grant_text_bytes", grants::MAX_TEXT as u64),
+    ("grant_timeout_ms", grants::MAX_TIMEOUT_MS as u64),
+    ("pending_grants", MAX_PENDING as u64),
+    ("closed_grants", store::KEPT_CLOSED as u64),
+    ("recorded_reply_bytes", store::MAX_REPLY_BYTES as u64),
+    ("orphaned_workspaces", gc::KEPT_ORPHANS as u64),
+    ("orphaned_workspace_days", gc::ORPHAN_DAYS as u64),
+    ("audit_days", store::AUDIT_DAYS as u64),
+];
+
+/// Who sent a request, and where its reply goes.
+pub(crate) struct Client {
+    pub host: Arc<Api>,
+    pub user: User,
+    pub who: Who,
+    /// The envelope, without its action.
+    pub request: Request,
+    pub responder: Responder,
+    /// The workspace that the action is about, unless the action itself names it.
+    pub workspace: Option<WorkspaceHandle>,
+    pub postponed: Arc<Postponed>,
+    /// Present for `run_held`.
+    pub run: Option<Arc<Run>>,
+}
+
+impl Client {
+    pub fn workspace(&self) -> Result<&WorkspaceHandle> {
+        self.workspace.as_ref().ok_or_else(|| Error::internal("the action has no workspace"))
+    }
+
+    /// Room for one more wait for news, until it is dropped.
+    pub fn follow(&self) -> Result<account::Charge> {
+        self.responder.outbox.account.followers.charge(1, false).ok_or_else(|| {
+            let message = format_args!("you are waiting for news {} times already", account::MAX_FOLLOWERS);
+            Error::new(Code::Busy, message, "Let one of those waits end, then ask again.")
+        })
+    }
+}
+
+fn features() -> impl Iterator<Item = &'static str> {
+    Action::ALL.iter().map(|(name, _)| *name).filter(|name| !["forget", "recall"].contains(name))
+}
+
+pub(crate) fn has_feature(name: &str) -> bool {
+    features().any(|feature| feature == name)
+}
+
+/// Performs a host action and sends its reply.
+pub(crate) async fn answer(client: Client, action: Action) {
+    let id = client.request.id.clone();
+    let _working = client.host.work.enter();
+    let reply = match change(&client, &action) {
+        Some(change) => change.await,
+        None => query(&client, &action).await.map(|outcome| Reply::new(id.clone(), action.name(), outcome)),
+    };
+    client
+        .responder
+        .outbox
+        .send(&reply.unwrap_or_else(|error| Reply::new(id, action.name(), Outcome::Error(error))));
+}
+
+/// The actions that run once for each id.
+fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Result<Reply>>> {
+    let Client { who, request, workspace, .. } = client;
+    let operation = |workspace, dry_run| Operation::new(*who, request, action, workspace, dry_run);
+    let in_workspace = || Some(workspace.as_ref()?.operation(*who, request, action));
+    let pass_on = |name: &'a str, dry_run, action| {
+        let handler = move |operation| workspaces::pass_on(client, name, action, operation);
+        client.host.once(operation(name, dry_run), handler).boxed()
+    };
+    Some(match action {
+        Action::Create(it) => once(client, operation(&it.name, it.dry_run), it, workspaces::create).boxed(),
+        Action::Start(it) => {
+            pass_on(&it.name, it.dry_run, WorkspaceAction::Start { caller: client.user.clone() })
+        }
+        Action::Stop(it) => pass_on(&it.name, it.dry_run, WorkspaceAction::Stop),
+        Action::Destroy(it) => pass_on(&it.name, it.dry_run, WorkspaceAction::Destroy { force: it.force }),
+        Action::Rebuild(it) => once(client, operation(&it.name, it.dry_run), it, workspaces::rebuild).boxed(),
+        Action::Repair(it) => pass_on(&it.name, it.keep == 0, WorkspaceAction::Repair(it.keep())),
+        Action::Gc(it) => once(client, operation("", it.dry_run), it, gc::gc).boxed(),
+        Action::CreateBranch(it) => once(client, in_workspace()?, it, branches::create).boxed(),
+        Action::Commit(it) => once(client, in_workspace()?, it, branches::commit).boxed(),
+        Action::Abort(it) => once(client, in_workspace()?, it, branches::abort).boxed(),
+        Action::Undo(it) => once(client, in_workspace()?, it, branches::undo).boxed(),
+        Action::RunHeld(it) => held::run(client, it, in_workspace()?).boxed(),
+        Action::RequestGrant(it) => once(client, in_workspace()?, it, grants::request)
+            .then(move |admitted| grants::outcome(client, &request.id, it, admitted))
+            .boxed(),
+        Action::AllowGrant(it) => once(client, operation(&it.name, false), it, grants::allow).boxed(),
+        Action::DenyGrant(it) => once(client, operation(&it.name, false), it, grants::deny).boxed(),
+        Action::RevokeGrant(it) => once(client, operation(&it.name, false), it, grants::revoke).boxed(),
+        _ => return None,
+    })
+}
+
+/// The actions that are harmless to repeat.
+async fn query(client: &Client, action: &Action) -> Result<Outcome> {
+    Ok(match action {
+        Action::Hello(_) => Hello::wrap(client.host.hello(HelloResult::default())),
+        Action::Open(it) => Open::wrap(workspaces::open(client, it).await?),
+        Action::Show(it) => Show::wrap(client.host.workspaces.find(client.who, &it.name).await?.describe()),
+        Action::ListWorkspaces(it) => ListWorkspaces::wrap(queries::list(client, &it.cursor).await?),
+        Action::Narrow(_) => Narrow::wrap(client.workspace()?.describe()),
+        Action::Sync(_) => Sync::wrap(queries::sync(&client.host, client.workspace()?).await?),
+        Action::Log(it) => Log::wrap(queries::log(client, it).await?),
+        Action::Shutdown(it) => Shutdown::wrap(queries::shutdown(&client.host, it.only_if_unused).await?),
+        Action::Forward(it) => Forward::wrap(forward::forward(client, it).await?),
+        Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name).await?),
+        Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it.all).await?),
+        Action::Changes(it) => Changes::wrap(branches::changes(client, it).await?),
+        Action::BranchDiff(it) => {
+            BranchDiff::wrap(branches::ask_committer(client, &it.name, it.clone()).await?)
+        }
+        Action::ShowGrant(it) => ShowGrant::wrap(grants::show(client, it).await?),
+        Action::ListGrants(it) => ListGrants::wrap(grants::list(client, it).await?),
+        _ => return Err(Error::internal("the action has no handler")),
+    })
+}
+
+async fn once<'a, A, F: Future<Output = Result<Reply>>>(
+    client: &'a Client,
+    operation: Operation,
+    action: &'a A,
+    handler: fn(&'a Client, &'a A, Operation) -> F,
+) -> Result<Reply> {
+    client.host.once(operation, |operation| handler(client, action, operation)).await
+}
+
+/// The host's part of `hello`.
+pub(super) fn greeting(config: &Config) -> HelloResult {
+    let limits = [LIMITS, network::LIMITS, execd::committer::LIMITS];
+    HelloResult {
+        version: env!("CARGO_PKG_VERSION").into(),
+        build: rendezvous::build_of(&config.launcher),
+        features: features().map(String::from).collect(),
+        limits: limits.into_iter().flatten().map(|&(name, limit)| (name.into(), limit)).collect(),
+        ..HelloResult::default()
+    }
+}

@@ -1,0 +1,209 @@
+//! Opening, making and managing workspaces: checks what a client asks, and hands it to the supervisor.
+
+use std::collections::BTreeMap;
+
+use execd_policy::{Backend, DirectoryId};
+use execd_proto::*;
+use execd_sandbox::user::User;
+
+use super::gc::{self, KEPT_ORPHANS, Orphans};
+use super::route::Client;
+use crate::account::{Charge, MAX_WORKSPACES};
+use crate::cell::limits;
+use crate::store::{Operation, Record, Setup};
+use crate::workspace::{Claim, Opening, WorkspaceAction};
+
+const MAX_NAME: usize = 64;
+
+/// A cell as a client asks for it.
+struct Wanted {
+    directory: String,
+    policy: Policy,
+    backend: String,
+    env: BTreeMap<String, String>,
+}
+
+impl Wanted {
+    fn new(directory: &str, policy: &Option<Policy>, backend: &str, caller: &Option<Caller>) -> Self {
+        let env = caller.as_ref().map(|caller| caller.env.clone()).unwrap_or_default();
+        Self {
+            directory: directory.into(),
+            policy: policy.clone().unwrap_or_default(),
+            backend: backend.into(),
+            env,
+        }
+    }
+
+    /// Resolves it with `owner`'s rights.
+    async fn resolve(self, client: &Client, owner: &User) -> Result<(Setup, Option<DirectoryId>)> {
+        let (backend, host_paths) = (Backend::named(&self.backend)?, client.host.host_paths.clone());
+        client.host.config.admit(backend)?;
+        backend.admit(&self.policy)?;
+        let resolve = move || {
+            let (policy, linked) =
+                execd_policy::resolve_with_links(&self.directory, &self.policy, &self.env, &host_paths)?;
+            limits::means(&policy.limits)?;
+            let directory = DirectoryId::of(&policy.root);
+            Ok::<_, Error>((Setup::new(backend, policy), directory, linked))
+        };
+        let (setup, directory, linked) =
+            client.host.accounts.of(owner.uid).acting_as(owner, resolve).await??;
+        // Commands can also change what their workspace has been granted.
+        if !linked.is_empty()
+            && let Some(record) =
+                client.host.store.record_on(owner.uid, &setup.policy.root.to_string()).await?
+        {
+            linked
+                .iter()
+                .try_for_each(|path| execd_policy::distrust_links(path, record.setup.granted.writable()))?;
+        }
+        Ok((setup, directory))
+    }
+}
+
+pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
+    let Client { host, user, who, .. } = client;
+    let wanted = Wanted::new(&request.directory, &request.policy, &request.backend, &request.caller);
+    let (setup, directory) = wanted.resolve(client, user).await?;
+    let root = &setup.policy.root;
+    let _turn = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
+    let record = match host.store.record_on(user.uid, &root.to_string()).await? {
+        Some(record) => record,
+        None => {
+            let _room = take_room(client).await?;
+            let record = Record::new(name_for(root), user.clone(), false, setup.clone());
+            host.store.write(|change| change.save(&record)).await?;
+            record
+        }
+    };
+    let opening = Opening {
+        insists: request.policy.is_some() || !request.backend.is_empty(),
+        holder: client.responder.outbox.clone(),
+        owner: user.clone(),
+        who: *who,
+        setup,
+        directory,
+    };
+    client.postponed.open(&host.workspaces.supervise(record), opening, request.encoded_len()).await
+}
+
+/// A readable name for a directory's workspace. Its `+` keeps it apart from every name that users can choose.
+fn name_for(directory: &std::path::Path) -> String {
+    let base = directory.file_name().unwrap_or_default().to_string_lossy();
+    let base: String = base.chars().filter(|&c| is_name_char(c)).skip_while(|c| *c == '-').take(32).collect();
+    format!("{base}+{}", &blake3::hash(directory.as_os_str().as_encoded_bytes()).to_hex()[..12])
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
+pub(crate) fn check_name(name: &str, of: &str) -> Result<()> {
+    if name.len() <= MAX_NAME
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(is_name_char)
+    {
+        return Ok(());
+    }
+    let next = format_args!(
+        "Use up to {MAX_NAME} letters, digits, `.`, `_` and `-`, starting with a letter or digit."
+    );
+    Err(Error::invalid(format_args!("{name:?} cannot be a {of}'s name"), next))
+}
+
+/// Room for one more workspace, to be held until it is recorded.
+async fn take_room(Client { host, user, responder, .. }: &Client) -> Result<Charge> {
+    let unrecorded = &responder.outbox.account.unrecorded;
+    let count = host.store.count_records(user.uid).await?;
+    if count + unrecorded.used() >= MAX_WORKSPACES {
+        gc::orphans(host, user.uid, Orphans::ForRoom, false).await?;
+    } else if count > KEPT_ORPHANS && count.is_multiple_of(KEPT_ORPHANS) {
+        let (host, uid, working) = (host.clone(), user.uid, host.work.enter());
+        tokio::spawn(async move { (gc::orphans(&host, uid, Orphans::Stale, false).await, working).0 });
+    }
+    if let Some(room) = unrecorded.charge(1, false)
+        && host.store.count_records(user.uid).await? + unrecorded.used() <= MAX_WORKSPACES
+    {
+        return Ok(room);
+    }
+    let next = "Free some with `execctl gc` or `execctl workspace destroy`.";
+    let error = Error::new(Code::Busy, format_args!("you have {MAX_WORKSPACES} workspaces already"), next);
+    Err(error.with_retry(Retry::AfterChange))
+}
+
+pub(crate) async fn create(client: &Client, request: &Create, operation: Operation) -> Result<Reply> {
+    let (Client { host, user, .. }, name) = (client, &request.name);
+    check_name(name, "workspace")?;
+    let wanted = Wanted::new(&request.directory, &request.policy, &request.backend, &request.caller);
+    let (setup, _) = wanted.resolve(client, user).await?;
+    let root = setup.policy.root.clone();
+    let _name = host.workspaces.claim(user.uid, Claim::Name(name.clone())).await;
+    let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
+    if host.store.record_named(user.uid, name).await?.is_some() {
+        let next = "Choose another name, or destroy that workspace first.";
+        return Err(Error::new(Code::Exists, format_args!("there is already a workspace {name:?}"), next));
+    }
+    let mut wanted = Record::new(name.clone(), user.clone(), true, setup);
+    wanted.running = !request.no_start;
+    match host.store.record_on(user.uid, &root.to_string()).await? {
+        Some(other) if other.named => {
+            let message = format_args!("{root} is already the workspace {:?}", other.name);
+            Err(Error::new(Code::Exists, message, "Use that workspace, or destroy it first."))
+        }
+        Some(opened) => {
+            host.workspaces.supervise(opened).perform(WorkspaceAction::TakeName(wanted), operation).await
+        }
+        None => {
+            let _room = take_room(client).await?;
+            // Until it is recorded, nobody else can find it.
+            let unrecorded = host.workspaces.supervise(Record { running: false, ..wanted.clone() });
+            unrecorded.perform(WorkspaceAction::Create(wanted), operation).await
+        }
+    }
+}
+
+/// Hands an action that needs no checking to the workspace that it names.
+pub(crate) async fn pass_on(
+    client: &Client,
+    name: &str,
+    action: WorkspaceAction,
+    operation: Operation,
+) -> Result<Reply> {
+    client.host.workspaces.find(client.who, name).await?.perform(action, operation).await
+}
+
+pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Operation) -> Result<Reply> {
+    let workspace = client.host.workspaces.find(client.who, &request.name).await?;
+    let Record { owner, setup: current, .. } = workspace.record().await?;
+    // Root's home and toolchains are not the owner's.
+    let caller = request.caller.as_ref().filter(|_| client.user.uid == owner.uid);
+    let wanted = Wanted {
+        directory: current.policy.root.to_string(),
+        policy: request.policy.clone().unwrap_or_else(|| current.policy.to_proto_as_given()),
+        backend: if request.backend.is_empty() {
+            current.backend.to_string()
+        } else {
+            request.backend.clone()
+        },
+        env: caller.map_or_else(|| current.policy.variables(), |caller| caller.env.clone()),
+    };
+    let (setup, _) = wanted.resolve(client, &owner).await?;
+    if request.policy.is_none() && setup.policy.to_proto() != current.policy.to_proto() {
+        let message = "a path in the workspace's policy now leads somewhere else";
+        return Err(Error::new(
+            Code::Conflict,
+            message,
+            "Check those paths, then rebuild with the policy named.",
+        ));
+    }
+    if setup.policy.root != current.policy.root {
+        let message = format_args!("{} is now a symlink to {}", current.policy.root, setup.policy.root);
+        return Err(Error::new(
+            Code::Conflict,
+            message,
+            "Put the directory back, or create a workspace on the other.",
+        ));
+    }
+    let fresh_home = request.fresh_home;
+    workspace.perform(WorkspaceAction::Rebuild { setup, fresh_home }, operation).await
+}

@@ -1,1 +1,0 @@
-../../../../systemd/apparmor/execctl

@@ -1,0 +1,241 @@
+//! What all parts of a host share: its configuration, its store, and how far it is from stopping.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use execd_policy::{Backend, Ceiling, HostPath};
+use execd_proto::{Code, Error, HelloResult, Policy, ProcessLimits, Reply, RequestGrant, Result, Retry};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::account::Accounts;
+use crate::cell::Homes;
+use crate::store::{self, Loan, Operation, StateDir, Store};
+
+/// How long running commands get to finish when the host stops.
+pub(crate) const DRAIN: Duration = Duration::from_secs(5);
+
+/// How to run a host.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The state directory. It is made if it is missing.
+    pub state: PathBuf,
+    /// A program whose `main` starts with [`crate::launcher`], built from the same version as the host.
+    pub launcher: PathBuf,
+    /// Where a [`crate::Server`] listens, besides the state directory. No cell can reach it.
+    pub socket: Option<PathBuf>,
+    /// A [`crate::Server`] stops once nothing is left running, and a client of another build may replace it.
+    pub on_demand: bool,
+    /// If set, a request for a path, host, port or socket that this does not cover is refused at once.
+    pub ceiling: Option<Policy>,
+    /// Admit experimental backends. No request or policy can do that.
+    pub experimental: bool,
+}
+
+impl Config {
+    /// A host on this state directory, with the running program as its launcher.
+    pub fn new(state: impl Into<PathBuf>) -> Self {
+        // This path holds even after the program's file is replaced.
+        Self {
+            state: state.into(),
+            launcher: "/proc/self/exe".into(),
+            socket: None,
+            on_demand: false,
+            ceiling: None,
+            experimental: false,
+        }
+    }
+
+    /// Refuses an experimental backend, unless whoever started the host opted in. Call it before any work.
+    pub(crate) fn admit(&self, backend: Backend) -> Result<()> {
+        if self.experimental || backend != Backend::Runsc {
+            return Ok(());
+        }
+        let message = format_args!("the backend `{backend}` is experimental, and this host has not opted in");
+        let next = "Use `--backend namespaces`, or have whoever starts the host add `--experimental`.";
+        Err(Error::new(Code::Unsupported, message, next).with_retry(Retry::AfterChange))
+    }
+}
+
+pub(crate) struct Context {
+    pub config: Config,
+    /// The host's part of `hello`.
+    greeting: HelloResult,
+    pub state: StateDir,
+    pub store: Store,
+    /// Where the network sends its requests for grants.
+    pub questions: mpsc::UnboundedSender<Question>,
+    pub accounts: Accounts,
+    pub homes: Homes,
+    pub ceiling: Option<Ceiling>,
+    /// The host's own files, which no cell may show.
+    pub host_paths: Vec<HostPath>,
+    /// Open connections.
+    pub clients: Gauge,
+    /// Workspaces that run or should, and lifecycle actions under way.
+    pub work: Gauge,
+    /// Directories that were thrown away and are not yet deleted.
+    pub deleting: Gauge,
+    life: watch::Sender<Life>,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Life {
+    Serving,
+    /// Nothing new starts.
+    Draining,
+    /// Every cell has ended and the store is closed.
+    Drained,
+    Stopped,
+}
+
+/// A request for a grant, on behalf of a command whose connection is held until the answer.
+pub(crate) struct Question {
+    /// The key of a workspace, never of a branch.
+    pub workspace: i64,
+    pub request: RequestGrant,
+    pub command: String,
+    /// Closed when the command has ended.
+    pub running: watch::Receiver<()>,
+    pub allowed: oneshot::Sender<bool>,
+}
+
+impl Context {
+    /// Takes the state directory. If its disk is full, the room that was lent for starting comes with it.
+    pub fn open(
+        config: Config,
+        greeting: HelloResult,
+        questions: mpsc::UnboundedSender<Question>,
+    ) -> Result<(Arc<Self>, Option<Loan>)> {
+        let ceiling = config.ceiling.as_ref().map(Ceiling::new).transpose()?;
+        let state = StateDir::take(&config.state)?;
+        let socket = config.socket.iter().filter_map(|socket| {
+            Some(std::path::absolute(socket).ok()?.parent()?.canonicalize().ok()?.join(socket.file_name()?))
+        });
+        let host_paths = [state.path.clone()].into_iter().chain(socket).map(HostPath::from).collect();
+        let (store, room) = Store::open(&state.path)?;
+        let (accounts, homes, clients, work, deleting) = Default::default();
+        let life = watch::Sender::new(Life::Serving);
+        let context = Self {
+            config,
+            greeting,
+            state,
+            store,
+            questions,
+            accounts,
+            homes,
+            ceiling,
+            host_paths,
+            clients,
+            work,
+            deleting,
+            life,
+        };
+        Ok((context.into(), room))
+    }
+
+    /// Adds the host's part to what a workspace's execd said of itself.
+    pub fn hello(&self, mut hello: HelloResult) -> HelloResult {
+        let HelloResult { version, build, features, limits, .. } = self.greeting.clone();
+        hello.limits.extend(limits);
+        let process_limits = self.config.on_demand.then(ProcessLimits::own);
+        HelloResult {
+            version,
+            build,
+            features,
+            process_limits,
+            experimental: self.config.experimental,
+            ..hello
+        }
+    }
+
+    /// Does one of the host's own actions, unless its id has an answer or the host is stopping.
+    pub async fn once<F>(&self, operation: Operation, handler: impl FnOnce(Operation) -> F) -> Result<Reply>
+    where
+        F: Future<Output = Result<Reply>>,
+    {
+        let unless_stopping =
+            |it| async { if self.is_serving() { handler(it).await } else { Err(store::stopping()) } };
+        operation.once(&self.store, unless_stopping).await
+    }
+
+    pub fn is_serving(&self) -> bool {
+        *self.life.borrow() == Life::Serving
+    }
+
+    pub async fn reaches(&self, stage: Life) {
+        let _ = self.life.subscribe().wait_for(|life| *life >= stage).await;
+    }
+
+    /// Moves on to `stage`, and says whether this call did that.
+    fn advance(&self, stage: Life) -> bool {
+        self.life.send_if_modified(|life| {
+            let moves = *life < stage;
+            *life = if moves { stage } else { *life };
+            moves
+        })
+    }
+
+    /// Refuses new work, waits for `end_cells`, and closes the store. Connections stay open.
+    pub async fn drain(&self, end_cells: impl Future) {
+        if self.advance(Life::Draining) {
+            self.state.start_leaving();
+            end_cells.await;
+            let _ = tokio::time::timeout(DRAIN, self.deleting.empty()).await;
+            self.store.close().await;
+            self.state.leave();
+            self.advance(Life::Drained);
+        }
+        self.reaches(Life::Drained).await;
+    }
+
+    /// Deletes a directory of the state without waiting for that. It becomes a folder of no workspace, so what a
+    /// crash leaves of it goes with `gc`.
+    pub fn throw_away(self: &Arc<Self>, dir: &std::path::Path) {
+        let trash = self.state.folder(crate::store::fresh_key());
+        if std::fs::rename(dir, &trash).is_ok() {
+            let (host, deleting) = (self.clone(), self.deleting.enter());
+            tokio::spawn(async move {
+                store::discard(trash).await;
+                // It may have gone to record the abort that made this room.
+                host.store.disk_reserve.refill();
+                drop(deleting);
+            });
+        }
+    }
+
+    /// Closes every connection, after its last replies.
+    pub async fn hang_up(&self) {
+        self.advance(Life::Stopped);
+        self.clients.empty().await;
+    }
+}
+
+/// Counts things that are under way.
+#[derive(Default)]
+pub(crate) struct Gauge(watch::Sender<usize>);
+
+/// One of them, until dropped.
+pub(crate) struct Entered(watch::Sender<usize>);
+
+impl Gauge {
+    pub fn enter(&self) -> Entered {
+        self.0.send_modify(|count| *count += 1);
+        Entered(self.0.clone())
+    }
+
+    pub fn count(&self) -> usize {
+        *self.0.borrow()
+    }
+
+    pub async fn empty(&self) {
+        let _ = self.0.subscribe().wait_for(|count| *count == 0).await;
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}

@@ -1,0 +1,305 @@
+//! A workspace's actions on their way to execd and back, each at most once per id.
+//!
+//! The intent is recorded before a request leaves, and the result before its reply does. Whatever dies between
+//! the two leaves an unsettled intent, which is never run again unless execd's journal proves that it did not run.
+
+use execd_proto::*;
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::job::{is_command, is_recorded, runs_git};
+use super::lifecycle::State;
+use super::relay::{ANSWER_TIME, Answered, Pending};
+use super::{Job, Runner, RunnerMessage};
+use crate::cell::{Committer, limits};
+use crate::store::{self, Entry, Intent, Known, Reservation, Role, cut_off};
+
+/// Requests in flight to one execd, which takes fewer. The rest wait for room in its socket.
+const MAX_PENDING: usize = 640;
+/// execd is told to forget ids this many at a time.
+const FORGET_BATCH: usize = 64;
+
+pub(super) enum Admission {
+    /// Without a reservation if the id is not remembered.
+    Run(Option<Reservation>),
+    Answered(Box<Reply>),
+}
+
+impl Runner {
+    /// Has a job wait for the same request if that is in flight, or else gives it back.
+    pub(super) fn join(&mut self, job: Job, digest: Option<Digest>) -> Option<Job> {
+        self.last_used = Instant::now();
+        let running = self.lifecycle.cell_mut().and_then(|relay| relay.pending.get_mut(&job.id));
+        match running.filter(|it| digest.is_some() && it.reservation.as_ref().map(|it| it.digest) == digest) {
+            Some(running) => running.joined.push(job),
+            None => return Some(job),
+        }
+        None
+    }
+
+    /// Reads the intents that the last host left. Without them an action could run twice, so a failure is the end.
+    pub(super) async fn load_intents(&mut self) -> bool {
+        let intents = self.host.store.intents(self.record.scope()).await;
+        let intents = intents.map_err(|error| self.lifecycle.state = State::Ended(error));
+        for intent in intents.iter().flatten().filter(|intent| !intent.is_hosts()).cloned() {
+            if intent.provable {
+                self.unsettled.insert(intent.entry.id.clone(), intent);
+            } else {
+                let reply = Reply::new(intent.entry.id.clone(), &intent.entry.action, unknown());
+                self.settle(intent, &reply).await;
+            }
+        }
+        intents.is_ok()
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
+    /// Whether a cell must be asked what became of this id.
+    pub(super) fn must_settle(&self, id: &str) -> bool {
+        self.lifecycle.ended().is_none() && self.unsettled.contains_key(id)
+    }
+
+    /// Takes the job's id, if that is remembered, or gives the answer that it already has.
+    pub(super) async fn reserve(&mut self, job: &Job, digest: Option<Digest>) -> Result<Admission> {
+        if let Some(ended) = self.lifecycle.ended() {
+            return Err(ended.clone().with_effect(self.effect_of(&job.id)));
+        }
+        let Some(digest) = digest else { return Ok(Admission::Run(None)) };
+        if self.unsettled.contains_key(&job.id)
+            && let Some(unrecorded) = Box::pin(self.settle_for(&job.id, digest)).await?
+        {
+            return Ok(Admission::Answered(unrecorded.into()));
+        }
+        match self.host.store.reserve((self.record.scope(), &job.id), job.who.uid, digest).await? {
+            (reservation, Known::Nothing) => Ok(Admission::Run(Some(reservation))),
+            (_, Known::Answered(recorded)) => Ok(Admission::Answered(recorded)),
+            (_, Known::Begun(_)) => Err(Error::outcome_unknown("its result was never recorded")),
+        }
+    }
+
+    /// Sees that the cell has room for the job, and that its protections are in place.
+    pub(super) async fn protect(&mut self, job: &Job) -> Result<()> {
+        let Some(relay) = self.lifecycle.cell_mut() else { return Err(store::stopping()) };
+        if relay.pending.len() >= MAX_PENDING + if job.action.relieves() { FORGET_BATCH } else { 0 } {
+            let next = "Wait for a reply or kill a command, then send this again under the same id.";
+            return Err(Error::new(Code::Busy, "the workspace has too many requests in flight", next));
+        }
+        let runs = is_command(&job.action) || runs_git(&job.action);
+        // First, so that the mend finds the placeholders and has git ignore them.
+        if is_recorded(&job.action) || runs_git(&job.action) {
+            let by_model = job.who.role == Role::Agent;
+            relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
+        }
+        if (runs || is_recorded(&job.action))
+            && let Err(error) = relay.cell.mend(&self.host.config.launcher, runs).await
+        {
+            relay.condemn(format!("lost a protection ({})", error.message));
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Records the intent, if the action needs one, and sends it.
+    pub(super) async fn forward(&mut self, job: Job, reservation: Option<Reservation>) {
+        let mut intent =
+            reservation.as_ref().filter(|_| is_recorded(&job.action)).map(|reservation| Intent {
+                digest: reservation.digest.0,
+                provable: job.action.kind() == Kind::Change,
+                entry: Entry::new(job.who, &job.id, job.action.name(), store::subject(&job.action))
+                    .on(&self.record),
+                ephemeral: job.ephemeral,
+                run: None,
+            });
+        if let Some(intended) = &intent {
+            let scope = self.record.scope();
+            match self.host.store.write(|change| change.intend(scope, intended)).await {
+                Ok(()) => {}
+                // A kill must work on a full disk, and killing twice does no harm.
+                Err(_) if job.action.relieves() => intent = None,
+                Err(error) => return job.refuse(error),
+            }
+        }
+        match self.lifecycle.cell_mut() {
+            Some(relay) => relay.send(job, reservation, intent),
+            None => job.refuse(store::stopping()),
+        }
+    }
+
+    /// Sends a request of the host's own, and does not wait for its reply.
+    pub(super) async fn tell(&mut self, action: impl Into<Action>) {
+        let (job, _) = Job::own(action);
+        let reservation = job
+            .is_remembered()
+            .then(|| self.host.store.reserve_fresh(self.record.scope(), &job.id, Digest::of(&job.action)));
+        self.forward(job, reservation).await;
+    }
+
+    /// Asks execd something. Other replies are passed on meanwhile. An execd that does not answer is killed.
+    pub(super) async fn ask<C: Call>(&mut self, action: C) -> Result<C::Result> {
+        let (job, mut reply) = Job::own(action);
+        self.forward(job, None).await;
+        let deadline = Instant::now() + ANSWER_TIME;
+        while let Some(relay) = self.lifecycle.cell_mut() {
+            match timeout_at(deadline, relay.next()).await {
+                Ok(Some(answered)) => self.finish(answered).await,
+                Ok(None) => break,
+                Err(_) => relay.condemn("stopped answering"),
+            }
+            if let Ok(Reply { result: Some(outcome), .. }) = reply.try_recv() {
+                return C::unwrap(outcome);
+            }
+        }
+        Err(cut_off())
+    }
+
+    /// Records a reply and passes it on.
+    pub(super) async fn finish(&mut self, (pending, mut reply): Answered) {
+        let Pending { first, joined, intent, reservation: _reservation, .. } = pending;
+        if first.is_awaited() {
+            self.last_used = Instant::now();
+        }
+        self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.track(&first, &reply));
+        // In a branch the caller must not hear of a change before the base's state at its paths is noted.
+        let committer = self.relay().and_then(|relay| relay.cell.committer.as_ref());
+        let noted = committer.filter(|_| intent.is_some()).map(Committer::note);
+        if let Some(intent) = intent {
+            self.settle(intent, &reply).await;
+        }
+        if let (Some(Outcome::Hello(hello)), Some(relay)) = (&mut reply.result, self.relay()) {
+            let mut built = relay.cell.built().clone();
+            built.notes.append(&mut hello.notes);
+            let cell =
+                HelloResult { protections: built.protections, notes: built.notes, ..std::mem::take(hello) };
+            *hello = self.host.hello(cell);
+            limits::announce(self.record.setup.backend, &self.record.setup.policy.limits, hello);
+        }
+        let replayed = reply.replayed || !reply.result.as_ref().is_some_and(Outcome::is_refusal);
+        let again: Vec<_> =
+            joined.into_iter().map(|job| (job, Reply { replayed, ..reply.clone() })).collect();
+        let answer = || [(first, reply)].into_iter().chain(again).for_each(|(job, reply)| job.answer(reply));
+        match noted {
+            Some(noted) => drop(tokio::spawn(noted.map(|_| answer()))),
+            None => answer(),
+        }
+    }
+
+    /// Records how an action ended. If the store fails, execd keeps the answer, and the intent stays unsettled.
+    pub(super) async fn settle(&mut self, intent: Intent, reply: &Reply) {
+        let (id, scope) = (intent.entry.id.clone(), self.record.scope());
+        if self.host.store.write(|change| change.settle(scope, &intent, reply)).await.is_err() {
+            // execd keeps no record of a refusal, so a later recall that finds none proves that nothing ran.
+            let provable = intent.provable || reply.result.as_ref().is_some_and(Outcome::is_refusal);
+            self.unsettled.insert(id, Intent { provable, ..intent });
+            return;
+        }
+        self.unsettled.remove(&id);
+        let Some(relay) = self.lifecycle.cell_mut() else { return };
+        // A refused id is free at once, and must not be forgotten later, when it may be another action's.
+        if !reply.result.as_ref().is_some_and(Outcome::is_refusal) {
+            relay.recorded.push(id);
+        }
+        if relay.recorded.len() >= FORGET_BATCH {
+            let ids = std::mem::take(&mut relay.recorded);
+            self.tell(Forget { ids, all: false }).await;
+        }
+    }
+
+    /// Finds out from execd what became of an unsettled action, and records that.
+    pub(super) async fn recall(&mut self, intent: Intent) -> Result<Reply> {
+        let Entry { id, action, .. } = &intent.entry;
+        let known = match self.ask(Recall { id: id.clone() }).await {
+            Ok(recalled) if recalled.reply.is_empty() => None,
+            Ok(recalled) => {
+                Reply::decode(recalled.reply).ok().and_then(|reply| reply.result).or(Some(unknown()))
+            }
+            Err(expired) if expired.is(Code::IdExpired) => Some(Outcome::Error(expired)),
+            Err(error) => return Err(error),
+        };
+        let outcome = match known {
+            Some(outcome) if outcome.answers().is_none_or(|answered| answered == action) => outcome,
+            None if intent.provable => Outcome::Error(cut_off()),
+            _ => unknown(),
+        };
+        let reply = Reply::new(id.clone(), action, outcome);
+        self.settle(intent, &reply).await;
+        Ok(reply)
+    }
+
+    /// Settles an id that is asked for again. Gives its answer only if the store could not take it.
+    async fn settle_for(&mut self, id: &str, digest: Digest) -> Result<Option<Reply>> {
+        let Some(intent) = self.unsettled.get(id).cloned() else { return Ok(None) };
+        let same = intent.digest == digest.0;
+        let reply = self.recall(intent).await.map_err(not_yet_known)?;
+        match self.unsettled.contains_key(id) {
+            false => Ok(None),
+            true if reply.result.as_ref().is_some_and(Outcome::is_refusal) => Ok(Some(reply)),
+            true if same => Ok(Some(Reply { replayed: true, ..reply })),
+            true => Err(Error::id_conflict()),
+        }
+    }
+
+    /// Deals with a request whose cell has ended without answering it.
+    pub(super) async fn orphan(&mut self, pending: Pending, why: &str) {
+        let Pending { first, joined, reservation, intent, sent, arrival } = pending;
+        let (id, action) = (first.id.clone(), first.action.name());
+        let fail = |error| Reply::new(id.clone(), action, Outcome::Error(error));
+        match intent {
+            Some(intent) if !sent => self.settle(intent, &fail(cut_off())).await,
+            Some(intent) if intent.provable => drop(self.unsettled.insert(id.clone(), intent)),
+            Some(intent) => {
+                let reply = fail(Error::outcome_unknown(format_args!("execd {why}")));
+                return self
+                    .finish((
+                        Pending { first, joined, reservation, intent: Some(intent), sent, arrival },
+                        reply,
+                    ))
+                    .await;
+            }
+            None => {}
+        }
+        // The rest are safe to send again. Once only, in case it was they that killed execd.
+        for job in [first].into_iter().chain(joined).rev() {
+            if !job.resent && job.is_awaited() {
+                self.deferred.push_front(RunnerMessage::Act(Job { resent: true, ..job }.into()));
+            } else {
+                job.refuse(cut_off().with_effect(self.effect_of(&id)));
+            }
+        }
+    }
+
+    /// What can be said of an id that gets no answer from execd.
+    fn effect_of(&self, id: &str) -> Effect {
+        if self.unsettled.contains_key(id) { Effect::Unknown } else { Effect::None }
+    }
+
+    /// Kills the commands that were to last only as long as a connection that has now closed.
+    pub(super) async fn cancel_abandoned(&mut self) {
+        let mut abandoned = Vec::new();
+        for (id, pending) in self.lifecycle.cell_mut().into_iter().flat_map(|relay| &mut relay.pending) {
+            pending.joined.retain(Job::is_expected);
+            let first = &mut pending.first;
+            if is_command(&first.action)
+                && first.cancel_on_disconnect
+                && !first.is_expected()
+                && pending.joined.is_empty()
+            {
+                first.cancel_on_disconnect = false;
+                abandoned.push(id.clone());
+            }
+        }
+        for command in abandoned {
+            self.tell(Kill { command, ..Kill::default() }).await;
+        }
+    }
+}
+
+pub(super) fn unknown() -> Outcome {
+    Outcome::Error(Error::outcome_unknown("the workspace or its host stopped while it ran"))
+}
+
+/// For an id that was cut off, while no cell can be asked what became of it.
+pub(super) fn not_yet_known(error: Error) -> Error {
+    Error { code: Code::OutcomeUnknown.as_str().into(), ..error }.with_effect(Effect::Unknown)
+}

@@ -1,0 +1,239 @@
+//! A cell's life: started, recovered, wound down, and brought back when it dies.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use execd_policy::DevIno;
+use execd_proto::{Error, Forget, Hello, Kill, Kind, Result};
+use execd_sandbox::order::{BranchSpec, Spec};
+use tokio::time::Instant;
+
+use super::job::is_command;
+use super::lifecycle::State;
+use super::relay::{Relay, unhealthy};
+use super::{Event, Runner, RunnerMessage};
+use crate::cell::Cell;
+use crate::store::{self, Setup, Who};
+
+/// How long killed commands and file actions get to report their end.
+const LAST_RESULTS: Duration = Duration::from_secs(5);
+/// Readers of a command's output are served until they pause for the first of these, or for the second in all.
+const LAST_READS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+
+impl Runner {
+    /// Builds the cell, and settles what earlier ones left open. There must be none.
+    pub async fn launch(&mut self, review_only: bool) -> Result<()> {
+        let _room = self.host.store.disk_reserve.lend_if_full();
+        let (setup, journal) = (&self.record.setup, self.host.state.folder(self.record.key).join("journal"));
+        let launched = self.start_cell(setup, journal, self.home(setup)).await;
+        let recovered = match launched {
+            Ok(cell) => self.recover(cell, review_only).await,
+            Err(error) => Err(error),
+        };
+        let (workspace, owner) = (&self.record.name, self.record.owner.uid);
+        if let Err(error) = &recovered {
+            tracing::warn!(workspace, owner, why = ?error.message, "a cell did not start");
+            self.lifecycle.last_failure = error.message.clone();
+        } else {
+            tracing::debug!(workspace, owner, "a cell started");
+            self.check_idle_later(Instant::now());
+        }
+        self.publish();
+        recovered
+    }
+
+    /// Where the private home of `setup` is kept. A branch has its workspace's.
+    pub fn home(&self, setup: &Setup) -> PathBuf {
+        self.host.state.folder(self.record.workspace_key()).join(format!("home-{}", setup.home))
+    }
+
+    async fn start_cell(&self, setup: &Setup, journal: PathBuf, home: PathBuf) -> Result<Cell> {
+        self.host.config.admit(setup.backend)?;
+        let _turn = self.account.slow_work.acquire().await;
+        if !self.host.is_serving() {
+            return Err(store::stopping());
+        }
+        let spent = journal.with_file_name("spent");
+        let spec = Spec {
+            backend: setup.backend,
+            spent: spent.clone().into(),
+            owner: self.record.owner.clone(),
+            policy: setup.policy.clone(),
+            granted: setup.granted.writable().cloned().collect(),
+            journal: journal.into(),
+            private: home.into(),
+            host_paths: self.host.host_paths.clone(),
+            branch: self.branch_spec(),
+            cgroup: None,
+        };
+        let launched = Cell::launch(&self.host.config.launcher, &self.host.homes, spec).await;
+        self.host.throw_away(&spent);
+        launched
+    }
+
+    async fn recover(&mut self, cell: Cell, review_only: bool) -> Result<()> {
+        let cell = Relay::new(cell).into();
+        self.lifecycle.state = State::Running { cell, since: Instant::now(), idle_check: None, review_only };
+        // This notes the device that the directory is on, for later checks.
+        if let Some(found) = DevIno::cached(&self.record.setup.policy.root) {
+            self.serves(found);
+        }
+        if let Err(error) = self.open_network().await {
+            self.end_cell().await;
+            return Err(error);
+        }
+        let mut healthy = self.ask(Hello {}).await.is_ok();
+        for intent in self.unsettled.clone().into_values() {
+            healthy = healthy && self.recall(intent).await.is_ok();
+        }
+        if !self.record.setup.granted.is_empty() {
+            healthy = healthy && self.apply_grants().await.is_ok();
+        }
+        if !healthy {
+            return Err(unhealthy(&self.end_cell().await));
+        }
+        if let Some(committer) = self.relay().and_then(|relay| relay.cell.committer.as_ref()) {
+            committer.note().await;
+        }
+        if self.unsettled.is_empty() {
+            self.tell(Forget { ids: Vec::new(), all: true }).await;
+        }
+        Ok(())
+    }
+
+    /// Sees that a cell built from `setup` works, on scratch state and beside the live one.
+    pub async fn prove(&self, setup: &Setup, dry_run: bool) -> Result<()> {
+        let mut setup = setup.clone();
+        // Protecting git would make a missing hooks directory, and a dry run must change nothing.
+        setup.policy.writable_git_config |= dry_run;
+        let scratch = self.scratch();
+        let proved = match self.start_cell(&setup, scratch.join("journal"), scratch.join("home")).await {
+            Ok(cell) => Relay::greet(cell).await,
+            Err(error) => Err(error),
+        };
+        store::discard(scratch).await;
+        proved
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        self.host.state.folder(self.record.key).join("scratch")
+    }
+
+    /// Where a branch's cell is kept.
+    pub fn branch_spec(&self) -> Option<BranchSpec> {
+        let at = |name| self.host.state.folder(self.record.key).join(name).into();
+        // These names are on disk.
+        let spec = || BranchSpec { layers: at("layers"), committer: at("clerk"), holds_git: at("holds-git") };
+        self.record.branch.is_some().then(spec)
+    }
+
+    /// Has a cell started later, if one should be running and none is.
+    pub fn schedule_restart(&mut self) {
+        if self.record.running && self.host.is_serving() {
+            self.lifecycle.restart_later(Instant::now());
+        }
+    }
+
+    /// Clears up after a cell that died or misbehaved.
+    pub(super) async fn on_death(&mut self) {
+        self.lifecycle.died(Instant::now());
+        self.lifecycle.last_failure = format!("execd {}", self.end_cell().await);
+        tracing::warn!(workspace = self.record.name, owner = self.record.owner.uid, why = ?self.lifecycle.last_failure, "a cell died");
+        self.audit(Who::host(), "died", &self.lifecycle.last_failure).await;
+        if !self.record.named && !self.unsettled.is_empty() {
+            // Once, so that its half-made change is put right.
+            self.lifecycle.state = State::Restarting(Instant::now());
+        }
+        self.schedule_restart();
+        self.publish();
+    }
+
+    /// Ends the cell at once, and says how execd ended.
+    pub async fn end_cell(&mut self) -> String {
+        let Some(relay) = self.lifecycle.stop() else { return String::new() };
+        let Relay { cell, pending, broken, network, .. } = *relay;
+        drop(network);
+        let ended = cell.end().await;
+        let why = broken.filter(|why| !why.is_empty()).map_or(ended, |why| format!("{why}, and was killed"));
+        // Each that is sent again goes to the front, so the last goes first.
+        let mut pending: Vec<_> = pending.into_values().collect();
+        pending.sort_by_key(|pending| std::cmp::Reverse(pending.arrival));
+        for pending in pending {
+            self.orphan(pending, &why).await;
+        }
+        why
+    }
+
+    /// Ends the cell in order: commands get `grace` to finish and are then killed, so that each has a true result.
+    pub async fn wind_down(&mut self, grace: Duration) {
+        let commands = |this: &Self| -> Vec<String> {
+            let pending = this.relay().into_iter().flat_map(|relay| &relay.pending);
+            pending.filter(|(_, it)| is_command(&it.first.action)).map(|(id, _)| id.clone()).collect()
+        };
+        let settled = |this: &Self| {
+            this.relay().into_iter().flat_map(|it| it.pending.values()).all(|it| it.intent.is_none())
+        };
+        let had_commands = !commands(self).is_empty();
+
+        self.serve_until(Instant::now() + grace, settled).await;
+        for command in commands(self) {
+            self.tell(Kill { command, ..Kill::default() }).await;
+        }
+        self.serve_until(Instant::now() + LAST_RESULTS, settled).await;
+        let last_read = Instant::now() + LAST_READS.1;
+        while had_commands && self.is_live() && Instant::now() < last_read.min(self.last_used + LAST_READS.0)
+        {
+            self.serve_until(self.last_used + LAST_READS.0, |_| false).await;
+        }
+        self.end_cell().await;
+    }
+
+    /// Passes on replies, and the requests that running commands need in order to finish. All else waits.
+    async fn serve_until(&mut self, deadline: Instant, done: impl Fn(&Self) -> bool) {
+        while self.is_live() && !done(self) && Instant::now() < deadline {
+            match self.next_event(Some(deadline)).await {
+                Event::Frame(Some(answered)) => self.finish(answered).await,
+                Event::Frame(None) => {}
+                Event::Message(Some(RunnerMessage::Act(job)))
+                    if job.action.kind() == Kind::Repeatable
+                        && self.takes_actions()
+                        && !self.awaits_deferred(&job) =>
+                {
+                    self.last_used = Instant::now();
+                    match self.protect(&job).await {
+                        Ok(()) => self.forward(*job, None).await,
+                        Err(error) => job.refuse(error),
+                    }
+                }
+                Event::Message(Some(message)) => self.deferred.push_back(message),
+                Event::Message(None) | Event::Alarm => return,
+            }
+        }
+    }
+
+    fn is_live(&self) -> bool {
+        self.relay().is_some_and(|relay| !relay.is_broken())
+    }
+
+    /// Whether a job must keep its place behind one of its connection's that is waiting.
+    fn awaits_deferred(&self, job: &super::Job) -> bool {
+        self.deferred
+            .iter()
+            .any(|message| matches!(message, RunnerMessage::Act(earlier) if earlier.shares_connection(job)))
+    }
+
+    /// Ends the cell without the committer's last note, which a decided branch has no use for.
+    pub async fn end_decided_cell(&mut self) {
+        if let Some(relay) = self.lifecycle.cell_mut() {
+            relay.cell.dismiss_committer().await;
+        }
+        self.end_cell().await;
+    }
+
+    /// Deletes the folder and the ids, and from now on gives `answer`. What a failure leaves goes with `gc`.
+    pub async fn vanish(&mut self, answer: Error) {
+        self.lifecycle.state = State::Ended(answer);
+        store::discard(self.host.state.folder(self.record.key)).await;
+        let _ = self.host.store.drop_scope(self.record.scope()).await;
+    }
+}

@@ -1,0 +1,90 @@
+//! Keeping a cell on the directory that has the workspace's path. Its mount would follow one that is moved or deleted.
+
+use std::time::Duration;
+
+use execd_policy::{DevIno, DirectoryId};
+use execd_proto::{Action, Code, Error, Result};
+use tokio::task::JoinHandle;
+
+use super::Runner;
+
+/// A filesystem that hangs must not keep the workspace from being stopped.
+const LOOK_TIME: Duration = Duration::from_secs(5);
+
+/// What is known of a live cell's directory.
+#[derive(Default)]
+pub(super) struct DirectoryWatch {
+    /// The one that it was first seen on.
+    device: Option<(u32, u32)>,
+    /// A look that took too long. Each holds one of its user's few turns, so no other starts meanwhile.
+    overdue: Option<JoinHandle<Option<DevIno>>>,
+}
+
+impl Runner {
+    /// What has the workspace's path now.
+    pub async fn directory(&self) -> Option<DirectoryId> {
+        let root = self.record.setup.policy.root.clone();
+        self.account.acting_as(&self.record.owner, move || DirectoryId::of(&root)).await.ok()?
+    }
+
+    /// Whether this is the live cell's directory.
+    pub(super) fn serves(&mut self, found: DevIno) -> bool {
+        let Some(relay) = self.lifecycle.cell_mut() else { return false };
+        relay.cell.built().directory.is_none_or(|served| {
+            served.inode == found.inode && *relay.directory.device.get_or_insert(found.device) == found.device
+        })
+    }
+
+    /// Sees that the live cell's directory still has its path. If another has, an idle cell is ended.
+    pub async fn follow_directory(&mut self) -> Result<()> {
+        if !self.is_up() || DevIno::cached(&self.record.setup.policy.root).is_some_and(|it| self.serves(it)) {
+            return Ok(());
+        }
+        let Some(DirectoryWatch { overdue, .. }) =
+            self.lifecycle.cell_mut().map(|relay| &mut relay.directory)
+        else {
+            return Ok(());
+        };
+        if overdue.as_ref().is_some_and(|look| !look.is_finished()) {
+            return Ok(());
+        }
+        let (account, owner, root) =
+            (self.account.clone(), self.record.owner.clone(), self.record.setup.policy.root.clone());
+        let look =
+            tokio::spawn(async move { account.acting_as(&owner, move || DevIno::of(&root)).await.ok()? });
+        match tokio::time::timeout(LOOK_TIME, overdue.insert(look)).await {
+            Ok(Ok(Some(found))) if !self.serves(found) => Box::pin(self.leave_directory()).await,
+            Ok(Ok(None)) => {
+                let root = &self.record.setup.policy.root;
+                let message = format_args!("the workspace's directory {root} was deleted, moved or shut off");
+                Err(Error::new(
+                    Code::NotFound,
+                    message,
+                    "Put a directory there again, or destroy the workspace.",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn leave_directory(&mut self) -> Result<()> {
+        if self.has_work().await {
+            return Err(self.in_use_error(ON_REPLACED));
+        }
+        self.end_cell().await;
+        self.schedule_restart();
+        self.publish();
+        Ok(())
+    }
+}
+
+pub const ON_REPLACED: &str = "on a directory that has since been replaced";
+
+/// All but what it takes to follow and end the commands that are running.
+pub(super) fn needs_directory(action: &Action) -> bool {
+    use Action::{Hello, Input, Kill, Output, Ps, Resize, Screen, Signal, Wait};
+    !matches!(
+        action,
+        Hello(_) | Input(_) | Kill(_) | Output(_) | Ps(_) | Resize(_) | Screen(_) | Signal(_) | Wait(_)
+    )
+}

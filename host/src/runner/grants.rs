@@ -1,0 +1,82 @@
+//! Bringing a live cell's mounts and network in line with its policy and grants.
+
+use execd_policy::{NetPolicy, ResolvedPolicy};
+use execd_proto::{Error, Result};
+use tokio::net::TcpSocket;
+
+use super::Runner;
+use super::relay::Relay;
+use crate::cell::Regranted;
+use crate::network::{Grantee, Network};
+use crate::store::Setup;
+
+impl Runner {
+    /// Serves a new cell's proxy, ports and sockets, if its backend has them.
+    pub(super) async fn open_network(&mut self) -> Result<()> {
+        let Some(relay) = self.lifecycle.cell_mut() else { return Ok(()) };
+        let Some(listener) = relay.cell.take_proxy_listener() else { return Ok(()) };
+        let grantee = Grantee { host: self.host.clone(), key: self.record.workspace_key() };
+        relay.network =
+            Some(Network::open(listener, self.record.owner.clone(), self.account.clone(), grantee)?);
+        self.apply_reach(&self.record.setup.policy.clone()).await.map(drop)
+    }
+
+    /// Puts the policy's hosts, ports and sockets in force in the live cell, if there is one: all or, after an error,
+    /// none. Says which open connections are outside them, one sentence each.
+    pub(super) async fn apply_reach(&mut self, policy: &ResolvedPolicy) -> Result<Vec<String>> {
+        let mut policy = policy.clone();
+        policy.writable.extend(self.record.setup.granted.writable().cloned());
+        match self.lifecycle.cell_mut().map(Box::as_mut) {
+            Some(Relay { cell, network: Some(network), .. }) => {
+                network.apply(cell, &self.host.config.launcher, &policy).await
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Brings the live cell in line with the grants. One that is left half changed is ended.
+    pub async fn apply_grants(&mut self) -> Result<Regranted> {
+        let applied = async {
+            let Some(relay) = self.lifecycle.cell_mut() else { return Ok(Regranted::default()) };
+            let (host, setup) = (&self.host, &self.record.setup);
+            let mut done = relay
+                .cell
+                .regrant(&host.config.launcher, &setup.policy, &setup.granted, &host.host_paths)
+                .await?;
+            self.regrant_network(&mut done).await.map(|()| done)
+        };
+        applied.await.inspect_err(|error| self.give_up_cell(error))
+    }
+
+    async fn regrant_network(&mut self, done: &mut Regranted) -> Result<()> {
+        let Setup { policy, granted, .. } = self.record.setup.clone();
+        let all = ResolvedPolicy { net: granted.net_with(&policy), ..policy.clone() };
+        if let Ok(held) = self.apply_reach(&all).await {
+            done.held.extend(held);
+            return Ok(());
+        }
+        // A command may listen on a granted port. That must not hold up any other grant, or a revoke.
+        let mut most =
+            ResolvedPolicy { net: NetPolicy { rules: all.net.rules, ..policy.net.clone() }, ..policy };
+        for (name, door) in granted.doors() {
+            let wider = ResolvedPolicy { net: door.net_with(&most), ..most.clone() };
+            match self.apply_reach(&wider).await {
+                Ok(_) => most = wider,
+                Err(error) => done.missing.push((name, error.message)),
+            }
+        }
+        done.held.extend(self.apply_reach(&most).await?);
+        Ok(())
+    }
+
+    pub fn give_up_cell(&mut self, error: &Error) {
+        if let Some(relay) = self.lifecycle.cell_mut() {
+            relay.condemn(format!("could not be given its grants ({})", error.message));
+        }
+    }
+
+    pub async fn socket_inside(&mut self, ipv6: bool) -> Result<Option<TcpSocket>> {
+        let Some(relay) = self.lifecycle.cell_mut() else { return Ok(None) };
+        relay.cell.tcp_socket(&self.host.config.launcher, ipv6).await.map(Some)
+    }
+}

@@ -1,0 +1,96 @@
+//! A workspace that runs only while it is in use.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use execd_proto::text::shell_word;
+use execd_proto::{Code, Error, Ps, PsResult};
+use tokio::time::Instant;
+
+use super::Runner;
+use super::lifecycle::State;
+use crate::outbox::Outbox;
+
+/// How long an unused cell stays.
+const LINGER: Duration = Duration::from_secs(5);
+/// The same, while it holds output or an ending that somebody may come back for.
+const LINGER_UNREAD: Duration = Duration::from_secs(600);
+
+impl Runner {
+    pub fn in_use_error(&self, how: &str) -> Error {
+        let name = &self.record.name;
+        let next =
+            format_args!("Wait for its commands to end, or end them with `execctl workspace stop {name}`.");
+        Error::new(Code::Busy, format_args!("the workspace is in use {how}"), next)
+    }
+
+    /// Keeps the cell for as long as this connection lasts.
+    pub fn hold(&mut self, holder: Arc<Outbox>) {
+        self.forget_closed_holders();
+        self.holders.retain(|other| !Arc::ptr_eq(other, &holder));
+        self.holders.push(holder);
+    }
+
+    fn forget_closed_holders(&mut self) {
+        let last_used = &mut self.last_used;
+        self.holders
+            .retain(|holder| holder.closed().inspect(|&at| *last_used = at.max(*last_used)).is_none());
+    }
+
+    /// Whether a client holds the workspace or has work in it.
+    pub async fn in_use(&mut self) -> bool {
+        self.has_client() || self.has_work().await
+    }
+
+    /// Whether an action is in flight, or a process is left running.
+    pub async fn has_work(&mut self) -> bool {
+        self.is_awaited() || self.commands().await.is_some_and(|ps| ps.running + ps.lingering > 0)
+    }
+
+    fn has_client(&mut self) -> bool {
+        self.forget_closed_holders();
+        !self.holders.is_empty() || self.is_awaited()
+    }
+
+    fn is_awaited(&self) -> bool {
+        let mut pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
+        pending.any(|it| it.intent.is_some() || it.first.is_awaited() || !it.joined.is_empty())
+            // A stopped execd cannot say what it has running, so it counts as busy.
+            || self.relay().is_some_and(|relay| relay.stop_watch.is_stopped())
+    }
+
+    async fn commands(&mut self) -> Option<PsResult> {
+        self.relay()?;
+        self.ask(Ps::default()).await.ok()
+    }
+
+    /// How to read a detached command whose end nobody has been told. A restart would lose its output.
+    pub fn unread_command(&self) -> Option<String> {
+        let command = shell_word(self.relay()?.uncollected.back()?);
+        let branch = self.record.branch.as_ref().map(|branch| format!("--branch {} ", branch.name));
+        Some(format!("{}output {command}", branch.unwrap_or_default()))
+    }
+
+    pub(super) fn check_idle_later(&mut self, from: Instant) {
+        if let State::Running { idle_check, .. } = &mut self.lifecycle.state {
+            *idle_check = (!self.record.named).then(|| from + LINGER);
+        }
+    }
+
+    pub(super) async fn stop_if_unused(&mut self) {
+        let held = self.has_client();
+        if !held && self.last_used.elapsed() < LINGER {
+            return self.check_idle_later(self.last_used);
+        }
+        let collected = self.relay().is_none_or(|relay| relay.uncollected.is_empty());
+        match if held { None } else { self.commands().await } {
+            Some(ps) if ps.running + ps.lingering > 0 => self.last_used = Instant::now(),
+            Some(ps) if (ps.unread == 0 && collected) || self.last_used.elapsed() > LINGER_UNREAD => {
+                self.end_cell().await;
+            }
+            _ => {}
+        }
+        self.check_idle_later(Instant::now());
+        self.publish();
+    }
+}

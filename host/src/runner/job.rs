@@ -1,0 +1,148 @@
+//! A request for a workspace's execd, and who waits for its reply.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use execd_proto::{Action, Error, Kind, Outcome, Reply, Request, fresh_id};
+use tokio::sync::oneshot;
+
+use crate::outbox::{Outbox, Responder};
+use crate::store::{Loan, Who};
+
+const MAX_GRACE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Job {
+    pub id: String,
+    pub action: Action,
+    pub who: Who,
+    pub umask: Option<u32>,
+    /// Its client made the id up.
+    pub ephemeral: bool,
+    /// Kill its command if its client goes.
+    pub cancel_on_disconnect: bool,
+    /// How long its client may stay away before it counts as gone.
+    pub grace: Duration,
+    /// It was cut off once, and has been sent again.
+    pub resent: bool,
+    /// Its client was told not to wait, and gets no second reply.
+    pub dismissed: bool,
+    /// What a full disk has been lent for it.
+    pub room: Option<Loan>,
+    pub to: Recipient,
+}
+
+pub(crate) enum Recipient {
+    Client(Responder),
+    /// Empty once it has been told not to wait.
+    Run(Option<oneshot::Sender<Reply>>),
+    Host(oneshot::Sender<Reply>),
+}
+
+impl Job {
+    pub fn new(request: &Request, action: Action, who: Who, responder: Responder) -> Self {
+        let (cancel_on_disconnect, grace) = (request.cancel_on_disconnect, Self::grace(request));
+        Self { cancel_on_disconnect, grace, ..Self::of(request, action, who, Recipient::Client(responder)) }
+    }
+
+    /// A held run's command. The run looks after its callers.
+    pub fn for_run(request: &Request, action: Action, who: Who) -> (Self, oneshot::Receiver<Reply>) {
+        let (sender, reply) = oneshot::channel();
+        (Self::of(request, action, who, Recipient::Run(Some(sender))), reply)
+    }
+
+    fn of(request: &Request, action: Action, who: Who, to: Recipient) -> Self {
+        Self {
+            id: request.id.clone(),
+            action,
+            who,
+            umask: request.umask,
+            ephemeral: request.ephemeral,
+            cancel_on_disconnect: false,
+            grace: Duration::ZERO,
+            resent: false,
+            dismissed: false,
+            room: None,
+            to,
+        }
+    }
+
+    pub fn grace(request: &Request) -> Duration {
+        Duration::from_millis(request.cancel_after_ms.into()).min(MAX_GRACE)
+    }
+
+    /// A request of the host's own. It is meant for this cell, so it is never sent again.
+    pub fn own(action: impl Into<Action>) -> (Self, oneshot::Receiver<Reply>) {
+        let (sender, reply) = oneshot::channel();
+        let request = Request { id: fresh_id(), ephemeral: true, ..Request::default() };
+        (
+            Self { resent: true, ..Self::of(&request, action.into(), Who::host(), Recipient::Host(sender)) },
+            reply,
+        )
+    }
+
+    /// Whether its id matters. A query under a made-up one is as well run again.
+    pub(super) fn is_remembered(&self) -> bool {
+        is_recorded(&self.action) || (self.action.kind() == Kind::Query && !self.ephemeral)
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        match &self.to {
+            Recipient::Client(responder) => !self.dismissed && responder.outbox.closed().is_none(),
+            Recipient::Run(sender) => sender.is_some(),
+            Recipient::Host(_) => false,
+        }
+    }
+
+    /// Whether its client is there, or may yet come back.
+    pub(super) fn is_expected(&self) -> bool {
+        let Recipient::Client(responder) = &self.to else { return self.is_awaited() };
+        responder.outbox.closed().is_none_or(|at| at.elapsed() < self.grace)
+    }
+
+    pub fn comes_by(&self, connection: &Weak<Outbox>) -> bool {
+        matches!(&self.to, Recipient::Client(responder) if Arc::as_ptr(&responder.outbox) == connection.as_ptr())
+    }
+
+    pub(super) fn shares_connection(&self, other: &Self) -> bool {
+        matches!((&self.to, &other.to), (Recipient::Client(a), Recipient::Client(b)) if Arc::ptr_eq(&a.outbox, &b.outbox))
+    }
+
+    pub(super) fn answer(self, reply: Reply) {
+        let reply = Reply { id: self.id, ..reply };
+        match self.to {
+            Recipient::Client(_) if self.dismissed => {}
+            Recipient::Client(responder) => responder.outbox.send(&reply),
+            Recipient::Run(None) => {}
+            Recipient::Run(Some(sender)) | Recipient::Host(sender) => drop(sender.send(reply)),
+        }
+    }
+
+    pub(super) fn refuse(self, error: Error) {
+        let reply = Reply::new(String::new(), self.action.name(), Outcome::Error(error));
+        self.answer(reply);
+    }
+
+    /// Answers its client now, and stays in flight.
+    pub(super) fn dismiss(&mut self, error: Error) {
+        let reply = Reply::new(self.id.clone(), self.action.name(), Outcome::Error(error));
+        match &mut self.to {
+            Recipient::Client(responder) if !self.dismissed => responder.outbox.send(&reply),
+            Recipient::Run(sender) => _ = sender.take().is_some_and(|sender| sender.send(reply).is_ok()),
+            _ => {}
+        }
+        self.dismissed = true;
+    }
+}
+
+pub(super) fn is_recorded(action: &Action) -> bool {
+    matches!(action.kind(), Kind::Change | Kind::Effect)
+}
+
+/// Git runs whatever filters the repository names.
+pub(super) fn runs_git(action: &Action) -> bool {
+    matches!(action, Action::RepoStatus(_) | Action::RepoDiff(_) | Action::RepoLog(_))
+}
+
+pub(super) fn is_command(action: &Action) -> bool {
+    matches!(action, Action::Exec(_) | Action::Git(_))
+}

@@ -1,0 +1,175 @@
+//! What runs the cell of one workspace or branch, and takes each action to it once.
+//!
+//! A [`Runner`] belongs to a [`Supervisor`], and both live in one task, which others reach by a [`Handle`]. The task
+//! takes a [`Job`], reserves its id, has the supervisor wake the cell, records an intent, and sends the job through the
+//! [`Relay`]. The reply is recorded before the client gets it. The cell's [`State`] says whether it runs, and when it
+//! is restarted.
+
+mod actions;
+mod cycle;
+mod directory;
+mod grants;
+mod handle;
+mod idle;
+mod job;
+mod lifecycle;
+mod relay;
+mod stop_watch;
+mod supervise;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use execd_proto::{Phase, Workspace};
+use futures_util::future::OptionFuture;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use self::handle::Status;
+use self::lifecycle::{Lifecycle, State};
+use self::relay::{Answered, Relay};
+use crate::account::Account;
+use crate::cell::{Cell, limits};
+use crate::context::{Context, Entered};
+use crate::lock;
+use crate::outbox::Outbox;
+use crate::store::{Entry, Intent, Record, Who};
+
+pub(crate) use directory::ON_REPLACED;
+pub(crate) use handle::{Answer, Handle, RunnerHandle, RunnerMessage};
+pub(crate) use job::Job;
+pub(crate) use supervise::{Supervisor, answer, spawn};
+
+pub(crate) struct Runner {
+    pub host: Arc<Context>,
+    /// What the next cell is built from. The supervisor changes it.
+    pub record: Record,
+    account: Arc<Account>,
+    lifecycle: Lifecycle<Box<Relay>>,
+    status: Arc<Mutex<Status>>,
+    inbox: mpsc::UnboundedReceiver<RunnerMessage>,
+    /// Messages that go before the inbox.
+    deferred: VecDeque<RunnerMessage>,
+    /// Actions whose intent is recorded, whose result is not, and that are not in flight.
+    unsettled: HashMap<String, Intent>,
+    /// Connections that keep the cell from being idle.
+    pub holders: Vec<Arc<Outbox>>,
+    pub last_used: Instant,
+    /// Keeps an on-demand host from exiting.
+    working: Option<Entered>,
+}
+
+/// A workspace as its record alone tells it.
+pub(crate) fn describe(record: &Record) -> Workspace {
+    let mut policy = record.setup.granted.to_proto_with(&record.setup.policy);
+    Workspace {
+        // The values may be secrets.
+        env_names: std::mem::take(&mut policy.env).into_keys().collect(),
+        name: record.name.clone(),
+        incarnation: record.incarnation.clone(),
+        directory: record.setup.policy.root.to_string(),
+        owner: record.owner.uid,
+        phase: if record.running { Phase::Restarting } else { Phase::Stopped }.into(),
+        on_demand: !record.named,
+        backend: record.setup.backend.to_string(),
+        policy: Some(policy),
+        policy_revision: record.setup.revision,
+        limited_by: limits::means(&record.setup.policy.limits).unwrap_or_default(),
+        ..Workspace::default()
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
+enum Event {
+    Message(Option<RunnerMessage>),
+    Frame(Option<Answered>),
+    Alarm,
+}
+
+impl Runner {
+    fn new(host: Arc<Context>, record: Record) -> (Self, RunnerHandle) {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let status = Arc::new(Mutex::new(Status { workspace: describe(&record), ended: None }));
+        let handle = RunnerHandle { key: record.key, inbox: sender, status: status.clone() };
+        let runner = Self {
+            account: host.accounts.of(record.owner.uid),
+            working: Some(host.work.enter()),
+            host,
+            record,
+            lifecycle: Lifecycle::new(),
+            status,
+            inbox,
+            deferred: VecDeque::new(),
+            unsettled: HashMap::new(),
+            holders: Vec::new(),
+            last_used: Instant::now(),
+        };
+        (runner, handle)
+    }
+
+    async fn next_event(&mut self, alarm: Option<Instant>) -> Event {
+        tokio::select! {
+            Some(frame) = async { Some(self.lifecycle.cell_mut()?.next().await) } => Event::Frame(frame),
+            message = self.inbox.recv() => Event::Message(message),
+            Some(()) = OptionFuture::from(alarm.map(sleep_until)) => Event::Alarm,
+        }
+    }
+
+    fn relay(&self) -> Option<&Relay> {
+        self.lifecycle.cell().map(Box::as_ref)
+    }
+
+    pub fn cell(&self) -> Option<&Cell> {
+        self.relay().map(|relay| &relay.cell)
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.relay().is_some()
+    }
+
+    fn takes_actions(&self) -> bool {
+        matches!(self.lifecycle.state, State::Running { review_only: false, .. })
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        matches!(self.lifecycle.state, State::NeedsRepair)
+    }
+
+    /// Does nothing while a cell is up, or after the end.
+    pub fn set_needs_repair(&mut self, needs: bool) {
+        match self.lifecycle.state {
+            State::Stopped | State::Restarting(_) if needs => self.lifecycle.state = State::NeedsRepair,
+            State::NeedsRepair if !needs => self.lifecycle.state = State::Stopped,
+            _ => {}
+        }
+    }
+
+    pub fn describe(&self) -> Workspace {
+        let mut workspace = describe(&self.record);
+        match &self.lifecycle.state {
+            State::Running { cell, .. } => {
+                (workspace.phase, workspace.pid) = (Phase::Running.into(), cell.pid)
+            }
+            State::NeedsRepair => workspace.set_phase(Phase::NeedsRepair),
+            _ => {}
+        }
+        Workspace {
+            restarts: self.lifecycle.restarts,
+            last_failure: self.lifecycle.last_failure.clone(),
+            ..workspace
+        }
+    }
+
+    /// Lets others see the workspace as it is now.
+    pub fn publish(&mut self) {
+        *lock(&self.status) = Status { workspace: self.describe(), ended: self.lifecycle.ended().cloned() };
+        let working = matches!(self.lifecycle.state, State::Running { .. } | State::Restarting(_));
+        self.working = working.then(|| self.working.take().unwrap_or_else(|| self.host.work.enter()));
+    }
+
+    /// Audits something that has no id. It has happened whether or not it can be recorded.
+    pub async fn audit(&self, who: Who, action: &str, ending: &str) {
+        let entry = Entry::new(who, "", action, "").on(&self.record);
+        let _ = self.host.store.write(|change| change.audit(&entry, ending)).await;
+    }
+}

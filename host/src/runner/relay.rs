@@ -1,0 +1,245 @@
+//! The host's end of a cell's channel. execd may have been taken over, so every frame from it is checked.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use execd_proto::{
+    Action, Code, CommandStatus, Effect, Error, Hello, Message, Outcome, Packet, Reply, Request, Retry,
+    fresh_id,
+};
+
+use super::Job;
+use super::directory::DirectoryWatch;
+use super::job::is_recorded;
+use super::stop_watch::StopWatch;
+use crate::cell::Cell;
+use crate::network::Network;
+use crate::store::{Intent, Reservation};
+
+/// How long execd may take over a question of the host's own. At the start that includes recovery.
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(60);
+
+const MAX_UNCOLLECTED: usize = 256;
+/// A request in flight.
+pub(super) struct Pending {
+    pub first: Job,
+    /// Later requests with the same id.
+    pub joined: Vec<Job>,
+    /// Absent if the id is not remembered.
+    pub reservation: Option<Reservation>,
+    /// Absent if nothing was recorded.
+    pub intent: Option<Intent>,
+    /// It has left the host, and so may have run.
+    pub sent: bool,
+    /// Its arrival in the order of arrival.
+    pub arrival: u64,
+}
+
+pub(super) type Answered = (Pending, Reply);
+
+pub(super) struct Relay {
+    pub cell: Cell,
+    /// Absent if the backend has none.
+    pub network: Option<Network>,
+    pub pid: u32,
+    pub stop_watch: StopWatch,
+    pub directory: DirectoryWatch,
+    /// By the id that execd sees.
+    pub pending: HashMap<String, Pending>,
+    /// Ids that are in the store, and that execd has not yet been told to forget.
+    pub recorded: Vec<String>,
+    /// The ids of requests that the socket has had no room for.
+    backlog: VecDeque<String>,
+    arrivals: u64,
+    /// Detached commands whose end nobody has been told.
+    pub uncollected: VecDeque<String>,
+    /// Why the cell can no longer be used: empty if it just closed its channel.
+    pub broken: Option<String>,
+}
+
+impl Relay {
+    pub fn new(cell: Cell) -> Self {
+        let (pending, recorded, backlog, uncollected) = Default::default();
+        let pid = cell.pid().unwrap_or(0);
+        Self {
+            pid,
+            stop_watch: StopWatch::over(pid),
+            cell,
+            network: None,
+            directory: DirectoryWatch::default(),
+            pending,
+            recorded,
+            backlog,
+            arrivals: 0,
+            uncollected,
+            broken: None,
+        }
+    }
+
+    /// Sees that a cell answers, and ends it.
+    pub async fn greet(cell: Cell) -> execd_proto::Result<()> {
+        let mut relay = Self::new(cell);
+        relay.send(Job::own(Hello {}).0, None, None);
+        let answered = tokio::time::timeout(ANSWER_TIME, relay.next()).await.ok().flatten();
+        let ended = relay.cell.end().await;
+        answered.filter(|(_, reply)| reply.error().is_none()).map(drop).ok_or_else(|| unhealthy(&ended))
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken.is_some()
+    }
+
+    /// Kills the cell for something that it did.
+    pub fn condemn(&mut self, why: impl Into<String>) {
+        self.cell.kill();
+        self.broken.get_or_insert(why.into());
+    }
+
+    pub fn send(&mut self, mut job: Job, reservation: Option<Reservation>, intent: Option<Intent>) {
+        self.network.iter().for_each(|network| network.starting(&job.id, &mut job.action));
+        // An id that is not remembered may be in flight twice, so execd gets another.
+        let id = if reservation.is_some() { job.id.clone() } else { fresh_id() };
+        let sent =
+            self.backlog.is_empty() && self.cell.channel.try_send(&encode(&id, &job, &self.cell)).is_ok();
+        if !sent {
+            self.backlog.push_back(id.clone());
+        }
+        self.arrivals += 1;
+        self.pending.insert(
+            id,
+            Pending { first: job, joined: Vec::new(), reservation, intent, sent, arrival: self.arrivals },
+        );
+    }
+
+    /// The next reply, or `None` once the cell is broken. Nothing is lost if the future is dropped.
+    pub async fn next(&mut self) -> Option<Answered> {
+        let mut writable = true;
+        while !self.is_broken() {
+            let unsent =
+                self.backlog.front().and_then(|id| Some((id, self.pending.get(id)?))).filter(|_| writable);
+            let (cell, channel) = (&self.cell, &self.cell.channel);
+            tokio::select! {
+                Some(sent) = async { Some(channel.send_packet(&encode(unsent?.0, &unsent?.1.first, cell)).await) } => {
+                    // If execd has gone, its last replies are still to be read.
+                    writable = sent.is_ok();
+                    if let Some(pending) = self.backlog.pop_front_if(|_| writable).and_then(|id| self.pending.get_mut(&id)) {
+                        pending.sent = true;
+                    }
+                }
+                packet = channel.recv() => match packet {
+                    Ok(Some(packet)) => match check(packet, |id| self.asked(id)) {
+                        Ok(mut reply) => {
+                            self.stop_watch.heard();
+                            let pending = self.pending.remove(&reply.id)?;
+                            let Job { id, action, .. } = &pending.first;
+                            self.network.iter().for_each(|network| network.finished(id, action, &mut reply));
+                            return Some((pending, reply));
+                        }
+                        Err(violation) => self.condemn(violation),
+                    },
+                    Ok(None) | Err(_) => self.broken = Some(String::new()),
+                },
+                stopped = self.stop_watch.alarm(), if !self.pending.is_empty() => self.dismiss_all(&stopped),
+            }
+        }
+        None
+    }
+
+    /// Tells every client not to wait. What was sent still runs, once, if execd goes on.
+    fn dismiss_all(&mut self, why: &Error) {
+        for Pending { first, joined, .. } in self.pending.values_mut() {
+            let acts = is_recorded(&first.action) || matches!(first.action, Action::Input(_));
+            let effect = if acts { Effect::Unknown } else { Effect::None };
+            [first].into_iter().chain(joined).for_each(|job| job.dismiss(why.clone().with_effect(effect)));
+        }
+    }
+
+    /// Keeps track of which detached commands' ends are still news.
+    pub fn track(&mut self, job: &Job, reply: &Reply) {
+        let ended = |status: &Option<CommandStatus>| status.as_ref().is_some_and(|it| it.ending.is_some());
+        let told = match (&job.action, &reply.result) {
+            (Action::Exec(_), Some(Outcome::Exec(started))) if started.ending.is_none() => {
+                self.uncollected.push_front(job.id.clone());
+                return self.uncollected.truncate(MAX_UNCOLLECTED);
+            }
+            (Action::Output(asked), Some(Outcome::Output(it))) if it.ending.is_some() => &asked.command,
+            (Action::Wait(asked), Some(Outcome::Wait(it))) if ended(&it.status) => &asked.command,
+            (Action::Kill(asked), Some(Outcome::Kill(_))) => &asked.command,
+            _ => return,
+        };
+        self.uncollected.retain(|command| command != told);
+    }
+
+    /// The action that execd was sent under `id` and has not answered.
+    fn asked(&self, id: &str) -> Option<&'static str> {
+        self.pending.get(id).filter(|pending| pending.sent).map(|pending| pending.first.action.name())
+    }
+}
+
+/// The failure of a cell that was built and did not answer.
+pub(super) fn unhealthy(ended: &str) -> Error {
+    let next = "Try again; if it lasts, show this to the operator.";
+    Error::new(Code::Io, format_args!("cannot start the workspace: execd {ended}"), next)
+        .with_retry(Retry::Later)
+}
+
+fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
+    let protected_settings = cell.protected_settings().into();
+    Request {
+        id: id.into(),
+        umask: job.umask,
+        ephemeral: job.ephemeral,
+        protected_settings,
+        action: Some(job.action.clone()),
+        ..Request::default()
+    }
+    .encode_to_vec()
+}
+
+/// All that execd may send: one reply to each request, of that request's kind. While a cell starts, the only
+/// requests are the host's own, and once it is broken nothing more is read.
+fn check(packet: Packet, asked: impl Fn(&str) -> Option<&'static str>) -> Result<Reply, &'static str> {
+    if packet.truncated {
+        return Err("sent an oversize frame");
+    }
+    let reply = Reply::decode(packet.bytes).map_err(|_| "sent a frame that is no reply")?;
+    let action = asked(&reply.id).ok_or("answered what it was not asked")?;
+    match reply.result {
+        Some(outcome) if outcome.answers().is_none_or(|answered| answered == action) => {
+            Ok(Reply { replayed: reply.replayed, ..Reply::new(reply.id, action, outcome) })
+        }
+        _ => Err("answered with the wrong kind of result"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use execd_proto::{Done, ReadResult};
+
+    use super::*;
+
+    #[test]
+    fn only_a_fitting_reply_to_an_open_request_passes() {
+        let reply = |id: &str, result| Reply { id: id.into(), replayed: false, result }.encode_to_vec();
+        let read = || Some(Outcome::Read(ReadResult::default()));
+        let cases = [
+            (reply("a", read()), false, None),
+            (reply("a", Some(Outcome::Error(Error::id_conflict()))), false, None),
+            (reply("a", read()), true, Some("sent an oversize frame")),
+            (vec![0xff], false, Some("sent a frame that is no reply")),
+            (Vec::new(), false, Some("answered what it was not asked")),
+            (reply("b", read()), false, Some("answered what it was not asked")),
+            (reply("a", None), false, Some("answered with the wrong kind of result")),
+            (
+                reply("a", Some(Outcome::Shutdown(Done {}))),
+                false,
+                Some("answered with the wrong kind of result"),
+            ),
+        ];
+        for (bytes, truncated, violation) in cases {
+            let checked =
+                check(Packet { bytes: bytes.into(), truncated }, |id| (id == "a").then_some("read"));
+            assert_eq!(checked.err(), violation);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The task of one workspace or branch. It takes one message at a time, so a slow or hostile workspace holds up
+//! only itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use execd_policy::Ability;
+use execd_proto::{Action, Digest, Result};
+use tokio::sync::mpsc;
+
+use super::actions::{Admission, not_yet_known};
+use super::directory::needs_directory;
+use super::job::{is_command, is_recorded};
+use super::lifecycle::State;
+use super::relay::Relay;
+use super::{Answer, Event, Handle, Job, Runner, RunnerMessage};
+use crate::context::Context;
+use crate::store::{self, Record};
+
+/// What owns a [`Runner`], and decides when its cell may run.
+pub(crate) trait Supervisor: Send + 'static {
+    type Message: Send;
+
+    fn runner(&mut self) -> &mut Runner;
+
+    /// Settles what the last host left half done, and says whether a cell may be started.
+    fn resume(&mut self) -> impl Future<Output = bool> + Send;
+
+    fn take(&mut self, message: Self::Message) -> impl Future<Output = ()> + Send;
+
+    fn check_may_run(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Has a cell up, even where no action may run in it.
+    fn launch(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    fn before_command(&mut self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Has a cell up for an action, if one may run.
+    fn wake(&mut self) -> impl Future<Output = Result<()>> + Send {
+        async {
+            self.check_may_run().await?;
+            if let State::Running { review_only, .. } = &mut self.runner().lifecycle.state {
+                *review_only = false;
+            }
+            self.launch().await
+        }
+    }
+}
+
+/// Starts the task of the supervisor that `make` builds around a new runner.
+pub(crate) fn spawn<S: Supervisor>(
+    host: Arc<Context>,
+    record: Record,
+    make: impl FnOnce(Runner) -> S,
+) -> Handle<S::Message> {
+    let ((runner, handle), (sender, messages)) = (Runner::new(host, record), mpsc::unbounded_channel());
+    tokio::spawn(Box::pin(run(make(runner), messages)));
+    Handle { runner: handle, messages: sender }
+}
+
+/// Sends a message's result, once its asker can see what it changed.
+pub(crate) fn answer<T>(result: Result<T>, supervisor: &mut impl Supervisor, to: Answer<T>) {
+    supervisor.runner().publish();
+    let _ = to.send(result);
+}
+
+async fn run<S: Supervisor>(mut supervisor: S, mut messages: mpsc::UnboundedReceiver<S::Message>) {
+    let may_start = Box::pin(supervisor.runner().load_intents()).await && Box::pin(supervisor.resume()).await;
+    // A half-made change is put right now, not when the workspace is next used.
+    if may_start && (supervisor.runner().record.running || supervisor.runner().has_unsettled()) {
+        Box::pin(start_or_retry(&mut supervisor)).await;
+    }
+    supervisor.runner().publish();
+    loop {
+        let runner = supervisor.runner();
+        if runner.relay().is_some_and(Relay::is_broken) {
+            Box::pin(runner.on_death()).await;
+        }
+        let event = match runner.deferred.pop_front() {
+            Some(message) => Event::Message(Some(message)),
+            None => runner.next_event(runner.lifecycle.alarm()).await,
+        };
+        match event {
+            Event::Frame(Some(answered)) => runner.finish(answered).await,
+            Event::Frame(None) => {}
+            Event::Alarm if runner.is_up() => Box::pin(runner.stop_if_unused()).await,
+            Event::Alarm => Box::pin(start_or_retry(&mut supervisor)).await,
+            Event::Message(None) => return,
+            Event::Message(Some(RunnerMessage::Act(job))) => act(&mut supervisor, *job).await,
+            Event::Message(Some(RunnerMessage::Supervisor)) => {
+                if let (Ok(message), None) = (messages.try_recv(), runner.lifecycle.ended()) {
+                    Box::pin(supervisor.take(message)).await;
+                }
+            }
+            Event::Message(Some(_)) if runner.lifecycle.ended().is_some() => {}
+            Event::Message(Some(message)) => Box::pin(take(&mut supervisor, message)).await,
+        }
+    }
+}
+
+async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
+    let runner = supervisor.runner();
+    match message {
+        RunnerMessage::Act(_) | RunnerMessage::Supervisor => unreachable!("the loop takes these"),
+        RunnerMessage::ClientLeft => runner.cancel_abandoned().await,
+        RunnerMessage::Record(to) => _ = to.send(Ok(runner.record.clone())),
+        RunnerMessage::InUse(to) => _ = to.send(Ok(runner.in_use().await)),
+        RunnerMessage::UnreadCommand(to) => _ = to.send(Ok(runner.unread_command())),
+        RunnerMessage::Socket { ipv6, to } => _ = to.send(runner.socket_inside(ipv6).await),
+        RunnerMessage::Forward(holder, to) => {
+            let woken = match runner.record.setup.backend.require(Ability::Forwarding) {
+                Ok(()) => supervisor.wake().await.map(|()| supervisor.runner().hold(holder)),
+                refused => refused,
+            };
+            answer(woken, supervisor, to);
+        }
+        RunnerMessage::EndCell(to) => {
+            runner.wind_down(Duration::ZERO).await;
+            answer(Ok(()), supervisor, to);
+        }
+        RunnerMessage::Retire(grace, to) => {
+            runner.wind_down(grace).await;
+            runner.lifecycle.state = State::Ended(store::stopping());
+            answer(Ok(()), supervisor, to);
+        }
+    }
+}
+
+async fn start_or_retry(supervisor: &mut impl Supervisor) {
+    if !supervisor.runner().is_up() {
+        // Calls off the restart that is due, so that a failure need not be followed by another.
+        supervisor.runner().lifecycle.stop();
+    }
+    let (launched, runner) = (supervisor.launch().await, supervisor.runner());
+    if launched.is_err() {
+        runner.schedule_restart();
+    } else if runner.record.named && !runner.record.running {
+        runner.end_cell().await;
+    }
+    runner.publish();
+}
+
+/// Takes a job from its id to the cell: reserve, wake, protect, record the intent, send.
+async fn act(supervisor: &mut impl Supervisor, job: Job) {
+    let digest = job.is_remembered().then(|| Digest::of(&job.action));
+    let Some(mut job) = supervisor.runner().join(job, digest) else { return };
+    // Starting a cell settles all that it can.
+    if digest.is_some()
+        && supervisor.runner().must_settle(&job.id)
+        && let Err(error) = Box::pin(supervisor.wake()).await
+    {
+        return job.refuse(not_yet_known(error));
+    }
+    let reservation = match supervisor.runner().reserve(&job, digest).await {
+        Ok(Admission::Answered(earlier)) => return job.answer(*earlier),
+        Ok(Admission::Run(reservation)) => reservation,
+        Err(error) => return job.refuse(error),
+    };
+    // On a full disk, the action that frees it may need placeholders first, and a removal its journal.
+    let disk = &supervisor.runner().host.store.disk_reserve;
+    let room = is_recorded(&job.action).then(|| disk.lend_if_full()).flatten();
+    if let Err(error) = prepare(supervisor, &job).await {
+        return job.refuse(error);
+    }
+    job.room = room.filter(|_| matches!(job.action, Action::Remove(_)));
+    supervisor.runner().forward(job, reservation).await;
+}
+
+async fn prepare(supervisor: &mut impl Supervisor, job: &Job) -> Result<()> {
+    if needs_directory(&job.action) {
+        supervisor.runner().follow_directory().await?;
+    }
+    if !supervisor.runner().takes_actions() {
+        Box::pin(supervisor.wake()).await?;
+    }
+    if is_command(&job.action) {
+        supervisor.before_command().await?;
+    }
+    supervisor.runner().protect(job).await
+}

@@ -1,0 +1,270 @@
+//! A workspace's part in grants: recording each decision with the policy that it makes, and carrying that policy to
+//! the live cells.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use execd_policy::{Ability, Granted, MAX_PATHS};
+use execd_proto::*;
+use futures_util::future::join_all;
+
+use super::WorkspaceSupervisor;
+use crate::branch::BranchMessage;
+use crate::cell::{Regranted, clear_mount_points};
+use crate::context::{Context, Life};
+use crate::crash;
+use crate::runner::Supervisor;
+use crate::store::{GrantRecord, Operation, Record, now_ms};
+
+/// Requests that wait for an answer, in one workspace.
+pub(crate) const MAX_PENDING: usize = 16;
+/// All of a workspace's grants, resolved. With the policy they must fit a frame.
+pub(crate) const MAX_GRANTED_BYTES: usize = 32 << 10;
+/// The clock that timers use stands still while the machine sleeps.
+const CHECK_CLOCK: Duration = Duration::from_secs(60);
+/// Sentences about what is still held. They fit a frame.
+const MAX_HELD: usize = 64;
+
+impl WorkspaceSupervisor {
+    pub(super) async fn admit_grant(&mut self, grant: GrantRecord, operation: Operation) -> Result<Reply> {
+        if let Some(recorded) = operation.replay(&self.runner.host.store).await? {
+            return Ok(recorded);
+        }
+        self.check_may_run().await?;
+        let is_pending = grant.state == GrantState::Pending;
+        if is_pending
+            && self.runner.host.store.grants_in(self.runner.record.key, GrantState::Pending).await?.len()
+                >= MAX_PENDING
+        {
+            let message = format_args!("the workspace has {MAX_PENDING} requests that wait for an answer");
+            return Err(Error::new(Code::Busy, message, "Wait until one is answered, then ask again."));
+        }
+        // The ledger only keeps the id from being used for anything else.
+        let reply = operation.reply(RequestGrant::wrap(Grant::default()));
+        self.runner
+            .host
+            .store
+            .write(|change| {
+                operation.settle(change, Some(&self.runner.record), &reply)?;
+                change.save_grant(&grant, operation.who())
+            })
+            .await?;
+        if is_pending {
+            expire_when_due(&self.runner.host, &grant);
+        }
+        Ok(reply)
+    }
+
+    /// `chosen` is what to grant, or why that cannot be.
+    pub(super) async fn allow_grant(
+        &mut self,
+        id: String,
+        chosen: Result<Granted>,
+        note: String,
+        operation: Operation,
+    ) -> Result<Reply> {
+        self.recover_rebuild().await?;
+        let mut grant = self.grant(&id).await?;
+        let same = |chosen: &Granted| chosen.to_proto() == grant.terms.granted.to_proto();
+        match grant.state {
+            GrantState::Pending => {}
+            GrantState::Allowed if chosen.as_ref().is_ok_and(same) => {
+                return self.repeat(&operation, AllowGrant::wrap(grant.describe(operation.who()))).await;
+            }
+            _ => return Err(grant.already_settled()),
+        }
+        (grant.state, grant.terms.granted, grant.terms.note) = (GrantState::Allowed, chosen?, note);
+        self.runner.record.setup.backend.require(Ability::LiveGrants)?;
+        let record = self.with_grant(&mut grant).await?;
+        check_room(&record)?;
+        let reply = operation.reply(AllowGrant::wrap(grant.describe(operation.who())));
+        self.decide_grant(record, &grant, &operation, Some(&reply)).await?;
+
+        let mut missing = self.spread_grants().await.missing.into_iter();
+        let granted = &grant.terms.granted;
+        let paths = granted.paths.iter().map(|path| path.real.to_string());
+        let own: Vec<_> = paths.chain(granted.doors().into_iter().map(|(name, _)| name)).collect();
+        let Some((what, why)) = missing.find(|(what, _)| own.contains(what)) else { return Ok(reply) };
+        let message = format!("it is allowed, but commands cannot reach {what} yet: {why}");
+        let next = "Restart the workspace with `execctl workspace rebuild`, or revoke the grant.";
+        let error = Error::new(Code::Io, message, next).with_retry(Retry::AfterChange);
+        let partly = operation.reply(Outcome::Error(error.with_effect(Effect::Applied)));
+        // A replay must give the same answer. So if the error cannot be recorded, the recorded success is sent, and only
+        // the notes of `hello` name what is missing.
+        let amended = self
+            .runner
+            .host
+            .store
+            .write_to_relieve(|change| operation.amend(change, Some(&self.runner.record), &partly))
+            .await;
+        Ok(if amended.is_ok() { partly } else { reply })
+    }
+
+    pub(super) async fn deny_grant(
+        &mut self,
+        id: String,
+        note: String,
+        operation: Operation,
+    ) -> Result<Reply> {
+        let mut grant = self.grant(&id).await?;
+        let answer = |grant: &GrantRecord| DenyGrant::wrap(grant.describe(operation.who()));
+        match grant.state {
+            GrantState::Pending => (grant.state, grant.terms.note) = (GrantState::Denied, note),
+            GrantState::Denied => return self.repeat(&operation, answer(&grant)).await,
+            _ => return Err(grant.already_settled()),
+        }
+        let reply = operation.reply(answer(&grant));
+        self.decide_grant(self.runner.record.clone(), &grant, &operation, Some(&reply)).await.map(|()| reply)
+    }
+
+    pub(super) async fn revoke_grant(&mut self, id: String, operation: Operation) -> Result<Reply> {
+        self.recover_rebuild().await?;
+        let mut grant = self.grant(&id).await?;
+        let mut still_held = Vec::new();
+        match grant.state {
+            GrantState::Allowed => {
+                grant.state = GrantState::Revoked;
+                let record = self.with_grant(&mut grant).await?;
+                self.decide_grant(record, &grant, &operation, None).await?;
+                still_held = self.spread_grants().await.held;
+                still_held.truncate(MAX_HELD);
+                still_held.extend(self.left_of(&grant.terms.granted));
+                let (setup, revoked) = (&self.runner.record.setup, &grant.terms.granted);
+                clear_mount_points(&self.runner.home(setup), &setup.policy, &setup.granted, revoked);
+            }
+            GrantState::Revoked => {}
+            GrantState::Pending => {
+                return Err(Error::new(Code::WrongPhase, "the request is still pending", "Deny it."));
+            }
+            _ => return Err(grant.already_settled()),
+        }
+        let grant = Some(grant.describe(operation.who()));
+        self.repeat(&operation, RevokeGrant::wrap(RevokeGrantResult { grant, still_held })).await
+    }
+
+    /// A request as it stands now. Its timer may be late.
+    async fn grant(&self, id: &str) -> Result<GrantRecord> {
+        self.runner
+            .host
+            .store
+            .write_to_relieve(|change| change.expire_grants(self.runner.record.key))
+            .await?;
+        self.runner.host.store.grant(self.runner.record.key, id).await?.ok_or_else(Error::id_expired)
+    }
+
+    /// The workspace's record once `grant` has its new state.
+    async fn with_grant(&self, grant: &mut GrantRecord) -> Result<Record> {
+        let mut allowed =
+            self.runner.host.store.grants_in(self.runner.record.key, GrantState::Allowed).await?;
+        allowed.retain(|other| other.id != grant.id);
+        allowed.extend((grant.state == GrantState::Allowed).then(|| grant.clone()));
+        let mut record = self.runner.record.clone();
+        record.setup.granted = Granted::sum(allowed.into_iter().map(|it| it.terms.granted));
+        record.setup.revision += 1;
+        grant.terms.revision = record.setup.revision;
+        Ok(record)
+    }
+
+    /// Records a decision and the policy that it makes, or neither.
+    async fn decide_grant(
+        &mut self,
+        record: Record,
+        grant: &GrantRecord,
+        operation: &Operation,
+        reply: Option<&Reply>,
+    ) -> Result<()> {
+        crash::point("grant:deciding");
+        self.runner
+            .host
+            .store
+            .write_to_relieve(|change| {
+                change.save(&record)?;
+                reply.iter().try_for_each(|reply| operation.settle(change, Some(&record), reply))?;
+                change.save_grant(grant, operation.who())
+            })
+            .await?;
+        crash::point("grant:decided");
+        self.runner.record = record;
+        self.runner.publish();
+        Ok(())
+    }
+
+    /// The reply to an action that changes nothing more, and would say as much if it ran again.
+    async fn repeat(&self, operation: &Operation, outcome: Outcome) -> Result<Reply> {
+        let reply = operation.reply(outcome);
+        let _ = self
+            .runner
+            .host
+            .store
+            .write(|change| operation.settle(change, Some(&self.runner.record), &reply))
+            .await;
+        Ok(reply)
+    }
+
+    /// Brings the workspace's cell and its branches' in line with its grants.
+    async fn spread_grants(&mut self) -> Regranted {
+        let own = self.runner.apply_grants().await;
+        let (setup, branches) = (&self.runner.record.setup, self.live_branches().await);
+        let others = join_all(branches.iter().map(|it| {
+            it.ask(|to| BranchMessage::Regrant {
+                granted: setup.granted.clone(),
+                revision: setup.revision,
+                to,
+            })
+        }))
+        .await;
+        let mut all = Regranted::default();
+        for Regranted { held, missing } in [own].into_iter().chain(others).flatten() {
+            all.held.extend(held);
+            all.missing.extend(missing);
+        }
+        all
+    }
+
+    /// What the policy or another grant still gives of a revoked one.
+    fn left_of(&self, revoked: &Granted) -> Option<String> {
+        let setup = &self.runner.record.setup;
+        let mut lost = revoked.beyond(&setup.granted, &setup.policy);
+        lost.paths.retain(|path| !path.is_in(&setup.policy));
+        lost.net = lost.net.beyond(&setup.policy.net);
+        let kept = revoked.beyond(&lost, &setup.policy);
+        let flags = kept.to_proto().grant_flags();
+        (!kept.is_empty()).then(|| format!("The policy or another grant still gives {flags}."))
+    }
+}
+
+fn check_room(record: &Record) -> Result<()> {
+    let granted = &record.setup.granted;
+    if granted.paths.len() > MAX_PATHS
+        || granted.bytes() > MAX_GRANTED_BYTES
+        || granted.net.union(&record.setup.policy.net).is_err()
+    {
+        let next = "Revoke another grant first, or allow only a part.";
+        return Err(Error::new(Code::TooLarge, "the workspace has no room for so many grants", next));
+    }
+    Ok(())
+}
+
+/// Closes a pending request when its time is up. Until then an on-demand host stays.
+pub(crate) fn expire_when_due(host: &Arc<Context>, grant: &GrantRecord) {
+    let (host, key, id, working) = (host.clone(), grant.workspace, grant.id.clone(), host.work.enter());
+    tokio::spawn(async move {
+        let _working = working;
+        loop {
+            let changed = host.store.grant_changed.notified();
+            let left = match host.store.grant(key, &id).await {
+                Ok(Some(grant)) if grant.state == GrantState::Pending => grant.expires_ms - now_ms(),
+                _ => return,
+            };
+            if left <= 0 && host.store.write_to_relieve(|change| change.expire_grants(key)).await.is_ok() {
+                continue;
+            }
+            let pause = u64::try_from(left).map_or(CHECK_CLOCK, Duration::from_millis);
+            tokio::select! {
+                () = changed => {}
+                () = tokio::time::sleep(pause.min(CHECK_CLOCK)) => {}
+                () = host.reaches(Life::Draining) => return,
+            }
+        }
+    });
+}

@@ -1,0 +1,213 @@
+//! Creating, starting, stopping and destroying. Each does its work first and records it last, with its reply,
+//! so that a crash on the way leaves the record as it was and the id free.
+
+use std::time::Duration;
+
+use execd_proto::{
+    Call, Code, Create, Destroy, Effect, Error, Outcome, Phase, Reply, Result, Retry, Start, Stop, Workspace,
+};
+use execd_sandbox::user::User;
+
+use super::WorkspaceSupervisor;
+use super::registry::destroyed;
+use crate::crash;
+use crate::runner::Supervisor;
+use crate::store::{self, Change, Operation, Record, Who};
+
+impl WorkspaceSupervisor {
+    /// Makes the workspace exist. Until then only this supervisor knows of it.
+    pub(super) async fn create(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
+        let created = self.take_on(wanted, &operation, Create::wrap).await;
+        if created.is_err() || operation.dry_run {
+            self.vanish().await;
+        }
+        created
+    }
+
+    /// Turns an on-demand workspace into the named one that is `wanted`, keeping its ids and private home.
+    pub(super) async fn take_name(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
+        if self.in_use().await {
+            let next = format_args!(
+                "Wait for its commands, or run `execctl workspace stop {}`.",
+                self.runner.record.name
+            );
+            return Err(Error::new(Code::Busy, "the directory is in use without a name", next));
+        }
+        let Record { key, incarnation, setup, .. } = self.runner.record.clone();
+        let wanted = Record { key, incarnation, setup: setup.changed_to(wanted.setup)?, ..wanted };
+        if !operation.dry_run {
+            self.runner.end_cell().await;
+        }
+        let created = self.take_on(wanted, &operation, Create::wrap).await;
+        self.workspaces.unname(&self.runner.record);
+        if !operation.dry_run {
+            self.end_branch_cells().await;
+        }
+        created
+    }
+
+    pub(super) async fn start(&mut self, caller: User, operation: Operation) -> Result<Reply> {
+        self.runner.host.config.admit(self.runner.record.setup.backend)?;
+        self.recover_rebuild().await?;
+        // The owner's groups may have changed since the last start.
+        let owner = if caller.uid == self.runner.record.owner.uid && !self.runner.is_up() {
+            caller
+        } else {
+            self.runner.record.owner.clone()
+        };
+        self.take_on(
+            Record { running: self.runner.record.named, owner, ..self.runner.record.clone() },
+            &operation,
+            Start::wrap,
+        )
+        .await
+    }
+
+    /// Takes on the record `wanted`, with a cell if it calls for one, or stays as it was.
+    async fn take_on(
+        &mut self,
+        wanted: Record,
+        operation: &Operation,
+        wrap: fn(Workspace) -> Outcome,
+    ) -> Result<Reply> {
+        let runs = wanted.running || !wanted.named;
+        if operation.dry_run {
+            self.runner.prove(&wanted.setup, true).await?;
+            let phase = if runs { Phase::Running } else { Phase::Stopped }.into();
+            return Ok(operation.reply(wrap(Workspace { phase, ..crate::runner::describe(&wanted) })));
+        }
+        let (before, ran) = (std::mem::replace(&mut self.runner.record, wanted), self.runner.is_up());
+        let launched = if runs { self.launch().await } else { Ok(()) };
+        crash::point("start:launched");
+        let recorded = self.record_launch(launched, operation, wrap).await;
+        crash::point("start:recorded");
+        if recorded.is_err() {
+            if !ran {
+                self.runner.end_cell().await;
+            }
+            self.runner.record = before;
+            self.runner.schedule_restart();
+        }
+        recorded
+    }
+
+    /// Records the workspace as it now is, and that as the operation's answer, if its cell was `launched`.
+    pub(super) async fn record_launch(
+        &self,
+        launched: Result<()>,
+        operation: &Operation,
+        wrap: fn(Workspace) -> Outcome,
+    ) -> Result<Reply> {
+        launched?;
+        let reply = operation.reply(wrap(self.runner.describe()));
+        self.runner
+            .host
+            .store
+            .write(|change| self.record_with(change, operation, &reply))
+            .await
+            .map(|()| reply)
+    }
+
+    fn record_with(&self, change: &Change, operation: &Operation, reply: &Reply) -> rusqlite::Result<()> {
+        change.save(&self.runner.record)?;
+        operation.settle(change, Some(&self.runner.record), reply)
+    }
+
+    pub(super) async fn stop(&mut self, operation: Operation) -> Result<Reply> {
+        if operation.dry_run {
+            return Ok(operation.reply(Stop::wrap(Workspace {
+                phase: Phase::Stopped.into(),
+                pid: 0,
+                ..self.runner.describe()
+            })));
+        }
+        self.runner.wind_down(Duration::ZERO).await;
+        self.runner.record.running = false;
+        self.runner.holders.clear();
+        let reply = operation.reply(Stop::wrap(self.runner.describe()));
+        // It has stopped either way. If even the reserve does not help, the next host starts it again.
+        let _ = self
+            .runner
+            .host
+            .store
+            .write_to_relieve(|change| {
+                self.record_with(change, &operation, &reply)?;
+                change.stop_grants(self.runner.record.key)
+            })
+            .await;
+        self.end_branch_cells().await;
+        Ok(reply)
+    }
+
+    pub(super) async fn destroy(&mut self, force: bool, operation: Operation) -> Result<Reply> {
+        if !force {
+            self.check_no_undecided_branch().await?;
+        }
+        let reply = operation.reply(Destroy::wrap(Workspace {
+            phase: Phase::Destroyed.into(),
+            pid: 0,
+            ..self.runner.describe()
+        }));
+        if !operation.dry_run {
+            let record = |change: &Change, record: &Record| {
+                change.mark_destroyed(record)?;
+                operation.settle(change, Some(record), &reply)
+            };
+            self.erase(record).await?;
+        }
+        Ok(reply)
+    }
+
+    pub(super) async fn collect(&mut self, dry_run: bool) -> Result<bool> {
+        let unused = !self.runner.record.named
+            && self.check_no_undecided_branch().await.is_ok()
+            && !self.in_use().await;
+        if unused && !dry_run {
+            self.erase(|_, _| Ok(())).await?;
+            self.runner.audit(Who::host(), "gc", "destroyed").await;
+        }
+        Ok(unused)
+    }
+
+    async fn erase(&mut self, also: impl Fn(&Change, &Record) -> rusqlite::Result<()> + Sync) -> Result<()> {
+        self.runner.wind_down(Duration::ZERO).await;
+        if self.runner.has_unsettled() && self.launch().await.is_ok() {
+            // The journal is about to go, so a half-made change had to be put right first.
+            self.runner.end_cell().await;
+        }
+        self.find_rebuild();
+        // A commit under way ends first, one way or the other.
+        let _ = self.workspaces.branches.settle(self.runner.record.key).await;
+        self.end_branch_cells().await;
+        let branches = self.runner.host.store.branches(self.runner.record.key).await?;
+        let forget = |change: &Change| {
+            branches.iter().try_for_each(|branch| change.forget_branch(branch.key))?;
+            change.destroy(&self.runner.record)?;
+            also(change, &self.runner.record)
+        };
+        let mut erased = self.runner.host.store.write_to_relieve(forget).await;
+        if erased.is_err() {
+            // What fills the disk may be this very workspace's private home.
+            store::discard(self.runner.home(&self.runner.record.setup)).await;
+            erased = self
+                .runner
+                .host
+                .store
+                .write_to_relieve(forget)
+                .await
+                .map_err(|error| error.with_effect(Effect::Unknown).with_retry(Retry::Later));
+        }
+        erased.inspect_err(|_| self.runner.schedule_restart())?;
+        crash::point("destroy:recorded");
+        self.discard_branches(branches).await;
+        self.vanish().await;
+        self.runner.host.store.disk_reserve.refill();
+        Ok(())
+    }
+
+    async fn vanish(&mut self) {
+        self.workspaces.unname(&self.runner.record);
+        self.runner.vanish(destroyed(&self.runner.record.name)).await;
+        self.workspaces.remove(&self.runner.record);
+    }
+}

@@ -1,0 +1,221 @@
+//! Replacing a workspace's cell, step by step under a journal of its own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use execd_policy::DirectoryId;
+use execd_proto::{Call, Code, Effect, Error, Keep, Rebuild, Repair, RepairResult, Reply, Result};
+
+use super::WorkspaceSupervisor;
+use super::recovery::{Decision, decide};
+use crate::runner::Supervisor;
+use crate::store::{self, Fingerprint, Journal, Operation, Record, Setup, Step};
+use crate::{crash, runner};
+
+impl WorkspaceSupervisor {
+    pub(super) async fn rebuild(
+        &mut self,
+        setup: Setup,
+        fresh_home: bool,
+        operation: Operation,
+    ) -> Result<Reply> {
+        self.recover_rebuild().await?;
+        // Recovery may just have finished this very request.
+        if let Some(recorded) = operation.replay(&self.runner.host.store).await? {
+            return Ok(recorded);
+        }
+        let mut replacement = self.runner.record.setup.changed_to(setup)?;
+        replacement.build += 1;
+        replacement.home += u64::from(fresh_home);
+        if operation.dry_run {
+            self.runner.prove(&replacement, true).await?;
+            let would_be = runner::describe(&Record { setup: replacement, ..self.runner.record.clone() });
+            return Ok(operation.reply(Rebuild::wrap(execd_proto::Workspace {
+                phase: self.runner.describe().phase,
+                ..would_be
+            })));
+        }
+
+        let (source, directory) = (Fingerprint::of(&self.runner.record), self.runner.directory().await);
+        let mut journal = Journal { step: Step::Proving, source, directory, replacement, operation };
+        self.runner.host.store.write(|change| journal.operation.intend(change)).await?;
+        self.write_journal(&journal)?;
+        crash::point("rebuild:planned");
+        if let Err(error) = self.prove_replacement(&mut journal).await {
+            self.clear_rebuild().await;
+            return Err(error);
+        }
+        crash::point("rebuild:proved");
+        self.replace(journal).await
+    }
+
+    async fn prove_replacement(&mut self, journal: &mut Journal) -> Result<()> {
+        self.runner.prove(&journal.replacement, false).await?;
+        crash::point("rebuild:tried");
+        journal.step = Step::Proved;
+        // Proving took time, so the source is identified again, by the test that recovery would apply.
+        match decide(Some(journal), &self.runner.record, self.runner.directory().await) {
+            Decision::Continue => self.write_journal(journal),
+            _ => Err(Error::new(
+                Code::Conflict,
+                "the workspace changed during the rebuild",
+                "Rebuild it again.",
+            )),
+        }
+    }
+
+    /// Puts a proved replacement in the source's place, or else goes back to the source.
+    async fn replace(&mut self, mut journal: Journal) -> Result<Reply> {
+        let ran = self.runner.is_up();
+        self.runner.wind_down(Duration::ZERO).await;
+        self.end_branch_cells().await;
+        crash::point("rebuild:stopped");
+        let source = std::mem::replace(&mut self.runner.record.setup, journal.replacement.clone());
+        self.runner.set_needs_repair(false);
+        let launched = if self.runner.record.running { self.launch().await } else { Ok(()) };
+        crash::point("rebuild:launched");
+        let recorded = self.record_launch(launched, &journal.operation, Rebuild::wrap).await;
+        crash::point("rebuild:recorded");
+        if recorded.is_err() {
+            self.runner.end_cell().await;
+            self.runner.record.setup = source;
+            journal.step = Step::Failed;
+            let _ = self.write_journal(&journal);
+            crash::point("rebuild:failed");
+        }
+        // A branch's cell may have started meanwhile, from the setup that is not kept.
+        self.end_branch_cells().await;
+        self.clear_rebuild().await;
+        self.runner.schedule_restart();
+        // The source's commands were killed for nothing.
+        recorded.map_err(|error| if ran { error.with_effect(Effect::Unknown) } else { error })
+    }
+
+    /// Finishes or undoes a rebuild that was cut off. It is decided afresh each time, so putting right what
+    /// caused a refusal lifts it.
+    pub(super) async fn recover_rebuild(&mut self) -> Result<()> {
+        if !self.runner.needs_repair() {
+            return Ok(());
+        }
+        let journal = self.read_journal();
+        match (decide(journal.as_ref(), &self.runner.record, self.runner.directory().await), journal) {
+            (Decision::Refuse(why), _) => {
+                let next = format_args!(
+                    "Have its owner run `execctl workspace repair {}`.",
+                    self.runner.record.name
+                );
+                return Err(Error::new(
+                    Code::WrongPhase,
+                    format_args!("a rebuild was cut off, and {why}"),
+                    next,
+                ));
+            }
+            // A replacement that fails now leaves the source in place.
+            (Decision::Continue, Some(journal)) => drop(self.replace(journal).await),
+            _ => self.clear_rebuild().await,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn repair(&mut self, keep: Keep, operation: Operation) -> Result<Reply> {
+        let mut result = RepairResult::default();
+        if let Err(refusal) = self.recover_rebuild().await {
+            let journal = self.read_journal();
+            result.evidence = self.evidence(refusal.message, journal.as_ref()).await;
+            let usable = journal
+                .filter(|journal| journal.replacement.policy.root == self.runner.record.setup.policy.root);
+            match (keep, usable) {
+                (Keep::Unspecified, None) => result.choices = vec![Keep::Current.into()],
+                (Keep::Unspecified, Some(_)) => {
+                    result.choices = vec![Keep::Current.into(), Keep::Replacement.into()]
+                }
+                (Keep::Current, _) => self.clear_rebuild().await,
+                (Keep::Replacement, Some(journal)) => {
+                    self.runner.prove(&journal.replacement, false).await?;
+                    self.replace(journal).await?;
+                }
+                (Keep::Replacement, None) => {
+                    let next = "Repair it with `--keep current`, then rebuild it again.";
+                    return Err(Error::new(
+                        Code::NotFound,
+                        "the journal names no replacement for this workspace",
+                        next,
+                    ));
+                }
+            }
+        }
+        if !self.runner.needs_repair() && self.runner.record.running && self.launch().await.is_err() {
+            self.runner.schedule_restart();
+        }
+        let reply =
+            operation.reply(Repair::wrap(RepairResult { workspace: Some(self.runner.describe()), ..result }));
+        if !operation.dry_run {
+            let _ = self
+                .runner
+                .host
+                .store
+                .write_to_relieve(|change| operation.settle(change, Some(&self.runner.record), &reply))
+                .await;
+        }
+        Ok(reply)
+    }
+
+    async fn evidence(&self, refusal: String, journal: Option<&Journal>) -> Vec<String> {
+        let build = |setup: &Setup| {
+            format!("build {}, with policy revision {} and home {}", setup.build, setup.revision, setup.home)
+        };
+        let directory =
+            |id: Option<DirectoryId>| id.map_or("missing".into(), |id| format!("inode {}", id.inode));
+        let mut evidence =
+            vec![refusal, format!("the current configuration is {}", build(&self.runner.record.setup))];
+        if let Some(journal) = journal {
+            evidence.push(format!(
+                "the replacement is {}; its last step was {:?}",
+                build(&journal.replacement),
+                journal.step
+            ));
+            evidence.push(format!(
+                "the directory was {}, and is {}",
+                directory(journal.directory),
+                directory(self.runner.directory().await)
+            ));
+        }
+        evidence
+    }
+
+    fn rebuild_journal(&self) -> PathBuf {
+        self.runner.host.state.folder(self.runner.record.key).join("rebuild.json")
+    }
+
+    /// Notes whether a rebuild was cut off.
+    pub(super) fn find_rebuild(&mut self) {
+        self.runner.set_needs_repair(self.rebuild_journal().symlink_metadata().is_ok());
+    }
+
+    fn read_journal(&self) -> Option<Journal> {
+        Journal::read(&self.rebuild_journal())
+    }
+
+    fn write_journal(&self, journal: &Journal) -> Result<()> {
+        journal.write(&self.rebuild_journal()).map_err(|error| {
+            let next = "Free space on the host's disk, for instance with `execctl gc`, then rebuild again.";
+            Error::new(Code::Io, format_args!("cannot record the rebuild: {error}"), next)
+        })
+    }
+
+    /// Deletes whichever home lost, and last of all the journal.
+    async fn clear_rebuild(&mut self) {
+        let kept = &self.runner.record.setup;
+        for home in [kept.home.wrapping_sub(1), kept.home.wrapping_add(1)] {
+            store::discard(self.runner.home(&Setup { home, ..kept.clone() })).await;
+        }
+        store::discard(self.runner.scratch()).await;
+        if let Some(journal) = self.read_journal() {
+            let _ = self.runner.host.store.write(|change| journal.operation.release(change)).await;
+        }
+        crash::point("rebuild:cleared");
+        let _ = fs::remove_file(self.rebuild_journal());
+        self.runner.set_needs_repair(false);
+    }
+}

@@ -1,0 +1,43 @@
+//! What a workspace's commands may use.
+
+use execd_proto::{Error, Limits, Policy, Result};
+
+/// The size of each private temporary directory, unless a quarter of the memory is less.
+const TMP_BYTES: u64 = 4 << 30;
+const PAGE_BYTES: u64 = 4096;
+/// Under less, hardly any program starts.
+const MIN_MEMORY_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 1 << 60;
+/// The kernel takes no more.
+const MAX_PIDS: u64 = 1 << 22;
+const CPU_MILLIS: (u64, u64) = (10, 4_096_000);
+
+pub fn resolve(policy: &Policy) -> Result<Limits> {
+    let limits = policy.limits.unwrap_or_default();
+    for (name, value, (least, most)) in [
+        ("memory_bytes", limits.memory_bytes, (MIN_MEMORY_BYTES, MAX_BYTES)),
+        ("pids", limits.pids.into(), (1, MAX_PIDS)),
+        ("cpu_millis", limits.cpu_millis.into(), CPU_MILLIS),
+        ("tmp_bytes", limits.tmp_bytes, (PAGE_BYTES, MAX_BYTES)),
+    ] {
+        if value != 0 && !(least..=most).contains(&value) {
+            let next = format_args!("Set the limit between {least} and {most}, or leave it out.");
+            return Err(Error::invalid(format_args!("the limit {name} cannot be {value}"), next));
+        }
+    }
+    Ok(limits)
+}
+
+/// The size of each of the three temporary directories. They take memory, and by default leave some even when full.
+pub fn tmp_bytes(limits: &Limits) -> u64 {
+    let machine = rustix::system::sysinfo();
+    let machine = machine.totalram as u64 * u64::from(machine.mem_unit);
+    let memory = if limits.memory_bytes == 0 { machine } else { limits.memory_bytes.min(machine) };
+    let bytes = if limits.tmp_bytes == 0 { TMP_BYTES.min(memory / 4) } else { limits.tmp_bytes };
+    bytes - bytes % PAGE_BYTES
+}
+
+/// How many files each may hold. An empty one takes kernel memory too.
+pub fn tmp_files(limits: &Limits) -> u64 {
+    (tmp_bytes(limits) / PAGE_BYTES).clamp(256, u32::MAX.into())
+}

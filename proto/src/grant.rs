@@ -1,0 +1,56 @@
+//! The words for grants and for refused connections, the same in the host's record, in a 403 and in every client.
+
+use std::fmt;
+
+use crate::text::shell_word;
+use crate::{Denial, GrantState, Policy};
+
+impl GrantState {
+    /// The state as one word, such as `pending`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("GRANT_STATE_").to_lowercase()
+    }
+}
+
+impl Policy {
+    /// The flags of `execctl grant request` that ask for this, safe to show and to paste.
+    pub fn grant_flags(&self) -> String {
+        let ports: Vec<_> = self.allow_port.iter().map(u32::to_string).collect();
+        let lists = [
+            ("read", &self.allow_read),
+            ("write", &self.allow_write),
+            ("net", &self.allow_net),
+            ("port", &ports),
+            ("socket", &self.allow_socket),
+        ];
+        let flags = lists
+            .iter()
+            .flat_map(|(kind, list)| list.iter().map(move |it| format!("--allow-{kind} {}", shell_word(it))));
+        flags.collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Denial {
+    /// The next move where there is nothing to ask for.
+    pub const FINAL: &str = "Do without that server; only the workspace's owner can allow it, in the policy.";
+
+    /// What to add to `execctl grant request`, or to any command line that takes a policy.
+    pub fn flags(&self) -> String {
+        self.grant.as_ref().map(Policy::grant_flags).unwrap_or_default()
+    }
+
+    fn rules(&self) -> &[String] {
+        self.grant.as_ref().map_or(&[], |grant| &grant.allow_net)
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error[{}]: the workspace's policy does not allow {}", self.code, self.target)?;
+        match self.rules() {
+            [] => f.write_str(", and it is above this host's ceiling for grants"),
+            [address] if *address != self.target => write!(f, " at {address}, which is no public address"),
+            _ => Ok(()),
+        }
+    }
+}
