@@ -63,7 +63,7 @@ pub struct Layer {
 }
 
 /// What a committer works on.
-pub struct Site {
+pub struct Layers {
     /// The workspace.
     pub tree: Layer,
     /// A linked worktree's or submodule's common git directory, if that lies outside the workspace.
@@ -76,11 +76,11 @@ pub struct Site {
 
 /// Makes this process a committer, and serves `channel` until the peer closes it. No other thread may exist yet.
 /// `options.root` is the merged view, and `options.journal` is unset.
-pub fn run(channel: OwnedFd, site: Site, options: Options) -> io::Result<()> {
+pub fn run(channel: OwnedFd, site: Layers, options: Options) -> io::Result<()> {
     program::run_with(channel, options, async |channel, options| serve(channel, site, options).await)
 }
 
-async fn serve(channel: Channel, site: Site, options: Options) -> io::Result<()> {
+async fn serve(channel: Channel, site: Layers, options: Options) -> io::Result<()> {
     let (committer, receipts) = Committer::open(site, options.path_rules.clone())?;
     let workspace = Workspace { ledger: Ledger::new(receipts), ..Workspace::open(options)? };
     serve_with(channel, workspace, Arc::new(committer)).await

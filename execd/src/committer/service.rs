@@ -18,7 +18,7 @@ use super::notes::Notes;
 use super::patch::Patch;
 use super::survey::{Change, Survey};
 use super::view::{GIT, View, stat};
-use super::{LIMITS, Site, refs, undo};
+use super::{LIMITS, Layers, refs, undo};
 use crate::PathRules;
 use crate::dispatch::{recall, run};
 use crate::files::root::Root;
@@ -46,7 +46,7 @@ pub(super) struct Desk {
 
 impl Committer {
     /// Ends a commit or undo that a crash cut off, and gives the receipts of those that landed.
-    pub fn open(site: Site, path_rules: PathRules) -> io::Result<(Self, Vec<Receipt>)> {
+    pub fn open(site: Layers, path_rules: PathRules) -> io::Result<(Self, Vec<Receipt>)> {
         let view = View::open(site.tree, site.git, site.mounted, path_rules)?;
         let state = Arc::new(Root::from(site.state));
         // The journal's lock must end with this process, so it is not taken on a descriptor that was handed in.

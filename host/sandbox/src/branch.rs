@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use execd::committer::{Layer, Site};
+use execd::committer::{Layer, Layers};
 use execd_proto::{Code, Error, Result};
 
 use super::rights::Rights;
@@ -49,9 +49,9 @@ impl Overlays {
     }
 
     /// The descriptors that only the committer gets.
-    pub fn site(&self, spec: &BranchSpec, rights: &Rights) -> Result<Site> {
+    pub fn site(&self, spec: &BranchSpec, rights: &Rights) -> Result<Layers> {
         state::make_dir(&spec.committer, &rights.cell).step("make the committer's directory")?;
-        Ok(Site {
+        Ok(Layers {
             tree: self.tree.layer(rights)?,
             git: self.git.as_ref().map(|git| git.layer(rights)).transpose()?,
             state: mount::sealed_off(&spec.committer, mount::WRITABLE)

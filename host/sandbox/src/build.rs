@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use execd::committer::Site;
+use execd::committer::Layers;
 use execd_policy::{Backend, DirectoryId, ResolvedPolicy, toolchains};
 use execd_proto::Result;
 use rustix::io::{DupFlags, dup3};
@@ -31,7 +31,7 @@ pub enum Part {
     /// An execd of the `landlock` backend.
     Confined(execd::Options),
     /// The journal is held only for its lock.
-    Committer(Site, execd::Options, OwnedFd),
+    Committer(Layers, execd::Options, OwnedFd),
 }
 
 /// What a cell shows, gathered before the fork.

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 use crate::Options;
-use crate::committer::{Layer, Site, serve};
+use crate::committer::{Layer, Layers, serve};
 
 /// Set in a test that has a mount namespace of its own, to the options of its overlays.
 const OVERLAY: &str = "EXECD_TEST_OVERLAY";
@@ -115,7 +115,7 @@ impl Scene {
                 upper: open(&format!("upper{n}")),
             }
         });
-        let site = Site { tree: layers.next().unwrap(), git: layers.next(), state: open("state"), mounted };
+        let site = Layers { tree: layers.next().unwrap(), git: layers.next(), state: open("state"), mounted };
         let options =
             Options { root: self.path("merged0"), env: environment().collect(), ..Options::default() };
         let (ours, theirs) = self.runtime.block_on(async { Channel::pair() }).unwrap();
