@@ -46,8 +46,6 @@ mod tests {
 
     use super::*;
     use crate::store::{Operation, Setup, Who};
-    use HostPath;
-    use user::User;
 
     const HERE: Option<DirectoryId> = Some(DirectoryId { inode: 7, born: (1, 0) });
     const ELSEWHERE: Option<DirectoryId> = Some(DirectoryId { inode: 7, born: (2, 0) });
