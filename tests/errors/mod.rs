@@ -1,4 +1,4 @@
-//! Every error is produced through the real programs, and its next move is followed until it is past.
+//! Errors are produced through the real programs, and each one's `next` advice is followed until the call succeeds.
 //!
 //! The cases are in `cases/`, a paragraph each. A paragraph is one shell, in a new workspace of an ordinary user:
 //!
@@ -14,16 +14,13 @@
 //!
 //! `prelude.sh` has the shell's helpers.
 
-mod census;
 mod script;
 
 macro_rules! topics {
     ($($topic:ident)*) => {
-        const TOPICS: &[&str] = &[$(stringify!($topic)),*];
-
         $(#[test]
         fn $topic() {
-            script::follow(stringify!($topic));
+            script::follow(include_str!(concat!("cases/", stringify!($topic), ".txt")));
         })*
     };
 }
@@ -31,11 +28,3 @@ macro_rules! topics {
 topics!(
     backends branches clients commands editing files find grants host lifecycle limits network policy protocol
 );
-
-fn read(path: &str) -> String {
-    std::fs::read_to_string(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
-}
-
-fn cases(topic: &str) -> String {
-    read(&format!("tests/errors/cases/{topic}.txt"))
-}

@@ -7,8 +7,7 @@ use execd_proto::{Effect, Error, Reply, Retry};
 
 use crate::harness::{ORDINARY, Ran, Sandbox, is_root, skip};
 
-pub fn follow(topic: &str) {
-    let cases = super::cases(topic);
+pub fn follow(cases: &str) {
     let failed =
         cases.split("\n\n").filter(|case| std::panic::catch_unwind(|| paragraph(case)).is_err()).count();
     assert_eq!(failed, 0, "paragraphs failed");
@@ -69,7 +68,7 @@ impl Shell {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let statuses = BufReader::new(process.stdout.take().unwrap());
         let mut shell = Self { process, statuses, sandbox };
-        shell.run(&super::read("tests/errors/prelude.sh")).ok();
+        shell.run(include_str!("prelude.sh")).ok();
         shell
     }
 

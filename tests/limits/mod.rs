@@ -1,7 +1,6 @@
 //! Limits. Those in this file are a policy's, on a host with no delegated cgroup. Each load here ends by itself, even
-//! if its limit fails.
+//! if its limit fails. The limits that need a cgroup are checked by tests/vm/run.
 
-mod census;
 mod edges;
 mod floods;
 mod proxy_times;
@@ -9,7 +8,7 @@ mod times;
 
 use serde_json::Value;
 
-use crate::harness::{Ran, Sandbox, each_user, eventually, skip};
+use crate::harness::{Ran, Sandbox, each_user, eventually};
 
 /// Forks sleepers until one is refused, or there are 100. Prints how many it got, and with `hold` then waits.
 const FORKER: &str = r#"$| = 1; my $n = 0;
@@ -26,11 +25,6 @@ fn forked(ran: &Ran) -> u32 {
 
 fn hello(sandbox: &Sandbox, flags: &[&str]) -> Value {
     sandbox.execctl_with(r#"{"hello": {}}"#, &[flags, &["call"]].concat()).json()["hello"].take()
-}
-
-#[test]
-fn cgroup_limits_hold() {
-    skip("it takes a cgroup v2 that systemd delegates; tests/vm/run boots a machine with one");
 }
 
 #[test]
