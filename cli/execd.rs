@@ -8,28 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
+use execd_proto::env;
 
 const HOW_TO_START: &str = "\
 execd serves the program that starts it. Make a pair of sockets with socketpair(AF_UNIX, SOCK_SEQPACKET, 0), and
 run `execd --workspace DIR` with one of them as descriptor 3. It ends when the other is closed.
 From a shell, use execctl, which starts and contains execd for you: execctl -C DIR run -- make test";
-
-/// The variables that commands are given from execd's own environment, with those that start with `LC_`.
-const PASSED_ON: &[&str] = &[
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "TMPDIR",
-    "TZ",
-    "LANG",
-    "LANGUAGE",
-    "GIT_AUTHOR_NAME",
-    "GIT_AUTHOR_EMAIL",
-    "GIT_COMMITTER_NAME",
-    "GIT_COMMITTER_EMAIL",
-    "GIT_CONFIG_SYSTEM",
-];
 
 /// Serves one workspace on descriptor 3: files, patches, git and commands, which Landlock and seccomp confine.
 #[derive(Parser)]
@@ -98,12 +82,10 @@ fn serve(channel: OwnedFd, args: Args) -> io::Result<()> {
 
 fn options(workspace: &Path) -> io::Result<execd::Options> {
     let root = workspace.canonicalize().map_err(|error| about(workspace, error))?;
-    let env = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .filter(|(name, _)| PASSED_ON.contains(&name.as_str()) || name.starts_with("LC_"));
+    let env = env::own(&[env::FOR_STANDALONE, env::LOCALE, env::GIT_PERSON]);
     // The link holds even after an upgrade has replaced the file.
     let worker = Some("/proc/self/exe".into());
-    Ok(execd::Options { root, env: env.collect(), worker, ..Default::default() })
+    Ok(execd::Options { root, env, worker, ..Default::default() })
 }
 
 fn make_state(state: &Path, root: &Path) -> io::Result<()> {

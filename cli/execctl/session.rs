@@ -1,14 +1,12 @@
 //! One call's connection to its workspace.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use execd_client::find::Paged;
 use execd_client::{Answer, Client};
-use execd_proto::text::{self, shell_word};
-use execd_proto::{Call, Error, Open, Policy, Result, Show};
+use execd_proto::text::shell_word;
+use execd_proto::{Call, Error, Open, Policy, Result, Show, path};
 
 use crate::args::Global;
 use crate::{report, target};
@@ -27,10 +25,8 @@ pub struct Session {
     pub id_given: bool,
     /// Print replies as JSON.
     pub json: bool,
-    /// The workspace's real path.
-    pub root: PathBuf,
-    /// The caller's own spelling of it, which may go through a symlink.
-    given: Option<PathBuf>,
+    /// The workspace's real path. Before it comes the caller's own spelling, if that goes through a symlink.
+    pub roots: Vec<PathBuf>,
 }
 
 impl Session {
@@ -74,10 +70,12 @@ impl Session {
                 .await?
             }
         };
-        let root = text::decode_path(&workspace.directory).unwrap_or_default();
+        let root = path::from_wire(&workspace.directory).unwrap_or_default();
         let client =
             host.in_workspace(global.workspace.as_ref().unwrap_or(&workspace.name), &workspace.incarnation);
         let given = global.directory.clone().or_else(|| std::env::var_os("PWD").map(PathBuf::from));
+        let is_root = |given: &PathBuf| given.canonicalize().is_ok_and(|real| real == root);
+        let alias = given.filter(|given| global.via.is_none() && *given != root && is_root(given));
         Ok(Self {
             client,
             invocation: invocation(global),
@@ -85,8 +83,7 @@ impl Session {
             id: global.id(),
             id_given: global.id.is_some(),
             json: global.json,
-            root: OsString::from_vec(root.into()).into(),
-            given: given.filter(|_| global.via.is_none()),
+            roots: alias.into_iter().chain([root]).collect(),
         })
     }
 
@@ -95,22 +92,9 @@ impl Session {
         Self { client: branch.clone(), ..self.clone() }
     }
 
-    /// A path as it travels. An absolute one under the root is made relative to it.
+    /// A path from the command line, for a request.
     pub fn path(&self, path: &Path) -> String {
-        let is_root = |given: &&PathBuf| {
-            given.is_absolute() && given.canonicalize().is_ok_and(|real| real == self.root)
-        };
-        let given = self.given.as_ref().filter(|given| path.starts_with(given)).filter(is_root);
-        let path = match path.strip_prefix(given.unwrap_or(&self.root)) {
-            Ok(inside) if inside.as_os_str().is_empty() => Path::new("."),
-            Ok(inside) => inside,
-            Err(_) => path,
-        };
-        // A shell_word name, as listings show it, is already in that form.
-        match path.to_str().filter(|path| text::decode_path(path).is_some()) {
-            Some(path) => path.into(),
-            None => text::encode_path(path.as_os_str().as_encoded_bytes()),
-        }
+        path::from_input(path, &self.roots)
     }
 
     /// Performs this call's action, and prints its answer.

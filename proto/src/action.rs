@@ -174,6 +174,23 @@ impl Action {
         !(starts || self.kind() == Kind::Change || matches!(self, CreateBranch(_) | Commit(_) | Undo(_)))
     }
 
+    /// Whether the peer keeps its reply under its id, until the client says that it has it.
+    pub fn is_recorded(&self) -> bool {
+        use Action::*;
+        let of_workspaces = matches!(self, Open(_) | Show(_) | ListWorkspaces(_) | Narrow(_) | Forward(_));
+        let of_branches = matches!(self, ShowBranch(_) | ListBranches(_) | Changes(_) | BranchDiff(_));
+        let of_the_host = matches!(self, Sync(_) | Log(_) | Shutdown(_) | ShowGrant(_) | ListGrants(_));
+        !(matches!(self.kind(), Kind::Query | Kind::Repeatable)
+            || of_workspaces
+            || of_branches
+            || of_the_host)
+    }
+
+    /// Whether it may create files, so that the caller's umask matters.
+    pub fn makes_files(&self) -> bool {
+        self.kind() == Kind::Change || matches!(self, Self::Exec(_) | Self::Git(_) | Self::RunHeld(_))
+    }
+
     /// The handle of the command that it is about.
     pub fn command(&self) -> Option<&str> {
         match self {
@@ -213,7 +230,6 @@ impl Action {
     }
 
     /// How many entries its lists and maps have. Each takes far more in memory than on the wire.
-    #[doc(hidden)]
     pub fn entries(&self) -> usize {
         let of_caller = |it: &Option<Caller>| {
             let Some(it) = it else { return 0 };

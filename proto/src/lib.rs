@@ -4,10 +4,13 @@
 
 mod action;
 mod channel;
+pub mod command;
 mod digest;
+pub mod env;
 mod error;
 mod frame;
 mod grant;
+pub mod path;
 mod process_limits;
 pub mod rendezvous;
 mod run;

@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::process::Command;
 
+use execd_proto::{Action, ProcessLimits, Request, env};
 use serde_json::{Value, json};
 
 use super::scenario::{Scripted, play};
@@ -36,11 +37,31 @@ fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
 fn the_package_passes_its_own_tests() {
     with_package(|sandbox, python| {
         let tests = bring(sandbox, &source("clients/python/tests"), "tests");
-        let toolchains = bring(sandbox, &source("host/src/cell/toolchains.rs"), "toolchains.rs");
+        let toolchains = bring(sandbox, &source("policy/src/toolchains.rs"), "toolchains.rs");
         let pytest =
             ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-o", "faulthandler_timeout=120"];
         run(python().env("TOOLCHAINS_RS", toolchains).args(pytest).arg(tests)).ok();
     })
+}
+
+#[test]
+fn its_tables_are_those_of_the_protocol() {
+    let actions = |holds: fn(&Action) -> bool| {
+        let action =
+            |name: &str| serde_json::from_value::<Request>(json!({ name: {} })).unwrap().action.unwrap();
+        Action::ALL.iter().map(|(name, _)| *name).filter(|name| holds(&action(name))).collect()
+    };
+    let tables: [(_, Vec<_>); _] = [
+        ("_caller.FOR_WORKSPACE.split()", env::FOR_WORKSPACE.0.into()),
+        ("_caller.FOR_COMMAND.split()", [env::FOR_COMMAND.0, env::LOCALE.0, env::GIT_IDENTITY.0].concat()),
+        ("_caller._RLIMITS.split()", ProcessLimits::RESOURCES.map(|(name, _)| name).into()),
+        ("_caller._MAKE_FILES", actions(Action::makes_files)),
+        ("_ids._RECORDED | {'request_grant'}", actions(Action::is_recorded)),
+    ];
+    let checks =
+        tables.map(|(table, names)| format!("assert not (odd := set({table}) ^ set({names:?})), odd\n"));
+    let script = format!("from execd import _caller, _ids\n{}", checks.concat());
+    with_package(|_, python| drop(run(python().args(["-c", &script])).ok()))
 }
 
 #[test]

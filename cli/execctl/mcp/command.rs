@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use execd_client::Client;
 use execd_client::process::Start;
-use execd_proto::ending::How;
+use execd_proto::command::{contiguous, join};
 use execd_proto::text::show_line;
-use execd_proto::{Call as Answered, Chunk, Code, Ending, Error, ExecResult, Kill, Output, Ps, Request};
+use execd_proto::{Call as Answered, Chunk, Code, Error, ExecResult, Kill, Output, Ps, Request};
 use execd_proto::{CommandStatus, Result, Wait, WaitReason, fresh_id};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
@@ -165,27 +165,30 @@ impl Command {
         Ok(listed.commands.into_iter().next().unwrap_or_default())
     }
 
-    /// The first unbroken output within `range`, and where it starts.
+    /// The first output without a gap in `range`, and where it starts. It comes from the reply if that has it all,
+    /// or if the log is gone.
     async fn bytes(&self, range: Range<u64>) -> Result<(u64, Vec<u8>)> {
-        let recorded = self.result().and_then(|result| result.ok()).map(|result| result.output);
-        let (mut start, mut bytes) = (range.start, Vec::new());
-        if let Some(chunks) = &recorded {
-            append(chunks, &range, &mut start, &mut bytes);
-            if start == range.start && start + bytes.len() as u64 >= range.end {
-                return Ok((start, bytes));
-            }
+        let reply = self.result().and_then(|result| result.ok());
+        let chunks = match reply.map(|reply| (contiguous(&reply.output, range.clone()), reply.output)) {
+            Some(((part, end), _)) if part.gap_bytes == 0 && end >= range.end => part.chunks,
+            Some((_, recorded)) => self.read_log(range.clone()).await.unwrap_or(recorded),
+            None => self.read_log(range.clone()).await?,
+        };
+        let (part, _) = contiguous(&chunks, range.clone());
+        let start = chunks.iter().find(|chunk| chunk.offset >= range.start).filter(|_| part.gap_bytes > 0);
+        Ok((start.map_or(range.start, |chunk| chunk.offset), join(&part.chunks)))
+    }
+
+    /// The log's chunks from the start of `range`, until they reach its end or the log's.
+    async fn read_log(&self, mut range: Range<u64>) -> Result<Vec<Chunk>> {
+        let mut chunks = Vec::new();
+        while !range.is_empty() {
+            let output = Output { command: self.handle.clone(), offset: range.start, ..Output::default() };
+            let page = self.client.call(output).await?;
+            range.start = if page.next_offset > range.start { page.next_offset } else { range.end };
+            chunks.extend(page.chunks);
         }
-        let from_reply = (std::mem::replace(&mut start, range.start), std::mem::take(&mut bytes));
-        while start + (bytes.len() as u64) < range.end {
-            let (command, offset) = (self.handle.clone(), start + bytes.len() as u64);
-            match self.client.call(Output { command, offset, ..Output::default() }).await {
-                Ok(part) if append(&part.chunks, &range, &mut start, &mut bytes) => {}
-                Ok(_) => break,
-                Err(_) if recorded.is_some() => return Ok(from_reply),
-                Err(error) => return Err(error),
-            }
-        }
-        Ok((start, bytes))
+        Ok(chunks)
     }
 
     /// The output that is new, or that follows `offset`, and then how the command stands.
@@ -200,7 +203,7 @@ impl Command {
         };
         let mut text = self.excerpt(offset, length, budget, ending.is_some()).await?;
         let _ = match ending {
-            Some(ending) => writeln!(text, "[{}]", ended(ending)),
+            Some(ending) => writeln!(text, "[{}]", ending.sentence()),
             None => writeln!(
                 text,
                 "[Still running, with the handle {}. Follow it with process_output.]",
@@ -278,36 +281,5 @@ impl Command {
             (start, bytes) if bytes.is_empty() && start < range.end => self.bytes(within(start)).await,
             found => Ok(found),
         }
-    }
-}
-
-/// Adds what `chunks` have of `range` to the unbroken `bytes`, and says whether that was anything. While there are
-/// none, `start` moves past a gap.
-fn append(chunks: &[Chunk], range: &Range<u64>, start: &mut u64, bytes: &mut Vec<u8>) -> bool {
-    let before = bytes.len();
-    for chunk in chunks {
-        if bytes.is_empty() {
-            *start = chunk.offset.max(*start);
-        }
-        let Some(skip) = (*start + bytes.len() as u64).checked_sub(chunk.offset) else { break };
-        let room = range.end.saturating_sub(*start + bytes.len() as u64);
-        bytes.extend(chunk.data.iter().skip(skip as usize).take(room as usize));
-        if room == 0 {
-            break;
-        }
-    }
-    bytes.len() > before
-}
-
-pub fn ended(ending: &Ending) -> String {
-    match &ending.how {
-        _ if ending.killed => "Killed on request.".into(),
-        _ if ending.out_of_memory => "Killed, since the workspace ran out of memory.".into(),
-        _ if ending.out_of_processes => "Failed, since the workspace ran out of processes.".into(),
-        Some(How::ExitCode(code)) => format!("Exit code {code}."),
-        Some(How::Signal(signal)) => format!("Ended by signal {signal}."),
-        Some(How::TimedOut(_)) => "Timed out, and was killed.".into(),
-        Some(How::NotStarted(why)) => format!("Could not start: {}", show_line(&why.message)),
-        None => "Ended; its exit code was lost.".into(),
     }
 }

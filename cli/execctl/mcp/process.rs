@@ -121,7 +121,7 @@ fn caller(tty: bool) -> Caller {
     let mut env = execd_client::caller::for_command().env;
     // Whatever terminal the agent itself has, no person reads this one.
     env.remove("COLORTERM");
-    env.insert("TERM".into(), if tty { "xterm-256color" } else { "dumb" }.into());
+    env.insert("TERM".into(), if tty { proto::env::DEFAULT_TERM } else { "dumb" }.into());
     Caller { env, size: tty.then_some(TERMINAL), one_stream: true, ..Caller::default() }
 }
 
@@ -227,7 +227,7 @@ impl Tool for Screen {
         let command = call.place.commands.find(&self.handle)?;
         let screen = command.client.call(proto::Screen { command: self.handle }).await?;
         let (row, column) = (screen.cursor_row.saturating_add(1), screen.cursor_column.saturating_add(1));
-        let state = screen.ending.as_ref().map_or("Still running.".into(), super::command::ended);
+        let state = screen.ending.as_ref().map_or("Still running.".into(), proto::Ending::sentence);
         call.say(format!(
             "{}[The cursor is at row {row}, column {column}. {state}]",
             budget::line(&screen.text)

@@ -118,7 +118,8 @@ impl Entry {
             // Some clients make a model give every argument.
             arguments.retain(|_, value| !value.is_null());
             let client = place.client(self.starts_work).await?;
-            let (in_branch, root) = (place.branch.is_some(), place.session.root.clone());
+            let (in_branch, root) =
+                (place.branch.is_some(), place.session.roots.last().cloned().unwrap_or_default());
             let ran = (self.run)(arguments, &Call { place, client, params, request, started }).await;
             ran.map_err(|error| if in_branch { of_branch(error) } else { access::of_setting(error, &root) })
         };

@@ -85,7 +85,7 @@ impl Workplace {
     }
 
     pub fn instructions(&self) -> String {
-        let root = text::show_line(&self.session.root.to_string_lossy());
+        let root = text::show_line(&self.session.roots.last().cloned().unwrap_or_default().to_string_lossy());
         let held = self.branch.as_ref().map(|name| {
             format!(
                 " All of your changes are held on the branch {name:?}: you see them, and the person does not until they \

@@ -183,7 +183,7 @@ impl Relay<'_> {
             }
             Some(Action::Hello(_)) if !is_named => return Ok(false),
             Some(action) if action.needs_workspace() && lacks_workspace => {}
-            Some(action) if caller::makes_files(action) => {}
+            Some(action) if action.makes_files() => {}
             _ => return Ok(false),
         }
         // Files are no more open than either machine would make them.

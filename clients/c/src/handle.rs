@@ -83,7 +83,7 @@ impl Handle {
         match &reply.result {
             Some(Outcome::Open(it) | Outcome::Create(it) | Outcome::Show(it) | Outcome::Narrow(it)) => {
                 opened.client = self.client.in_workspace(name.as_ref().unwrap_or(&it.name), &it.incarnation);
-                opened.place.roots = [it.directory.clone()].into_iter().chain(spelling).collect();
+                opened.place.roots = [&it.directory].into_iter().chain(&spelling).map(Into::into).collect();
             }
             Some(Outcome::CreateBranch(it) | Outcome::ShowBranch(it)) => {
                 opened.client = opened.client.in_branch(&it.name, &it.incarnation);

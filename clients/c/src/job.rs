@@ -1,12 +1,11 @@
 //! A request in JSON, read and completed as `execctl` would complete it.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use execd_client::branch::{Disposition, Plan};
 use execd_client::caller::{for_command, for_workspace};
 use execd_client::Client;
-use execd_proto::{fresh_id, text, Action, Create, Error, Exec, Open, Request, Result};
+use execd_proto::{fresh_id, path, Action, Create, Error, Exec, Open, Request, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +15,7 @@ pub struct Place {
     /// The host may be on another machine, which completes directories and toolchains itself.
     pub is_remote: bool,
     /// The spellings of the workspace's directory.
-    pub roots: Vec<String>,
+    pub roots: Vec<PathBuf>,
 }
 
 pub struct Job {
@@ -93,14 +92,10 @@ impl Hold {
 }
 
 /// Rewrites an action's absolute paths beneath the workspace as they travel.
-fn make_relative(action: &mut Value, roots: &[String]) {
+fn make_relative(action: &mut Value, roots: &[PathBuf]) {
     let rewrite = |path: &mut Value| {
-        let beneath = |root: &String| path.as_str()?.strip_prefix(root.trim_end_matches('/'));
-        let is_inside = |rest: &&str| rest.is_empty() || rest.starts_with('/');
-        if let Some(rest) = roots.iter().filter(|it| it.starts_with('/')).filter_map(beneath).find(is_inside)
-        {
-            let rest = rest.trim_start_matches('/');
-            *path = text::encode_path(if rest.is_empty() { "." } else { rest }.as_bytes()).into();
+        if let Some(absolute) = path.as_str().filter(|path| path.starts_with('/')) {
+            *path = path::from_input(absolute.as_ref(), roots).into();
         }
     };
     for (name, value) in action.as_object_mut().into_iter().flatten() {
@@ -120,10 +115,8 @@ fn complete(action: &mut Action, place: &Place) {
         Action::Open(Open { directory, caller, .. }) | Action::Create(Create { directory, caller, .. })
             if !place.is_remote =>
         {
-            let absolute = text::decode_path(directory)
-                .and_then(|path| std::path::absolute(OsStr::from_bytes(&path)).ok());
-            if let Some(path) = absolute {
-                *directory = text::encode_path(path.as_os_str().as_encoded_bytes());
+            if let Some(absolute) = path::from_wire(directory).and_then(|it| std::path::absolute(it).ok()) {
+                *directory = path::to_wire(absolute);
             }
             caller.get_or_insert_with(for_workspace);
         }

@@ -6,8 +6,8 @@ use std::{fmt, io};
 
 use execd_proto::rendezvous::Address;
 use execd_proto::{
-    Call, Channel, Code, Effect, Error, ListWorkspaces, ListWorkspacesResult, Open, Policy, Reply, Request,
-    Result, Workspace, fresh_id, text,
+    Action, Call, Channel, Code, Effect, Error, ListWorkspaces, ListWorkspacesResult, Open, Policy, Reply,
+    Request, Result, Workspace, fresh_id, path,
 };
 use futures_util::future::Either;
 
@@ -92,8 +92,7 @@ impl Client {
     /// the connection does. Its commands have this process's toolchains, or through a stream those of the far side.
     pub async fn open(&self, directory: &Path, policy: Option<Policy>) -> Result<Self> {
         let absolute = std::path::absolute(directory).ok().filter(|_| !self.remote);
-        let directory =
-            text::encode_path(absolute.as_deref().unwrap_or(directory).as_os_str().as_encoded_bytes());
+        let directory = path::to_wire(absolute.as_deref().unwrap_or(directory));
         let open = Open { directory, policy, caller: Some(caller::for_workspace()), ..Open::default() };
         let workspace = self.call(open).await?;
         Ok(self.in_workspace(&workspace.name, &workspace.incarnation))
@@ -211,7 +210,7 @@ impl Client {
         }
         let action = request.action.as_ref();
         request.ephemeral = (request.ephemeral || self.ephemeral) && action.is_some_and(ephemeral::may_be);
-        let dropped = request.ephemeral && action.is_some_and(ephemeral::is_recorded);
+        let dropped = request.ephemeral && action.is_some_and(Action::is_recorded);
         let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.link), request.id.clone())));
 
         let Some(open) = self.link.lapsed(&request.workspace) else {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use execd_proto::{
-    Action, Effect, Exec, Hello, Kind, MAX_FRAME, MAX_ID, MAX_RECEIVED, Message, Reply, Request, fresh_id,
+    Action, Effect, Exec, Hello, MAX_FRAME, MAX_ID, MAX_RECEIVED, Message, Reply, Request, fresh_id,
 };
 
 /// The most that an id adds to a request.
@@ -12,15 +12,6 @@ const ENCODED_ID: usize = MAX_ID + 3;
 /// Whether a made-up id is of use only until the reply. These two are handles that the user keeps.
 pub(crate) fn may_be(action: &Action) -> bool {
     !matches!(action, Action::Exec(Exec { detach: true, .. }) | Action::RequestGrant(_))
-}
-
-/// Whether the peer keeps this action's reply until it is told to drop it.
-pub(crate) fn is_recorded(action: &Action) -> bool {
-    use Action::*;
-    let of_workspaces = matches!(action, Open(_) | Show(_) | ListWorkspaces(_) | Narrow(_) | Forward(_));
-    let of_branches = matches!(action, ShowBranch(_) | ListBranches(_) | Changes(_) | BranchDiff(_));
-    let of_the_host = matches!(action, Sync(_) | Log(_) | Shutdown(_) | ShowGrant(_) | ListGrants(_));
-    !(matches!(action.kind(), Kind::Query | Kind::Repeatable) || of_workspaces || of_branches || of_the_host)
 }
 
 /// Whether a reply leaves no reason to send its id again. A refused id is free already.

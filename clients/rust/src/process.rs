@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use execd_proto::{Action, Chunk, Code, CommandStatus, Ending, Exec, ExecResult, Git, Input, MAX_PAYLOAD};
+use execd_proto::command::contiguous;
+pub use execd_proto::command::{Part, text};
+use execd_proto::{Action, Code, CommandStatus, Ending, Exec, ExecResult, Git, Input, MAX_PAYLOAD};
 use execd_proto::{Error, Outcome, Output, OutputResult, Ps, PsResult, Reply, Request, Result};
 use execd_proto::{RunHeld, Wait, WaitReason, WaitResult};
 use futures_util::FutureExt;
@@ -189,8 +191,7 @@ impl Reader {
 
 /// What a reply has for a reader at `offset`. It may have been asked for from before that.
 fn unread(reply: OutputResult, offset: u64) -> OutputResult {
-    let (Part { gap_bytes, chunks }, next_offset) =
-        unbroken(&reply.chunks, offset, reply.next_offset.max(offset));
+    let (Part { gap_bytes, chunks }, next_offset) = contiguous(&reply.chunks, offset..reply.next_offset);
     OutputResult { chunks, gap_bytes, next_offset, ..reply }
 }
 
@@ -204,15 +205,6 @@ pub struct Running {
     log_is_gone: bool,
     /// Its reply comes only after its output has been taken, and its branch decided.
     is_held: bool,
-}
-
-/// Unbroken output.
-#[derive(Debug, Default)]
-pub struct Part {
-    /// How many bytes were dropped just before it.
-    pub gap_bytes: u64,
-    /// Maybe none.
-    pub chunks: Vec<Chunk>,
 }
 
 impl Running {
@@ -235,14 +227,14 @@ impl Running {
             if offset >= length {
                 return Ok(None);
             }
-            let (recorded, end) = unbroken(&result.output, offset, length);
+            let (recorded, end) = contiguous(&result.output, offset..length);
             if self.log_is_gone || recorded.gap_bytes == 0 {
                 (self.reader.offset, self.reader.asked) = (end, VecDeque::new());
                 return Ok(Some(recorded));
             }
             match self.reader.next().await {
                 Ok(Some(part)) if part.chunks.is_empty() => {}
-                Ok(Some(part)) => return Ok(Some(unbroken(&part.chunks, offset, length).0)),
+                Ok(Some(part)) => return Ok(Some(contiguous(&part.chunks, offset..length).0)),
                 Err(error) if error.is(Code::Disconnected) => return Err(error),
                 Ok(None) | Err(_) => self.log_is_gone = true,
             }
@@ -303,35 +295,6 @@ impl Running {
         self.receipt.confirm();
         Ok(answer)
     }
-}
-
-/// The first unbroken run of `chunks` between two offsets, and where it ends.
-fn unbroken(chunks: &[Chunk], from: u64, to: u64) -> (Part, u64) {
-    let end_of = |chunk: &Chunk| chunk.offset.saturating_add(chunk.data.len() as u64);
-    let within = || chunks.iter().filter(|chunk| end_of(chunk) > from && chunk.offset < to);
-    let start = within().next().map_or(to, |first| first.offset.max(from));
-    let (mut part, mut end) = (Part { gap_bytes: start - from, chunks: Vec::new() }, start);
-    for chunk in within() {
-        if !(chunk.offset..end_of(chunk)).contains(&end) {
-            break;
-        }
-        let stop = end_of(chunk).min(to);
-        let data = chunk.data.slice((end - chunk.offset) as usize..(stop - chunk.offset) as usize);
-        part.chunks.push(Chunk { offset: end, stderr: chunk.stderr, data });
-        end = stop;
-    }
-    (part, end)
-}
-
-/// One stream of a result as text, with a line that counts the gap if there is one.
-pub fn text(result: &ExecResult, stderr: bool) -> String {
-    let runs = result.output.chunk_by(|a, b| a.offset.checked_add(a.data.len() as u64) == Some(b.offset));
-    let runs = runs.map(|run| {
-        // Decoded only once joined, since the other stream may have come between two bytes of a character.
-        let parts: Vec<_> = run.iter().filter(|it| it.stderr == stderr).map(|it| &it.data[..]).collect();
-        String::from_utf8_lossy(&parts.concat()).into_owned()
-    });
-    runs.collect::<Vec<_>>().join(&format!("\n[{} bytes of output omitted]\n", result.omitted_bytes))
 }
 
 /// One writer to a command's stdin.

@@ -2,7 +2,6 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use execd_proto::ending::How;
 use execd_proto::{Action, ExecResult, LogEntry, LogResult, Outcome, Reply, Result, Workspace};
 use rusqlite::{Row, params};
 
@@ -128,15 +127,7 @@ pub(super) fn ending(reply: &Reply) -> String {
             Outcome::Exec(ExecResult { ending, .. })
             | Outcome::Git(ExecResult { ending, .. })
             | Outcome::RunHeld(ExecResult { ending, .. }),
-        ) => match ending.as_ref().and_then(|ending| ending.how.as_ref()) {
-            _ if ending.as_ref().is_some_and(|it| it.out_of_memory) => "out of memory".into(),
-            _ if ending.as_ref().is_some_and(|it| it.out_of_processes) => "out of processes".into(),
-            Some(How::ExitCode(code)) => format!("exit {code}"),
-            Some(How::Signal(signal)) => format!("signal {signal}"),
-            Some(How::TimedOut(_)) => "timed out".into(),
-            Some(How::NotStarted(_)) => "not started".into(),
-            None => "detached".into(),
-        },
+        ) => ending.as_ref().map_or("detached".into(), ToString::to_string),
         _ => "ok".into(),
     }
 }

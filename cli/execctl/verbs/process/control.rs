@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
 use execd_client::Answer;
-use execd_proto::ending::How;
 use execd_proto::text::{show_line, show_text};
 use execd_proto::{
     Call, Code, CommandStatus, Effect, Error, Input, Kill, MAX_PAYLOAD, Output, Ps, Resize, Result,
@@ -26,16 +25,10 @@ fn show<C: Call>(
 }
 
 fn state(status: &CommandStatus) -> String {
-    match status.ending.as_ref().map(|ending| ending.how.as_ref()) {
+    match &status.ending {
         None if status.held => "held".into(),
         None => "running".into(),
-        Some(_) if status.ending.as_ref().is_some_and(|it| it.out_of_memory) => "out of memory".into(),
-        Some(_) if status.ending.as_ref().is_some_and(|it| it.out_of_processes) => "out of processes".into(),
-        Some(Some(How::ExitCode(code))) => format!("exit {code}"),
-        Some(Some(How::Signal(signal))) => format!("signal {signal}"),
-        Some(Some(How::TimedOut(_))) => "timed out".into(),
-        Some(Some(How::NotStarted(_))) => "not started".into(),
-        Some(None) => "ended".into(),
+        Some(ending) => ending.to_string(),
     }
 }
 
@@ -168,7 +161,7 @@ impl Await {
                 _ => report::line(state(&status)),
             }
         })?;
-        let succeeded = status.ending.and_then(|ending| ending.how) == Some(How::ExitCode(0));
+        let succeeded = status.ending.is_some_and(|ending| ending.succeeded());
         let satisfied = match reason {
             WaitReason::Ended => succeeded && !wants_match,
             reason => reason != WaitReason::Deadline,

@@ -1,6 +1,5 @@
 //! The question that ends `run --review`: the changes, and whether to commit them.
 
-use execd_proto::ending::How;
 use execd_proto::text::decode_path;
 use execd_proto::*;
 
@@ -44,7 +43,7 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
     show::warnings(changes);
 
     let Some(terminal) = terminal else { return Ok(true) };
-    let succeeded = result.ending.as_ref().is_some_and(|ending| ending.how == Some(How::ExitCode(0)));
+    let succeeded = result.ending.as_ref().is_some_and(Ending::succeeded);
     let failed = if succeeded { "" } else { "The command failed. " };
     let sensitive = match changes.sensitive {
         0 => String::new(),

@@ -1,4 +1,4 @@
-"""What a child would inherit from this process: the umask, the priority and the resource limits."""
+"""What a child would inherit from this process: some variables, the umask, the priority and the resource limits."""
 
 from __future__ import annotations
 
@@ -6,11 +6,22 @@ import contextlib
 import os
 import re
 import resource
+from fnmatch import fnmatchcase
 
 from . import v1
 
+# These tables are the `execd-proto` crate's. tests/clients/python.rs compares them.
+FOR_WORKSPACE = "*HOME *PATH *ROOT *_DIR *_PREFIX *_INSTALL *ENV_VERSION *TOOLCHAIN"
+FOR_WORKSPACE += " VIRTUAL_ENV GIT_CONFIG_GLOBAL"
+FOR_COMMAND = "PATH TERM COLORTERM EMAIL LANG LANGUAGE LC_* TZ GIT_AUTHOR_* GIT_COMMITTER_*"
 _MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "run_held"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
+
+
+def variables(patterns: str) -> dict[str, str]:
+    names = [name for name in os.environ if any(fnmatchcase(name, it) for it in patterns.split())]
+    # Protobuf takes only valid text.
+    return {name: os.environ[name] for name in names if (name + os.environ[name]).isprintable()}
 
 
 def complete(request: v1.Request, is_local: bool) -> None:

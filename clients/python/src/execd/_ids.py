@@ -11,6 +11,7 @@ from ._channel import MAX_FRAME
 MAX_ID = 128
 _MAX_RECEIVED = 64
 # The actions whose ids a host keeps, but for `request_grant`, whose id is a handle.
+# tests/clients/python.rs compares them with the `execd-proto` crate's.
 _RECORDED = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "input", "signal", "kill"}
 _RECORDED |= {"create", "start", "stop", "destroy", "rebuild", "repair", "gc", "run_held"}
 _RECORDED |= {"create_branch", "commit", "abort", "undo", "allow_grant", "deny_grant", "revoke_grant"}

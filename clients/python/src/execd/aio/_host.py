@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 import shlex
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from .. import _channel, v1
+from .._caller import FOR_COMMAND, FOR_WORKSPACE, variables
 from .._errors import Error, refusal
 from .._ids import fresh_id
 from .._link import Dial, Link
@@ -23,12 +23,6 @@ from ._tree import Command, Options, Tree
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-# Variables that may say where a toolchain is. The host keeps only those that it knows.
-_SHAPES_CELL = re.compile(
-    r".*(HOME|PATH|ROOT|_DIR|_PREFIX|_INSTALL|ENV_VERSION|TOOLCHAIN)|VIRTUAL_ENV|GIT_CONFIG_GLOBAL"
-)
-_FOR_COMMANDS = re.compile(r"PATH|TERM|COLORTERM|TZ|LANG|LANGUAGE|EMAIL|(LC|GIT_AUTHOR|GIT_COMMITTER)_.*")
 
 
 class Route(TypedDict, total=False):
@@ -160,14 +154,8 @@ class Host(Client):
 
     def _caller(self) -> v1.Caller:
         # Another machine's `execctl stdio` fills in its own.
-        env = {**_variables(_SHAPES_CELL), "HOME": encode_path(Path.home())} if self._is_local else {}
+        env = {**variables(FOR_WORKSPACE), "HOME": encode_path(Path.home())} if self._is_local else {}
         return v1.Caller(env=env)
-
-
-def _variables(names: re.Pattern[str]) -> dict[str, str]:
-    # One that is not text cannot travel.
-    env = os.environ.items()
-    return {name: value for name, value in env if names.fullmatch(name) and (name + value).isprintable()}
 
 
 def _of(grant: v1.Grant) -> str:
@@ -179,10 +167,8 @@ class Workspace(Tree):
     """A directory that a host serves."""
 
     def __init__(self, host: Host, name: str, info: v1.Workspace, *spellings: str) -> None:
-        roots, env = (
-            [decode_path(info.directory), *filter(os.path.isabs, spellings)],
-            _variables(_FOR_COMMANDS),
-        )
+        roots = [decode_path(info.directory), *filter(os.path.isabs, spellings)]
+        env = variables(FOR_COMMAND)
         if not host._is_local:
             env.pop("PATH", None)
         super().__init__(host._link, roots, env, workspace=name, incarnation=info.incarnation)
