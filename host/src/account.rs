@@ -15,10 +15,8 @@ pub(crate) const MAX_CONNECTIONS: usize = 512;
 pub(crate) const MAX_BUFFERED: usize = 128 << 20;
 /// Requests that wait for the audit record to grow.
 pub(crate) const MAX_FOLLOWERS: usize = 64;
-/// Connections that the host carries for one user's cells and forwarded ports.
+/// Connections of one user's cells and forwarded ports.
 pub(crate) const MAX_USER_STREAMS: usize = 1024;
-/// Threads that look up names and open sockets for one user. A name server can hold them for a long time.
-pub(crate) const MAX_USER_LOOKUPS: usize = 16;
 /// Launchers and threads at work on a user's paths, where a filesystem can hold them for ever.
 const MAX_SLOW_WORK: usize = 8;
 
@@ -33,7 +31,6 @@ pub(crate) struct Account {
     pub unrecorded: Meter,
     pub slow_work: Arc<Semaphore>,
     pub streams: Meter,
-    pub lookups: Arc<Semaphore>,
 }
 
 impl Accounts {
@@ -45,7 +42,6 @@ impl Accounts {
             unrecorded: Meter::new(MAX_WORKSPACES),
             slow_work: Arc::new(Semaphore::new(MAX_SLOW_WORK)),
             streams: Meter::new(MAX_USER_STREAMS),
-            lookups: Arc::new(Semaphore::new(MAX_USER_LOOKUPS)),
         })
     }
 }
@@ -82,7 +78,8 @@ impl Meter {
         self.used.load(Relaxed)
     }
 
-    /// Takes `amount`, unless that would pass the limit. What frees resources may go an eighth past it.
+    /// Takes `amount`, unless that would pass the limit. A request that `relieves` the load, as a kill does, may go
+    /// an eighth past it.
     pub fn charge(&self, amount: usize, relieves: bool) -> Option<Charge> {
         let before = self.used.fetch_add(amount, Relaxed);
         let charge = Charge { used: self.used.clone(), amount };

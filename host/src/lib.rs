@@ -10,7 +10,7 @@
 //! use execd_client::proto::{Exec, Open};
 //!
 //! fn main() -> std::process::ExitCode {
-//!     // The host starts this same program again to build each cell.
+//!     // The host starts this same program again, to build each cell and to carry its connections.
 //!     if let Some(code) = execd_host::launcher() {
 //!         return code;
 //!     }
@@ -52,9 +52,15 @@ pub use context::Config;
 pub use doctor::{Finding, doctor};
 pub use execd_policy::toolchains::shapes_cell;
 pub use execd_policy::{policy_file_within, read_far_policy, read_policy, spelling};
-pub use execd_sandbox::{confine, launcher};
+pub use execd_sandbox::confine;
 pub use host::Host;
 pub use server::{Server, detach};
+
+/// If a host started this process, as a launcher or a network process, does that work and gives the exit code. The
+/// program that [`Config::launcher`] names must call this first in `main`, before any thread exists.
+pub fn launcher() -> Option<std::process::ExitCode> {
+    execd_net::main().or_else(execd_sandbox::launcher)
+}
 
 /// Locks a mutex whose data stays valid even if a holder panicked.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,6 +1,6 @@
 //! Hosts, ports and sockets that are granted to a live cell, taken away again, and asked for at a terminal.
 
-use super::doors::{hear, uid_of, uid_teller};
+use super::listeners::{hear, uid_of, uid_teller};
 use super::*;
 use crate::harness::Person;
 

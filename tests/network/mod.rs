@@ -1,10 +1,11 @@
 //! The proxy, and ports and sockets to and from a cell. Every server is the test's own, on loopback. A name under
 //! `.test` is used only where it is refused before any lookup.
 
-mod doors;
 mod forward;
 mod grants;
+mod listeners;
 mod lookups;
+mod process;
 mod proxy;
 mod results;
 mod rules;

@@ -4,14 +4,15 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use execd_net::{LOOPBACK, Order};
 use execd_policy::NetPolicy;
 use execd_proto::{Code, Error, Forward, ForwardResult, Result, Retry};
 use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
 
 use super::route::Client;
-use crate::network::LOOPBACK;
-use crate::network::stream::{self, Tasks};
+use crate::network::accept;
 use crate::outbox::Outbox;
 use crate::runner::{RunnerHandle, RunnerMessage};
 
@@ -41,6 +42,7 @@ pub(crate) async fn forward(client: &Client, request: &Forward) -> Result<Forwar
     let holder = outbox.clone();
     workspace.ask_runner(|to| RunnerMessage::Forward(holder, to)).await?;
 
+    // With the client's rights, since the client may not be the owner, and a low port takes a capability.
     let bind = move || std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, host_port));
     let bound = outbox.account.acting_as(&client.user, bind).await?;
     let listener = bound.map_err(|error| cannot_bind(port, host_port, &error))?;
@@ -52,33 +54,26 @@ pub(crate) async fn forward(client: &Client, request: &Forward) -> Result<Forwar
 }
 
 async fn serve(listener: TcpListener, workspace: RunnerHandle, port: u16, outbox: Arc<Outbox>) {
-    let connections = Tasks::default();
+    let ended = CancellationToken::new().drop_guard();
     loop {
         let visitor = tokio::select! {
-            visitor = stream::next(|| listener.accept()) => visitor,
+            visitor = accept(|| listener.accept()) => visitor,
             () = outbox.until_closed() => return,
         };
-        let (Some(charge), workspace) = (outbox.account.streams.charge(1, false), workspace.clone()) else {
-            continue;
-        };
-        let _ = visitor.set_nodelay(true);
-        connections.spawner().spawn(async move {
-            let _counted = charge;
-            if let Some(server) = connect_inside(&workspace, port).await {
-                stream::join(visitor, server).await;
-            }
-        });
+        if let Some(charge) = outbox.account.streams.charge(1, false) {
+            let carrying = carry(visitor, workspace.clone(), port).map(|_| drop(charge));
+            tokio::spawn(ended.token().clone().run_until_cancelled_owned(carrying));
+        }
     }
 }
 
 /// Asks for the cell each time, so that a forward outlasts a restart.
-async fn connect_inside(workspace: &RunnerHandle, port: u16) -> Option<TcpStream> {
+async fn carry(visitor: TcpStream, workspace: RunnerHandle, port: u16) -> Option<()> {
     for ip in LOOPBACK {
-        let socket =
+        let (socket, egress) =
             workspace.ask_runner(|to| RunnerMessage::Socket { ipv6: ip.is_ipv6(), to }).await.ok()??;
         if let Ok(server) = socket.connect(SocketAddr::new(ip, port)).await {
-            let _ = server.set_nodelay(true);
-            return Some(server);
+            return egress.carry(Order::Forward, [visitor, server], None).await.ok();
         }
     }
     None

@@ -1,20 +1,37 @@
-//! Sockets inside a live cell, for the host to use. A process with threads cannot enter the cell to make them, so
-//! a launcher does.
+//! What a live cell's network needs started: a launcher to make sockets inside the cell, since setns refuses a process
+//! with threads, and the network process.
 
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use execd_policy::{HostPath, ResolvedPolicy};
 use execd_proto::{Error, Result};
+use execd_sandbox::handshake;
 use execd_sandbox::order::{BATCH, Order};
+use execd_sandbox::user::User;
 use tokio::net::{TcpSocket, UnixListener};
+use tokio_seqpacket::UnixSeqpacket;
 
 use super::Cell;
-use super::launcher::{carry_out, report};
+use super::launcher::{carry_out, last_words, report};
 use super::live::Walls;
 use super::namespaces::Held;
+use super::process::Process;
 
-/// The host's hold on a cell's network namespace.
+/// Variables that the network process inherits: the resolver's, and in a debug build those by which tests fake its clock.
+const INHERITED: &[&str] = &[
+    "LOCALDOMAIN",
+    "RES_OPTIONS",
+    #[cfg(debug_assertions)]
+    "LD_PRELOAD",
+    #[cfg(debug_assertions)]
+    "CLOCK",
+];
+
+/// A cell's network namespace, and sockets that were made in it.
 pub(super) struct Sockets {
     namespace: OwnedFd,
     proxy: Option<OwnedFd>,
@@ -29,6 +46,22 @@ impl Sockets {
 }
 
 impl Cell {
+    /// Gives the socket for the new process's orders, and a future that says how it ended. Dropping that kills it.
+    pub async fn spawn_net_process(
+        program: &Path,
+        owner: &User,
+    ) -> io::Result<(UnixSeqpacket, impl Future<Output = String> + use<>)> {
+        let ((orders, far), (stderr, far_stderr)) = (UnixSeqpacket::pair()?, io::pipe()?);
+        handshake::send(&orders, owner, &[])?;
+        rustix::io::ioctl_fionbio(&stderr, true)?;
+        let mut command = Command::new(program);
+        command.arg0("execd").arg(execd_net::ARG).env_clear().current_dir("/");
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.stdin(OwnedFd::from(far)).stdout(Stdio::null()).stderr(far_stderr);
+        let mut process = Process::spawn(command).await?;
+        Ok((orders, async move { process.wait().await + &last_words(&stderr) }))
+    }
+
     /// Where commands call the proxy. Absent if the backend has none.
     pub fn take_proxy_listener(&mut self) -> Option<OwnedFd> {
         self.held().ok()?.sockets.proxy.take()
@@ -55,7 +88,7 @@ impl Cell {
     ) -> Result<UnixListener> {
         let held = self.held()?;
         let aliases = policy.aliases.iter().filter(|(_, real)| real == path).map(|(alias, _)| alias);
-        // A link in a real tree would litter it.
+        // A symlink made in a writable tree would stay in the owner's files.
         let is_private = |link: &&HostPath| !policy.writable_trees().any(|tree| link.starts_with(tree));
         let links = aliases.chain([path]).filter(is_private).cloned().collect();
         let order = Order::UnixListener { owner: held.owner.clone(), path: path.clone(), links };

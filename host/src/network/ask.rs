@@ -3,40 +3,26 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use execd_policy::net::rule::Target;
-use execd_proto::{Denial, Policy, RequestGrant};
+use execd_proto::{Denial, RequestGrant};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared as Joint};
+use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::{Mutex, oneshot, watch};
 
-use crate::context::{Context, Question};
+use super::Egress;
+use crate::context::Question;
 
-/// How many servers one command can have somebody asked about. After that it is refused as any other.
+/// How many servers one command may ask about. Further ones are denied without a question.
 pub(super) const MAX_QUESTIONS: usize = 64;
 const ANSWER_MS: u32 = 600_000;
 
 /// Whether the answer was yes.
-pub(super) type Answer = Joint<BoxFuture<'static, bool>>;
-
-/// The workspace whose policy a cell has.
-pub(crate) struct Grantee {
-    pub host: Arc<Context>,
-    pub key: i64,
-}
-
-impl Grantee {
-    /// What to ask for, unless the ceiling rules that out.
-    pub(super) fn request_for(&self, lacking: &Target) -> Option<Policy> {
-        let wanted = Policy { allow_net: vec![lacking.to_string()], ..Policy::default() };
-        self.host.ceiling.as_ref().is_none_or(|ceiling| ceiling.admits_servers(&wanted)).then_some(wanted)
-    }
-}
+pub(super) type Answer = Shared<BoxFuture<'static, bool>>;
 
 /// What has been asked for one command. Dropping it closes the request that is still open.
 pub(super) struct Questions {
     command: String,
     asked: HashMap<String, Answer>,
-    /// One request is open at a time, since a workspace has room for few.
+    /// One request is open at a time, to stay within the limit on a workspace's pending grants.
     turn: Arc<Mutex<()>>,
     running: watch::Sender<()>,
 }
@@ -52,7 +38,7 @@ impl Questions {
     }
 
     /// Each question is put once, however many connections wait for it and however often they try again.
-    pub fn ask(&mut self, grantee: &Grantee, denial: &Denial) -> Option<Answer> {
+    pub fn ask(&mut self, egress: &Egress, denial: &Denial) -> Option<Answer> {
         let wanted = Some(denial.grant.clone()?);
         if let Some(answer) = self.asked.get(&denial.flags()) {
             return Some(answer.clone());
@@ -62,10 +48,10 @@ impl Questions {
         }
         let why = format!("a command waits to connect to {}", denial.target);
         let request = RequestGrant { wanted, why, detach: false, timeout_ms: ANSWER_MS };
-        let (questions, (allowed, answer)) = (grantee.host.questions.clone(), oneshot::channel());
+        let (questions, (allowed, answer)) = (egress.host.questions.clone(), oneshot::channel());
         let (command, running) = (self.command.clone(), self.running.subscribe());
         let (question, turn) =
-            (Question { workspace: grantee.key, request, command, running, allowed }, self.turn.clone());
+            (Question { workspace: egress.workspace, request, command, running, allowed }, self.turn.clone());
         let asking = tokio::spawn(async move {
             let _turn = turn.lock().await;
             question.running.has_changed().is_ok()

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use execd_policy::net::variables::address_of;
 use execd_proto::{Action, Denial, MAX_FRAME, Message, Outcome, Reply};
 
-use super::Grantee;
+use super::Egress;
 use super::ask::{Answer, Questions};
 
 /// For one command.
@@ -15,18 +15,14 @@ pub(super) const MAX_LISTED: usize = 16;
 const MAX_KEPT: usize = 1024;
 
 /// A command is known here by the address at which it calls the proxy.
+#[derive(Default)]
 pub(super) struct Denials {
     kept: VecDeque<(IpAddr, Denial)>,
     /// The running commands whose callers will answer questions.
     asking: HashMap<IpAddr, Questions>,
-    pub grantee: Grantee,
 }
 
 impl Denials {
-    pub fn new(grantee: Grantee) -> Self {
-        Self { kept: VecDeque::new(), asking: HashMap::new(), grantee }
-    }
-
     pub fn begin(&mut self, command: &str, asks: bool) {
         let at = address_of(command).into();
         self.kept.retain(|(earlier, _)| *earlier != at);
@@ -36,20 +32,21 @@ impl Denials {
     }
 
     /// Asks for what a command lacks, if somebody is there to answer.
-    pub fn ask(&mut self, at: IpAddr, denial: &Denial) -> Option<Answer> {
-        self.asking.get_mut(&at)?.ask(&self.grantee, denial)
+    pub fn ask(&mut self, egress: &Egress, at: IpAddr, denial: &Denial) -> Option<Answer> {
+        self.asking.get_mut(&at)?.ask(egress, denial)
     }
 
-    pub fn note(&mut self, at: IpAddr, denial: &Denial) {
-        if self.of(at).count() < MAX_LISTED && self.of(at).all(|earlier| earlier != denial) {
+    pub fn record(&mut self, at: IpAddr, denial: Box<Denial>) -> Box<Denial> {
+        if self.of(at).count() < MAX_LISTED && self.of(at).all(|earlier| *earlier != *denial) {
             if self.kept.len() == MAX_KEPT {
                 self.kept.pop_front();
             }
-            self.kept.push_back((at, denial.clone()));
+            self.kept.push_back((at, *denial.clone()));
         }
+        denial
     }
 
-    /// Replaces whatever execd put there, which is not to be believed.
+    /// Sets a result's `denied`. Whatever execd put there is not trusted.
     pub fn report(&mut self, id: &str, action: &Action, reply: &mut Reply) {
         let command = match action {
             Action::Wait(wait) => &wait.command,
@@ -66,7 +63,7 @@ impl Denials {
             _ => return,
         };
         let fits = |denial: &&Denial| {
-            // With its tag and length, and what the lengths around it may grow by.
+            // 8 covers its protobuf tag and length, and the growth of the enclosing lengths.
             size += denial.encoded_len() + 8;
             size <= MAX_FRAME
         };

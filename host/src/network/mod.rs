@@ -1,83 +1,76 @@
-//! The ways out of a cell's network namespace, and the one way in.
+//! The host's side of a cell's network. It keeps the listeners and the policy, and reads no byte of any connection.
 //!
-//! A socket stays in the namespace where it was made. So the host is handed listeners from inside the cell, which
-//! nothing else can reach, and makes each onward connection itself, with the owner's ids.
+//! A socket stays in the namespace where it was made, so the host is handed `listeners` from inside the cell. It accepts
+//! a client there, counts it against the limits, and passes it to the cell's network `process`, which [`execd_net`] is
+//! the inside of. The `monitor` checks what that process asks about the connection, and [`Egress`] answers by the policy.
 
 mod ask;
 mod denials;
-mod doors;
-mod gate;
-mod proxy;
-pub(crate) mod stream;
+mod egress;
+mod listeners;
+mod monitor;
+mod process;
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::Arc;
 
 use execd_policy::net::variables;
 use execd_policy::{NetPolicy, ResolvedPolicy};
 use execd_proto::{Action, Error, Reply, Result};
-use execd_sandbox::user::User;
 use tokio::net::TcpListener;
+use tokio_util::sync::DropGuard;
 
-use self::denials::Denials;
-use self::doors::Doors;
-use self::gate::Gate;
-use self::stream::Tasks;
-use crate::account::Account;
+use self::listeners::Listeners;
 use crate::cell::Cell;
+use crate::context::Context;
+use crate::store::Record;
 
-pub(crate) use self::ask::Grantee;
-pub(crate) use self::doors::LOOPBACK;
+pub(crate) use self::egress::Egress;
+pub(crate) use self::listeners::accept;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("policy_hosts", NetPolicy::MAX_RULES as u64),
     ("policy_ports_and_sockets", NetPolicy::MAX_SERVICES as u64),
-    ("network_connections", gate::MAX_STREAMS as u64),
+    ("network_connections", egress::MAX_STREAMS as u64),
     ("user_network_connections", crate::account::MAX_USER_STREAMS as u64),
-    ("proxy_header_bytes", proxy::MAX_HEAD as u64),
+    ("proxy_header_bytes", execd_net::MAX_HEAD as u64),
     ("denials", denials::MAX_LISTED as u64),
     ("questions", ask::MAX_QUESTIONS as u64),
 ];
 
-/// One live cell's proxy, ports and sockets. Dropping it closes them all.
+/// One live cell's proxy, ports and sockets. Dropping it closes them all, and kills the network process.
 pub(crate) struct Network {
-    gate: Arc<Gate>,
-    doors: Doors,
-    _connections: Tasks,
+    pub egress: Arc<Egress>,
+    listeners: Listeners,
+    _close: DropGuard,
 }
 
 impl Network {
     /// Serves the proxy on `listener`. It allows nothing until [`Self::apply`].
-    pub fn open(listener: OwnedFd, owner: User, account: Arc<Account>, grantee: Grantee) -> Result<Self> {
+    pub fn open(listener: OwnedFd, host: &Arc<Context>, record: &Record) -> Result<Self> {
         let listener = TcpListener::from_std(listener.into()).map_err(Error::internal)?;
-        let connections = Tasks::default();
-        let gate = Arc::new(Gate::new(owner, account, Denials::new(grantee), connections.spawner()));
-        gate.tasks.spawn(proxy::serve(listener, gate.clone()));
-        Ok(Self { gate, doors: Doors::default(), _connections: connections })
+        let egress = Arc::new(Egress::new(host, record));
+        let serving = listeners::serve_proxy(listener, egress.clone());
+        tokio::spawn(egress.closed.clone().run_until_cancelled_owned(serving));
+        Ok(Self { _close: egress.closed.clone().drop_guard(), egress, listeners: Listeners::default() })
     }
 
     /// Puts the policy's hosts, ports and sockets in force from the next connection on, all of them or none. Says
     /// which open connections it would no longer allow, one sentence each.
-    pub async fn apply(
-        &mut self,
-        cell: &mut Cell,
-        program: &Path,
-        policy: &ResolvedPolicy,
-    ) -> Result<Vec<String>> {
-        self.doors.arrange(&self.gate, cell, program, policy).await?;
-        Ok(self.gate.swap(policy.net.clone()))
+    pub async fn apply(&mut self, cell: &mut Cell, policy: &ResolvedPolicy) -> Result<Vec<String>> {
+        self.listeners.update(&self.egress, cell, policy).await?;
+        Ok(self.egress.set_policy(policy.net.clone()))
     }
 
-    /// Has a command that is about to start use the proxy in its own name.
+    /// Gives a command that is about to start its own address for the proxy.
     pub fn starting(&self, id: &str, action: &mut Action) {
-        if let Some(asks) = variables::mark(id, action, || self.gate.has_hosts()) {
-            self.gate.denials().begin(id, asks);
+        if let Some(asks) = variables::mark(id, action, || self.egress.has_hosts()) {
+            self.egress.denials().begin(id, asks);
         }
     }
 
-    /// Adds to a reply what the command that it is about was denied.
+    /// Adds a command's denials to a reply about it.
     pub fn finished(&self, id: &str, action: &Action, reply: &mut Reply) {
-        self.gate.denials().report(id, action, reply);
+        self.egress.denials().report(id, action, reply);
     }
 }

@@ -1,5 +1,7 @@
 //! Bringing a live cell's mounts and network in line with its policy and grants.
 
+use std::sync::Arc;
+
 use execd_policy::{NetPolicy, ResolvedPolicy};
 use execd_proto::{Error, Result};
 use tokio::net::TcpSocket;
@@ -7,7 +9,7 @@ use tokio::net::TcpSocket;
 use super::Runner;
 use super::relay::Relay;
 use crate::cell::Regranted;
-use crate::network::{Grantee, Network};
+use crate::network::{Egress, Network};
 use crate::store::Setup;
 
 impl Runner {
@@ -15,21 +17,17 @@ impl Runner {
     pub(super) async fn open_network(&mut self) -> Result<()> {
         let Some(relay) = self.lifecycle.cell_mut() else { return Ok(()) };
         let Some(listener) = relay.cell.take_proxy_listener() else { return Ok(()) };
-        let grantee = Grantee { host: self.host.clone(), key: self.record.workspace_key() };
-        relay.network =
-            Some(Network::open(listener, self.record.owner.clone(), self.account.clone(), grantee)?);
-        self.apply_reach(&self.record.setup.policy.clone()).await.map(drop)
+        relay.network = Some(Network::open(listener, &self.host, &self.record)?);
+        self.apply_network(&self.record.setup.policy.clone()).await.map(drop)
     }
 
     /// Puts the policy's hosts, ports and sockets in force in the live cell, if there is one: all or, after an error,
     /// none. Says which open connections are outside them, one sentence each.
-    pub(super) async fn apply_reach(&mut self, policy: &ResolvedPolicy) -> Result<Vec<String>> {
+    pub(super) async fn apply_network(&mut self, policy: &ResolvedPolicy) -> Result<Vec<String>> {
         let mut policy = policy.clone();
         policy.writable.extend(self.record.setup.granted.writable().cloned());
         match self.lifecycle.cell_mut().map(Box::as_mut) {
-            Some(Relay { cell, network: Some(network), .. }) => {
-                network.apply(cell, &self.host.config.launcher, &policy).await
-            }
+            Some(Relay { cell, network: Some(network), .. }) => network.apply(cell, &policy).await,
             _ => Ok(Vec::new()),
         }
     }
@@ -51,21 +49,21 @@ impl Runner {
     async fn regrant_network(&mut self, done: &mut Regranted) -> Result<()> {
         let Setup { policy, granted, .. } = self.record.setup.clone();
         let all = ResolvedPolicy { net: granted.net_with(&policy), ..policy.clone() };
-        if let Ok(held) = self.apply_reach(&all).await {
-            done.held.extend(held);
+        if let Ok(still_open) = self.apply_network(&all).await {
+            done.held.extend(still_open);
             return Ok(());
         }
-        // A command may listen on a granted port. That must not hold up any other grant, or a revoke.
+        // A command may have bound a granted port. Add the services one by one, so that only that grant fails.
         let mut most =
             ResolvedPolicy { net: NetPolicy { rules: all.net.rules, ..policy.net.clone() }, ..policy };
-        for (name, door) in granted.doors() {
-            let wider = ResolvedPolicy { net: door.net_with(&most), ..most.clone() };
-            match self.apply_reach(&wider).await {
+        for (name, service) in granted.doors() {
+            let wider = ResolvedPolicy { net: service.net_with(&most), ..most.clone() };
+            match self.apply_network(&wider).await {
                 Ok(_) => most = wider,
                 Err(error) => done.missing.push((name, error.message)),
             }
         }
-        done.held.extend(self.apply_reach(&most).await?);
+        done.held.extend(self.apply_network(&most).await?);
         Ok(())
     }
 
@@ -75,8 +73,11 @@ impl Runner {
         }
     }
 
-    pub async fn socket_inside(&mut self, ipv6: bool) -> Result<Option<TcpSocket>> {
-        let Some(relay) = self.lifecycle.cell_mut() else { return Ok(None) };
-        relay.cell.tcp_socket(&self.host.config.launcher, ipv6).await.map(Some)
+    pub(super) async fn socket_inside(&mut self, ipv6: bool) -> Result<Option<(TcpSocket, Arc<Egress>)>> {
+        let Some(Relay { cell, network: Some(network), .. }) = self.lifecycle.cell_mut().map(Box::as_mut)
+        else {
+            return Ok(None);
+        };
+        Ok(Some((cell.tcp_socket(&self.host.config.launcher, ipv6).await?, network.egress.clone())))
     }
 }

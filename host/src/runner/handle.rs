@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Job;
 use crate::lock;
+use crate::network::Egress;
 use crate::outbox::Outbox;
 use crate::store::{self, Operation, Record, Who};
 
@@ -29,10 +30,10 @@ pub(crate) enum RunnerMessage {
     UnreadCommand(Answer<Option<String>>),
     /// Has the cell run for as long as this connection lasts, for a forwarded port.
     Forward(Arc<Outbox>, Answer<()>),
-    /// Gives a socket on the live cell's network. It starts no cell: whoever visits a forwarded port is not its owner.
+    /// Gives a socket on the live cell's network. It starts no cell, since any user can connect to a forwarded port.
     Socket {
         ipv6: bool,
-        to: Answer<Option<TcpSocket>>,
+        to: Answer<Option<(TcpSocket, Arc<Egress>)>>,
     },
     /// Ends the cell. The next action starts another.
     EndCell(Answer<()>),

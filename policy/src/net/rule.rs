@@ -21,7 +21,7 @@ const PRESETS: &[(&[&str], &[&str])] = &[
     (&["github"], &["github.com", "codeload.github.com", "*.githubusercontent.com"]),
 ];
 
-/// A server's name or address, in the one spelling that it has here.
+/// A server's name or address, in canonical form.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Host {
     /// In lower case, with no final dot, and not one that a resolver could read as a number.
@@ -31,7 +31,8 @@ pub enum Host {
 }
 
 /// What a command wants to connect to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Target {
     /// The server.
     pub host: Host,
@@ -57,7 +58,7 @@ enum Hosts {
     One(Host),
 }
 
-/// Why some text is no host, port or rule.
+/// Why some text is not a valid host, port or rule.
 type Flaw = &'static str;
 
 impl FromStr for Host {
@@ -89,14 +90,28 @@ impl FromStr for Host {
 }
 
 impl Target {
-    /// Reads `HOST:PORT`, or `HOST` alone if there is a usual port.
-    pub fn parse(text: &str, usual_port: Option<u16>) -> std::result::Result<Self, Flaw> {
+    /// Reads `HOST:PORT`, or `HOST` alone if there is a default port.
+    pub fn parse(text: &str, default_port: Option<u16>) -> std::result::Result<Self, Flaw> {
         let (host, port) = split_port(text)?;
         match host.parse()? {
-            // As the rule that a denial asks for, it would be every host.
+            // A denial would suggest `--allow-net all:PORT`, which allows every host.
             Host::Name(name) if name == "all" => Err("`all` is no host's name"),
-            host => Ok(Self { host, port: port.or(usual_port).ok_or("it names no port")? }),
+            host => Ok(Self { host, port: port.or(default_port).ok_or("it names no port")? }),
         }
+    }
+}
+
+impl TryFrom<String> for Target {
+    type Error = Flaw;
+
+    fn try_from(text: String) -> std::result::Result<Self, Flaw> {
+        Self::parse(&text, None)
+    }
+}
+
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.to_string()
     }
 }
 
@@ -183,7 +198,7 @@ pub fn may_connect<'a>(
     (is_public(ip) && !own.contains(&ip)) || rules.into_iter().any(|rule| rule.covers(&wanted))
 }
 
-/// Which of a name's addresses to try, in order. If none may be used, the error is the rule that is lacking.
+/// Which of a name's addresses to try, in order. If none may be used, the error is the missing rule.
 pub fn choose<'a>(
     rules: impl IntoIterator<Item = &'a Rule> + Copy,
     found: &[SocketAddr],

@@ -2,14 +2,13 @@
 
 use std::convert::Infallible;
 use std::fmt::Display;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use execd_policy::net::rule::Target;
-use execd_proto::{Code, Denial};
-use futures_util::future::OptionFuture;
+use execd_proto::Denial;
+use futures_util::FutureExt;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
@@ -17,20 +16,18 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode, Uri, Version, client, server};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::gate::{Gate, Passage, Refusal};
-use super::stream;
-use crate::account::Charge;
+use crate::connect::{self, Refusal};
+use crate::message::{self, Monitor};
+use crate::relay;
 
 /// A request's or response's first line and headers.
-pub(super) const MAX_HEAD: usize = 64 << 10;
+pub const MAX_HEAD: usize = 64 << 10;
 /// How long a client may take over them, or stay idle between requests.
 const HEAD_TIME: Duration = Duration::from_secs(60);
-
-const TOO_MANY: &[u8] = b"HTTP/1.1 503 Too many connections\r\nConnection: close\r\nRetry-After: 1\r\n\r\n\
-error[busy]: this workspace, or its owner, has too many connections open\n\
-next: Close some, then try again.\n";
 
 /// Headers that are about one connection, besides those that `Connection` names.
 const HOP_BY_HOP: &[&str] = &[
@@ -45,36 +42,27 @@ const HOP_BY_HOP: &[&str] = &[
 
 type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
 
-/// One connection from the cell. It counts until its last tunnel or request has ended.
+/// One connection from the cell. The host counts it until the last clone of `monitor` is dropped.
 struct Client {
-    gate: Arc<Gate>,
-    /// The address that it called, which says what command it is.
-    at: IpAddr,
-    _charges: [Charge; 2],
+    monitor: Arc<Monitor>,
+    /// Drives the connection to the server of the last plain request.
+    upstream: Option<AbortOnDropHandle<()>>,
 }
 
-pub(super) async fn serve(listener: TcpListener, gate: Arc<Gate>) {
-    loop {
-        let stream = stream::next(|| listener.accept()).await;
-        let (Some(_charges), Ok(called)) = (gate.admit(), stream.local_addr()) else {
-            let _ = rustix::net::send(&stream, TOO_MANY, rustix::net::SendFlags::NOSIGNAL);
-            continue;
-        };
-        let _ = stream.set_nodelay(true);
-        let client = Arc::new(Client { gate: gate.clone(), at: called.ip(), _charges });
-        let service = service_fn(move |request| {
-            let client = client.clone();
-            async move { Ok::<_, Infallible>(client.answer(request).await) }
-        });
-        let mut http = server::conn::http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
-        http.max_header_size(MAX_HEAD).preserve_header_case(true).auto_date_header(false);
-        gate.tasks.spawn(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    }
+pub async fn serve(stream: TcpStream, monitor: Monitor) {
+    let client = Mutex::new(Client { monitor: monitor.into(), upstream: None });
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(client.lock().await.answer(request).await) });
+    let mut http = server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
+    http.max_header_size(MAX_HEAD).preserve_header_case(true).auto_date_header(false);
+    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 
 impl Client {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
+    async fn answer(&mut self, request: Request<Incoming>) -> Response {
+        // The last response has been passed on. Its `Close` must not come amid this request's questions to the host.
+        self.upstream = None;
         let target = match target_of(&request) {
             Ok(target) => target,
             Err(flaw) => {
@@ -84,56 +72,36 @@ impl Client {
                 return explain(StatusCode::BAD_REQUEST, problem, next);
             }
         };
-        match self.reach(&target).await {
+        match connect::to_server(&self.monitor, &target).await {
             Ok(server) if request.method() == Method::CONNECT => self.tunnel(request, server),
             Ok(server) => self.pass_on(request, server).await.unwrap_or_else(|error| failed(&target, error)),
             Err(Refusal::Failed(error)) => failed(&target, error),
-            Err(Refusal::Lacks(lacking)) => self.deny(&self.denial(&target, &lacking)),
+            Err(Refusal::Denied(denial)) => denied(&denial),
         }
     }
 
-    async fn reach(&self, target: &Target) -> Result<(TcpStream, Passage), Refusal> {
-        // The name may be lacking, and then the address that it leads to.
-        for _ in 0..2 {
-            let lacking = match self.gate.to_server(target).await {
-                Err(Refusal::Lacks(lacking)) => lacking,
-                settled => return settled,
-            };
-            let denial = self.denial(target, &lacking);
-            let answer = self.gate.denials().ask(self.at, &denial);
-            if OptionFuture::from(answer).await != Some(true) {
-                return Err(Refusal::Lacks(lacking));
-            }
-        }
-        self.gate.to_server(target).await
-    }
-
-    fn tunnel(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        (server, passage): (TcpStream, Passage),
-    ) -> Response {
-        self.gate.tasks.clone().spawn(async move {
-            let _counted = (self, passage);
+    fn tunnel(&self, request: Request<Incoming>, server: TcpStream) -> Response {
+        let monitor = self.monitor.clone();
+        tokio::spawn(async move {
+            let _counted = monitor;
             if let Ok(client) = hyper::upgrade::on(request).await {
-                stream::join(TokioIo::new(client), server).await;
+                relay::join(TokioIo::new(client), server).await;
             }
         });
         Response::new(Either::Right(Full::default()))
     }
 
     async fn pass_on(
-        self: Arc<Self>,
+        &mut self,
         mut request: Request<Incoming>,
-        (server, passage): (TcpStream, Passage),
+        server: TcpStream,
     ) -> hyper::Result<Response> {
         let mut http = client::conn::http1::Builder::new();
         http.max_buf_size(MAX_HEAD).preserve_header_case(true);
         let (mut sender, connection) = http.handshake(TokioIo::new(server)).await?;
-        self.gate.tasks.clone().spawn(async move {
-            let _counted = (self, passage);
-            connection.await
-        });
+        let monitor = self.monitor.clone();
+        let driving = connection.map(move |_| _ = monitor.tell(&message::Request::Close));
+        self.upstream = Some(AbortOnDropHandle::new(tokio::spawn(driving)));
 
         let uri = std::mem::take(request.uri_mut());
         *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
@@ -147,29 +115,22 @@ impl Client {
         *response.version_mut() = Version::HTTP_11;
         Ok(response.map(Either::Left))
     }
+}
 
-    fn deny(&self, denial: &Denial) -> Response {
-        self.gate.denials().note(self.at, denial);
-        if denial.grant.is_none() {
-            return explain(StatusCode::FORBIDDEN, denial, Denial::FINAL);
-        }
-        let flags = denial.flags();
-        let next = format_args!(
-            "Ask with `execctl grant request {flags} --why TEXT`, or with your tool for requesting access."
-        );
-        let mut response = explain(StatusCode::FORBIDDEN, denial, next);
-        // Of a refused tunnel, tools show this line at most.
-        if let Ok(reason) = ReasonPhrase::try_from(format!("Forbidden: needs_grant {flags}")) {
-            response.extensions_mut().insert(reason);
-        }
-        response
+fn denied(denial: &Denial) -> Response {
+    if denial.grant.is_none() {
+        return explain(StatusCode::FORBIDDEN, denial, Denial::FINAL);
     }
-
-    fn denial(&self, target: &Target, lacking: &Target) -> Denial {
-        let grant = self.gate.denials().grantee.request_for(lacking);
-        let code = if grant.is_some() { Code::NeedsGrant } else { Code::Denied };
-        Denial { target: target.to_string(), grant, code: code.as_str().into() }
+    let flags = denial.flags();
+    let next = format_args!(
+        "Ask with `execctl grant request {flags} --why TEXT`, or with your tool for requesting access."
+    );
+    let mut response = explain(StatusCode::FORBIDDEN, denial, next);
+    // When CONNECT is refused, tools show the status line and never the body.
+    if let Ok(reason) = ReasonPhrase::try_from(format!("Forbidden: needs_grant {flags}")) {
+        response.extensions_mut().insert(reason);
     }
+    response
 }
 
 fn target_of(request: &Request<Incoming>) -> Result<Target, &'static str> {

@@ -1,0 +1,81 @@
+//! The network process: it reads and writes all of one cell's connections, so that the host does not.
+//!
+//! The host starts it with [`ARG`], and sends the workspace's owner on stdin, a SEQPACKET socket. It becomes that user
+//! and confines itself. Then each packet is an [`Order`] to carry one connection that the host has accepted, with a
+//! socket on which to make [`Request`]s about it. The host has the policy, and answers each with a [`Verdict`]. Either
+//! side ends the connection by closing that socket. The process keeps no other state, so a new one can take over.
+
+mod confine;
+mod connect;
+mod message;
+mod proxy;
+mod relay;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitCode;
+
+use execd_proto::Channel;
+use execd_sandbox::{handshake, sys};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+use self::message::Monitor;
+
+pub use self::confine::RESOLVER_FILES;
+pub use self::message::{Destination, LOOPBACK, MAX_ADDRESSES, Order, Request, Verdict};
+pub use self::proxy::MAX_HEAD;
+
+/// The argument that makes a program a network process.
+pub const ARG: &str = "--network-process";
+
+/// If a host started this process with [`ARG`], serves it and gives the exit code. No thread may exist yet.
+pub fn main() -> Option<ExitCode> {
+    std::env::args_os().nth(1).filter(|arg| arg == ARG)?;
+    let Err(error) = run();
+    eprintln!("{error}");
+    Some(ExitCode::FAILURE)
+}
+
+fn run() -> io::Result<std::convert::Infallible> {
+    sys::Alone::at_start()?;
+    let orders = io::stdin().as_fd().try_clone_to_owned()?;
+    let failed = |step, error| io::Error::other(format!("cannot {step}: {error}"));
+    confine::drop_privilege(&handshake::recv(&orders)?.0).map_err(|it| failed("give up privilege", it))?;
+    // It starts no thread until the first lookup, so every thread inherits the restrictions.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    confine::restrict_files().map_err(|it| failed("apply Landlock", io::Error::other(it)))?;
+    confine::restrict_calls().map_err(|it| failed("apply seccomp", io::Error::other(it)))?;
+    let ended = runtime.block_on(async {
+        let orders = sys::register(orders)?;
+        loop {
+            let (order, fds) = orders.async_io(Interest::READABLE, |it| handshake::recv(it)).await?;
+            tokio::spawn(carry(order, fds));
+        }
+    });
+    // A thread may be blocked in getaddrinfo.
+    runtime.shutdown_background();
+    ended
+}
+
+async fn carry(order: Order, fds: Vec<OwnedFd>) -> io::Result<()> {
+    let mut fds = fds.into_iter();
+    // Past RLIMIT_NOFILE, the kernel drops the descriptors of a packet.
+    let mut next = || fds.next().ok_or(rustix::io::Errno::MFILE);
+    let (monitor, client) = (Monitor(Channel::from_fd(next()?)?), next()?);
+    monitor.tell(&Request::Accept)?;
+    let tcp = |socket: OwnedFd| TcpStream::from_std(socket.into()).inspect(|it| _ = it.set_nodelay(true));
+    match order {
+        Order::Proxy => proxy::serve(tcp(client)?, monitor).await,
+        Order::Port(called) => relay::join(tcp(client)?, connect::to_port(&monitor, called).await?).await,
+        Order::Socket(path) => {
+            let server = connect::to_socket(&monitor, path).await?;
+            relay::join(tokio::net::UnixStream::from_std(client.into())?, server).await;
+        }
+        Order::Forward => tokio::select! {
+            () = relay::join(tcp(client)?, tcp(next()?)?) => {}
+            _ = monitor.0.recv() => {}
+        },
+    }
+    Ok(())
+}

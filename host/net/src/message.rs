@@ -1,0 +1,70 @@
+//! What the host and the network process say to each other, as JSON.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use execd_policy::HostPath;
+use execd_policy::net::rule::Target;
+use execd_proto::{Channel, Denial};
+use serde::{Deserialize, Serialize};
+
+/// A server on `localhost` may listen on either.
+pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+/// How many of a name's addresses are considered.
+pub const MAX_ADDRESSES: usize = 128;
+
+/// A connection to carry. It comes with the socket for its requests, and then the client's socket.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// The client called the HTTP proxy.
+    Proxy,
+    /// It called this address of the cell's loopback, which stands for the machine's.
+    Port(SocketAddr),
+    /// It called the socket that stands for this one of the machine's.
+    Socket(HostPath),
+    /// It called a forwarded port. A third socket is connected to the server in the cell.
+    Forward,
+}
+
+/// All that the network process may say to the host.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The order has arrived, and nothing has been read from its client. It gets no verdict.
+    Accept,
+    /// May this name be looked up?
+    LookUp(Target),
+    /// Which of its addresses may be tried? The second list has those that are the machine's own.
+    Choose(Target, Vec<IpAddr>, Vec<IpAddr>),
+    /// May data go there? If so, the host counts it as open, in place of the client's last destination.
+    Open(Destination),
+    /// The server has closed, and the client may send the proxy another request. It gets no verdict.
+    Close,
+}
+
+/// A yes, which for [`Request::Choose`] has the addresses in order, or a denial that the host has already recorded.
+pub type Verdict = Result<Vec<SocketAddr>, Box<Denial>>;
+
+/// Where a connection leads.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Destination {
+    /// What the proxy was asked for, the address that it led to, and whether that is the machine's own.
+    Server(Target, SocketAddr, bool),
+    /// A port of the machine's loopback.
+    Port(SocketAddr),
+    /// A Unix socket.
+    Socket(HostPath),
+}
+
+/// This process's end of one connection's socket to the host.
+pub(crate) struct Monitor(pub Channel);
+
+impl Monitor {
+    pub fn tell(&self, request: &Request) -> io::Result<()> {
+        self.0.try_send(&serde_json::to_vec(request)?)
+    }
+
+    pub async fn ask(&self, request: &Request) -> io::Result<Verdict> {
+        self.tell(request)?;
+        Ok(serde_json::from_slice(&self.0.recv().await?.ok_or(io::ErrorKind::UnexpectedEof)?.bytes)?)
+    }
+}

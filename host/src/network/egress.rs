@@ -1,0 +1,143 @@
+//! Where a cell may connect under the policy of the moment, and which connections it has open.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use execd_net::Destination;
+use execd_policy::NetPolicy;
+use execd_policy::net::rule::{self, Host, Rule, Target};
+use execd_proto::{Code, Denial, Policy};
+use execd_sandbox::user::User;
+use futures_util::future::OptionFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::denials::Denials;
+use super::process::NetProcess;
+use crate::account::{Account, Charge, Meter};
+use crate::context::Context;
+use crate::lock;
+use crate::store::Record;
+
+/// Connections out of one cell.
+pub(super) const MAX_STREAMS: usize = 256;
+
+/// What the tasks of one cell's network share.
+pub(crate) struct Egress {
+    pub(super) host: Arc<Context>,
+    pub(super) owner: User,
+    /// The key of the workspace that grants are asked for, also in a branch.
+    pub(super) workspace: i64,
+    /// Cancelled when the cell ends.
+    pub(super) closed: CancellationToken,
+    /// The process that takes new connections. There is none before the first.
+    pub(super) process: tokio::sync::Mutex<Option<Arc<NetProcess>>>,
+    account: Arc<Account>,
+    streams: Meter,
+    net: Mutex<NetPolicy>,
+    open: Mutex<BTreeMap<Destination, usize>>,
+    denials: Mutex<Denials>,
+}
+
+/// Counts a connection as open, until dropped.
+pub(super) struct Connection<'a>(&'a Egress, Destination);
+
+impl Egress {
+    pub(super) fn new(host: &Arc<Context>, record: &Record) -> Self {
+        let (closed, process, net, open, denials) = Default::default();
+        let (host, owner, workspace) = (host.clone(), record.owner.clone(), record.workspace_key());
+        let (account, streams) = (host.accounts.of(owner.uid), Meter::new(MAX_STREAMS));
+        Self { host, owner, workspace, closed, process, account, streams, net, open, denials }
+    }
+
+    pub(super) fn denials(&self) -> MutexGuard<'_, Denials> {
+        lock(&self.denials)
+    }
+
+    pub(super) fn has_hosts(&self) -> bool {
+        !lock(&self.net).rules.is_empty()
+    }
+
+    /// Counts one more client, unless the cell or its owner has too many.
+    pub(super) fn admit(&self) -> Option<[Charge; 2]> {
+        Some([self.streams.charge(1, false)?, self.account.streams.charge(1, false)?])
+    }
+
+    /// Changes the policy, and says which open connections are outside it.
+    pub(super) fn set_policy(&self, net: NetPolicy) -> Vec<String> {
+        let mut current = lock(&self.net);
+        *current = net;
+        let say = |(to, count): (&Destination, &usize)| match count {
+            1 => format!("1 connection to {} stays open until either end closes it.", describe(to)),
+            _ => format!("{count} connections to {} stay open until either end closes them.", describe(to)),
+        };
+        lock(&self.open).iter().filter(|(to, _)| !allows(&current, to)).map(say).collect()
+    }
+
+    /// Checks and counts under one lock, so that a revoke either stops a connection or reports it.
+    pub(super) fn open(&self, to: &Destination) -> Option<Connection<'_>> {
+        let net = lock(&self.net);
+        allows(&net, to).then(|| {
+            *lock(&self.open).entry(to.clone()).or_default() += 1;
+            Connection(self, to.clone())
+        })
+    }
+
+    /// Tests the rules for a command's request. If `test` names a missing rule and the command runs with `--ask`, waits
+    /// for the answer and tests once more.
+    pub(super) async fn decide<T>(
+        &self,
+        command: IpAddr,
+        target: &Target,
+        test: impl Fn(&BTreeSet<Rule>) -> Result<T, Target>,
+    ) -> Result<T, Box<Denial>> {
+        let attempt = || test(&lock(&self.net).rules).map_err(|missing| self.denial(target, &missing));
+        let denial = match attempt() {
+            Ok(allowed) => return Ok(allowed),
+            Err(denial) => denial,
+        };
+        let answer = self.denials().ask(self, command, &denial);
+        let decided = if OptionFuture::from(answer).await == Some(true) { attempt() } else { Err(denial) };
+        decided.map_err(|denial| self.denials().record(command, denial))
+    }
+
+    /// It names the grant to ask for, unless the ceiling rules that out.
+    pub(super) fn denial(&self, target: &Target, missing: &Target) -> Box<Denial> {
+        let wanted = Policy { allow_net: vec![missing.to_string()], ..Policy::default() };
+        let grant = self.host.ceiling.as_ref().is_none_or(|it| it.admits_servers(&wanted)).then_some(wanted);
+        let code = if grant.is_some() { Code::NeedsGrant } else { Code::Denied };
+        Box::new(Denial { target: target.to_string(), grant, code: code.as_str().into() })
+    }
+}
+
+fn allows(NetPolicy { rules, ports, sockets }: &NetPolicy, to: &Destination) -> bool {
+    match to {
+        Destination::Server(target, address, own) => {
+            let own = own.then(|| address.ip());
+            rule::may_ask(rules, target) && rule::may_connect(rules, *address, own.as_slice())
+        }
+        Destination::Port(address) => {
+            ports.contains(&address.port()) || rules.iter().any(|rule| rule.address() == Some(*address))
+        }
+        Destination::Socket(path) => sockets.contains(path),
+    }
+}
+
+fn describe(to: &Destination) -> String {
+    match to {
+        Destination::Server(target @ Target { host: Host::Name(_), .. }, address, _) => {
+            format!("{target} ({})", address.ip())
+        }
+        Destination::Server(_, address, _) | Destination::Port(address) => address.to_string(),
+        Destination::Socket(path) => path.to_string(),
+    }
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        let mut open = lock(&self.0.open);
+        if let Some(count @ 2..) = open.remove(&self.1) {
+            open.insert(self.1.clone(), count - 1);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Starting a cell's network process when a connection needs one, and handing connections to it.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use execd_net::{Order, RESOLVER_FILES};
+use execd_policy::DevIno;
+use execd_proto::Channel;
+use execd_sandbox::handshake;
+use tokio::io::Interest;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_seqpacket::UnixSeqpacket;
+use tokio_util::sync::DropGuard;
+
+use super::{Egress, monitor};
+use crate::cell::Cell;
+
+/// The least time between two starts for one cell, and between two attempts to hand a connection over.
+const PAUSE: Duration = Duration::from_millis(200);
+const ATTEMPTS: usize = 5;
+
+/// Killed when dropped. One that has been replaced lasts until its connections have ended.
+pub(super) struct NetProcess {
+    orders: UnixSeqpacket,
+    started: Instant,
+    resolver_files: [Option<DevIno>; RESOLVER_FILES.len()],
+    /// Cancelling its token kills the process, and the process's end cancels it.
+    alive: DropGuard,
+}
+
+impl Egress {
+    /// Has the network process carry a connection, and returns at its end. If no process would take the sockets, it
+    /// gives them back. `called` is the address that the client called, if it has one.
+    pub async fn carry<S: AsFd, const N: usize>(
+        &self,
+        order: Order,
+        sockets: [S; N],
+        called: Option<IpAddr>,
+    ) -> Result<(), [S; N]> {
+        // The host keeps the sockets until they are accepted: the process may have died a moment ago.
+        for _ in 0..ATTEMPTS {
+            let Ok((process, channel)) = self.hand_over(&order, &sockets.each_ref().map(S::as_fd)).await
+            else {
+                sleep(PAUSE).await;
+                continue;
+            };
+            drop(sockets);
+            let serving =
+                monitor::serve(self, &channel, &order, called.unwrap_or(Ipv4Addr::LOCALHOST.into()));
+            if let Some(Err(why)) = process.alive.token().run_until_cancelled(serving).await {
+                tracing::warn!(owner = self.owner.uid, why, "killing a network process");
+                process.alive.token().cancel();
+            }
+            return Ok(());
+        }
+        Err(sockets)
+    }
+
+    async fn hand_over(
+        &self,
+        order: &Order,
+        sockets: &[BorrowedFd<'_>],
+    ) -> io::Result<(Arc<NetProcess>, Channel)> {
+        let (process, (near, far)) = (self.process().await?, handshake::pair()?);
+        let send = |orders: &_| handshake::send(orders, order, &[&[far.as_fd()], sockets].concat());
+        process.orders.as_async_fd().async_io(Interest::WRITABLE, send).await?;
+        drop(far);
+        let channel = Channel::from_fd(near)?;
+        // The first packet is `Request::Accept`, which has nothing to read.
+        channel.recv().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok((process, channel))
+    }
+
+    /// The running process, or a new one if that has ended or cannot read the resolver's present files.
+    async fn process(&self) -> io::Result<Arc<NetProcess>> {
+        let mut current = self.process.lock().await;
+        let resolver_files = RESOLVER_FILES.map(|path| DevIno::of(path.as_ref()));
+        match &*current {
+            Some(it) if it.resolver_files == resolver_files && !it.alive.token().is_cancelled() => {
+                return Ok(it.clone());
+            }
+            Some(last) => sleep_until(last.started + PAUSE).await,
+            None => {}
+        }
+        let (alive, owner) = (self.closed.child_token(), self.owner.uid);
+        if alive.is_cancelled() {
+            return Err(io::Error::other("the cell has ended"));
+        }
+        let (orders, ended) = Cell::spawn_net_process(&self.host.config.launcher, &self.owner)
+            .await
+            .inspect_err(|error| tracing::warn!(owner, %error, "a network process did not start"))?;
+        let process =
+            NetProcess { orders, started: Instant::now(), resolver_files, alive: alive.clone().drop_guard() };
+        tokio::spawn(async move {
+            if let Some(why) = alive.run_until_cancelled(ended).await {
+                tracing::warn!(owner, ?why, "a network process died");
+                alive.cancel();
+            }
+        });
+        Ok(current.insert(process.into()).clone())
+    }
+}
