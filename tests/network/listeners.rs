@@ -119,6 +119,9 @@ fn a_root_host_connects_and_listens_as_its_client() {
     let socket = uid_teller(&alice, "agent");
     let words = format!("--allow-socket {} run", socket.display());
     assert_eq!(as_alice(&words, &hear(&socket)).ok(), ALICE.to_string());
+    // Root's network process has no capability with which to pass the socket's mode.
+    let by_root = ["--allow-socket", socket.to_str().unwrap(), "run", "true"];
+    host.ctl(&by_root).refused("denied");
     std::os::unix::fs::chown(&socket, Some(0), None).unwrap();
     as_alice(&words, "true").refused("denied");
 

@@ -18,11 +18,9 @@ def answer():
 threading.Thread(target=answer, daemon=True).start()
 sys.exit(subprocess.call(sys.argv[1:]))";
 
-#[test]
-fn a_name_that_no_rule_allows_is_never_looked_up() {
-    if !has_root() {
-        return;
-    }
+/// Runs a shell line in a cell, whose workspace has the host's /etc at `etc`. Gives what the name server heard.
+fn heard(rule: &str, line: &str) -> Option<String> {
+    has_root().then_some(())?;
     let sandbox = Sandbox::new(None);
     let unshare = || {
         let mut unshare = sandbox.tree.command("unshare");
@@ -30,16 +28,31 @@ fn a_name_that_no_rule_allows_is_never_looked_up() {
         unshare
     };
     if !unshare().args(["python3", "-V"]).output().is_ok_and(|it| it.status.success()) {
-        return skip("needs unshare and python3");
+        skip("needs unshare and python3");
+        return None;
     }
-    sandbox.outside.write("etc/nsswitch.conf", "hosts: dns\n");
-    sandbox.outside.write("etc/resolv.conf", "nameserver 127.0.0.1\n");
+    sandbox.tree.write("etc/nsswitch.conf", "hosts: files dns\n");
+    sandbox.tree.write("etc/hosts", "");
+    sandbox.tree.write("etc/resolv.conf", "nameserver 127.0.0.1\n");
+    let mut run = unshare();
+    run.args(["sh", "-c", r#"mount --bind etc /etc && exec python3 -Sc "$@""#, "sh", NAME_SERVER]);
+    run.arg(sandbox.program("execctl").get_program());
+    run.args(["--allow-net", rule, "run", "--", "sh", "-c", &format!("exec >&2; {line}")]);
+    Some(Ran::from(run.output().unwrap()).ok())
+}
+
+#[test]
+fn a_name_that_no_rule_allows_is_never_looked_up() {
     let line = "curl -s http://plain.test/ https://tunnel.test/ http://below.allowed.test/
         getent hosts direct.test; curl -s http://allowed.test/";
-    let mut run = unshare();
-    run.args(["sh", "-c", r#"mount --bind ../etc /etc && exec python3 -Sc "$@""#, "sh", NAME_SERVER]);
-    run.arg(sandbox.program("execctl").get_program());
-    run.args(["--allow-net", "allowed.test:80", "run", "--", "sh", "-c", &format!("exec >&2; {line}")]);
-    let heard = Ran::from(run.output().unwrap()).ok();
+    let Some(heard) = heard("allowed.test:80", line) else { return };
     assert!(!heard.is_empty() && heard.lines().all(|label| label == "allowed"), "{heard}");
+}
+
+#[test]
+fn a_resolvers_file_that_is_replaced_is_read() {
+    let line = "curl -s http://before.test/; echo 127.0.0.2 after.test >etc/new; mv etc/new etc/hosts
+        curl -s http://after.test/ | grep 'at 127.0.0.2:80, which is no public address'";
+    let Some(heard) = heard("*.test", line) else { return };
+    assert!(!heard.is_empty() && heard.lines().all(|label| label == "before"), "{heard}");
 }

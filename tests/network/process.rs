@@ -3,10 +3,11 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use execd_proto::{Caller, Exec, ListGrants};
 use rustix::process::Signal;
 
 use super::*;
-use crate::harness::{family, has_root, is_alive, signal};
+use crate::harness::{family, freeze, has_root, is_alive, signal};
 use crate::host::rig::{ALICE, Served, each_host};
 
 fn processes(host: &Served) -> Vec<u32> {
@@ -58,21 +59,38 @@ fn a_running_command_goes_on_when_it_is_killed_and_it_dies_with_the_host() {
     each_host(|host| {
         let address = server.address.to_string();
         let script =
-            format!("curl -so denied a.test; until [ -e killed ]; do sleep 0.01; done; curl -sS {address}");
+            format!("curl -so denied a.test; until [ -e go ]; do sleep 0.01; done; curl -v {address}");
         host.ctl(&["workspace", "create", "w", ".", "--allow-net", &address]).ok();
-        host.ctl(&["-w", "w", "run", "curl", "-sS", &address]).ok();
-        let first = only_process(host);
         host.ctl(&["-w", "w", "--id", "it", "run", "--detach", "sh", "-c", &script]).ok();
+        let ctl =
+            |words: &str| host.ctl(&["-w", "w"].into_iter().chain(words.split(' ')).collect::<Vec<_>>());
         eventually("it was denied", || host.tree.has("denied"));
+        // The next connection is handed to the process, which dies before it can take it.
+        let first = only_process(host);
+        freeze(first);
+        host.tree.write("go", "");
+        ctl("wait it --for GET").ok();
         signal(first, Signal::KILL);
-        host.tree.write("killed", "");
-        assert_eq!(wanted(&host.ctl(&["-w", "w", "--json", "wait", "it"]).json()["wait"]), ["a.test:80"]);
-        assert_eq!(host.ctl(&["-w", "w", "output", "it"]).ok(), "hello");
+        assert_eq!(wanted(&ctl("--json wait it").json()["wait"]), ["a.test:80"]);
+        assert_has(&ctl("output it").ok(), &["hello"]);
 
         // Stopped, it cannot notice that its socket has closed.
         let second = only_process(host);
-        crate::harness::freeze(second);
+        freeze(second);
         host.kill();
         eventually("it dies with the host", || !is_alive(second));
     });
+}
+
+#[test]
+fn a_connection_that_waits_for_an_answer_ends_with_it() {
+    let host = Served::new();
+    let (wire, operator) = (host.with_workspace(), host.connect());
+    let caller = Some(Caller { ask: true, ..Caller::default() });
+    wire.send("it", Exec { argv: vec!["curl".into(), "a.test".into()], caller, ..Exec::default() });
+    let pending = || operator.call(ListGrants::default()).unwrap().grants.len();
+    eventually("the question is put", || pending() == 1);
+    signal(only_process(&host), Signal::KILL);
+    wire.answer::<Exec>("it").unwrap();
+    eventually("the question is closed", || pending() == 0);
 }

@@ -119,3 +119,36 @@ pub fn restrict_calls() -> Result<(), seccompiler::Error> {
     let filter = SeccompFilter::new(allowed, refuse, SeccompAction::Allow, arch)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use rustix::net::{AddressFamily, SocketType};
+
+    use super::*;
+
+    /// Both restrictions are per thread, so each is tried on a thread of its own.
+    #[test]
+    fn each_wall_holds_without_the_other() {
+        let canary = tempfile::NamedTempFile::new().unwrap();
+        let errors_under = |restrict: fn()| {
+            let attempts = || {
+                restrict();
+                let run = std::process::Command::new("/bin/true").status().map(drop);
+                let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).map(drop);
+                [fs::read(&canary).map(drop), fs::write(&canary, "x"), run, socket.map_err(io::Error::from)]
+                    .map(|it| it.err().and_then(|error| error.raw_os_error()))
+            };
+            std::thread::scope(|scope| scope.spawn(attempts).join().unwrap())
+        };
+        assert_eq!(
+            errors_under(|| restrict_files().unwrap()),
+            [Some(EACCES), Some(EACCES), Some(EACCES), None]
+        );
+        assert_eq!(
+            errors_under(|| restrict_calls().unwrap()),
+            [None, Some(ENOSYS), Some(ENOSYS), Some(ENOSYS)]
+        );
+    }
+}

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileTypeExt;
 
 use execd_proto::{Code, Error, Policy, Result, Retry};
 use rustix::fs::{Access, AtFlags, CWD};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use serde::{Deserialize, Serialize};
 
 use self::rule::Rule;
@@ -105,6 +106,14 @@ fn checked_port(port: u32) -> Result<u16> {
     }
 }
 
+/// Tests without capabilities, since the process that connects has none, even where the owner is root.
+fn may_connect_to(socket: &HostPath) -> rustix::io::Result<()> {
+    let before = capabilities(None)?;
+    set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..before })?;
+    let tested = rustix::fs::accessat(CWD, &**socket, Access::WRITE_OK, AtFlags::EACCESS);
+    set_capabilities(None, before).and(tested)
+}
+
 impl Resolver<'_> {
     /// The real path of a socket that the owner may connect to.
     pub fn socket(&mut self, path: &str) -> Result<HostPath> {
@@ -119,8 +128,7 @@ impl Resolver<'_> {
             return Err(Error::new(Code::WrongType, format_args!("{given} is not a socket"), next)
                 .with_retry(Retry::AfterChange));
         }
-        rustix::fs::accessat(CWD, &*real, Access::WRITE_OK, AtFlags::EACCESS)
-            .map_err(|error| unreachable(&given, error.into()))?;
+        may_connect_to(&real).map_err(|error| unreachable(&given, error.into()))?;
         self.note_alias(given, &real);
         Ok(real)
     }
