@@ -1,4 +1,4 @@
-//! What each user is taking of the host, so that none can use it up.
+//! Per-user limits, so that no user can exhaust the host.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
@@ -17,7 +17,7 @@ pub(crate) const MAX_BUFFERED: usize = 128 << 20;
 pub(crate) const MAX_FOLLOWERS: usize = 64;
 /// Connections of one user's cells and forwarded ports.
 pub(crate) const MAX_USER_STREAMS: usize = 1024;
-/// Launchers and threads at work on a user's paths, where a filesystem can hold them for ever.
+/// Launchers and threads at work on a user's paths, where a hung filesystem can block them for ever.
 const MAX_SLOW_WORK: usize = 8;
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Accounts {
 }
 
 impl Account {
-    /// Works on a user's paths, with their rights and off the event loop.
+    /// Runs `work` on a thread with `user`'s effective ids, once this account has a thread to spare.
     pub async fn acting_as<T: Send + 'static>(
         &self,
         user: &User,

@@ -1,4 +1,4 @@
-//! What all parts of a host share: its configuration, its store, and how far it is from stopping.
+//! What all parts of a host share: its configuration, its store, and its stage of shutdown.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use execd_policy::{Backend, Ceiling, HostPath};
 use execd_proto::{Code, Error, HelloResult, Policy, ProcessLimits, Reply, RequestGrant, Result, Retry};
+use execd_sandbox::user::User;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use crate::account::Accounts;
 use crate::cell::Homes;
@@ -102,7 +104,7 @@ pub(crate) struct Question {
 }
 
 impl Context {
-    /// Takes the state directory. If its disk is full, the room that was lent for starting comes with it.
+    /// Takes the state directory. If its disk is full, the loan from the disk reserve is returned too.
     pub fn open(
         config: Config,
         greeting: HelloResult,
@@ -150,6 +152,15 @@ impl Context {
         }
     }
 
+    /// Works on a user's paths, with their rights and off the event loop.
+    pub async fn acting_as<T: Send + 'static>(
+        &self,
+        user: &User,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        self.accounts.of(user.uid).acting_as(user, work).await
+    }
+
     /// Does one of the host's own actions, unless its id has an answer or the host is stopping.
     pub async fn once<F>(&self, operation: Operation, handler: impl FnOnce(Operation) -> F) -> Result<Reply>
     where
@@ -190,15 +201,15 @@ impl Context {
         self.reaches(Life::Drained).await;
     }
 
-    /// Deletes a directory of the state without waiting for that. It becomes a folder of no workspace, so what a
-    /// crash leaves of it goes with `gc`.
+    /// Deletes a directory of the state in the background. It is first renamed to the folder of an unused key, so that
+    /// `gc` finds it after a crash.
     pub fn throw_away(self: &Arc<Self>, dir: &std::path::Path) {
         let trash = self.state.folder(crate::store::fresh_key());
         if std::fs::rename(dir, &trash).is_ok() {
             let (host, deleting) = (self.clone(), self.deleting.enter());
             tokio::spawn(async move {
                 store::discard(trash).await;
-                // It may have gone to record the abort that made this room.
+                // On a full disk, the reserve was spent on recording the abort that freed this space.
                 host.store.disk_reserve.refill();
                 drop(deleting);
             });
@@ -213,29 +224,28 @@ impl Context {
 }
 
 /// Counts things that are under way.
-#[derive(Default)]
-pub(crate) struct Gauge(watch::Sender<usize>);
+pub(crate) struct Gauge(TaskTracker);
 
-/// One of them, until dropped.
-pub(crate) struct Entered(watch::Sender<usize>);
-
-impl Gauge {
-    pub fn enter(&self) -> Entered {
-        self.0.send_modify(|count| *count += 1);
-        Entered(self.0.clone())
-    }
-
-    pub fn count(&self) -> usize {
-        *self.0.borrow()
-    }
-
-    pub async fn empty(&self) {
-        let _ = self.0.subscribe().wait_for(|count| *count == 0).await;
+impl Default for Gauge {
+    fn default() -> Self {
+        // `wait` returns only on a closed tracker, which still gives out tokens.
+        let tracker = TaskTracker::new();
+        tracker.close();
+        Self(tracker)
     }
 }
 
-impl Drop for Entered {
-    fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
+impl Gauge {
+    /// Counts one, until the token is dropped.
+    pub fn enter(&self) -> TaskTrackerToken {
+        self.0.token()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub async fn empty(&self) {
+        self.0.wait().await;
     }
 }

@@ -36,7 +36,7 @@ struct Connection {
     own: Option<WorkspaceHandle>,
     /// The workspaces in which this connection may have something to cancel.
     used: HashMap<i64, RunnerHandle>,
-    /// The longest that any of its commands is to outlast it.
+    /// The longest `cancel_after_ms` of its commands.
     grace: Duration,
     postponed: Arc<Postponed>,
 }
@@ -73,7 +73,7 @@ pub(crate) async fn serve(host: Arc<Api>, channel: Channel, user: User) {
     connection.outbox.close();
     let Connection { host, user, used, grace, .. } = connection;
     used.values().for_each(RunnerHandle::client_left);
-    // A client that left a reply unread may still have said which ones it has.
+    // Requests still queued on the socket are not run, but their `received` lists are still applied.
     channel.close();
     while let Ok(Some(packet)) = channel.recv().await {
         let received = Request::decode(packet.bytes).unwrap_or_default().received;
@@ -88,18 +88,15 @@ pub(crate) async fn serve(host: Arc<Api>, channel: Channel, user: User) {
     }
 }
 
-/// A host without privilege has only its own rights to lend, so it serves only its own user and root.
+/// A host without privilege cannot act as another user, so it serves only its own user and root.
 fn admit(peer: &User) -> Result<User> {
     if user::privileged() || peer.uid == Who::host().uid {
         Ok(peer.clone())
     } else if peer.is_root() {
         User::current().map_err(Error::internal)
     } else {
-        Err(Error::new(
-            Code::Denied,
-            "this host serves only the user who runs it",
-            "Use your own host: name no socket.",
-        ))
+        let next = "Use your own host: name no socket.";
+        Err(Error::new(Code::Denied, "this host serves only the user who runs it", next))
     }
 }
 
@@ -195,12 +192,8 @@ impl Connection {
             Error::new(Code::Busy, format_args!("{what} has too many requests in flight"), next)
         };
         let slot = self.in_flight.charge(1, relieves).ok_or_else(|| busy("this connection"))?;
-        let bytes = self
-            .outbox
-            .account
-            .buffered
-            .charge(size + OVERHEAD, relieves)
-            .ok_or_else(|| busy("your user"))?;
+        let bytes = self.outbox.account.buffered.charge(size + OVERHEAD, relieves);
+        let bytes = bytes.ok_or_else(|| busy("your user"))?;
         Ok(Responder { outbox: self.outbox.clone(), _charges: [slot, bytes] })
     }
 
@@ -219,11 +212,8 @@ impl Connection {
                     Some(_) => "Leave `workspace` empty to act in your own.",
                     None => "Connect again, and narrow to a workspace that exists.",
                 };
-                return Err(Error::new(
-                    Code::Denied,
-                    "this connection may only act in its own workspace",
-                    next,
-                ));
+                let message = "this connection may only act in its own workspace";
+                return Err(Error::new(Code::Denied, message, next));
             }
         };
         let target = match &*request.branch {

@@ -33,11 +33,8 @@ pub(crate) async fn forward(client: &Client, request: &Forward) -> Result<Forwar
     };
     let outbox = client.responder.outbox.clone();
     let counted = outbox.account.streams.charge(1, false).ok_or_else(|| {
-        Error::new(
-            Code::Busy,
-            "you have too many connections and forwarded ports",
-            "Close some, then try again.",
-        )
+        let message = "you have too many connections and forwarded ports";
+        Error::new(Code::Busy, message, "Close some, then try again.")
     })?;
     let holder = outbox.clone();
     workspace.ask_runner(|to| RunnerMessage::Forward(holder, to)).await?;

@@ -1,4 +1,4 @@
-//! Freeing what nothing needs any more: all of it for `gc`, and unasked enough to keep the state bounded.
+//! Freeing what nothing needs any more: all of it for `gc`, and in a daily sweep enough to keep the state bounded.
 
 use std::io::ErrorKind::NotFound;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::workspace::{Claim, WorkspaceMessage};
 /// Sentences in a reply. Each names at most a workspace, so they fit a frame.
 const MAX_SHOWN: usize = 200;
 const DAY_MS: i64 = 86_400_000;
-/// A directory that is gone may come back, as a disk does. Its unnamed workspace is therefore kept for this many
+/// A directory that is gone may come back, as when a disk is mounted again. Its unnamed workspace is therefore kept for this many
 /// days, if it is among its owner's last few such or has ids that a caller chose.
 pub(crate) const ORPHAN_DAYS: i64 = 30;
 pub(crate) const KEPT_ORPHANS: usize = 16;
@@ -25,7 +25,7 @@ pub(crate) const KEPT_ORPHANS: usize = 16;
 pub(crate) enum Orphans {
     All,
     Stale,
-    /// The stale ones, and the oldest of the others if those are few.
+    /// The stale ones, and then the oldest, until `KEPT_ORPHANS` are freed.
     ForRoom,
 }
 
@@ -42,7 +42,7 @@ pub(crate) async fn gc(client: &Client, _: &Gc, operation: Operation) -> Result<
     freed.truncate(MAX_SHOWN);
     let reply = operation.reply(Gc::wrap(GcResult { freed, count }));
     if !dry_run {
-        // The space is freed whether or not there is room to say so.
+        // On a full disk these can fail, and the space is freed all the same.
         let _ = host.store.shrink().await;
         let _ = host.store.write(|change| operation.settle(change, None, &reply)).await;
     }
@@ -59,7 +59,7 @@ pub(crate) async fn sweep_daily(host: Arc<Api>) {
     }
 }
 
-/// Frees what has had its time, unless that was done within a day.
+/// Frees what has expired, unless that was done within a day.
 pub(crate) async fn sweep_if_due(host: &Arc<Api>) {
     let sweep = async {
         if (0..DAY_MS).contains(&(now_ms() - host.store.swept_ms().await?)) {
@@ -118,7 +118,7 @@ pub(crate) async fn orphans(
 async fn is_gone(host: &Api, Unnamed { owner, directory, .. }: &Unnamed) -> Result<bool> {
     let directory = directory.clone();
     let look = move || directory.symlink_metadata().is_err_and(|error| error.kind() == NotFound);
-    host.accounts.of(owner.uid).acting_as(owner, look).await
+    host.acting_as(owner, look).await
 }
 
 async fn collect(host: &Arc<Api>, workspace: &Unnamed, dry_run: bool) -> Result<Option<String>> {

@@ -43,7 +43,7 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    /// Starts a host. If its disk is full, the room that was lent for starting comes with it.
+    /// Starts a host. If its disk is full, the loan from the disk reserve is returned too.
     pub fn open(config: Config) -> Result<(Arc<Self>, Option<Loan>)> {
         sys::keep_children();
         let (greeting, (asking, questions)) = (route::greeting(&config), mpsc::unbounded_channel());

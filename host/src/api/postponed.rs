@@ -1,4 +1,4 @@
-//! Looking at a workspace must not restart its cell, so an `open` that would is put off.
+//! An `open` with another policy restarts the cell. A client that only reads must not cause that, so it is postponed.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -22,13 +22,13 @@ impl Postponed {
         opening: Opening,
         size: usize,
     ) -> Result<Workspace> {
-        // Without room to remember it, it is carried out now.
+        // If the user's buffer limit leaves no room to keep it, it is not postponed.
         let room = opening.holder.account.buffered.charge(2 * size + size_of::<Opening>(), false);
-        let (wish, may_wait) = (opening.clone(), room.is_some());
+        let (kept, may_wait) = (opening.clone(), room.is_some());
         let (opened, waits) =
             workspace.ask(|to| WorkspaceMessage::Open { opening: opening.into(), may_wait, to }).await?;
         match room.filter(|_| waits) {
-            Some(room) => lock(&self.0).insert(workspace.key(), (wish, room)),
+            Some(room) => lock(&self.0).insert(workspace.key(), (kept, room)),
             None => lock(&self.0).remove(&workspace.key()),
         };
         Ok(opened)

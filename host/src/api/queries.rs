@@ -45,7 +45,7 @@ pub(super) async fn sync(host: &Api, workspace: &WorkspaceHandle) -> Result<Done
         let next = "Check the disk and that the workspace's directory is there, then try again.";
         Error::new(Code::Io, format_args!("cannot put the workspace on disk: {error}"), next)
     };
-    // Files first: a record on disk must not promise what is not.
+    // Files first, so that the store never durably records a change that is not yet durable.
     let record = workspace.record().await?;
     let (account, state) = (host.accounts.of(record.owner.uid), host.state.path.clone());
     let root = record.setup.policy.root.join(".");
@@ -85,11 +85,8 @@ pub(super) async fn shutdown(host: &Api, only_if_unused: bool) -> Result<Done> {
                 || matches!(runner.ask_runner(RunnerMessage::UnreadCommand).await, Ok(Some(_)));
         }
         if in_use || host.clients.count() > 1 {
-            return Err(Error::new(
-                Code::Busy,
-                "the host is in use",
-                "Use it as it is, or shut it down anyway.",
-            ));
+            let next = "Use it as it is, or shut it down anyway.";
+            return Err(Error::new(Code::Busy, "the host is in use", next));
         }
     }
     host.drain(Duration::ZERO).await;

@@ -61,7 +61,7 @@ impl Client {
         self.workspace.as_ref().ok_or_else(|| Error::internal("the action has no workspace"))
     }
 
-    /// Room for one more wait for news, until it is dropped.
+    /// Counts one more long poll of the log or of grants, until the charge is dropped.
     pub fn follow(&self) -> Result<account::Charge> {
         self.responder.outbox.account.followers.charge(1, false).ok_or_else(|| {
             let message = format_args!("you are waiting for news {} times already", account::MAX_FOLLOWERS);
@@ -86,10 +86,8 @@ pub(crate) async fn answer(client: Client, action: Action) {
         Some(change) => change.await,
         None => query(&client, &action).await.map(|outcome| Reply::new(id.clone(), action.name(), outcome)),
     };
-    client
-        .responder
-        .outbox
-        .send(&reply.unwrap_or_else(|error| Reply::new(id, action.name(), Outcome::Error(error))));
+    let reply = reply.unwrap_or_else(|error| Reply::new(id, action.name(), Outcome::Error(error)));
+    client.responder.outbox.send(&reply);
 }
 
 /// The actions that run once for each id.

@@ -46,9 +46,8 @@ impl Wanted {
             let directory = DirectoryId::of(&policy.root);
             Ok::<_, Error>((Setup::new(backend, policy), directory, linked))
         };
-        let (setup, directory, linked) =
-            client.host.accounts.of(owner.uid).acting_as(owner, resolve).await??;
-        // Commands can also change what their workspace has been granted.
+        let (setup, directory, linked) = client.host.acting_as(owner, resolve).await??;
+        // A symlink in a granted writable path is as untrusted as one in the workspace: commands can change it.
         if !linked.is_empty()
             && let Some(record) =
                 client.host.store.record_on(owner.uid, &setup.policy.root.to_string()).await?
@@ -70,7 +69,7 @@ pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
     let record = match host.store.record_on(user.uid, &root.to_string()).await? {
         Some(record) => record,
         None => {
-            let _room = take_room(client).await?;
+            let _room = reserve_slot(client).await?;
             let record = Record::new(name_for(root), user.clone(), false, setup.clone());
             host.store.write(|change| change.save(&record)).await?;
             record
@@ -111,8 +110,8 @@ pub(crate) fn check_name(name: &str, of: &str) -> Result<()> {
     Err(Error::invalid(format_args!("{name:?} cannot be a {of}'s name"), next))
 }
 
-/// Room for one more workspace, to be held until it is recorded.
-async fn take_room(Client { host, user, responder, .. }: &Client) -> Result<Charge> {
+/// Counts one more workspace against its owner's limit. Keep the charge until it is recorded.
+async fn reserve_slot(Client { host, user, responder, .. }: &Client) -> Result<Charge> {
     let unrecorded = &responder.outbox.account.unrecorded;
     let count = host.store.count_records(user.uid).await?;
     if count + unrecorded.used() >= MAX_WORKSPACES {
@@ -154,7 +153,7 @@ pub(crate) async fn create(client: &Client, request: &Create, operation: Operati
             host.workspaces.supervise(opened).perform(WorkspaceAction::TakeName(wanted), operation).await
         }
         None => {
-            let _room = take_room(client).await?;
+            let _room = reserve_slot(client).await?;
             // Until it is recorded, nobody else can find it.
             let unrecorded = host.workspaces.supervise(Record { running: false, ..wanted.clone() });
             unrecorded.perform(WorkspaceAction::Create(wanted), operation).await
@@ -175,7 +174,7 @@ pub(crate) async fn pass_on(
 pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Operation) -> Result<Reply> {
     let workspace = client.host.workspaces.find(client.who, &request.name).await?;
     let Record { owner, setup: current, .. } = workspace.record().await?;
-    // Root's home and toolchains are not the owner's.
+    // If root rebuilds another user's workspace, root's environment must not shape it.
     let caller = request.caller.as_ref().filter(|_| client.user.uid == owner.uid);
     let wanted = Wanted {
         directory: current.policy.root.to_string(),
@@ -190,19 +189,13 @@ pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Opera
     let (setup, _) = wanted.resolve(client, &owner).await?;
     if request.policy.is_none() && setup.policy.to_proto() != current.policy.to_proto() {
         let message = "a path in the workspace's policy now leads somewhere else";
-        return Err(Error::new(
-            Code::Conflict,
-            message,
-            "Check those paths, then rebuild with the policy named.",
-        ));
+        let next = "Check those paths, then rebuild with the policy named.";
+        return Err(Error::new(Code::Conflict, message, next));
     }
     if setup.policy.root != current.policy.root {
         let message = format_args!("{} is now a symlink to {}", current.policy.root, setup.policy.root);
-        return Err(Error::new(
-            Code::Conflict,
-            message,
-            "Put the directory back, or create a workspace on the other.",
-        ));
+        let next = "Put the directory back, or create a workspace on the other.";
+        return Err(Error::new(Code::Conflict, message, next));
     }
     let fresh_home = request.fresh_home;
     workspace.perform(WorkspaceAction::Rebuild { setup, fresh_home }, operation).await

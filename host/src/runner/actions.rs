@@ -1,7 +1,10 @@
-//! A workspace's actions on their way to execd and back, each at most once per id.
+//! The "once" protocol: each action reaches execd at most once per id, whichever process dies meanwhile.
 //!
-//! The intent is recorded before a request leaves, and the result before its reply does. Whatever dies between
-//! the two leaves an unsettled intent, which is never run again unless execd's journal proves that it did not run.
+//! A [`Job`] whose id is in flight waits for that request ([`Runner::join`]). Otherwise [`Runner::reserve`] asks the
+//! store, and the [`Admission`] is a recorded reply or a [`Reservation`] of the id. [`Runner::forward`] records an
+//! [`Intent`] and only then sends the request, which is now [`Pending`]. [`Runner::finish`] replaces the intent with
+//! the reply, and only then passes that on. If execd or the host dies in between, the intent is left unsettled, and
+//! [`Runner::recall`] asks the next execd. The id may run again only if its journal proves that it did not run.
 
 use execd_proto::*;
 use futures_util::FutureExt;
@@ -14,7 +17,7 @@ use super::{Job, Runner, RunnerMessage};
 use crate::cell::{Committer, limits};
 use crate::store::{self, Entry, Intent, Known, Reservation, Role, cut_off};
 
-/// Requests in flight to one execd, which takes fewer. The rest wait for room in its socket.
+/// Requests in flight to one execd. This is above execd's own limit, so some may wait in the relay's backlog.
 const MAX_PENDING: usize = 640;
 /// execd is told to forget ids this many at a time.
 const FORGET_BATCH: usize = 64;
@@ -37,7 +40,7 @@ impl Runner {
         None
     }
 
-    /// Reads the intents that the last host left. Without them an action could run twice, so a failure is the end.
+    /// Reads the intents that the last host left. Without them an action could run twice, so a failure ends the runner.
     pub(super) async fn load_intents(&mut self) -> bool {
         let intents = self.host.store.intents(self.record.scope()).await;
         let intents = intents.map_err(|error| self.lifecycle.state = State::Ended(error));
@@ -87,7 +90,7 @@ impl Runner {
             return Err(Error::new(Code::Busy, "the workspace has too many requests in flight", next));
         }
         let runs = is_command(&job.action) || runs_git(&job.action);
-        // First, so that the mend finds the placeholders and has git ignore them.
+        // This makes placeholder files, so it comes before the step that has git ignore them.
         if is_recorded(&job.action) || runs_git(&job.action) {
             let by_model = job.who.role == Role::Agent;
             relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
@@ -95,7 +98,7 @@ impl Runner {
         if (runs || is_recorded(&job.action))
             && let Err(error) = relay.cell.mend(&self.host.config.launcher, runs).await
         {
-            relay.condemn(format!("lost a protection ({})", error.message));
+            relay.kill_for(format!("lost a protection ({})", error.message));
             return Err(error);
         }
         Ok(())
@@ -128,7 +131,7 @@ impl Runner {
     }
 
     /// Sends a request of the host's own, and does not wait for its reply.
-    pub(super) async fn tell(&mut self, action: impl Into<Action>) {
+    pub(super) async fn notify(&mut self, action: impl Into<Action>) {
         let (job, _) = Job::own(action);
         let reservation = job
             .is_remembered()
@@ -145,7 +148,7 @@ impl Runner {
             match timeout_at(deadline, relay.next()).await {
                 Ok(Some(answered)) => self.finish(answered).await,
                 Ok(None) => break,
-                Err(_) => relay.condemn("stopped answering"),
+                Err(_) => relay.kill_for("stopped answering"),
             }
             if let Ok(Reply { result: Some(outcome), .. }) = reply.try_recv() {
                 return C::unwrap(outcome);
@@ -161,7 +164,7 @@ impl Runner {
             self.last_used = Instant::now();
         }
         self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.track(&first, &reply));
-        // In a branch the caller must not hear of a change before the base's state at its paths is noted.
+        // In a branch, the reply waits until the committer has recorded the baseline of the changed paths.
         let committer = self.relay().and_then(|relay| relay.cell.committer.as_ref());
         let noted = committer.filter(|_| intent.is_some()).map(Committer::note);
         if let Some(intent) = intent {
@@ -196,13 +199,13 @@ impl Runner {
         }
         self.unsettled.remove(&id);
         let Some(relay) = self.lifecycle.cell_mut() else { return };
-        // A refused id is free at once, and must not be forgotten later, when it may be another action's.
+        // execd frees a refused id at once. A later `forget` could hit another action that has reused it.
         if !reply.result.as_ref().is_some_and(Outcome::is_refusal) {
             relay.recorded.push(id);
         }
         if relay.recorded.len() >= FORGET_BATCH {
             let ids = std::mem::take(&mut relay.recorded);
-            self.tell(Forget { ids, all: false }).await;
+            self.notify(Forget { ids, all: false }).await;
         }
     }
 
@@ -241,21 +244,17 @@ impl Runner {
     }
 
     /// Deals with a request whose cell has ended without answering it.
-    pub(super) async fn orphan(&mut self, pending: Pending, why: &str) {
+    pub(super) async fn on_unanswered(&mut self, pending: Pending, why: &str) {
         let Pending { first, joined, reservation, intent, sent, arrival } = pending;
         let (id, action) = (first.id.clone(), first.action.name());
         let fail = |error| Reply::new(id.clone(), action, Outcome::Error(error));
         match intent {
             Some(intent) if !sent => self.settle(intent, &fail(cut_off())).await,
             Some(intent) if intent.provable => drop(self.unsettled.insert(id.clone(), intent)),
-            Some(intent) => {
+            intent @ Some(_) => {
                 let reply = fail(Error::outcome_unknown(format_args!("execd {why}")));
-                return self
-                    .finish((
-                        Pending { first, joined, reservation, intent: Some(intent), sent, arrival },
-                        reply,
-                    ))
-                    .await;
+                let pending = Pending { first, joined, reservation, intent, sent, arrival };
+                return self.finish((pending, reply)).await;
             }
             None => {}
         }
@@ -269,7 +268,7 @@ impl Runner {
         }
     }
 
-    /// What can be said of an id that gets no answer from execd.
+    /// The effect to report for an id that execd did not answer.
     fn effect_of(&self, id: &str) -> Effect {
         if self.unsettled.contains_key(id) { Effect::Unknown } else { Effect::None }
     }
@@ -290,7 +289,7 @@ impl Runner {
             }
         }
         for command in abandoned {
-            self.tell(Kill { command, ..Kill::default() }).await;
+            self.notify(Kill { command, ..Kill::default() }).await;
         }
     }
 }

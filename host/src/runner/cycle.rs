@@ -17,11 +17,12 @@ use crate::store::{self, Setup, Who};
 
 /// How long killed commands and file actions get to report their end.
 const LAST_RESULTS: Duration = Duration::from_secs(5);
-/// Readers of a command's output are served until they pause for the first of these, or for the second in all.
-const LAST_READS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+/// Readers of a command's output are then served until they pause for `READ_PAUSE`, and for at most `LAST_READS`.
+const READ_PAUSE: Duration = Duration::from_millis(100);
+const LAST_READS: Duration = Duration::from_secs(2);
 
 impl Runner {
-    /// Builds the cell, and settles what earlier ones left open. There must be none.
+    /// Builds a cell, and settles the intents that earlier ones left. No cell may be running.
     pub async fn launch(&mut self, review_only: bool) -> Result<()> {
         let _room = self.host.store.disk_reserve.lend_if_full();
         let (setup, journal) = (&self.record.setup, self.host.state.folder(self.record.key).join("journal"));
@@ -96,19 +97,19 @@ impl Runner {
             committer.note().await;
         }
         if self.unsettled.is_empty() {
-            self.tell(Forget { ids: Vec::new(), all: true }).await;
+            self.notify(Forget { ids: Vec::new(), all: true }).await;
         }
         Ok(())
     }
 
-    /// Sees that a cell built from `setup` works, on scratch state and beside the live one.
+    /// Checks that `setup` works, by starting a trial cell with a scratch journal and home.
     pub async fn prove(&self, setup: &Setup, dry_run: bool) -> Result<()> {
         let mut setup = setup.clone();
         // Protecting git would make a missing hooks directory, and a dry run must change nothing.
         setup.policy.writable_git_config |= dry_run;
         let scratch = self.scratch();
         let proved = match self.start_cell(&setup, scratch.join("journal"), scratch.join("home")).await {
-            Ok(cell) => Relay::greet(cell).await,
+            Ok(cell) => Relay::health_check(cell).await,
             Err(error) => Err(error),
         };
         store::discard(scratch).await;
@@ -141,7 +142,7 @@ impl Runner {
         tracing::warn!(workspace = self.record.name, owner = self.record.owner.uid, why = ?self.lifecycle.last_failure, "a cell died");
         self.audit(Who::host(), "died", &self.lifecycle.last_failure).await;
         if !self.record.named && !self.unsettled.is_empty() {
-            // Once, so that its half-made change is put right.
+            // One restart, so that execd recovers its half-made change from the journal.
             self.lifecycle.state = State::Restarting(Instant::now());
         }
         self.schedule_restart();
@@ -155,11 +156,11 @@ impl Runner {
         drop(network);
         let ended = cell.end().await;
         let why = broken.filter(|why| !why.is_empty()).map_or(ended, |why| format!("{why}, and was killed"));
-        // Each that is sent again goes to the front, so the last goes first.
+        // Newest first: each retry is pushed to the front of `deferred`, which restores the order.
         let mut pending: Vec<_> = pending.into_values().collect();
         pending.sort_by_key(|pending| std::cmp::Reverse(pending.arrival));
         for pending in pending {
-            self.orphan(pending, &why).await;
+            self.on_unanswered(pending, &why).await;
         }
         why
     }
@@ -177,13 +178,12 @@ impl Runner {
 
         self.serve_until(Instant::now() + grace, settled).await;
         for command in commands(self) {
-            self.tell(Kill { command, ..Kill::default() }).await;
+            self.notify(Kill { command, ..Kill::default() }).await;
         }
         self.serve_until(Instant::now() + LAST_RESULTS, settled).await;
-        let last_read = Instant::now() + LAST_READS.1;
-        while had_commands && self.is_live() && Instant::now() < last_read.min(self.last_used + LAST_READS.0)
-        {
-            self.serve_until(self.last_used + LAST_READS.0, |_| false).await;
+        let last_read = Instant::now() + LAST_READS;
+        while had_commands && self.is_live() && Instant::now() < last_read.min(self.last_used + READ_PAUSE) {
+            self.serve_until(self.last_used + READ_PAUSE, |_| false).await;
         }
         self.end_cell().await;
     }
@@ -206,7 +206,7 @@ impl Runner {
                     }
                 }
                 Event::Message(Some(message)) => self.deferred.push_back(message),
-                Event::Message(None) | Event::Alarm => return,
+                Event::Message(None) | Event::Timer => return,
             }
         }
     }
@@ -222,7 +222,7 @@ impl Runner {
             .any(|message| matches!(message, RunnerMessage::Act(earlier) if earlier.shares_connection(job)))
     }
 
-    /// Ends the cell without the committer's last note, which a decided branch has no use for.
+    /// Ends the cell without updating the baseline, which a committed or aborted branch no longer needs.
     pub async fn end_decided_cell(&mut self) {
         if let Some(relay) = self.lifecycle.cell_mut() {
             relay.cell.dismiss_committer().await;
@@ -230,7 +230,7 @@ impl Runner {
         self.end_cell().await;
     }
 
-    /// Deletes the folder and the ids, and from now on gives `answer`. What a failure leaves goes with `gc`.
+    /// Deletes the folder and the ids, and from now on refuses all with `answer`. `gc` removes what a failure leaves.
     pub async fn vanish(&mut self, answer: Error) {
         self.lifecycle.state = State::Ended(answer);
         store::discard(self.host.state.folder(self.record.key)).await;

@@ -9,19 +9,19 @@ use tokio::task::JoinHandle;
 use super::Runner;
 
 /// A filesystem that hangs must not keep the workspace from being stopped.
-const LOOK_TIME: Duration = Duration::from_secs(5);
+const STAT_TIME: Duration = Duration::from_secs(5);
 
 /// What is known of a live cell's directory.
 #[derive(Default)]
 pub(super) struct DirectoryWatch {
-    /// The one that it was first seen on.
+    /// The device that it was first seen on.
     device: Option<(u32, u32)>,
-    /// A look that took too long. Each holds one of its user's few turns, so no other starts meanwhile.
+    /// A stat that timed out. It holds one of its user's few threads, so no other is started until it ends.
     overdue: Option<JoinHandle<Option<DevIno>>>,
 }
 
 impl Runner {
-    /// What has the workspace's path now.
+    /// The directory that is at the workspace's path now.
     pub async fn directory(&self) -> Option<DirectoryId> {
         let root = self.record.setup.policy.root.clone();
         self.account.acting_as(&self.record.owner, move || DirectoryId::of(&root)).await.ok()?
@@ -35,16 +35,13 @@ impl Runner {
         })
     }
 
-    /// Sees that the live cell's directory still has its path. If another has, an idle cell is ended.
+    /// Sees that the live cell's directory still has its path. If it was replaced, an idle cell is restarted.
     pub async fn follow_directory(&mut self) -> Result<()> {
         if !self.is_up() || DevIno::cached(&self.record.setup.policy.root).is_some_and(|it| self.serves(it)) {
             return Ok(());
         }
-        let Some(DirectoryWatch { overdue, .. }) =
-            self.lifecycle.cell_mut().map(|relay| &mut relay.directory)
-        else {
-            return Ok(());
-        };
+        let Some(relay) = self.lifecycle.cell_mut() else { return Ok(()) };
+        let overdue = &mut relay.directory.overdue;
         if overdue.as_ref().is_some_and(|look| !look.is_finished()) {
             return Ok(());
         }
@@ -52,16 +49,13 @@ impl Runner {
             (self.account.clone(), self.record.owner.clone(), self.record.setup.policy.root.clone());
         let look =
             tokio::spawn(async move { account.acting_as(&owner, move || DevIno::of(&root)).await.ok()? });
-        match tokio::time::timeout(LOOK_TIME, overdue.insert(look)).await {
+        match tokio::time::timeout(STAT_TIME, overdue.insert(look)).await {
             Ok(Ok(Some(found))) if !self.serves(found) => Box::pin(self.leave_directory()).await,
             Ok(Ok(None)) => {
                 let root = &self.record.setup.policy.root;
                 let message = format_args!("the workspace's directory {root} was deleted, moved or shut off");
-                Err(Error::new(
-                    Code::NotFound,
-                    message,
-                    "Put a directory there again, or destroy the workspace.",
-                ))
+                let next = "Put a directory there again, or destroy the workspace.";
+                Err(Error::new(Code::NotFound, message, next))
             }
             _ => Ok(()),
         }
@@ -80,7 +74,7 @@ impl Runner {
 
 pub const ON_REPLACED: &str = "on a directory that has since been replaced";
 
-/// All but what it takes to follow and end the commands that are running.
+/// Every action but those that watch or end running commands.
 pub(super) fn needs_directory(action: &Action) -> bool {
     use Action::{Hello, Input, Kill, Output, Ps, Resize, Screen, Signal, Wait};
     !matches!(

@@ -32,7 +32,7 @@ impl Runner {
         }
     }
 
-    /// Brings the live cell in line with the grants. One that is left half changed is ended.
+    /// Brings the live cell in line with the grants. After an error it may be half changed, so it is killed.
     pub async fn apply_grants(&mut self) -> Result<Regranted> {
         let applied = async {
             let Some(relay) = self.lifecycle.cell_mut() else { return Ok(Regranted::default()) };
@@ -69,7 +69,7 @@ impl Runner {
 
     pub fn give_up_cell(&mut self, error: &Error) {
         if let Some(relay) = self.lifecycle.cell_mut() {
-            relay.condemn(format!("could not be given its grants ({})", error.message));
+            relay.kill_for(format!("could not be given its grants ({})", error.message));
         }
     }
 

@@ -1,4 +1,4 @@
-//! The way to a runner and its supervisor from other tasks.
+//! How other tasks send messages to a runner and its supervisor.
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
@@ -22,11 +22,11 @@ pub(crate) enum RunnerMessage {
     Act(Box<Job>),
     /// A connection has closed, which may cancel its commands.
     ClientLeft,
-    /// The turn of the supervisor's next message, so that both kinds keep their order.
+    /// Take one message from the supervisor's own queue. This marker keeps the two queues in one order.
     Supervisor,
     Record(Answer<Record>),
     InUse(Answer<bool>),
-    /// How to read a detached command whose end nobody has been told.
+    /// How to read a detached command whose ending no client has seen.
     UnreadCommand(Answer<Option<String>>),
     /// Has the cell run for as long as this connection lasts, for a forwarded port.
     Forward(Arc<Outbox>, Answer<()>),
@@ -37,7 +37,7 @@ pub(crate) enum RunnerMessage {
     },
     /// Ends the cell. The next action starts another.
     EndCell(Answer<()>),
-    /// The host is stopping, and commands get this long to finish. What should run will run again with the next host.
+    /// The host is stopping, and commands get this long to finish. The next host restarts the cell.
     Retire(Duration, Answer<()>),
 }
 
@@ -50,12 +50,12 @@ pub(super) struct Status {
 #[derive(Clone)]
 pub(crate) struct RunnerHandle {
     pub(super) key: i64,
-    /// Unbounded, since all that is sent was charged to its user.
+    /// Unbounded, since each request is already charged to its user's account.
     pub(super) inbox: mpsc::UnboundedSender<RunnerMessage>,
     pub(super) status: Arc<Mutex<Status>>,
 }
 
-/// The same, with the way to a supervisor that takes messages of type `M`.
+/// The same, with a sender to a supervisor that takes messages of type `M`.
 pub(crate) struct Handle<M> {
     pub(super) runner: RunnerHandle,
     pub(super) messages: mpsc::UnboundedSender<M>,

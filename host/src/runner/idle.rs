@@ -1,4 +1,4 @@
-//! A workspace that runs only while it is in use.
+//! Stopping an unnamed workspace's cell once it is idle.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,9 +64,9 @@ impl Runner {
         self.ask(Ps::default()).await.ok()
     }
 
-    /// How to read a detached command whose end nobody has been told. A restart would lose its output.
+    /// How to read a detached command whose ending no client has seen. A restart would lose its output.
     pub fn unread_command(&self) -> Option<String> {
-        let command = shell_word(self.relay()?.uncollected.back()?);
+        let command = shell_word(self.relay()?.unreported.back()?);
         let branch = self.record.branch.as_ref().map(|branch| format!("--branch {} ", branch.name));
         Some(format!("{}output {command}", branch.unwrap_or_default()))
     }
@@ -82,10 +82,10 @@ impl Runner {
         if !held && self.last_used.elapsed() < LINGER {
             return self.check_idle_later(self.last_used);
         }
-        let collected = self.relay().is_none_or(|relay| relay.uncollected.is_empty());
+        let reported = self.relay().is_none_or(|relay| relay.unreported.is_empty());
         match if held { None } else { self.commands().await } {
             Some(ps) if ps.running + ps.lingering > 0 => self.last_used = Instant::now(),
-            Some(ps) if (ps.unread == 0 && collected) || self.last_used.elapsed() > LINGER_UNREAD => {
+            Some(ps) if (ps.unread == 0 && reported) || self.last_used.elapsed() > LINGER_UNREAD => {
                 self.end_cell().await;
             }
             _ => {}

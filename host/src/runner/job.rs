@@ -16,7 +16,7 @@ pub(crate) struct Job {
     pub action: Action,
     pub who: Who,
     pub umask: Option<u32>,
-    /// Its client made the id up.
+    /// Its client generated the id, and its caller did not choose it.
     pub ephemeral: bool,
     /// Kill its command if its client goes.
     pub cancel_on_disconnect: bool,
@@ -24,16 +24,16 @@ pub(crate) struct Job {
     pub grace: Duration,
     /// It was cut off once, and has been sent again.
     pub resent: bool,
-    /// Its client was told not to wait, and gets no second reply.
-    pub dismissed: bool,
-    /// What a full disk has been lent for it.
+    /// Its client got an error while execd was stopped, and gets no second reply.
+    pub answered_early: bool,
+    /// Space from the disk reserve, so that it can run on a full disk.
     pub room: Option<Loan>,
     pub to: Recipient,
 }
 
 pub(crate) enum Recipient {
     Client(Responder),
-    /// Empty once it has been told not to wait.
+    /// A held run. Empty once it has been answered early.
     Run(Option<oneshot::Sender<Reply>>),
     Host(oneshot::Sender<Reply>),
 }
@@ -44,7 +44,7 @@ impl Job {
         Self { cancel_on_disconnect, grace, ..Self::of(request, action, who, Recipient::Client(responder)) }
     }
 
-    /// A held run's command. The run looks after its callers.
+    /// A held run's command. The run itself cancels it when its callers have gone.
     pub fn for_run(request: &Request, action: Action, who: Who) -> (Self, oneshot::Receiver<Reply>) {
         let (sender, reply) = oneshot::channel();
         (Self::of(request, action, who, Recipient::Run(Some(sender))), reply)
@@ -60,7 +60,7 @@ impl Job {
             cancel_on_disconnect: false,
             grace: Duration::ZERO,
             resent: false,
-            dismissed: false,
+            answered_early: false,
             room: None,
             to,
         }
@@ -80,14 +80,14 @@ impl Job {
         )
     }
 
-    /// Whether its id matters. A query under a made-up one is as well run again.
+    /// Whether its id is reserved. A query under a generated id can simply run again.
     pub(super) fn is_remembered(&self) -> bool {
         is_recorded(&self.action) || (self.action.kind() == Kind::Query && !self.ephemeral)
     }
 
     pub(super) fn is_awaited(&self) -> bool {
         match &self.to {
-            Recipient::Client(responder) => !self.dismissed && responder.outbox.closed().is_none(),
+            Recipient::Client(responder) => !self.answered_early && responder.outbox.closed().is_none(),
             Recipient::Run(sender) => sender.is_some(),
             Recipient::Host(_) => false,
         }
@@ -110,7 +110,7 @@ impl Job {
     pub(super) fn answer(self, reply: Reply) {
         let reply = Reply { id: self.id, ..reply };
         match self.to {
-            Recipient::Client(_) if self.dismissed => {}
+            Recipient::Client(_) if self.answered_early => {}
             Recipient::Client(responder) => responder.outbox.send(&reply),
             Recipient::Run(None) => {}
             Recipient::Run(Some(sender)) | Recipient::Host(sender) => drop(sender.send(reply)),
@@ -123,14 +123,14 @@ impl Job {
     }
 
     /// Answers its client now, and stays in flight.
-    pub(super) fn dismiss(&mut self, error: Error) {
+    pub(super) fn fail_early(&mut self, error: Error) {
         let reply = Reply::new(self.id.clone(), self.action.name(), Outcome::Error(error));
         match &mut self.to {
-            Recipient::Client(responder) if !self.dismissed => responder.outbox.send(&reply),
+            Recipient::Client(responder) if !self.answered_early => responder.outbox.send(&reply),
             Recipient::Run(sender) => _ = sender.take().is_some_and(|sender| sender.send(reply).is_ok()),
             _ => {}
         }
-        self.dismissed = true;
+        self.answered_early = true;
     }
 }
 
@@ -138,7 +138,7 @@ pub(super) fn is_recorded(action: &Action) -> bool {
     matches!(action.kind(), Kind::Change | Kind::Effect)
 }
 
-/// Git runs whatever filters the repository names.
+/// These count as running a command, since git runs the filters that the repository configures.
 pub(super) fn runs_git(action: &Action) -> bool {
     matches!(action, Action::RepoStatus(_) | Action::RepoDiff(_) | Action::RepoLog(_))
 }

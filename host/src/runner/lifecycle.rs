@@ -18,12 +18,12 @@ pub(super) enum State<C> {
         since: Instant,
         /// When to see whether it is still in use. A named workspace is never idle.
         idle_check: Option<Instant>,
-        /// It is a branch's, whose workspace is stopped. It can be reviewed, and takes no action.
+        /// A branch's cell whose workspace is stopped. It runs only to list or diff changes.
         review_only: bool,
     },
     /// A rebuild was cut off, and nothing restarts until that is settled.
     NeedsRepair,
-    /// The workspace is gone, or the host has stopped. This is the answer to everything.
+    /// The workspace is gone, or the host has stopped. Every request gets this error.
     Ended(Error),
 }
 
@@ -51,8 +51,8 @@ impl<C> Lifecycle<C> {
         if let State::Ended(answer) = &self.state { Some(answer) } else { None }
     }
 
-    /// When there is next something to do unasked.
-    pub fn alarm(&self) -> Option<Instant> {
+    /// When the next restart or idle check is due.
+    pub fn deadline(&self) -> Option<Instant> {
         match self.state {
             State::Restarting(at) => Some(at),
             State::Running { idle_check, .. } => idle_check,
@@ -60,7 +60,7 @@ impl<C> Lifecycle<C> {
         }
     }
 
-    /// Gives up the cell, or calls off a restart.
+    /// Takes the cell out, or cancels a restart.
     pub fn stop(&mut self) -> Option<C> {
         match std::mem::replace(&mut self.state, State::Stopped) {
             State::Running { cell, .. } => return Some(cell),
@@ -103,10 +103,10 @@ mod tests {
             lifecycle.died(now);
             assert_eq!(lifecycle.stop(), Some(()));
             lifecycle.restart_later(now);
-            (lifecycle.alarm().unwrap() - now).as_millis()
+            (lifecycle.deadline().unwrap() - now).as_millis()
         });
         assert_eq!(waits, [0, 100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 30_000, 30_000, 0, 100]);
-        assert_eq!((lifecycle.restarts, lifecycle.stop(), lifecycle.alarm()), (14, None, None));
+        assert_eq!((lifecycle.restarts, lifecycle.stop(), lifecycle.deadline()), (14, None, None));
     }
 
     #[test]
@@ -117,10 +117,10 @@ mod tests {
         {
             let mut lifecycle = Lifecycle { state, ..Lifecycle::new() };
             lifecycle.restart_later(now);
-            assert_eq!(lifecycle.alarm(), None);
+            assert_eq!(lifecycle.deadline(), None);
             lifecycle.stop();
             lifecycle.restart_later(now);
-            assert_eq!(lifecycle.alarm().is_none(), outlasts_stop);
+            assert_eq!(lifecycle.deadline().is_none(), outlasts_stop);
         }
     }
 }

@@ -24,13 +24,14 @@ use execd_proto::{Phase, Workspace};
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::handle::Status;
 use self::lifecycle::{Lifecycle, State};
 use self::relay::{Answered, Relay};
 use crate::account::Account;
 use crate::cell::{Cell, limits};
-use crate::context::{Context, Entered};
+use crate::context::Context;
 use crate::lock;
 use crate::outbox::Outbox;
 use crate::store::{Entry, Intent, Record, Who};
@@ -56,10 +57,10 @@ pub(crate) struct Runner {
     pub holders: Vec<Arc<Outbox>>,
     pub last_used: Instant,
     /// Keeps an on-demand host from exiting.
-    working: Option<Entered>,
+    working: Option<TaskTrackerToken>,
 }
 
-/// A workspace as its record alone tells it.
+/// Describes a workspace from its stored record, without its live state.
 pub(crate) fn describe(record: &Record) -> Workspace {
     let mut policy = record.setup.granted.to_proto_with(&record.setup.policy);
     Workspace {
@@ -83,7 +84,7 @@ pub(crate) fn describe(record: &Record) -> Workspace {
 enum Event {
     Message(Option<RunnerMessage>),
     Frame(Option<Answered>),
-    Alarm,
+    Timer,
 }
 
 impl Runner {
@@ -107,11 +108,11 @@ impl Runner {
         (runner, handle)
     }
 
-    async fn next_event(&mut self, alarm: Option<Instant>) -> Event {
+    async fn next_event(&mut self, deadline: Option<Instant>) -> Event {
         tokio::select! {
             Some(frame) = async { Some(self.lifecycle.cell_mut()?.next().await) } => Event::Frame(frame),
             message = self.inbox.recv() => Event::Message(message),
-            Some(()) = OptionFuture::from(alarm.map(sleep_until)) => Event::Alarm,
+            Some(()) = OptionFuture::from(deadline.map(sleep_until)) => Event::Timer,
         }
     }
 
@@ -135,7 +136,7 @@ impl Runner {
         matches!(self.lifecycle.state, State::NeedsRepair)
     }
 
-    /// Does nothing while a cell is up, or after the end.
+    /// Does nothing while a cell is up, or once the runner has ended.
     pub fn set_needs_repair(&mut self, needs: bool) {
         match self.lifecycle.state {
             State::Stopped | State::Restarting(_) if needs => self.lifecycle.state = State::NeedsRepair,
@@ -160,14 +161,14 @@ impl Runner {
         }
     }
 
-    /// Lets others see the workspace as it is now.
+    /// Updates the status that handles read.
     pub fn publish(&mut self) {
         *lock(&self.status) = Status { workspace: self.describe(), ended: self.lifecycle.ended().cloned() };
         let working = matches!(self.lifecycle.state, State::Running { .. } | State::Restarting(_));
         self.working = working.then(|| self.working.take().unwrap_or_else(|| self.host.work.enter()));
     }
 
-    /// Audits something that has no id. It has happened whether or not it can be recorded.
+    /// Audits an event that has no id. A failure to write is ignored, since the event has already happened.
     pub async fn audit(&self, who: Who, action: &str, ending: &str) {
         let entry = Entry::new(who, "", action, "").on(&self.record);
         let _ = self.host.store.write(|change| change.audit(&entry, ending)).await;

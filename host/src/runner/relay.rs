@@ -19,7 +19,8 @@ use crate::store::{Intent, Reservation};
 /// How long execd may take over a question of the host's own. At the start that includes recovery.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(60);
 
-const MAX_UNCOLLECTED: usize = 256;
+const MAX_UNREPORTED: usize = 256;
+
 /// A request in flight.
 pub(super) struct Pending {
     pub first: Job,
@@ -31,7 +32,7 @@ pub(super) struct Pending {
     pub intent: Option<Intent>,
     /// It has left the host, and so may have run.
     pub sent: bool,
-    /// Its arrival in the order of arrival.
+    /// Its sequence number, so that retries keep their order.
     pub arrival: u64,
 }
 
@@ -51,19 +52,19 @@ pub(super) struct Relay {
     /// The ids of requests that the socket has had no room for.
     backlog: VecDeque<String>,
     arrivals: u64,
-    /// Detached commands whose end nobody has been told.
-    pub uncollected: VecDeque<String>,
+    /// Detached commands whose ending no client has seen.
+    pub unreported: VecDeque<String>,
     /// Why the cell can no longer be used: empty if it just closed its channel.
     pub broken: Option<String>,
 }
 
 impl Relay {
     pub fn new(cell: Cell) -> Self {
-        let (pending, recorded, backlog, uncollected) = Default::default();
+        let (pending, recorded, backlog, unreported) = Default::default();
         let pid = cell.pid().unwrap_or(0);
         Self {
             pid,
-            stop_watch: StopWatch::over(pid),
+            stop_watch: StopWatch::new(pid),
             cell,
             network: None,
             directory: DirectoryWatch::default(),
@@ -71,13 +72,13 @@ impl Relay {
             recorded,
             backlog,
             arrivals: 0,
-            uncollected,
+            unreported,
             broken: None,
         }
     }
 
     /// Sees that a cell answers, and ends it.
-    pub async fn greet(cell: Cell) -> execd_proto::Result<()> {
+    pub async fn health_check(cell: Cell) -> execd_proto::Result<()> {
         let mut relay = Self::new(cell);
         relay.send(Job::own(Hello {}).0, None, None);
         let answered = tokio::time::timeout(ANSWER_TIME, relay.next()).await.ok().flatten();
@@ -89,8 +90,8 @@ impl Relay {
         self.broken.is_some()
     }
 
-    /// Kills the cell for something that it did.
-    pub fn condemn(&mut self, why: impl Into<String>) {
+    /// Kills the cell, and records why.
+    pub fn kill_for(&mut self, why: impl Into<String>) {
         self.cell.kill();
         self.broken.get_or_insert(why.into());
     }
@@ -111,7 +112,7 @@ impl Relay {
         );
     }
 
-    /// The next reply, or `None` once the cell is broken. Nothing is lost if the future is dropped.
+    /// The next reply, or `None` once the cell is broken. Cancel safe.
     pub async fn next(&mut self) -> Option<Answered> {
         let mut writable = true;
         while !self.is_broken() {
@@ -129,45 +130,45 @@ impl Relay {
                 packet = channel.recv() => match packet {
                     Ok(Some(packet)) => match check(packet, |id| self.asked(id)) {
                         Ok(mut reply) => {
-                            self.stop_watch.heard();
+                            self.stop_watch.reset();
                             let pending = self.pending.remove(&reply.id)?;
                             let Job { id, action, .. } = &pending.first;
                             self.network.iter().for_each(|network| network.finished(id, action, &mut reply));
                             return Some((pending, reply));
                         }
-                        Err(violation) => self.condemn(violation),
+                        Err(violation) => self.kill_for(violation),
                     },
                     Ok(None) | Err(_) => self.broken = Some(String::new()),
                 },
-                stopped = self.stop_watch.alarm(), if !self.pending.is_empty() => self.dismiss_all(&stopped),
+                stopped = self.stop_watch.stopped(), if !self.pending.is_empty() => self.fail_waiters(&stopped),
             }
         }
         None
     }
 
-    /// Tells every client not to wait. What was sent still runs, once, if execd goes on.
-    fn dismiss_all(&mut self, why: &Error) {
+    /// Gives every waiting client an error. What was sent still runs, once, if execd is continued.
+    fn fail_waiters(&mut self, why: &Error) {
         for Pending { first, joined, .. } in self.pending.values_mut() {
             let acts = is_recorded(&first.action) || matches!(first.action, Action::Input(_));
             let effect = if acts { Effect::Unknown } else { Effect::None };
-            [first].into_iter().chain(joined).for_each(|job| job.dismiss(why.clone().with_effect(effect)));
+            [first].into_iter().chain(joined).for_each(|job| job.fail_early(why.clone().with_effect(effect)));
         }
     }
 
-    /// Keeps track of which detached commands' ends are still news.
+    /// Updates `unreported` from a reply.
     pub fn track(&mut self, job: &Job, reply: &Reply) {
         let ended = |status: &Option<CommandStatus>| status.as_ref().is_some_and(|it| it.ending.is_some());
         let told = match (&job.action, &reply.result) {
             (Action::Exec(_), Some(Outcome::Exec(started))) if started.ending.is_none() => {
-                self.uncollected.push_front(job.id.clone());
-                return self.uncollected.truncate(MAX_UNCOLLECTED);
+                self.unreported.push_front(job.id.clone());
+                return self.unreported.truncate(MAX_UNREPORTED);
             }
             (Action::Output(asked), Some(Outcome::Output(it))) if it.ending.is_some() => &asked.command,
             (Action::Wait(asked), Some(Outcome::Wait(it))) if ended(&it.status) => &asked.command,
             (Action::Kill(asked), Some(Outcome::Kill(_))) => &asked.command,
             _ => return,
         };
-        self.uncollected.retain(|command| command != told);
+        self.unreported.retain(|command| command != told);
     }
 
     /// The action that execd was sent under `id` and has not answered.

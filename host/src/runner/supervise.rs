@@ -30,14 +30,14 @@ pub(crate) trait Supervisor: Send + 'static {
 
     fn check_may_run(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Has a cell up, even where no action may run in it.
+    /// Starts a cell if none is up, even one in which no action may run.
     fn launch(&mut self) -> impl Future<Output = Result<()>> + Send;
 
     fn before_command(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Has a cell up for an action, if one may run.
+    /// Starts a cell for an action if none is up, after `check_may_run`.
     fn wake(&mut self) -> impl Future<Output = Result<()>> + Send {
         async {
             self.check_may_run().await?;
@@ -60,7 +60,7 @@ pub(crate) fn spawn<S: Supervisor>(
     Handle { runner: handle, messages: sender }
 }
 
-/// Sends a message's result, once its asker can see what it changed.
+/// Publishes the runner's status and then sends a result, so that the asker sees the new status.
 pub(crate) fn answer<T>(result: Result<T>, supervisor: &mut impl Supervisor, to: Answer<T>) {
     supervisor.runner().publish();
     let _ = to.send(result);
@@ -80,13 +80,13 @@ async fn run<S: Supervisor>(mut supervisor: S, mut messages: mpsc::UnboundedRece
         }
         let event = match runner.deferred.pop_front() {
             Some(message) => Event::Message(Some(message)),
-            None => runner.next_event(runner.lifecycle.alarm()).await,
+            None => runner.next_event(runner.lifecycle.deadline()).await,
         };
         match event {
             Event::Frame(Some(answered)) => runner.finish(answered).await,
             Event::Frame(None) => {}
-            Event::Alarm if runner.is_up() => Box::pin(runner.stop_if_unused()).await,
-            Event::Alarm => Box::pin(start_or_retry(&mut supervisor)).await,
+            Event::Timer if runner.is_up() => Box::pin(runner.stop_if_unused()).await,
+            Event::Timer => Box::pin(start_or_retry(&mut supervisor)).await,
             Event::Message(None) => return,
             Event::Message(Some(RunnerMessage::Act(job))) => act(&mut supervisor, *job).await,
             Event::Message(Some(RunnerMessage::Supervisor)) => {
@@ -130,7 +130,7 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
 
 async fn start_or_retry(supervisor: &mut impl Supervisor) {
     if !supervisor.runner().is_up() {
-        // Calls off the restart that is due, so that a failure need not be followed by another.
+        // Cancels the restart that is due. After a failure, `schedule_restart` decides on the next.
         supervisor.runner().lifecycle.stop();
     }
     let (launched, runner) = (supervisor.launch().await, supervisor.runner());
@@ -146,7 +146,7 @@ async fn start_or_retry(supervisor: &mut impl Supervisor) {
 async fn act(supervisor: &mut impl Supervisor, job: Job) {
     let digest = job.is_remembered().then(|| Digest::of(&job.action));
     let Some(mut job) = supervisor.runner().join(job, digest) else { return };
-    // Starting a cell settles all that it can.
+    // Starting a cell recalls the unsettled intents, this one among them.
     if digest.is_some()
         && supervisor.runner().must_settle(&job.id)
         && let Err(error) = Box::pin(supervisor.wake()).await
@@ -158,7 +158,7 @@ async fn act(supervisor: &mut impl Supervisor, job: Job) {
         Ok(Admission::Run(reservation)) => reservation,
         Err(error) => return job.refuse(error),
     };
-    // On a full disk, the action that frees it may need placeholders first, and a removal its journal.
+    // An action that would free a full disk needs space first: for placeholder files, and a removal for its journal.
     let disk = &supervisor.runner().host.store.disk_reserve;
     let room = is_recorded(&job.action).then(|| disk.lend_if_full()).flatten();
     if let Err(error) = prepare(supervisor, &job).await {

@@ -1,7 +1,7 @@
 //! The variables that lead tools to the proxy, and tell it which command is calling.
 //!
 //! The proxy listens on all of the cell's 127.0.0.0/8, and each command is given an address of its own there. Unlike
-//! a password, every client sends that. A command can use another's, which moves a denial and allows nothing.
+//! a password, every client sends that. A command can use another's, which only puts a denial in the wrong result.
 
 use std::net::Ipv4Addr;
 
@@ -38,9 +38,9 @@ pub fn address_of(command: &str) -> Ipv4Addr {
 pub fn mark(id: &str, action: &mut Action, has_hosts: impl FnOnce() -> bool) -> Option<bool> {
     let has_room = action.encoded_len() <= MAX_PAYLOAD;
     let (Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. })) = action else { return None };
-    // The caller's part is no part of the request's identity.
+    // `caller` is left out of the request's digest, so this does not change what its id stands for.
     let caller = caller.get_or_insert_default();
-    // It covers `node:http` too, but slows every start of Node.
+    // This has `node:http` use the proxy too. It slows every start of Node, so it is set only where it can help.
     let node = (caller.ask || has_hosts()).then(|| ("NODE_USE_ENV_PROXY".into(), "1".into()));
     for (name, value) in proxy_at(address_of(id)).chain(node).filter(|_| has_room) {
         caller.env.entry(name).or_insert(value);

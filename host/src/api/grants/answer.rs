@@ -17,7 +17,7 @@ pub(crate) async fn allow(client: &Client, request: &AllowGrant, operation: Oper
     let (id, note, part, host_paths) =
         (grant.id.clone(), request.note.clone(), request.part.clone(), host.host_paths.clone());
     let choose = move || choose(&grant, part.as_ref(), &record.setup, &host_paths);
-    let chosen = host.accounts.of(record.owner.uid).acting_as(&record.owner, choose).await?;
+    let chosen = host.acting_as(&record.owner, choose).await?;
     let chosen = chosen.and_then(|chosen| check_ceiling(host, &chosen).map(|()| chosen));
     workspace.perform(WorkspaceAction::AllowGrant { id, chosen, note }, operation).await
 }
@@ -48,11 +48,8 @@ async fn find(
     };
     if found.iter().filter(|grant| grant.state != GrantState::Destroyed).count() > 1 {
         let message = format_args!("several workspaces have a request {id:?}");
-        return Err(Error::new(
-            Code::Ambiguous,
-            message,
-            "Name the workspace; `execctl grant list` shows it.",
-        ));
+        let next = "Name the workspace; `execctl grant list` shows it.";
+        return Err(Error::new(Code::Ambiguous, message, next));
     }
     found.truncate(1);
     let grant = found.pop().ok_or_else(|| {
@@ -79,7 +76,7 @@ fn choose(
             let part = Granted::resolve(part, policy, host_paths)?;
             let unasked = part.beyond(shown, policy);
             let mut chosen = part.beyond(&unasked, policy);
-            // What the asker had already was left out of the request, and may be named all the same.
+            // The part may also name what the workspace already had, which was dropped from the request.
             if chosen.is_empty() || !unasked.lacking(policy, &setup.granted).is_empty() {
                 let next = "Name only what `execctl grant list` shows for it, or paths beneath that.";
                 return Err(Error::invalid("that is not a part of the request", next));
@@ -91,7 +88,7 @@ fn choose(
             chosen
         }
     };
-    // Checked last, so that a part was found in the very directory that was shown.
+    // Checked after the part is resolved, so that a directory swapped in meanwhile is noticed.
     let mut used = shown.paths.iter().filter(|path| chosen.paths.iter().any(|it| path.covers(it, policy)));
     match used.find(|path| !path.is_unchanged()).filter(|_| grant.state == GrantState::Pending) {
         None => Ok(chosen),

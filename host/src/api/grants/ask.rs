@@ -28,7 +28,7 @@ pub(crate) async fn outcome(
 ) -> Result<Reply> {
     let replayed = match admitted {
         Ok(refusal) if refusal.error().is_some() => return Ok(refusal),
-        // The request can outlast its first reply.
+        // The id's recorded reply has expired, but the request's row may still be there.
         Err(error) if error.is(Code::IdExpired) => true,
         admitted => admitted?.replayed,
     };
@@ -112,7 +112,7 @@ async fn admit(
 
 /// What the workspace lacks of `asked`, if that could be granted.
 async fn resolve(host: &Api, record: &Record, asked: &Policy, who: Who) -> Result<Granted> {
-    // What is wrong with the words alone can be told to anyone.
+    // Syntax errors reveal nothing about the machine, so even an agent gets them as they are.
     NetPolicy::resolve(asked, HostPath::parse)?;
     asked.allow_read.iter().chain(&asked.allow_write).try_for_each(|path| HostPath::parse(path).map(drop))?;
 
@@ -121,7 +121,7 @@ async fn resolve(host: &Api, record: &Record, asked: &Policy, who: Who) -> Resul
         Granted::resolve(&asked, &setup.policy, &host_paths)
             .map(|all| all.lacking(&setup.policy, &setup.granted))
     };
-    let lacking = host.accounts.of(record.owner.uid).acting_as(&record.owner, resolve).await?;
+    let lacking = host.acting_as(&record.owner, resolve).await?;
     let lacking =
         lacking.and_then(|it| check_ceiling(host, &it).map(|()| it)).map_err(|why| ruled_out(&why, who))?;
     if lacking.bytes() > MAX_GRANTED_BYTES / 2 {
@@ -158,7 +158,7 @@ pub(super) async fn answered(host: &Api, workspace: &WorkspaceHandle, id: &str) 
         let changed = host.store.grant_changed.notified();
         let grant = super::show::find(host, workspace, id).await?;
         if grant.state != GrantState::Pending {
-            // The supervisor takes nothing else up until it has told the branches.
+            // A round trip to the supervisor, which answers only after it has applied the grant to the branches.
             let _ = workspace.record().await;
             return Ok(grant);
         }

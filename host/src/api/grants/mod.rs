@@ -7,11 +7,11 @@ mod answer;
 mod ask;
 mod show;
 
-pub(crate) use answer::{allow, deny, revoke};
-pub(crate) use ask::{outcome, request, serve_questions};
 use execd_policy::check_grantable;
 use execd_proto::{Code, Error, Message, Policy, Result};
 
+pub(crate) use answer::{allow, deny, revoke};
+pub(crate) use ask::{outcome, request, serve_questions};
 pub(crate) use show::{list, show};
 
 /// Paths, hosts, ports and sockets in one request.
@@ -22,7 +22,8 @@ pub(crate) const MAX_BYTES: usize = 8 << 10;
 pub(crate) const MAX_TEXT: usize = 1024;
 pub(crate) const MAX_TIMEOUT_MS: u32 = 86_400_000;
 const DEFAULT_TIMEOUT_MS: u32 = 3_600_000;
-/// Checks what is asked for or allowed, and the words that come with it.
+
+/// Checks what is asked for or allowed, and its reason.
 fn check_size(policy: &Policy, text: &str) -> Result<()> {
     check_text(text)?;
     check_grantable(policy)?;

@@ -13,7 +13,7 @@ use crate::runner::Job;
 use crate::store::{Operation, RunPlan, Who};
 use crate::workspace::WorkspaceHandle;
 
-pub(super) struct HeldBranch<'a> {
+pub(super) struct RunBranch<'a> {
     host: &'a Arc<Api>,
     base: &'a WorkspaceHandle,
     pub handle: BranchHandle,
@@ -23,7 +23,7 @@ pub(super) struct HeldBranch<'a> {
     who: Who,
 }
 
-impl<'a> HeldBranch<'a> {
+impl<'a> RunBranch<'a> {
     /// `None` if the plan's branch has been forgotten.
     pub async fn find(
         host: &'a Arc<Api>,
@@ -50,8 +50,8 @@ impl<'a> HeldBranch<'a> {
         }
     }
 
-    /// Work that was interrupted is kept for its owner to look at, unless it was never going to be.
-    pub fn if_cut_short(&self) -> Disposition {
+    /// The disposition of an interrupted run: its work is kept for review, unless both outcomes abort.
+    pub fn if_interrupted(&self) -> Disposition {
         match (self.plan.on_success, self.plan.on_failure) {
             (Disposition::Abort, Disposition::Abort) => Disposition::Abort,
             (_, Disposition::Keep) => Disposition::Keep,
@@ -67,8 +67,8 @@ impl<'a> HeldBranch<'a> {
         let _ = reply.await;
     }
 
-    /// Decides the branch, and completes the command's result. The outer error leaves the decision open, and the
-    /// inner one is the run's answer.
+    /// Decides the branch, and completes the command's result. After an outer error the run is still undecided. An
+    /// inner error is its final answer.
     pub async fn decide(
         &self,
         disposition: Disposition,
@@ -141,7 +141,7 @@ impl<'a> HeldBranch<'a> {
         Ok(result_of::<Abort>(reply.await?)?.changes)
     }
 
-    /// The same operation each time, in the branch's ledger.
+    /// A step's id in the branch's ledger is derived from the plan, so repeating the step is a replay.
     fn step(&self, action: Action) -> Operation {
         let id = format!("{}.{}", self.plan.incarnation, action.name());
         self.handle.operation(self.who, &Request { id, ..Request::default() }, &action)
@@ -158,7 +158,7 @@ fn result_of<C: Call>(reply: Reply) -> Result<C::Result> {
     C::unwrap(reply.result.ok_or_else(|| Error::internal("the step has no result"))?)
 }
 
-/// A host that stops leaves the decision to the next.
+/// Makes `disconnected` an outer error: the host is stopping, and the next one decides the run.
 fn unless_stopping<T>(step: Result<T>) -> Result<Result<T>> {
     match step {
         Err(error) if error.is(Code::Disconnected) => Err(error),

@@ -99,14 +99,8 @@ impl Listing {
 
     fn page(&self, name: &str, from: usize, room: usize) -> ChangesResult {
         let ChangesResult { changes, digest, total, sensitive, not_held, .. } = &self.whole;
-        let (digest, not_held) = (digest.clone(), not_held.clone());
-        let mut page = ChangesResult {
-            digest,
-            total: *total,
-            sensitive: *sensitive,
-            not_held,
-            ..ChangesResult::default()
-        };
+        let (digest, total, sensitive, not_held) = (digest.clone(), *total, *sensitive, not_held.clone());
+        let mut page = ChangesResult { digest, total, sensitive, not_held, ..ChangesResult::default() };
         let mut size = page.encoded_len();
         for (index, change) in changes.iter().enumerate().skip(from) {
             size += change.encoded_len() + 4;

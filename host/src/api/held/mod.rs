@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use execd_proto::*;
 
-use self::decide::HeldBranch;
+use self::decide::RunBranch;
 use self::running::Ran;
 use super::Api;
 use super::route::Client;
@@ -25,7 +25,7 @@ pub(crate) use running::{Run, Runs};
 
 pub(crate) async fn run(client: &Client, request: &RunHeld, operation: Operation) -> Result<Reply> {
     let run = client.run.as_ref().ok_or_else(|| Error::internal("the run was not announced"))?;
-    run.attend(client, perform(client, request, operation, run)).await
+    run.with_caller(client, perform(client, request, operation, run)).await
 }
 
 async fn perform(client: &Client, request: &RunHeld, operation: Operation, run: &Run) -> Result<Reply> {
@@ -60,7 +60,7 @@ async fn perform(client: &Client, request: &RunHeld, operation: Operation, run: 
             (plan, false)
         }
     };
-    let Some(branch) = HeldBranch::find(host, base, &operation, plan).await? else {
+    let Some(branch) = RunBranch::find(host, base, &operation, plan).await? else {
         return record(host, &operation, Err(branch_is_gone())).await;
     };
     let ran = run.execute(client, &branch, exec).await;
@@ -83,7 +83,7 @@ fn check(request: &RunHeld) -> Result<&Exec> {
 /// Decides the branch by how the command ended, and records the run. After an error the run is still under way.
 async fn conclude(
     host: &Arc<Api>,
-    branch: &HeldBranch<'_>,
+    branch: &RunBranch<'_>,
     operation: &Operation,
     ran: Result<Ran>,
 ) -> Result<Reply> {
@@ -97,14 +97,14 @@ async fn conclude(
         }
         Err(error) => {
             let disposition =
-                if error.effect() == Effect::None { Disposition::Review } else { branch.if_cut_short() };
+                if error.effect() == Effect::None { Disposition::Review } else { branch.if_interrupted() };
             let _ = branch.decide(disposition, ExecResult::default()).await.map_err(unfinished)?;
             Err(if error.effect() == Effect::None { error } else { branch.named_in(error) })
         }
         Ok(Ran { mut result, interrupted }) => {
-            // The command may have just finished, and that must not read as success.
+            // The command may have exited with 0 just before the kill. An interrupted run must not report success.
             result.ending.iter_mut().for_each(|ending| ending.killed |= interrupted);
-            let disposition = if interrupted { branch.if_cut_short() } else { branch.disposition(&result) };
+            let disposition = if interrupted { branch.if_interrupted() } else { branch.disposition(&result) };
             branch.decide(disposition, result).await.map_err(unfinished)?
         }
     };
@@ -128,7 +128,7 @@ async fn replay(
     mut reply: Reply,
 ) -> Result<Reply> {
     let Some(Outcome::RunHeld(result)) = &mut reply.result else { return Ok(reply) };
-    match HeldBranch::find(host, base, operation, plan).await? {
+    match RunBranch::find(host, base, operation, plan).await? {
         Some(branch) if result.not_committed.is_some() => {
             *result = branch.decide(Disposition::Commit, std::mem::take(result)).await??;
             let amended = Reply { replayed: false, ..reply.clone() };
@@ -150,7 +150,7 @@ pub(crate) async fn recover(host: Arc<Api>, base: WorkspaceHandle, intent: Inten
     let operation = Operation::begun(Scope::workspace(base.key()), intent);
     let (_reservation, Known::Begun(_)) = operation.reserve(&host.store).await? else { return Ok(()) };
     let plan = operation.plan().cloned().ok_or_else(|| Error::internal("the run has no plan"))?;
-    let Some(branch) = HeldBranch::find(&host, &base, &operation, plan).await? else {
+    let Some(branch) = RunBranch::find(&host, &base, &operation, plan).await? else {
         return record(&host, &operation, Err(branch_is_gone())).await.map(drop);
     };
     // Its supervisor first settles the command, if that was cut off.

@@ -1,4 +1,4 @@
-//! A held run's command while it runs: who waits for it, and the way to it from its workspace.
+//! A held run's command while it runs: who waits for it, and routing requests about it to its branch.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -8,7 +8,7 @@ use execd_proto::{Action, Call, Error, Exec, ExecResult, Output, Result};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::decide::HeldBranch;
+use super::decide::RunBranch;
 use crate::api::route::Client;
 use crate::context::Gauge;
 use crate::lock;
@@ -36,13 +36,13 @@ struct State {
     stage: Stage,
     /// How much of the output a caller has.
     taken: u64,
-    /// The callers have ended it, or have all gone.
+    /// A caller has killed it, or all have gone.
     interrupted: bool,
 }
 
 #[derive(Default)]
 enum Stage {
-    /// It is not yet known whether the id is this run's.
+    /// The id is not yet reserved, so requests about it wait.
     #[default]
     Starting,
     In(RunnerHandle),
@@ -96,7 +96,7 @@ impl Run {
     }
 
     /// Does `work`, and counts its client among the callers until that has gone for good.
-    pub(super) async fn attend<T>(&self, client: &Client, work: impl Future<Output = T>) -> T {
+    pub(super) async fn with_caller<T>(&self, client: &Client, work: impl Future<Output = T>) -> T {
         let present = self.callers.enter();
         lock(&self.connections).retain(|connection| connection.strong_count() > 0);
         lock(&self.connections).push(Arc::downgrade(&client.responder.outbox));
@@ -113,14 +113,14 @@ impl Run {
     }
 
     /// Runs the command in its branch, until it has ended and its output has been read.
-    pub(super) async fn execute(&self, client: &Client, branch: &HeldBranch<'_>, exec: &Exec) -> Result<Ran> {
+    pub(super) async fn execute(&self, client: &Client, branch: &RunBranch<'_>, exec: &Exec) -> Result<Ran> {
         let (job, reply) = Job::for_run(&client.request, exec.clone().into(), client.who);
         branch.handle.submit(job);
         self.state.send_replace(State {
             stage: Stage::In(RunnerHandle::clone(&branch.handle)),
             ..State::default()
         });
-        let is_tied = client.request.cancel_on_disconnect;
+        let cancels = client.request.cancel_on_disconnect;
         let cancelling = async {
             self.callers.empty().await;
             self.state.send_modify(|state| state.interrupted = true);
@@ -131,13 +131,13 @@ impl Run {
             let outcome = reply.await.ok().and_then(|reply| reply.result);
             let result = Exec::unwrap(outcome.ok_or_else(|| Error::internal("the command got no reply"))?)?;
             if exec.caller.as_ref().is_some_and(|caller| caller.every_byte) {
-                self.until_read(&result, is_tied).await;
+                self.until_read(&result, cancels).await;
             }
             Ok(result)
         };
         let ran: Result<ExecResult> = tokio::select! {
             biased;
-            never = cancelling, if is_tied => never,
+            never = cancelling, if cancels => never,
             ran = running => ran,
         };
         let State { interrupted, .. } =
@@ -145,8 +145,8 @@ impl Run {
         ran.map(|result| Ran { result, interrupted })
     }
 
-    /// The decision ends the branch's cell, and the command's log with it.
-    async fn until_read(&self, result: &ExecResult, is_tied: bool) {
+    /// Waits for the callers to read the output, which is lost when the decision ends the branch's cell.
+    async fn until_read(&self, result: &ExecResult, cancels: bool) {
         let length = result.ending.as_ref().map_or(0, |ending| ending.output_bytes);
         let mut state = self.state.subscribe();
         let nobody_reads = async {
@@ -161,7 +161,7 @@ impl Run {
         };
         tokio::select! {
             _ = timeout(UNREAD_TIME, state.wait_for(|state| state.interrupted || state.taken >= length)) => {}
-            () = nobody_reads, if !is_tied => {}
+            () = nobody_reads, if !cancels => {}
         }
     }
 }
