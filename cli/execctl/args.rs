@@ -51,7 +51,7 @@ pub struct Global {
     /// Run at most once under this id; asking again gives the same answer
     #[arg(long, global = true)]
     pub id: Option<String>,
-    /// The id that was made for want of one.
+    /// The id that was made up, if `--id` is absent.
     #[arg(skip)]
     pub made_id: OnceLock<String>,
     /// Print the reply as one line of JSON
@@ -85,7 +85,7 @@ pub fn parse() -> Args {
         let error = Args::command().error(ErrorKind::ArgumentConflict, "--via cannot be used with --socket");
         exit_with(error);
     }
-    target::ELSEWHERE.store(args.global.via.is_some(), Ordering::Relaxed);
+    target::REMOTE.store(args.global.via.is_some(), Ordering::Relaxed);
     args
 }
 

@@ -1,9 +1,14 @@
 //! `execctl`: parses a command line, asks a host, and prints the answer.
+//!
+//! `args` gives the `Global` flags and a `Verb`. Most verbs then open a `Session` on a workspace, send one action
+//! through `execd-client`, and print its result through `report`. The same file is also the host (`serve`), the MCP
+//! server, and the processes that a host starts, which `execd_host::launcher` recognises before anything is parsed.
+
+#[macro_use]
+mod report;
 
 mod args;
-mod mcp;
 mod policy_flags;
-mod report;
 mod session;
 mod show;
 mod stop;

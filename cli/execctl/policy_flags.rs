@@ -4,7 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use execd_policy::spelling::{self, Spelled};
-use execd_proto::{Error, Limits, Policy, Result, text};
+use execd_proto::path::to_wire;
+use execd_proto::{Error, Limits, Policy, Result};
 
 use crate::target;
 
@@ -79,12 +80,10 @@ impl PolicyFlags {
     pub fn policy(&self) -> Result<Option<Policy>> {
         let mut policy = Policy::default();
         for file in &self.policy_file {
-            let read = if target::is_elsewhere() {
-                execd_policy::read_far_policy
-            } else {
-                execd_policy::read_policy
-            };
-            read(file.as_ref(), &mut policy)?;
+            match target::is_remote() {
+                true => execd_policy::read_far_policy(file.as_ref(), &mut policy)?,
+                false => execd_policy::read_policy(file.as_ref(), &mut policy)?,
+            }
         }
         let here = Path::new("");
         let path = |given: &OsStr| as_typed(given).map_or_else(|| spelling::path(given, here), Ok);
@@ -92,10 +91,9 @@ impl PolicyFlags {
         policy.allow_read.extend(each("allow-read", &self.allow_read, path)?);
         policy.allow_write.extend(each("allow-write", &self.allow_write, path)?);
         policy.writable_git_config |= self.allow_git_config;
-        policy.allow_net.extend(self.allow_net.iter().map(|it| text::encode_path(it.as_encoded_bytes())));
-        policy
-            .allow_port
-            .extend(each("allow-port", &self.allow_port, |it| spelling::port(&it.to_string_lossy()))?);
+        policy.allow_net.extend(self.allow_net.iter().map(to_wire));
+        let port = |given: &OsStr| spelling::port(&given.to_string_lossy());
+        policy.allow_port.extend(each("allow-port", &self.allow_port, port)?);
         policy.allow_socket.extend(each("allow-socket", &self.allow_socket, path)?);
         policy.allow_device.extend(each("allow-device", &self.allow_device, device)?);
         policy.hide.extend(each("hide", &self.hide, |it| spelling::glob(inner(it)?))?);
@@ -130,11 +128,11 @@ impl PolicyFlags {
 
 /// Another machine resolves its own paths.
 fn as_typed(given: &OsStr) -> Option<String> {
-    (target::is_elsewhere() && !given.is_empty()).then(|| text::encode_path(given.as_encoded_bytes()))
+    (target::is_remote() && !given.is_empty()).then(|| to_wire(given))
 }
 
 fn inner(given: &OsStr) -> Spelled<&OsStr> {
-    if target::is_elsewhere() { spelling::far_inner(given) } else { Ok(given) }
+    if target::is_remote() { spelling::far_inner(given) } else { Ok(given) }
 }
 
 fn each<T>(flag: &str, values: &[OsString], read: impl Fn(&OsStr) -> Spelled<T>) -> Result<Vec<T>> {

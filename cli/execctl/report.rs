@@ -10,6 +10,20 @@ use execd_proto::{Call, Code, Effect, Error, Outcome, Reply, Result};
 
 use crate::args::Global;
 
+/// [`line`], with the arguments of `format!`.
+macro_rules! say {
+    ($($words:tt)*) => { $crate::report::line(format_args!($($words)*)) };
+}
+
+/// [`note`], with the arguments of `format!`.
+macro_rules! note {
+    ($($words:tt)*) => { $crate::report::note(format_args!($($words)*)) };
+}
+
+/// Prints the result of the action `C` as plain text.
+pub trait Print<C: Call>: FnOnce(C::Result) -> Result<()> {}
+impl<C: Call, F: FnOnce(C::Result) -> Result<()>> Print<C> for F {}
+
 /// Writes to stdout. If the reader has gone, the program ends quietly.
 pub fn out(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -35,11 +49,7 @@ pub fn json(reply: &Reply) -> Result<()> {
 }
 
 /// Prints an answer: as JSON, or else through `plain`.
-pub fn answer<C: Call>(
-    as_json: bool,
-    answer: Answer<C::Result>,
-    plain: impl FnOnce(C::Result) -> Result<()>,
-) -> Result<ExitCode> {
+pub fn answer<C: Call>(as_json: bool, answer: Answer<C::Result>, plain: impl Print<C>) -> Result<ExitCode> {
     if as_json {
         json(&answer.into_reply::<C>())?
     } else {
@@ -60,7 +70,7 @@ pub fn refusal(error: &Error) {
 
 /// Reports the error that ends this call.
 pub fn error(global: &Global, mut error: Error) {
-    // The next move is to send the same id.
+    // The error's advice is to send the same id, so the caller must learn one that was made up.
     let made =
         global.made_id.get().filter(|_| error.is(Code::Disconnected) && error.effect() == Effect::Unknown);
     if let Some(id) = made {

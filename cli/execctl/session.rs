@@ -9,9 +9,9 @@ use execd_proto::text::shell_word;
 use execd_proto::{Call, Error, Open, Policy, Result, Show, path};
 
 use crate::args::Global;
-use crate::{report, target};
+use crate::report::{self, Print};
+use crate::target;
 
-#[derive(Clone)]
 pub struct Session {
     /// Bound to the workspace, or to the branch that `--branch` names.
     pub client: Client,
@@ -44,7 +44,7 @@ impl Session {
     pub async fn with_policy(host: &Client, global: &Global, policy: Option<Policy>) -> Result<Self> {
         let session = Self::on_workspace(host, global, policy).await?;
         match &global.branch {
-            Some(name) => Ok(session.in_branch(&session.client.open_branch(name).await?)),
+            Some(name) => Ok(Self { client: session.client.open_branch(name).await?, ..session }),
             None => Ok(session),
         }
     }
@@ -61,13 +61,8 @@ impl Session {
             }
             Some(name) => host.call(Show { name: name.clone() }).await?,
             None => {
-                host.call(Open {
-                    directory: target::absolute(directory)?,
-                    policy,
-                    backend,
-                    caller: target::caller(),
-                })
-                .await?
+                let (directory, caller) = (target::absolute(directory)?, target::caller());
+                host.call(Open { directory, policy, backend, caller }).await?
             }
         };
         let root = path::from_wire(&workspace.directory).unwrap_or_default();
@@ -87,31 +82,18 @@ impl Session {
         })
     }
 
-    /// The same call, acting through the client of a branch.
-    pub fn in_branch(&self, branch: &Client) -> Self {
-        Self { client: branch.clone(), ..self.clone() }
-    }
-
     /// A path from the command line, for a request.
     pub fn path(&self, path: &Path) -> String {
         path::from_input(path, &self.roots)
     }
 
     /// Performs this call's action, and prints its answer.
-    pub async fn perform<C: Call>(
-        &self,
-        action: C,
-        plain: impl FnOnce(C::Result) -> Result<()>,
-    ) -> Result<ExitCode> {
+    pub async fn perform<C: Call>(&self, action: C, plain: impl Print<C>) -> Result<ExitCode> {
         self.show::<C>(self.client.call_as(&self.id, action).await?, plain)
     }
 
     /// Prints an answer: as JSON if that was asked for, else through `plain`.
-    pub fn show<C: Call>(
-        &self,
-        answer: Answer<C::Result>,
-        plain: impl FnOnce(C::Result) -> Result<()>,
-    ) -> Result<ExitCode> {
+    pub fn show<C: Call>(&self, answer: Answer<C::Result>, plain: impl Print<C>) -> Result<ExitCode> {
         report::answer::<C>(self.json, answer, plain)
     }
 

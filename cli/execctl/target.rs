@@ -1,19 +1,21 @@
 //! What the flags and the environment name: a host, a directory and the caller's toolchains.
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use execd_client::{Client, ask, no_host, own_host};
-use execd_proto::rendezvous::Address;
-use execd_proto::{Caller, Channel, Code, Error, Hello, HelloResult, Policy, Result, fresh_id, text};
+use execd_client::{Answer, Client, Endpoint, Route, own_host};
+use execd_proto::path::to_wire;
+use execd_proto::{Call, Caller, Code, Error, Policy, Result, fresh_id};
 
 use crate::args::Global;
+use crate::report::{self, Print};
 
 /// `--via` was given, so the paths on the command line are another machine's.
-pub static ELSEWHERE: AtomicBool = AtomicBool::new(false);
+pub static REMOTE: AtomicBool = AtomicBool::new(false);
 
-pub fn is_elsewhere() -> bool {
-    ELSEWHERE.load(Ordering::Relaxed)
+pub fn is_remote() -> bool {
+    REMOTE.load(Ordering::Relaxed)
 }
 
 impl Global {
@@ -33,13 +35,29 @@ impl Global {
         self.directory.as_deref().unwrap_or(Path::new("."))
     }
 
-    pub fn route(&self) -> Route {
-        Route { via: self.via.clone(), socket: self.socket(), experimental: self.experimental }
+    /// The named host, or else the user's own, which a verb does not start again after a shutdown.
+    pub fn route(&self) -> Result<Route> {
+        let endpoint = match (self.via.clone(), self.socket()) {
+            (Some(command), _) => Endpoint::Via(command),
+            (_, Some(socket)) => Endpoint::Socket(socket),
+            _ => Endpoint::Own { state: own_host::state_dir()?, execctl: program() },
+        };
+        Ok(Route { endpoint, experimental: self.experimental, restarts: false })
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        let host = self.route().connect().await?;
+        let host = self.route()?.connect().await?;
         Ok(if self.id.is_some() { host } else { host.ephemeral() })
+    }
+
+    /// Performs this call's action on a host, and prints its answer.
+    pub async fn perform<C: Call>(&self, host: &Client, action: C, plain: impl Print<C>) -> Result<ExitCode> {
+        report::answer::<C>(self.json, host.call_as(&self.id(), action).await?, plain)
+    }
+
+    /// Prints a result that did not come in one reply, as if it had.
+    pub fn show<C: Call>(&self, result: C::Result, plain: impl Print<C>) -> Result<ExitCode> {
+        report::answer::<C>(self.json, Answer { id: self.id(), replayed: false, result }, plain)
     }
 
     /// The policy, if any flag names one.
@@ -52,62 +70,7 @@ impl Global {
     }
 }
 
-/// The way to a host.
-pub struct Route {
-    via: Option<String>,
-    socket: Option<PathBuf>,
-    experimental: bool,
-}
-
-impl Route {
-    /// Connects to the named host, or else to the user's own. After a loss it connects again, but it does not undo
-    /// a shutdown.
-    pub async fn connect(&self) -> Result<Client> {
-        let client = match (&self.via, &self.socket) {
-            (Some(command), _) => Client::via(command).await?,
-            (_, Some(socket)) => Client::connect(socket).await?,
-            _ => {
-                return own_host::connect_for_one_job(&own_host::state_dir()?, &program(), self.experimental)
-                    .await;
-            }
-        };
-        self.check_opt_in(async { client.call(Hello {}).await }).await?;
-        Ok(client)
-    }
-
-    /// The same, for a server, which makes up all its ids, and whose next call starts the user's own host again.
-    pub async fn connect_lasting(&self) -> Result<Client> {
-        match (&self.via, &self.socket) {
-            (None, None) => {
-                own_host::connect_with(&own_host::state_dir()?, &program(), self.experimental).await
-            }
-            _ => self.connect().await,
-        }
-        .map(Client::ephemeral)
-    }
-
-    /// The same, as a bare channel to a host on this machine.
-    pub async fn channel(&self) -> Result<Channel> {
-        let Some(socket) = &self.socket else {
-            return own_host::channel(&own_host::state_dir()?, &program(), self.experimental).await;
-        };
-        let channel = Address::connect(socket).await.map_err(|error| no_host(socket, &error))?;
-        self.check_opt_in(ask(&channel, Hello {})).await?;
-        Ok(channel)
-    }
-
-    /// Refuses `--experimental` for a host that somebody else started without it.
-    async fn check_opt_in(&self, hello: impl Future<Output = Result<HelloResult>>) -> Result<()> {
-        if self.experimental && !hello.await?.experimental {
-            return Err(own_host::not_experimental(
-                "Have its operator restart it with `execctl serve --experimental`",
-            ));
-        }
-        Ok(())
-    }
-}
-
-/// This program. A host that is started from the file's real path shows up under its name.
+/// This program, by its real path if that still exists, so that `ps` shows the host as execctl and not as `exe`.
 fn program() -> PathBuf {
     std::env::current_exe().ok().filter(|program| program.exists()).unwrap_or("/proc/self/exe".into())
 }
@@ -121,11 +84,11 @@ pub fn caller() -> Option<Caller> {
 
 /// A path on the host's machine, as a host takes it. Another machine's `execctl stdio` resolves its own.
 pub fn absolute(path: &Path) -> Result<String> {
-    if is_elsewhere() && !path.as_os_str().is_empty() {
-        return Ok(text::encode_path(path.as_os_str().as_encoded_bytes()));
+    if is_remote() && !path.as_os_str().is_empty() {
+        return Ok(to_wire(path));
     }
     let path = std::path::absolute(path).map_err(|error| {
         Error::new(Code::NotFound, format_args!("cannot use {path:?}: {error}"), "Name a path that exists.")
     })?;
-    Ok(text::encode_path(path.as_os_str().as_encoded_bytes()))
+    Ok(to_wire(path))
 }

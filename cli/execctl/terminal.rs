@@ -11,8 +11,6 @@ use execd_proto::{Progress, ShowBranch};
 use rustix::stdio::{dup2_stdin, stderr, stdin};
 use rustix::termios::{QueueSelector, isatty, tcflush};
 
-use crate::show;
-
 /// Work that ends sooner shows no progress.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
@@ -31,8 +29,8 @@ pub fn write(text: &str) {
 pub struct Terminal(File);
 
 impl Terminal {
-    /// Takes stdin for itself, if that and stderr are a terminal. A thread that still reads stdin for a
-    /// command then finds its end, and not the answer.
+    /// Takes the terminal, if stdin and stderr are one. Stdin becomes /dev/null, so that a thread that still
+    /// forwards it to a command cannot swallow the answer.
     pub fn take() -> Option<Self> {
         let keyboard = (isatty(stdin()) && isatty(stderr())).then(|| stdin().try_clone_to_owned())?.ok()?;
         dup2_stdin(File::open("/dev/null").ok()?).ok()?;
@@ -68,7 +66,7 @@ pub async fn with_progress<T>(client: &Client, name: &str, work: impl Future<Out
         while let Ok(branch) = client.call(ShowBranch { name: name.into() }).await {
             if let Some(Progress { done, total }) = branch.progress {
                 let count = if total == 0 { String::new() } else { format!(": {done} of {total} paths") };
-                write(&format!("\r{} {name}{count}\x1b[K", show::state(&branch)));
+                write(&format!("\r{} {name}{count}\x1b[K", branch.state().name()));
                 shown = true;
             }
             tokio::time::sleep(PROGRESS_EVERY).await;

@@ -167,7 +167,7 @@ impl Action {
             || matches!(self, Commit(_) | Abort(_) | Undo(_) | RunHeld(_) | Sync(_) | Forward(_))
     }
 
-    /// Whether it neither changes a workspace nor starts anything there. It may follow or end a command.
+    /// Whether it neither changes files nor starts anything. Reading from a command or killing one counts as looking.
     pub fn only_looks(&self) -> bool {
         use Action::*;
         let starts = matches!(self, Exec(_) | Git(_) | RunHeld(_) | Upload(_) | RequestGrant(_) | Forward(_));

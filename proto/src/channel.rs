@@ -19,16 +19,16 @@ use tokio_seqpacket::UnixSeqpacket;
 use crate::MAX_FRAME;
 use crate::sys::{Watched, watch};
 
-/// How often a sender that has no descriptor to wait on tries again.
+/// How often a blocked sender polls, if it could not get a descriptor to wait on (EMFILE).
 const RETRY: Duration = Duration::from_millis(5);
 
 /// One end of a connection. Any number of tasks may send at once.
 #[derive(Debug)]
 pub struct Channel {
     socket: Arc<OwnedFd>,
-    /// Room to send is not watched for. That would wake this end each time the peer takes a packet.
+    /// Registered for reading only. EPOLLOUT would wake this end each time the peer reads a packet.
     arrivals: OnceCell<Watched>,
-    /// The turn to wait for room.
+    /// Held by the one sender that waits for the socket to become writable.
     blocked: Mutex<()>,
 }
 
@@ -82,7 +82,7 @@ impl Channel {
 
     async fn send_when_free(&self, packet: &[u8]) -> io::Result<()> {
         let _turn = self.blocked.lock().await;
-        // epoll takes each descriptor once.
+        // epoll refuses a descriptor that is already registered (EEXIST), so this waits on a duplicate.
         if let Ok(room) = self.socket.try_clone().and_then(|copy| watch(copy.into(), Interest::WRITABLE)) {
             return room.async_io(Interest::WRITABLE, |_| self.try_send(packet)).await;
         }
@@ -118,12 +118,12 @@ impl Channel {
             loop {
                 // With no room for control messages, the kernel closes any descriptors that were sent.
                 return match rustix::net::recv(self, spare_capacity(scratch), RecvFlags::TRUNC) {
-                    // A peer that closed with input unread is reported before its last packets.
+                    // If the peer closed with input unread, ECONNRESET comes first and its last packets follow.
                     Err(Errno::CONNRESET | Errno::INTR) => continue,
                     Err(error) => Err(error.into()),
                     Ok((0, _)) if self.at_end()? => Ok(None),
                     Ok((kept, sent)) => {
-                        // A packet that fills most of the buffer takes it along.
+                        // A large packet takes the buffer, which saves a copy.
                         let bytes =
                             if kept > MAX_FRAME * 3 / 4 { std::mem::take(scratch) } else { scratch.clone() };
                         Ok(Some(Packet { bytes: bytes.into(), truncated: sent > kept }))

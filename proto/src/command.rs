@@ -3,9 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
+use regex::{Regex, RegexBuilder};
+
 use crate::ending::How;
 use crate::text::show_line;
-use crate::{Chunk, Ending, ExecResult};
+use crate::{Chunk, Code, Ending, Error, ExecResult, Result, Wait};
 
 /// Output without a gap in it.
 #[derive(Debug, Default)]
@@ -51,6 +53,23 @@ pub fn text(result: &ExecResult, stderr: bool) -> String {
 impl Chunk {
     fn end(&self) -> u64 {
         self.offset.saturating_add(self.data.len() as u64)
+    }
+}
+
+impl Wait {
+    /// The most bytes in a pattern.
+    pub const MAX_PATTERN: usize = 16 << 10;
+
+    /// Compiles a pattern as `wait` does, so that a client can check one before it starts a command.
+    pub fn regex(pattern: &str) -> Result<Regex> {
+        if pattern.len() > Self::MAX_PATTERN {
+            let message = format_args!("the pattern is over {} bytes", Self::MAX_PATTERN);
+            return Err(Error::new(Code::TooLarge, message, "Wait for a shorter part of it."));
+        }
+        RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(1 << 20).build().map_err(|why| {
+            let next = "Fix the pattern; put `\\` before a character that is meant literally.";
+            Error::invalid(format_args!("the pattern is no regular expression: {why}"), next)
+        })
     }
 }
 

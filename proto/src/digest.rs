@@ -22,7 +22,7 @@ impl Digest {
             Action::Patch(patch) => drop_handle(&mut patch.content),
             Action::Create(create) => create.caller = None,
             Action::Rebuild(rebuild) => rebuild.caller = None,
-            // These can only refuse, and a refusal leaves the id free.
+            // These fields only decide whether the action is refused, so a retry may change them.
             Action::Commit(commit) => (commit.digest, commit.allow_sensitive) = Default::default(),
             Action::RunHeld(run) => run.allow_sensitive = false,
             Action::RequestGrant(request) => request.detach = false,

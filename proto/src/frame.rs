@@ -38,10 +38,7 @@ impl Request {
         }
         let mut request = Self::decode(packet.bytes.clone())
             .map_err(|why| refuse(Error::invalid(format_args!("the packet is no request: {why}"), resend)))?;
-        if !(1..=MAX_ID).contains(&request.id.len()) {
-            let message = format_args!("the id has {} bytes", request.id.len());
-            return Err(refuse(Error::invalid(message, format_args!("Use an id of 1 to {MAX_ID} bytes."))));
-        }
+        request.check_id().map_err(refuse)?;
         let see_hello = "Use only what `hello` lists under features.";
         if let Some(lacking) = request.needs.iter().find(|need| !has_feature(need)) {
             let message = format_args!("this peer lacks the feature {lacking:?}");
@@ -50,6 +47,17 @@ impl Request {
         match request.action.take() {
             Some(action) => Ok((request, action)),
             None => Err(refuse(Error::new(Code::Unsupported, "the request has no known action", see_hello))),
+        }
+    }
+
+    /// Refuses an id that is empty or too long.
+    pub fn check_id(&self) -> Result<(), Error> {
+        match self.id.len() {
+            1..=MAX_ID => Ok(()),
+            length => Err(Error::invalid(
+                format_args!("the id has {length} bytes"),
+                format_args!("Use an id of 1 to {MAX_ID} bytes."),
+            )),
         }
     }
 }
@@ -69,7 +77,7 @@ fn salvage(mut rest: Bytes) -> (String, &'static str) {
         let field = rest.clone();
         let whole = encoding::skip_field(wire, tag, &mut rest, DecodeContext::default()).is_ok();
         if wire == WireType::LengthDelimited {
-            // Decoding the field alone, or emptied, lets the schema say what it is.
+            // Decode a request with only this field. An action's body is left out: its tag gives the name.
             let mut alone = Vec::new();
             encoding::encode_key(tag, wire, &mut alone);
             let is_id = tag == 1 && whole;

@@ -3,14 +3,7 @@
 use std::fmt;
 
 use crate::text::shell_word;
-use crate::{Denial, GrantState, Policy};
-
-impl GrantState {
-    /// The state as one word, such as `pending`.
-    pub fn name(self) -> String {
-        self.as_str_name().trim_start_matches("GRANT_STATE_").to_lowercase()
-    }
-}
+use crate::{Denial, Policy};
 
 impl Policy {
     /// The flags of `execctl grant request` that ask for this, safe to show and to paste.
@@ -31,7 +24,7 @@ impl Policy {
 }
 
 impl Denial {
-    /// The next move where there is nothing to ask for.
+    /// The advice for a server above the host's ceiling, which no grant can allow.
     pub const FINAL: &str = "Do without that server; only the workspace's owner can allow it, in the policy.";
 
     /// What to add to `execctl grant request`, or to any command line that takes a policy.

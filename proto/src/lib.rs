@@ -1,6 +1,9 @@
 //! The execd protocol: its messages, the channel that carries them, and its errors.
 //!
-//! This crate knows no workspace, and no process but its own. The schema is in `execd/v1/`.
+//! A client sends a [`Request`], which has an id and one [`Action`], as one packet on a [`Channel`]. The peer reads
+//! it with [`Request::accept`], tells a retry from a new request by its [`Digest`], and answers with a [`Reply`] that
+//! holds the result or an [`Error`]. [`Call`] ties each action to its result type. The messages are generated from the
+//! schema in `execd/v1/`. This crate knows no workspace, and no process but its own.
 
 mod action;
 mod channel;

@@ -9,7 +9,7 @@ const SCHED_BATCH: u32 = 3;
 const SCHED_IDLE: u32 = 5;
 
 impl ProcessLimits {
-    /// The limits that are passed on. Linux ignores the other two, and execd tags commands with them.
+    /// The limits that are passed on. Linux ignores RLIMIT_LOCKS and RLIMIT_RSS, and execd tags commands with them.
     pub const RESOURCES: [(&str, Resource); 14] = [
         ("as", Resource::As),
         ("core", Resource::Core),
@@ -53,12 +53,12 @@ impl ProcessLimits {
             || self.rlimits.iter().any(is_lower)
     }
 
-    /// Higher for a policy that gives way more.
+    /// Orders scheduling policies: a higher rank gets less CPU.
     pub fn scheduler_rank(&self) -> u32 {
         if matches!(self.scheduler, SCHED_BATCH | SCHED_IDLE) { self.scheduler } else { 0 }
     }
 
-    /// Higher for an I/O priority that gives way more.
+    /// Orders I/O priorities: a higher rank is served later.
     pub fn io_rank(&self) -> Option<u32> {
         self.io_priority.map(|priority| match (priority >> 13, priority & 7) {
             // With no class, a process is in the middle of the best-effort one.

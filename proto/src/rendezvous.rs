@@ -1,14 +1,14 @@
 //! Where a client finds a host: the state directory, and the socket in it.
 
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::{Mode, OFlags};
+use tokio_seqpacket::UnixSeqpacket;
 
 use crate::{Channel, Code, Error, Result};
-use rustix::fs::{Mode, OFlags};
-use std::fs;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use tokio_seqpacket::UnixSeqpacket;
 
 /// The name of a host's socket in its state directory.
 pub const SOCKET: &str = "host.sock";

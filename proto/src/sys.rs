@@ -16,7 +16,7 @@ pub fn watch(fd: Arc<OwnedFd>, interest: Interest) -> io::Result<Watched> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
 
-/// The calling thread's scheduling policy.
+/// The calling thread's scheduling policy. A raw call, since musl's wrapper always fails.
 pub fn scheduler() -> Option<u32> {
     // SAFETY: the call touches no memory.
     unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) }.try_into().ok()

@@ -3,6 +3,24 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+macro_rules! named {
+    ($($name:ident $prefix:literal,)*) => {$(
+        impl crate::$name {
+            /// The value as a lower-case word, without the schema's prefix.
+            pub fn name(self) -> String {
+                self.as_str_name().trim_start_matches($prefix).to_lowercase()
+            }
+        }
+    )*};
+}
+
+named! {
+    BranchState "BRANCH_STATE_",
+    FileKind "FILE_KIND_",
+    GrantState "GRANT_STATE_",
+    Phase "PHASE_",
+}
+
 const ESCAPES: [(u8, u8); 9] = [
     (0x07, b'a'),
     (0x08, b'b'),
@@ -15,7 +33,7 @@ const ESCAPES: [(u8, u8); 9] = [
     (b'\\', b'\\'),
 ];
 
-/// A path as it travels: itself, unless it is not UTF-8 or starts with `"`.
+/// A path as messages hold it: itself, unless it is not UTF-8 or starts with `"`.
 pub fn encode_path(path: &[u8]) -> String {
     match str::from_utf8(path) {
         Ok(plain) if !plain.starts_with('"') => plain.into(),
@@ -23,7 +41,7 @@ pub fn encode_path(path: &[u8]) -> String {
     }
 }
 
-/// The bytes of a path that travelled, or `None` if its quoting is broken.
+/// The bytes of a path from a message, or `None` if its quoting is broken.
 pub fn decode_path(path: &str) -> Option<Cow<'_, [u8]>> {
     if !path.starts_with('"') {
         return Some(path.as_bytes().into());
@@ -68,12 +86,12 @@ fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// A path that travelled, made safe to show on one line. It can be given back as it is shown.
+/// A path from a message, made safe to show on one line. It can be given back as it is shown.
 pub fn show_path(path: &str) -> Cow<'_, str> {
     if !path.contains(is_unsafe) {
         return path.into();
     }
-    // A caller may have quoted it and left such a character bare.
+    // It may be quoted already and still hold a raw control character, so decode it first.
     quote(&decode_path(path).unwrap_or(path.as_bytes().into())).into()
 }
 

@@ -95,7 +95,7 @@ impl Verb {
             Self::Create { name } => {
                 let created = |branch: Branch| {
                     show::not_held(&branch.not_held);
-                    report::line(format_args!("created {}", branch.name))
+                    say!("created {}", branch.name)
                 };
                 session.perform(CreateBranch { name }, created).await
             }
@@ -104,7 +104,7 @@ impl Verb {
                 session.show::<Changes>(answer, |changes| {
                     report::out(show::changes(&changes))?;
                     show::warnings(&changes);
-                    report::note(format_args!("digest: {}", show_line(&changes.digest)));
+                    note!("digest: {}", show_line(&changes.digest));
                     Ok(())
                 })
             }
@@ -118,19 +118,19 @@ impl Verb {
                     let changes = committed.changes.unwrap_or_default();
                     show::not_held(&changes.not_held);
                     if !committed.no_undo.is_empty() {
-                        report::note(format_args!("no undo: {}", show_line(&committed.no_undo)));
+                        note!("no undo: {}", show_line(&committed.no_undo));
                     }
-                    report::line(format_args!("committed {name}: {}", show::count(changes.total, "path")))
+                    say!("committed {name}: {}", show::count(changes.total, "path"))
                 })
             }
             Self::Abort { name } => {
                 let abort = Abort { name: name.clone(), list_changes: false };
-                session.perform(abort, |_| report::line(format_args!("aborted {name}"))).await
+                session.perform(abort, |_| say!("aborted {name}")).await
             }
             Self::Undo { name, force } => {
                 let undoing = client.call_as(id, Undo { name: name.clone(), force });
                 session.show::<Undo>(terminal::with_progress(client, &name, undoing).await?, |undone| {
-                    report::line(format_args!("undid {name}: {}", show::count(undone.restored, "path")))
+                    say!("undid {name}: {}", show::count(undone.restored, "path"))
                 })
             }
             Self::List { all } => session.perform(ListBranches { all }, list).await,
@@ -166,7 +166,7 @@ async fn commit(session: &Session, mut request: Commit) -> Result<Answer<CommitR
     if terminal.ask(question).await != Some(true) {
         return Err(refusal);
     }
-    // The yes is for what was shown.
+    // Bind the commit to the changes that were shown.
     if request.digest.is_empty() {
         request.digest = changes.digest;
     }
@@ -176,7 +176,7 @@ async fn commit(session: &Session, mut request: Commit) -> Result<Answer<CommitR
 fn list(result: ListBranchesResult) -> Result<()> {
     let width = result.branches.iter().map(|branch| branch.name.len()).max().unwrap_or(0);
     result.branches.iter().try_for_each(|branch| {
-        let (state, created) = (show::state(branch), show::time(branch.created_ms / 1000));
-        report::line(format_args!("{:<width$}  {state:<10}  {created}", branch.name))
+        let (state, created) = (branch.state().name(), show::time(branch.created_ms / 1000));
+        say!("{:<width$}  {state:<10}  {created}", branch.name)
     })
 }

@@ -24,7 +24,7 @@ const MAX_LINE: usize = 8 * MAX_FRAME;
 const IN_FLIGHT: usize = 256;
 
 pub async fn run(global: &Global) -> Result<ExitCode> {
-    let mut target = Target { global, host: global.route().connect().await?, workspace: None };
+    let mut target = Target { global, host: global.route()?.connect().await?, workspace: None };
     let (mut stdin, mut line) = (Some(BufReader::new(tokio::io::stdin())), Vec::new());
     let (mut replies, mut code) = (FuturesUnordered::new(), ExitCode::SUCCESS);
     loop {

@@ -89,14 +89,14 @@ fn read(file: Option<&Path>) -> Result<Vec<u8>> {
 
 fn print_patch(result: PatchResult) -> Result<()> {
     for tolerance in &result.tolerances {
-        report::note(format_args!("note: {}", show_line(&tolerance.message)));
+        note!("note: {}", show_line(&tolerance.message));
     }
     if result.tolerances_omitted > 0 {
-        report::note(format_args!("note: and {} more", result.tolerances_omitted));
+        note!("note: and {} more", result.tolerances_omitted);
     }
     result.files.iter().try_for_each(|file| report::line(show::edited(file)))?;
     if result.files_omitted > 0 {
-        report::note(format_args!("note: {} more files are not listed", result.files_omitted));
+        note!("note: {} more files are not listed", result.files_omitted);
     }
     note_split_links(&result.files);
     Ok(())

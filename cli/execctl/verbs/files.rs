@@ -182,7 +182,7 @@ fn only_if(hash: Option<String>, absent: bool) -> Option<Precondition> {
 }
 
 pub(super) fn note_split_link(path: &str) {
-    report::note(format_args!("note: other hard links to {} keep the old content", show_path(path)));
+    note!("note: other hard links to {} keep the old content", show_path(path));
 }
 
 fn quiet<T>(_: T) -> Result<()> {
@@ -190,19 +190,11 @@ fn quiet<T>(_: T) -> Result<()> {
 }
 
 fn describe(stat: StatResult) -> Result<()> {
-    let kind = match stat.kind() {
-        FileKind::File => "file",
-        FileKind::Directory => "directory",
-        FileKind::Symlink => "symlink",
-        FileKind::Fifo => "fifo",
-        FileKind::Socket => "socket",
-        FileKind::Device => "device",
-        FileKind::Unspecified => "unknown",
-    };
+    let kind = if stat.kind() == FileKind::Unspecified { "unknown".into() } else { stat.kind().name() };
     let (sign, ns) = (if stat.modified_ns < 0 { "-" } else { "" }, stat.modified_ns.unsigned_abs());
     let fields = [
         ("path", show_path(&stat.path).into()),
-        ("kind", kind.into()),
+        ("kind", kind),
         ("size", stat.size.to_string()),
         ("mode", format!("{:04o}", stat.mode)),
         ("modified", format!("{sign}{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000)),

@@ -143,28 +143,24 @@ fn kind_letter(kind: FileKind) -> char {
 }
 
 async fn search(args: SearchArgs, session: &Session) -> Result<()> {
-    let SearchArgs {
-        pattern, scope: Scope { path, globs }, literal, word, paths_only, include_ignored, ..
-    } = args;
+    let (before, after) = (args.before.unwrap_or(args.context), args.after.unwrap_or(args.context));
     let case = match (args.ignore_case, args.smart_case) {
         (true, _) => SearchCase::Insensitive,
         (_, true) => SearchCase::Smart,
         _ => SearchCase::Sensitive,
     };
-    let (before, after) = (args.before.unwrap_or(args.context), args.after.unwrap_or(args.context));
-    let (path, case, cursor) = (session.path(&path), case.into(), Default::default());
     let search = Search {
-        pattern,
-        path,
-        literal,
-        case,
-        word,
-        globs,
-        include_ignored,
+        pattern: args.pattern,
+        path: session.path(&args.scope.path),
+        globs: args.scope.globs,
+        literal: args.literal,
+        case: case.into(),
+        word: args.word,
+        include_ignored: args.include_ignored,
+        paths_only: args.paths_only,
         before,
         after,
-        paths_only,
-        cursor,
+        ..Search::default()
     };
     let (mut skipped, mut cut, mut previous) = (Vec::new(), 0, None::<(String, u64)>);
     session
@@ -172,7 +168,7 @@ async fn search(args: SearchArgs, session: &Session) -> Result<()> {
             add_skipped(&mut skipped, page.skipped);
             for SearchFile { path, lines } in page.files {
                 let shown = show_path(&path);
-                if paths_only {
+                if args.paths_only {
                     writeln!(text, "{shown}")?;
                 }
                 let mut last = previous.take().map(|(file, number)| (file == path).then_some(number));
@@ -193,7 +189,7 @@ async fn search(args: SearchArgs, session: &Session) -> Result<()> {
         report::note("no matches");
     }
     if cut > 0 {
-        report::note(format_args!("cut {}. Read the file for the rest.", show::count(cut, "long line")));
+        note!("cut {}. Read the file for the rest.", show::count(cut, "long line"));
     }
     note_skipped(&skipped, "Add --include-ignored to search them.");
     Ok(())
@@ -204,7 +200,7 @@ async fn watch(args: WatchArgs, session: &Session) -> Result<()> {
     let path = session.path(&path);
     let watch = Watch { path: path.clone(), globs, include_ignored, ..Watch::default() };
     let mut watcher = session.client.watch(watch).await?;
-    report::note(format_args!("watching {}", show_path(&path)));
+    note!("watching {}", show_path(&path));
     note_skipped(&watcher.started.skipped, "");
     loop {
         session.show::<Watch>(watcher.next().await?, |news| {

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use execd_proto::{Code, Error, Forward, Result};
 
 use crate::args::Global;
-use crate::report;
 use crate::session::Session;
 
 pub const EXAMPLES: &str = "\
@@ -35,7 +34,7 @@ impl Verb {
     pub async fn run(self, session: Session, global: &Global) -> Result<ExitCode> {
         let (port, host_port) = (self.ports.0.into(), self.ports.1.into());
         let forward = Forward { port, host_port, branch: global.branch.clone().unwrap_or_default() };
-        session.perform(forward, |it| report::line(format_args!("127.0.0.1:{}", it.host_port))).await?;
+        session.perform(forward, |it| say!("127.0.0.1:{}", it.host_port)).await?;
         session.client.closed().await;
         Err(Error::new(Code::Disconnected, "the host has stopped", "Run `forward` again."))
     }

@@ -88,18 +88,19 @@ impl Verb {
             Self::List { follow, all } => list(&host, global, follow, all).await,
             Self::Allow { request, note } => {
                 let allow = AllowGrant { name: chosen(&host, global).await?, request, part: named, note };
-                report::answer::<AllowGrant>(global.json, host.call_as(&id, allow).await?, done)
+                global.perform(&host, allow, done).await
             }
             Self::Deny { request, note } => {
                 let deny = DenyGrant { name: chosen(&host, global).await?, request, note };
-                report::answer::<DenyGrant>(global.json, host.call_as(&id, deny).await?, done)
+                global.perform(&host, deny, done).await
             }
             Self::Revoke { request } => {
                 let revoke = RevokeGrant { name: chosen(&host, global).await?, request };
-                report::answer::<RevokeGrant>(global.json, host.call_as(&id, revoke).await?, |revoked| {
+                let print = |revoked: RevokeGrantResult| {
                     done(revoked.grant.unwrap_or_default())?;
                     revoked.still_held.iter().try_for_each(|held| report::line(show_line(held)))
-                })
+                };
+                global.perform(&host, revoke, print).await
             }
         }
     }
@@ -115,9 +116,7 @@ async fn ask(session: Session, request: RequestGrant) -> Result<ExitCode> {
         let word = shell_word(id);
         // A program that reads stderr expects it to start with an error's code.
         if std::io::stderr().is_terminal() {
-            report::note(format_args!(
-                "waiting for an operator to run `{invocation} grant allow {word}`, or deny it"
-            ));
+            note!("waiting for an operator to run `{invocation} grant allow {word}`, or deny it");
         }
         answer.result = client.call_as(id, request).await.map(|it| it.result).map_err(|error| {
             let next = format!("The request is kept; go on waiting with `{invocation} grant wait {word}`.");
@@ -135,29 +134,18 @@ fn tell_asker<C: Call<Result = Grant>>(json: bool, answer: Answer<Grant>) -> Res
         return Ok(if grant.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
     let grant = grant?;
-    let given = grant
-        .granted
-        .as_ref()
-        .or(grant.asked.as_ref())
-        .map(execd_proto::Policy::grant_flags)
-        .unwrap_or_default();
-    report::line(format_args!("{} {given}", grant.state().name()))?;
+    say!("{} {}", grant.state().name(), flags(&grant, &grant.asked))?;
     if !grant.note.is_empty() {
-        report::note(format_args!("note: {}", show_line(&grant.note)));
+        note!("note: {}", show_line(&grant.note));
     }
-    report::note(format_args!("next: {}", grant.next));
+    note!("next: {}", grant.next);
     Ok(ExitCode::SUCCESS)
 }
 
 async fn list(host: &Client, global: &Global, follow: bool, all: bool) -> Result<ExitCode> {
     let name = chosen(host, global).await?;
     let print = |grants| {
-        let answer = Answer {
-            id: global.id(),
-            replayed: false,
-            result: ListGrantsResult { grants, ..Default::default() },
-        };
-        report::answer::<ListGrants>(global.json, answer, |page| {
+        global.show::<ListGrants>(ListGrantsResult { grants, ..Default::default() }, |page| {
             page.grants.iter().try_for_each(|grant| report::line(line(grant)))
         })
     };
@@ -170,14 +158,14 @@ async fn list(host: &Client, global: &Global, follow: bool, all: bool) -> Result
     }
 }
 
+/// What was granted as flags, or else `otherwise`.
+fn flags(grant: &Grant, otherwise: &Option<Policy>) -> String {
+    grant.granted.as_ref().or(otherwise.as_ref()).map(Policy::grant_flags).unwrap_or_default()
+}
+
 /// The asker's words come last and in quotes, so that they cannot pass for a part of the request.
 fn line(grant: &Grant) -> String {
-    let what = grant
-        .granted
-        .as_ref()
-        .or(grant.resolved.as_ref())
-        .map(execd_proto::Policy::grant_flags)
-        .unwrap_or_default();
+    let what = flags(grant, &grant.resolved);
     let (id, state) = (shell_word(&grant.request), grant.state().name());
     let is_own = grant.owner == rustix::process::geteuid().as_raw();
     let owner = if is_own { String::new() } else { format!("{}/", grant.owner) };
@@ -185,7 +173,7 @@ fn line(grant: &Grant) -> String {
     show_line(&format!("{} why={:?}", line.trim_end(), grant.why))
 }
 
-/// The workspace that `-w` or `-C` names, or with neither none.
+/// The workspace that `-w` or `-C` names. With neither it is empty, which stands for all.
 async fn chosen(host: &Client, global: &Global) -> Result<String> {
     match (&global.workspace, &global.directory) {
         (None, None) => Ok(String::new()),

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use execd_client::{Answer, Client, own_host};
+use execd_client::{Client, own_host};
 use execd_proto::text::{show_line, show_path};
-use execd_proto::{Done, Gc, Log, LogEntry, Result, Shutdown, Sync};
+use execd_proto::{Done, Gc, GcResult, Log, LogEntry, Result, Shutdown, Sync};
 
 use crate::args::Global;
 use crate::session::Session;
@@ -39,20 +39,7 @@ impl Verb {
         match self {
             Self::Log { follow, after } => log(global, follow, after).await,
             Self::Gc { dry_run } => {
-                let answer = global.connect().await?.call_as(&global.id(), Gc { dry_run }).await?;
-                report::answer::<Gc>(global.json, answer, |result| {
-                    let freed = if dry_run { "would free" } else { "freed" };
-                    result
-                        .freed
-                        .iter()
-                        .try_for_each(|what| report::line(format_args!("{freed} {}", show_line(what))))?;
-                    match result.count.saturating_sub(result.freed.len() as u64) {
-                        _ if result.count == 0 => report::note("nothing to free"),
-                        0 => {}
-                        more => report::note(format_args!("and {more} more")),
-                    }
-                    Ok(())
-                })
+                global.perform(&global.connect().await?, Gc { dry_run }, |it| freed(it, dry_run)).await
             }
             Self::Sync => Session::open(global).await?.perform(Sync {}, |_| Ok(())).await,
             Self::Shutdown => shutdown(global).await,
@@ -60,19 +47,25 @@ impl Verb {
     }
 }
 
+fn freed(result: GcResult, dry_run: bool) -> Result<()> {
+    let freed = if dry_run { "would free" } else { "freed" };
+    result.freed.iter().try_for_each(|what| say!("{freed} {}", show_line(what)))?;
+    match result.count.saturating_sub(result.freed.len() as u64) {
+        _ if result.count == 0 => note!("nothing to free"),
+        0 => {}
+        more => note!("and {more} more"),
+    }
+    Ok(())
+}
+
 async fn shutdown(global: &Global) -> Result<ExitCode> {
     let host = match global.socket().is_some() || global.via.is_some() {
         true => Some(global.connect().await?),
         false => Client::connect(&own_host::state_dir()?.join(own_host::SOCKET)).await.ok(),
     };
-    let answer = match host {
-        Some(host) => {
-            let answer = host.call_as(&global.id(), Shutdown::default()).await?;
-            host.closed().await;
-            answer
-        }
-        None => Answer { id: global.id(), replayed: false, result: Done {} },
-    };
+    let Some(host) = host else { return global.show::<Shutdown>(Done {}, |_| Ok(())) };
+    let answer = host.call_as(&global.id(), Shutdown::default()).await?;
+    host.closed().await;
     report::answer::<Shutdown>(global.json, answer, |_| Ok(()))
 }
 

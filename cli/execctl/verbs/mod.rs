@@ -10,6 +10,7 @@ mod forward;
 mod grant;
 mod host;
 mod manual;
+mod mcp;
 mod process;
 mod repo;
 mod serve;
@@ -21,7 +22,6 @@ use std::process::ExitCode;
 use execd_proto::{Error, Result};
 
 use crate::args::Global;
-use crate::mcp;
 use crate::session::Session;
 
 #[derive(clap::Subcommand)]

@@ -135,10 +135,7 @@ async fn diff(session: &Session, diff: RepoDiff) -> Result<()> {
     for path in unmatched.into_iter().filter(|_| !session.json) {
         let stat = session.client.call(Stat { path: path.clone(), ..Stat::default() }).await;
         if stat.is_err_and(|error| error.is(Code::NotFound)) {
-            report::note(format_args!(
-                "note: there is no path {}; name a revision with --from",
-                show_path(&path)
-            ));
+            note!("note: there is no path {}; name a revision with --from", show_path(&path));
         }
     }
     Ok(())
@@ -161,7 +158,7 @@ async fn log(session: &Session, log: RepoLog) -> Result<()> {
         })
         .await?;
     if more {
-        report::note(format_args!("older commits follow; --skip {passed} shows them"));
+        note!("older commits follow; --skip {passed} shows them");
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ impl Serve {
             if let Err(error) = &server {
                 report::out(error.encode_to_vec())?;
             }
-            // Closing stdout tells the caller to go on.
+            // The client that started this host waits for stdout to close.
             rustix::stdio::dup2_stdout(std::io::stderr()).map_err(Error::internal)?;
         }
         let stop = async {

@@ -30,21 +30,26 @@ Examples:
 Each execd.v1.Request and Reply has its length in front, as four bytes, big-endian. A request without a
 workspace goes to that of -C or -w. When stdin ends, the outstanding replies are still written.";
 
-/// How long stdin is still read for a caller that has gone. Its last request says which replies it had.
+/// How long stdin is still read once stdout has closed. The caller's last request acknowledges its replies.
 const LAST_REQUESTS: Duration = Duration::from_millis(200);
 
 pub async fn run(global: &Global) -> Result<ExitCode> {
     let mut stdout = tokio::io::stdout();
-    let host = match global.route().channel().await {
+    let host = match async { global.route()?.channel().await }.await {
         Ok(host) => host,
         Err(error) => {
-            let farewell = Reply::new(String::new(), "", Outcome::Error(error.clone()));
-            let _ = stream::write(&mut stdout, &farewell.encode_to_vec()).await;
+            let rejection = Reply::new(String::new(), "", Outcome::Error(error.clone()));
+            let _ = stream::write(&mut stdout, &rejection.encode_to_vec()).await;
             return Err(error);
         }
     };
-    let relay =
-        Relay { global, host, stdout: stdout.into(), owed: watch::Sender::default(), narrowed: false.into() };
+    let relay = Relay {
+        global,
+        host,
+        stdout: stdout.into(),
+        pending: watch::Sender::default(),
+        narrowed: false.into(),
+    };
     tokio::select! {
         ended = relay.requests() => ended,
         ended = relay.replies() => ended,
@@ -58,7 +63,7 @@ struct Relay<'a> {
     host: Channel,
     stdout: Mutex<Stdout>,
     /// The actions that have no reply yet, by the id that the reply will have.
-    owed: watch::Sender<HashMap<String, Vec<&'static str>>>,
+    pending: watch::Sender<HashMap<String, Vec<&'static str>>>,
     narrowed: Cell<bool>,
 }
 
@@ -67,7 +72,7 @@ impl Relay<'_> {
         let mut stdin = BufReader::with_capacity(MAX_FRAME, tokio::io::stdin());
         let (mut session, mut cancels) = (None, false);
         while let Some(mut message) = stream::read(&mut stdin).await.map_err(unframed)? {
-            // The host refuses what cannot be read.
+            // A message that cannot be decoded is passed on as it is, for the host to refuse.
             if let Some(mut request) =
                 Request::decode(&message[..]).ok().filter(|_| message.len() <= MAX_FRAME)
             {
@@ -88,13 +93,13 @@ impl Relay<'_> {
                 Ok((request, action)) => (request.id, action.name()),
                 Err(refusal) => (refusal.id, ""),
             };
-            self.owed.send_modify(|owed| owed.entry(id.clone()).or_default().push(action));
-            let mut owed = self.owed.subscribe();
+            self.pending.send_modify(|pending| pending.entry(id.clone()).or_default().push(action));
+            let mut pending = self.pending.subscribe();
             let sent = tokio::select! {
                 biased;
                 sent = self.host.send_packet(&packet.bytes) => sent,
-                // A host that is stopped makes no room for it.
-                _ = owed.wait_for(|owed| !owed.contains_key(&id)) => Ok(()),
+                // A stopped host never drains its socket, and `answer_for_stopped_host` then answers instead.
+                _ = pending.wait_for(|pending| !pending.contains_key(&id)) => Ok(()),
             };
             if sent.is_err() {
                 // Its last replies are still passed on.
@@ -102,11 +107,11 @@ impl Relay<'_> {
                 std::future::pending::<()>().await;
             }
         }
-        // A caller that wants its commands to end with it has just ended.
+        // Stdin has ended. With `cancel_on_disconnect`, exit at once so that the host cancels. Otherwise, drain.
         if !cancels {
-            let mut owed = self.owed.subscribe();
+            let mut pending = self.pending.subscribe();
             tokio::select! {
-                _ = owed.wait_for(HashMap::is_empty) => {}
+                _ = pending.wait_for(HashMap::is_empty) => {}
                 _ = tokio::task::spawn_blocking(until_nobody_reads) => {}
             }
         }
@@ -117,16 +122,16 @@ impl Relay<'_> {
         let mut last = Reply::default();
         while let Ok(Some(packet)) = self.host.recv().await {
             last = Reply::decode(packet.bytes.clone()).unwrap_or_default();
-            // Otherwise its request was answered while the host was stopped.
-            let is_awaited = last.id.is_empty() || self.owed.borrow().contains_key(&last.id);
+            // A reply that is not pending was already answered by `answer_for_stopped_host`.
+            let is_awaited = last.id.is_empty() || self.pending.borrow().contains_key(&last.id);
             if is_awaited && !self.pass_on(&last.id, &packet.bytes).await {
                 tokio::time::sleep(LAST_REQUESTS).await;
                 return Ok(());
             }
         }
         match last {
-            Reply { id, result: Some(Outcome::Error(farewell)), .. } if id.is_empty() => Err(farewell),
-            _ if self.owed.borrow().is_empty() => Ok(()),
+            Reply { id, result: Some(Outcome::Error(rejection)), .. } if id.is_empty() => Err(rejection),
+            _ if self.pending.borrow().is_empty() => Ok(()),
             _ => {
                 let next = "Connect again and send the same ids; no action will run twice.";
                 Err(Error::new(Code::Disconnected, "the host closed the connection", next))
@@ -134,12 +139,14 @@ impl Relay<'_> {
         }
     }
 
-    /// The caller cannot see a process of this machine, and would wait for ever.
+    /// Fails the pending requests if a signal stops the host. A remote caller cannot see that in its own /proc.
     async fn answer_for_stopped_host(&self) -> Result<()> {
         loop {
-            let stopped = until_stopped(&self.host, || !self.owed.borrow().is_empty()).await;
-            let owed = self.owed.borrow().clone();
-            for (id, action) in owed.iter().flat_map(|(id, actions)| actions.iter().map(move |it| (id, it))) {
+            let stopped = until_stopped(&self.host, || !self.pending.borrow().is_empty()).await;
+            let pending = self.pending.borrow().clone();
+            for (id, action) in
+                pending.iter().flat_map(|(id, actions)| actions.iter().map(move |it| (id, it)))
+            {
                 let error = stopped.clone().with_effect(Effect::Unknown).with_detail("id", id);
                 let reply = Reply::new(id.clone(), action, Outcome::Error(error));
                 if !self.pass_on(id, &reply.encode_to_vec()).await {
@@ -149,12 +156,12 @@ impl Relay<'_> {
         }
     }
 
-    /// Writes a reply that was owed, and says whether anyone still reads.
+    /// Writes the reply to a pending request, and says whether anyone still reads.
     async fn pass_on(&self, id: &str, reply: &[u8]) -> bool {
         let is_read = self.write(reply).await;
-        self.owed.send_modify(|owed| {
-            if owed.get_mut(id).is_some_and(|actions| actions.pop().is_some() && actions.is_empty()) {
-                owed.remove(id);
+        self.pending.send_modify(|pending| {
+            if pending.get_mut(id).is_some_and(|actions| actions.pop().is_some() && actions.is_empty()) {
+                pending.remove(id);
             }
         });
         is_read
@@ -186,7 +193,7 @@ impl Relay<'_> {
             Some(action) if action.makes_files() => {}
             _ => return Ok(false),
         }
-        // Files are no more open than either machine would make them.
+        // Both machines' umasks apply.
         let callers = request.umask.take();
         caller::complete(request);
         request.umask = request.umask.into_iter().chain(callers).reduce(|own, callers| own | callers);

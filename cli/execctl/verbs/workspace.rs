@@ -1,11 +1,8 @@
 //! `workspace`: named workspaces and their lifecycle.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use execd_client::{Answer, Client};
 use execd_policy::spelling::show_size;
 use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
@@ -88,8 +85,7 @@ impl Verb {
             Self::Create { dir, .. } => global.policy.policy_on(dir)?,
             Self::Rebuild { it, .. } if global.policy.names_a_file() => {
                 let directory = host.call(Show { name: it.name.clone() }).await?.directory;
-                let directory = text::decode_path(&directory).unwrap_or_default();
-                global.policy.policy_on(OsStr::from_bytes(&directory).as_ref())?
+                global.policy.policy_on(&path::from_wire(&directory).unwrap_or_default())?
             }
             _ => global.policy()?,
         };
@@ -99,102 +95,62 @@ impl Verb {
             let next = "Leave it out, or change it with `execctl workspace rebuild`.";
             return Err(Error::invalid("this verb takes no policy or backend", next));
         }
-        let (id, caller) = (global.id(), target::caller());
+        let caller = target::caller();
         match self {
             Self::Create { it: Change { name, dry_run }, dir, no_start } => {
                 let directory = target::absolute(&dir)?;
-                change(
-                    global,
-                    &host,
-                    dry_run,
-                    Create { name, directory, policy, backend, caller, no_start, dry_run },
-                )
-                .await
+                let create = Create { name, directory, policy, backend, caller, no_start, dry_run };
+                global.perform(&host, create, changed(dry_run)).await
             }
             Self::Start(Change { name, dry_run }) => {
-                change(global, &host, dry_run, Start { name, dry_run }).await
+                global.perform(&host, Start { name, dry_run }, changed(dry_run)).await
             }
             Self::Stop(Change { name, dry_run }) => {
-                change(global, &host, dry_run, Stop { name, dry_run }).await
+                global.perform(&host, Stop { name, dry_run }, changed(dry_run)).await
             }
             Self::Destroy { it: Change { name, dry_run }, force } => {
-                change(global, &host, dry_run, Destroy { name, dry_run, force }).await
+                global.perform(&host, Destroy { name, dry_run, force }, changed(dry_run)).await
             }
             Self::Rebuild { it: Change { name, dry_run }, fresh_home, default_policy } => {
                 let policy = policy.or(default_policy.then(Policy::default));
                 let before = host.call(Show { name: name.clone() }).await.ok().and_then(|it| it.policy);
                 let rebuild = Rebuild { name, policy, backend, caller, fresh_home, dry_run };
-                let answer = host.call_as(&id, rebuild).await?;
+                let answer = host.call_as(&global.id(), rebuild).await?;
                 before.iter().zip(&answer.result.policy).for_each(|(old, new)| note_lifted(old, new));
-                changed::<Rebuild>(global, dry_run, answer)
+                report::answer::<Rebuild>(global.json, answer, changed(dry_run))
             }
             Self::Repair { name, keep } => {
-                let keep = keep.map_or(Keep::Unspecified, |it| {
-                    if it == "current" { Keep::Current } else { Keep::Replacement }
-                });
-                report::answer::<Repair>(
-                    global.json,
-                    host.call_as(&id, Repair { name, keep: keep.into() }).await?,
-                    repaired,
-                )
+                let keep = match keep.as_deref() {
+                    None => Keep::Unspecified,
+                    Some("current") => Keep::Current,
+                    Some(_) => Keep::Replacement,
+                };
+                global.perform(&host, Repair { name, keep: keep.into() }, repaired).await
             }
-            Self::Show { name } => {
-                report::answer::<Show>(global.json, host.call_as(&id, Show { name }).await?, show)
-            }
-            Self::List => {
-                let result =
-                    ListWorkspacesResult { workspaces: host.workspaces().await?, cursor: String::new() };
-                report::answer::<ListWorkspaces>(global.json, Answer { id, replayed: false, result }, list)
-            }
+            Self::Show { name } => global.perform(&host, Show { name }, show).await,
+            Self::List => global.show::<ListWorkspaces>(host.all(ListWorkspaces::default()).await?, list),
         }
     }
 }
 
-async fn change<C: Call<Result = Workspace>>(
-    global: &Global,
-    host: &Client,
-    dry_run: bool,
-    action: C,
-) -> Result<ExitCode> {
-    changed::<C>(global, dry_run, host.call_as(&global.id(), action).await?)
-}
-
-/// Flags replace the whole policy, and whoever meant to add one path should not uncover a secret unawares.
+/// Warns of `--hide` and `--read-only` rules that a rebuild drops. Its flags replace the policy, and do not add to it.
 fn note_lifted(old: &Policy, new: &Policy) {
     for (flag, old, new) in [("hide", &old.hide, &new.hide), ("read-only", &old.read_only, &new.read_only)] {
         for lifted in old.iter().filter(|it| !new.contains(it)) {
-            report::note(format_args!(
-                "execctl: the new policy no longer has --{flag} {}",
-                show_line(lifted)
-            ));
+            note!("execctl: the new policy no longer has --{flag} {}", show_line(lifted));
         }
     }
 }
 
-fn changed<C: Call<Result = Workspace>>(
-    global: &Global,
-    dry_run: bool,
-    answer: Answer<Workspace>,
-) -> Result<ExitCode> {
-    report::answer::<C>(global.json, answer, |workspace| {
-        report::line(format_args!(
-            "{} {} {}",
-            workspace.name,
-            if dry_run { "would be" } else { "is" },
-            phase(&workspace)
-        ))
-    })
-}
-
-fn phase(workspace: &Workspace) -> String {
-    workspace.phase().as_str_name().trim_start_matches("PHASE_").to_lowercase()
+fn changed(dry_run: bool) -> impl FnOnce(Workspace) -> Result<()> {
+    move |it| say!("{} {} {}", it.name, if dry_run { "would be" } else { "is" }, it.phase().name())
 }
 
 fn show(workspace: Workspace) -> Result<()> {
     let policy = workspace.policy.clone().unwrap_or_default();
     let mut fields = vec![
         ("name", workspace.name.clone()),
-        ("phase", phase(&workspace)),
+        ("phase", workspace.phase().name()),
         ("directory", show_path(&workspace.directory).into()),
         ("owner", workspace.owner.to_string()),
         ("incarnation", workspace.incarnation),
@@ -202,14 +158,11 @@ fn show(workspace: Workspace) -> Result<()> {
         ("policy revision", workspace.policy_revision.to_string()),
     ];
     fields.extend(policy_fields(policy, workspace.env_names));
-    fields
-        .extend((!workspace.limited_by.is_empty()).then(|| ("limited by", workspace.limited_by.join(", "))));
+    fields.extend(Some(("limited by", workspace.limited_by.join(", "))).filter(|(_, by)| !by.is_empty()));
     fields.extend((workspace.pid != 0).then(|| ("pid", workspace.pid.to_string())));
     fields.push(("restarts", workspace.restarts.to_string()));
     fields.extend(Some(("last failure", workspace.last_failure)).filter(|(_, why)| !why.is_empty()));
-    fields.iter().try_for_each(|(name, value)| {
-        report::line(format_args!("{:<17}{}", format!("{name}:"), show_line(value)))
-    })
+    fields.iter().try_for_each(|(name, value)| say!("{:<17}{}", format!("{name}:"), show_line(value)))
 }
 
 /// One line for each thing that a policy names.
@@ -252,13 +205,13 @@ fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, S
 fn list(result: ListWorkspacesResult) -> Result<()> {
     let width = result.workspaces.iter().map(|workspace| workspace.name.len()).max().unwrap_or(0);
     result.workspaces.iter().try_for_each(|it| {
-        report::line(format_args!(
+        say!(
             "{:<width$}  {:<12}  uid {:<6} {}",
             it.name,
-            phase(it),
+            it.phase().name(),
             it.owner,
             show_path(&it.directory)
-        ))
+        )
     })
 }
 
@@ -267,14 +220,8 @@ fn repaired(result: RepairResult) -> Result<()> {
     result.evidence.iter().try_for_each(|fact| report::line(show_line(fact)))?;
     for choice in result.choices() {
         let keep = if choice == Keep::Current { "current" } else { "replacement" };
-        report::line(format_args!("way out: execctl workspace repair {} --keep {keep}", workspace.name))?;
+        say!("way out: execctl workspace repair {} --keep {keep}", workspace.name)?;
     }
-    match result.evidence.is_empty() {
-        true => report::line(format_args!(
-            "{} is {}; there is nothing to repair",
-            workspace.name,
-            phase(&workspace)
-        )),
-        false => report::line(format_args!("{} is {}", workspace.name, phase(&workspace))),
-    }
+    let all_well = if result.evidence.is_empty() { "; there is nothing to repair" } else { "" };
+    say!("{} is {}{all_well}", workspace.name, workspace.phase().name())
 }

@@ -6,28 +6,29 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use execd_client::{own_host, Client};
+use execd_client::{own_host, Client, Endpoint, Route};
 use execd_proto::{fresh_id, Action, Code, Error, Hello, Outcome, Reply, Result};
+use nix::sys::signal::{SigSet, Signal};
 use serde::Deserialize;
 use tokio::runtime;
 use tokio::sync::oneshot;
 
-use crate::job::{Job, Place};
+use crate::job::{Job, Location};
 use crate::stream::Stream;
 
-/// Time enough to connect again on this machine.
+/// How long the host lets a command outlive a lost local connection, so that the client can reconnect.
 const LOCAL_GRACE_MS: u32 = 2000;
 
 #[derive(Clone)]
 pub struct Handle {
     client: Client,
-    place: Place,
+    location: Location,
     reactor: Arc<Reactor>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Route {
+struct RouteSpec {
     socket: Option<PathBuf>,
     via: Option<String>,
     state_dir: Option<PathBuf>,
@@ -37,30 +38,26 @@ struct Route {
 impl Handle {
     pub fn connect(route: &str, experimental: bool) -> Result<(Self, Reply)> {
         let next = "Give an object with one of `socket`, `via` and `state_dir`, and maybe `execctl`.";
-        let route: Route = serde_json::from_str(route)
+        let route: RouteSpec = serde_json::from_str(route)
             .map_err(|error| Error::invalid(format_args!("that is no route: {error}"), next))?;
         let ways = [route.socket.is_some(), route.via.is_some(), route.state_dir.is_some()];
         if ways.iter().filter(|named| **named).count() > 1 {
             return Err(Error::invalid("the route names several ways to a host", next));
         }
-        let place = Place { is_remote: route.via.is_some(), roots: Vec::new() };
+        let location = Location { is_remote: route.via.is_some(), roots: Vec::new() };
         let reactor = Arc::new(Reactor::start().map_err(Error::internal)?);
         // On the reactor's thread, where a broken pipe raises no signal.
         let connecting = reactor.runtime.spawn(async move {
-            let client = route.connect(experimental).await?;
+            let client = Route { experimental, ..Route::new(route.endpoint()?) }.connect().await?;
             let hello = client.call_as(&fresh_id(), Hello {}).await?;
-            if experimental && !hello.result.experimental {
-                let way_out = "Have its operator restart it with `execctl serve --experimental`";
-                return Err(own_host::not_experimental(way_out));
-            }
             Ok((client, hello.into_reply::<Hello>()))
         });
         let (client, hello) = reactor.runtime.block_on(connecting).map_err(Error::internal)??;
-        Ok((Self { client, place, reactor }, hello))
+        Ok((Self { client, location, reactor }, hello))
     }
 
     pub fn prepare(&self, request: &str, streams: bool) -> Result<Stream> {
-        Ok(self.stream(Job::parse(request, &self.place)?, streams))
+        Ok(self.stream(Job::parse(request, &self.location)?, streams))
     }
 
     pub fn call(&self, request: &str) -> Result<Reply> {
@@ -68,8 +65,8 @@ impl Handle {
     }
 
     pub fn open(&self, request: &str) -> Result<(Self, Reply)> {
-        let job = Job::parse(request, &self.place)?;
-        // Root names another user's workspace in a way that the answer does not repeat.
+        let job = Job::parse(request, &self.location)?;
+        // Keep the name as it was asked for: root writes `UID/NAME`, and the reply has only `NAME`.
         let (name, spelling) = match &job.action {
             Action::Open(it) => (None, Some(it.directory.clone())),
             Action::Create(it) => (None, Some(it.directory.clone())),
@@ -83,7 +80,8 @@ impl Handle {
         match &reply.result {
             Some(Outcome::Open(it) | Outcome::Create(it) | Outcome::Show(it) | Outcome::Narrow(it)) => {
                 opened.client = self.client.in_workspace(name.as_ref().unwrap_or(&it.name), &it.incarnation);
-                opened.place.roots = [&it.directory].into_iter().chain(&spelling).map(Into::into).collect();
+                opened.location.roots =
+                    [&it.directory].into_iter().chain(&spelling).map(Into::into).collect();
             }
             Some(Outcome::CreateBranch(it) | Outcome::ShowBranch(it)) => {
                 opened.client = opened.client.in_branch(&it.name, &it.incarnation);
@@ -94,28 +92,24 @@ impl Handle {
     }
 
     fn stream(&self, mut job: Job, streams: bool) -> Stream {
-        // Nobody can come back for a command that has no id.
+        // Without an id of its own the caller cannot rejoin a command, so that ends with the connection.
         if !job.id_given && !std::mem::replace(&mut job.envelope.cancel_on_disconnect, true) {
-            job.envelope.cancel_after_ms = if self.place.is_remote { 0 } else { LOCAL_GRACE_MS };
+            job.envelope.cancel_after_ms = if self.location.is_remote { 0 } else { LOCAL_GRACE_MS };
         }
         let client = job.address(&self.client);
-        Stream::new(
-            if job.id_given { client } else { client.ephemeral() },
-            job,
-            streams,
-            self.reactor.clone(),
-        )
+        let client = if job.id_given { client } else { client.ephemeral() };
+        Stream::new(client, job, streams, self.reactor.clone())
     }
 }
 
-impl Route {
-    async fn connect(self, experimental: bool) -> Result<Client> {
-        if let Some(command) = &self.via {
-            return Client::via(command).await;
+impl RouteSpec {
+    fn endpoint(self) -> Result<Endpoint> {
+        if let Some(command) = self.via {
+            return Ok(Endpoint::Via(command));
         }
         let usual = var_os("EXECD_SOCKET").filter(|it| !it.is_empty() && self.state_dir.is_none());
         if let Some(socket) = self.socket.or(usual.map(PathBuf::from)) {
-            return Client::connect(&socket).await;
+            return Ok(Endpoint::Socket(socket));
         }
         let absolute = |path| {
             std::path::absolute(path)
@@ -126,7 +120,7 @@ impl Route {
             Error::new(Code::NotFound, "there is no execctl on the PATH to start a host with", next)
         })?;
         let state = self.state_dir.map_or_else(own_host::state_dir, absolute)?;
-        own_host::connect_with(&state, &absolute(execctl)?, experimental).await
+        Ok(Endpoint::Own { state, execctl: absolute(execctl)? })
     }
 }
 
@@ -147,7 +141,8 @@ impl Reactor {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         let thread = std::thread::Builder::new().name("execd".into()).spawn(move || {
-            crate::sys::block_sigpipe();
+            // A C program may not ignore SIGPIPE, and this thread writes to the pipes of a `via` command.
+            let _ = SigSet::from(Signal::SIGPIPE).thread_block();
             let _ = runtime.block_on(stopped);
             runtime.block_on(execd_client::flush());
         })?;

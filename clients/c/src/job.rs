@@ -11,7 +11,7 @@ use serde_json::Value;
 
 /// What a handle knows of where it acts.
 #[derive(Clone)]
-pub struct Place {
+pub struct Location {
     /// The host may be on another machine, which completes directories and toolchains itself.
     pub is_remote: bool,
     /// The spellings of the workspace's directory.
@@ -46,12 +46,12 @@ enum Choice {
 }
 
 impl Job {
-    pub fn parse(json: &str, place: &Place) -> Result<Self> {
+    pub fn parse(json: &str, location: &Location) -> Result<Self> {
         let next = "Give one execd.v1.Request in JSON, with one action and with bytes in base64.";
         let unreadable = |error| Error::invalid(format_args!("that is no request: {error}"), next);
         let mut fields: serde_json::Map<_, _> = serde_json::from_str(json).map_err(unreadable)?;
         let hold = fields.remove("hold").map(Hold::deserialize).transpose().map_err(unreadable)?;
-        fields.values_mut().for_each(|action| make_relative(action, &place.roots));
+        fields.values_mut().for_each(|action| make_relative(action, &location.roots));
         let mut envelope = Request::deserialize(Value::Object(fields)).map_err(unreadable)?;
         let mut action = envelope.action.take().ok_or_else(|| Error::invalid("there is no action", next))?;
         let answers_as_exec = hold.is_some();
@@ -64,7 +64,7 @@ impl Job {
             };
             action = hold.into_plan().holding(exec).into();
         }
-        complete(&mut action, place);
+        complete(&mut action, location);
         let id_given = !envelope.id.is_empty();
         if !id_given {
             envelope.id = fresh_id();
@@ -91,7 +91,7 @@ impl Hold {
     }
 }
 
-/// Rewrites an action's absolute paths beneath the workspace as they travel.
+/// Rewrites an action's absolute paths beneath the workspace as relative ones.
 fn make_relative(action: &mut Value, roots: &[PathBuf]) {
     let rewrite = |path: &mut Value| {
         if let Some(absolute) = path.as_str().filter(|path| path.starts_with('/')) {
@@ -110,10 +110,10 @@ fn make_relative(action: &mut Value, roots: &[PathBuf]) {
 }
 
 /// Fills in what only this process knows.
-fn complete(action: &mut Action, place: &Place) {
+fn complete(action: &mut Action, location: &Location) {
     match action {
         Action::Open(Open { directory, caller, .. }) | Action::Create(Create { directory, caller, .. })
-            if !place.is_remote =>
+            if !location.is_remote =>
         {
             if let Some(absolute) = path::from_wire(directory).and_then(|it| std::path::absolute(it).ok()) {
                 *directory = path::to_wire(absolute);

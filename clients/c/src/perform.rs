@@ -70,10 +70,9 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
         Action::BranchDiff(it) => pages(&client, &id, it).await?,
         Action::Ps(it) => whole(Ps::wrap(client.ps(it).await?)),
         Action::Wait(it) => whole(Wait::wrap(client.wait(it).await?)),
-        Action::ListWorkspaces(_) => whole(ListWorkspaces::wrap(ListWorkspacesResult {
-            workspaces: client.workspaces().await?,
-            cursor: String::new(),
-        })),
+        Action::ListWorkspaces(_) => {
+            whole(ListWorkspaces::wrap(client.all(ListWorkspaces::default()).await?))
+        }
         Action::ListGrants(it) => whole(ListGrants::wrap(caught_up!(client, it, grants))),
         Action::Log(it) => whole(Log::wrap(caught_up!(client, it, entries))),
         Action::Input(Input { command, offset: None, data, close, .. }) if data.len() > INLINE_STDIN => {
@@ -138,7 +137,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Says in a request how it is followed, and takes out a stdin that is too large for it.
+    /// Sets `caller` for this way of following, and takes out a stdin that is too large to go in the request.
     fn arrange(&self, stdin: &mut Bytes, caller: &mut Option<Caller>) -> Option<Bytes> {
         let caller = caller.get_or_insert_default();
         caller.every_byte = self.follower.sink.is_some();
@@ -172,7 +171,7 @@ impl Run<'_> {
             let part =
                 OutputResult { chunks: part.chunks, gap_bytes: part.gap_bytes, ..OutputResult::default() };
             let _ = sink.send(part).await;
-            // Nothing goes on, least of all a commit, until the caller has that part and asks for more.
+            // Wait until the caller has taken that part and asks again, so that it can cancel before a commit.
             let _ = sink.reserve().await;
         }
         let mut answer = running.finish().await?;

@@ -7,19 +7,20 @@ use execd_client::Client;
 use execd_proto::{Code, Effect, Error, Kill, Outcome, Output, OutputResult, Reply, Result, Retry};
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::handle::Reactor;
 use crate::job::Job;
 use crate::perform::{perform, Follower};
 
 /// How long a caller that is leaving waits for its command to be ended.
-const LEAVING: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Stream {
     pub id: String,
     action: &'static str,
     id_given: bool,
-    cancelled: watch::Sender<bool>,
+    cancelled: CancellationToken,
     /// `None` after the final reply.
     steps: Mutex<Option<Steps>>,
     reactor: Arc<Reactor>,
@@ -38,23 +39,22 @@ impl Stream {
         let (id, action, id_given) = (job.envelope.id.clone(), job.action.name(), job.id_given);
         let work = Box::pin(perform(client, job, Follower { sink: streams.then_some(sink), running }));
         let steps = Mutex::new(Some(Steps { work, has_begun: false, output, running_in }));
-        Self { id, action, id_given, cancelled: watch::Sender::new(false), steps, reactor }
+        Self { id, action, id_given, cancelled: CancellationToken::new(), steps, reactor }
     }
 
     pub fn cancel(&self) {
-        self.cancelled.send_replace(true);
+        self.cancelled.cancel();
     }
 
     /// The next reply, and whether more follow.
     pub fn next(&self) -> Result<(Reply, bool)> {
         let mut slot = self.steps.lock().unwrap_or_else(PoisonError::into_inner);
         let mut steps = slot.take().ok_or_else(|| Error::invalid("the stream has ended", "Free it."))?;
-        let mut cancelled = self.cancelled.subscribe();
         let last = self.reactor.runtime.block_on(async {
-            steps.has_begun |= !*cancelled.borrow();
+            steps.has_begun |= !self.cancelled.is_cancelled();
             tokio::select! {
                 biased;
-                () = async { drop(cancelled.wait_for(|it| *it).await) } => Ok(Err(self.leave(&steps).await)),
+                () = self.cancelled.cancelled() => Ok(Err(self.leave(&steps).await)),
                 Some(part) = steps.output.recv() => Err(part),
                 reply = &mut steps.work => Ok(reply),
             }
@@ -69,17 +69,14 @@ impl Stream {
         }
     }
 
-    /// Ends a command that nobody can come back for, and gives the error that stands for its reply.
+    /// Kills the command unless the caller chose its id and so can rejoin it. Gives the error `cancelled`.
     async fn leave(&self, steps: &Steps) -> Error {
         let running_in = steps.running_in.borrow().clone();
         if let Some(client) = running_in.filter(|_| !self.id_given) {
-            drop(client.call(Output {
-                command: self.id.clone(),
-                taken: Some(u64::MAX),
-                ..Output::default()
-            }));
+            let release = Output { command: self.id.clone(), taken: Some(u64::MAX), ..Output::default() };
+            drop(client.call(release));
             let kill = client.call(Kill { command: self.id.clone(), grace_ms: None });
-            let _ = tokio::time::timeout(LEAVING, kill).await;
+            let _ = tokio::time::timeout(KILL_TIMEOUT, kill).await;
         }
         let next = "Send the same id again to learn what became of it; it will not run twice.";
         let error = Error::new(Code::Disconnected, "the caller cancelled it", next).with_retry(Retry::Later);

@@ -221,17 +221,6 @@ unsafe fn text<'a>(json: *const c_char) -> Result<&'a str> {
     text.flatten().ok_or_else(|| Error::invalid("the JSON is NULL or not UTF-8", "Pass a UTF-8 string."))
 }
 
-/// Lets this thread write to a closed pipe without ending a program that, unlike Rust's, does not ignore SIGPIPE.
-pub(crate) fn block_sigpipe() {
-    // SAFETY: the set is initialised before it is used, and only this thread's mask changes.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sigemptyset(&mut set);
-        libc::sigaddset(&mut set, libc::SIGPIPE);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &set, null_mut());
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

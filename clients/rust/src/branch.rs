@@ -1,42 +1,9 @@
-//! Branches: their paged answers, and a run that has a branch of its own.
+//! Branches: opening one, and running a command in one of its own.
 
-use bytes::Bytes;
 pub use execd_proto::Disposition;
 use execd_proto::*;
 
-use crate::find::Paged;
 use crate::{Answer, Client};
-
-impl Paged for Changes {
-    fn set_cursor(&mut self, cursor: Bytes) {
-        self.cursor = String::from_utf8_lossy(&cursor).into();
-    }
-
-    fn take_cursor(page: &mut ChangesResult) -> Bytes {
-        std::mem::take(&mut page.cursor).into()
-    }
-
-    // The first page's digest stays, so a commit that is bound to it fails if the pages disagree.
-    fn append(whole: &mut ChangesResult, page: ChangesResult) {
-        whole.changes.extend(page.changes);
-    }
-}
-
-impl Paged for BranchDiff {
-    fn set_cursor(&mut self, cursor: Bytes) {
-        self.cursor = String::from_utf8_lossy(&cursor).into();
-    }
-
-    fn take_cursor(page: &mut BranchDiffResult) -> Bytes {
-        std::mem::take(&mut page.cursor).into()
-    }
-
-    fn append(whole: &mut BranchDiffResult, page: BranchDiffResult) {
-        let mut patch = Vec::from(std::mem::take(&mut whole.patch));
-        patch.extend_from_slice(&page.patch);
-        whole.patch = patch.into();
-    }
-}
 
 /// How a run's changes are held and decided.
 #[derive(Clone, Debug)]

@@ -21,7 +21,8 @@ pub fn for_command() -> Caller {
 
 /// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a
 /// command the priority and resource limits.
-#[doc(hidden)]
+///
+/// [`Client`](crate::Client) does this to every request. A program that relays requests calls it itself.
 pub fn complete(request: &mut Request) {
     let Some(action) = request.action.as_mut().filter(|action| action.makes_files()) else { return };
     request.umask = request.umask.or_else(umask);

@@ -1,30 +1,29 @@
 //! Typed calls to one workspace.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
-use std::{fmt, io};
 
-use execd_proto::rendezvous::Address;
 use execd_proto::{
-    Action, Call, Channel, Code, Effect, Error, ListWorkspaces, ListWorkspacesResult, Open, Policy, Reply,
-    Request, Result, Workspace, fresh_id, path,
+    Action, Call, Channel, Effect, Error, ListWorkspaces, Open, Policy, Reply, Request, Result, Workspace,
+    fresh_id, path,
 };
 use futures_util::future::Either;
 
-use crate::link::Link;
-use crate::redial::{LOCAL_PATIENCE, Redial};
-use crate::{caller, ephemeral, via};
+use crate::connection::Connection;
+use crate::reconnect::Reconnector;
+use crate::{Endpoint, Route, caller, ephemeral, remote};
 
 /// A connection to execd or a host. Clones share it, and it closes with the last of them.
 ///
 /// A request is sent when its method is called, not when its future is first polled, so calls can be
 /// pipelined and start in the order made.
 ///
-/// A client that knows the way to its host connects again after a loss, as soon as a request waits. It opens the
+/// A client that has a [`Route`] reconnects after a lost connection, as soon as a request waits. It opens the
 /// same workspaces, takes the same role, and sends each unanswered request under the same id.
 #[derive(Clone)]
 pub struct Client {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     /// The host may be on another machine.
     remote: bool,
     /// Every id that it is given was made up for one call.
@@ -55,37 +54,18 @@ pub struct Answer<T> {
 impl Client {
     /// A client on a connected channel, which ends with that channel. It must be made within a tokio runtime.
     pub fn new(channel: Channel) -> Self {
-        Self::on(Link::new(channel, None))
+        Self::on(channel, None, false)
     }
 
-    pub(crate) fn returning(channel: Channel, redial: Redial) -> Self {
-        Self::on(Link::new(channel, Some(redial)))
-    }
-
-    pub(crate) fn remote(self) -> Self {
-        Self { remote: true, ..self }
-    }
-
-    fn on(link: Link) -> Self {
-        Self {
-            link: Arc::new(link),
-            remote: false,
-            ephemeral: false,
-            workspace: String::new(),
-            branch: String::new(),
-            incarnation: String::new(),
-        }
+    pub(crate) fn on(channel: Channel, reconnector: Option<Reconnector>, remote: bool) -> Self {
+        let (connection, [workspace, branch, incarnation]) =
+            (Connection::new(channel, reconnector).into(), Default::default());
+        Self { connection, remote, ephemeral: false, workspace, branch, incarnation }
     }
 
     /// Connects to the host that listens at `socket`.
     pub async fn connect(socket: &Path) -> Result<Self> {
-        let socket = std::path::absolute(socket).map_err(|error| no_host(socket, &error))?;
-        let dial = move |_: bool| {
-            let socket = socket.clone();
-            async move { Address::connect(&socket).await.map_err(|error| no_host(&socket, &error)) }
-        };
-        let channel = dial(false).await?;
-        Ok(Self::returning(channel, Redial::new(LOCAL_PATIENCE, dial)))
+        Route::new(Endpoint::Socket(socket.into())).connect().await
     }
 
     /// A client on the same connection for a directory's workspace, which is made on first use and stays up while
@@ -111,14 +91,7 @@ impl Client {
     /// A client on the same connection whose requests go to a workspace of the host. Unless `incarnation` is
     /// empty, they are refused once the workspace has another.
     pub fn in_workspace(&self, name: &str, incarnation: &str) -> Self {
-        Self {
-            link: self.link.clone(),
-            remote: self.remote,
-            ephemeral: self.ephemeral,
-            workspace: name.into(),
-            branch: String::new(),
-            incarnation: incarnation.into(),
-        }
+        Self { workspace: name.into(), ..self.in_branch("", incarnation) }
     }
 
     /// The same, for a branch of this client's workspace. The incarnation is the branch's.
@@ -151,25 +124,17 @@ impl Client {
 
     /// All of the caller's workspaces on a host, or for root everyone's.
     pub async fn workspaces(&self) -> Result<Vec<Workspace>> {
-        let mut all = ListWorkspacesResult::default();
-        loop {
-            let page = self.call(ListWorkspaces { cursor: all.cursor }).await?;
-            all.workspaces.extend(page.workspaces);
-            all.cursor = page.cursor;
-            if all.cursor.is_empty() {
-                return Ok(all.workspaces);
-            }
-        }
+        Ok(self.all(ListWorkspaces::default()).await?.workspaces)
     }
 
     /// Whether there is no connection just now.
     pub fn is_closed(&self) -> bool {
-        self.link.is_closed()
+        self.connection.is_closed()
     }
 
     /// Waits for the peer to close the present connection.
     pub async fn closed(&self) {
-        self.link.closed().await;
+        self.connection.closed().await;
     }
 
     /// Fills in this client's workspace, branch and incarnation, if the request names no workspace.
@@ -198,7 +163,7 @@ impl Client {
         }
     }
 
-    /// The same, where the caller may yet be told to send the id again though the reply has come.
+    /// The same, but the caller acknowledges the reply itself, once it is sure not to send the id again.
     pub(crate) fn send_with_receipt(
         &self,
         mut request: Request,
@@ -206,47 +171,39 @@ impl Client {
         self.address(&mut request);
         caller::complete(&mut request);
         if self.remote {
-            via::adapt(&mut request);
+            remote::adapt(&mut request);
         }
         let action = request.action.as_ref();
         request.ephemeral = (request.ephemeral || self.ephemeral) && action.is_some_and(ephemeral::may_be);
         let dropped = request.ephemeral && action.is_some_and(Action::is_recorded);
-        let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.link), request.id.clone())));
+        let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.connection), request.id.clone())));
 
-        let Some(open) = self.link.lapsed(&request.workspace) else {
-            return (Either::Left(self.link.send(request)), receipt);
+        // A workspace that could not be reopened after a reconnection is tried again first.
+        let Some(open) = self.connection.lapsed(&request.workspace) else {
+            return (Either::Left(self.connection.send(request)), receipt);
         };
-        let (opened, link) = (self.link.send(Request { id: fresh_id(), ..open }), self.link.clone());
+        let (opened, connection) =
+            (self.connection.send(Request { id: fresh_id(), ..open }), self.connection.clone());
         let reply = async move {
             let refused = |error: Error| error.with_effect(Effect::None);
             Answer::of::<Open>(opened.await.map_err(refused)?)?;
-            link.send(request).await
+            connection.send(request).await
         };
         (Either::Right(Box::pin(reply)), receipt)
     }
 }
 
-/// The right to tell the peer that the reply under a made-up id has reached its caller.
-pub(crate) struct Receipt(Option<(Weak<Link>, String)>);
+/// Once confirmed, tells the peer that it may drop the reply to an ephemeral id.
+pub(crate) struct Receipt(Option<(Weak<Connection>, String)>);
 
 impl Receipt {
     pub fn confirm(self) {
-        if let Some((link, id)) = self.0
-            && let Some(link) = link.upgrade()
+        if let Some((connection, id)) = self.0
+            && let Some(connection) = connection.upgrade()
         {
-            link.received(id);
+            connection.received(id);
         }
     }
-}
-
-/// The error for a socket that could not be connected to.
-pub fn no_host(socket: &Path, why: &io::Error) -> Error {
-    let next = if why.kind() == io::ErrorKind::PermissionDenied {
-        "Have root add you to the socket's group, usually `execd`, and log in again; or name no socket."
-    } else {
-        "Start one there with `execctl serve`, or name no socket to use your own."
-    };
-    Error::new(Code::Disconnected, format_args!("no host answers at {}: {why}", socket.display()), next)
 }
 
 impl<T> Answer<T> {

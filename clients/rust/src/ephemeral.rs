@@ -9,7 +9,7 @@ use execd_proto::{
 /// The most that an id adds to a request.
 const ENCODED_ID: usize = MAX_ID + 3;
 
-/// Whether a made-up id is of use only until the reply. These two are handles that the user keeps.
+/// Whether an action's id may be ephemeral. That of a detached command or a grant request is a handle, and must last.
 pub(crate) fn may_be(action: &Action) -> bool {
     !matches!(action, Action::Exec(Exec { detach: true, .. }) | Action::RequestGrant(_))
 }
@@ -28,15 +28,15 @@ impl Received {
         self.0.push_back(id);
     }
 
-    /// Names as many in a request as it has room for.
+    /// Moves as many into `request.received` as fit the frame.
     pub fn name_in(&mut self, request: &mut Request) {
         let room = MAX_FRAME.saturating_sub(request.encoded_len()) / ENCODED_ID;
         let count = room.min(MAX_RECEIVED.saturating_sub(request.received.len())).min(self.0.len());
         request.received.extend(self.0.drain(..count));
     }
 
-    /// A request that does nothing but name some, while any are left.
-    pub fn farewell(&mut self) -> Option<Vec<u8>> {
+    /// A `hello` that only acknowledges ids, for just before closing. `None` once none are left.
+    pub fn final_request(&mut self) -> Option<Vec<u8>> {
         let mut hello = Request { id: fresh_id(), action: Some(Hello {}.into()), ..Request::default() };
         self.name_in(&mut hello);
         (!hello.received.is_empty()).then(|| hello.encode_to_vec())

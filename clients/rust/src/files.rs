@@ -43,7 +43,7 @@ impl Client {
             return self.call_as(id, action(Content { source: Some(Source::Data(first.freeze())) })).await;
         }
         let upload = OpenUpload { client: self, handle: fresh_id() };
-        // No chunk has an effect, whatever became of it.
+        // An upload changes no file, so a failure here has no effect.
         let uploaded = upload.send(first, source).await.map_err(|error| error.with_effect(Effect::None))?;
         self.call_as(id, action(Content { source: Some(Source::Upload(uploaded)) })).await
     }

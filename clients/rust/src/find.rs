@@ -17,15 +17,32 @@ pub trait Paged: Call + Clone {
     fn append(whole: &mut Self::Result, page: Self::Result);
 }
 
+/// The schema has cursors of both types.
+trait Cursor {
+    fn from_bytes(bytes: Bytes) -> Self;
+}
+
+impl Cursor for Bytes {
+    fn from_bytes(bytes: Bytes) -> Self {
+        bytes
+    }
+}
+
+impl Cursor for String {
+    fn from_bytes(bytes: Bytes) -> Self {
+        String::from_utf8_lossy(&bytes).into()
+    }
+}
+
 macro_rules! paged {
     ($($action:ident, |$whole:ident, $page:ident| $append:block)*) => {$(
         impl Paged for $action {
             fn set_cursor(&mut self, cursor: Bytes) {
-                self.cursor = cursor;
+                self.cursor = Cursor::from_bytes(cursor);
             }
 
             fn take_cursor(page: &mut Self::Result) -> Bytes {
-                std::mem::take(&mut page.cursor)
+                std::mem::take(&mut page.cursor).into()
             }
 
             fn append($whole: &mut Self::Result, $page: Self::Result) $append
@@ -53,11 +70,7 @@ paged! {
     RepoDiff, |whole, page| {
         for file in page.files {
             match whole.files.last_mut() {
-                Some(last) if file.continued => {
-                    let mut patch = Vec::from(std::mem::take(&mut last.patch));
-                    patch.extend_from_slice(&file.patch);
-                    last.patch = patch.into();
-                }
+                Some(last) if file.continued => extend(&mut last.patch, &file.patch),
                 _ => whole.files.push(file),
             }
         }
@@ -65,10 +78,25 @@ paged! {
     RepoLog, |whole, page| {
         whole.commits.extend(page.commits);
     }
+    ListWorkspaces, |whole, page| {
+        whole.workspaces.extend(page.workspaces);
+    }
+    // The first page's digest stays, so a commit that is bound to it fails if the pages disagree.
+    Changes, |whole, page| {
+        whole.changes.extend(page.changes);
+    }
+    BranchDiff, |whole, page| {
+        extend(&mut whole.patch, &page.patch);
+    }
 }
 
-/// Adds what one page passed over to what the pages before it did.
-#[doc(hidden)]
+fn extend(bytes: &mut Bytes, more: &[u8]) {
+    let mut all = Vec::from(std::mem::take(bytes));
+    all.extend_from_slice(more);
+    *bytes = all.into();
+}
+
+/// Adds one page's counts of skipped paths to a total, for a caller of [`Client::pages`].
 pub fn add_skipped(total: &mut Vec<Skipped>, page: Vec<Skipped>) {
     for skipped in page {
         match total.binary_search_by_key(&skipped.reason, |it| it.reason) {

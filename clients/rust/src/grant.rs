@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use execd_proto::text::show_line;
-use execd_proto::{Code, Effect, Error, Grant, GrantState, ListGrants, Policy, RequestGrant, Result, Retry};
+use execd_proto::*;
 
 use crate::Client;
 
-/// How long one request for news waits.
+/// How long each long poll waits.
 const FOLLOW_MS: u32 = 60_000;
 
 impl Client {
@@ -15,6 +15,15 @@ impl Client {
     pub async fn request_grant(&self, wanted: Policy, why: &str) -> Result<Grant> {
         let request = RequestGrant { wanted: Some(wanted), why: why.into(), ..RequestGrant::default() };
         not_refused(self.call(request).await?)
+    }
+
+    /// Allows all of a pending request of the workspace `name`, or denies it.
+    pub async fn answer_grant(&self, name: &str, request: &str, allow: bool) -> Result<Grant> {
+        let (name, request) = (name.into(), request.into());
+        match allow {
+            true => self.call(AllowGrant { name, request, ..AllowGrant::default() }).await,
+            false => self.call(DenyGrant { name, request, ..DenyGrant::default() }).await,
+        }
     }
 
     /// The requests that are pending or in force, or with `all` the closed ones too. An empty `name` stands for all

@@ -1,5 +1,6 @@
 //! An async client for execd and its host.
 //!
+//! A [`Route`] leads to a host and gives a [`Client`], and [`Client::open`] gives one that is bound to a workspace.
 //! [`Client::call`] performs any action that fits a frame. The other methods hide chunks and pages. Each request
 //! gets a fresh id unless it is given one, and each error says what happened (`code`), whether anything changed
 //! (`effect`), whether to ask again (`retry`) and what to do (`next`).
@@ -89,18 +90,21 @@
 pub mod branch;
 pub mod caller;
 mod client;
+mod connection;
 mod ephemeral;
 pub mod files;
 pub mod find;
 pub mod grant;
-mod link;
 pub mod own_host;
 pub mod process;
-mod redial;
+mod reconnect;
+mod remote;
+mod route;
+pub mod show;
 mod stop_watch;
-mod via;
 
 pub use client::{Answer, Client};
 pub use execd_proto as proto;
-#[doc(hidden)]
-pub use {client::no_host, redial::ask, stop_watch::until_stopped, via::flush};
+pub use remote::flush;
+pub use route::{Endpoint, Route};
+pub use stop_watch::until_stopped;

@@ -14,12 +14,13 @@ use execd_proto::{
 };
 use rustix::process::{Resource, getrlimit};
 
-use crate::Client;
-use crate::redial::{LOCAL_PATIENCE, Redial, ask};
+use crate::reconnect::ask;
+use crate::route::not_experimental;
+use crate::{Client, Endpoint, Route};
 
 /// The host's log is started afresh once it is this long.
 const MAX_LOG: u64 = 1 << 20;
-/// A host can exit between being found and being asked, but not time after time.
+/// An idle host may exit between `connect` and `hello`, so that is tried this many times.
 const ATTEMPTS: usize = 5;
 
 /// `EXECD_STATE_DIR`, or else `execd` in the user's XDG state directory.
@@ -42,36 +43,12 @@ pub async fn connect(state: &Path, execctl: &Path) -> Result<Client> {
 /// As [`connect`]. With `experimental`, the host must admit experimental backends: one that is started here does,
 /// and one that does not is replaced as one of another build is, or else refused.
 pub async fn connect_with(state: &Path, execctl: &Path, experimental: bool) -> Result<Client> {
-    returning(state, execctl, experimental, true).await
+    let endpoint = Endpoint::Own { state: state.into(), execctl: execctl.into() };
+    Route { experimental, ..Route::new(endpoint) }.connect().await
 }
 
-/// As [`connect_with`], for a program that does one thing: it never starts again a host that was told to stop.
-#[doc(hidden)]
-pub async fn connect_for_one_job(state: &Path, execctl: &Path, experimental: bool) -> Result<Client> {
-    returning(state, execctl, experimental, false).await
-}
-
-async fn returning(state: &Path, execctl: &Path, experimental: bool, takes_new_work: bool) -> Result<Client> {
-    let first = channel(state, execctl, experimental).await?;
-    let (state, execctl) = (state.to_owned(), execctl.to_owned());
-    let dial = move |cut_off: bool| {
-        let (state, execctl) = (state.clone(), execctl.clone());
-        async move {
-            // A host that dies leaves its socket. One that was told to stop is started only for new work.
-            if (cut_off || !takes_new_work) && !state.join(SOCKET).exists() {
-                let next = "Send the same id again, which starts a host; the action will not run twice.";
-                let stopped = Error::new(Code::Disconnected, "the host was shut down before the reply", next);
-                return Err(stopped.with_retry(Retry::AfterChange));
-            }
-            channel(&state, &execctl, experimental).await
-        }
-    };
-    Ok(Client::returning(first, Redial::new(LOCAL_PATIENCE, dial)))
-}
-
-/// As [`connect_with`], for a caller that speaks the protocol itself.
-#[doc(hidden)]
-pub async fn channel(state: &Path, execctl: &Path, experimental: bool) -> Result<Channel> {
+/// Connects, and checks the host's `hello`. If there is no host, it takes `start.lock`, looks again, and starts one.
+pub(crate) async fn dial(state: &Path, execctl: &Path, experimental: bool) -> Result<Channel> {
     let opted_in = |hello: &HelloResult| hello.experimental || !experimental;
     prepare(state)?;
     let socket = state.join(SOCKET);
@@ -82,7 +59,7 @@ pub async fn channel(state: &Path, execctl: &Path, experimental: bool) -> Result
     for _ in 0..ATTEMPTS {
         if let Ok(channel) = Address::connect(&socket).await {
             match ask(&channel, Hello {}).await {
-                // One that was started from here has all that this process can pass on.
+                // A host that this call started inherited our limits, so a replacement would be no better.
                 Ok(hello)
                     if hello.build == build_of(execctl)
                         && opted_in(&hello)
@@ -114,14 +91,6 @@ pub async fn channel(state: &Path, execctl: &Path, experimental: bool) -> Result
     Err(cannot_start("it does not answer"))
 }
 
-/// For a caller that opts in to experimental backends, and finds a host running that has not.
-#[doc(hidden)]
-pub fn not_experimental(way_out: &str) -> Error {
-    let message = "the host is already running without `--experimental`, which counts only when it starts";
-    Error::new(Code::Unsupported, message, format_args!("{way_out}, or leave the flag out."))
-        .with_retry(Retry::AfterChange)
-}
-
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?.map_err(cannot_start)
 }
@@ -149,13 +118,13 @@ fn start(state: &Path, execctl: &Path, experimental: bool) -> io::Result<Result<
     let mut host = command.spawn()?;
     let mut said = Vec::new();
     host.stdout.take().map(|mut stdout| stdout.read_to_end(&mut said)).transpose()?;
-    // A program that outlives the host is not left with a zombie.
+    // Reaps the host, in case this program outlives it.
     std::thread::spawn(move || host.wait());
     if said.is_empty() {
         return Ok(Ok(()));
     }
     let mut error = Error::decode(&said[..])?;
-    // SQLite reports that as a fault of the disk.
+    // SQLite reports a write past RLIMIT_FSIZE as a disk I/O error, which would mislead.
     if let Some(bytes) = getrlimit(Resource::Fsize).maximum.filter(|_| error.is(Code::Io)) {
         error.message +=
             &format!(" (`ulimit -f` holds this caller, and a host that it starts, to {bytes} bytes a file)");

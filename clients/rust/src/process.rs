@@ -20,7 +20,7 @@ use crate::{Answer, Client};
 const PAUSE: Duration = Duration::from_millis(10);
 /// How many requests are in flight for a reader that has fallen behind.
 const WINDOW: usize = 4;
-/// How far apart they start: a little less than a reply usually holds.
+/// The distance between their offsets: a little less than a reply holds, so that they overlap and leave no gap.
 const STRIDE: u64 = MAX_PAYLOAD as u64 - 1024;
 
 /// An action that starts a command.
@@ -47,14 +47,8 @@ impl Client {
         };
         let (reply, receipt) = self.send_with_receipt(request);
         let reply = reply.map(|reply| answer_of(reply?)).boxed();
-        Running {
-            reply,
-            receipt,
-            answer: None,
-            reader: Reader::new(self, id, 0, true),
-            log_is_gone: false,
-            is_held,
-        }
+        let reader = Reader::new(self, id, 0, true);
+        Running { reply, receipt, answer: None, reader, log_is_gone: false, is_held }
     }
 
     /// Reads a command's output from `offset`. The command does not wait for this reader.
@@ -138,10 +132,10 @@ impl Reader {
                 }
                 answered => unread(answered?, self.offset),
             };
-            // This part is not taken until the caller comes back for the next.
+            // `taken` lags by one part: the command is held back until the caller has used this one and asks again.
             let taken = std::mem::replace(&mut self.offset, part.next_offset);
             self.end = self.end.take().or(part.ending.clone().map(|ending| (ending, part.output_bytes)));
-            // A reply that was asked for ahead may be older than the last.
+            // A read-ahead reply may date from before the command ended.
             if let (Some((ending, length)), None) = (&self.end, &part.ending) {
                 (part.ending, part.output_bytes) = (Some(ending.clone()), *length);
             }
@@ -163,7 +157,7 @@ impl Reader {
         self.end.as_ref().is_some_and(|(_, length)| self.offset >= *length)
     }
 
-    /// Has the first request in flight be one for the very next byte.
+    /// Ensures that the first request in flight covers the next unread byte.
     fn ask_for_next(&mut self, wait_ms: u64, taken: u64) {
         while self.asked.get(1).is_some_and(|(start, _)| *start <= self.offset) {
             self.asked.pop_front();
@@ -243,7 +237,7 @@ impl Running {
 
     async fn next_while_running(&mut self) -> Result<Option<Part>> {
         let read = tokio::select! {
-            // A refusal comes first, and then the output under this id is another command's.
+            // The reply is checked first: if it is `id_conflict`, the output under this id is another command's.
             biased;
             answer = &mut self.reply => {
                 self.answer = Some(answer);
@@ -254,11 +248,11 @@ impl Running {
         match read {
             Ok(Some(part)) => return Ok(Some(Part { gap_bytes: part.gap_bytes, chunks: part.chunks })),
             Ok(None) => self.answer = Some((&mut self.reply).await),
-            // The reply is a recorded one, or the request joined one that has yet to start the command.
+            // No log: the reply is a replay, or an earlier request with this id has yet to start the command.
             Err(error) if error.is(Code::NotFound) => {
                 self.answer = timeout(PAUSE, &mut self.reply).await.ok()
             }
-            // Another caller of the same run has had its branch decided.
+            // Another caller of this run finished first, so the branch and its log are gone.
             Err(error) if self.is_held && !error.is(Code::Disconnected) => {
                 self.answer = Some((&mut self.reply).await)
             }

@@ -1,24 +1,25 @@
-//! Noticing a host that a signal has stopped, so that nobody waits for it without a word.
+//! Noticing a host that a signal has stopped, so that a caller gets an error and does not hang.
 
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use execd_proto::{Channel, Code, Error, Retry};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use tokio::time::sleep;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A short stop is only a delay.
-const SIGHTINGS: u32 = 3;
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How many checks in a row must find it stopped. A short stop, as under a debugger, is only a delay.
+const CHECKS: u32 = 3;
 
-/// What to tell the caller, once the peer has been stopped for a while in which the caller `waits`.
+/// Returns the error to report once a signal has kept the peer stopped for 3 s, during which `waits` held.
+///
+/// A [`Client`](crate::Client) does this by itself. It is for a program that uses [`Route::channel`](crate::Route::channel).
 pub async fn until_stopped(channel: &Channel, waits: impl Fn() -> bool) -> Error {
-    let mut sightings = 0;
+    let mut in_a_row = 0;
     loop {
-        sleep(LOOK_EVERY).await;
+        sleep(CHECK_EVERY).await;
         let stopped = waits().then(|| peer_pid(channel)).flatten().filter(|pid| is_stopped(*pid));
-        sightings = if stopped.is_some() { sightings + 1 } else { 0 };
-        if let Some(pid) = stopped.filter(|_| sightings == SIGHTINGS) {
+        in_a_row = if stopped.is_some() { in_a_row + 1 } else { 0 };
+        if let Some(pid) = stopped.filter(|_| in_a_row == CHECKS) {
             let next = format_args!(
                 "Have the host's owner run `kill -CONT {pid}`, then ask again under the same id."
             );
@@ -28,10 +29,9 @@ pub async fn until_stopped(channel: &Channel, waits: impl Fn() -> bool) -> Error
     }
 }
 
-/// Not by rustix, whose type cannot hold the 0 of a peer in another pid namespace.
+/// By nix, since rustix's `Pid` cannot hold the 0 that SO_PEERCRED gives for a peer in another pid namespace.
 fn peer_pid(channel: &Channel) -> Option<i32> {
-    let socket = UnixStream::from(channel.as_fd().try_clone_to_owned().ok()?);
-    tokio::net::UnixStream::from_std(socket).ok()?.peer_cred().ok()?.pid()
+    getsockopt(channel, PeerCredentials).ok().map(|peer| peer.pid())
 }
 
 fn is_stopped(pid: i32) -> bool {

@@ -4,9 +4,8 @@
 use std::fs::File;
 use std::time::Duration;
 
-use execd_client::Client;
 use execd_proto::text::show_line;
-use execd_proto::{AllowGrant, DenyGrant, Grant, GrantState, ListGrants, Result, ShowGrant, Wait};
+use execd_proto::{Grant, GrantState, ListGrants, Result, ShowGrant, Wait};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::stdio::{stderr, stdin};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, QueueSelector, Termios};
@@ -15,8 +14,8 @@ use super::stdio;
 use crate::session::Session;
 use crate::{report, terminal};
 
-/// The keyboard is polled, since a thread that waited on it could not be called off.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// The keyboard is polled, since a blocking read could not be cancelled.
+const POLL_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Asker<'a> {
     session: &'a Session,
@@ -31,14 +30,13 @@ impl<'a> Asker<'a> {
             false => File::open("/dev/tty"),
         };
         let Some(keyboard) = keyboard.ok().filter(|_| termios::isatty(stderr())) else { return Ok(None) };
-        // A caller who may not answer must learn that before a connection waits for it.
+        // Fails now for a caller in the agent role, who could not answer a request later.
         session.client.call(ListGrants { name: session.name.clone(), ..ListGrants::default() }).await?;
         Ok(Some(Self { session, keyboard }))
     }
 
-    /// Puts each of the command's requests to the person. Ends only with the command or the connection. `place`
-    /// is where the command runs, which may be a branch.
-    pub async fn serve(&self, place: &Client) -> Result<()> {
+    /// Puts each of the command's requests to the person. Ends only with the command or the connection.
+    pub async fn serve(&self) -> Result<()> {
         let Session { client, name, id, .. } = self.session;
         let mut requests = client.follow_grants(name);
         loop {
@@ -53,20 +51,15 @@ impl<'a> Asker<'a> {
                     terminal::write("\nexecctl: that no longer waits for an answer\n");
                     continue;
                 }
-                Ok(_) = place.wait(Wait { command: id.clone(), ..Wait::default() }) => {
+                Ok(_) = client.wait(Wait { command: id.clone(), ..Wait::default() }) => {
                     terminal::write("\n");
                     return Ok(());
                 }
             };
-            let (name, request) = (name.clone(), grant.request.clone());
-            let answered = match yes {
-                true => client.call(AllowGrant { name, request, ..AllowGrant::default() }).await,
-                false => client.call(DenyGrant { name, request, ..DenyGrant::default() }).await,
-            };
-            match answered {
+            match client.answer_grant(name, &grant.request, yes).await {
                 Ok(grant) if yes => {
                     let (execctl, request) = (&self.session.invocation, show_line(&grant.request));
-                    report::note(format_args!("execctl: allowed until `{execctl} grant revoke {request}`"));
+                    note!("execctl: allowed until `{execctl} grant revoke {request}`");
                 }
                 Ok(_) => {}
                 Err(error) => report::refusal(&error),
@@ -91,7 +84,7 @@ impl<'a> Question<'a> {
             cooked.output_modes |= OutputModes::OPOST;
             let _ = termios::tcsetattr(keyboard, OptionalActions::Now, &cooked);
         }
-        // What was typed so far, or what a command made the terminal send, is no answer.
+        // Drop type-ahead: a command can make the terminal send input, which must not count as a yes.
         let _ = termios::tcflush(keyboard, QueueSelector::IFlush);
         let hosts = grant.resolved.as_ref().map(|it| it.allow_net.join(" ")).unwrap_or_default();
         terminal::write(&format!("\x1b[m\nexecctl: let this workspace reach {}? [y/N] ", show_line(&hosts)));
@@ -100,7 +93,7 @@ impl<'a> Question<'a> {
 
     async fn answer(&self) -> bool {
         while poll(&mut [PollFd::new(self.keyboard, PollFlags::IN)], Some(&Timespec::default())) != Ok(1) {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_EVERY).await;
         }
         let mut line = [0; 4096];
         let length = rustix::io::read(self.keyboard, &mut line).unwrap_or(0);

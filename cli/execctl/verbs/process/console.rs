@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::stdio;
 
-/// The signals that are caught: two to pass on, two to leave by, and one for the terminal's size.
+/// INT and QUIT go to the command, TERM and HUP end this process, and WINCH resizes the command's terminal.
 const CAUGHT: [Signal; 5] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::WINCH];
 
 pub struct Console<'a> {
@@ -30,7 +30,7 @@ pub struct Console<'a> {
 }
 
 /// Why the caller stopped following a command that had not ended.
-pub enum Departure {
+pub enum Interruption {
     Signalled(Signal),
     /// Enter `~` `.` was typed.
     Escaped,
@@ -50,13 +50,8 @@ impl Signals {
             status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:\t")?, 16).ok());
         let heeded = |signal: &Signal| *signal != Signal::HUP || ignored.unwrap_or(0) & 1 == 0;
         let catch = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        CAUGHT
-            .into_iter()
-            .filter(heeded)
-            .map(catch)
-            .collect::<std::io::Result<_>>()
-            .map(Self)
-            .map_err(Error::internal)
+        let caught: std::io::Result<_> = CAUGHT.into_iter().filter(heeded).map(catch).collect();
+        caught.map(Self).map_err(Error::internal)
     }
 
     pub async fn next(&mut self) -> Signal {
@@ -67,31 +62,31 @@ impl Signals {
 
 impl Console<'_> {
     /// Serves the caller until it leaves. Stdin is first read when `exists` is notified.
-    pub async fn serve(&self, signals: &mut Signals, exists: &Notify) -> Departure {
+    pub async fn serve(&self, signals: &mut Signals, exists: &Notify) -> Interruption {
         let typing = async {
             exists.notified().await;
             match self.send_stdin().await {
-                Some(departure) => departure,
+                Some(interruption) => interruption,
                 None => pending().await,
             }
         };
         tokio::select! {
-            departure = typing => departure,
-            departure = self.pass_signals(signals) => departure,
+            interruption = typing => interruption,
+            interruption = self.pass_signals(signals) => interruption,
         }
     }
 
-    async fn pass_signals(&self, signals: &mut Signals) -> Departure {
+    async fn pass_signals(&self, signals: &mut Signals) -> Interruption {
         let mut passed = FuturesUnordered::new();
         loop {
             let signal = tokio::select! {
                 signal = signals.next() => signal,
-                // With no command left to interrupt, it is meant for us: we may be stuck writing its output.
-                Some(Err(signal)) = passed.next() => return Departure::Signalled(signal),
+                // The command has ended, so the signal ends this process, which may be blocked writing its output.
+                Some(Err(signal)) = passed.next() => return Interruption::Signalled(signal),
             };
             let command = self.command.into();
             match signal {
-                Signal::TERM | Signal::HUP => return Departure::Signalled(signal),
+                Signal::TERM | Signal::HUP => return Interruption::Signalled(signal),
                 // A request is sent at once, and this one fails only if the command has ended.
                 Signal::WINCH if self.follows_size => {
                     drop(self.client.call(Resize { command, size: stdio::terminal_size() }));
@@ -106,7 +101,7 @@ impl Console<'_> {
         }
     }
 
-    async fn send_stdin(&self) -> Option<Departure> {
+    async fn send_stdin(&self) -> Option<Interruption> {
         if !self.sends_stdin {
             return None;
         }
@@ -120,13 +115,13 @@ impl Console<'_> {
                 Ok(data) => data,
                 // `nohup` leaves a stdin that cannot be read.
                 Err(error) if error.raw_os_error() == Some(rustix::io::Errno::BADF.raw_os_error()) => break,
-                // Closing would pass a part off as the whole.
-                Err(error) => return Some(Departure::Failed(stdio::unreadable_stdin(error))),
+                // Do not close the command's stdin, or it would take the truncated input for all of it.
+                Err(error) => return Some(Interruption::Failed(stdio::unreadable_stdin(error))),
             };
             let (data, escaped) = if self.raw { escape.filter(&data) } else { (data, false) };
             open = open && theirs.write(data).await.is_ok();
             if escaped {
-                return Some(Departure::Escaped);
+                return Some(Interruption::Escaped);
             }
             if !open && !self.raw {
                 return None;

@@ -12,15 +12,11 @@ use execd_proto::{
 use execd_proto::{Screen, Signal, TerminalSize, Wait, WaitReason};
 
 use super::{stdio, values};
-use crate::report;
+use crate::report::{self, Print};
 use crate::session::Session;
 
 /// Prints a result that took several requests as the answer to one.
-fn show<C: Call>(
-    session: &Session,
-    result: C::Result,
-    plain: impl FnOnce(C::Result) -> Result<()>,
-) -> Result<ExitCode> {
+fn show<C: Call>(session: &Session, result: C::Result, plain: impl Print<C>) -> Result<ExitCode> {
     session.show::<C>(Answer { id: session.id.clone(), replayed: false, result }, plain)
 }
 
@@ -33,20 +29,20 @@ fn state(status: &CommandStatus) -> String {
 }
 
 #[derive(clap::Args)]
-pub struct List {
+pub struct PsArgs {
     /// Include commands that have ended
     #[arg(long, short)]
     all: bool,
 }
 
-impl List {
+impl PsArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let listed = session.client.ps(Ps { all: self.all, ..Ps::default() }).await?;
         show::<Ps>(session, listed, |listed| {
             let width =
                 listed.commands.iter().map(|it| show_line(&it.command).chars().count()).fold(2, usize::max);
             let row = |[id, state, pid, age, line]: [&str; 5]| {
-                report::line(format_args!("{id:width$}  {state:12} {pid:>7} {age:>6}  {line}"))
+                say!("{id:width$}  {state:12} {pid:>7} {age:>6}  {line}")
             };
             if !listed.commands.is_empty() {
                 row(["ID", "STATE", "PID", "AGE", "COMMAND"])?;
@@ -79,7 +75,7 @@ fn age(seconds: u64) -> String {
 }
 
 #[derive(clap::Args)]
-pub struct End {
+pub struct KillArgs {
     /// The command's id
     #[arg(value_name = "ID")]
     command: String,
@@ -94,7 +90,7 @@ pub struct End {
     tree: bool,
 }
 
-impl End {
+impl KillArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let Self { command, grace, signal, tree } = self;
         if let Some(signal) = signal {
@@ -104,16 +100,14 @@ impl End {
         let survivors = answer.result.status.as_ref().map_or(0, |status| status.process_count);
         session.show::<Kill>(answer, |_| Ok(()))?;
         if survivors > 0 {
-            report::note(format_args!(
-                "error[busy]: {survivors} processes have not ended yet; `ps` lists them"
-            ));
+            note!("error[busy]: {survivors} processes have not ended yet; `ps` lists them");
         }
         Ok(u8::from(survivors > 0).into())
     }
 }
 
 #[derive(clap::Args)]
-pub struct Await {
+pub struct WaitArgs {
     /// The command's id
     #[arg(value_name = "ID")]
     command: String,
@@ -131,7 +125,7 @@ pub struct Await {
     timeout: Option<u64>,
 }
 
-impl Await {
+impl WaitArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let Self { command, pattern, offset, quiet, timeout } = self;
         let (pattern, quiet_ms) = (pattern.unwrap_or_default(), quiet.unwrap_or(0));
@@ -143,10 +137,7 @@ impl Await {
             super::denied::report(session, &result.denied);
             super::exit::note_paths(status.ending.as_ref());
             if result.gap_bytes > 0 {
-                report::note(format_args!(
-                    "{} bytes were dropped before they were searched",
-                    result.gap_bytes
-                ));
+                note!("{} bytes were dropped before they were searched", result.gap_bytes);
             }
             match reason {
                 WaitReason::Matched => report::line(show_text(&result.matched)),
@@ -171,7 +162,7 @@ impl Await {
 }
 
 #[derive(clap::Args)]
-pub struct Print {
+pub struct OutputArgs {
     /// The command's id
     #[arg(value_name = "ID")]
     command: String,
@@ -180,7 +171,7 @@ pub struct Print {
     offset: u64,
 }
 
-impl Print {
+impl OutputArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let mut request = Output { command: self.command, offset: self.offset, ..Output::default() };
         if session.json {
@@ -199,7 +190,7 @@ impl Print {
 }
 
 #[derive(clap::Args)]
-pub struct Type {
+pub struct InputArgs {
     /// The command's id
     #[arg(value_name = "ID")]
     command: String,
@@ -213,7 +204,7 @@ pub struct Type {
     close: bool,
 }
 
-impl Type {
+impl InputArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let Self { command, text, line, close } = self;
         let reads_stdin = text.is_none() && !((line || close) && stdio::stdin_is_terminal());
@@ -246,13 +237,13 @@ impl Type {
 }
 
 #[derive(clap::Args)]
-pub struct Look {
+pub struct ScreenArgs {
     /// The command's id
     #[arg(value_name = "ID")]
     command: String,
 }
 
-impl Look {
+impl ScreenArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let print = |screen: execd_proto::ScreenResult| {
             if screen.partial {
@@ -265,7 +256,7 @@ impl Look {
 }
 
 #[derive(clap::Args)]
-pub struct SetSize {
+pub struct ResizeArgs {
     /// The command's id
     #[arg(value_name = "ID")]
     command: String,
@@ -274,7 +265,7 @@ pub struct SetSize {
     size: TerminalSize,
 }
 
-impl SetSize {
+impl ResizeArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         session.perform(Resize { command: self.command, size: Some(self.size) }, |_| Ok(())).await
     }

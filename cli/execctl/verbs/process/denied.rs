@@ -15,10 +15,8 @@ pub fn report(session: &Session, denied: &[Denial]) {
     }
     let flags: Vec<_> = denied.iter().filter(|it| it.grant.is_some()).map(Denial::flags).collect();
     if flags.is_empty() {
-        return report::note(format_args!("next: {}", Denial::FINAL));
+        return note!("next: {}", Denial::FINAL);
     }
     let (execctl, flags) = (&session.invocation, show_line(&flags.join(" ")));
-    report::note(format_args!(
-        "next: Ask with `{execctl} grant request {flags} --why TEXT`, then run it again."
-    ));
+    note!("next: Ask with `{execctl} grant request {flags} --why TEXT`, then run it again.");
 }

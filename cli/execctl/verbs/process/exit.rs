@@ -6,7 +6,7 @@ use execd_proto::ending::How;
 use execd_proto::{Ending, Error, Result, text};
 use rustix::process::Signal;
 
-use super::console::Departure;
+use super::console::Interruption;
 use crate::{report, show};
 
 pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
@@ -26,7 +26,7 @@ pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
         }
         Some(How::NotStarted(why)) => {
             let (code, exit) = if why.not_found { ("not_found", 127) } else { ("io", 126) };
-            report::note(format_args!("error[{code}]: {}", text::show_line(&why.message)));
+            note!("error[{code}]: {}", text::show_line(&why.message));
             Ok(exit.into())
         }
         None => Err(Error::outcome_unknown("its exit status was lost")),
@@ -35,18 +35,15 @@ pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
 
 /// Names the paths that a command's caller must know about.
 pub fn note_paths(ending: Option<&Ending>) {
-    ending
-        .into_iter()
-        .flat_map(show::noted_paths)
-        .for_each(|line| report::note(format_args!("execctl: {line}")));
+    ending.into_iter().flat_map(show::noted_paths).for_each(|line| note!("execctl: {line}"));
 }
 
-pub fn exit_after(departure: Departure) -> Result<ExitCode> {
-    match departure {
-        Departure::Signalled(signal) => Ok(by_signal(signal)),
-        Departure::PipeClosed => Ok(by_signal(Signal::PIPE)),
-        Departure::Escaped => Ok(ExitCode::SUCCESS),
-        Departure::Failed(error) => Err(error),
+pub fn exit_after(interruption: Interruption) -> Result<ExitCode> {
+    match interruption {
+        Interruption::Signalled(signal) => Ok(by_signal(signal)),
+        Interruption::PipeClosed => Ok(by_signal(Signal::PIPE)),
+        Interruption::Escaped => Ok(ExitCode::SUCCESS),
+        Interruption::Failed(error) => Err(error),
     }
 }
 

@@ -9,17 +9,17 @@ use rustix::process::Signal;
 use tokio::sync::Notify;
 
 use super::ask::Asker;
-use super::console::{Console, Departure, Signals};
+use super::console::{Console, Interruption, Signals};
 use super::exit::{by_signal, exit_after, exit_as};
 use super::stdio::{self, RawMode};
 use crate::session::Session;
 
 /// How long a caller that is leaving waits for its command to be ended. The host ends it in any case.
-const LEAVING: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How a command is tied to its caller.
+/// What of the caller's is connected to a command.
 #[derive(Default)]
-pub struct Ties<'a> {
+pub struct Attachment<'a> {
     pub sends_stdin: bool,
     pub tty: bool,
     pub follows_size: bool,
@@ -27,12 +27,12 @@ pub struct Ties<'a> {
 }
 
 /// Runs a command as if it were this process.
-pub async fn stand_in<C: Start + Call<Result = ExecResult>>(
+pub async fn run_attached<C: Start + Call<Result = ExecResult>>(
     session: &Session,
     action: C,
-    ties: Ties<'_>,
+    attachment: Attachment<'_>,
 ) -> Result<ExitCode> {
-    match follow(session, action, ties, &mut Signals::catch()?).await? {
+    match follow(session, action, attachment, &mut Signals::catch()?).await? {
         Followed::Read(running) => {
             let answer = running.finish().await?;
             super::denied::report(session, &answer.result.denied);
@@ -48,7 +48,7 @@ pub async fn stand_in<C: Start + Call<Result = ExecResult>>(
 pub enum Followed {
     /// To the end of its output.
     Read(Box<Running>),
-    /// The caller left first, and is to exit so.
+    /// The caller was interrupted first, and exits with this code.
     Left(ExitCode),
 }
 
@@ -56,7 +56,7 @@ pub enum Followed {
 pub async fn follow(
     session: &Session,
     action: impl Start,
-    Ties { sends_stdin, tty, follows_size, asker }: Ties<'_>,
+    Attachment { sends_stdin, tty, follows_size, asker }: Attachment<'_>,
     signals: &mut Signals,
 ) -> Result<Followed> {
     let Session { client, id, .. } = session;
@@ -69,7 +69,7 @@ pub async fn follow(
         while let Some(part) = running.next().await? {
             exists.notify_one();
             if !session.json && !stdio::write_output(part.gap_bytes, part.chunks).await.map_err(Stop::left)? {
-                return Err(Stop::Left(Departure::PipeClosed));
+                return Err(Stop::Left(Interruption::PipeClosed));
             }
         }
         Ok(())
@@ -77,8 +77,8 @@ pub async fn follow(
     let shown = tokio::select! {
         shown = showing => shown,
         never = super::preparing::report(client, id) => match never {},
-        departure = console.serve(signals, &exists) => Err(Stop::Left(departure)),
-        Some(error) = async { asker.as_ref()?.serve(client).await.err() } => Err(Stop::left(error)),
+        interruption = console.serve(signals, &exists) => Err(Stop::Left(interruption)),
+        Some(error) = async { asker.as_ref()?.serve().await.err() } => Err(Stop::left(error)),
     };
     match shown {
         Ok(()) => {
@@ -86,17 +86,19 @@ pub async fn follow(
             Ok(Followed::Read(running.into()))
         }
         Err(Stop::Refused(error)) => {
-            raw.iter_mut().for_each(|raw| raw.left_tidy = error.effect() == Effect::None);
+            raw.iter_mut().for_each(|raw| raw.exited_cleanly = error.effect() == Effect::None);
             Err(error)
         }
-        Err(Stop::Left(departure)) => {
+        Err(Stop::Left(interruption)) => {
             drop(raw);
             // After a signal or a failure, a caller with an id may come back for the rest of the output.
             let leaving = async {
-                // The kill goes first, or a held run would take the release for its cue to commit.
+                // Kill before releasing the output: once that is released, a held run may finish and commit.
                 let killed =
                     (!session.id_given).then(|| client.call(Kill { command: id.clone(), grace_ms: None }));
-                if !session.id_given || matches!(departure, Departure::PipeClosed | Departure::Escaped) {
+                if !session.id_given
+                    || matches!(interruption, Interruption::PipeClosed | Interruption::Escaped)
+                {
                     running.release().await;
                 }
                 if let Some(killed) = killed {
@@ -107,11 +109,11 @@ pub async fn follow(
             tokio::select! {
                 () = leaving => {}
                 _ = signals.next() => {}
-                () = tokio::time::sleep(LEAVING) => {}
+                () = tokio::time::sleep(KILL_TIMEOUT) => {}
             }
-            match departure {
-                Departure::Escaped if !session.id_given => Ok(by_signal(Signal::HUP)),
-                departure => exit_after(departure),
+            match interruption {
+                Interruption::Escaped if !session.id_given => Ok(by_signal(Signal::HUP)),
+                interruption => exit_after(interruption),
             }
             .map(Followed::Left)
         }
@@ -122,12 +124,12 @@ pub async fn follow(
 enum Stop {
     /// The peer refused or failed, so there is no command of ours to end.
     Refused(Error),
-    Left(Departure),
+    Left(Interruption),
 }
 
 impl Stop {
     fn left(error: Error) -> Self {
-        Self::Left(Departure::Failed(error))
+        Self::Left(Interruption::Failed(error))
     }
 }
 

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use super::console::Signals;
 use super::exit::{by_signal, exit_as};
-use super::follow::{Followed, Ties, follow};
+use super::follow::{Attachment, Followed, follow};
 use super::review::review;
 use crate::session::Session;
 use crate::{report, show, terminal};
@@ -17,7 +17,7 @@ use crate::{report, show, terminal};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Holding the command's changes")]
 #[command(group = clap::ArgGroup::new("disposition").conflicts_with("detach"))]
-pub struct Holding {
+pub struct HoldFlags {
     /// List what the command changed, and throw that away
     #[arg(long, group = "disposition")]
     dry_run: bool,
@@ -35,7 +35,7 @@ pub struct Holding {
     allow_sensitive: bool,
 }
 
-impl Holding {
+impl HoldFlags {
     /// `None` if no flag asks for a branch.
     pub fn plan(self) -> Result<Option<Plan>> {
         use Disposition::{Abort, Commit, Keep, Review};
@@ -55,10 +55,10 @@ impl Holding {
     }
 }
 
-pub async fn run(session: &Session, action: RunHeld, ties: Ties<'_>) -> Result<ExitCode> {
+pub async fn run(session: &Session, action: RunHeld, attachment: Attachment<'_>) -> Result<ExitCode> {
     let run = HeldRun { session, name: action.branch_name(&session.id), disposition: action.on_success() };
     let (keeps, mut signals) = (action.on_success() != Disposition::Abort, Signals::catch()?);
-    let running = match follow(session, action, ties, &mut signals).await? {
+    let running = match follow(session, action, attachment, &mut signals).await? {
         Followed::Read(running) => running,
         Followed::Left(code) => {
             if keeps || session.id_given {
@@ -75,7 +75,7 @@ pub async fn run(session: &Session, action: RunHeld, ties: Ties<'_>) -> Result<E
     };
     tokio::select! {
         biased;
-        signal = interruption(&mut signals) => {
+        signal = next_signal(&mut signals) => {
             report::note("");
             run.say_interrupted();
             Ok(by_signal(signal))
@@ -99,10 +99,12 @@ impl HeldRun<'_> {
         if let Some(refusal) = answer.result.not_committed.as_mut().filter(|_| is_kept) {
             let is = |code: Code| refusal.code == code.as_str();
             refusal.next = match () {
-                _ if is(Code::Sensitive) => self.way_on(" --allow-sensitive"),
-                // Without a path it is the branch that has changed, and not the workspace.
-                _ if is(Code::Conflict) && refusal.details.contains_key("path") => self.way_on(" --force"),
-                _ if is(Code::Conflict) || is(Code::Busy) => self.way_on(""),
+                _ if is(Code::Sensitive) => self.next_steps(" --allow-sensitive"),
+                // A conflict with no path means that the branch's digest changed, which --force does not override.
+                _ if is(Code::Conflict) && refusal.details.contains_key("path") => {
+                    self.next_steps(" --force")
+                }
+                _ if is(Code::Conflict) || is(Code::Busy) => self.next_steps(""),
                 _ => format!("{} The changes are kept in the branch {name}.", refusal.next),
             };
         }
@@ -129,10 +131,7 @@ impl HeldRun<'_> {
                 terminal::write(&show::changes(changes));
                 match changes.total.saturating_sub(changes.changes.len() as u64) {
                     0 => {}
-                    more => report::note(format_args!(
-                        "execctl: and {} that the record leaves out",
-                        show::count(more, "path")
-                    )),
+                    more => note!("execctl: and {} that the record leaves out", show::count(more, "path")),
                 }
                 show::warnings(changes);
             }
@@ -143,19 +142,19 @@ impl HeldRun<'_> {
         match branch.state() {
             _ if result.not_committed.is_some() => {}
             BranchState::Open => self.say_kept(),
-            // That is what a dry run is for.
+            // A dry run always aborts, so that goes unsaid.
             BranchState::Aborted if self.disposition == Disposition::Abort => {}
-            _ => report::note(format_args!("execctl: {} {name}", show::state(&branch))),
+            _ => note!("execctl: {} {name}", branch.state().name()),
         }
     }
 
     fn say_kept(&self) {
-        let next = self.way_on("");
-        report::note(format_args!("execctl: the changes are kept in the branch {}\nnext: {next}", self.name));
+        let next = self.next_steps("");
+        note!("execctl: the changes are kept in the branch {}\nnext: {next}", self.name);
     }
 
     /// How to go on with a branch that was kept, whose commit needs `flag`.
-    fn way_on(&self, flag: &str) -> String {
+    fn next_steps(&self, flag: &str) -> String {
         let (execctl, name) = (&self.session.invocation, &self.name);
         format!(
             "Look with `{execctl} branch diff {name}`, then run `{execctl} branch commit {name}{flag}` \
@@ -165,13 +164,11 @@ impl HeldRun<'_> {
 
     fn say_interrupted(&self) {
         let (execctl, name) = (&self.session.invocation, &self.name);
-        report::note(format_args!(
-            "execctl: interrupted; `{execctl} branch list --all` shows what became of {name}"
-        ));
+        note!("execctl: interrupted; `{execctl} branch list --all` shows what became of {name}");
     }
 }
 
-async fn interruption(signals: &mut Signals) -> Signal {
+async fn next_signal(signals: &mut Signals) -> Signal {
     loop {
         match signals.next().await {
             Signal::WINCH => {}

@@ -42,7 +42,7 @@ Examples:
     Git(run::RunGit),
     /// List commands that are running, or have left processes running
     #[command(after_help = "Examples:\n  execctl ps\n  execctl ps --all --json")]
-    Ps(control::List),
+    Ps(control::PsArgs),
     /// Show a command's output as it comes, type into it, and exit as it did
     #[command(after_help = "\
 If the command has a terminal, Enter ~ . leaves it running and returns.
@@ -52,7 +52,7 @@ Example:
     Attach(run::Attach),
     /// End a command and all that it started, or send it a signal
     #[command(after_help = "Examples:\n  execctl kill server\n  execctl kill --signal HUP server")]
-    Kill(control::End),
+    Kill(control::KillArgs),
     /// Wait for a command to end, or for a pattern in its output
     #[command(after_help = "\
 Exits 0 if the pattern matched, the output went quiet or, with no pattern, the command succeeded.
@@ -60,26 +60,26 @@ Exits 0 if the pattern matched, the output went quiet or, with no pattern, the c
 Examples:
   execctl wait build
   execctl wait server --for 'port \\d+' --timeout 30")]
-    Wait(control::Await),
+    Wait(control::WaitArgs),
     /// Print a command's output so far
     #[command(after_help = "Example:\n  execctl output server --offset 4096")]
-    Output(control::Print),
+    Output(control::OutputArgs),
     /// Send text to a command's stdin
     #[command(after_help = "\
 Examples:
   execctl input repl --line '6 * 7'
   printf '\\033:wq\\r' | execctl input editor
   execctl input repl --close")]
-    Input(control::Type),
+    Input(control::InputArgs),
     /// Print what a command's terminal shows
     #[command(after_help = "\
 Example:
   execctl run --detach --tty --id top -- top
   execctl screen top")]
-    Screen(control::Look),
+    Screen(control::ScreenArgs),
     /// Change the size of a command's terminal
     #[command(after_help = "Example:\n  execctl resize top 120x40")]
-    Resize(control::SetSize),
+    Resize(control::ResizeArgs),
 }
 
 impl Verb {

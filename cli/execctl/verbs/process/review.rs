@@ -7,10 +7,10 @@ use crate::session::Session;
 use crate::show;
 use crate::terminal::{self, Terminal};
 
-/// So many fit a frame, however long and however quoted.
+/// This many paths fit a frame even at the greatest length with every byte escaped.
 const PATHS_IN_A_REQUEST: usize = 7;
 
-/// Carries the answer out, if the run's branch is still open. Says whether it has shown the changes.
+/// If the run's branch is open, shows it, asks, and commits or aborts. Returns whether it showed the changes.
 pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> {
     let open = result.branch.as_ref().filter(|branch| branch.state() == BranchState::Open);
     let Some(name) = open.map(|branch| branch.name.clone()) else { return Ok(false) };
@@ -36,7 +36,7 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
     let diff =
         |paths: &[String]| BranchDiff { name: name.clone(), paths: paths.into(), ..BranchDiff::default() };
     show::patch(client, diff(&[]), colour, print).await?;
-    // A yes covers these too, and a diff has them only by name.
+    // A yes commits sensitive files in .git too, and a diff leaves those out unless they are named.
     for paths in sensitive_in_git(changes).chunks(PATHS_IN_A_REQUEST) {
         show::patch(client, diff(paths), colour, print).await?;
     }

@@ -10,17 +10,17 @@ use execd_proto::{Caller, Error, Exec, Git, Output, Ps, Resize, Result, Terminal
 use tokio::sync::Notify;
 
 use super::ask::Asker;
-use super::console::{Console, Departure, Signals};
+use super::console::{Console, Interruption, Signals};
 use super::exit::{exit_after, exit_as};
-use super::follow::{Ties, stand_in};
-use super::held::{self, Holding};
+use super::follow::{Attachment, run_attached};
+use super::held::{self, HoldFlags};
 use super::stdio::{self, RawMode};
 use super::values;
 use crate::report;
 use crate::session::Session;
 
 #[derive(clap::Args)]
-struct Setting {
+struct CommandFlags {
     /// End the command and all that it started after this long
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     timeout: Option<u64>,
@@ -35,7 +35,7 @@ struct Setting {
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
-    setting: Setting,
+    flags: CommandFlags,
     /// Give the command a terminal of its own
     #[arg(long, short)]
     tty: bool,
@@ -55,14 +55,14 @@ pub struct Run {
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    holding: Holding,
+    holding: HoldFlags,
 }
 
 impl Run {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let (argv, quoted) = words(&self.command);
         let size = self.size.or_else(|| self.tty.then(stdio::terminal_size)?);
-        // A terminal's input ends only by a key, so that is typed even for /dev/null.
+        // With a terminal even /dev/null is forwarded, since only the EOF character ends its input.
         let sends_stdin = !self.detach && (self.tty || !stdio::stdin_is_null());
         let asker = if self.ask { Asker::find(session).await? } else { None };
         let caller = match self.detach {
@@ -72,9 +72,9 @@ impl Run {
         let exec = Exec {
             argv,
             quoted,
-            cwd: self.setting.cwd.map(|cwd| session.path(&cwd)).unwrap_or_default(),
-            env: self.setting.env.into_iter().collect(),
-            timeout_ms: self.setting.timeout.unwrap_or(0),
+            cwd: self.flags.cwd.map(|cwd| session.path(&cwd)).unwrap_or_default(),
+            env: self.flags.env.into_iter().collect(),
+            timeout_ms: self.flags.timeout.unwrap_or(0),
             tty: self.tty,
             detach: self.detach,
             keep_stdin: self.keep_stdin,
@@ -83,10 +83,10 @@ impl Run {
         };
         if !self.detach {
             let follows_size = self.tty && self.size.is_none();
-            let ties = Ties { sends_stdin, tty: self.tty, follows_size, asker };
+            let attachment = Attachment { sends_stdin, tty: self.tty, follows_size, asker };
             return match self.holding.plan()? {
-                Some(plan) => held::run(session, plan.holding(exec), ties).await,
-                None => stand_in(session, exec, ties).await,
+                Some(plan) => held::run(session, plan.holding(exec), attachment).await,
+                None => run_attached(session, exec, attachment).await,
             };
         }
         let answer = session.client.call_as(&session.id, exec).await?;
@@ -105,7 +105,7 @@ impl Run {
 #[derive(clap::Args)]
 pub struct RunGit {
     #[command(flatten)]
-    setting: Setting,
+    flags: CommandFlags,
     /// What follows `git`
     #[arg(required = true, trailing_var_arg = true)]
     args: Vec<OsString>,
@@ -117,13 +117,13 @@ impl RunGit {
         let git = Git {
             args,
             quoted,
-            cwd: self.setting.cwd.map(|cwd| session.path(&cwd)).unwrap_or_default(),
-            env: self.setting.env.into_iter().collect(),
-            timeout_ms: self.setting.timeout.unwrap_or(0),
+            cwd: self.flags.cwd.map(|cwd| session.path(&cwd)).unwrap_or_default(),
+            env: self.flags.env.into_iter().collect(),
+            timeout_ms: self.flags.timeout.unwrap_or(0),
             caller: Some(caller(session, sends_stdin)),
             ..Git::default()
         };
-        stand_in(session, git, Ties { sends_stdin, ..Ties::default() }).await
+        run_attached(session, git, Attachment { sends_stdin, ..Attachment::default() }).await
     }
 }
 
@@ -159,21 +159,21 @@ impl Attach {
                 if session.json {
                     report::json(&Answer { id: fresh_id(), replayed: false, result }.into_reply::<Output>())?;
                 } else if !stdio::write_output(result.gap_bytes, result.chunks).await? {
-                    return Ok(Some(Departure::PipeClosed));
+                    return Ok(Some(Interruption::PipeClosed));
                 }
             }
             Ok::<_, Error>(None)
         };
-        let departure = tokio::select! {
+        let interruption = tokio::select! {
             shown = showing => shown?,
-            departure = console.serve(&mut signals, &exists) => Some(departure),
+            interruption = console.serve(&mut signals, &exists) => Some(interruption),
         };
         stdio::restore(raw, reader.ending());
-        departure.map_or_else(|| exit_as(reader.ending()), exit_after)
+        interruption.map_or_else(|| exit_as(reader.ending()), exit_after)
     }
 }
 
-/// Arguments as they travel, and whether they had to be quoted.
+/// Arguments for a request, and whether they had to be quoted.
 fn words(words: &[OsString]) -> (Vec<String>, bool) {
     match words.iter().map(|word| word.to_str().map(String::from)).collect() {
         Some(plain) => (plain, false),
@@ -182,7 +182,7 @@ fn words(words: &[OsString]) -> (Vec<String>, bool) {
 }
 
 fn caller(session: &Session, sends_stdin: bool) -> Caller {
-    // Whoever asks again under the same id may want the streams apart.
+    // Not merged under --id, since a retry may have stdout and stderr apart.
     let one_stream = !session.json && !session.id_given && stdio::outputs_are_one();
     Caller { every_byte: !session.json, sends_stdin, one_stream, ..for_command() }
 }

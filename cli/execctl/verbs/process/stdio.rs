@@ -17,14 +17,14 @@ use tokio::sync::{RwLock, RwLockWriteGuard, mpsc};
 
 use crate::report;
 
-/// Shared by what passes to and from the command, and taken whole to ask the caller something.
-static PASSING: RwLock<()> = RwLock::const_new(());
+/// Read-locked to forward stdin or output, and write-locked by `pause` while the person is asked a question.
+static FORWARDING: RwLock<()> = RwLock::const_new(());
 
 pub type Paused = RwLockWriteGuard<'static, ()>;
 
 /// Stops reading stdin and writing output, until the value is dropped.
 pub async fn pause() -> Paused {
-    PASSING.write().await
+    FORWARDING.write().await
 }
 
 /// Whether stdin is /dev/null, so that there is nothing to send.
@@ -55,7 +55,7 @@ pub fn read_stdin() -> mpsc::Receiver<io::Result<Bytes>> {
         let mut buffer = vec![0; MAX_PAYLOAD];
         loop {
             wait_for(stdin(), PollFlags::IN);
-            if in_background() || PASSING.try_read().is_err() {
+            if in_background() || FORWARDING.try_read().is_err() {
                 std::thread::sleep(Duration::from_millis(100));
                 continue;
             }
@@ -84,10 +84,10 @@ pub async fn write_output(gap_bytes: u64, chunks: Vec<Chunk>) -> Result<bool> {
     if gap_bytes == 0 && chunks.is_empty() {
         return Ok(true);
     }
-    let _passing = PASSING.read().await;
+    let _forwarding = FORWARDING.read().await;
     let written = tokio::task::spawn_blocking(move || {
         if gap_bytes > 0 {
-            report::note(format_args!("\n[execctl: {gap_bytes} bytes of output were not kept]"));
+            note!("\n[execctl: {gap_bytes} bytes of output were not kept]");
         }
         chunks
             .iter()
@@ -127,7 +127,7 @@ pub fn terminal_size() -> Option<TerminalSize> {
 pub struct RawMode {
     before: Termios,
     /// The command exited by itself, and so had its chance to undo its own settings.
-    pub left_tidy: bool,
+    pub exited_cleanly: bool,
 }
 
 impl RawMode {
@@ -137,15 +137,15 @@ impl RawMode {
         let mut raw = before.clone();
         raw.make_raw();
         termios::tcsetattr(stdin(), OptionalActions::Now, &raw).ok()?;
-        Some(Self { before, left_tidy: false })
+        Some(Self { before, exited_cleanly: false })
     }
 }
 
-/// Puts the terminal back after a command that ended so.
+/// Leaves raw mode. Unless the command exited by itself, the terminal's modes are reset too.
 pub fn restore(raw: Option<RawMode>, ending: Option<&Ending>) {
     if let Some(mut raw) = raw {
         let how = ending.and_then(|ending| ending.how.as_ref());
-        raw.left_tidy = matches!(how, Some(How::ExitCode(_) | How::NotStarted(_)));
+        raw.exited_cleanly = matches!(how, Some(How::ExitCode(_) | How::NotStarted(_)));
     }
 }
 
@@ -157,7 +157,7 @@ impl Drop for RawMode {
         let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.before);
         let out = stdout();
         let has_room = || poll(&mut [PollFd::new(&out, PollFlags::OUT)], Some(&Default::default())) == Ok(1);
-        if !self.left_tidy && termios::isatty(out) && has_room() {
+        if !self.exited_cleanly && termios::isatty(out) && has_room() {
             let _ = rustix::io::write(out, RESET);
         }
     }

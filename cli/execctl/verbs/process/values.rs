@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use execd_proto::TerminalSize;
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
 /// Seconds, as milliseconds. They are rounded up, since 0 can mean no limit.
 pub fn seconds(text: &str) -> Result<u64, &'static str> {
@@ -26,24 +26,8 @@ pub fn size(text: &str) -> Result<TerminalSize, &'static str> {
 }
 
 pub fn signal(text: &str) -> Result<u32, &'static str> {
-    const NAMES: &[(&str, Signal)] = &[
-        ("ABRT", Signal::ABORT),
-        ("ALRM", Signal::ALARM),
-        ("CONT", Signal::CONT),
-        ("HUP", Signal::HUP),
-        ("INT", Signal::INT),
-        ("KILL", Signal::KILL),
-        ("PIPE", Signal::PIPE),
-        ("QUIT", Signal::QUIT),
-        ("STOP", Signal::STOP),
-        ("TERM", Signal::TERM),
-        ("TSTP", Signal::TSTP),
-        ("USR1", Signal::USR1),
-        ("USR2", Signal::USR2),
-        ("WINCH", Signal::WINCH),
-    ];
     let name = text.to_ascii_uppercase();
-    let named = NAMES.iter().find(|(known, _)| *known == name.strip_prefix("SIG").unwrap_or(&name));
-    let number = named.map(|(_, signal)| signal.as_raw().unsigned_abs()).or(text.parse().ok());
+    let named = format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse::<Signal>();
+    let number = named.map(|signal| signal as u32).ok().or(text.parse().ok());
     number.ok_or("expected a signal's number or name, such as 2 or INT")
 }

@@ -1,25 +1,23 @@
 //! The tool that shows what has changed.
 
 use execd_client::find::Paged;
+use execd_client::show;
 use execd_proto::{self as proto, BranchDiff, BranchState, RepoDiff, RepoStatus, Result, fresh_id};
 use rmcp::model::CallToolResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::budget::{self, Page};
-use super::tool::{Call, Nature, Tool};
-use crate::show;
+use crate::budget::{self, Page};
+use crate::tool::{Call, Impact, Tool};
 
 /// Show what has changed: the work that is held for the person's review if there is a review branch, and otherwise
 /// what git has not committed.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Changes {
     /// Show the diff instead of a list of paths.
-    #[serde(default)]
     diff: bool,
     /// Limit the diff to these files and directories.
-    #[serde(default)]
     paths: Vec<String>,
     /// Where to go on from, as an answer that was cut says.
     offset: Option<u64>,
@@ -27,12 +25,12 @@ pub struct Changes {
 
 impl Tool for Changes {
     const NAME: &str = "changes";
-    const NATURE: Nature = Nature::Reads;
+    const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let (place, mut page) = (&call.place, Page::new(self.offset.unwrap_or(0), call.place.budget));
-        let paths = self.paths.iter().map(|path| place.path(path)).collect();
-        let Some(name) = place.branch.clone() else {
+        let (session, mut page) = (&call.session, Page::new(self.offset.unwrap_or(0), call.budget()));
+        let paths = self.paths.iter().map(|path| call.path(path)).collect();
+        let Some(name) = session.config.branch.clone() else {
             let status = call.client.all(RepoStatus::default()).await?;
             if self.diff {
                 let from = if status.head.is_empty() { String::new() } else { "HEAD".into() };
@@ -45,9 +43,10 @@ impl Tool for Changes {
             status.entries.iter().for_each(|entry| page.add(&show::status(entry)));
             return call.say(page.finish("Nothing has changed since the last commit."));
         };
-        if let Some(decided) = place.show(&name).await?.filter(|branch| branch.state() != BranchState::Open) {
+        if let Some(decided) = session.show(&name).await?.filter(|branch| branch.state() != BranchState::Open)
+        {
             return call
-                .say(format!("Nothing is held: the person has {} the branch.", show::state(&decided)));
+                .say(format!("Nothing is held: the person has {} the branch.", decided.state().name()));
         }
         if self.diff {
             let action = BranchDiff { name, paths, ..BranchDiff::default() };
@@ -68,7 +67,7 @@ async fn diff<C: Paged>(
     nothing: &str,
     bytes: impl Fn(C::Result) -> Vec<u8>,
 ) -> Result<CallToolResponse> {
-    let (budget, from) = (call.place.budget, offset.unwrap_or(0));
+    let (budget, from) = (call.budget(), offset.unwrap_or(0));
     let (mut head, mut tail, mut length) = (Vec::new(), Vec::new(), 0);
     let keep_ends = |page: execd_client::Answer<C::Result>| {
         let page = bytes(page.result);

@@ -1,6 +1,8 @@
-//! `mcp`: a workspace as tools for a model, over the Model Context Protocol on stdin and stdout.
+//! An execd workspace as tools for a model, over the Model Context Protocol on stdin and stdout.
 //!
-//! Every tool acts through one connection that was narrowed before the first call was read.
+//! [`Server::open`] takes a [`Config`] and narrows its client to the agent role, before any call is read.
+//! [`Server::run`] then looks each call up in `TOOLS`, parses its arguments into that tool's type, and runs it on the
+//! shared `Session`. The answer is cut to a budget of bytes. This crate is only a client, and has no privilege.
 
 mod access;
 mod budget;
@@ -9,36 +11,36 @@ mod command;
 mod files;
 mod find;
 mod process;
+mod session;
 mod tool;
-mod workplace;
 
-use std::process::ExitCode;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use execd_client::{Client, Route};
 use execd_proto::{Error, Result};
 use rmcp::model::{CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult};
 use rmcp::model::{PaginatedRequestParams, ServerCapabilities, ServerConfig};
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
+use self::session::Session;
 use self::tool::{Entry, entry};
-use self::workplace::Workplace;
-use crate::args::Global;
-use crate::stop;
 
-pub const EXAMPLES: &str = "\
-Examples:
-  claude mcp add execd -- execctl mcp                    then start it as `claude --tools ''`
-  codex mcp add execd -- execctl mcp --branch agent      hold all of its work for review
-
-The walls mean nothing while the agent's own shell and edit tools are switched on.";
-
-#[derive(clap::Args)]
-pub struct Mcp {
-    /// The most text that one answer shows, in bytes
-    #[arg(long, value_name = "BYTES", default_value_t = 24_000)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1_000..=100_000))]
-    budget: u32,
+/// What a [`Server`] serves.
+pub struct Config {
+    /// Bound to the workspace. The server narrows its connection to the agent role.
+    pub client: Client,
+    /// The same host, for the operator's connections that carry the person's answers to `request_access`.
+    pub operator: Route,
+    /// The spellings of the workspace's directory, the real path last.
+    pub roots: Vec<PathBuf>,
+    /// The branch that holds all changes, which is made if it is missing.
+    pub branch: Option<String>,
+    /// How a command line that reaches this workspace starts, such as `execctl -w api`.
+    pub invocation: String,
+    /// The most bytes of text that one answer shows.
+    pub budget: usize,
 }
 
 const TOOLS: &[Entry] = &[
@@ -58,15 +60,20 @@ const TOOLS: &[Entry] = &[
     entry::<changes::Changes>(),
 ];
 
-impl Mcp {
-    pub async fn run(self, global: &Global) -> Result<ExitCode> {
-        if global.id.is_some() {
-            return Err(Error::invalid("each tool call has an id of its own", "Leave out --id."));
-        }
-        let place = Arc::new(Workplace::open(global, self.budget as usize).await?);
-        let stop_requested = stop::requested()?;
+/// The tools for one workspace.
+pub struct Server(Arc<Session>);
+
+impl Server {
+    /// Takes the agent role, and makes the branch if one is named and missing.
+    pub async fn open(config: Config) -> Result<Self> {
+        Ok(Self(Session::open(config).await?.into()))
+    }
+
+    /// Serves until stdin ends or `stop` completes, and then ends the commands that it started.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let session = self.0.clone();
         let serving = async {
-            match Server(place.clone()).serve((tokio::io::stdin(), tokio::io::stdout())).await {
+            match self.serve((tokio::io::stdin(), tokio::io::stdout())).await {
                 Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
                 Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
                 Err(error) => {
@@ -77,14 +84,12 @@ impl Mcp {
         };
         let served = tokio::select! {
             served = serving => served,
-            () = stop_requested => Ok(()),
+            () = stop => Ok(()),
         };
-        place.commands.end_all().await;
-        served.map(|()| ExitCode::SUCCESS)
+        session.commands.end_all().await;
+        served
     }
 }
-
-struct Server(Arc<Workplace>);
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {

@@ -1,52 +1,23 @@
-//! A branch's changes as text. All of it was chosen by commands, so none of it may drive a terminal.
+//! Results as text: what `execd_client::show` has, and what only the command line needs.
 
 use std::fmt::Write;
+use std::time::{Duration, UNIX_EPOCH};
 
 use execd_client::Client;
-use execd_proto::path_change::Kind;
-use execd_proto::text::{show_line, show_path};
-use execd_proto::{Branch, BranchDiff, ChangesResult, Result, fresh_id};
+pub use execd_client::show::*;
+use execd_proto::text::show_line;
+use execd_proto::{BranchDiff, ChangesResult, Result, fresh_id};
 
-use super::{count, entry};
 use crate::report;
 
-pub fn state(branch: &Branch) -> String {
-    branch.state().as_str_name().trim_start_matches("BRANCH_STATE_").to_lowercase()
-}
-
-/// One line a path, and for a summary one for each ref and commit.
-pub fn changes(changes: &ChangesResult) -> String {
-    let mut text = String::new();
-    for change in &changes.changes {
-        let letter = match change.kind() {
-            Kind::Added => 'A',
-            Kind::Deleted => 'D',
-            Kind::Modified | Kind::Unspecified => 'M',
-        };
-        let path = entry(&change.path, change.directory);
-        let _ = match change.folded {
-            0 => writeln!(text, "{letter} {path}"),
-            folded => writeln!(text, "{letter} {path} ({})", count(folded, "path")),
-        };
-    }
-    for moved in &changes.refs {
-        let how = match (&*moved.old, &*moved.new) {
-            ("", new) => format!("new at {}", short(new)),
-            (old, "") => format!("deleted, was {}", short(old)),
-            (old, new) => format!("{} -> {}", short(old), short(new)),
-        };
-        let _ = writeln!(text, "ref {}: {how}", show_line(&moved.name));
-    }
-    for commit in &changes.commits {
-        let _ = writeln!(text, "commit {} {}", short(&commit.id), show_line(&commit.subject));
-    }
-    text
-}
-
-/// An object's id, abbreviated. A symbolic ref's target stays whole.
-fn short(target: &str) -> String {
-    let is_id = target.bytes().all(|byte| byte.is_ascii_hexdigit());
-    show_line(target.get(..12).filter(|_| is_id).unwrap_or(target))
+/// The moment that is so many seconds after 1970, as in RFC 3339.
+pub fn time(seconds: i64) -> String {
+    // humantime takes only the years 1970 to 9999, and a commit may claim any. The calendar repeats after 400.
+    const CYCLE: i64 = 146_097 * 86_400;
+    let within = UNIX_EPOCH + Duration::from_secs(seconds.rem_euclid(CYCLE).unsigned_abs());
+    let text = humantime::format_rfc3339_seconds(within).to_string();
+    let (year, rest) = text.split_at(4);
+    format!("{:04}{rest}", year.parse().unwrap_or(0) + 400 * seconds.div_euclid(CYCLE))
 }
 
 /// Says on stderr what a list of paths does not show.
@@ -54,19 +25,8 @@ pub fn warnings(changes: &ChangesResult) {
     warning_lines(changes).into_iter().for_each(report::note);
 }
 
-pub fn warning_lines(changes: &ChangesResult) -> Vec<String> {
-    let sensitive = changes.changes.iter().filter(|change| !change.sensitive.is_empty());
-    let sensitive = sensitive
-        .map(|it| format!("sensitive: {}: {}", entry(&it.path, it.directory), show_line(&it.sensitive)));
-    sensitive.chain(changes.not_held.iter().map(|path| not_held_line(path))).collect()
-}
-
 pub fn not_held(paths: &[String]) {
     paths.iter().for_each(|path| report::note(not_held_line(path)));
-}
-
-fn not_held_line(path: &str) -> String {
-    format!("not held: writes to {} take effect at once", show_path(path))
 }
 
 /// Gives a branch's patch to `print`, for a person to read.
@@ -128,6 +88,18 @@ mod tests {
         for end in 0..patch.len() {
             let mut painter = Painter { colour: true, ..Painter::default() };
             assert_eq!(painter.paint(&patch[..end]) + &painter.paint(&patch[end..]), painted);
+        }
+    }
+
+    #[test]
+    fn a_time_of_any_year_is_shown() {
+        for (seconds, shown) in [
+            (-1, "1969-12-31T23:59:59Z"),
+            (951_782_400, "2000-02-29T00:00:00Z"),
+            (253_402_300_800, "10000-01-01T00:00:00Z"),
+            (i64::MAX, "292277026596-12-04T15:30:07Z"),
+        ] {
+            assert_eq!(time(seconds), shown);
         }
     }
 }

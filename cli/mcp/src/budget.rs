@@ -92,25 +92,31 @@ impl Page {
 
 /// A command's output as a terminal would leave it readable: no colours, cursor moves or other controls.
 pub fn readable(output: &[u8]) -> String {
-    let (output, mut text) = (String::from_utf8_lossy(output), String::new());
-    let mut rest = output.chars().peekable();
-    while let Some(c) = rest.next() {
-        match c {
-            '\x1b' => match rest.next_if(|c| !c.is_control()) {
-                Some('[') => {
-                    while rest.next_if(|c| (' '..='?').contains(c)).is_some() {}
-                    rest.next_if(|c| ('@'..='~').contains(c));
-                }
-                Some(']') => while rest.next_if(|c| !c.is_control()).is_some() {},
-                Some(' '..='/') => _ = rest.next_if(|c| !c.is_control()),
-                _ => {}
-            },
-            '\r' if !matches!(rest.peek(), Some('\r' | '\n')) && !text.ends_with('\n') => text.push('\n'),
-            c if c.is_control() && !"\n\t".contains(c) => {}
-            c => text.push(c),
+    let mut text = Plain(String::new());
+    for line in String::from_utf8_lossy(output).split_inclusive('\n') {
+        let body = line.strip_suffix('\n').map(|body| body.trim_end_matches('\r'));
+        // A parser for each line, so that an escape sequence that never ends hides only the rest of its line.
+        vte::Parser::new().advance(&mut text, body.unwrap_or(line).as_bytes());
+        text.0.extend(body.map(|_| '\n'));
+    }
+    text.0
+}
+
+struct Plain(String);
+
+impl vte::Perform for Plain {
+    fn print(&mut self, c: char) {
+        self.0.extend((!c.is_control()).then_some(c));
+    }
+
+    fn execute(&mut self, control: u8) {
+        match control {
+            b'\t' => self.0.push('\t'),
+            // Each redrawing of a progress line gets a line of its own.
+            b'\r' if !self.0.ends_with('\n') => self.0.push('\n'),
+            _ => {}
         }
     }
-    text
 }
 
 #[cfg(test)]

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use execd_client::Client;
 use execd_client::process::Start;
-use execd_proto::command::{contiguous, join};
+use execd_client::show;
+use execd_proto::command::{Part, contiguous, join};
 use execd_proto::text::show_line;
 use execd_proto::{Call as Answered, Chunk, Code, Error, ExecResult, Kill, Output, Ps, Request};
 use execd_proto::{CommandStatus, Result, Wait, WaitReason, fresh_id};
@@ -17,15 +18,14 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::tool::Call;
-use super::{access, budget};
-use crate::show;
+use crate::tool::Call;
+use crate::{access, budget};
 
 /// How many ended commands keep their handles.
 const KEPT: usize = 128;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// How long the server, as it exits, waits for its commands to end.
-const LEAVING: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Commands {
     /// Starts each handle, and tells this server's commands from all others.
@@ -91,14 +91,14 @@ impl Commands {
     /// Ends the commands, and whatever they left running.
     pub async fn end_all(&self) {
         let client = self.all().back().map(|last| last.client.clone());
-        // A host that has gone took its commands along, and is not to be started for this.
+        // A host's commands end with it, and a request would only start another host.
         let Some(client) = client.filter(|client| !client.is_closed()) else { return };
         let ending = async {
             let live = client.ps(Ps::default()).await.unwrap_or_default().commands.into_iter();
             let own = live.filter(|status| status.command.starts_with(&self.prefix));
             join_all(own.map(|status| client.call(Kill { command: status.command, grace_ms: None }))).await
         };
-        let _ = timeout(LEAVING, ending).await;
+        let _ = timeout(EXIT_TIMEOUT, ending).await;
     }
 
     fn all(&self) -> MutexGuard<'_, VecDeque<Arc<Command>>> {
@@ -131,7 +131,7 @@ impl Command {
             match self.client.call(wait).await {
                 Err(error) if error.is(Code::InvalidRequest) => return Err(error),
                 Ok(seen) if seen.reason() != WaitReason::Ended => {}
-                // The reply is on its way, and says more.
+                // The command has ended or the wait failed: leave time for its reply, which wins the select below.
                 _ => sleep_until(deadline.max(Instant::now() + PROGRESS_EVERY)).await,
             }
             Ok(())
@@ -168,10 +168,10 @@ impl Command {
     /// The first output without a gap in `range`, and where it starts. It comes from the reply if that has it all,
     /// or if the log is gone.
     async fn bytes(&self, range: Range<u64>) -> Result<(u64, Vec<u8>)> {
-        let reply = self.result().and_then(|result| result.ok());
-        let chunks = match reply.map(|reply| (contiguous(&reply.output, range.clone()), reply.output)) {
-            Some(((part, end), _)) if part.gap_bytes == 0 && end >= range.end => part.chunks,
-            Some((_, recorded)) => self.read_log(range.clone()).await.unwrap_or(recorded),
+        let is_whole = |(part, end): (Part, u64)| part.gap_bytes == 0 && end >= range.end;
+        let chunks = match self.result().and_then(|result| result.ok()) {
+            Some(reply) if is_whole(contiguous(&reply.output, range.clone())) => reply.output,
+            Some(reply) => self.read_log(range.clone()).await.unwrap_or(reply.output),
             None => self.read_log(range.clone()).await?,
         };
         let (part, _) = contiguous(&chunks, range.clone());
@@ -218,7 +218,7 @@ impl Command {
         }
         let denied = match result {
             Some(result) => result.denied,
-            // A command may retry for minutes.
+            // A command may retry a refused connection for minutes, so those so far are reported.
             None => {
                 let look = Wait { command: self.handle.clone(), timeout_ms: Some(0), ..Wait::default() };
                 self.client.call(look).await.map(|seen| seen.denied).unwrap_or_default()

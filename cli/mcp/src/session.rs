@@ -7,55 +7,49 @@ use execd_client::Client;
 use execd_proto::{Branch, BranchState, Code, CreateBranch, Narrow, Result, ShowBranch, text};
 use tokio::sync::Mutex;
 
-use super::access::Person;
-use super::command::Commands;
-use crate::args::Global;
-use crate::session::Session;
+use crate::Config;
+use crate::access::Operator;
+use crate::command::Commands;
 
-/// How often a branch is looked at while somebody commits it.
-const DECIDING: Duration = Duration::from_millis(100);
+/// How often a branch is polled while somebody commits or undoes it.
+const POLL_EVERY: Duration = Duration::from_millis(100);
 
 const IN_PLACE: &str = " The same goes for changing the project's settings for agents and editors, such as .claude, \
     .vscode and .mcp.json. Those are read-only, and one that is missing shows to commands as an empty directory.";
 
-pub struct Workplace {
-    /// On the workspace itself, also with `--branch`.
-    pub session: Session,
-    pub branch: Option<String>,
-    pub budget: usize,
+pub struct Session {
+    pub config: Config,
     pub commands: Commands,
-    pub person: Person,
+    pub operator: Operator,
     /// Held while the branch is looked at or made.
     turn: Mutex<()>,
 }
 
-impl Workplace {
-    pub async fn open(global: &Global, budget: usize) -> Result<Self> {
-        let (route, policy) = (global.route(), global.policy.policy_on(global.directory())?);
-        let session = Session::on_workspace(&route.connect_lasting().await?, global, policy).await?;
-        let name = global.workspace.clone().unwrap_or_else(|| session.name.clone());
-        session.client.call(Narrow { name: name.clone() }).await?;
-        let (branch, person) = (global.branch.clone(), Person::new(route, name));
-        let place = Self { session, branch, budget, commands: Commands::new(), person, turn: Mutex::new(()) };
-        if let Some(name) = &place.branch
-            && place.show(name).await?.is_none()
+impl Session {
+    pub async fn open(config: Config) -> Result<Self> {
+        let name = config.client.workspace().to_owned();
+        config.client.call(Narrow { name: name.clone() }).await?;
+        let operator = Operator::new(config.operator.clone(), name);
+        let session = Self { config, commands: Commands::new(), operator, turn: Mutex::new(()) };
+        if let Some(name) = &session.config.branch
+            && session.show(name).await?.is_none()
         {
-            place.make(name).await?;
+            session.make(name).await?;
         }
-        Ok(place)
+        Ok(session)
     }
 
     /// Where a tool is to act. Once the branch has been decided, the next change starts another of that name.
     /// Reading does not, since that would take away the person's undo.
     pub async fn client(&self, changes: bool) -> Result<Client> {
-        let base = &self.session.client;
-        let Some(name) = &self.branch else { return Ok(base.clone()) };
+        let base = &self.config.client;
+        let Some(name) = &self.config.branch else { return Ok(base.clone()) };
         let _turn = self.turn.lock().await;
         let branch = loop {
             match self.show(name).await? {
                 Some(branch) if branch.state() == BranchState::Open => break branch,
                 Some(branch) if matches!(branch.state(), BranchState::Committing | BranchState::Undoing) => {
-                    tokio::time::sleep(DECIDING).await
+                    tokio::time::sleep(POLL_EVERY).await
                 }
                 _ if changes => break self.make(name).await?,
                 _ => return Ok(base.clone()),
@@ -65,33 +59,33 @@ impl Workplace {
     }
 
     pub async fn show(&self, name: &str) -> Result<Option<Branch>> {
-        match self.session.client.call(ShowBranch { name: name.into() }).await {
+        match self.config.client.call(ShowBranch { name: name.into() }).await {
             Err(error) if error.is(Code::NotFound) => Ok(None),
             shown => shown.map(Some),
         }
     }
 
     async fn make(&self, name: &str) -> Result<Branch> {
-        match self.session.client.call(CreateBranch { name: name.into() }).await {
+        match self.config.client.call(CreateBranch { name: name.into() }).await {
             // Another agent on the same branch was first.
             Err(error) if error.is(Code::Exists) => self.show(name).await?.ok_or(error),
             made => made,
         }
     }
 
-    /// A model's path as it travels.
-    pub fn path(&self, path: &str) -> String {
-        self.session.path(Path::new(path))
+    /// The workspace's real path.
+    pub fn root(&self) -> &Path {
+        self.config.roots.last().map_or(Path::new(""), |root| root)
     }
 
     pub fn instructions(&self) -> String {
-        let root = text::show_line(&self.session.roots.last().cloned().unwrap_or_default().to_string_lossy());
-        let held = self.branch.as_ref().map(|name| {
+        let root = text::show_line(&self.root().to_string_lossy());
+        let held = self.config.branch.as_ref().map(|name| {
             format!(
                 " All of your changes are held on the branch {name:?}: you see them, and the person does not until they \
                  review them with `{0} branch diff {name}` and accept them with `{0} branch commit {name}`. \
                  Tell them so when you finish.",
-                self.session.invocation
+                self.config.invocation
             )
         });
         format!(

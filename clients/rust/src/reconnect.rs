@@ -1,27 +1,25 @@
-//! Coming back after a lost connection, with the same holds and never in a wider role.
+//! Reconnecting. A new connection says `hello`, repeats each `open`, and then repeats `narrow`, all before any other
+//! request. So it has the same workspaces as the old one, and never a wider role.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use execd_proto::{Action, Call, Channel, Code, Error, Hello, Message, Narrow, Open, Outcome};
 use execd_proto::{Reply, Request, Result, Retry, Workspace, fresh_id};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::Answer;
-use crate::link::disconnected;
+use crate::connection::disconnected;
 use crate::stop_watch::until_stopped;
+use crate::{Answer, Route};
 
-/// How long a client tries to reach a host on this machine again.
-pub(crate) const LOCAL_PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-/// A way to the same host.
-pub(crate) struct Redial {
-    dial: Box<dyn Fn(bool) -> BoxFuture<'static, Result<Channel>> + Send + Sync>,
-    pub patience: Duration,
+/// Makes new connections to the same host.
+pub(crate) struct Reconnector {
+    pub route: Route,
+    /// How long it keeps trying.
+    pub timeout: Duration,
 }
 
 /// The requests for which a new connection is sought.
@@ -33,7 +31,7 @@ pub(crate) struct Waiting {
 }
 
 /// A new connection.
-pub(crate) struct Resumed {
+pub(crate) struct Restored {
     pub channel: Channel,
     /// The reply to its `narrow`.
     pub narrowed: Option<Reply>,
@@ -41,21 +39,15 @@ pub(crate) struct Resumed {
     pub lapsed: BTreeMap<String, Error>,
 }
 
-impl Redial {
-    /// `dial` is told whether a request was cut off. It is tried again while its error says `Retry::Later`.
-    pub fn new<F>(patience: Duration, dial: impl Fn(bool) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Result<Channel>> + Send + 'static,
-    {
-        Self { dial: Box::new(move |cut_off| dial(cut_off).boxed()), patience }
-    }
-
-    /// A new connection that has this standing.
-    pub async fn resume(&self, standing: &Standing, waiting: &Waiting) -> Result<Resumed> {
-        let (deadline, mut pause, mut last) = (Instant::now() + self.patience, FIRST_PAUSE, disconnected());
+impl Reconnector {
+    /// A new connection with this session state. It backs off and tries again while errors say `Retry::Later`.
+    pub async fn reconnect(&self, session: &SessionState, waiting: &Waiting) -> Result<Restored> {
+        let (deadline, mut pause, mut last) = (Instant::now() + self.timeout, FIRST_PAUSE, disconnected());
         let attempts = async {
             loop {
-                match async { standing.take_up((self.dial)(waiting.cut_off).await?, waiting).await }.await {
+                match async { session.restore(self.route.dial_again(waiting.cut_off).await?, waiting).await }
+                    .await
+                {
                     Err(error) if error.retry() == Retry::Later => last = error,
                     settled => return settled,
                 }
@@ -64,7 +56,7 @@ impl Redial {
             }
         };
         timeout_at(deadline, attempts).await.unwrap_or_else(|_| {
-            let seconds = self.patience.as_secs();
+            let seconds = self.timeout.as_secs();
             let message =
                 format_args!("the connection was lost, and not regained in {seconds} s: {}", last.message);
             Err(Error::new(Code::Disconnected, message, disconnected().next))
@@ -72,9 +64,9 @@ impl Redial {
     }
 }
 
-/// What a host knows of a client only as long as the connection lasts.
+/// What a host forgets when a connection closes, and a new connection must restore.
 #[derive(Clone, Default)]
-pub(crate) struct Standing {
+pub(crate) struct SessionState {
     /// The last `open` of each workspace, by its name.
     holds: BTreeMap<String, Request>,
     /// Those that the present connection does not hold.
@@ -85,10 +77,10 @@ pub(crate) struct Standing {
 /// The agent role.
 #[derive(Clone)]
 struct Role {
-    /// The request's number on the link.
+    /// The sequence number of the `narrow`.
     number: u64,
     request: Request,
-    /// It has been seen to give a workspace.
+    /// A `narrow` has succeeded, so a later failure is an error.
     granted: bool,
 }
 
@@ -98,7 +90,7 @@ impl Role {
     }
 }
 
-impl Standing {
+impl SessionState {
     pub fn hold(&mut self, workspace: &Workspace, open: Request) {
         self.lapsed.remove(&workspace.name);
         self.holds.insert(workspace.name.clone(), open);
@@ -126,24 +118,23 @@ impl Standing {
     /// Binds the role to what `narrow` gave: one incarnation of a workspace, or nothing.
     pub fn settle_role(&mut self, outcome: Option<&Outcome>) {
         let Some(role) = &mut self.role else { return };
-        let (name, incarnation) = match outcome {
-            Some(Outcome::Narrow(workspace)) => match &role.request.action {
-                Some(Action::Narrow(asked)) => (asked.name.clone(), workspace.incarnation.clone()),
-                _ => Default::default(),
-            },
+        let (name, incarnation) = match (outcome, &role.request.action) {
+            (Some(Outcome::Narrow(given)), Some(Action::Narrow(asked))) => {
+                (asked.name.clone(), given.incarnation.clone())
+            }
             _ => Default::default(),
         };
         role.granted = !name.is_empty();
         role.request = Request { incarnation, action: Some(Narrow { name }.into()), ..Request::default() };
     }
 
-    async fn take_up(&self, channel: Channel, waiting: &Waiting) -> Result<Resumed> {
+    async fn restore(&self, channel: Channel, waiting: &Waiting) -> Result<Restored> {
         ask(&channel, Hello {}).await?;
         let mut lapsed = BTreeMap::new();
         // If another policy has taken a workspace meanwhile, this fails, and nothing runs under it.
         for (name, open) in &self.holds {
             if let Err(error) = Answer::of::<Open>(exchange(&channel, open.clone()).await?) {
-                // The connection would be of no use, and an agent's could not open it later.
+                // Fatal if every waiting request needs it, or after `narrow`, since an agent cannot `open` later.
                 if waiting.only_in.as_ref() == Some(name)
                     || self.role.as_ref().is_some_and(|it| it.is_in(name))
                 {
@@ -152,24 +143,24 @@ impl Standing {
                 lapsed.insert(name.clone(), error);
             }
         }
-        let Some(role) = &self.role else { return Ok(Resumed { channel, narrowed: None, lapsed }) };
-        // A peer that refuses the request for what it needs has not changed the role.
+        let Some(role) = &self.role else { return Ok(Restored { channel, narrowed: None, lapsed }) };
+        // `needs` is dropped: a refusal for a missing feature would leave this an operator's connection.
         let reply = exchange(&channel, Request { needs: Vec::new(), ..role.request.clone() }).await?;
         match reply.error() {
             Some(error) if role.granted => Err(error.clone()),
-            _ => Ok(Resumed { channel, narrowed: Some(reply), lapsed }),
+            _ => Ok(Restored { channel, narrowed: Some(reply), lapsed }),
         }
     }
 }
 
 /// Performs one action on a channel that nothing else is using yet.
-pub async fn ask<C: Call>(channel: &Channel, action: C) -> Result<C::Result> {
+pub(crate) async fn ask<C: Call>(channel: &Channel, action: C) -> Result<C::Result> {
     let reply = exchange(channel, Request { action: Some(action.into()), ..Request::default() }).await?;
     Ok(Answer::of::<C>(reply)?.result)
 }
 
 async fn exchange(channel: &Channel, request: Request) -> Result<Reply> {
-    // A peer that has closed may have said why.
+    // If the send fails, the peer may still have queued an error that says why it closed.
     if channel.send(&Request { id: fresh_id(), ..request }).await.is_err() {
         channel.close();
     }

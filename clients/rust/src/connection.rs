@@ -5,28 +5,28 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use execd_proto::{Action, Channel, Code, Effect, Error, Kind, MAX_FRAME, MAX_ID};
+use execd_proto::{Action, Channel, Code, Effect, Error, Kind, MAX_FRAME};
 use execd_proto::{Message, Outcome, Reply, Request, Result};
 use tokio::sync::{Notify, oneshot};
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::ephemeral::Received;
-use crate::redial::{Redial, Resumed, Standing, Waiting};
+use crate::reconnect::{Reconnector, Restored, SessionState, Waiting};
 use crate::stop_watch::until_stopped;
 
-/// After this many connections in a row that end soon and answer nothing, the requests may be the cause.
-const FRUITLESS: u32 = 8;
+/// The pending requests fail after this many short connections in a row with no reply: they may be crashing the host.
+const MAX_UNANSWERED: u32 = 8;
 
 /// Closes the connection when dropped.
-pub(crate) struct Link {
+pub(crate) struct Connection {
     shared: Arc<Shared>,
-    driver: JoinHandle<()>,
+    _driver: AbortOnDropHandle<()>,
 }
 
 struct Shared {
     state: Mutex<State>,
-    redial: Option<Redial>,
+    reconnector: Option<Reconnector>,
     backlog_grew: Notify,
     ended: Notify,
 }
@@ -42,7 +42,7 @@ struct State {
     next_number: u64,
     /// This connection has carried every request with a lower number.
     unsent: u64,
-    standing: Standing,
+    session: SessionState,
     received: Received,
     /// The answer to every further request, once there will be no other connection.
     closed: Option<Error>,
@@ -54,32 +54,32 @@ struct Pending {
     packet: Bytes,
     /// How many connections have carried it.
     times_sent: u32,
-    nature: Nature,
+    class: RetryClass,
     waiter: oneshot::Sender<Result<Reply>>,
 }
 
 /// What the loss of a connection means for a request.
-enum Nature {
+enum RetryClass {
     Harmless,
     Effectful,
-    /// The next connection is to hold the workspace too.
+    /// Every later connection opens the workspace too.
     Open(Box<Request>),
     /// Every later connection is narrowed before it is used.
     Narrow,
-    /// It is not worth starting a host for.
+    /// Never sent again, which would start a host only to stop it.
     Shutdown,
 }
 
-impl Link {
-    pub fn new(channel: Channel, redial: Option<Redial>) -> Self {
+impl Connection {
+    pub fn new(channel: Channel, reconnector: Option<Reconnector>) -> Self {
         let channel = Arc::new(channel);
         let shared = Arc::new(Shared {
             state: Mutex::new(State { channel: Some(channel.clone()), ..State::default() }),
-            redial,
+            reconnector,
             backlog_grew: Notify::new(),
             ended: Notify::new(),
         });
-        Self { driver: tokio::spawn(shared.clone().drive(channel)), shared }
+        Self { _driver: AbortOnDropHandle::new(tokio::spawn(shared.clone().drive(channel))), shared }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -93,9 +93,9 @@ impl Link {
         }
     }
 
-    /// The `open` to repeat first, if this connection could not have that workspace again.
+    /// The `open` to repeat first, if that workspace could not be reopened on this connection.
     pub fn lapsed(&self, workspace: &str) -> Option<Request> {
-        self.shared.state().standing.lapsed(workspace)
+        self.shared.state().session.lapsed(workspace)
     }
 
     /// Has the next request tell the peer that it may drop this id's reply.
@@ -110,11 +110,8 @@ impl Link {
     }
 
     fn queue(&self, mut request: Request) -> Result<oneshot::Receiver<Result<Reply>>> {
-        // The peer could not name either request in its refusal, so no reply would be matched.
-        if !(1..=MAX_ID).contains(&request.id.len()) {
-            let message = format_args!("the id has {} bytes", request.id.len());
-            return Err(Error::invalid(message, format_args!("Use an id of 1 to {MAX_ID} bytes.")));
-        }
+        // Checked here, since the peer's refusal might lack the id and so match no request.
+        request.check_id()?;
         if request.encoded_len() > MAX_FRAME {
             return Err(Error::request_too_large());
         }
@@ -123,12 +120,12 @@ impl Link {
             return Err(error.clone());
         }
         let number = state.next_number;
-        let nature = match &request.action {
-            Some(Action::Open(_)) => Nature::Open(request.clone().into()),
-            Some(Action::Narrow(_)) if state.standing.narrows(number, &request) => Nature::Narrow,
-            Some(Action::Shutdown(_)) => Nature::Shutdown,
-            Some(action) if matches!(action.kind(), Kind::Query | Kind::Repeatable) => Nature::Harmless,
-            _ => Nature::Effectful,
+        let class = match &request.action {
+            Some(Action::Open(_)) => RetryClass::Open(request.clone().into()),
+            Some(Action::Narrow(_)) if state.session.narrows(number, &request) => RetryClass::Narrow,
+            Some(Action::Shutdown(_)) => RetryClass::Shutdown,
+            Some(action) if matches!(action.kind(), Kind::Query | Kind::Repeatable) => RetryClass::Harmless,
+            _ => RetryClass::Effectful,
         };
         state.received.name_in(&mut request);
         let packet = Bytes::from(request.encode_to_vec());
@@ -144,30 +141,29 @@ impl Link {
         let Request { id, workspace, .. } = request;
         state
             .pending
-            .insert(number, Pending { id, workspace, packet, times_sent: sent.into(), nature, waiter });
+            .insert(number, Pending { id, workspace, packet, times_sent: sent.into(), class, waiter });
         Ok(receiver)
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
         let State { channel, received, .. } = &mut *self.shared.state();
         if let Some(channel) = channel {
-            while received.farewell().is_some_and(|hello| channel.try_send(&hello).is_ok()) {}
+            while received.final_request().is_some_and(|hello| channel.try_send(&hello).is_ok()) {}
             channel.close();
         }
-        self.driver.abort();
     }
 }
 
 impl Shared {
     async fn drive(self: Arc<Self>, mut channel: Arc<Channel>) {
-        let mut fruitless = 0;
+        let mut unanswered = 0;
         loop {
             let (since, mut answered) = (Instant::now(), false);
-            let farewell = tokio::select! {
+            let rejection = tokio::select! {
                 biased;
-                farewell = self.deliver_replies(&channel, &mut answered) => farewell,
+                rejection = self.deliver_replies(&channel, &mut answered) => rejection,
                 () = self.send_backlog(&channel) => None,
                 stopped = until_stopped(&channel, || !self.state().pending.is_empty()) => {
                     self.state().fail(&stopped, 0, |_, _| true);
@@ -177,41 +173,41 @@ impl Shared {
             channel.close();
             self.state().channel = None;
             self.ended.notify_waiters();
-            let Some(redial) = self.redial.as_ref().filter(|_| farewell.is_none()) else {
-                let (error, mut state) = (farewell.clone().unwrap_or_else(disconnected), self.state());
-                // A peer that turns a connection away has read none of it.
-                state.fail(&error, farewell.is_some().into(), |_, _| true);
+            let Some(reconnector) = self.reconnector.as_ref().filter(|_| rejection.is_none()) else {
+                let (error, mut state) = (rejection.clone().unwrap_or_else(disconnected), self.state());
+                // A peer that rejects a connection has read none of its requests.
+                state.fail(&error, rejection.is_some().into(), |_, _| true);
                 state.closed = Some(error);
                 return;
             };
-            fruitless = if answered || since.elapsed() > redial.patience { 0 } else { fruitless + 1 };
-            if fruitless == FRUITLESS {
+            unanswered = if answered || since.elapsed() > reconnector.timeout { 0 } else { unanswered + 1 };
+            if unanswered == MAX_UNANSWERED {
                 self.state().fail(&disconnected(), 0, |_, _| true);
-                fruitless = 0;
+                unanswered = 0;
             }
-            channel = self.reconnect(redial).await;
+            channel = self.reconnect(reconnector).await;
         }
     }
 
     /// Gives the next connection. It is sought only while somebody waits for a reply.
-    async fn reconnect(&self, redial: &Redial) -> Arc<Channel> {
+    async fn reconnect(&self, reconnector: &Reconnector) -> Arc<Channel> {
         loop {
-            let Some((standing, waiting)) = self.state().worth_resuming() else {
+            let Some((session, waiting)) = self.state().worth_resuming() else {
                 self.backlog_grew.notified().await;
                 continue;
             };
-            let resumed = redial.resume(&standing, &waiting).await;
+            let restored = reconnector.reconnect(&session, &waiting).await;
             let mut state = self.state();
-            match resumed {
+            match restored {
                 Err(error) => state.fail(&error, 0, |_, _| true),
-                // The caller narrowed meanwhile, so this connection is too wide.
-                Ok(_) if state.standing.narrowed_at() != standing.narrowed_at() => {}
-                Ok(Resumed { channel, narrowed, lapsed }) => {
+                // The caller sent `narrow` meanwhile, so this connection has too wide a role. Make another.
+                Ok(_) if state.session.narrowed_at() != session.narrowed_at() => {}
+                Ok(Restored { channel, narrowed, lapsed }) => {
                     for (workspace, why) in &lapsed {
                         state.fail(why, 0, |_, pending| pending.workspace == *workspace);
                     }
-                    state.standing.lapse(lapsed.into_keys());
-                    if let Some((number, reply)) = standing.narrowed_at().zip(narrowed) {
+                    state.session.lapse(lapsed.into_keys());
+                    if let Some((number, reply)) = session.narrowed_at().zip(narrowed) {
                         state.answer(number, reply);
                     }
                     state.unsent = 0;
@@ -223,7 +219,7 @@ impl Shared {
 
     /// Returns when the connection ends, with the reason if the peer turned it away.
     async fn deliver_replies(&self, channel: &Channel, answered: &mut bool) -> Option<Error> {
-        let mut farewell = None;
+        let mut rejection = None;
         while let Ok(Some(packet)) = channel.recv().await {
             let Ok(reply) = Reply::decode(packet.bytes) else { break };
             let mut state = self.state();
@@ -236,10 +232,10 @@ impl Shared {
                     *answered = true;
                     state.answer(number, reply);
                 }
-                None => farewell = reply.error().filter(|_| reply.id.is_empty()).cloned(),
+                None => rejection = reply.error().filter(|_| reply.id.is_empty()).cloned(),
             }
         }
-        farewell
+        rejection
     }
 
     async fn send_backlog(&self, channel: &Channel) {
@@ -284,14 +280,14 @@ impl State {
     }
 
     fn answer(&mut self, number: u64, mut reply: Reply) {
-        let Some(Pending { id, nature, times_sent, waiter, .. }) = self.take(number) else { return };
-        match (nature, &mut reply.result) {
-            (Nature::Open(request), Some(Outcome::Open(workspace))) => {
-                self.standing.hold(workspace, *request)
+        let Some(Pending { id, class, times_sent, waiter, .. }) = self.take(number) else { return };
+        match (class, &mut reply.result) {
+            (RetryClass::Open(request), Some(Outcome::Open(workspace))) => {
+                self.session.hold(workspace, *request)
             }
-            (Nature::Narrow, outcome) => self.standing.settle_role(outcome.as_ref()),
+            (RetryClass::Narrow, outcome) => self.session.settle_role(outcome.as_ref()),
             // These refusals come before the id is looked up, so they say nothing of the earlier attempt.
-            (Nature::Effectful, Some(Outcome::Error(error)))
+            (RetryClass::Effectful, Some(Outcome::Error(error)))
                 if times_sent > 1
                     && [Code::StaleWorkspace, Code::Destroyed, Code::Busy]
                         .iter()
@@ -311,7 +307,7 @@ impl State {
         for pending in numbers.into_iter().filter_map(|number| self.take(number)) {
             let effect = if pending.times_sent > unread { Effect::Unknown } else { Effect::None };
             let mut error = error.clone().with_effect(effect);
-            if matches!(pending.nature, Nature::Effectful) {
+            if matches!(pending.class, RetryClass::Effectful) {
                 // The caller is told to send the same id, and may not have chosen it.
                 error = error.with_detail("id", &pending.id);
             }
@@ -319,18 +315,18 @@ impl State {
         }
     }
 
-    /// Drops what is not to be sent again. If anything is left, gives the standing to resume, and what waits.
-    fn worth_resuming(&mut self) -> Option<(Standing, Waiting)> {
-        // What was asked before `narrow` was asked in a role that this client no longer has.
-        let narrowed_at = self.standing.narrowed_at().unwrap_or(0);
+    /// Drops what is not to be sent again. If anything is left, gives the session state to restore, and what waits.
+    fn worth_resuming(&mut self) -> Option<(SessionState, Waiting)> {
+        // Requests from before `narrow` needed the operator's role, which the next connection will not have.
+        let narrowed_at = self.session.narrowed_at().unwrap_or(0);
         self.fail(&disconnected(), 0, |number, pending| {
-            let stops_host = matches!(pending.nature, Nature::Shutdown) && pending.times_sent > 0;
+            let stops_host = matches!(pending.class, RetryClass::Shutdown) && pending.times_sent > 0;
             number < narrowed_at || stops_host || pending.waiter.is_closed()
         });
         let cut_off = self.pending.values().any(|pending| pending.times_sent > 0);
         let first = &self.pending.values().next()?.workspace;
         let only_in = self.pending.values().all(|pending| pending.workspace == *first).then(|| first.clone());
-        Some((self.standing.clone(), Waiting { cut_off, only_in }))
+        Some((self.session.clone(), Waiting { cut_off, only_in }))
     }
 }
 

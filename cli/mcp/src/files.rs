@@ -3,15 +3,15 @@
 use std::fmt::Write as _;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use execd_client::show;
 use execd_proto::text::{show_line, show_path};
 use execd_proto::{self as proto, Code, Error, ReadResult, Replacement, Result, fresh_id};
 use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::budget;
-use super::tool::{Call, Nature, Tool};
-use crate::show;
+use crate::budget;
+use crate::tool::{Call, Impact, Tool};
 
 /// Encoded, this is the 5 MB that model providers take.
 const MAX_IMAGE: u64 = 3_750_000;
@@ -35,10 +35,10 @@ pub struct Read {
 
 impl Tool for Read {
     const NAME: &str = "read";
-    const NATURE: Nature = Nature::Reads;
+    const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let (path, first) = (call.place.path(&self.path), self.offset.unwrap_or(1).max(1));
+        let (path, first) = (call.path(&self.path), self.offset.unwrap_or(1).max(1));
         let line_count = self.limit.filter(|limit| *limit > 0);
         let (first_line, encoding) = (Some(first), self.encoding.unwrap_or_default());
         let read = proto::Read {
@@ -61,7 +61,7 @@ impl Tool for Read {
                 ))
             }
             None if page.size == 0 => call.say("[The file is empty.]"),
-            None => call.say(numbered(&page, first, call.place.budget)),
+            None => call.say(numbered(&page, first, call.budget())),
         }
     }
 }
@@ -133,10 +133,10 @@ pub struct Write {
 
 impl Tool for Write {
     const NAME: &str = "write";
-    const NATURE: Nature = Nature::Replaces;
+    const IMPACT: Impact = Impact::Replaces;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let (path, encoding) = (call.place.path(&self.path), self.encoding.unwrap_or_default());
+        let (path, encoding) = (call.path(&self.path), self.encoding.unwrap_or_default());
         let write = proto::Write { path, text: true, encoding, ..Default::default() };
         let file = call.client.write_from(&fresh_id(), write, self.content.as_bytes()).await?.result;
         let verb = if file.created { "Created" } else { "Replaced" };
@@ -164,17 +164,17 @@ pub struct Edit {
 
 impl Tool for Edit {
     const NAME: &str = "edit";
-    const NATURE: Nature = Nature::Alters;
+    const IMPACT: Impact = Impact::Alters;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let Self { path, old, new, all, encoding } = self;
-        let (path, encoding) = (call.place.path(&path), encoding.unwrap_or_default());
+        let (path, encoding) = (call.path(&path), encoding.unwrap_or_default());
         let edit = Replacement { path, old, new, all, only_if: None, encoding };
         let result = call.client.call(proto::Edit { edits: vec![edit] }).await.map_err(|error| {
             let next = "Change less in one call, or use `patch` or `write`.".into();
             if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
         })?;
-        let budget = call.place.budget;
+        let budget = call.budget();
         let mut text = format!("Replaced {}.\n", show::count(result.replacements, "occurrence"));
         text += &budget::line(&budget::clamp(&result.diff, budget));
         if result.diff_cut || result.diff.len() > budget {
@@ -197,7 +197,7 @@ pub struct Patch {
 
 impl Tool for Patch {
     const NAME: &str = "patch";
-    const NATURE: Nature = Nature::Alters;
+    const IMPACT: Impact = Impact::Alters;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let encoding = self.encoding.unwrap_or_default();

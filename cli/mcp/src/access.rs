@@ -4,14 +4,15 @@
 //! their answer, and nothing that it learns reaches the model.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use execd_client::Client;
 use execd_client::grant::not_refused;
-use execd_proto::text::{encode_path, show_line, show_path};
-use execd_proto::{AllowGrant, DenyGrant, Error, Grant, GrantState, Policy, RequestGrant, Result};
+use execd_client::{Client, Route};
+use execd_proto::text::{show_line, show_path};
+use execd_proto::{Error, Grant, GrantState, Policy, RequestGrant, Result};
 use execd_proto::{ShowGrant, fresh_id};
 use rmcp::model::{CallToolResponse, ClientResult, ElicitRequest, ElicitResult, ElicitationAction};
 use rmcp::model::{InputRequest, InputRequiredResult, ProtocolVersion, ServerRequest};
@@ -20,10 +21,9 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout_at};
 
-use super::tool::{Call, LONGEST_WAIT, Nature, Tool};
-use crate::target::Route;
+use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
 
-/// The name of the question in a round trip, and of the form's one field.
+/// The key of the question in `input_requests`, and of the form's one field.
 const ALLOW: &str = "allow";
 /// A host lets fewer requests than this be pending.
 const MAX_OPEN_QUESTIONS: usize = 256;
@@ -52,97 +52,84 @@ pub struct RequestAccess {
 
 impl Tool for RequestAccess {
     const NAME: &str = "request_access";
-    const NATURE: Nature = Nature::Asks;
+    const IMPACT: Impact = Impact::Asks;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let (agent, person) = (&call.place.session.client, &call.place.person);
+        let (agent, operator) = (&call.session.config.client, &call.session.operator);
         // Codex declines each form by itself when it is told never to ask, and that is not the person's no.
         let declines_unasked = call.request.client_info().is_some_and(|it| it.name.starts_with("codex"));
         if let Some(token) = &call.params.request_state {
             let unknown = || Error::invalid("that question is not open", "Call request_access again.");
-            let request = person.questions().remove(token).ok_or_else(unknown)?;
+            let request = operator.questions().remove(token).ok_or_else(unknown)?;
             let answer = call.params.input_responses.as_ref().and_then(|answers| answers.get(ALLOW));
             if let Some(answer) = answer.and_then(|answer| serde_json::from_value(answer.clone()).ok()) {
-                person.carry(&request, &answer, declines_unasked).await;
+                operator.submit(&request, &answer, declines_unasked).await;
             }
-            return conclude(call, &request, Duration::ZERO).await;
+            return report(call, &request, Duration::ZERO).await;
         }
         if !self.request.is_empty() {
-            return conclude(call, &self.request, LONGEST_WAIT).await;
+            return report(call, &self.request, LONGEST_WAIT).await;
         }
         let grant = self.make(agent).await?;
         let request = grant.request.clone();
         let forms = call.request.client_capabilities().and_then(|it| it.elicitation);
         let has_forms = forms.is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
         if grant.state() != GrantState::Pending || !has_forms {
-            return conclude(call, &request, Duration::ZERO).await;
+            return report(call, &request, Duration::ZERO).await;
         }
-        let Ok(question) = person.question(&request).await else {
-            return conclude(call, &request, Duration::ZERO).await;
+        let Ok(question) = operator.question(&request).await else {
+            return report(call, &request, Duration::ZERO).await;
         };
         // From this version on a server sends no requests: the client asks, and calls the tool again.
-        if call
-            .request
-            .protocol_version()
-            .is_some_and(|it| it.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
-        {
+        let version = call.request.protocol_version();
+        if version.is_some_and(|it| it.as_str() >= ProtocolVersion::V_2026_07_28.as_str()) {
             let questions = [(ALLOW.into(), InputRequest::Elicitation(question))].into();
-            return Ok(InputRequiredResult::new(Some(questions), Some(person.remember(request))).into());
+            return Ok(InputRequiredResult::new(Some(questions), Some(operator.remember(request))).into());
         }
-        // The person may take longer than a call can.
-        let (place, peer, asked) = (call.place.clone(), call.request.peer.clone(), request.clone());
+        // In a task of its own, since the person may answer after this call has timed out.
+        let (session, peer, asked) = (call.session.clone(), call.request.peer.clone(), request.clone());
         let asking = tokio::spawn(async move {
             let answer = peer.send_request(ServerRequest::ElicitRequest(question)).await;
             if let Ok(ClientResult::ElicitResult(answer)) = answer {
-                place.person.carry(&asked, &answer, declines_unasked).await;
+                session.operator.submit(&asked, &answer, declines_unasked).await;
             }
         });
         tokio::select! {
-            _ = asking => conclude(call, &request, Duration::ZERO).await,
-            concluded = conclude(call, &request, LONGEST_WAIT) => concluded,
+            _ = asking => report(call, &request, Duration::ZERO).await,
+            concluded = report(call, &request, LONGEST_WAIT) => concluded,
         }
     }
 }
 
 impl RequestAccess {
     async fn make(self, agent: &Client) -> Result<Grant> {
-        let Self { why, read: allow_read, write: allow_write, net: allow_net, sockets: allow_socket, .. } =
-            self;
+        let Self { why, read: allow_read, write: allow_write, net: allow_net, .. } = self;
         if why.trim().is_empty() {
             return Err(Error::invalid("the request gives no reason", "Say in `why` what you need it for."));
         }
-        let allow_port = self.ports.into_iter().map(u32::from).collect();
-        let wanted = Some(Policy {
-            allow_read,
-            allow_write,
-            allow_net,
-            allow_port,
-            allow_socket,
-            ..Policy::default()
-        });
-        // A person may have to type it.
-        let id = format!("ask-{}", &fresh_id()[..10]);
-        Ok(agent
-            .call_as(&id, RequestGrant { wanted, why, detach: true, ..RequestGrant::default() })
-            .await?
-            .result)
+        let (allow_port, allow_socket) = (self.ports.into_iter().map(u32::from).collect(), self.sockets);
+        let mut wanted = Policy { allow_read, allow_write, allow_net, ..Policy::default() };
+        (wanted.allow_port, wanted.allow_socket) = (allow_port, allow_socket);
+        let request = RequestGrant { wanted: Some(wanted), why, detach: true, ..RequestGrant::default() };
+        // The id is short, since a person may have to type it.
+        Ok(agent.call_as(&format!("ask-{}", &fresh_id()[..10]), request).await?.result)
     }
 }
 
-/// Tells the model how a request stands, after waiting until the call is `patience` old for it to be answered.
-async fn conclude(call: &Call, request: &str, patience: Duration) -> Result<CallToolResponse> {
-    let session = &call.place.session;
-    let show = |wait| session.client.call(ShowGrant { request: request.into(), wait });
+/// Tells the model how a request stands, after waiting until the call is `timeout` old for it to be answered.
+async fn report(call: &Call, request: &str, timeout: Duration) -> Result<CallToolResponse> {
+    let config = &call.session.config;
+    let show = |wait| config.client.call(ShowGrant { request: request.into(), wait });
     let mut grant = show(false).await?;
-    if grant.state() == GrantState::Pending && !patience.is_zero() {
+    if grant.state() == GrantState::Pending && !timeout.is_zero() {
         let reporting = async {
             loop {
-                call.progress(format!("waiting for `{} grant allow {request}`", session.invocation)).await;
+                call.progress(format!("waiting for `{} grant allow {request}`", config.invocation)).await;
                 sleep(PROGRESS_EVERY).await;
             }
         };
         tokio::select! {
-            answered = timeout_at(call.started + patience, show(true)) => grant = answered.unwrap_or(Ok(grant))?,
+            answered = timeout_at(call.started + timeout, show(true)) => grant = answered.unwrap_or(Ok(grant))?,
             () = reporting => {}
         }
     }
@@ -153,7 +140,7 @@ async fn conclude(call: &Call, request: &str, patience: Duration) -> Result<Call
         GrantState::Pending => format!(
             "Not answered yet. Tell the person to run `{0} grant allow {request}` or `{0} grant deny {request}`. \
              Then wait for the answer with request_access {1}.",
-            session.invocation,
+            config.invocation,
             json!({ "request": request })
         ),
         GrantState::Covered => "Commands have all of that already.".into(),
@@ -173,10 +160,10 @@ pub fn how_to_ask(wanted: &Policy) -> String {
     format!("If you need it, call request_access with {} and a `why`.", json!(arguments))
 }
 
-/// Words the refusal to change a setting of the project in `root` with the call that asks for it.
+/// If an error refuses a change to a project setting, its `next` becomes the request_access call for that.
 pub fn of_setting(error: Error, root: &Path) -> Error {
     let Some(setting) = error.details.get("setting") else { return error };
-    let allow_write = vec![encode_path(root.join(setting).as_os_str().as_encoded_bytes())];
+    let allow_write = vec![execd_proto::path::to_wire(root.join(setting))];
     Error { next: how_to_ask(&Policy { allow_write, ..Policy::default() }), ..error }
 }
 
@@ -195,14 +182,14 @@ fn listed(policy: &Policy) -> String {
 }
 
 /// The person behind the MCP client, who is the workspace's operator.
-pub struct Person {
+pub struct Operator {
     route: Route,
     workspace: String,
     /// The requests that the client is putting to them, by a token that only the client was given.
     questions: Mutex<HashMap<String, String>>,
 }
 
-impl Person {
+impl Operator {
     pub fn new(route: Route, workspace: String) -> Self {
         Self { route, workspace, questions: Mutex::default() }
     }
@@ -237,23 +224,17 @@ impl Person {
     }
 
     /// Gives the host the person's answer. If there is none, or it cannot be given, the request stays pending.
-    async fn carry(&self, request: &str, answer: &ElicitResult, declines_unasked: bool) {
+    async fn submit(&self, request: &str, answer: &ElicitResult, declines_unasked: bool) {
         let allows = match answer.action {
             ElicitationAction::Accept => answer.content.as_ref().and_then(|form| form.get(ALLOW)?.as_bool()),
             ElicitationAction::Decline if !declines_unasked => Some(false),
             _ => None,
         };
         let Some(allows) = allows else { return };
-        let (name, request) = (self.workspace.clone(), request.to_owned());
-        let carried = async {
-            let operator = self.route.connect().await?;
-            match allows {
-                true => operator.call(AllowGrant { name, request, ..AllowGrant::default() }).await.map(drop),
-                false => operator.call(DenyGrant { name, request, ..DenyGrant::default() }).await.map(drop),
-            }
-        };
-        if let Err(error) = carried.await {
-            crate::report::note(error);
+        let submitted =
+            async { self.route.connect().await?.answer_grant(&self.workspace, request, allows).await };
+        if let Err(error) = submitted.await {
+            let _ = writeln!(std::io::stderr(), "{}", show_line(&error.to_string()));
         }
     }
 }

@@ -1,42 +1,38 @@
 //! The tools that find paths and text.
 
 use execd_client::find::{Paged, add_skipped};
+use execd_client::show;
 use execd_proto::text::show_path;
 use execd_proto::{self as proto, FileKind, Result, SearchCase, Skipped};
 use rmcp::model::CallToolResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::budget::Page;
-use super::tool::{Call, LONGEST_WAIT, Nature, Tool};
-use crate::show;
+use crate::budget::Page;
+use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
 
 /// List a directory, or find files by name. Directories end in `/`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct List {
     /// The directory. By default, the project's.
-    #[serde(default)]
     path: String,
     /// List subdirectories too, except what git ignores.
-    #[serde(default)]
     recursive: bool,
     /// Only what matches, at any depth, such as `*.rs` or `src/**/test_*.py`.
     glob: Option<String>,
     /// Also list what git ignores.
-    #[serde(default)]
     include_ignored: bool,
     /// How many entries to pass over, to go on from an answer that was cut.
-    #[serde(default)]
     offset: u64,
 }
 
 impl Tool for List {
     const NAME: &str = "list";
-    const NATURE: Nature = Nature::Reads;
+    const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let (path, globs) = (call.place.path(&self.path), globs(self.glob));
+        let (path, globs) = (call.path(&self.path), globs(self.glob));
         let recursive = self.recursive || !globs.is_empty();
         let skip_ignored = recursive && !self.include_ignored;
         let list = proto::List { path, recursive, globs, skip_ignored, ..Default::default() };
@@ -83,12 +79,12 @@ pub struct Search {
 
 impl Tool for Search {
     const NAME: &str = "search";
-    const NATURE: Nature = Nature::Reads;
+    const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let Self { pattern, literal, context, paths_only, include_ignored, .. } = self;
         let search = proto::Search {
-            path: call.place.path(&self.path),
+            path: call.path(&self.path),
             globs: globs(self.glob),
             case: if self.ignore_case { SearchCase::Insensitive } else { SearchCase::Sensitive }.into(),
             before: context,
@@ -125,7 +121,7 @@ async fn gather<C: Paged>(
     nothing: &str,
     lines: impl Fn(C::Result, &mut Page) -> Vec<Skipped>,
 ) -> Result<CallToolResponse> {
-    let (mut page, mut skipped) = (Page::new(offset, call.place.budget), Vec::new());
+    let (mut page, mut skipped) = (Page::new(offset, call.budget()), Vec::new());
     let mut text = loop {
         let mut result = call.client.call(action.clone()).await?;
         let cursor = C::take_cursor(&mut result);

@@ -18,8 +18,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::workplace::Workplace;
-use super::{access, budget};
+use crate::session::Session;
+use crate::{access, budget};
 
 /// The longest that a tool waits for a command or a person. Clients usually give up on a call after 60 s.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
@@ -31,16 +31,16 @@ const NOTES: usize = 4096;
 /// A tool's arguments. The type's comment and those of its fields are what the model reads.
 pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
-    const NATURE: Nature;
+    const IMPACT: Impact;
     /// It needs an open branch to hold what it does.
-    const STARTS_WORK: bool = !matches!(Self::NATURE, Nature::Reads | Nature::Asks);
+    const STARTS_WORK: bool = !matches!(Self::IMPACT, Impact::Reads | Impact::Asks);
 
     fn run(self, call: &Call) -> impl Future<Output = Result<CallToolResponse>> + Send;
 }
 
 /// The most that a tool can do.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Nature {
+pub enum Impact {
     Reads,
     /// It changes nothing unless a person agrees.
     Asks,
@@ -53,7 +53,7 @@ pub enum Nature {
 
 /// One call of a tool.
 pub struct Call {
-    pub place: Arc<Workplace>,
+    pub session: Arc<Session>,
     /// In the agent role, and in the branch if there is one.
     pub client: Client,
     pub params: CallToolRequestParams,
@@ -62,6 +62,15 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn budget(&self) -> usize {
+        self.session.config.budget
+    }
+
+    /// A model's path, for a request.
+    pub fn path(&self, path: &str) -> String {
+        execd_proto::path::from_input(path.as_ref(), &self.session.config.roots)
+    }
+
     pub fn wants_progress(&self) -> bool {
         self.request.meta.get_progress_token().is_some()
     }
@@ -76,7 +85,7 @@ impl Call {
 
     /// A successful answer. Tools keep to the budget themselves, since only they can say how to get the rest.
     pub fn say(&self, text: impl AsRef<str>) -> Result<CallToolResponse> {
-        let text = budget::clamp(text.as_ref().trim_end_matches('\n'), self.place.budget + NOTES);
+        let text = budget::clamp(text.as_ref().trim_end_matches('\n'), self.budget() + NOTES);
         Ok(CallToolResult::success(vec![ContentBlock::text(text)]).into())
     }
 }
@@ -84,19 +93,14 @@ impl Call {
 pub struct Entry {
     pub name: &'static str,
     pub describe: fn() -> rmcp::model::Tool,
-    nature: Nature,
+    impact: Impact,
     starts_work: bool,
     run: for<'a> fn(JsonObject, &'a Call) -> BoxFuture<'a, Result<CallToolResponse>>,
 }
 
 pub const fn entry<T: Tool>() -> Entry {
-    Entry {
-        name: T::NAME,
-        describe: describe::<T>,
-        nature: T::NATURE,
-        starts_work: T::STARTS_WORK,
-        run: run::<T>,
-    }
+    let (name, impact, starts_work) = (T::NAME, T::IMPACT, T::STARTS_WORK);
+    Entry { name, impact, starts_work, describe: describe::<T>, run: run::<T> }
 }
 
 fn run<T: Tool>(arguments: JsonObject, call: &Call) -> BoxFuture<'_, Result<CallToolResponse>> {
@@ -108,27 +112,28 @@ fn run<T: Tool>(arguments: JsonObject, call: &Call) -> BoxFuture<'_, Result<Call
 impl Entry {
     pub async fn answer(
         &self,
-        place: Arc<Workplace>,
+        session: Arc<Session>,
         mut params: CallToolRequestParams,
         request: RequestContext<RoleServer>,
     ) -> CallToolResponse {
-        let (cancelled, started, room) = (request.ct.clone(), Instant::now(), place.budget + NOTES);
+        let (cancelled, started, room) = (request.ct.clone(), Instant::now(), session.config.budget + NOTES);
         let work = async {
             let mut arguments = params.arguments.take().unwrap_or_default();
-            // Some clients make a model give every argument.
+            // Some clients make a model give every argument, and it sends null for those that it means to omit.
             arguments.retain(|_, value| !value.is_null());
-            let client = place.client(self.starts_work).await?;
-            let (in_branch, root) =
-                (place.branch.is_some(), place.session.roots.last().cloned().unwrap_or_default());
-            let ran = (self.run)(arguments, &Call { place, client, params, request, started }).await;
-            ran.map_err(|error| if in_branch { of_branch(error) } else { access::of_setting(error, &root) })
+            let client = session.client(self.starts_work).await?;
+            let call = Call { session: session.clone(), client, params, request, started };
+            (self.run)(arguments, &call).await.map_err(|error| match session.config.branch {
+                Some(_) => of_branch(error),
+                None => access::of_setting(error, session.root()),
+            })
         };
         let error = match cancelled.run_until_cancelled(timeout_at(started + LIMIT, work)).await {
             Some(Ok(Ok(response))) => return response,
             Some(Ok(Err(error))) => error,
             Some(Err(_)) | None => {
                 let next = "Look at what it did, if it changes anything, and ask for less at once.";
-                let effect = if self.nature == Nature::Reads { Effect::None } else { Effect::Unknown };
+                let effect = if self.impact == Impact::Reads { Effect::None } else { Effect::Unknown };
                 Error::new(Code::Busy, "the call did not finish in time", next).with_effect(effect)
             }
         };
@@ -136,7 +141,7 @@ impl Entry {
     }
 }
 
-/// The workspace has just answered, so what has gone is a branch: that of an old handle, or one decided meanwhile.
+/// Rewords the errors that mean the branch is gone. `stale_workspace` does too here, as `show_branch` just succeeded.
 fn of_branch(error: Error) -> Error {
     if !error.is(Code::AlreadySettled) && !error.is(Code::StaleWorkspace) {
         return error;
@@ -146,7 +151,7 @@ fn of_branch(error: Error) -> Error {
     Error::new(Code::AlreadySettled, message, next).with_effect(error.effect())
 }
 
-/// An error with all its parts. Where its `next` is a move that a model does not have, it gets another.
+/// An error as text. A `next` that a model cannot follow, such as to send the same id, is replaced.
 fn explain(error: &Error) -> String {
     let effect = match error.effect() {
         Effect::None => "none",
@@ -180,10 +185,10 @@ fn describe<T: Tool>() -> rmcp::model::Tool {
     schema.remove("title");
     let description = schema.remove("description").and_then(|it| it.as_str().map(String::from));
     let hints = ToolAnnotations::new()
-        .read_only(T::NATURE == Nature::Reads)
-        .destructive(!matches!(T::NATURE, Nature::Reads | Nature::Asks))
-        .idempotent(matches!(T::NATURE, Nature::Reads | Nature::Replaces))
-        .open_world(T::NATURE == Nature::Runs);
+        .read_only(T::IMPACT == Impact::Reads)
+        .destructive(!matches!(T::IMPACT, Impact::Reads | Impact::Asks))
+        .idempotent(matches!(T::IMPACT, Impact::Reads | Impact::Replaces))
+        .open_world(T::IMPACT == Impact::Runs);
     rmcp::model::Tool::new(T::NAME, description.unwrap_or_default(), schema).with_annotations(hints)
 }
 

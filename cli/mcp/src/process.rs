@@ -9,9 +9,9 @@ use rmcp::model::CallToolResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::budget;
-use super::command::{Command, Until};
-use super::tool::{Call, LONGEST_WAIT, Nature, Tool};
+use crate::budget;
+use crate::command::{Command, Until};
+use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
 
 /// A command that has been silent this long after input has probably answered it.
 const SETTLED: Duration = Duration::from_millis(500);
@@ -46,13 +46,13 @@ pub struct Run {
 
 impl Tool for Run {
     const NAME: &str = "run";
-    const NATURE: Nature = Nature::Runs;
+    const IMPACT: Impact = Impact::Runs;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let timeout = self.timeout_seconds.map(seconds).transpose()?.unwrap_or_default();
         let exec = |shell: &str| Exec {
             argv: vec![shell.into(), "-c".into(), self.command.clone()],
-            cwd: call.place.path(&self.cwd),
+            cwd: call.path(&self.cwd),
             timeout_ms: timeout.as_micros().div_ceil(1000).try_into().unwrap_or(0),
             keep_stdin: self.interactive,
             tty: self.tty,
@@ -67,13 +67,13 @@ impl Tool for Run {
             Ok(Until { wait: wait(self.wait_seconds, LONGEST_WAIT)?, pattern: self.wait_for.clone(), quiet })
         };
         check_pattern(&self.wait_for)?;
-        let (first, start) = (until()?, |shell| call.place.commands.start(&call.client, exec(shell)));
-        let mut command = attend(call, start("bash"), first).await?;
+        let (first, start) = (until()?, |shell| call.session.commands.start(&call.client, exec(shell)));
+        let mut command = wait_or_kill(call, start("bash"), first).await?;
         let ending = command.result().and_then(|result| result.ok()?.ending?.how);
         if matches!(ending, Some(How::NotStarted(why)) if why.not_found) {
-            command = attend(call, start("/bin/sh"), until()?).await?;
+            command = wait_or_kill(call, start("/bin/sh"), until()?).await?;
         }
-        call.say(command.report(call.place.budget, None).await?)
+        call.say(command.report(call.budget(), None).await?)
     }
 }
 
@@ -87,39 +87,38 @@ pub struct Git {
 
 impl Tool for Git {
     const NAME: &str = "git";
-    const NATURE: Nature = Nature::Runs;
+    const IMPACT: Impact = Impact::Runs;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let git = proto::Git { args: self.args, caller: Some(caller(false)), ..Default::default() };
         let until = Until { wait: LONGEST_WAIT, ..Until::default() };
-        let command = attend(call, call.place.commands.start(&call.client, git), until).await?;
-        call.say(command.report(call.place.budget, None).await?)
+        let command = wait_or_kill(call, call.session.commands.start(&call.client, git), until).await?;
+        call.say(command.report(call.budget(), None).await?)
     }
 }
 
 /// Waits for a new command. If the call is cancelled meanwhile nobody has its handle, so it is killed.
-async fn attend(call: &Call, command: Arc<Command>, until: Until) -> Result<Arc<Command>> {
-    struct Unclaimed(Option<Arc<Command>>);
-    impl Drop for Unclaimed {
+async fn wait_or_kill(call: &Call, command: Arc<Command>, until: Until) -> Result<Arc<Command>> {
+    struct KillOnDrop(Option<Arc<Command>>);
+    impl Drop for KillOnDrop {
         fn drop(&mut self) {
-            self.0
-                .take()
-                .filter(|command| command.result().is_none())
-                .map(|command| tokio::spawn(command.kill()));
+            if let Some(command) = self.0.take().filter(|command| command.result().is_none()) {
+                tokio::spawn(command.kill());
+            }
         }
     }
-    let mut unclaimed = Unclaimed(Some(command.clone()));
+    let mut guard = KillOnDrop(Some(command.clone()));
     command.wait(call, until).await.map_err(|error| {
         let next = "Put the long text in a file with `write`, and name that.".into();
         if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
     })?;
-    unclaimed.0 = None;
+    guard.0 = None;
     Ok(command)
 }
 
 fn caller(tty: bool) -> Caller {
     let mut env = execd_client::caller::for_command().env;
-    // Whatever terminal the agent itself has, no person reads this one.
+    // The agent's own terminal says nothing about this one, which only a model reads.
     env.remove("COLORTERM");
     env.insert("TERM".into(), if tty { proto::env::DEFAULT_TERM } else { "dumb" }.into());
     Caller { env, size: tty.then_some(TERMINAL), one_stream: true, ..Caller::default() }
@@ -128,7 +127,7 @@ fn caller(tty: bool) -> Caller {
 /// Refuses a pattern before anything is started or typed, which could not be taken back.
 fn check_pattern(pattern: &str) -> Result<()> {
     let next = "Correct wait_for; put a backslash before any of ( ) [ ] { } . * + ? that is meant as text.";
-    execd::wait_pattern(pattern).map(drop).map_err(|error| match error.is(Code::TooLarge) {
+    proto::Wait::regex(pattern).map(drop).map_err(|error| match error.is(Code::TooLarge) {
         true => error,
         false => Error { next: next.into(), ..error },
     })
@@ -161,14 +160,14 @@ pub struct Output {
 
 impl Tool for Output {
     const NAME: &str = "process_output";
-    const NATURE: Nature = Nature::Reads;
+    const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let command = call.place.commands.find(&self.handle)?;
+        let command = call.session.commands.find(&self.handle)?;
         let wait =
             wait(self.wait_seconds, if self.offset.is_some() { Duration::ZERO } else { LONGEST_WAIT })?;
         command.wait(call, Until { wait, pattern: self.wait_for, ..Until::default() }).await?;
-        call.say(command.report(call.place.budget, self.offset).await?)
+        call.say(command.report(call.budget(), self.offset).await?)
     }
 }
 
@@ -191,11 +190,11 @@ pub struct Input {
 
 impl Tool for Input {
     const NAME: &str = "process_input";
-    const NATURE: Nature = Nature::Runs;
+    const IMPACT: Impact = Impact::Runs;
     const STARTS_WORK: bool = false;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let command = call.place.commands.find(&self.handle)?;
+        let command = call.session.commands.find(&self.handle)?;
         check_pattern(&self.wait_for)?;
         let mut stdin = command.client.stdin(&command.handle, &proto::fresh_id());
         stdin.write(self.text.into()).await?;
@@ -207,7 +206,7 @@ impl Tool for Input {
             false => Until { wait: LONGEST_WAIT, pattern: self.wait_for, ..Until::default() },
         };
         command.wait(call, until).await.map_err(|error| error.with_effect(proto::Effect::Applied))?;
-        call.say(command.report(call.place.budget, None).await?)
+        call.say(command.report(call.budget(), None).await?)
     }
 }
 
@@ -221,10 +220,10 @@ pub struct Screen {
 
 impl Tool for Screen {
     const NAME: &str = "process_screen";
-    const NATURE: Nature = Nature::Reads;
+    const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let command = call.place.commands.find(&self.handle)?;
+        let command = call.session.commands.find(&self.handle)?;
         let screen = command.client.call(proto::Screen { command: self.handle }).await?;
         let (row, column) = (screen.cursor_row.saturating_add(1), screen.cursor_column.saturating_add(1));
         let state = screen.ending.as_ref().map_or("Still running.".into(), proto::Ending::sentence);
@@ -245,13 +244,13 @@ pub struct Kill {
 
 impl Tool for Kill {
     const NAME: &str = "process_kill";
-    const NATURE: Nature = Nature::Replaces;
+    const IMPACT: Impact = Impact::Replaces;
     const STARTS_WORK: bool = false;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let command = call.place.commands.find(&self.handle)?;
+        let command = call.session.commands.find(&self.handle)?;
         command.kill().await?;
         command.wait(call, Until { wait: ANSWER_WAIT, ..Until::default() }).await?;
-        call.say(command.report(call.place.budget, None).await?)
+        call.say(command.report(call.budget(), None).await?)
     }
 }

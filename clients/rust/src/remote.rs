@@ -11,19 +11,18 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
-use crate::Client;
-use crate::redial::Redial;
+use crate::{Client, Endpoint, Route};
 
 /// How long a client tries to reach another machine again.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the command may take to connect, which may include typing a password.
-const GREETING: Duration = Duration::from_secs(120);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How much a login may print before the first reply.
 const MAX_BANNER: usize = 1 << 20;
-/// How much of what the command last said is quoted in an error.
-const LAST_WORDS: usize = 1024;
+/// How many of the last bytes of the command's stderr an error quotes.
+const STDERR_TAIL: usize = 1024;
 /// How long the command may take to end by itself.
-const LEAVING: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Client {
     /// Reaches a host by running `COMMAND execctl stdio` in `/bin/sh`, and runs that again if the connection is
@@ -42,16 +41,7 @@ impl Client {
     /// # }
     /// ```
     pub async fn via(command: &str) -> Result<Self> {
-        // It would reach this machine's host.
-        if command.trim().is_empty() {
-            return Err(Error::invalid(
-                "the way to the other machine is empty",
-                "Name a command such as `ssh box`.",
-            ));
-        }
-        let command = command.to_owned();
-        let channel = dial(command.clone()).await?;
-        Ok(Self::returning(channel, Redial::new(PATIENCE, move |_| dial(command.clone()))).remote())
+        Route::new(Endpoint::Via(command.into())).connect().await
     }
 
     /// A client on a byte stream that leads to `execctl stdio`. It ends with the stream.
@@ -59,15 +49,15 @@ impl Client {
         reader: impl AsyncRead + Send + Unpin + 'static,
         writer: impl AsyncWrite + Send + Unpin + 'static,
     ) -> io::Result<Self> {
-        bridge(BufReader::new(reader), writer, ()).map(|channel| Self::new(channel).remote())
+        bridge(BufReader::new(reader), writer, ()).map(|channel| Self::on(channel, None, true))
     }
 }
 
 /// Takes out of a request what is true only of this machine.
 pub(crate) fn adapt(request: &mut Request) {
-    // The host cannot tell a caller that has gone from a line that has.
+    // To the host a dropped link looks like a caller that exited, so it must wait while we reconnect.
     if request.cancel_on_disconnect && request.cancel_after_ms == 0 {
-        request.cancel_after_ms = PATIENCE.as_millis() as u32;
+        request.cancel_after_ms = RECONNECT_TIMEOUT.as_millis() as u32;
     }
     match &mut request.action {
         Some(Action::Open(Open { caller: Some(caller), .. }))
@@ -96,7 +86,7 @@ fn bridge(
             while let Ok(Some(packet)) = far.recv().await {
                 if stream::write(&mut writer, &packet.bytes).await.is_err() {
                     // There may still be replies to read.
-                    return tokio::time::sleep(LEAVING).await;
+                    return tokio::time::sleep(EXIT_TIMEOUT).await;
                 }
             }
         };
@@ -104,7 +94,7 @@ fn bridge(
             while let Ok(Some(message)) = stream::read(&mut reader).await {
                 if far.send_packet(&message).await.is_err() {
                     // The client has closed, and its last requests are still to be passed on.
-                    return tokio::time::sleep(LEAVING).await;
+                    return tokio::time::sleep(EXIT_TIMEOUT).await;
                 }
             }
         };
@@ -116,25 +106,34 @@ fn bridge(
     Ok(near)
 }
 
-async fn dial(command: String) -> Result<Channel> {
+/// Runs the command, and exchanges `hello` through it.
+pub(crate) async fn dial(command: &str) -> Result<Channel> {
+    // A bare `execctl stdio` would reach this machine's host.
+    if command.trim().is_empty() {
+        return Err(Error::invalid(
+            "the way to the other machine is empty",
+            "Name a command such as `ssh box`.",
+        ));
+    }
     let line = format!("{} execctl stdio", command.trim_end());
     let failed = |why: &dyn std::fmt::Display| {
         let next =
             "Run that by hand: it must reach the machine, pass stdin on, and find execctl on the PATH there.";
         Error::new(Code::Disconnected, format_args!("no host answers through `{line}`: {why}"), next)
     };
-    let (carrier, mut stdin, stdout, stderr) = Carrier::start(&line).map_err(|error| failed(&error))?;
-    let (mut stdout, said) = (BufReader::new(stdout), tokio::spawn(last_words(stderr)));
-    match timeout(GREETING, greet(&mut stdin, &mut stdout)).await {
-        Ok(Ok(())) => bridge(stdout, stdin, carrier).map_err(|error| failed(&error)),
+    let (transport, mut stdin, stdout, stderr) = Transport::start(&line).map_err(|error| failed(&error))?;
+    let (mut stdout, said) = (BufReader::new(stdout), tokio::spawn(stderr_tail(stderr)));
+    match timeout(CONNECT_TIMEOUT, greet(&mut stdin, &mut stdout)).await {
+        Ok(Ok(())) => bridge(stdout, stdin, transport).map_err(|error| failed(&error)),
         failure => {
-            drop((stdin, stdout, carrier));
-            let said = timeout(2 * LEAVING, said).await.ok().and_then(|said| said.ok()).unwrap_or_default();
+            drop((stdin, stdout, transport));
+            let said =
+                timeout(2 * EXIT_TIMEOUT, said).await.ok().and_then(|said| said.ok()).unwrap_or_default();
             Err(match failure {
                 Ok(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => failed(&error),
                 _ if !said.is_empty() => failed(&text::show_text(&said)),
                 Ok(_) => failed(&"it ended without a word"),
-                Err(_) => failed(&format_args!("it said nothing for {} s", GREETING.as_secs())),
+                Err(_) => failed(&format_args!("it said nothing for {} s", CONNECT_TIMEOUT.as_secs())),
             })
         }
     }
@@ -146,7 +145,7 @@ async fn greet(stdin: &mut pipe::Sender, stdout: &mut (impl AsyncRead + Unpin)) 
     let marked = Request { id: fresh_id(), ..Request::default() };
     let mark = marked.encode_to_vec();
     let hello = Request { action: Some(Hello {}.into()), ..marked }.encode_to_vec();
-    // If the command has ended already, reading shows that.
+    // If the command has exited, the read below reports that.
     let _ = stream::write(stdin, &hello).await;
     let mut seen = Vec::new();
     let length = loop {
@@ -165,20 +164,20 @@ async fn greet(stdin: &mut pipe::Sender, stdout: &mut (impl AsyncRead + Unpin)) 
 }
 
 /// Reads stderr to its end, so that it neither fills up nor mixes with a command's.
-async fn last_words(mut stderr: pipe::Receiver) -> String {
-    let mut said = Vec::with_capacity(2 * LAST_WORDS);
+async fn stderr_tail(mut stderr: pipe::Receiver) -> String {
+    let mut said = Vec::with_capacity(2 * STDERR_TAIL);
     while stderr.read_buf(&mut said).await.is_ok_and(|count| count > 0) {
-        said.drain(..said.len().saturating_sub(LAST_WORDS));
+        said.drain(..said.len().saturating_sub(STDERR_TAIL));
     }
     String::from_utf8_lossy(&said).trim().into()
 }
 
 /// The command that carries the stream. It is ended and collected when this is dropped.
-struct Carrier(Option<Child>);
+struct Transport(Option<Child>);
 
-impl Carrier {
+impl Transport {
     fn start(line: &str) -> io::Result<(Self, pipe::Sender, pipe::Receiver, pipe::Receiver)> {
-        // Ctrl-C reaches the whole job, and the caller needs the connection to pass it on.
+        // Ctrl-C signals the whole process group, and the transport must survive to carry it to the command.
         let script = format!("trap '' INT QUIT; {line}");
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &script]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -194,12 +193,12 @@ impl Carrier {
     }
 }
 
-impl Drop for Carrier {
+impl Drop for Transport {
     fn drop(&mut self) {
         let Some(mut child) = self.0.take() else { return };
         let _ = std::thread::Builder::new().spawn(move || {
             if let Ok(None) = child.try_wait() {
-                std::thread::sleep(LEAVING);
+                std::thread::sleep(EXIT_TIMEOUT);
                 let _ = child.kill();
             }
             child.wait()
