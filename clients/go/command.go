@@ -79,7 +79,7 @@ func (t Tree) Run(ctx context.Context, cmd Cmd, options ...Option) (*Result, err
 }
 
 func (cmd Cmd) args() (Args, error) {
-	args := Args{"cwd": travelling(cmd.Dir), "stdin": append([]byte{}, cmd.Stdin...)}
+	args := Args{"cwd": wirePath(cmd.Dir), "stdin": append([]byte{}, cmd.Stdin...)}
 	args["timeout_ms"] = (cmd.Timeout + time.Millisecond - 1).Milliseconds()
 	argv, env := append([]string{}, cmd.Argv...), Args{}
 	if onlyText(argv...) != nil {

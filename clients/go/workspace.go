@@ -22,12 +22,12 @@ type Branch struct{ Tree }
 
 // Open gives a directory's workspace, making it on first use. The policy may be nil.
 func (c *Client) Open(ctx context.Context, directory string, policy Args) (*Workspace, error) {
-	return c.workspace(ctx, "open", Args{"directory": travelling(directory), "policy": policy}, nil)
+	return c.workspace(ctx, "open", Args{"directory": wirePath(directory), "policy": policy}, nil)
 }
 
 // Create makes a named workspace, which runs until it is stopped. The policy may be nil.
 func (c *Client) Create(ctx context.Context, name, directory string, policy Args, options ...Option) (*Workspace, error) {
-	return c.workspace(ctx, "create", Args{"name": name, "directory": travelling(directory), "policy": policy}, options)
+	return c.workspace(ctx, "create", Args{"name": name, "directory": wirePath(directory), "policy": policy}, options)
 }
 
 // Workspace gives the workspace that has this name now, and no later one.
@@ -46,13 +46,13 @@ func (c *Client) workspace(ctx context.Context, action string, args Args, option
 // ReadFile gives a file's content.
 func (t Tree) ReadFile(ctx context.Context, path string) ([]byte, error) {
 	var result struct{ Data []byte }
-	err := t.Call(ctx, "read", Args{"path": travelling(path)}, &result)
+	err := t.Call(ctx, "read", Args{"path": wirePath(path)}, &result)
 	return result.Data, err
 }
 
 // WriteFile creates or replaces a file, whole or not at all. Missing parents are made.
 func (t Tree) WriteFile(ctx context.Context, path string, data []byte, options ...Option) error {
-	return t.Call(ctx, "write", Args{"path": travelling(path), "content": content(data)}, nil, options...)
+	return t.Call(ctx, "write", Args{"path": wirePath(path), "content": content(data)}, nil, options...)
 }
 
 // Edit replaces literal text, which must be there exactly once.
@@ -60,7 +60,7 @@ func (t Tree) Edit(ctx context.Context, path, old, new string, options ...Option
 	if err := onlyText(old, new); err != nil {
 		return err
 	}
-	return t.Call(ctx, "edit", Args{"edits": []Args{{"path": travelling(path), "old": old, "new": new}}}, nil, options...)
+	return t.Call(ctx, "edit", Args{"edits": []Args{{"path": wirePath(path), "old": old, "new": new}}}, nil, options...)
 }
 
 // Patch applies a patch to any number of files, whole or not at all.
@@ -133,9 +133,9 @@ func content(data []byte) Args {
 	return Args{"data": append([]byte{}, data...)}
 }
 
-// travelling gives a name as messages hold it: in git's quoted form if it is not UTF-8.
+// wirePath gives a name as messages hold it: in git's quoted form if it is not UTF-8.
 // One that starts with a quote is taken to be in that form, as listings give it.
-func travelling(name string) string {
+func wirePath(name string) string {
 	if utf8.ValidString(name) {
 		return name
 	}

@@ -8,15 +8,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::harness::{Ran, Sandbox};
-
-fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-fn run(command: &mut Command) -> Ran {
-    command.output().unwrap().into()
-}
+use crate::harness::{PATH, Sandbox, run};
 
 /// Copies a file or a tree to where the sandbox's user can read it, as the checkout may be private.
 fn bring(sandbox: &Sandbox, from: &Path, name: &str) -> PathBuf {
@@ -28,12 +20,9 @@ fn bring(sandbox: &Sandbox, from: &Path, name: &str) -> PathBuf {
 
 /// A program of the sandbox's user, with `execctl` and `execd` on its PATH.
 fn program(sandbox: &Sandbox, program: impl AsRef<OsStr>) -> Command {
-    let execctl = PathBuf::from(sandbox.program("execctl").get_program());
-    let mut command = sandbox.tree.command(program);
-    command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", execctl.parent().unwrap().display()));
-    command
-        .env("HOME", &sandbox.home.root)
-        .env("TMPDIR", sandbox.outside.mkdir("tmp").root)
-        .stdin(Stdio::null());
+    let execctl = sandbox.path_of("execctl");
+    let mut command = sandbox.command(program);
+    command.env("PATH", format!("{}:{PATH}", execctl.parent().unwrap().display()));
+    command.env("TMPDIR", sandbox.outside.mkdir("tmp").root).stdin(Stdio::null());
     command
 }

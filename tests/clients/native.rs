@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::scenario::{Scripted, play};
-use super::{bring, program, run, source};
-use crate::harness::{Sandbox, each_user, skip};
+use super::{bring, program};
+use crate::harness::{Sandbox, each_user, passed, run, skip, source};
 
 /// Where cargo puts this test's dependencies, the library among them.
 fn libraries() -> PathBuf {
@@ -116,6 +116,7 @@ fn the_go_package_passes_its_own_tests() {
     if has("go") {
         let scratch = tempfile::tempdir().unwrap();
         let built = go(&["test", "-c"], scratch.path());
-        each_user(|sandbox| assert_eq!(run(linked(sandbox, &built).arg("-test.timeout=5m")).ok(), "PASS\n"));
+        let flags = ["-test.v", "-test.timeout=5m"];
+        each_user(|sandbox| assert!(passed(run(linked(sandbox, &built).args(flags))).contains("--- PASS")));
     }
 }

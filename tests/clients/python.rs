@@ -5,8 +5,8 @@ use execd_proto::{Action, ProcessLimits, Request, env};
 use serde_json::{Value, json};
 
 use super::scenario::{Scripted, play};
-use super::{bring, program, run, source};
-use crate::harness::{Sandbox, each_user, eventually, python, skip};
+use super::{bring, program};
+use crate::harness::{Sandbox, each_user, eventually, passed, python, run, skip, source};
 
 /// Runs a test as each user, with a way to start a Python that has the package as pip installs it.
 fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
@@ -17,11 +17,8 @@ fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
     let pip = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target"];
     run(Command::new(&python).args(pip).arg(built.path()).arg(source("clients/python"))).ok();
     each_user(|sandbox| {
-        if !program(sandbox, &python)
-            .args(["-c", "import blake3"])
-            .output()
-            .is_ok_and(|it| it.status.success())
-        {
+        let probe = program(sandbox, &python).args(["-c", "import blake3"]).output();
+        if !probe.is_ok_and(|it| it.status.success()) {
             return skip(&format!("an ordinary user cannot run {}", python.display()));
         }
         let installed = bring(sandbox, built.path(), "installed");
@@ -38,9 +35,17 @@ fn the_package_passes_its_own_tests() {
     with_package(|sandbox, python| {
         let tests = bring(sandbox, &source("clients/python/tests"), "tests");
         let toolchains = bring(sandbox, &source("policy/src/toolchains.rs"), "toolchains.rs");
-        let pytest =
-            ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-o", "faulthandler_timeout=120"];
-        run(python().env("TOOLCHAINS_RS", toolchains).args(pytest).arg(tests)).ok();
+        let pytest = [
+            "-m",
+            "pytest",
+            "-qrfEs",
+            "--tb=short",
+            "-p",
+            "no:cacheprovider",
+            "-o",
+            "faulthandler_timeout=120",
+        ];
+        passed(run(python().env("TOOLCHAINS_RS", toolchains).args(pytest).arg(tests)));
     })
 }
 

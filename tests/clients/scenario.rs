@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use execd_client::process::{Running, text};
 use execd_client::{Client, own_host};
-use execd_proto::{Exec, Kill, fresh_id};
+use execd_proto::{Kill, fresh_id};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::Signal;
 use tokio::runtime::Runtime;
 
-use crate::harness::{Sandbox, assert_has, each_user, eventually, finish, freeze, is_alive, signal};
+use crate::harness::{Sandbox, assert_has, each_user, eventually, finish, freeze, is_alive, sh, signal};
 
 /// A client with one connection, which it closes when it is dropped.
 pub trait Driver {
@@ -185,10 +185,8 @@ impl Driver for Execctl<'_> {
 
     fn die(mut self) {
         // Over a stream the host would first wait half a minute for it to come back.
-        signal(
-            self.running.as_ref().unwrap().id(),
-            if self.flags.is_empty() { Signal::KILL } else { Signal::HUP },
-        );
+        let fatal = if self.flags.is_empty() { Signal::KILL } else { Signal::HUP };
+        signal(self.running.as_ref().unwrap().id(), fatal);
         self.finish();
     }
 }
@@ -231,9 +229,8 @@ impl Driver for Rust {
     }
 
     fn start(&mut self, nth: usize, line: &str) {
-        let (client, id, exec) =
-            (self.opened[nth].clone(), fresh_id(), Exec { shell: line.into(), ..Exec::default() });
-        let running = client.start(&id, exec, Some(Duration::ZERO));
+        let (client, id) = (self.opened[nth].clone(), fresh_id());
+        let running = client.start(&id, sh(line), Some(Duration::ZERO));
         self.running = Some((client, id, running));
     }
 
@@ -255,7 +252,7 @@ impl Driver for Rust {
 #[test]
 fn the_rust_client_goes_through_it() {
     let sandbox = Sandbox::new(None);
-    let execctl = PathBuf::from(sandbox.program("execctl").get_program());
+    let execctl = sandbox.path_of("execctl");
     play(&sandbox, || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let host = runtime.block_on(own_host::connect(&sandbox.state(), &execctl)).unwrap().ephemeral();

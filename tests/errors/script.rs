@@ -60,10 +60,9 @@ struct Shell {
 impl Shell {
     fn start(user: Option<u32>, own_mounts: bool) -> Self {
         let sandbox = Sandbox::new(user);
-        let mut command = sandbox.tree.command(if own_mounts { "unshare" } else { "bash" });
+        let mut command = sandbox.command(if own_mounts { "unshare" } else { "bash" });
         command.args(own_mounts.then_some(["--mount", "bash"]).into_iter().flatten());
-        command.env("EXECCTL", sandbox.program("execctl").get_program());
-        command.env("HOME", &sandbox.home.root).env("O", &sandbox.outside.root);
+        command.env("EXECCTL", sandbox.path_of("execctl")).env("O", &sandbox.outside.root);
         command.env("FAULT_C", include_str!("fault.c"));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let statuses = BufReader::new(process.stdout.take().unwrap());

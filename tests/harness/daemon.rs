@@ -3,10 +3,15 @@
 use std::ops::Deref;
 
 use execd_client::Client;
-use execd_proto::Channel;
+use execd_proto::{Channel, Exec};
 use tempfile::TempDir;
 
 use super::Tree;
+
+/// The action that runs a shell line.
+pub fn sh(line: &str) -> Exec {
+    Exec { shell: line.into(), ..Exec::default() }
+}
 
 /// A client of execd serving a scratch workspace. It must be made within a tokio runtime.
 pub struct Daemon {

@@ -1,13 +1,26 @@
 //! What this machine lets a test do. A test that it cannot run says so.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::is_root;
+use super::{Ran, is_root};
 
-/// Says that a test could not run here, past the test runner's capture.
+/// A path in the checkout.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Says that a test could not run here, past the test runner's capture. CI fails unless `.ci/check-skips` allows it.
 pub fn skip(why: &str) {
     let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or_default());
     std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}
+
+/// Requires that a run of pytest (with `-rs`), unittest or Go's tests (with `-v`) passed, and repeats its skips.
+#[track_caller]
+pub fn passed(ran: Ran) -> String {
+    let is_skip = |line: &&str| ["SKIPPED [", "(skipped=", "--- SKIP"].iter().any(|mark| line.contains(mark));
+    (ran.ok() + &ran.stderr).lines().filter(is_skip).for_each(skip);
+    ran.text()
 }
 
 /// Whether the tests run as root. If not, this one is reported as skipped.

@@ -9,6 +9,12 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Ran, eventually};
 
+/// Runs a program to its end.
+#[track_caller]
+pub fn run(command: &mut Command) -> Ran {
+    command.output().unwrap().into()
+}
+
 /// Starts a program, and waits for the first line that it prints.
 #[track_caller]
 pub fn first_line(command: &mut Command) -> (Child, String) {

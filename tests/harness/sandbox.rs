@@ -64,12 +64,20 @@ impl Sandbox {
 
     /// `execd` or `execctl`, ready to start in the workspace.
     pub fn program(&self, name: &str) -> Command {
-        let mut command = self.tree.command(programs().join(name));
+        let mut command = self.command(self.path_of(name));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
-            .env("HOME", &self.home.root)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+    }
+
+    /// Where this user can run `execd` or `execctl` from.
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        programs().join(name)
+    }
+
+    /// Any program, ready to start in the workspace with this user's home.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = self.tree.command(program);
+        command.env("HOME", &self.home.root);
         command
     }
 
@@ -114,9 +122,9 @@ fn programs() -> &'static Path {
         let script = r#"cp "$1/execctl" "$1/execd" "$2" && chmod -R a+rX "$2" && echo; cat; rm -r "$2""#;
         let mut shell = Command::new("sh");
         shell.args(["-c", script, "sh"]).args([built, &dir]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        static KEEPER: Mutex<Option<std::process::Child>> = Mutex::new(None);
-        let mut keeper = KEEPER.lock().unwrap();
-        let copied = keeper.insert(shell.spawn().unwrap()).stdout.as_mut().unwrap();
+        static CLEANER: Mutex<Option<std::process::Child>> = Mutex::new(None);
+        let mut cleaner = CLEANER.lock().unwrap();
+        let copied = cleaner.insert(shell.spawn().unwrap()).stdout.as_mut().unwrap();
         std::io::Read::read_exact(copied, &mut [0]).unwrap();
         dir
     })
@@ -155,13 +163,7 @@ impl Ran {
     pub fn refused(&self, code: &str) -> &str {
         let refused =
             matches!(self.code, Some(1 | 125)) && self.stderr.starts_with(&format!("error[{code}]: "));
-        assert!(
-            refused,
-            "wanted {code}, got {:?}\nstdout: {}\nstderr: {}",
-            self.code,
-            self.text(),
-            self.stderr
-        );
+        assert!(refused, "wanted {code}, got {:?}\n{}{}", self.code, self.text(), self.stderr);
         &self.stderr
     }
 

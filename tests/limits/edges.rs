@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use execd_proto::*;
 
-use crate::harness::{Daemon, Sandbox};
+use crate::harness::{Daemon, ORDINARY, Sandbox, installed, is_root, is_slow_run, sh, skip};
 use crate::host::rig::Served;
 
 async fn limit(daemon: &Daemon, name: &str) -> usize {
@@ -39,10 +39,8 @@ async fn a_full_payload_goes_both_ways_beside_the_longest_path_and_id() {
     let mut path = format!("{}/", "d".repeat(254)).repeat(longest / 255 + 1);
     path.truncate(longest);
     let content = Some(Content { source: Some(content::Source::Data(vec![7; most].into())) });
-    daemon
-        .call_as(&"w".repeat(MAX_ID), Write { path: path.clone(), content, ..Write::default() })
-        .await
-        .unwrap();
+    let write = Write { path: path.clone(), content, ..Write::default() };
+    daemon.call_as(&"w".repeat(MAX_ID), write).await.unwrap();
     daemon.tree.write("longer", vec![7; most + 1]);
     for (path, size) in [(path, most), ("longer".into(), most + 1)] {
         let page = daemon.call_as(&format!("{size:0MAX_ID$}"), Read { path, ..Read::default() }).await;
@@ -67,7 +65,7 @@ async fn handles_and_writers_are_as_long_as_ids() {
 #[tokio::test]
 async fn a_waits_pattern_is_bounded() {
     let daemon = Daemon::start();
-    daemon.call_as("it", Exec { argv: vec!["true".into()], ..Exec::default() }).await.unwrap();
+    daemon.call_as("it", sh("true")).await.unwrap();
     for (length, within) in edge(limit(&daemon, "wait_pattern_bytes").await) {
         let wait = Wait { command: "it".into(), pattern: "a".repeat(length), ..Wait::default() };
         assert_eq!(fits(daemon.call(wait).await, Code::TooLarge), within);
@@ -144,7 +142,7 @@ fn a_policy_file_is_read_up_to_a_mebibyte() {
 
 #[test]
 fn the_proxy_takes_a_hundred_headers() {
-    if !crate::harness::installed("python3") {
+    if !installed("python3") {
         return;
     }
     let sandbox = Sandbox::new(None);
@@ -159,7 +157,7 @@ for count in 100, 101:
 
 #[test]
 fn a_users_cells_share_a_limit_on_connections() {
-    if !crate::harness::installed("python3") {
+    if !installed("python3") {
         return;
     }
     let host = Served::new();
@@ -192,8 +190,7 @@ for last in held[-1:]:
 
 #[test]
 fn a_directory_that_an_overlay_cannot_move_is_removed_up_to_100_000_entries() {
-    use crate::harness::{ORDINARY, is_root, skip};
-    if !crate::harness::is_slow_run() {
+    if !is_slow_run() {
         return skip("it takes half a minute; set EXECD_SLOW_TESTS");
     }
     // Root's overlay can move it.

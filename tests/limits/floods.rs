@@ -7,8 +7,9 @@ use execd_proto::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rustix::fs::{Mode, OFlags};
+use serde_json::json;
 
-use crate::harness::Ran;
+use crate::harness::{Ran, installed, run, sh};
 use crate::host::rig::{Served, Wire};
 
 /// For the host, execd and commands.
@@ -20,9 +21,8 @@ const TERABYTE: u64 = 1 << 40;
 /// Runs a test on a capped host with the workspace `w`, whose execd must live through it.
 fn capped(test: impl FnOnce(&Served, &Wire)) {
     let mut host = Served::unstarted(None);
-    let (serve, mut prlimit) = (host.serve(), host.tree.command("prlimit"));
-    prlimit.env("HOME", &host.home.root).arg(format!("--data={CAP}"));
-    prlimit.arg(serve.get_program()).args(serve.get_args());
+    let (serve, mut prlimit) = (host.serve(), host.command("prlimit"));
+    prlimit.arg(format!("--data={CAP}")).arg(serve.get_program()).args(serve.get_args());
     host.start_with(prlimit);
     let wire = host.with_workspace();
     let execd = wire.describe().pid;
@@ -35,9 +35,7 @@ fn capped(test: impl FnOnce(&Served, &Wire)) {
 /// Pipes the output of a shell line into a capped execctl.
 fn pipe(host: &Served, source: &str, words: &str) -> Ran {
     let line = format!("({source}) | prlimit --data={CLIENT_CAP} \"$0\" {words}");
-    let mut shell = host.tree.command("sh");
-    shell.env("HOME", &host.home.root).env("EXECD_SOCKET", &host.socket);
-    shell.args(["-c", &line]).arg(host.program("execctl").get_program()).output().unwrap().into()
+    run(host.command("sh").env("EXECD_SOCKET", &host.socket).args(["-c", &line]).arg(host.path_of("execctl")))
 }
 
 #[track_caller]
@@ -81,22 +79,14 @@ fn a_huge_frame_to_stdio_is_refused() {
 #[test]
 fn a_huge_line_or_pattern_to_mcp_is_refused_and_the_next_is_served() {
     capped(|host, _| {
-        let message = |id: u32, method: &str, params: serde_json::Value| {
-            format!(
-                "{}\n",
-                serde_json::json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
-            )
-        };
-        let client = serde_json::json!({"name": "test", "version": "1"});
-        let hello =
-            serde_json::json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client});
-        let arguments = serde_json::json!({"command": "touch ran", "wait_for": r"\w".repeat(200_000)});
-        let begun = serde_json::json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-        host.outside.write("first", format!("{}{begun}\n", message(1, "initialize", hello)));
-        host.outside.write(
-            "last",
-            message(2, "tools/call", serde_json::json!({"name": "run", "arguments": arguments})),
-        );
+        let message = |id: u32, method: &str, params| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+        let client = json!({"name": "test", "version": "1"});
+        let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client});
+        let call =
+            json!({"name": "run", "arguments": {"command": "touch ran", "wait_for": r"\w".repeat(200_000)}});
+        let begun = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+        host.outside.write("first", format!("{}\n{begun}\n", message(1, "initialize", hello)));
+        host.outside.write("last", format!("{}\n", message(2, "tools/call", call)));
         let source = format!(
             "cat ../first; head -c {CLIENT_CAP} /dev/zero; echo; cat ../last
              timeout 60 sh -c 'until grep -qs too_large ../answers; do sleep 0.01; done'"
@@ -119,11 +109,8 @@ fn an_endless_policy_file_is_refused() {
 fn requests_that_are_small_only_on_the_wire_count_as_large() {
     capped(|host, wire| {
         // All join one command, and so stay in the host. Each empty word takes 2 bytes to send and 24 to hold.
-        let argv = ["sh", "-c", "exec sleep 300"]
-            .into_iter()
-            .chain(std::iter::repeat_n("", 60_000))
-            .map(String::from)
-            .collect();
+        let mut argv = Vec::from(["sh", "-c", "exec sleep 300"].map(String::from));
+        argv.resize(3 + 60_000, String::new());
         let (wide, flooder) = (Exec { argv, ..Exec::default() }, host.connect().to("w"));
         let is_refused = |_| {
             flooder.send("it", wide.clone());
@@ -163,13 +150,9 @@ fn an_upload_that_is_too_large_for_a_patch_is_not_read_into_memory() {
     capped(|_, wire| {
         let (data, mut hasher) = (bytes::Bytes::from(vec![b'\n'; MAX_PAYLOAD]), blake3::Hasher::new());
         while hasher.count() <= CAP as u64 {
-            wire.call(Upload {
-                handle: "it".into(),
-                offset: hasher.count(),
-                data: data.clone(),
-                discard: false,
-            })
-            .unwrap();
+            let chunk =
+                Upload { handle: "it".into(), offset: hasher.count(), data: data.clone(), discard: false };
+            wire.call(chunk).unwrap();
             hasher.update(&data);
         }
         let upload = Uploaded { handle: "it".into(), hash: hasher.finalize().to_string() };
@@ -180,7 +163,7 @@ fn an_upload_that_is_too_large_for_a_patch_is_not_read_into_memory() {
 
 #[test]
 fn a_binary_hunk_is_not_inflated_past_its_limit_or_its_stated_size() {
-    if !crate::harness::installed("python3") {
+    if !installed("python3") {
         return;
     }
     capped(|host, _| {
@@ -258,7 +241,7 @@ fn a_huge_directory_comes_a_page_at_a_time() {
 #[test]
 fn patterns_that_unfold_are_refused() {
     capped(|_, wire| {
-        wire.call_as("it", Exec { argv: vec!["true".into()], ..Exec::default() }).unwrap();
+        wire.call_as("it", sh("true")).unwrap();
         for (pattern, wanted) in [
             (r"\w".repeat(60_000), "too_large"),
             ("((a{1000}){1000}){1000}".into(), "invalid_request"),
@@ -297,7 +280,7 @@ fn many_globs_and_names_that_defeat_their_cache_are_still_matched() {
 #[test]
 fn a_commands_flood_is_counted_and_not_kept() {
     capped(|_, wire| {
-        let flood = Exec { shell: format!("head -c {} /dev/zero", 2 * CAP), ..Exec::default() };
+        let flood = sh(&format!("head -c {} /dev/zero", 2 * CAP));
         assert_eq!(wire.call(flood).unwrap().ending.unwrap().output_bytes, 2 * CAP as u64);
     });
 }
@@ -316,7 +299,7 @@ fn a_huge_diff_is_cut() {
 
 #[test]
 fn an_endless_header_to_the_proxy_is_cut_off() {
-    if !crate::harness::installed("python3") {
+    if !installed("python3") {
         return;
     }
     capped(|host, wire| {

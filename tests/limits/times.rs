@@ -11,7 +11,7 @@ use execd_proto::*;
 use futures_util::FutureExt;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::harness::{PATIENCE, Sandbox, Tree, eventually};
+use crate::harness::{PATIENCE, Sandbox, Tree, eventually, sh};
 
 /// Timers are rounded up to a millisecond.
 const JUST: u64 = 1;
@@ -57,7 +57,7 @@ impl Stopped {
         let line = r#"PATH=$1/bin:$PATH CLOCK=$1/clock LD_PRELOAD=$1/clock.so \
             exec "$2" --workspace . --state "$1/state" --unconfined 3<&0 </dev/null"#;
         let mut shell = sandbox.tree.command("sh");
-        shell.args(["-c", line, "sh"]).arg(&outside.root).arg(sandbox.program("execd").get_program());
+        shell.args(["-c", line, "sh"]).arg(&outside.root).arg(sandbox.path_of("execd"));
         let execd = shell.stdin(far).spawn().unwrap();
         let client = Client::new(Channel::from_fd(near).unwrap());
         Self { client, clock: Clock { file, now: 0.into(), execd }, sandbox }
@@ -115,10 +115,6 @@ impl Stopped {
         self.client.call_as("it", Exec { detach: true, ..sh(line) }).await.unwrap();
         self.client.call(Wait { pattern: "ready".into(), ..wait() }).await.unwrap();
     }
-}
-
-fn sh(line: &str) -> Exec {
-    Exec { shell: line.into(), ..Exec::default() }
 }
 
 fn wait() -> Wait {

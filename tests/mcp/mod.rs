@@ -1,24 +1,17 @@
 //! `execctl mcp`, through the official Python client. The cases are in `cases.py`.
 
-use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Ran, each_user, has_root, skip};
+use crate::harness::{PATH, each_user, has_root, is_slow_run, passed, python, run, skip, source};
 
 /// Runs one class of cases. Python stays the current user, and starts each `execctl` as the sandbox's.
 fn cases(class: &str) {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let python = checkout.join("target/venv/bin/python");
-    let has_client = ["-c", "import importlib.metadata as it; it.version('mcp')"];
-    if !Command::new(&python).args(has_client).output().is_ok_and(|ran| ran.status.success()) {
-        return skip("it needs Python's `mcp` in target/venv, as .ci/run installs it");
-    }
+    let Some(python) = python(&["mcp"]) else { return };
     each_user(|sandbox| {
         let mut command = Command::new(&python);
-        command.arg("-B").arg(checkout.join("tests/mcp/cases.py")).arg(class).env_clear();
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &sandbox.home.root);
-        command.env("EXECCTL", sandbox.program("execctl").get_program()).current_dir(&sandbox.outside.root);
-        Ran::from(command.output().unwrap()).ok();
+        command.arg("-B").arg(source("tests/mcp/cases.py")).arg(class).current_dir(&sandbox.outside.root);
+        command.env_clear().env("PATH", PATH).env("HOME", &sandbox.home.root);
+        passed(run(command.env("EXECCTL", sandbox.path_of("execctl"))));
     });
 }
 
@@ -44,7 +37,7 @@ fn access() {
 
 #[test]
 fn a_long_command_gives_a_handle_before_the_client_gives_up() {
-    if !crate::harness::is_slow_run() {
+    if !is_slow_run() {
         return skip("it takes a minute and a half; set EXECD_SLOW_TESTS");
     }
     cases("Slow");
@@ -52,31 +45,29 @@ fn a_long_command_gives_a_handle_before_the_client_gives_up() {
 
 /// Runs the README's line for an agent with the real program. Its model is `agents.py`.
 fn readme_line(agent: &str, installed: &str) {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let program = checkout.join("target/agents/node_modules").join(installed);
-    if !crate::harness::is_slow_run() || !program.exists() {
+    let program = source("target/agents/node_modules").join(installed);
+    if !is_slow_run() || !program.exists() {
         return skip("it needs EXECD_SLOW_TESTS, and the agents that `.ci/run setup` installs");
     }
     if !has_root() {
         return;
     }
-    let readme = std::fs::read_to_string(checkout.join("README.md")).unwrap().replace("\\\n", "");
+    let readme = std::fs::read_to_string(source("README.md")).unwrap().replace("\\\n", "");
     let line = readme.lines().find(|line| line.starts_with(&format!("{agent} mcp add"))).unwrap();
     each_user(|sandbox| {
         if !sandbox.tree.command("test").arg("-x").arg(&program).status().unwrap().success() {
             return skip("an ordinary user cannot reach the checkout");
         }
         sandbox.outside.symlink(format!("bin/{agent}"), &program);
-        sandbox.outside.symlink("bin/execctl", sandbox.program("execctl").get_program());
+        sandbox.outside.symlink("bin/execctl", sandbox.path_of("execctl"));
         let mut command = Command::new("unshare");
         command.args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]);
         command.arg(r#"ip link set lo up && exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@""#);
         command.arg(sandbox.tree.owner.unwrap_or(0).to_string());
-        command.arg("python3").arg(checkout.join("tests/mcp/agents.py")).args([agent, line]);
-        let path =
-            format!("{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin", sandbox.outside.path("bin").display());
+        command.arg("python3").arg(source("tests/mcp/agents.py")).args([agent, line]);
+        let path = format!("{}:{PATH}:/usr/sbin", sandbox.outside.path("bin").display());
         command.env_clear().env("PATH", path).env("HOME", &sandbox.home.root).current_dir(&sandbox.tree.root);
-        Ran::from(command.output().unwrap()).ok();
+        run(&mut command).ok();
     });
 }
 

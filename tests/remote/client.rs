@@ -10,14 +10,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
 use super::{HALTING, Login, all_output};
-use crate::harness::{Sandbox, eventually, until};
+use crate::harness::{Sandbox, eventually, sh, until};
 
 async fn open(host: &Client, far: &Sandbox, policy: Option<Policy>) -> (Client, String) {
-    let directory = far.tree.root.to_str().unwrap().into();
-    let caller = Some(Caller {
-        env: [("HOME".into(), far.home.root.to_str().unwrap().into())].into(),
-        ..Caller::default()
-    });
+    let (directory, env) =
+        (path::to_wire(&far.tree.root), [("HOME".into(), path::to_wire(&far.home.root))].into());
+    let caller = Some(Caller { env, ..Caller::default() });
     let workspace = host.call(Open { directory, policy, caller, ..Open::default() }).await.unwrap();
     (host.in_workspace(&workspace.name, &workspace.incarnation), workspace.name)
 }
@@ -33,10 +31,6 @@ async fn cut(login: &Login, client: &Client) {
     let closed = client.closed();
     login.signal(Signal::KILL);
     closed.await;
-}
-
-fn sh(line: &str) -> Exec {
-    Exec { shell: line.into(), ..Exec::default() }
 }
 
 fn mkdir(path: &str) -> Mkdir {
@@ -97,15 +91,8 @@ async fn an_upload_goes_on_with_the_chunks_that_were_lost() {
 async fn a_command_whose_caller_stays_away_is_cancelled_after_all() {
     let (far, login, host) = remote().await;
     let (client, _) = open(&host, &far, None).await;
-    let action = Some(sh("trap 'touch ended; exit' TERM; touch started; sleep 600 & wait").into());
-    let request = Request {
-        id: "a".into(),
-        cancel_on_disconnect: true,
-        cancel_after_ms: 50,
-        action,
-        ..Request::default()
-    };
-    drop(client.send(request));
+    let exec = sh("trap 'touch ended; exit' TERM; touch started; sleep 600 & wait");
+    drop(client.start("a", exec, Some(Duration::from_millis(50))));
     until("it starts", async || far.tree.has("started")).await;
     cut(&login, &client).await;
     until("it is ended", async || far.tree.has("ended")).await;
@@ -186,13 +173,8 @@ fn serve(sandbox: &Sandbox) -> Child {
 async fn it_outlasts_a_daemon_and_gives_up_in_the_end() {
     let sandbox = Sandbox::new(None);
     let (mut daemon, socket) = (serve(&sandbox), sandbox.state().join(own_host::SOCKET));
-    let mut host = Client::connect(&socket).await;
-    while host.is_err() {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-        assert!(daemon.try_wait().unwrap().is_none());
-        host = Client::connect(&socket).await;
-    }
-    let (client, _) = open(&host.unwrap(), &sandbox, None).await;
+    until("it listens", async || Client::connect(&socket).await.is_ok()).await;
+    let (client, _) = open(&Client::connect(&socket).await.unwrap(), &sandbox, None).await;
     client.call_as("made", mkdir("dir")).await.unwrap();
     let running = client.call(sh("echo run >> runs; sleep 600"));
     until("it starts", async || sandbox.tree.has("runs") && !sandbox.tree.read("runs").is_empty()).await;
@@ -214,7 +196,7 @@ async fn it_outlasts_a_daemon_and_gives_up_in_the_end() {
 #[tokio::test]
 async fn its_own_host_is_started_again_for_new_work_only() {
     let sandbox = Sandbox::new(None);
-    let execctl = std::path::PathBuf::from(sandbox.program("execctl").get_program());
+    let execctl = sandbox.path_of("execctl");
     let host = own_host::connect(&sandbox.state(), &execctl).await.unwrap();
     let waiting = host.call(Log { wait_ms: 60_000, ..Log::default() });
     host.call(Hello {}).await.unwrap();

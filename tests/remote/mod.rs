@@ -4,7 +4,7 @@ mod client;
 mod ssh;
 mod stdio;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::process::Signal;
 
@@ -28,8 +28,8 @@ struct Login {
 impl Login {
     fn new(far: &Sandbox) -> Self {
         let notes = far.outside.mkdir("login");
-        let execctl = far.program("execctl");
-        let programs = Path::new(execctl.get_program()).parent().unwrap().display();
+        let execctl = far.path_of("execctl");
+        let programs = execctl.parent().unwrap().display();
         let (at, home) = (notes.root.display(), far.home.root.display());
         let user = far.home.owner.map(|uid| format!("setpriv --reuid {uid} --regid {uid} --clear-groups"));
         let script = format!(

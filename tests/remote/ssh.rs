@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use super::{HALTING, Login, all_output};
-use crate::harness::{Ran, Sandbox, Tree, each_user, eventually, is_root, skip};
+use crate::harness::{Sandbox, Tree, each_user, eventually, finish, is_root, skip};
 
 const SSHD: &str = "/usr/sbin/sshd";
 
@@ -65,15 +65,10 @@ impl Sshd {
 /// Root's sshd insists on an empty /run/sshd, which is made where only it can see it.
 fn shell(line: &str) -> Command {
     let mut command = Command::new(if is_root() { "unshare" } else { "sh" });
-    match is_root() {
-        true => command.args([
-            "-m",
-            "sh",
-            "-c",
-            &format!("mount -t tmpfs -o mode=755 run /run && mkdir /run/sshd && {line}"),
-        ]),
-        false => command.args(["-c", line]),
-    };
+    let private = if is_root() { "mount -t tmpfs -o mode=755 run /run && mkdir /run/sshd && " } else { "" };
+    command
+        .args(is_root().then_some(["-m", "sh"]).into_iter().flatten())
+        .args(["-c", &format!("{private}{line}")]);
     command
 }
 
@@ -113,7 +108,7 @@ fn a_command_runs_once_and_gives_all_its_output_though_the_line_is_cut() {
             far.tree.has("runs")
         });
         sshd.cut();
-        let reader = std::thread::spawn(|| Ran::from(run.wait_with_output().unwrap()));
+        let reader = std::thread::spawn(|| finish(run));
         eventually("the command is halfway", || far.tree.has("halfway") || reader.is_finished());
 
         // The command goes on while the line is down.

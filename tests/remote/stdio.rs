@@ -6,7 +6,7 @@ use std::process::Stdio;
 use execd_proto::*;
 
 use super::Login;
-use crate::harness::{Sandbox, each_user, eventually};
+use crate::harness::{Sandbox, each_user, eventually, finish, run, sh};
 
 fn framed(message: &[u8]) -> Vec<u8> {
     [&(message.len() as u32).to_be_bytes(), message].concat()
@@ -36,7 +36,7 @@ fn every_frame_is_answered_before_it_exits() {
         let frames = [
             Vec::new(),
             request("a", large).encode_to_vec(),
-            request("b", Exec { shell: "echo made > file".into(), ..Exec::default() }).encode_to_vec(),
+            request("b", sh("echo made > file")).encode_to_vec(),
         ];
         let ran = sandbox.execctl_with(frames.map(|it| framed(&it)).concat(), &["stdio"]);
         assert_eq!(ran.code, Some(0), "{}", ran.stderr);
@@ -69,7 +69,7 @@ fn a_missing_host_is_told_in_a_frame() {
 fn it_exits_when_its_caller_has_gone_though_a_reply_is_owed() {
     let sandbox = Sandbox::new(None);
     let mut stdio = sandbox.program("execctl").arg("stdio").stdin(Stdio::piped()).spawn().unwrap();
-    let exec = request("a", Exec { shell: "touch started; sleep 600".into(), ..Exec::default() });
+    let exec = request("a", sh("touch started; sleep 600"));
     stdio.stdin.take().unwrap().write_all(&framed(&exec.encode_to_vec())).unwrap();
     eventually("the command starts", || sandbox.tree.has("started"));
     drop(stdio.stdout.take());
@@ -86,7 +86,7 @@ fn it_fails_if_its_host_goes_while_a_reply_is_owed() {
     stdio.stdin.take().unwrap().write_all(&frames).unwrap();
     stdio.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     sandbox.execctl(&["shutdown"]).ok();
-    let ran = crate::harness::Ran::from(stdio.wait_with_output().unwrap());
+    let ran = finish(stdio);
     assert!(ran.refused("disconnected").contains("send the same ids"));
 }
 
@@ -103,23 +103,10 @@ fn the_far_side_gives_the_home_the_tools_and_the_meaning_of_paths() {
         near.tree.write("p.toml", "allow_read = ['~/filed']");
         let mut execctl = near.program("execctl");
         execctl.env("CARGO_HOME", near.home.path("cargo")).args(["--via", &login.command(), "-C", "project"]);
-        execctl.args([
-            "--allow-read",
-            "data",
-            "--allow-read",
-            "~/more",
-            "--policy",
-            "p.toml",
-            "run",
-            "--",
-            "sh",
-            "-c",
-        ]);
-        let ran: crate::harness::Ran = execctl
-            .arg("far-tool; echo $HOME $PWD $CARGO_HOME; cat ~/data/one ~/more/two ~/filed/three")
-            .output()
-            .unwrap()
-            .into();
+        execctl.args("--allow-read data --allow-read ~/more --policy p.toml run -- sh -c".split(' '));
+        let ran = run(
+            execctl.arg("far-tool; echo $HOME $PWD $CARGO_HOME; cat ~/data/one ~/more/two ~/filed/three")
+        );
         let home = far.home.root.display();
         assert_eq!((ran.ok(), &*ran.stderr), (format!("far\n{home} {home}/project\n1\n2\n3\n"), ""));
 

@@ -2,14 +2,15 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
 use std::process::{Child, Command};
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::Signal;
 
-use crate::harness::{PATIENCE, Ran, Sandbox, each_user, is_root, signal, skip};
+use crate::harness::{
+    PATIENCE, Ran, Sandbox, each_user, eventually, finish, is_root, run, signal, skip, source,
+};
 
 fn listen(address: &SocketAddrUnix, kind: SocketType) -> OwnedFd {
     let socket = rustix::net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None).unwrap();
@@ -20,12 +21,12 @@ fn listen(address: &SocketAddrUnix, kind: SocketType) -> OwnedFd {
 
 /// Starts `execctl serve` with `socket` as descriptor 3.
 fn activate(sandbox: &Sandbox, socket: &OwnedFd) -> Child {
-    let execctl = sandbox.program("execctl");
-    let mut shell = sandbox.tree.command("sh");
+    let line = r#"WATCHDOG_PID=$$ LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve 3<&0 </dev/null"#;
+    let mut shell = sandbox.command("sh");
     shell
-        .args(["-c", r#"WATCHDOG_PID=$$ LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve 3<&0 </dev/null"#])
-        .arg(execctl.get_program());
-    shell.env("HOME", &sandbox.home.root).env("NOTIFY_SOCKET", sandbox.outside.path("notify"));
+        .args(["-c", line])
+        .arg(sandbox.path_of("execctl"))
+        .env("NOTIFY_SOCKET", sandbox.outside.path("notify"));
     shell.env("WATCHDOG_USEC", "300000").stdin(socket.try_clone().unwrap());
     shell.stderr(std::process::Stdio::piped()).spawn().unwrap()
 }
@@ -52,17 +53,16 @@ fn a_passed_socket_is_served_and_outlasts_the_host() {
                 execctl.arg("--socket").arg(sandbox.outside.path(path));
                 let early =
                     execctl.args(["run", "sh", "-c", "ls /proc/$$/fd; echo $NOTIFY_SOCKET"]).spawn().unwrap();
-                let host = activate(sandbox, &socket);
+                let mut host = activate(sandbox, &socket);
                 assert_eq!([(); 3].map(|()| heard(&manager)), ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
                 std::thread::scope(|scope| {
                     scope.spawn(|| while heard(&manager) != "STOPPING=1" {});
-                    let ran = Ran::from(early.wait_with_output().unwrap());
+                    let ran = finish(early);
                     signal(host.id(), Signal::TERM);
                     assert_eq!(ran.ok(), "0\n1\n2\n\n");
                 });
                 manager.set_nonblocking(true).unwrap();
-                let mut host = host;
-                crate::harness::eventually("the host has ended", || {
+                eventually("the host has ended", || {
                     let ended = host.try_wait().unwrap();
                     while manager.recv(&mut [0; 256]).is_ok() {}
                     ended.is_some_and(|status| status.success())
@@ -79,7 +79,7 @@ fn a_passed_socket_of_the_wrong_kind_is_refused() {
     let stream = SocketAddrUnix::new(sandbox.outside.path("stream")).unwrap();
     let nameless = SocketAddrUnix::new_abstract_name(execd_proto::fresh_id().as_bytes()).unwrap();
     for socket in [listen(&stream, SocketType::STREAM), listen(&nameless, SocketType::SEQPACKET)] {
-        let ran = Ran::from(activate(&sandbox, &socket).wait_with_output().unwrap());
+        let ran = finish(activate(&sandbox, &socket));
         assert!(ran.refused("invalid_request").contains("ListenSequentialPacket"));
     }
 }
@@ -96,8 +96,7 @@ fn systemd_finds_no_fault_in_the_units() {
     let sandbox = Sandbox::new(None);
     for scope in ["system", "user"] {
         let copies = ["execd.socket", "execd.service"].map(|name| {
-            let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("systemd").join(scope).join(name);
-            let unit = std::fs::read_to_string(source).unwrap();
+            let unit = std::fs::read_to_string(source("systemd").join(scope).join(name)).unwrap();
             sandbox.tree.write(name, unit.replace("/usr/bin/execctl", env!("CARGO_BIN_EXE_execctl")));
             sandbox.tree.path(name)
         });
@@ -123,17 +122,17 @@ fn the_system_unit_leaves_the_capabilities_that_cells_need() {
     if std::fs::File::open(&zero).is_err() {
         return skip("the temporary directory allows no devices");
     }
-    let unit = Path::new(env!("CARGO_MANIFEST_DIR")).join("systemd/system/execd.service");
+    let unit = source("systemd/system/execd.service");
     let unit = std::fs::read_to_string(unit).unwrap();
     let lines: Vec<_> = unit.lines().filter_map(|it| it.strip_prefix("CapabilityBoundingSet=")).collect();
     let kept = lines.join(",").replace(' ', ",").replace("CAP_", "+").to_lowercase();
 
     // The host that it starts inherits the set.
-    let mut execctl = sandbox.tree.command("setpriv");
-    execctl.arg(format!("--bounding-set=-all,{kept}")).arg(sandbox.program("execctl").get_program());
-    execctl.env("HOME", &sandbox.home.root).arg("--allow-device").arg(&zero);
+    let mut execctl = sandbox.command("setpriv");
+    execctl.arg(format!("--bounding-set=-all,{kept}")).arg(sandbox.path_of("execctl"));
+    execctl.arg("--allow-device").arg(&zero);
     execctl.args(["--allow-net", "example.com", "--hide", ".env", "run", "--", "head", "-c1"]).arg(&zero);
-    assert_eq!(Ran::from(execctl.output().unwrap()).ok(), "\0");
+    assert_eq!(run(&mut execctl).ok(), "\0");
 }
 
 #[test]
@@ -142,18 +141,15 @@ fn completions_and_man_pages_know_every_verb() {
     sandbox.tree.write("script", sandbox.execctl(&["completions", "bash"]).ok());
     let complete = r#". ./script; COMP_WORDS=(execctl workspace reb); COMP_CWORD=2
         _execctl execctl reb workspace; echo "${COMPREPLY[@]}""#;
-    assert_eq!(
-        Ran::from(sandbox.tree.command("bash").args(["-c", complete]).output().unwrap()).ok(),
-        "rebuild\n"
-    );
+    assert_eq!(run(sandbox.tree.command("bash").args(["-c", complete])).ok(), "rebuild\n");
     for shell in ["fish", "zsh"] {
         assert!(sandbox.execctl(&["completions", shell]).ok().contains("fresh-home"));
     }
 
     sandbox.execctl(&["man-pages", "."]).ok();
-    let page = std::fs::read_to_string(sandbox.tree.path("execctl-workspace-rebuild.1")).unwrap();
+    let page = sandbox.tree.read("execctl-workspace-rebuild.1");
     assert!(page.contains(r"fresh\-home"), "{page}");
-    let page = Ran::from(sandbox.program("execd").arg("--man-page").output().unwrap()).ok();
+    let page = run(sandbox.program("execd").arg("--man-page")).ok();
     assert!(page.contains(".TH execd 1") && page.contains("workspace"), "{page}");
     assert!(!sandbox.state().exists());
 }

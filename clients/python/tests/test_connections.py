@@ -32,9 +32,7 @@ def test_a_host_that_cannot_be_had_says_why(tmp_path, monkeypatch):
 
 
 def test_the_host_is_told_of_toolchains_and_not_of_secrets(relay, tree, monkeypatch):
-    source = Path(
-        os.environ.get("TOOLCHAINS_RS") or Path(__file__).parents[3] / "policy/src/toolchains.rs"
-    )
+    source = Path(os.environ.get("TOOLCHAINS_RS") or Path(__file__).parents[3] / "policy/src/toolchains.rs")
     known = set(re.findall(r'"([A-Z][A-Z_]+)"', source.read_text())) - {"HOME", "PATH", "PROGRAMS"}
     for name in [*known, "API_TOKEN"]:
         monkeypatch.setenv(name, "unset")

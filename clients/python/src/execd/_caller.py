@@ -1,4 +1,4 @@
-"""What a child would inherit from this process: some variables, the umask, the priority and the resource limits."""
+"""What a child would inherit from this process: some variables, the umask, the priority and the limits."""
 
 from __future__ import annotations
 

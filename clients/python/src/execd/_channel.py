@@ -23,7 +23,7 @@ _CLOSING = 1.0
 # How much a login may print before the first reply.
 _MAX_BANNER = 1 << 20
 # A short stop of the host is only a delay.
-_LOOK_EVERY, _SIGHTINGS = 1.0, 3
+_CHECK_EVERY, _CHECKS = 1.0, 3
 # The id of each connection's first request.
 GREETING = "hello-from-python"
 
@@ -45,11 +45,11 @@ class Channel(Protocol):
 
 async def until_stopped(channel: Channel, waits: Callable[[], bool]) -> NoReturn:
     """Raises an error once the host has been stopped for a while in which the caller `waits`."""
-    sightings = 0
-    while sightings < _SIGHTINGS:
-        await asyncio.sleep(_LOOK_EVERY)
+    in_a_row = 0
+    while in_a_row < _CHECKS:
+        await asyncio.sleep(_CHECK_EVERY)
         pid = channel.stopped_peer() if waits() else None
-        sightings = sightings + 1 if pid else 0
+        in_a_row = in_a_row + 1 if pid else 0
     next = f"Have the host's owner run `kill -CONT {pid}`, then ask again under the same id."
     raise refusal("disconnected", "the host has been stopped by a signal", next)
 

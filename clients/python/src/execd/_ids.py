@@ -50,7 +50,7 @@ class Received:
                 self._ids.popleft() for _ in range(min(room, _MAX_RECEIVED, len(self._ids)))
             )
 
-    def farewells(self) -> list[v1.Request]:
+    def final_requests(self) -> list[v1.Request]:
         """Requests that do nothing but name the rest."""
         hellos = []
         while self._ids:

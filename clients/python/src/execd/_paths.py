@@ -1,4 +1,4 @@
-"""Names as they travel: as text, or in git's quoted form if they are not UTF-8 or start with a quote."""
+"""Names in messages: as text, or in git's quoted form if they are not UTF-8 or start with a quote."""
 
 import codecs
 import os
@@ -27,7 +27,7 @@ def decode_path(path: str) -> str:
 
 
 def relative(path: AnyPath, roots: list[str]) -> str:
-    """A path as it travels. An absolute one beneath one of `roots` is made relative to that."""
+    """A path for a request. An absolute one beneath one of `roots` is made relative to that."""
     if isinstance(path, str) and _QUOTED.fullmatch(os.fsencode(path)):
         return path
     name = os.fsdecode(path)

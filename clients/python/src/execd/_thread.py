@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 R = TypeVar("R")
 
-_LEAVING = 2.0
+_EXIT_TIMEOUT = 2.0
 # By process, since a fork has no threads of its parent's.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
@@ -30,7 +30,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 @atexit.register
 def _leave() -> None:
-    """Ends the connections as `asyncio.run` would, so that each says its last words."""
+    """Ends the connections as `asyncio.run` would, so that each sends its pending kills."""
 
     async def cancel_all() -> None:
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
@@ -40,7 +40,7 @@ def _leave() -> None:
 
     if loop := _loops.get(os.getpid()):
         with contextlib.suppress(concurrent.futures.TimeoutError):
-            asyncio.run_coroutine_threadsafe(cancel_all(), loop).result(_LEAVING)
+            asyncio.run_coroutine_threadsafe(cancel_all(), loop).result(_EXIT_TIMEOUT)
 
 
 def wait(coroutine: Coroutine[Any, Any, R]) -> R:

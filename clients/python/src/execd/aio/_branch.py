@@ -21,7 +21,7 @@ class Branch(Tree):
 
     def __init__(self, workspace: Tree, info: v1.Branch) -> None:
         envelope = {**workspace._envelope, "branch": info.name, "incarnation": info.incarnation}
-        super().__init__(workspace._link, workspace._roots, workspace._env, **envelope)
+        super().__init__(workspace._connection, workspace._roots, workspace._env, **envelope)
         self.name = info.name
 
     async def __aenter__(self) -> Branch:

@@ -13,9 +13,9 @@ from typing import Any, TypeVar, cast
 from blake3 import blake3
 
 from .. import v1
+from .._connection import Connection
 from .._errors import Error, amended, refusal
 from .._ids import fresh_id, is_ephemeral
-from .._link import Link
 
 R = TypeVar("R")
 
@@ -45,8 +45,10 @@ def result_of(reply: v1.Reply) -> Any:
 class Client:
     """Sends actions to a host, or to one of its workspaces or branches."""
 
-    def __init__(self, link: Link, workspace: str = "", branch: str = "", incarnation: str = "") -> None:
-        self._link = link
+    def __init__(
+        self, connection: Connection, workspace: str = "", branch: str = "", incarnation: str = ""
+    ) -> None:
+        self._connection = connection
         self._envelope: dict[str, Any] = dict(workspace=workspace, branch=branch, incarnation=incarnation)
 
     async def call(self, action: v1.Action[R], *, id: str | None = None) -> R:
@@ -75,13 +77,13 @@ class Client:
     def _send(self, action: v1.Action[object], id: str = "", **envelope: Any) -> asyncio.Future[v1.Reply]:
         fields = {**self._envelope, **envelope, _NAMES[type(action).__name__]: action}
         id = id or fresh_id()
-        return self._link.send(v1.Request(id=id, ephemeral=is_ephemeral(id, action), **fields))
+        return self._connection.send(v1.Request(id=id, ephemeral=is_ephemeral(id, action), **fields))
 
     async def _ask(self, action: v1.Action[object], id: str) -> v1.Reply:
         """Sends an action, and lets the host drop a made-up id once its reply is here."""
         reply = await self._send(action, id)
         if is_ephemeral(id, action):
-            self._link.received.add(reply)
+            self._connection.received.add(reply)
         return reply
 
     async def _once(self, action: v1.Action[R], id: str = "") -> R:
@@ -101,7 +103,7 @@ class Client:
         data, action = action.content.data, copy.copy(action)
         action.content.upload.hash = (await asyncio.to_thread(blake3, data)).hexdigest()
         while True:
-            losses, handle = self._link.losses, fresh_id()
+            losses, handle = self._connection.losses, fresh_id()
             action.content.upload.handle = handle
             offsets = range(0, len(data), MAX_PAYLOAD)
             chunks = (v1.Upload(handle=handle, offset=at, data=data[at : at + MAX_PAYLOAD]) for at in offsets)
@@ -116,7 +118,7 @@ class Client:
                 return reply
             except Error as error:
                 # An upload does not outlive the host that took it.
-                if self._link.losses == losses or error.code != "not_found":
+                if self._connection.losses == losses or error.code != "not_found":
                     raise
             finally:
                 # An action that is replayed or never sent does not use it up.

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TypedDict
 
 from .. import _channel, v1
 from .._caller import FOR_COMMAND, FOR_WORKSPACE, variables
+from .._connection import Connection, Dial
 from .._errors import Error, refusal
 from .._ids import fresh_id
-from .._link import Dial, Link
 from .._paths import AnyPath, decode_path, encode_path
 from ._branch import Branch, Disposition, held, hexdigest
 from ._client import Client
@@ -42,9 +42,9 @@ async def connect(**route: Unpack[Route]) -> Host:
     if unknown := route.keys() - Route.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     dial, via = _dial(route)
-    link = Link(dial, route.get("reconnect_for", 30.0), via)
-    await link.connect(is_own=not (via or route.get("socket") or os.environ.get("EXECD_SOCKET")))
-    return Host(link, is_local=via is None)
+    connection = Connection(dial, route.get("reconnect_for", 30.0), via)
+    await connection.connect(is_own=not (via or route.get("socket") or os.environ.get("EXECD_SOCKET")))
+    return Host(connection, is_local=via is None)
 
 
 async def open(
@@ -57,7 +57,7 @@ async def open(
     except BaseException:
         await host.close()
         raise
-    workspace._owns_link = True
+    workspace._owns_connection = True
     return workspace
 
 
@@ -79,8 +79,8 @@ def _dial(route: Route) -> tuple[Dial, str | None]:
 class Host(Client):
     """A connection to a host. Its workspaces and branches share it."""
 
-    def __init__(self, link: Link, is_local: bool) -> None:
-        super().__init__(link)
+    def __init__(self, connection: Connection, is_local: bool) -> None:
+        super().__init__(connection)
         self._is_local = is_local
 
     async def __aenter__(self) -> Host:
@@ -91,7 +91,7 @@ class Host(Client):
 
     async def close(self) -> None:
         """Closes the connection. Commands and branches stay as they are."""
-        await self._link.close()
+        await self._connection.close()
 
     async def open(
         self, directory: AnyPath = ".", *, policy: v1.Policy | None = None, backend: str = ""
@@ -171,9 +171,9 @@ class Workspace(Tree):
         env = variables(FOR_COMMAND)
         if not host._is_local:
             env.pop("PATH", None)
-        super().__init__(host._link, roots, env, workspace=name, incarnation=info.incarnation)
+        super().__init__(host._connection, roots, env, workspace=name, incarnation=info.incarnation)
         self.name = name
-        self._owns_link = False
+        self._owns_connection = False
 
     async def __aenter__(self) -> Workspace:
         return self
@@ -183,8 +183,8 @@ class Workspace(Tree):
 
     async def close(self) -> None:
         """Closes the connection, if `execd.open` made it. Commands and branches stay as they are."""
-        if self._owns_link:
-            await self._link.close()
+        if self._owns_connection:
+            await self._connection.close()
 
     async def narrow(self) -> None:
         """Gives the whole connection the agent role in this workspace. A reconnection keeps it."""

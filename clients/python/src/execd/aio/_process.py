@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from .. import v1
+from .._connection import KILL_TIMEOUT
 from .._errors import Error, amended
 from .._ids import fresh_id, is_ephemeral
-from .._link import LEAVING
 from ._client import INLINE, PAUSE, Client, result_of
 
 R = TypeVar("R")
@@ -213,7 +213,7 @@ class Process:
         await self.close()
         reply, kept = self._reply.result(), [*head, *tail]
         if self._is_ephemeral:
-            self._client._link.received.add(reply)
+            self._client._connection.received.add(reply)
         stdout, stderr = (b"".join(it.data for it in kept if it.stderr == which) for which in (False, True))
         return Result(self.id, reply.replayed, stdout, stderr, omitted, result_of(reply))
 
@@ -268,8 +268,8 @@ class Process:
                     self._client._send(v1.Output(command=self.id, offset=self._offset, taken=_FOREVER))
                 )
         if sent:
-            await asyncio.wait(sent, timeout=LEAVING)
+            await asyncio.wait(sent, timeout=KILL_TIMEOUT)
 
     def _discard(self, reply: asyncio.Future[v1.Reply]) -> None:
         """Lets the host drop the id of a reply that nobody wants."""
-        self._client._link.received.add(reply.result())
+        self._client._connection.received.add(reply.result())

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from .. import v1
-from .._link import Link
+from .._connection import Connection
 from .._paths import AnyPath, encode_path, relative
 from ._client import Client
 from ._process import MAX_OUTPUT, Process, Result, millis
@@ -38,8 +38,10 @@ class Options(TypedDict, total=False):
 class Tree(Client):
     """A path is relative to the workspace, or absolute and beneath it."""
 
-    def __init__(self, link: Link, roots: list[str], env: dict[str, str], **envelope: str) -> None:
-        super().__init__(link, **envelope)
+    def __init__(
+        self, connection: Connection, roots: list[str], env: dict[str, str], **envelope: str
+    ) -> None:
+        super().__init__(connection, **envelope)
         self.directory = roots[0]
         """The workspace's real path."""
         self._roots, self._env = roots, env
@@ -225,7 +227,7 @@ def _globs(globs: str | Sequence[str]) -> Sequence[str]:
 
 
 def _words(words: Sequence[AnyPath]) -> tuple[list[str], bool]:
-    """Arguments as they travel, and whether they had to be quoted."""
+    """Arguments for a request, and whether they had to be quoted."""
     try:
         return [os.fsencode(word).decode() for word in words], False
     except UnicodeDecodeError:

@@ -19,7 +19,7 @@ from ._ids import MAX_ID, Received, fresh_id
 R = TypeVar("R")
 
 # How long a caller that is leaving waits for its command to be ended.
-LEAVING = 5.0
+KILL_TIMEOUT = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 _MAX_GRACE = 60.0
 # Time enough to connect again on this machine.
@@ -33,7 +33,7 @@ _closing: set[asyncio.Task[None]] = set()
 
 
 @dataclass(eq=False)
-class _Asked:
+class _Pending:
     request: v1.Request
     reply: asyncio.Future[v1.Reply]
     sends: int = 0
@@ -47,17 +47,17 @@ class _Asked:
             self.reply.set_result(v1.Reply(id=self.request.id, error=proto))
 
 
-class Link:
-    def __init__(self, dial: Dial, patience: float, via: str | None) -> None:
-        self._dial, self._patience, self._via = dial, patience, via
+class Connection:
+    def __init__(self, dial: Dial, timeout: float, via: str | None) -> None:
+        self._dial, self._timeout, self._via = dial, timeout, via
         self._loop = asyncio.get_running_loop()
         # What a new connection is sent, in the order first asked: so nothing that followed a `narrow` can
         # ever come before it.
-        self._standing: dict[_Asked, None] = {}
-        self._unsent: asyncio.Queue[_Asked] = asyncio.Queue()
-        self._waiting: dict[str, deque[_Asked]] = {}
+        self._to_resend: dict[_Pending, None] = {}
+        self._unsent: asyncio.Queue[_Pending] = asyncio.Queue()
+        self._waiting: dict[str, deque[_Pending]] = {}
         # Workspaces that this connection could not have again as they were: the request for each, and why.
-        self._forfeited: dict[str, tuple[v1.Request, Error]] = {}
+        self._lapsed: dict[str, tuple[v1.Request, Error]] = {}
         self.received = Received()
         # The host is the user's own, and has yet to be compared with this process.
         self._may_replace = False
@@ -86,8 +86,8 @@ class Link:
 
     async def _finish(self) -> None:
         try:
-            if kills := [it.reply for it in self._standing if it.request.HasField("kill")]:
-                await asyncio.wait(kills, timeout=LEAVING)
+            if kills := [it.reply for it in self._to_resend if it.request.HasField("kill")]:
+                await asyncio.wait(kills, timeout=KILL_TIMEOUT)
         finally:
             self._fail_all(_closed())
             if self._driver:
@@ -100,9 +100,9 @@ class Link:
             raise RuntimeError("this connection belongs to another process or event loop; connect again")
         if not 0 < len(request.id.encode()) <= MAX_ID:
             raise refusal("invalid_request", "the id is too long", f"Use an id of 1 to {MAX_ID} bytes.")
-        # The host cannot tell a caller that has gone from a line that has.
+        # To the host a dropped link looks like a caller that exited, so it must wait while we reconnect.
         if request.cancel_on_disconnect and self._via:
-            request.cancel_after_ms = int(min(max(self._patience, 0), _MAX_GRACE) * 1000)
+            request.cancel_after_ms = int(min(max(self._timeout, 0), _MAX_GRACE) * 1000)
         elif request.cancel_on_disconnect and request.ephemeral:
             request.cancel_after_ms = _LOCAL_GRACE_MS
         _caller.complete(request, is_local=not self._via)
@@ -113,8 +113,8 @@ class Link:
             raise _closed()
         if not request.HasField("open") and not request.HasField("narrow"):
             self.received.name_in(request)
-        asked = _Asked(request, self._loop.create_future())
-        self._standing[asked] = None
+        asked = _Pending(request, self._loop.create_future())
+        self._to_resend[asked] = None
         self._unsent.put_nowait(asked)
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive(None))
@@ -122,14 +122,14 @@ class Link:
 
     async def _greet(self) -> Channel:
         """A channel on which a host has answered."""
-        channel = await self._dial(any(it.sends and not it.reply.done() for it in self._standing))
+        channel = await self._dial(any(it.sends and not it.reply.done() for it in self._to_resend))
         try:
             reply = await _exchange(channel, v1.Request(id=GREETING, hello=v1.Hello()))
             if reply.HasField("error"):
                 raise Error(reply.error)
             if not reply.hello.version:
                 raise OSError("it echoes what is sent, as a terminal does")
-            if not await self._retires(channel, reply.hello):
+            if not await self._replace_if_stricter(channel, reply.hello):
                 return channel
         except BaseException as error:
             await channel.close()
@@ -143,7 +143,7 @@ class Link:
         await channel.close()
         return await self._greet()
 
-    async def _retires(self, channel: Channel, hello: v1.HelloResult) -> bool:
+    async def _replace_if_stricter(self, channel: Channel, hello: v1.HelloResult) -> bool:
         """Shuts down the user's own host, if that is idle and stricter than this process."""
         may_replace, self._may_replace = self._may_replace, False
         if not (
@@ -161,7 +161,7 @@ class Link:
         while True:
             try:
                 if channel is None:
-                    channel = await asyncio.wait_for(self._greet(), self._patience or None)
+                    channel = await asyncio.wait_for(self._greet(), self._timeout or None)
                 await self._serve(channel)
                 why = disconnected("the connection closed before the reply")
             except asyncio.TimeoutError:
@@ -171,23 +171,23 @@ class Link:
             channel = None
             if self._failing_since is None:
                 pause, self._failing_since = 0.0, self._loop.time()
-            if why.retry != "later" or self._loop.time() - self._failing_since >= self._patience:
+            if why.retry != "later" or self._loop.time() - self._failing_since >= self._timeout:
                 self._fail_all(why)
-            if all(asked.reply.done() for asked in self._standing):
+            if all(asked.reply.done() for asked in self._to_resend):
                 return
             await asyncio.sleep(pause)
             pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
 
     async def _serve(self, channel: Channel) -> None:
-        self._unsent, self._waiting, self._forfeited = asyncio.Queue(), {}, {}
-        for asked in self._standing:
+        self._unsent, self._waiting, self._lapsed = asyncio.Queue(), {}, {}
+        for asked in self._to_resend:
             self._unsent.put_nowait(asked)
         began, sender = self._loop.time(), asyncio.create_task(self._send_all(channel))
         try:
             with contextlib.suppress(*_LOSSES):
                 await _unless_stopped(channel, self._deliver_all(channel), lambda: bool(self._waiting))
         except asyncio.CancelledError:
-            self._part(channel)
+            self._send_last(channel)
             raise
         finally:
             self.losses += 1
@@ -197,11 +197,11 @@ class Link:
             await asyncio.wait([sender])
             await channel.close()
 
-    def _part(self, channel: Channel) -> None:
-        """Says what must not be left unsaid when the client is closed, or its event loop ends."""
-        kills = [it.request for it in self._standing if it.request.HasField("kill") and not it.sends]
+    def _send_last(self, channel: Channel) -> None:
+        """Sends pending kills and acknowledgements, when the client is closed or its event loop ends."""
+        kills = [it.request for it in self._to_resend if it.request.HasField("kill") and not it.sends]
         with contextlib.suppress(OSError):
-            for request in [*kills, *self.received.farewells()]:
+            for request in [*kills, *self.received.final_requests()]:
                 channel.send_now(request.SerializeToString())
 
     async def _deliver_all(self, channel: Channel) -> None:
@@ -211,18 +211,18 @@ class Link:
             await asyncio.sleep(0)
 
     async def _send_all(self, channel: Channel) -> None:
-        async def send(asked: _Asked) -> None:
+        async def send(asked: _Pending) -> None:
             asked.sends += 1
             self._waiting.setdefault(asked.request.id, deque()).append(asked)
             await channel.send(asked.request.SerializeToString())
 
         async def regain(workspace: str, request: v1.Request) -> None:
-            again = _Asked(request, self._loop.create_future())
+            again = _Pending(request, self._loop.create_future())
             await send(again)
             if (reply := await again.reply).HasField("error"):
-                self._forfeited[workspace] = request, Error(reply.error)
+                self._lapsed[workspace] = request, Error(reply.error)
             elif request.HasField("open"):
-                self._forfeited.pop(workspace, None)
+                self._lapsed.pop(workspace, None)
 
         # The receiver sees the end too, once it has the replies that came before.
         with contextlib.suppress(OSError):
@@ -235,14 +235,14 @@ class Link:
                     await regain(asked.gave, asked.request)
                     continue
                 # What was in the way may be gone. An agent can open nothing.
-                if workspace in self._forfeited and not is_agent:
-                    await regain(workspace, self._forfeited[workspace][0])
-                if workspace in self._forfeited:
-                    asked.fail(self._forfeited[workspace][1])
+                if workspace in self._lapsed and not is_agent:
+                    await regain(workspace, self._lapsed[workspace][0])
+                if workspace in self._lapsed:
+                    asked.fail(self._lapsed[workspace][1])
                 elif asked.sends and asked.request.HasField("shutdown"):
                     asked.fail(disconnected("the connection closed", "See whether the host still runs."))
                 if asked.reply.done() and not asked.request.HasField("narrow"):
-                    self._standing.pop(asked, None)
+                    self._to_resend.pop(asked, None)
                 else:
                     await send(asked)
 
@@ -254,9 +254,9 @@ class Link:
         asked = waiting.pop() if reply.error.code == "id_conflict" else waiting.popleft()
         if not waiting:
             del self._waiting[reply.id]
-        if asked in self._standing and not asked.reply.done():
+        if asked in self._to_resend and not asked.reply.done():
             self._failing_since = None
-        if asked in self._standing:
+        if asked in self._to_resend:
             self._settle(asked, reply)
         if asked.sends > 1 and reply.error.code in ("stale_workspace", "destroyed", "busy"):
             # These come before the id is looked up, so they say nothing of the first sending.
@@ -264,7 +264,7 @@ class Link:
         if not asked.reply.done():
             asked.reply.set_result(reply)
 
-    def _settle(self, asked: _Asked, reply: v1.Reply) -> None:
+    def _settle(self, asked: _Pending, reply: v1.Reply) -> None:
         """Keeps an answered request for later connections, if they need it."""
         if reply.HasField("narrow"):
             asked.gave, asked.request.incarnation = asked.request.narrow.name, reply.narrow.incarnation
@@ -273,18 +273,18 @@ class Link:
             asked.request.narrow.name = ""
         elif reply.HasField("open"):
             name = reply.open.name
-            for earlier in [it for it in self._standing if it.gave == name and it.request.HasField("open")]:
-                del self._standing[earlier]
+            for earlier in [it for it in self._to_resend if it.gave == name and it.request.HasField("open")]:
+                del self._to_resend[earlier]
             asked.gave = name
-            self._forfeited.pop(name, None)
+            self._lapsed.pop(name, None)
         else:
-            del self._standing[asked]
+            del self._to_resend[asked]
 
     def _fail_all(self, why: Error) -> None:
-        for asked in list(self._standing):
+        for asked in list(self._to_resend):
             asked.fail(why)
             if not asked.gave and not asked.request.HasField("narrow"):
-                del self._standing[asked]
+                del self._to_resend[asked]
 
 
 async def _exchange(channel: Channel, request: v1.Request) -> v1.Reply:
