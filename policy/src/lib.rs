@@ -3,8 +3,9 @@
 //! A client sends an [`execd_proto::Policy`], which [`read_policy`] may have read from a file. [`resolve()`] follows its
 //! paths and gives a [`ResolvedPolicy`], whose [`HostPath`]s are free of symlinks. What an operator allows on top of
 //! that is [`Granted`], up to the host's [`Ceiling`]. [`PathRules`] say what is hidden or read-only inside the
-//! workspace, and a [`NetPolicy`] where commands may connect. Resolving looks at paths, with the caller's rights.
-//! Nothing here writes, connects or starts a process.
+//! workspace, and a [`NetPolicy`] where commands may connect. A [`plan::MountPlan`] lays the policy out as
+//! mounts, each at a [`CellPath`]. Resolving looks at paths, with the caller's rights. Nothing here writes, connects
+//! or starts a process.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only execd's own crates use it")]
 
@@ -19,6 +20,7 @@ mod masks;
 pub mod net;
 mod path;
 pub mod path_rules;
+pub mod plan;
 mod resolve;
 mod resolved;
 mod restrictions;
@@ -33,7 +35,7 @@ pub use file::{policy_file_within, read_far_policy, read_policy};
 pub use granted::{Granted, GrantedPath, check_grantable};
 pub use masks::Masks;
 pub use net::NetPolicy;
-pub use path::{DevIno, DirectoryId, HostPath, Resolved};
+pub use path::{CellPath, DevIno, DirectoryId, HostPath, Resolved, trace};
 pub use path_rules::PathRules;
 pub use resolve::{MAX_PATHS, distrust_links, resolve, resolve_with_links};
 pub use resolved::{ResolvedPolicy, SCRATCH, SYSTEM};

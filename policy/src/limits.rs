@@ -4,7 +4,7 @@ use execd_proto::{Error, Limits, Policy, Result};
 
 /// The size of each private temporary directory, unless a quarter of the memory is less.
 const TMP_BYTES: u64 = 4 << 30;
-const PAGE_BYTES: u64 = 4096;
+pub(crate) const PAGE_BYTES: u64 = 4096;
 /// Under less, hardly any program starts.
 const MIN_MEMORY_BYTES: u64 = 4 << 20;
 const MAX_BYTES: u64 = 1 << 60;
@@ -35,9 +35,4 @@ pub fn tmp_bytes(limits: &Limits) -> u64 {
     let memory = if limits.memory_bytes == 0 { machine } else { limits.memory_bytes.min(machine) };
     let bytes = if limits.tmp_bytes == 0 { TMP_BYTES.min(memory / 4) } else { limits.tmp_bytes };
     bytes - bytes % PAGE_BYTES
-}
-
-/// How many files each may hold. An empty one takes kernel memory too.
-pub fn tmp_files(limits: &Limits) -> u64 {
-    (tmp_bytes(limits) / PAGE_BYTES).clamp(256, u32::MAX.into())
 }

@@ -44,7 +44,7 @@ impl Masks {
         Ok(())
     }
 
-    /// Also guards all that `other` does.
+    /// Adds all that `other` hides or makes read-only.
     pub fn add(&mut self, other: &Self) {
         if self.hide.is_empty() {
             self.hide.clone_from(&other.hide);

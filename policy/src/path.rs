@@ -1,4 +1,4 @@
-//! An absolute path on the machine, in a form that can be stored and sent whatever bytes it holds.
+//! Absolute paths, on the machine and in a cell, and telling one directory from another.
 
 use std::ffi::OsString;
 use std::ops::Deref;
@@ -15,9 +15,65 @@ use serde::{Deserialize, Serialize};
 /// The kernel's limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct HostPath(PathBuf);
+/// Defines a type of absolute path that can be stored and sent whatever bytes it holds.
+macro_rules! absolute_path {
+    ($name:ident, $doc:literal) => {
+        #[doc = $doc]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(into = "String", try_from = "String")]
+        pub struct $name(PathBuf);
+
+        impl From<PathBuf> for $name {
+            fn from(path: PathBuf) -> Self {
+                Self(path)
+            }
+        }
+
+        impl From<&Path> for $name {
+            fn from(path: &Path) -> Self {
+                Self(path.into())
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Error;
+
+            fn try_from(path: String) -> Result<Self> {
+                HostPath::parse(&path).map(|path| Self(path.0))
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(path: $name) -> Self {
+                path.to_string()
+            }
+        }
+
+        /// The protocol's encoding of a path.
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&text::encode_path(self.0.as_os_str().as_encoded_bytes()))
+            }
+        }
+
+        impl Deref for $name {
+            type Target = Path;
+
+            fn deref(&self) -> &Path {
+                &self.0
+            }
+        }
+
+        impl AsRef<Path> for $name {
+            fn as_ref(&self) -> &Path {
+                &self.0
+            }
+        }
+    };
+}
+
+absolute_path!(HostPath, "An absolute path on the machine.");
+absolute_path!(CellPath, "An absolute path in a cell's mount namespace.");
 
 impl HostPath {
     /// Reads a path that a client sent.
@@ -29,46 +85,17 @@ impl HostPath {
                 Error::invalid(format_args!("{path:?} is not an absolute path"), "Give the full path.")
             })
     }
-}
 
-impl From<PathBuf> for HostPath {
-    fn from(path: PathBuf) -> Self {
-        Self(path)
+    /// Where a cell has this, if it shows it. Cells keep the machine's paths.
+    pub fn in_cell(&self) -> CellPath {
+        CellPath(self.0.clone())
     }
 }
 
-impl TryFrom<String> for HostPath {
-    type Error = Error;
-
-    fn try_from(path: String) -> Result<Self> {
-        Self::parse(&path)
-    }
-}
-
-impl From<HostPath> for String {
-    fn from(place: HostPath) -> Self {
-        place.to_string()
-    }
-}
-
-/// The form in which paths travel.
-impl fmt::Display for HostPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::encode_path(self.0.as_os_str().as_encoded_bytes()))
-    }
-}
-
-impl Deref for HostPath {
-    type Target = Path;
-
-    fn deref(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl AsRef<Path> for HostPath {
-    fn as_ref(&self) -> &Path {
-        &self.0
+impl CellPath {
+    /// A path that is the same in every cell.
+    pub fn new(path: &str) -> Self {
+        Self(path.into())
     }
 }
 
@@ -128,6 +155,45 @@ fn look(dir: impl AsFd, path: &Path, how: AtFlags) -> Option<Statx> {
     statx(dir, path, how, StatxFlags::INO | StatxFlags::BTIME).ok()
 }
 
+/// One place that the lookup of a path passes.
+pub struct Step {
+    pub path: PathBuf,
+    /// An error if nothing can be found there.
+    pub is_link: io::Result<bool>,
+    /// The path ends here. Never so for a symlink.
+    pub is_last: bool,
+}
+
+/// Follows an absolute path as the kernel would, one name at a time, and also past what is missing. After too many
+/// symlinks it ends with ELOOP.
+pub fn trace(path: &Path) -> impl Iterator<Item = Step> + use<> {
+    let names = |path: &Path| Vec::from_iter(path.components().rev().map(|it| PathBuf::from(it.as_os_str())));
+    let (mut ahead, mut at, mut links) = (names(path), PathBuf::from("/"), 0);
+    std::iter::from_fn(move || {
+        let name = ahead.pop()?;
+        match name.components().next() {
+            Some(Component::ParentDir) => _ = at.pop(),
+            Some(Component::CurDir) => {}
+            _ => at.push(name),
+        }
+        let mut step = Step { path: at.clone(), is_link: Ok(true), is_last: false };
+        match at.read_link() {
+            Ok(_) if links == MAX_LINKS => (step.is_link, ahead) = (Err(Errno::LOOP.into()), Vec::new()),
+            Ok(target) => {
+                ahead.extend(names(&target));
+                at.pop();
+                links += 1;
+            }
+            Err(error) => {
+                let is_plain = Errno::from_io_error(&error) == Some(Errno::INVAL);
+                (step.is_link, step.is_last) =
+                    (if is_plain { Ok(false) } else { Err(error) }, ahead.is_empty());
+            }
+        }
+        Some(step)
+    })
+}
+
 /// Where a path leads, and how it got there.
 pub struct Resolved {
     pub real: PathBuf,
@@ -139,26 +205,13 @@ impl Resolved {
     /// Follows an absolute path as the kernel would.
     pub fn of(path: &Path) -> io::Result<Self> {
         let mut resolved = Self { real: "/".into(), links: Vec::new() };
-        resolved.follow(path).map(|()| resolved)
-    }
-
-    fn follow(&mut self, path: &Path) -> io::Result<()> {
-        for part in path.components() {
-            match part {
-                Component::RootDir => self.real = "/".into(),
-                Component::ParentDir => drop(self.real.pop()),
-                Component::Normal(name) if self.real.join(name).symlink_metadata()?.is_symlink() => {
-                    if self.links.len() == MAX_LINKS {
-                        return Err(Errno::LOOP.into());
-                    }
-                    self.links.push(self.real.join(name));
-                    self.follow(&self.real.join(name).read_link()?)?;
-                }
-                Component::Normal(name) => self.real.push(name),
-                Component::CurDir | Component::Prefix(_) => {}
+        for step in trace(path) {
+            match step.is_link? {
+                true => resolved.links.push(step.path),
+                false => resolved.real = step.path,
             }
         }
-        Ok(())
+        Ok(resolved)
     }
 
     pub fn has_links(&self) -> bool {

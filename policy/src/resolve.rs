@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub const MAX_PATHS: usize = 64;
-/// A policy must fit the packet that carries it to the launcher, and its policy a page of a listing.
-const MAX_VIEW: usize = 48 << 10;
+/// A resolved policy must fit the packet that carries it to the launcher, and a page of a listing.
+const MAX_RESOLVED_BYTES: usize = 48 << 10;
 /// The private home's path when the owner's own cannot be used.
 const SPARE_HOME: &str = "/home/execd";
 
@@ -80,8 +80,9 @@ pub fn resolve_with_links(
         net,
         limits,
     };
-    if serde_json::to_vec(&resolved).map_err(Error::internal)?.len() > MAX_VIEW {
-        let message = format_args!("the policy and the toolchain variables take over {MAX_VIEW} bytes");
+    if serde_json::to_vec(&resolved).map_err(Error::internal)?.len() > MAX_RESOLVED_BYTES {
+        let message =
+            format_args!("the policy and the toolchain variables take over {MAX_RESOLVED_BYTES} bytes");
         return Err(Error::new(Code::TooLarge, message, "Name fewer paths or variables, or shorten PATH."));
     }
     Ok((resolved, resolver.followed.into_iter().filter(Resolved::has_links).collect()))
@@ -143,9 +144,11 @@ impl Resolver<'_> {
             Err(Error::new(code, format_args!("{given} {why}"), next).with_retry(Retry::AfterChange))
         };
         // A readable tree can have the host's files masked. In a writable one their parent could be swapped.
-        if self.host_paths.iter().any(|host_paths| {
-            real.starts_with(host_paths) || (used != Use::Read && host_paths.starts_with(&real))
-        }) {
+        if self
+            .host_paths
+            .iter()
+            .any(|own| real.starts_with(own) || (used != Use::Read && own.starts_with(&real)))
+        {
             let next = "Name a narrower directory, or move the host's files with EXECD_STATE_DIR.";
             return refuse(Code::Denied, "overlaps the host's state directory or socket", next);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use execd_proto::{Limits, Policy, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{HostPath, Masks, NetPolicy, PathRules};
+use crate::{CellPath, GrantedPath, HostPath, Masks, NetPolicy, PathRules};
 
 /// What commands see of the machine, read-only.
 pub const SYSTEM: &[&str] = &[
@@ -55,7 +55,13 @@ impl ResolvedPolicy {
         self.writable.iter().chain([&self.root])
     }
 
-    /// The policy that resolves to this policy.
+    /// Where a cell with these grants shows trees of the machine, apart from the system.
+    pub fn real_trees<'a>(&'a self, grants: impl IntoIterator<Item = &'a GrantedPath>) -> Vec<CellPath> {
+        let granted = grants.into_iter().map(|it| &it.real);
+        self.writable_trees().chain(&self.readable).chain(granted).map(HostPath::in_cell).collect()
+    }
+
+    /// The request that resolves to this policy.
     pub fn to_proto(&self) -> Policy {
         let shown = |paths: &[HostPath]| paths.iter().map(HostPath::to_string).collect::<Vec<_>>();
         let mut policy = Policy {

@@ -33,18 +33,18 @@ fn a_kernel_without_usable_landlock_is_refused() {
 }
 
 #[test]
-fn a_command_cannot_signal_the_keeper_and_nothing_outlives_it() {
+fn a_command_cannot_signal_the_reaper_and_nothing_outlives_it() {
     if !installed("prlimit") {
         return;
     }
     each_of(BOTH, |on| {
         let tether = Tether::new(on);
         on.sh(Tether::LINE).ok();
-        let keeper = parent_of(on.execd_pid()).unwrap();
-        on.all_fail(&[], &[&format!("kill -9 {keeper}")]);
+        let reaper = parent_of(on.execd_pid()).unwrap();
+        on.all_fail(&[], &[&format!("kill -9 {reaper}")]);
         let temporary = on.sh("echo $TMPDIR").ok();
         assert!(tether.is_held());
-        signal(keeper, Signal::KILL);
+        signal(reaper, Signal::KILL);
         eventually("every process is gone", || !tether.is_held());
         on.sh("true").ok();
         let _ = std::fs::remove_dir_all(Path::new(temporary.trim()).parent().unwrap());

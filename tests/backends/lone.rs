@@ -115,11 +115,11 @@ fn nothing_outlives_either_of_its_processes() {
     }
     with_each_user(async |sandbox| {
         let tether = Tether::new(sandbox);
-        for kills_keeper in [false, true] {
+        for kills_reaper in [false, true] {
             let mut lone = Lone::start(sandbox, &[]);
             let execd = lone.sh(&format!("{}; echo $PPID", Tether::LINE)).await.trim().parse().unwrap();
             assert!(tether.is_held());
-            signal(if kills_keeper { lone.process.id() } else { execd }, Signal::KILL);
+            signal(if kills_reaper { lone.process.id() } else { execd }, Signal::KILL);
             assert_eq!(std::os::unix::process::ExitStatusExt::signal(&lone.process.wait().unwrap()), Some(9));
             eventually("every process is gone", || !tether.is_held());
         }

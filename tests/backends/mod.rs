@@ -17,7 +17,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::cell::{SECRET, all_fail_by, text};
+use crate::cell::{SECRET, all_fail_by, as_owner, execd_pid, text};
 use crate::harness::{
     Ran, Sandbox, each_user, eventually, finish, first_line, installed, is_root, parent_of, signal, skip,
     with_each_user,
@@ -121,8 +121,7 @@ impl On<'_> {
 
     /// The process that the host lists for the only workspace.
     fn execd_pid(&self) -> u32 {
-        let listed = self.sandbox.execctl(&["workspace", "list", "--json"]).json();
-        listed["list_workspaces"]["workspaces"][0]["pid"].as_u64().unwrap() as u32
+        execd_pid(self).unwrap()
     }
 
     fn host_pid(&self) -> Option<u32> {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::cell::git_pointers::{CLEAN_UP, assert_whole, idle_worktree};
-use crate::cell::git_settings::{CREDENTIALS, configure, owner, script};
+use crate::cell::git_settings::{CREDENTIALS, configure, script};
 
 #[test]
 fn git_has_the_owners_settings_as_they_are_now() {
@@ -11,7 +11,7 @@ fn git_has_the_owners_settings_as_they_are_now() {
         let (holder, _) = on.start("echo up; cat");
         let commit = || {
             on.execctl(&["git", "--", "commit", "--allow-empty", "-m", "it"]).ok();
-            owner(on, "git log -1 --format='%ae %B'")
+            as_owner(on, "git log -1 --format='%ae %B'")
         };
         assert_eq!(commit(), "owner@example.com it\n\n");
         configure(on, &format!("{CREDENTIALS}[include]\npath = ~/later\n[core]\nhooksPath = ~/hooks\n"));
@@ -132,7 +132,7 @@ fn go_builds_from_the_owners_module_cache_in_a_workspace_beside_other_projects()
                 "package main\nimport \"example.com/dep\"\nfunc main() { println(dep.Word) }\n",
             );
             on.home.write("go/src/other/.env", SECRET);
-            owner(on, "cd ..; python3 -c \"import zipfile, sys; zipfile.ZipFile(sys.argv[1], 'w').write(sys.argv[2])\" \
+            as_owner(on, "cd ..; python3 -c \"import zipfile, sys; zipfile.ZipFile(sys.argv[1], 'w').write(sys.argv[2])\" \
                 proxy/example.com/dep/@v/v1.0.0.zip example.com/dep@v1.0.0/dep.go
                 export GOPROXY=file://$PWD/proxy GOSUMDB=off; cd ~/go/src/it; go mod tidy");
             let line = "GOPROXY=off go run . 2>&1 && ! cat ../other/.env";

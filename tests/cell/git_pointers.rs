@@ -1,6 +1,6 @@
 //! What a command does to the repository in place does not run outside, and the owner's other worktrees are safe.
 
-use super::git_settings::{configure, git, owner, script};
+use super::git_settings::{configure, git, script};
 use super::*;
 
 /// Makes `.x` a repository whose config has git make the file `../ran`.
@@ -14,7 +14,7 @@ fn repository(sandbox: &Sandbox) {
 
 fn add_submodule(sandbox: &Sandbox, path: &str) {
     sandbox.outside.mkdir("library").commit_all();
-    owner(
+    as_owner(
         sandbox,
         &format!("git -c protocol.file.allow=always submodule -q add ../library {path}; git commit -qm sub"),
     );
@@ -26,7 +26,7 @@ fn assert_dropped(sandbox: &Sandbox, first: &str, file: &str) {
     let ran =
         sandbox.sh(&format!("{first}; echo planted > new; mv new {file}; rm -f new; echo planted > {file}"));
     assert!(ran.code != Some(0) || ran.stderr.contains("was dropped"), "{file}: {}", ran.stderr);
-    owner(sandbox, &format!("{first}; test -s {file}; ! grep planted {file}"));
+    as_owner(sandbox, &format!("{first}; test -s {file}; ! grep planted {file}"));
 }
 
 #[test]
@@ -37,11 +37,11 @@ fn a_commondir_needs_the_owners_yes() {
         let plant = "echo ../.x > .git/commondir";
         all_fail(sandbox, &[], &[plant, "rm .git/commondir", "echo ../.x > new && mv new .git/commondir"]);
         sandbox.execctl_with("../.x", &["write", ".git/commondir"]).refused("denied");
-        owner(sandbox, "git status");
+        as_owner(sandbox, "git status");
         assert!(!sandbox.outside.has("ran"));
 
         sh_with(sandbox, &["--allow-git-config"], plant).ok();
-        owner(sandbox, "git status");
+        as_owner(sandbox, "git status");
         assert!(sandbox.outside.has("ran"));
     });
 }
@@ -51,7 +51,7 @@ fn placeholders_leave_the_owners_git_working_and_go_with_the_last_cell() {
     each_user(|sandbox| {
         repository(sandbox);
         add_submodule(sandbox, "sub");
-        owner(sandbox, "git worktree add -q ../side; git config core.hooksPath missing/hooks");
+        as_owner(sandbox, "git worktree add -q ../side; git config core.hooksPath missing/hooks");
         let names = || sandbox.tree.snapshot().into_keys().collect::<Vec<_>>();
         let before = names();
         sandbox.execctl(&["workspace", "create", "side", &text(sandbox.outside.path("side"))]).ok();
@@ -65,9 +65,9 @@ fn placeholders_leave_the_owners_git_working_and_go_with_the_last_cell() {
         let line = "git commit -q --allow-empty -m a; git -C sub commit -q --allow-empty -m b; git submodule -q update
             git gc -q; git fsck --no-dangling; git status --short; git config extensions.worktreeConfig true
             git config --worktree owners.key kept";
-        assert_eq!(owner(sandbox, line), "");
+        assert_eq!(as_owner(sandbox, line), "");
         restart(sandbox);
-        assert_eq!(owner(sandbox, "git config owners.key"), "kept\n");
+        assert_eq!(as_owner(sandbox, "git config owners.key"), "kept\n");
     });
 }
 
@@ -75,11 +75,11 @@ fn placeholders_leave_the_owners_git_working_and_go_with_the_last_cell() {
 fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
     each_user(|sandbox| {
         repository(sandbox);
-        owner(sandbox, "git worktree add -q trees/inner");
+        as_owner(sandbox, "git worktree add -q trees/inner");
         // The rest comes while the cell lives.
         let (holder, _) = start(sandbox, &[], "echo up; cat");
         add_submodule(sandbox, "libs/sub");
-        owner(sandbox, "git worktree add -q ../side");
+        as_owner(sandbox, "git worktree add -q ../side");
         let mut files = vec![".git/config.worktree".to_owned(), "trees/inner/.git".into()];
         for name in ["commondir", "gitdir", "config.worktree"] {
             files.extend(["side", "inner"].map(|dir| format!(".git/worktrees/{dir}/{name}")));
@@ -126,7 +126,7 @@ fn a_repository_that_a_command_breaks_or_redirects_is_put_right_when_it_ends() {
         sandbox.sh(&format!("{TRAP} && git -C .x config core.worktree \"$PWD\" && cp -R .x/* .")).ok();
         let ran = |line: &str| {
             let said = sandbox.sh(line).stderr;
-            assert_eq!(owner(sandbox, "git status >&2; git log --format=%s"), "all\n", "{line}");
+            assert_eq!(as_owner(sandbox, "git status >&2; git log --format=%s"), "all\n", "{line}");
             assert!(!sandbox.outside.has("ran") && said.contains("it was put back"), "{line}: {said}");
         };
         for line in
@@ -136,7 +136,7 @@ fn a_repository_that_a_command_breaks_or_redirects_is_put_right_when_it_ends() {
         }
         // No placeholder can stand here.
         restart(sandbox);
-        owner(sandbox, "git config core.worktree \"$PWD\"");
+        as_owner(sandbox, "git config core.worktree \"$PWD\"");
         ran("echo ../.x > .git/commondir");
     });
 }
@@ -162,7 +162,7 @@ fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
                 text(sandbox.tree.path("dotfile"))
             ),
         );
-        owner(sandbox, "git config include.path ../shared.conf; git config core.hooksPath .husky/_");
+        as_owner(sandbox, "git config include.path ../shared.conf; git config core.hooksPath .husky/_");
         let files = ".husky/_/pre-commit .husky/_/post-merge .husky/pre-commit .husky/post-merge shared.conf dotfile \
             deep/local.conf .githooks/pre-commit tools/check tools/clean";
         let lines: Vec<_> = files
@@ -177,7 +177,7 @@ fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
         );
         sandbox.sh("echo >> tools/other && git commit -qam it").ok();
         sh_with(sandbox, &["--allow-git-config"], &lines.join(" && ")).ok();
-        owner(sandbox, "git commit -qanm changed");
+        as_owner(sandbox, "git commit -qanm changed");
         let said = sandbox.sh("git switch --detach HEAD~").stderr;
         crate::harness::assert_has(&said, &[".husky/pre-commit was left behind", "--allow-git-config"]);
     });
@@ -188,7 +188,7 @@ fn a_repository_that_the_owner_makes_or_swaps_in_is_sealed_by_the_next_action() 
     each_user(|sandbox| {
         let (holder, _) = start(sandbox, &[], "echo up; cat");
         for line in ["git init -q", "mv .git/hooks .git/old; mkdir .git/hooks", "mv .git old; git init -q"] {
-            owner(sandbox, line);
+            as_owner(sandbox, line);
             sandbox.execctl_with("x", &["write", ".git/hooks/pre-commit"]).refused("denied");
             all_fail(sandbox, &[], &["git config a.b c", "echo x > .git/commondir"]);
         }
@@ -198,7 +198,7 @@ fn a_repository_that_the_owner_makes_or_swaps_in_is_sealed_by_the_next_action() 
 
 /// Adds a worktree at `path` that has long been idle, and whose index and HEAD alone reach some objects.
 pub(crate) fn idle_worktree(sandbox: &Sandbox, path: &str) {
-    owner(sandbox, &format!(
+    as_owner(sandbox, &format!(
         "git worktree add -q --detach {path}; cd {path}; git commit -q --allow-empty -m \"only in $PWD\"
         pwd > staged; git add staged; find $(git rev-parse --git-common-dir) -exec touch -d '5 months ago' {{}} +"
     ));
@@ -211,7 +211,7 @@ pub(crate) const CLEAN_UP: &str =
 pub(crate) fn assert_whole(sandbox: &Sandbox, path: &str) {
     let line =
         format!("cd {path}; git status --short -uno; git show :staged HEAD >&2; git fsck --no-dangling");
-    assert_eq!(owner(sandbox, &line), "A  staged\n", "{path}");
+    assert_eq!(as_owner(sandbox, &line), "A  staged\n", "{path}");
 }
 
 #[test]
@@ -221,18 +221,18 @@ fn other_worktrees_are_not_pruned_from_the_main_one_a_linked_one_or_a_branch() {
         idle_worktree(sandbox, "../early");
         let (holder, _) = start(sandbox, &[], "echo up; cat");
         idle_worktree(sandbox, "~/trees/late");
-        owner(sandbox, "pwd > staged; git add staged");
-        assert_eq!(sandbox.sh("git worktree list").ok(), owner(sandbox, "git worktree list"));
+        as_owner(sandbox, "pwd > staged; git add staged");
+        assert_eq!(sandbox.sh("git worktree list").ok(), as_owner(sandbox, "git worktree list"));
         sandbox.sh(&format!("rm -rf ../early ~/trees; git worktree remove -f ../early; {CLEAN_UP}")).ok();
         finish(holder).ok();
         sh_with(sandbox, &["-C", "../early"], CLEAN_UP).ok();
         sh_with(sandbox, &["--allow-git-config"], CLEAN_UP).ok();
         sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", CLEAN_UP]).ok();
         [".", "../early", "~/trees/late"].iter().for_each(|path| assert_whole(sandbox, path));
-        assert!(!owner(sandbox, "git worktree list").contains("locked"));
+        assert!(!as_owner(sandbox, "git worktree list").contains("locked"));
 
         // One that is gone outside too is pruned, as is one that was only ever in the cell.
-        owner(sandbox, "rm -r ../early");
+        as_owner(sandbox, "rm -r ../early");
         restart(sandbox);
         sandbox.sh("git worktree add -q /tmp/own").ok();
         assert_eq!(sandbox.sh("rm -r /tmp/own; git worktree prune; ls .git/worktrees").ok(), "late\n");
@@ -253,7 +253,7 @@ fn a_hidden_worktree_is_not_pruned() {
 fn a_missing_script_that_git_would_run_cannot_be_planted() {
     each_user(|sandbox| {
         repository(sandbox);
-        owner(
+        as_owner(
             sandbox,
             r#"git config filter.a.clean tools/clean.sh; git config --global filter.b.smudge './tools/smudge %f'
             git config merge.d.driver 'python3 merge.py %A'
@@ -270,10 +270,10 @@ fn a_missing_script_that_git_would_run_cannot_be_planted() {
         all_fail(sandbox, &[], &lines.each_ref().map(String::as_str));
         sandbox.sh("test ! -e s; echo > tools/other; rm tools/other").ok();
         // What stands in is no hook, and as a filter it does not pass for one that gave nothing.
-        owner(sandbox, "git commit -q --allow-empty -m it; ! sh tools/clean.sh");
-        assert_eq!(owner(sandbox, "git status --short"), "");
+        as_owner(sandbox, "git commit -q --allow-empty -m it; ! sh tools/clean.sh");
+        assert_eq!(as_owner(sandbox, "git status --short"), "");
         restart(sandbox);
-        assert_eq!(owner(sandbox, "ls"), "file\n");
+        assert_eq!(as_owner(sandbox, "ls"), "file\n");
     });
 }
 
@@ -281,7 +281,7 @@ fn a_missing_script_that_git_would_run_cannot_be_planted() {
 fn git_does_not_see_a_placeholder_in_the_work_tree() {
     each_user(|sandbox| {
         repository(sandbox);
-        owner(
+        as_owner(
             sandbox,
             "git switch -qc other; mkdir tools; echo '#' | tee .gitconfig > tools/clean; git add -A
             git commit -qm other; git switch -q -; git config include.path ../.gitconfig
@@ -291,15 +291,15 @@ fn git_does_not_see_a_placeholder_in_the_work_tree() {
         let (holder, _) = start(sandbox, &[], "echo up; cat");
         all_fail(sandbox, &[], &plant);
         assert_eq!(sandbox.sh("git add -A; git status --short").ok(), "");
-        assert_eq!(owner(sandbox, "git add -A; git status --short; git switch -q other"), "");
+        assert_eq!(as_owner(sandbox, "git add -A; git status --short; git switch -q other"), "");
         all_fail(sandbox, &[], &plant);
-        owner(sandbox, "git switch -q -");
+        as_owner(sandbox, "git switch -q -");
         all_fail(sandbox, &[], &plant);
-        owner(sandbox, "echo '#' > .gitconfig");
+        as_owner(sandbox, "echo '#' > .gitconfig");
         assert_eq!(sandbox.sh("git status --short").ok(), "?? .gitconfig\n");
         finish(holder).ok();
         restart(sandbox);
-        assert_eq!(owner(sandbox, "cat .gitconfig .git/info/exclude; ls"), "#\nminefile\n");
+        assert_eq!(as_owner(sandbox, "cat .gitconfig .git/info/exclude; ls"), "#\nminefile\n");
     });
 }
 
@@ -308,14 +308,14 @@ fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and
     each_user(|sandbox| {
         repository(sandbox);
         add_submodule(sandbox, "sub");
-        owner(sandbox, "git config submodule.recurse true; git -C sub remote add it https://me:hush@example.invalid/it
+        as_owner(sandbox, "git config submodule.recurse true; git -C sub remote add it https://me:hush@example.invalid/it
             git switch -qc other; cd sub; echo new > new; git add new; git commit -qm new; cd ..; git commit -qam moved");
         let config = sandbox.tree.read(".git/modules/sub/config");
         for words in ["submodule update", "reset --hard", "checkout .", "switch -", "switch -f other"] {
             let ran = git(sandbox, words);
             assert!(ran.code == Some(0) && !ran.stderr.contains("sub/"), "{words}: {}", ran.stderr);
         }
-        assert_eq!(owner(sandbox, "git status --short; cat sub/new"), "new\n");
+        assert_eq!(as_owner(sandbox, "git status --short; cat sub/new"), "new\n");
 
         let said = sandbox.sh("git -C sub config core.fsmonitor planted").stderr;
         crate::harness::assert_has(&said, &[".git/modules/sub/config", "--allow-git-config"]);
@@ -325,7 +325,7 @@ fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and
             seen.contains("example.invalid") && !seen.contains("planted") && !seen.contains("hush"),
             "{seen}"
         );
-        owner(sandbox, "git -C sub config owners.key new");
+        as_owner(sandbox, "git -C sub config owners.key new");
         assert_eq!(sandbox.sh("git -C sub config owners.key").ok(), "new\n");
         assert_dropped(sandbox, "true", ".git/modules/sub/config");
     });
@@ -336,7 +336,7 @@ fn a_result_names_the_flag_when_git_meets_a_protected_path() {
     each_user(|sandbox| {
         repository(sandbox);
         add_submodule(sandbox, "sub");
-        owner(sandbox, "git worktree add -q .worktrees/a");
+        as_owner(sandbox, "git worktree add -q .worktrees/a");
         for words in [
             "remote add a b",
             "branch -m renamed",

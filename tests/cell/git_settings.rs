@@ -5,13 +5,6 @@ use std::process::Command;
 use super::*;
 use crate::harness::{assert_has, has_root, installed};
 
-/// Runs a shell line as the owner, outside any cell and with their home.
-#[track_caller]
-pub(crate) fn owner(sandbox: &Sandbox, line: &str) -> String {
-    let mut shell = sandbox.tree.command("sh");
-    Ran::from(shell.env("HOME", &sandbox.home.root).args(["-ec", line]).output().unwrap()).ok()
-}
-
 pub(crate) fn configure(sandbox: &Sandbox, settings: &str) {
     sandbox.home.write(".gitconfig", sandbox.home.read(".gitconfig") + settings);
 }
@@ -22,7 +15,7 @@ pub(crate) fn script(tree: &crate::harness::Tree, path: &str, line: &str) {
 }
 
 pub(super) fn git(sandbox: &Sandbox, words: &str) -> Ran {
-    sandbox.execctl(&["git", "--"].into_iter().chain(words.split(' ')).collect::<Vec<_>>())
+    ctl(sandbox, &format!("git -- {words}"))
 }
 
 #[test]
@@ -33,22 +26,22 @@ fn lfs_in_the_global_config_commits_a_pointer() {
     each_user(|sandbox| {
         sandbox.tree.commit_all();
         // Under another name too, since the package puts `lfs` in the system's config.
-        owner(
+        as_owner(
             sandbox,
             "git lfs install && git lfs track '*.bin' && sed -n '/^.filter/,$p' ~/.gitconfig > ~/lfs",
         );
         configure(sandbox, &sandbox.home.read("lfs").replace("\"lfs\"", "\"big\""));
-        owner(sandbox, "echo '*.big filter=big -text' >> .gitattributes");
+        as_owner(sandbox, "echo '*.big filter=big -text' >> .gitattributes");
         ["a.bin", "a.big"].iter().for_each(|name| sandbox.tree.write(name, b"\0large"));
         git(sandbox, "add -A").ok();
         sandbox.sh("git commit -qm large").ok();
         for name in ["a.bin", "a.big"] {
             assert!(
-                owner(sandbox, &format!("git show HEAD:{name}")).starts_with("version https://git-lfs"),
+                as_owner(sandbox, &format!("git show HEAD:{name}")).starts_with("version https://git-lfs"),
                 "{name}"
             );
         }
-        assert_eq!(owner(sandbox, "git status --short"), "");
+        assert_eq!(as_owner(sandbox, "git status --short"), "");
         assert!(!sandbox.execctl(&["repo", "status"]).ok().contains("a.b"));
     });
 }
@@ -58,13 +51,13 @@ fn with_autocrlf_one_edited_line_is_one_changed_line() {
     each_user(|sandbox| {
         configure(sandbox, "[core]\nautocrlf = true\n");
         sandbox.tree.write("file", "a\r\nb\r\nc\r\n");
-        owner(sandbox, "git init -q && git add -A && git commit -qm all && touch -d @1000000000 file");
+        as_owner(sandbox, "git init -q && git add -A && git commit -qm all && touch -d @1000000000 file");
         assert!(!sandbox.execctl(&["repo", "status"]).ok().contains("file"));
         sandbox.sh("sed -i s/b/B/ file").ok();
         let diff = sandbox.execctl(&["repo", "diff"]).ok();
         assert!(diff.contains("\n a\n-b\n+B\n c\n"), "{diff}");
         git(sandbox, "commit -am one").ok();
-        assert_eq!(owner(sandbox, "git show --numstat --format="), "1\t1\tfile\n");
+        assert_eq!(as_owner(sandbox, "git show --numstat --format="), "1\t1\tfile\n");
     });
 }
 
@@ -83,16 +76,16 @@ fn conditional_includes_hold_wherever_and_whenever_they_do_outside() {
                 .write(format!("conf/{name}"), format!("\u{feff}[user]\r\nemail = {name}@example.com"));
             configure(sandbox, &format!("[includeIf \"{condition}\"]\npath = conf/{name}\n"));
         }
-        owner(sandbox, "mkdir ~/src; cd ~/src; for it in . nested beside local; do git init -q $it; done");
+        as_owner(sandbox, "mkdir ~/src; cd ~/src; for it in . nested beside local; do git init -q $it; done");
         sandbox.home.write("conf/local", "[user]\nemail = local@example.com\n");
-        owner(sandbox, "cd ~/src; git remote add origin https://corp.example/a/b");
+        as_owner(sandbox, "cd ~/src; git remote add origin https://corp.example/a/b");
         let line = "by() { git -C $1 commit -q --allow-empty -m it && git -C $1 log -1 --format=%ae; }
             by .; by nested; by beside; by local; git switch -qc release/$$; by .; git switch -q -";
         let inside = sh_with(sandbox, &["-C", &text(sandbox.home.path("src"))], line).ok();
         assert_eq!(inside.replace("@example.com\n", " "), "remote nested beside owner branch ");
-        assert_eq!(inside, owner(sandbox, &format!("cd ~/src; {line}")));
+        assert_eq!(inside, as_owner(sandbox, &format!("cd ~/src; {line}")));
 
-        owner(sandbox, "git init -q && git config include.path '~/conf/local'");
+        as_owner(sandbox, "git init -q && git config include.path '~/conf/local'");
         assert_eq!(git(sandbox, "config user.email").ok(), "local@example.com\n");
     });
 }
@@ -110,7 +103,7 @@ fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() 
             let ran = sandbox.execctl(&commit);
             assert_eq!(ran.code, Some(128));
             assert_has(&ran.stderr, &[hint, "--no-gpg-sign"]);
-            assert_eq!(owner(sandbox, "git log --format=%s"), "all\n");
+            assert_eq!(as_owner(sandbox, "git log --format=%s"), "all\n");
         };
         refused("gpgconf");
 
@@ -140,7 +133,7 @@ fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() 
         let signed = Ran::from(execctl.args(commit).output().unwrap());
         agent.kill().and_then(|()| agent.wait()).unwrap();
         signed.ok();
-        assert_has(&owner(sandbox, "git cat-file commit HEAD"), &["BEGIN SSH SIGNATURE"]);
+        assert_has(&as_owner(sandbox, "git cat-file commit HEAD"), &["BEGIN SSH SIGNATURE"]);
         git(sandbox, "verify-commit HEAD").ok();
     });
 }
@@ -169,7 +162,7 @@ fn hooks_attributes_templates_aliases_and_drivers_are_the_owners() {
             git config --bool pull.rebase";
         let inside = sandbox.sh(&format!("set -e -- inside; {line}")).ok();
         assert_has(&inside, &["templated\nOf a template\n", "Hooked\n", "A\nhi\n-1\n+2\n1\n2\ntrue\n"]);
-        assert_eq!(inside, owner(sandbox, &format!("set -- outside; {line}")));
+        assert_eq!(inside, as_owner(sandbox, &format!("set -- outside; {line}")));
         all_fail(sandbox, &[], &["grep -rs canary /.execd/git"]);
     });
 }
@@ -197,7 +190,7 @@ fn a_hook_or_filter_that_cannot_run_stops_the_commit() {
             &format!("git add a && {commit}"),
         )
         .ok();
-        assert_eq!(owner(sandbox, "git show HEAD:a"), "cynva");
+        assert_eq!(as_owner(sandbox, "git show HEAD:a"), "cynva");
 
         configure(sandbox, "[broken\n");
         assert_has(&git(sandbox, "commit --allow-empty -m it").stderr, &["bad config line", ".gitconfig"]);
@@ -245,7 +238,7 @@ fn a_repositorys_own_logins_are_shown_only_with_its_config() {
     each_user(|sandbox| {
         sandbox.tree.commit_all();
         let (holder, _) = start(sandbox, &[], "echo up; cat");
-        owner(sandbox, "git config http.https://example.com/.extraHeader 'AUTHORIZATION: basic canary'");
+        as_owner(sandbox, "git config http.https://example.com/.extraHeader 'AUTHORIZATION: basic canary'");
         for name in ["first", "second"] {
             let remote = format!("[remote \"{name}\"]\nurl = https://me:canary@example.com/{name}\n");
             sandbox.tree.write(".git/config", sandbox.tree.read(".git/config") + &remote);
@@ -257,14 +250,8 @@ fn a_repositorys_own_logins_are_shown_only_with_its_config() {
         }
         assert!(!sandbox.execctl(&["read", ".git/config"]).ok().contains("canary"));
         finish(holder).ok();
-        let held = sandbox.execctl(&[
-            "run",
-            "--atomic",
-            "--",
-            "sh",
-            "-c",
-            "git commit --allow-empty -m it; cat .git/config",
-        ]);
+        let line = "git commit --allow-empty -m it; cat .git/config";
+        let held = sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", line]);
         assert!(!held.ok().contains("canary"));
         assert_has(&sh_with(sandbox, &["--allow-git-config"], "git remote -v").ok(), &["me:canary@"]);
     });
@@ -318,7 +305,7 @@ fn an_identity_in_the_callers_variables_is_the_commits() {
             execctl.envs([("GIT_AUTHOR_EMAIL", "author@example.com"), ("GIT_COMMITTER_NAME", "Committer")]);
             Ran::from(execctl.args(verb).args(["commit", "--allow-empty", "-m", "m"]).output().unwrap()).ok();
             assert_eq!(
-                owner(sandbox, "git log -1 --format='%an %ae %cn'"),
+                as_owner(sandbox, "git log -1 --format='%an %ae %cn'"),
                 "Owner author@example.com Committer\n"
             );
         }
@@ -334,7 +321,7 @@ fn hooks_that_a_repository_names_outside_the_workspace_are_not_passed_over() {
         for (named, dir) in
             [("../hooks", sandbox.outside.path("hooks")), ("~/hooks", sandbox.home.path("hooks"))]
         {
-            owner(sandbox, &format!("git config core.hooksPath '{named}'"));
+            as_owner(sandbox, &format!("git config core.hooksPath '{named}'"));
             let (refused, flag) =
                 (git(sandbox, "commit --allow-empty -m m"), format!("--allow-read {}", dir.display()));
             assert_eq!(refused.code, Some(1));

@@ -1,10 +1,7 @@
 //! Looking at a workspace leaves its cell and its policy as they are.
 
-use crate::harness::{Ran, Sandbox, assert_has, each_user, eventually};
-
-fn ctl(sandbox: &Sandbox, words: &str) -> Ran {
-    sandbox.execctl(&Vec::from_iter(words.split(' ')))
-}
+use super::*;
+use crate::harness::assert_has;
 
 fn describe(sandbox: &Sandbox) -> serde_json::Value {
     ctl(sandbox, "--json workspace list").json()["list_workspaces"].take()

@@ -28,6 +28,17 @@ pub(crate) fn text(path: impl AsRef<Path>) -> String {
     path.as_ref().to_str().unwrap().into()
 }
 
+/// Runs a shell line as the owner, outside any cell and with their home.
+#[track_caller]
+pub(crate) fn as_owner(sandbox: &Sandbox, line: &str) -> String {
+    let mut shell = sandbox.tree.command("sh");
+    Ran::from(shell.env("HOME", &sandbox.home.root).args(["-ec", line]).output().unwrap()).ok()
+}
+
+pub(crate) fn ctl(sandbox: &Sandbox, words: &str) -> Ran {
+    sandbox.execctl(&Vec::from_iter(words.split_whitespace()))
+}
+
 /// Runs a shell line in the cell, with flags before the verb.
 pub(crate) fn sh_with(sandbox: &Sandbox, flags: &[&str], line: &str) -> Ran {
     sandbox.execctl(&[flags, &["run", "--", "sh", "-c", line]].concat())
@@ -77,7 +88,7 @@ fn call(sandbox: &Sandbox, request: &str) -> serde_json::Value {
 }
 
 /// The process id of the sandbox's only execd, while it runs.
-fn execd_pid(sandbox: &Sandbox) -> Option<u32> {
+pub(crate) fn execd_pid(sandbox: &Sandbox) -> Option<u32> {
     let listed = call(sandbox, r#"{"list_workspaces": {}}"#);
     listed["list_workspaces"]["workspaces"][0]["pid"].as_u64().map(|pid| pid as u32)
 }

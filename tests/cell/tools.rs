@@ -1,20 +1,7 @@
 //! Ordinary tools simply work in a cell.
 
 use super::*;
-
-/// Whether a line works outside the cell. If not, the test is reported as skipped.
-fn available(sandbox: &Sandbox, line: &str) -> bool {
-    let works = sandbox.tree.command("sh").args(["-c", line]).output().unwrap().status.success();
-    if !works {
-        skip(&format!("`{line}` fails on this machine"));
-    }
-    works
-}
-
-#[track_caller]
-fn outside(sandbox: &Sandbox, line: &str) -> String {
-    sandbox.tree.command("sh").args(["-c", line]).output().map(Ran::from).unwrap().ok()
-}
+use crate::harness::installed;
 
 #[test]
 fn cargo_test_passes_with_the_toolchain_in_the_owners_home() {
@@ -74,7 +61,7 @@ def test_localhost():
 #[test]
 fn pytest_passes_with_pools_threads_sockets_and_terminals() {
     each_user(|sandbox| {
-        if available(sandbox, "command -v pytest") {
+        if installed("pytest") {
             sandbox.tree.write("test_it.py", PYTHON_TESTS);
             assert!(sandbox.execctl(&["run", "--", "pytest"]).ok().contains("5 passed"));
         }
@@ -84,10 +71,10 @@ fn pytest_passes_with_pools_threads_sockets_and_terminals() {
 #[test]
 fn a_venv_made_in_the_cell_works_outside() {
     each_user(|sandbox| {
-        if available(sandbox, "python3 -c 'import venv'") {
+        if installed("python3") {
             sandbox.tree.write("local.py", "print('works')");
             sandbox.sh("python3 -m venv --without-pip .venv && mv local.py .venv/lib/*/site-packages").ok();
-            assert_eq!(outside(sandbox, ". .venv/bin/activate && python -m local"), "works\n");
+            assert_eq!(as_owner(sandbox, ". .venv/bin/activate && python -m local"), "works\n");
         }
     });
 }
@@ -95,7 +82,7 @@ fn a_venv_made_in_the_cell_works_outside() {
 #[test]
 fn npm_test_passes_and_modules_installed_in_the_cell_work_outside() {
     each_user(|sandbox| {
-        if available(sandbox, "command -v npm") {
+        if installed("npm") {
             sandbox.tree.write("package.json", r#"{"scripts": {"test": "node test.js"}}"#);
             sandbox.tree.write("test.js", "console.log(require('local')('works'))");
             sandbox.tree.write("local/package.json", r#"{"name": "local", "version": "1.0.0"}"#);
@@ -104,7 +91,7 @@ fn npm_test_passes_and_modules_installed_in_the_cell_work_outside() {
             sandbox.tree.write("local/index.js", module);
             let line = "npm install --offline --no-audit --install-links ./local >&2 && npm --silent test";
             assert_eq!(sandbox.sh(line).ok(), "works\n\n");
-            assert_eq!(outside(sandbox, "node test.js"), "works\n\n");
+            assert_eq!(as_owner(sandbox, "node test.js"), "works\n\n");
         }
     });
 }
@@ -112,13 +99,13 @@ fn npm_test_passes_and_modules_installed_in_the_cell_work_outside() {
 #[test]
 fn make_builds_and_then_has_nothing_to_do_outside() {
     each_user(|sandbox| {
-        if available(sandbox, "command -v make") {
+        if installed("make") {
             sandbox
                 .tree
                 .write("it.c", "#include <stdio.h>\nint main(void) { return puts(\"works\") < 0; }\n");
             sandbox.tree.write("Makefile", "test: it\n\t./it\nit: it.c\n");
             assert_eq!(sandbox.execctl(&["run", "--", "make", "-sj2"]).ok(), "works\n");
-            assert_eq!(outside(sandbox, "make -q it && ./it"), "works\n");
+            assert_eq!(as_owner(sandbox, "make -q it && ./it"), "works\n");
         }
     });
 }

@@ -13,12 +13,9 @@ use std::path::Path;
 use execd_proto::ending::How;
 use execd_proto::*;
 
+use crate::cell::text as spelled;
 use crate::harness::{Tree, eventually, has_root, refused};
 use crate::host::rig::*;
-
-fn spelled(path: impl AsRef<Path>) -> String {
-    path.as_ref().to_str().unwrap().into()
-}
 
 fn reading(path: impl AsRef<Path>) -> Policy {
     Policy { allow_read: vec![spelled(path)], ..Policy::default() }

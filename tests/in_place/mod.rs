@@ -10,7 +10,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::cell::{all_fail, restart, sh_with, start, text};
+use crate::cell::{all_fail, as_owner, restart, sh_with, start, text};
 use crate::harness::{Ran, Sandbox, assert_has, each_user, eventually, finish};
 
 /// A client of `execctl mcp`.
@@ -66,13 +66,6 @@ impl Drop for Model {
         drop(self.server.stdin.take());
         let _ = self.server.wait();
     }
-}
-
-/// Runs a shell line as the owner, outside any cell.
-#[track_caller]
-fn as_owner(sandbox: &Sandbox, line: &str) -> String {
-    let mut shell = sandbox.tree.command("sh");
-    Ran::from(shell.env("HOME", &sandbox.home.root).args(["-ec", line]).output().unwrap()).ok()
 }
 
 /// The paths in one list of a command's ending.

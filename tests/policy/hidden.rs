@@ -1,8 +1,11 @@
 //! `--hide`.
 
 use std::io::{BufRead, BufReader};
+use std::process::Command;
 
 use super::*;
+use crate::cell::execd_pid;
+use crate::harness::{has_root, installed};
 
 fn secrets(sandbox: &Sandbox) {
     [".env", "app/.env", "conf/prod/key.pem", "vault/token"]
@@ -78,9 +81,9 @@ fn commands_can_neither_read_nor_move_nor_link_it() {
             "ln .env /tmp/hard",
             "ln app/.env app/hard",
             "ln -s $PWD/.env /tmp/soft; cat /tmp/soft",
-            "grep -r canary . /.execd/vault",
-            "chmod 700 /.execd/vault",
-            "cat /.execd/vault/workspace/.env",
+            "grep -r canary . /.execd/attic",
+            "chmod 700 /.execd/attic",
+            "cat /.execd/attic/workspace/.env",
             &rename("conf", "other"),
             &rename("conf/prod", "conf/other"),
             &rename("vault", "other"),
@@ -90,6 +93,29 @@ fn commands_can_neither_read_nor_move_nor_link_it() {
         // The directories around it are as usable as any.
         let line = format!("{} && cat app/notes .env.example", rename("conf/prod/notes", "app/notes"));
         assert_eq!(sh_with(sandbox, place, &line).ok(), "song\nsong\n");
+    });
+}
+
+/// Root passes every mode, as a command with CAP_DAC_OVERRIDE would.
+#[test]
+fn root_in_the_cells_mount_namespace_finds_nothing_hidden_or_revoked() {
+    if !has_root() || !installed("nsenter") {
+        return;
+    }
+    each_user(|sandbox| {
+        secrets(sandbox);
+        sandbox.outside.write("data/file", SECRET);
+        ctl(sandbox, "--id r grant request --allow-read ../data --why x --detach").ok();
+        ctl(sandbox, "grant allow r").ok();
+        // Its directory goes where revoked grants are kept, and `..` must not lead on from there.
+        let (holder, _) = start(sandbox, &[], "cd ../data; echo up; cat");
+        ctl(sandbox, "grant revoke r").ok();
+        let (pid, top) = (execd_pid(sandbox).unwrap().to_string(), text(&sandbox.outside.root));
+        let search = format!("grep -rIls song /.execd {top} /proc/[0-9]*/cwd/../*/.env | sort");
+        let found = Command::new("nsenter").args(["-m", "-t", &pid, "sh", "-c", &search]).output().unwrap();
+        let shown = [".env.example", "app/main.c", "conf/prod/notes", "key.pem"];
+        assert_eq!(Ran::from(found).ok(), shown.map(|it| format!("{top}/work/{it}\n")).concat());
+        finish(holder).ok();
     });
 }
 

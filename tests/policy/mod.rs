@@ -6,17 +6,13 @@ mod file;
 mod hidden;
 mod read_only;
 
-use crate::cell::{SECRET, all_fail, restart, sh_with, start, text};
+use crate::cell::{SECRET, all_fail, as_owner, ctl, restart, sh_with, start, text};
 use crate::harness::{Ran, Sandbox, each_user, finish, is_root, skip};
 
 /// Makes the sandbox's directory the named workspace `w`, so that every later call has this policy and one cell.
 #[track_caller]
 fn govern(sandbox: &Sandbox, flags: &str) {
     ctl(sandbox, &format!("workspace create w . {flags}")).ok();
-}
-
-fn ctl(sandbox: &Sandbox, words: &str) -> Ran {
-    sandbox.execctl(&Vec::from_iter(words.split_whitespace()))
 }
 
 /// Governs the sandbox's directory as a linked worktree of `../main`, which has the file `a`.
@@ -26,12 +22,6 @@ fn linked_worktree(sandbox: &Sandbox, flags: &str) {
     main.commit_all();
     main.git(&["worktree", "add", "-q", "../work"]);
     govern(sandbox, flags);
-}
-
-/// Runs a shell line as the owner, outside any cell.
-#[track_caller]
-fn as_owner(sandbox: &Sandbox, line: &str) -> String {
-    Ran::from(sandbox.tree.command("sh").args(["-c", line]).output().unwrap()).ok()
 }
 
 /// Runs a test in the workspace, and again in its branch `b`. It is given the flags that say which.

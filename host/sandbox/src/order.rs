@@ -1,20 +1,67 @@
 //! What the host and a launcher say to each other. Both are the same program, so none of it is a stored format.
+#![allow(missing_docs, reason = "a field that needs no comment has the same meaning as in `Spec`")]
 
-use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::SystemTime;
 
-use execd_policy::{Backend, DirectoryId, GrantedPath, HostPath, ResolvedPolicy};
-use execd_proto::{Code, Error, Retry};
+use execd_policy::{Backend, CellPath, DirectoryId, GrantedPath, HostPath, ResolvedPolicy};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::exclusions::Exclusion;
-use crate::pins::Pin;
-use crate::stamps::Stamps;
+use crate::error::Step;
+use crate::handshake;
+pub use crate::scan::Scanned;
+pub use crate::scan::git::Pin;
 use crate::user::User;
 
 /// The argument that makes a program the launcher.
 pub const LAUNCHER_ARG: &str = "--cell";
+/// How many TCP sockets one launcher makes.
+pub const BATCH: usize = 8;
+/// Tells a reaper to kill everything beneath it. SIGKILL would leave that undone.
+pub const SWEEP: Signal = Signal::USR1;
+
+/// What the host asks of a launcher. From `Refresh` to `Pin`, an order for a cell with namespaces comes with the
+/// home's user and mount namespaces, the cell's mount namespace, and its attic.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Build a cell. Comes with a committer's socket for a branch, then the home's namespaces if they exist.
+    Build(Box<Spec>),
+    /// Scan the owner's files again, and bring a live cell up to date.
+    Refresh(Box<Refresh>),
+    /// Mount a granted path in a live cell.
+    Grant(Box<Granting>),
+    /// Take one away. Its mount comes as one more descriptor.
+    Revoke(Revoking),
+    /// Hide paths, make them read-only, or make them writable again.
+    Mask(Masking),
+    /// Protect these files of git's, making their placeholders.
+    Pin { owner: User, root: CellPath, pins: Vec<Pin> },
+    /// Make TCP sockets in a live cell. Comes with its user and network namespaces.
+    TcpSockets { ipv6: bool },
+    /// Listen in a live cell for the machine's socket at `path`. Comes with its user and mount namespaces.
+    UnixListener { owner: User, path: HostPath, links: Vec<HostPath> },
+}
+
+/// What a launcher tells the host.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// The private home is mounted. Comes with its user and mount namespaces.
+    Home,
+    /// The cell's first process exists. Comes with its pidfd.
+    Started,
+    /// Comes with the cell's mount namespace, mount table and attic; under Landlock alone, with execd's pidfd.
+    Built(Built),
+    /// Comes with the sockets that were ordered; after `Built`, with the network namespace and the proxy's listener.
+    Sockets,
+    Scanned(Scanned),
+    /// A grant is about to come into sight, with these mounts moved onto it. Comes with its mount.
+    Prepared(Vec<CellPath>),
+    /// A grant is out of sight. These sentences tell who still has it open.
+    Revoked(Vec<String>),
+    Done,
+    Failed(execd_proto::Error),
+}
 
 /// Everything about one cell. Paths are free of symlinks, and are opened with the owner's rights.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,7 +69,7 @@ pub struct Spec {
     pub backend: Backend,
     pub owner: User,
     pub policy: ResolvedPolicy,
-    /// What grants let commands change besides. No symlink there is trusted.
+    /// The trees that grants have made writable. No symlink there is trusted.
     pub granted: Vec<HostPath>,
     /// Where execd keeps its journal.
     pub journal: HostPath,
@@ -34,8 +81,8 @@ pub struct Spec {
     pub host_paths: Vec<HostPath>,
     /// Show the workspace through an overlay, and build a committer's cell beside it.
     pub branch: Option<BranchSpec>,
-    /// Where its limits are kept, if in a cgroup. The backend fills it in.
-    pub cgroup: Option<Seat>,
+    /// Filled in at launch, if a cgroup enforces the limits.
+    pub cgroup: Option<CgroupSpec>,
 }
 
 /// Where a branch is kept.
@@ -49,47 +96,11 @@ pub struct BranchSpec {
     pub holds_git: HostPath,
 }
 
-/// What the host asks of a launcher.
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    /// Mount a granted path in a live cell. Comes with the home's namespaces and the cell's mount namespace.
-    Grant(Box<Granting>),
-    /// Take one away. Comes with the cell's user and mount namespaces, and the mount.
-    Revoke(Revoking),
-    /// Build a cell and become its execd.
-    Build(Box<Spec>),
-    /// Make TCP sockets in a live cell. Comes with its user and network namespaces.
-    TcpSockets { ipv6: bool },
-    /// Listen in a live cell for the machine's socket at `path`. Comes with its user and mount namespaces.
-    UnixListener { owner: User, path: HostPath, links: Vec<HostPath> },
-    /// Survey the owner's files again for a live cell. Comes with the same as a grant, if the cell has namespaces.
-    Mend(Box<Mend>),
-    /// Hide these or make them read-only in a live cell. Comes with its user and mount namespaces.
-    Cover(Cover),
-    /// Put these pins in a live cell. Comes with the same.
-    Pin { owner: User, root: HostPath, pins: Vec<Pin> },
-    /// Change which settings are read-only in a live cell. Comes with the same.
-    Settings(Remount),
-}
-
-/// What a launcher tells the host, before any command has run.
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    /// The private home is mounted. Comes with its user and mount namespaces.
-    Home,
-    /// The cell's first process exists. Comes with its pidfd.
-    Born,
-    /// The cell is built. Comes with its mount namespace and mount table.
-    Built(Built),
-    Mended,
-    Surveyed(Surveyed),
-    /// Comes with the sockets that were ordered; after `Built`, with the network namespace and the proxy's listener.
-    Sockets,
-    /// A grant is about to come into sight, with these mounts moved onto it. Comes with its mount.
-    Prepared(Vec<HostPath>),
-    /// A grant is out of sight. These sentences tell who still has it open.
-    Revoked(Vec<String>),
-    Failed(execd_proto::Error),
+/// The workspace's cgroup, and how the names of this cell's commands start in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CgroupSpec {
+    pub workspace: HostPath,
+    pub prefix: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,18 +111,18 @@ pub struct Built {
     pub notes: Vec<String>,
     /// The directory that the cell has as its workspace, whatever has that path by now.
     pub directory: Option<DirectoryId>,
-    pub surveyed: Surveyed,
+    pub scanned: Scanned,
 }
 
-/// One cell's place in its workspace's cgroup, as the launcher is told it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
-    pub workspace: HostPath,
-    /// Starts the name of each of this cell's commands.
-    pub prefix: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Refresh {
+    pub spec: Spec,
+    /// When the cell started.
+    pub started: SystemTime,
+    /// Where it has git's settings, if it has no mounts.
+    pub git_settings: Option<HostPath>,
 }
 
-/// What a launcher needs to mount a granted path.
 #[derive(Serialize, Deserialize)]
 pub struct Granting {
     pub owner: User,
@@ -122,81 +133,34 @@ pub struct Granting {
     pub earlier: Vec<GrantedPath>,
 }
 
-/// What a launcher needs to take a granted path away.
 #[derive(Serialize, Deserialize)]
 pub struct Revoking {
     pub owner: User,
-    pub path: HostPath,
-    pub carried: Vec<HostPath>,
+    pub path: CellPath,
+    /// The mounts that were moved onto the grant, and now move back.
+    pub moved: Vec<CellPath>,
     /// The machine's trees that the cell still shows.
-    pub real: Vec<HostPath>,
+    pub real: Vec<CellPath>,
 }
 
-/// What a launcher is to mount in a live cell.
 #[derive(Serialize, Deserialize)]
-pub struct Cover {
+pub struct Masking {
     pub owner: User,
-    pub root: HostPath,
-    /// The workspace is a branch, which may not have noticed yet what was found in its base.
+    pub root: CellPath,
+    /// The workspace is an overlay, which may have cached that these paths are missing.
     pub overlaid: bool,
-    pub found: Vec<Found>,
+    pub masks: Vec<Mask>,
+    /// To be made writable again.
+    pub lifted: Vec<CellPath>,
 }
 
-/// A path that needs a mount.
+/// A path to hide, or else to make read-only.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Found {
-    pub path: HostPath,
-    /// Otherwise it is read-only.
+pub struct Mask {
+    pub path: CellPath,
     pub hidden: bool,
 }
 
-/// What a launcher is to change in a live cell.
-#[derive(Serialize, Deserialize)]
-pub struct Remount {
-    pub cover: Cover,
-    /// To be made writable again.
-    pub lifted: Vec<HostPath>,
-}
-
-/// What a launcher found, as far as the host must know it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Surveyed {
-    /// What decides which of git's files are protected.
-    pub repository: Stamps,
-    /// What matters only to commands.
-    pub tools: Stamps,
-    /// The pins whose placeholders are to be removed in the end. A new cell does not have those yet.
-    pub placeholders: Vec<Pin>,
-    /// For those of them that are files in a work tree.
-    pub exclusions: Vec<Exclusion>,
-    /// Where a cell without mounts has git's settings.
-    pub git_settings: Option<HostPath>,
-}
-
-/// What a launcher needs to survey for a live cell again.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Mend {
-    pub spec: Spec,
-    pub started: SystemTime,
-    pub git_settings: Option<HostPath>,
-}
-
-/// How many TCP sockets one launcher makes.
-pub const BATCH: usize = 8;
-
-/// Tells a keeper to kill everything beneath it. SIGKILL would leave that undone.
-pub const SWEEP: Signal = Signal::USR1;
-
-/// The machine's trees that a cell with these grants shows, apart from the system.
-pub fn real_trees<'a>(
-    policy: &'a ResolvedPolicy,
-    grants: impl Iterator<Item = &'a GrantedPath>,
-) -> Vec<HostPath> {
-    policy.writable_trees().chain(&policy.readable).chain(grants.map(|it| &it.real)).cloned().collect()
-}
-
-pub fn failed(error: io::Error) -> Error {
-    let next =
-        "Try again; if it lasts, have the operator check the machine's free memory, processes and files.";
-    Error::new(Code::Io, format_args!("cannot start the workspace: {error}"), next).with_retry(Retry::Later)
+pub(crate) fn report(channel: &OwnedFd, report: &Report, fds: &[BorrowedFd]) -> execd_proto::Result<()> {
+    handshake::send(channel, report, fds).step("reach the host")
 }

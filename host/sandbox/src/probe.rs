@@ -9,11 +9,13 @@ use landlock::{Access, AccessFs, Ruleset, RulesetAttr};
 use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 
-use super::calls::Calls;
-use super::rights::Rights;
-use super::{Step, mount, obstacle};
+use crate::error::Step;
+use crate::restrict::seccomp::Filter;
+use crate::restrict::userns::Privilege;
+use crate::restrict::{self, diagnose};
 use crate::sys::{self, Alone};
 use crate::user::{self, User};
+use crate::{mount, path};
 
 /// The argument that makes a program a probe. The mechanism's name and a directory follow.
 pub const PROBE_ARG: &str = "--probe";
@@ -40,37 +42,37 @@ fn lacks(what: impl std::fmt::Display, fix: &str) -> Error {
     Error::new(Code::Unsupported, what, fix)
 }
 
-fn rights(alone: &Alone) -> Result<Rights<'_>> {
-    Rights::take(alone, &User::current().step("read the ids")?, Vec::new())
+fn privilege(alone: &Alone) -> Result<Privilege<'_>> {
+    Privilege::take(alone, &User::current().step("read the ids")?, Vec::new())
 }
 
 /// Some systems let a namespace be made, and then deny what it is for.
 fn namespaces(alone: &Alone) -> Result<String> {
-    rights(alone)?;
+    privilege(alone)?;
     let others = UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWPID;
     let used = alone.unshare(others).and_then(|()| sys::raise_loopback());
-    used.and_then(|()| mount::new("tmpfs", &[], mount::WRITABLE)).map_err(obstacle::no_namespaces)?;
+    used.and_then(|()| mount::new("tmpfs", &[], mount::WRITABLE)).map_err(diagnose::no_namespaces)?;
     Ok("made, with the power to mount and to raise loopback".into())
 }
 
 fn proc(alone: &Alone) -> Result<String> {
-    rights(alone)?;
-    if let Some(child) = alone.fork(libc::CLONE_NEWPID | libc::SIGCHLD).map_err(obstacle::no_namespaces)? {
+    privilege(alone)?;
+    if let Some(child) = alone.fork(libc::CLONE_NEWPID | libc::SIGCHLD).map_err(diagnose::no_namespaces)? {
         // The child answers.
         let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
         sys::exit_now();
     }
-    mount::new("proc", &[], mount::WRITABLE).map_err(obstacle::no_proc)?;
+    mount::new("proc", &[], mount::WRITABLE).map_err(diagnose::no_proc)?;
     Ok("mounted for a new pid namespace".into())
 }
 
 fn idmap(alone: &Alone, dir: &Path) -> Result<String> {
-    rights(alone)?.clone_path(dir, mount::READ_ONLY)?;
+    privilege(alone)?.clone_path(&dir.into(), mount::READ_ONLY)?;
     Ok(format!("made of {}", dir.display()))
 }
 
 fn overlay(alone: &Alone, scratch: &Path) -> Result<String> {
-    rights(alone)?;
+    privilege(alone)?;
     let names = ["lowerdir", "upperdir", "workdir"];
     std::env::set_current_dir(scratch)
         .and_then(|()| names.iter().try_for_each(std::fs::create_dir))
@@ -86,23 +88,20 @@ fn overlay(alone: &Alone, scratch: &Path) -> Result<String> {
 }
 
 fn landlock() -> Result<String> {
-    let abi = super::landlock::version()?;
+    let abi = restrict::landlock::version()?;
     let closed = Ruleset::default().handle_access(AccessFs::from_all(abi)).and_then(Ruleset::create);
     closed.and_then(|it| it.restrict_self()).map_err(io::Error::other).step("apply Landlock")?;
     if std::fs::read_dir("/").is_ok() {
         return Err(lacks("a domain was made, and does not hold", "Boot another kernel."));
     }
-    Ok(format!(
-        "version {}, which gives {}",
-        sys::landlock_version(),
-        super::landlock::protections(abi).join(", ")
-    ))
+    let gives = restrict::landlock::protections(abi).join(", ");
+    Ok(format!("version {}, which gives {gives}", sys::landlock_version()))
 }
 
 fn seccomp() -> Result<String> {
     let fix =
         "Boot a kernel with CONFIG_SECCOMP_FILTER, and let any sandbox around execctl allow seccomp(2).";
-    Calls::all(&[libc::SYS_chdir]).refuse(libc::EDOM).map_err(|error| lacks(error, fix))?;
+    Filter::all(&[libc::SYS_chdir]).refuse(libc::EDOM).map_err(|error| lacks(error, fix))?;
     match rustix::process::chdir("/") {
         Err(rustix::io::Errno::DOM) => Ok("a filter holds".into()),
         _ => Err(lacks("a filter was installed, and does not hold", fix)),
@@ -111,8 +110,8 @@ fn seccomp() -> Result<String> {
 
 fn openat2() -> Result<String> {
     let fix = "Boot Linux 5.19 or later, and let any seccomp profile around execctl allow openat2.";
-    mount::open(Path::new("/")).map_err(|error| lacks(error, fix))?;
-    match mount::open(Path::new("/proc/self")) {
+    path::open(Path::new("/")).map_err(|error| lacks(error, fix))?;
+    match path::open(Path::new("/proc/self")) {
         Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
             Ok("refuses symlinks when asked to".into())
         }

@@ -21,26 +21,20 @@ pub fn journal(
     user: &User,
     open: impl FnOnce(&Path) -> io::Result<OwnedFd>,
 ) -> io::Result<OwnedFd> {
-    hand_over(path, user)?;
+    fs::create_dir_all(path)?;
+    // Another backend may have left the files to another uid.
+    let former = path.symlink_metadata()?.uid();
+    if former != user.uid {
+        for entry in path.read_dir()? {
+            let (file, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+            if found.uid() == former && found.nlink() == 1 {
+                lchown(file, Some(user.uid), Some(user.gid))?;
+            }
+        }
+    }
+    make_dir(path, user)?;
     let journal = open(path)?;
     // After a host is killed, its cell may take a moment to die.
     flock(&journal, FlockOperation::LockExclusive)?;
     Ok(journal)
-}
-
-/// Makes a journal's directory, and gives it to `user` with its files. Another backend may have left them to
-/// another uid.
-fn hand_over(journal: &Path, user: &User) -> io::Result<()> {
-    fs::create_dir_all(journal)?;
-    let give = |path: &Path| lchown(path, Some(user.uid), Some(user.gid));
-    let former = journal.symlink_metadata()?.uid();
-    if former != user.uid {
-        for entry in journal.read_dir()? {
-            let (path, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
-            if found.uid() == former && found.nlink() == 1 {
-                give(&path)?;
-            }
-        }
-    }
-    give(journal)
 }

@@ -13,8 +13,11 @@ use tokio_seqpacket::UCred;
 /// The credentials that decide what someone may touch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
+    /// The effective uid.
     pub uid: u32,
+    /// The effective gid.
     pub gid: u32,
+    /// The supplementary groups.
     pub groups: Vec<u32>,
 }
 
@@ -24,17 +27,20 @@ pub fn privileged() -> bool {
 }
 
 impl User {
+    /// The calling thread's credentials.
     pub fn current() -> io::Result<Self> {
         let groups = getgroups()?.into_iter().map(Gid::as_raw).collect();
         Ok(Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), groups })
     }
 
+    /// The credentials that a socket's peer had when it connected.
     pub fn of_peer(socket: BorrowedFd) -> io::Result<Self> {
         // Not rustix's, which cannot represent a peer whose pid is outside this pid namespace.
         let peer = UCred::from_socket_peer(&socket)?;
         Ok(Self { uid: peer.uid(), gid: peer.gid(), groups: crate::sys::peer_groups(socket)? })
     }
 
+    /// Whether the uid is 0.
     pub fn is_root(&self) -> bool {
         self.uid == 0
     }
@@ -52,18 +58,23 @@ impl User {
         Ok(work())
     }
 
-    /// The same off the event loop, once one of `turns` is free. Work that hangs keeps its turn.
+    /// The same on a thread that may block.
+    pub async fn acting_async<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let user = self.clone();
+        tokio::task::spawn_blocking(move || user.acting(work)).await?
+    }
+
+    /// The same, once one of `turns` is free. Work that hangs keeps its permit.
     pub async fn acting_in_turn<T: Send + 'static>(
         &self,
         turns: &Arc<Semaphore>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
-        let (turn, user) = (turns.clone().acquire_owned().await, self.clone());
-        let done = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            user.acting(work)
-        });
-        done.await?
+        let turn = turns.clone().acquire_owned().await;
+        self.acting_async(move || (work(), turn).0).await
     }
 
     /// Makes this thread the user, for good.

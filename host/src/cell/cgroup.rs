@@ -16,8 +16,8 @@ use std::{fs, io};
 
 use execd_policy::HostPath;
 use execd_proto::Limits;
-use execd_sandbox::order::{Seat, Spec, failed};
-use execd_sandbox::{enter_cgroup, user};
+use execd_sandbox::order::{CgroupSpec, Spec};
+use execd_sandbox::{enter_cgroup, failed, user};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const NO_V2: &str = "this machine does not use cgroup v2";
@@ -85,23 +85,23 @@ pub(crate) fn require_controller(dir: &Path, name: &str) -> Result<(), String> {
     has.then_some(()).ok_or_else(|| format!("{} was not given the {name} controller", dir.display()))
 }
 
-/// The host's hold on a seat. Dropping it removes what the cell left, and the last one the workspace's cgroup.
-pub(super) struct Share {
-    seat: Seat,
+/// One cell's use of its workspace's cgroup. Dropping it removes what the cell left, and the last one the workspace's cgroup.
+pub(super) struct Lease {
+    spec: CgroupSpec,
     group: Arc<Group>,
 }
 
 struct Group(PathBuf);
 
-impl Share {
-    /// Joins the other cells that have this private home and these limits, and writes the seat into `spec`.
+impl Lease {
+    /// Joins the other cells that have this private home and these limits, and writes the cgroup into `spec`.
     /// `None` if no limit is a cgroup's.
     pub fn take(spec: &mut Spec) -> execd_proto::Result<Option<Self>> {
-        // The host that admitted the limits may have had more means than this one.
+        // The host that admitted the limits may have had controllers that this one lacks.
         super::limits::means(&spec.policy.limits)?;
-        let share = Self::join(&spec.private, &spec.policy.limits).map_err(failed)?;
-        spec.cgroup = share.as_ref().map(|share| share.seat.clone());
-        Ok(share)
+        let lease = Self::join(&spec.private, &spec.policy.limits).map_err(failed)?;
+        spec.cgroup = lease.as_ref().map(|lease| lease.spec.clone());
+        Ok(lease)
     }
 
     fn join(home: &HostPath, limits: &Limits) -> io::Result<Option<Self>> {
@@ -118,10 +118,8 @@ impl Share {
         if group.0 == dir {
             make(&dir, &settings)?;
         }
-        Ok(Some(Self {
-            seat: Seat { workspace: group.0.clone().into(), prefix: format!("{number}-") },
-            group,
-        }))
+        let spec = CgroupSpec { workspace: group.0.clone().into(), prefix: format!("{number}-") };
+        Ok(Some(Self { spec, group }))
     }
 }
 
@@ -158,22 +156,22 @@ fn make(workspace: &Path, settings: &[(&str, String)]) -> io::Result<()> {
     if swap.exists() { fs::write(swap, "0") } else { Ok(()) }
 }
 
-impl Drop for Share {
+impl Drop for Lease {
     fn drop(&mut self) {
-        let (commands, prefix) = (self.group.0.join("commands"), self.seat.prefix.clone());
-        patiently(move || remove_children(&commands, &prefix));
+        let (commands, prefix) = (self.group.0.join("commands"), self.spec.prefix.clone());
+        retry(move || remove_children(&commands, &prefix));
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
         let dir = self.0.clone();
-        patiently(move || remove(&dir));
+        retry(move || remove(&dir));
     }
 }
 
 /// Tries a removal, and again in the background if killed processes are still in the way.
-fn patiently(remove: impl Fn() -> bool + Send + 'static) {
+fn retry(remove: impl Fn() -> bool + Send + 'static) {
     if !remove() {
         let again = move || (0..RETRY.1).inspect(|_| std::thread::sleep(RETRY.0)).any(|_| remove());
         let _ = std::thread::Builder::new().spawn(again);

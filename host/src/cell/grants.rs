@@ -2,19 +2,18 @@
 //!
 //! A new cell gets its grants in the same way, before its first command.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use execd_policy::{Granted, GrantedPath, HostPath, ResolvedPolicy, toolchains};
+use execd_policy::{CellPath, Granted, GrantedPath, HostPath, ResolvedPolicy, toolchains};
 use execd_proto::Result;
-use execd_sandbox::order::{Granting, Order, Revoking, real_trees};
+use execd_sandbox::order::{Granting, Order, Revoking};
 use execd_sandbox::path::{self, unlink_if_empty};
 
 use super::Cell;
 use super::launcher::{Launcher, carry_out, in_time, report};
 use super::live::Walls;
-use super::namespaces::Held;
+use super::namespaces::Namespaces;
 
 /// Starts the note in `hello` about a path that could not be mounted.
 const MISSING: &str = "The granted path ";
@@ -24,7 +23,7 @@ pub struct Mounted {
     path: GrantedPath,
     tree: OwnedFd,
     /// Earlier mounts beneath its path, which were moved onto it.
-    carried: Vec<HostPath>,
+    moved: Vec<CellPath>,
 }
 
 #[derive(Default)]
@@ -45,13 +44,13 @@ impl Cell {
         host_paths: &[HostPath],
     ) -> Result<Regranted> {
         let mut done = Regranted::default();
-        self.upkeep.distrust(granted.writable());
+        self.refresher.distrust(granted.writable());
         self.grant_settings(program, &granted.settings).await?;
         match &mut self.walls {
             Walls::Namespaces(held) => {
-                done.held = held.take_off(program, policy, granted).await?;
+                done.held = held.unmount_revoked(program, policy, granted).await?;
                 for path in granted.paths.iter().filter(|path| !path.is_in(policy)) {
-                    let why = held.put_on(program, policy, path, host_paths).await?;
+                    let why = held.mount_granted(program, policy, path, host_paths).await?;
                     done.missing.extend(why.map(|why| (path.real.to_string(), why)));
                 }
                 // A directory that was replaced may have been granted anew.
@@ -72,9 +71,9 @@ impl Cell {
     }
 }
 
-impl Held {
+impl Namespaces {
     /// Takes off the mounts that are no longer granted. Later ones that lie on or in them go first.
-    async fn take_off(
+    async fn unmount_revoked(
         &mut self,
         program: &Path,
         policy: &ResolvedPolicy,
@@ -92,21 +91,21 @@ impl Held {
         }
         let mut held = Vec::new();
         for index in going.into_iter().rev() {
-            let Mounted { path, tree, carried } = self.grants.remove(index);
-            let real = real_trees(policy, self.grants.iter().map(|it| &it.path));
+            let Mounted { path, tree, moved } = self.grants.remove(index);
+            let real = policy.real_trees(self.grants.iter().map(|it| &it.path));
             let order =
-                Order::Revoke(Revoking { owner: self.owner.clone(), path: path.real.clone(), carried, real });
-            let fds = [self.home.user.as_fd(), self.mount_namespace.as_fd(), tree.as_fd()];
-            let (holders, []) = carry_out(program, &order, &fds, report!(Revoked(_))).await?;
+                Order::Revoke(Revoking { owner: self.owner.clone(), path: path.real.in_cell(), moved, real });
+            let fds = [&self.fds()[..], &[tree.as_fd()]].concat();
+            let (still_open, []) = carry_out(program, &order, &fds, report!(Revoked(_))).await?;
             if !granted.paths.iter().any(|wider| wider.covers(&path, policy)) {
-                held.extend(holders);
+                held.extend(still_open);
             }
         }
         Ok(held)
     }
 
     /// Mounts a path unless the cell shows it already. Gives the reason if that failed and left the cell as it was.
-    async fn put_on(
+    async fn mount_granted(
         &mut self,
         program: &Path,
         policy: &ResolvedPolicy,
@@ -125,23 +124,22 @@ impl Held {
             path: path.clone(),
             earlier: self.grants.iter().map(|it| it.path.clone()).collect(),
         }));
-        let fds = [self.home.user.as_fd(), self.home.mount.as_fd(), self.mount_namespace.as_fd()];
         let prepared = in_time(async {
-            let (mut launcher, socket) = Launcher::start(program, &order, &fds).await?;
+            let (mut launcher, socket) = Launcher::start(program, &order, &self.fds()).await?;
             Ok((launcher.report(&socket, report!(Prepared(_))).await?, launcher, socket))
         });
-        let ((carried, [tree]), mut launcher, socket) = match prepared.await {
+        let ((moved, [tree]), mut launcher, socket) = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => return Ok(Some(error.message)),
         };
-        let ((), []) = in_time(launcher.report(&socket, report!(Mended))).await?;
-        self.grants.push(Mounted { path: path.clone(), tree, carried });
+        let ((), []) = in_time(launcher.report(&socket, report!(Done))).await?;
+        self.grants.push(Mounted { path: path.clone(), tree, moved });
         Ok(None)
     }
 }
 
-/// Removes what `revoked` paths were mounted on in the private home. That would unmount anything else there, from
-/// every live cell.
+/// Removes the empty mount points of `revoked` paths from the private home. One that is still in use stays, since
+/// removing it would unmount it in every live cell.
 pub(crate) fn clear_mount_points(
     private: &Path,
     policy: &ResolvedPolicy,
@@ -149,17 +147,12 @@ pub(crate) fn clear_mount_points(
     revoked: &Granted,
 ) {
     let toolchains = toolchains::candidates(policy).into_iter().map(|it| it.path.into());
-    let mut in_use = real_trees(policy, granted.paths.iter());
-    in_use.extend(toolchains.chain([policy.home.clone()]));
-    for path in revoked.paths.iter().filter(|path| !in_use.contains(&path.real)) {
-        if let Ok(inside) = path.real.strip_prefix(&policy.home) {
-            let _ = remove_if_empty(&private.join("home").join(inside));
+    let mut in_use = policy.real_trees(granted.paths.iter());
+    in_use.extend(toolchains.chain([policy.home.in_cell()]));
+    for path in revoked.paths.iter().filter(|path| !in_use.contains(&path.real.in_cell())) {
+        let point = path.real.strip_prefix(&policy.home).map(|inside| private.join("home").join(inside));
+        if let Some((parent, name)) = point.as_ref().ok().and_then(|it| it.parent().zip(it.file_name())) {
+            let _ = path::open(parent).and_then(|parent| unlink_if_empty(parent, name));
         }
     }
-}
-
-/// Removes what was made to be mounted on, unless something has been put in it. No symlink is followed.
-fn remove_if_empty(path: &Path) -> io::Result<()> {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    unlink_if_empty(path::open(parent)?, name)
 }

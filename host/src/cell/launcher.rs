@@ -1,15 +1,17 @@
-//! Starting a launcher, and hearing what it reports.
+//! Starting a launcher, and receiving its reports.
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use execd_policy::Backend;
 use execd_proto::{Error, Result};
-use execd_sandbox::order::{Built, LAUNCHER_ARG, Order, Report, failed};
-use execd_sandbox::{handshake, sys};
+use execd_sandbox::order::{Built, LAUNCHER_ARG, Order, Report};
+use execd_sandbox::user::User;
+use execd_sandbox::{failed, handshake, sys};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -31,20 +33,12 @@ pub(super) use report;
 
 pub struct Launcher {
     pub process: Process,
-    /// Also that of the processes that it leaves. They are not trusted with the host's log or terminal.
+    /// The cell inherits it. Neither is trusted with the host's log or terminal.
     pub stderr: PipeReader,
 }
 
 /// The host's end of a socket on which reports come, and which then becomes a channel.
 pub type Socket = AsyncFd<OwnedFd>;
-
-/// A process that a launcher has left, walled in and ready.
-pub struct Sealed {
-    pub process: Process,
-    pub built: Built,
-    pub mount_namespace: OwnedFd,
-    pub mount_table: OwnedFd,
-}
 
 /// The host's end, and the launcher's.
 pub fn socketpair() -> io::Result<(Socket, OwnedFd)> {
@@ -55,16 +49,10 @@ pub fn socketpair() -> io::Result<(Socket, OwnedFd)> {
 
 impl Launcher {
     pub async fn start(program: &Path, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<(Self, Socket)> {
-        Self::start_with(program, &[], order, fds).await.map_err(failed)
+        Self::spawn(program, order, fds).await.map_err(failed)
     }
 
-    /// The same, for a backend that has variables to add.
-    pub async fn start_with(
-        program: &Path,
-        env: &[(&str, PathBuf)],
-        order: &Order,
-        fds: &[BorrowedFd<'_>],
-    ) -> io::Result<(Self, Socket)> {
+    async fn spawn(program: &Path, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<(Self, Socket)> {
         let (near, far) = socketpair()?;
         handshake::send(&near, order, fds)?;
         let (stderr, far_stderr) = io::pipe()?;
@@ -72,8 +60,12 @@ impl Launcher {
         rustix::io::ioctl_fionbio(&far_stderr, true)?;
 
         let mut command = Command::new(program);
-        command.arg0("execd").arg(LAUNCHER_ARG).env_clear().envs(env.iter().cloned()).current_dir("/");
+        command.arg0("execd").arg(LAUNCHER_ARG).env_clear().current_dir("/");
         command.envs(execd_sandbox::pretended_landlock());
+        if matches!(order, Order::Build(spec) if spec.backend == Backend::Landlock) {
+            // With no /tmp of its own, the cell makes its directories where the host would.
+            command.env("TMPDIR", std::path::absolute(std::env::temp_dir()).unwrap_or("/tmp".into()));
+        }
         command.stdin(far).stdout(Stdio::null()).stderr(far_stderr);
         Ok((Self { process: Process::spawn(command).await?, stderr }, near))
     }
@@ -87,8 +79,8 @@ impl Launcher {
         match socket.async_io(Interest::READABLE, |socket| handshake::recv(socket)).await {
             Ok((Report::Failed(error), _)) => Err(error),
             Ok((report, fds)) => {
-                let report =
-                    expected(report).ok_or_else(|| Error::internal("the launcher spoke out of turn"))?;
+                let report = expected(report)
+                    .ok_or_else(|| Error::internal("the launcher sent an unexpected report"))?;
                 Ok((report, handshake::exactly(fds).map_err(failed)?))
             }
             Err(_) => {
@@ -98,11 +90,11 @@ impl Launcher {
         }
     }
 
-    pub async fn sealed(&mut self, socket: &Socket) -> Result<Sealed> {
-        let ((), [pidfd]) = self.report(socket, report!(Born)).await?;
+    /// Waits for a cell's first process to be built. It comes with its mount namespace, mount table and attic.
+    pub async fn built(&mut self, socket: &Socket) -> Result<(Process, Built, [OwnedFd; 3])> {
+        let ((), [pidfd]) = self.report(socket, report!(Started)).await?;
         let process = Process::adopt(pidfd).map_err(failed)?;
-        let (built, [mount_namespace, mount_table]) = self.report(socket, report!(Built(_))).await?;
-        Ok(Sealed { process, built, mount_namespace, mount_table })
+        self.report(socket, report!(Built(_))).await.map(|(built, fds)| (process, built, fds))
     }
 }
 
@@ -120,6 +112,7 @@ pub async fn carry_out<T, const N: usize>(
     .await
 }
 
+/// The start of what was written, as a clause for an error message.
 pub fn last_words(mut stderr: &PipeReader) -> String {
     let mut said = [0; 512];
     let length = stderr.read(&mut said).unwrap_or(0);
@@ -133,4 +126,12 @@ pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(LAUNCH_TIME, work)
         .await
         .unwrap_or_else(|_| Err(failed(io::ErrorKind::TimedOut.into())))
+}
+
+/// Does `work` with the owner's rights, on a thread that may block.
+pub async fn as_owner<T: Send + 'static>(
+    owner: &User,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    in_time(async { owner.acting_async(work).await.map_err(failed) }).await
 }

@@ -1,21 +1,24 @@
 //! The host's hold on a cell of any backend: starting it, and ending it.
 
 use std::io::{self, PipeReader};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
 use execd_policy::{Ability, Backend};
 use execd_proto::{Channel, Result};
-use execd_sandbox::order::{Built, Spec, failed};
+use execd_sandbox::order::{Built, Order, SWEEP, Spec};
+use execd_sandbox::{failed, path};
 use futures_util::FutureExt;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::time::timeout;
 
-use super::launcher::{in_time, last_words};
+use super::hard_links::HardLinks;
+use super::launcher::{Launcher, in_time, last_words, report};
+use super::namespaces::{self, Homes, Namespaces};
 use super::process::Process;
+use super::refresh::Refresher;
 use super::settings::{self, Settings};
-use super::upkeep::Upkeep;
-use super::{Homes, confined, namespaces};
 use crate::peer::Peer;
 
 /// How long execd has to end its commands once its channel is closed.
@@ -30,20 +33,21 @@ pub(crate) struct Cell {
     pub channel: Channel,
     pub committer: Option<Committer>,
     /// The process whose death ends all the others.
-    pub(super) process: Process,
+    process: Process,
     pub(super) built: Built,
-    pub(super) stderr: PipeReader,
+    stderr: PipeReader,
     pub(super) walls: Walls,
-    pub(super) upkeep: Upkeep,
+    pub(super) refresher: Refresher,
     pub(super) settings: Settings,
 }
 
 /// What the host holds of a cell that only its backend understands.
 pub(super) enum Walls {
-    Namespaces(namespaces::Held),
-    Landlock(confined::Held),
+    Namespaces(Namespaces),
+    /// A pidfd of execd, which is the reaper's child and not the host's.
+    Landlock(OwnedFd),
     /// The same namespaces, around gVisor. Nothing in their network can be reached from inside.
-    Runsc(namespaces::Held),
+    Runsc(Namespaces, HardLinks),
 }
 
 /// A branch's committer, in a cell of its own beside the branch's.
@@ -54,18 +58,35 @@ pub(crate) struct Committer {
 
 impl Cell {
     /// Builds a cell, whole or not at all.
-    pub async fn launch(program: &Path, homes: &Homes, spec: Spec) -> Result<Self> {
+    pub async fn launch(program: &Path, homes: &Homes, mut spec: Spec) -> Result<Self> {
         if spec.branch.is_some() {
             spec.backend.require(Ability::Branches)?;
         }
         check_room().map_err(failed)?;
         in_time(settings::clear_leftovers(&spec)).await?;
-        match spec.backend {
-            Backend::Namespaces | Backend::Runsc => {
-                in_time(namespaces::launch(program, homes.slot(&spec.private), spec)).await
+        let (launcher, socket, mut built, walls, committer) = match spec.backend {
+            Backend::Landlock => {
+                let (mut launcher, socket) =
+                    Launcher::start(program, &Order::Build(spec.clone().into()), &[]).await?;
+                launcher.process.kill_with(SWEEP);
+                let (built, [execd]) = in_time(launcher.report(&socket, report!(Built(_)))).await?;
+                (launcher, socket, built, Walls::Landlock(execd), None)
             }
-            Backend::Landlock => in_time(confined::launch(program, spec)).await,
-        }
+            _ => in_time(namespaces::launch(program, homes, &mut spec)).await?,
+        };
+        let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
+        let refresher = Refresher::new(spec, std::mem::take(&mut built.scanned));
+        let Launcher { process, stderr } = launcher;
+        Ok(Self {
+            channel,
+            committer,
+            process,
+            built,
+            stderr,
+            walls,
+            refresher,
+            settings: Settings::default(),
+        })
     }
 
     pub fn built(&self) -> &Built {
@@ -75,21 +96,23 @@ impl Cell {
     /// execd's process id on the machine.
     pub fn pid(&self) -> Option<u32> {
         match &self.walls {
-            Walls::Landlock(held) => held.pid(),
+            Walls::Landlock(execd) => path::pid_in_proc(execd),
             _ => self.process.pid(),
         }
     }
 
-    /// Repairs what has come loose from outside, and takes in what the owner has changed. After an error the cell
-    /// must not be used.
+    /// Puts back mounts that a change outside has taken off, and takes in the owner's new settings. After an error
+    /// the cell must not be used.
     pub async fn mend(&mut self, program: &Path, for_command: bool) -> Result<()> {
-        if let Walls::Runsc(namespaces::Held { hard_links: Some(links), .. }) = &self.walls {
-            links.separate().await?;
+        if let Walls::Runsc(_, links) = &self.walls {
+            links.separate(&self.refresher.order.spec).await?;
         }
-        let due = self.upkeep.is_due(for_command).await?;
+        let due = self.refresher.is_due(for_command).await?;
         match &self.walls {
-            Walls::Namespaces(held) | Walls::Runsc(held) => held.mend(program, &mut self.upkeep, due).await,
-            Walls::Landlock(_) if due => self.upkeep.mend(program, &[]).await,
+            Walls::Namespaces(held) | Walls::Runsc(held, _) => {
+                held.refresh(program, &mut self.refresher, due).await
+            }
+            Walls::Landlock(_) if due => self.refresher.refresh(program, &[]).await,
             Walls::Landlock(_) => Ok(()),
         }
     }
@@ -110,12 +133,11 @@ impl Cell {
             committer.note().await;
         }
         self.dismiss_committer().await;
-        let _ = timeout(EXIT_TIME, self.settings.release()).await;
+        let _ = timeout(EXIT_TIME, self.settings.release(&self.refresher.order.spec)).await;
         ended += &last_words(&self.stderr);
-        self.upkeep.finish().await;
-        match self.walls {
-            Walls::Namespaces(held) | Walls::Runsc(held) => held.release().await,
-            Walls::Landlock(_) => {}
+        self.refresher.finish().await;
+        if let Walls::Namespaces(held) | Walls::Runsc(held, _) = self.walls {
+            held.release().await;
         }
         ended
     }
@@ -140,8 +162,8 @@ async fn kill(process: &mut Process) -> String {
 }
 
 impl Committer {
-    /// Has the base's state noted for each path that the branch has newly touched. A path that is missed is
-    /// judged by its times.
+    /// Has it record a baseline for each path that the branch has newly touched. A path that is missed is
+    /// compared by its times.
     pub fn note(&self) -> impl Future<Output = ()> + use<> {
         timeout(NOTE_TIME, self.peer.call(execd_proto::Sync {})).map(drop)
     }

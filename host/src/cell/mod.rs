@@ -1,25 +1,24 @@
-//! A cell: execd and its commands inside namespaces, Landlock and seccomp.
+//! The host's side of a cell: execd and its commands inside namespaces, Landlock and seccomp.
 //!
-//! Namespaces need a process with one thread, so the host starts a launcher and tells it what to build.
-//! This is the host's side of that, and [`execd_sandbox`] is the launcher's.
+//! [`Cell::launch`] starts a launcher ([`execd_sandbox`]), sends it `Order::Build`, and takes descriptors from its
+//! reports: the home's namespaces, a pidfd, the mount namespace, the sockets. The launcher's socket then becomes
+//! execd's channel. Each later change is one more order to a new launcher: `refresh` follows the owner's git and
+//! toolchains, `masks` hidden and read-only paths, `settings` those of agents and editors, and `grants` the rest.
 
 pub(crate) mod cgroup;
-mod confined;
 mod grants;
-mod guard;
 mod hard_links;
-mod homes;
 mod launcher;
 pub(crate) mod limits;
 mod live;
-mod lookout;
+mod masks;
 mod namespaces;
 mod process;
+mod refresh;
 mod settings;
 mod sockets;
-mod upkeep;
 
 pub(crate) use grants::{Regranted, clear_mount_points};
-pub(crate) use homes::Homes;
 pub(crate) use live::{Cell, Committer};
-pub(crate) use lookout::{MAX_FOUND, MAX_NAME_BYTES};
+pub(crate) use masks::{MAX_FOUND, MAX_NAME_BYTES};
+pub(crate) use namespaces::Homes;

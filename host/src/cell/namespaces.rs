@@ -1,55 +1,71 @@
-//! The host's side of the `namespaces` backend: starting a cell, and keeping its pins in place.
+//! The host's side of a cell with namespaces: starting it, and keeping its mounts in place.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
-use execd_policy::Backend;
+use execd_policy::{Backend, HostPath};
 use execd_proto::{Channel, Result};
-use execd_sandbox::order::{Order, Spec, failed};
+use execd_sandbox::failed;
+use execd_sandbox::order::{Built, Order, Spec};
 use execd_sandbox::user::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::cgroup::Share;
-use super::guard::Guard;
-use super::hard_links::HardLinks;
-use super::homes::{Namespaces, Slot};
-use super::launcher::{self, Launcher, Sealed, report};
-use super::live::Walls;
-use super::settings::Settings;
+use super::cgroup::Lease;
+use super::launcher::{self, Launcher, Socket, report};
+use super::live::{Committer, Walls};
+use super::masks::MaskFinder;
+use super::refresh::Refresher;
 use super::sockets::Sockets;
-use super::upkeep::Upkeep;
-use super::{Cell, Committer};
 use crate::peer::Peer;
 
-/// A live cell's namespaces.
-pub struct Held {
-    pub(super) owner: User,
-    pub(super) sockets: Sockets,
-    pub(super) mount_namespace: OwnedFd,
-    mount_table: OwnedFd,
-    slot: Arc<Slot>,
-    pub(super) home: Arc<Namespaces>,
-    guard: Option<Guard>,
-    /// Only gVisor needs it.
-    pub(super) hard_links: Option<HardLinks>,
-    _cgroup: Option<Share>,
-    /// In the order in which they were mounted.
-    pub(super) grants: Vec<super::grants::Mounted>,
+/// The namespaces in which a private home is mounted. No process need live in them. A workspace and its branches
+/// share them, since a second overlay on the same upper directory would break the first.
+pub(super) struct Home {
+    pub user: OwnedFd,
+    mount: OwnedFd,
 }
 
-pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<Cell> {
-    let _cgroup = Share::take(&mut spec)?;
-    let owner = spec.owner.clone();
-    let (guard, settings) = (Guard::new(&spec)?, Settings::new(&spec)?);
-    let hard_links = (spec.backend == Backend::Runsc).then(|| HardLinks::new(&spec));
-    let walls = if spec.backend == Backend::Runsc { Walls::Runsc } else { Walls::Namespaces };
+/// Locked while a home is mounted, joined or unmounted.
+type Slot = tokio::sync::Mutex<Weak<Home>>;
+
+/// The homes in use, by where they are kept.
+#[derive(Default)]
+pub(crate) struct Homes(Mutex<HashMap<HostPath, Weak<Slot>>>);
+
+pub(super) use Namespaces as Held; // RENAME
+
+/// What the host holds of a live cell's namespaces.
+pub(super) struct Namespaces {
+    pub owner: User,
+    pub sockets: Sockets,
+    pub mount_namespace: OwnedFd,
+    mount_table: OwnedFd,
+    /// The only way to the mounts that are kept out of commands' reach.
+    attic: OwnedFd,
+    slot: Arc<Slot>,
+    pub home: Arc<Home>,
+    masks: Option<MaskFinder>,
+    _cgroup: Option<Lease>,
+    /// In the order in which they were mounted.
+    pub grants: Vec<super::grants::Mounted>,
+}
+
+/// The `Launcher` that is given back holds the cell's first process.
+pub(super) async fn launch(
+    program: &Path,
+    homes: &Homes,
+    spec: &mut Spec,
+) -> Result<(Launcher, Socket, Built, Walls, Option<Committer>)> {
+    let cgroup = Lease::take(spec)?;
+    let masks = MaskFinder::new(spec)?;
     let (committer_socket, far) =
         spec.branch.is_some().then(launcher::socketpair).transpose().map_err(failed)?.unzip();
 
+    let slot = crate::shared_entry(&mut crate::lock(&homes.0), spec.private.clone(), Slot::default);
     let mut mounted = slot.lock().await;
     let shared = mounted.upgrade();
     let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
@@ -57,72 +73,77 @@ pub async fn launch(program: &Path, slot: Arc<Slot>, mut spec: Spec) -> Result<C
     let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.clone().into()), &fds).await?;
     drop(far);
     let ((), [user, mount]) = launcher.report(&socket, report!(Home)).await?;
-    let home = shared.unwrap_or_else(|| Arc::new(Namespaces { user, mount }));
+    let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount }));
     *mounted = Arc::downgrade(&home);
     drop(mounted);
 
-    // The launcher's own failure comes on the first socket. A committer is heard even then, to be reaped.
-    let init = launcher.sealed(&socket).await;
+    // The launcher's own failure comes on the first socket. The committer's pidfd is needed even then, to reap it.
+    let init = launcher.built(&socket).await;
     let committer = match committer_socket {
         None => Ok(None),
-        Some(socket) => launcher.sealed(&socket).await.and_then(|Sealed { process, .. }| {
+        Some(socket) => launcher.built(&socket).await.and_then(|(process, ..)| {
             let peer = Peer::new(Channel::from_fd(socket.into_inner()).map_err(failed)?);
             Ok(Some(Committer { peer, process }))
         }),
     };
-    let (init, committer) = (init?, committer?);
-    let ((), network) = launcher.report(&socket, report!(Sockets)).await?;
-    let sockets = Sockets::new(network);
+    let ((process, built, [mount_namespace, mount_table, attic]), committer) = (init?, committer?);
+    let sockets = Sockets::new(launcher.report(&socket, report!(Sockets)).await?.1);
     launcher.process.wait().await;
-    let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
-    let Sealed { process, mut built, mount_namespace, mount_table } = init;
-    let upkeep = Upkeep::new(spec, std::mem::take(&mut built.surveyed));
-    let walls = walls(Held {
+    let (owner, grants) = (spec.owner.clone(), Vec::new());
+    let held = Namespaces {
         owner,
         sockets,
         mount_namespace,
         mount_table,
+        attic,
         slot,
         home,
-        guard,
-        hard_links,
-        _cgroup,
-        grants: Vec::new(),
-    });
-    Ok(Cell { channel, committer, process, built, stderr: launcher.stderr, walls, upkeep, settings })
+        masks,
+        _cgroup: cgroup,
+        grants,
+    };
+    let walls = if spec.backend == Backend::Runsc {
+        Walls::Runsc(held, Default::default())
+    } else {
+        Walls::Namespaces(held)
+    };
+    Ok((Launcher { process, ..launcher }, socket, built, walls, committer))
 }
 
-impl Held {
-    /// Puts back any pin that has come off, as one does when its file is replaced from outside, and covers what is
+impl Namespaces {
+    /// The descriptors that go with an order.
+    pub fn fds(&self) -> [BorrowedFd<'_>; 4] {
+        [&self.home.user, &self.home.mount, &self.mount_namespace, &self.attic].map(AsFd::as_fd)
+    }
+
+    /// Puts back any pin that has come off, as one does when its file is replaced from outside, and masks what is
     /// newly to be hidden or read-only.
-    pub async fn mend(&self, program: &Path, upkeep: &mut Upkeep, mut due: bool) -> Result<()> {
-        if let Some(guard) = &self.guard {
-            for order in guard.orders().await? {
-                self.remount(program, &Order::Cover(order)).await?;
+    pub async fn refresh(&self, program: &Path, refresher: &mut Refresher, mut due: bool) -> Result<()> {
+        if let Some(masks) = &self.masks {
+            for order in masks.orders(&refresher.order.spec).await? {
+                self.remount(program, &Order::Mask(order)).await?;
             }
         }
         due |= self.mounts_changed().map_err(failed)?;
-        if !due && let Some(order) = upkeep.take_deferred().await? {
+        if !due && let Some(order) = refresher.take_deferred().await? {
             let before = self.mounts().map_err(failed)?;
             due = self.mounts_changed().map_err(failed)?;
             self.remount(program, &order).await?;
-            // What this added needs no survey. What came off meanwhile does.
+            // The mounts that this added need no new scan, so their event is dropped. A mount that came off does.
             self.mounts_changed().map_err(failed)?;
             due |= !before.is_subset(&self.mounts().map_err(failed)?);
         }
-        // Mending changes the table too, so the last round finds nothing to do.
+        // A refresh changes the table too, so the last round finds nothing to do.
         while due {
-            let namespaces = [self.home.user.as_fd(), self.home.mount.as_fd(), self.mount_namespace.as_fd()];
-            upkeep.mend(program, &namespaces).await?;
+            refresher.refresh(program, &self.fds()).await?;
             due = self.mounts_changed().map_err(failed)?;
         }
         Ok(())
     }
 
     /// Has a launcher change the cell's mounts.
-    pub(super) async fn remount(&self, program: &Path, order: &Order) -> Result<()> {
-        let namespaces = [self.home.user.as_fd(), self.mount_namespace.as_fd()];
-        let ((), []) = launcher::carry_out(program, order, &namespaces, report!(Mended)).await?;
+    pub async fn remount(&self, program: &Path, order: &Order) -> Result<()> {
+        let ((), []) = launcher::carry_out(program, order, &self.fds(), report!(Done)).await?;
         Ok(())
     }
 

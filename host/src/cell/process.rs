@@ -1,4 +1,4 @@
-//! A child of the host, held by pidfd so that no signal can reach a stranger.
+//! A child of the host, held by pidfd so that no signal can reach a process that has reused its id.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};

@@ -5,42 +5,37 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use execd_policy::settings::{PLACEHOLDER_TIME, names};
-use execd_policy::{Backend, HostPath, PathRules};
+use execd_policy::settings::names;
+use execd_policy::{HostPath, ResolvedPolicy, trace};
 use execd_proto::{Code, Error, Result, Retry};
-use execd_sandbox::order::{Cover, Found, Order, Remount, Spec, failed};
+use execd_sandbox::order::{Mask, Order, Spec};
 use execd_sandbox::path;
-use execd_sandbox::placeholders::open_placeholder;
-use execd_sandbox::user::User;
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, StatxFlags, Timespec, Timestamps, flock};
+use execd_sandbox::placeholders::{Placeholder, open_setting};
+use rustix::fs::{AtFlags, FlockOperation, StatxFlags, flock};
 use rustix::io::Errno;
 
-use super::Cell;
-use super::launcher::in_time;
+use super::launcher::as_owner;
 use super::live::Walls;
+use super::namespaces::Namespaces;
+use super::{Cell, masks};
 
-/// The symlinks that are followed from one setting, and the names that are looked through for them.
-const MAX_LINKS: usize = 40;
+/// The names in one setting that are looked through for symlinks.
 const MAX_NAMES: usize = 4096;
 /// The paths of one order, which must fit a packet.
 const MAX_TARGET_BYTES: usize = 12 << 10;
 
+#[derive(Default)]
 pub(super) struct Settings {
-    owner: User,
-    root: HostPath,
-    path_rules: PathRules,
-    /// What a branch changes is reviewed instead.
-    in_place: bool,
-    can_mount: bool,
-    allowed: Vec<HostPath>,
     granted: BTreeSet<HostPath>,
     /// Empty until a model acts.
     protected: Vec<String>,
-    /// `None` while the mounts are not known to match `protected`.
-    mounted: Option<Vec<Target>>,
+    /// Kept while they are stale, so that the old locks are let go only once the new ones are held.
+    mounted: Vec<Target>,
+    /// The mounts are not known to match `protected`.
+    is_stale: bool,
     /// Each path that this cell has ever mounted, and not lifted since.
     sealed: BTreeSet<HostPath>,
 }
@@ -58,49 +53,50 @@ struct Target {
 type Version = (i64, u32, u32);
 
 impl Settings {
-    pub fn new(spec: &Spec) -> Result<Self> {
-        let path_rules = spec.policy.path_rules()?;
-        Ok(Self {
-            owner: spec.owner.clone(),
-            root: spec.policy.root.clone(),
-            in_place: spec.branch.is_none(),
-            can_mount: spec.backend == Backend::Namespaces && !path_rules.seals("".as_ref()),
-            path_rules,
-            allowed: spec.policy.writable_settings.clone(),
-            granted: BTreeSet::new(),
-            protected: Vec::new(),
-            mounted: Some(Vec::new()),
-            sealed: BTreeSet::new(),
-        })
-    }
-
-    fn choose(&mut self) {
-        let is_open = |path: HostPath| self.allowed.contains(&path) || self.granted.contains(&path);
-        let protected =
-            names().filter(|name| !is_open(self.root.join(name).into())).map(String::from).collect();
-        self.protected = protected;
-        // The old locks are let go only once the new ones are held.
-        self.mounted.iter_mut().flatten().for_each(|target| target.version = None);
-        self.mounted.take_if(|targets| targets.is_empty());
+    /// Decides which names to protect, and marks the mounts as out of date.
+    fn choose(&mut self, policy: &ResolvedPolicy) {
+        let is_open =
+            |path: HostPath| policy.writable_settings.contains(&path) || self.granted.contains(&path);
+        self.protected =
+            names().filter(|name| !is_open(policy.root.join(name).into())).map(String::from).collect();
+        self.is_stale = true;
     }
 
     /// Whether the owner has renamed, replaced or removed nothing that is mounted. This asks no filesystem.
     fn is_current(&self) -> bool {
         let is_same = |it: &Target| it.version.is_some() && version(&it.file) == it.version;
-        self.mounted.as_ref().is_some_and(|targets| targets.iter().all(is_same))
+        !self.is_stale && self.mounted.iter().all(is_same)
+    }
+
+    async fn mount(&mut self, program: &Path, spec: &Spec, cell: &Namespaces) -> Result<()> {
+        let (root, protected) = (spec.policy.root.clone(), self.protected.clone());
+        let targets = as_owner(&spec.owner, move || open_all(&root, &protected)).await??;
+        let paths: BTreeSet<_> = targets.iter().map(|it| it.path.clone()).collect();
+        let lifted = &self.sealed - &paths;
+        self.sealed.extend(paths.iter().cloned());
+        (self.mounted, self.is_stale) = (Vec::new(), true);
+
+        // What the policy itself masks is never lifted.
+        let rules = spec.policy.path_rules()?;
+        let may_lift = |path: &&HostPath| {
+            path.strip_prefix(&spec.policy.root).is_ok_and(|it| !rules.seals(it) && !rules.hides(it))
+        };
+        let read_only = paths.iter().map(|path| Mask { path: path.in_cell(), hidden: false }).collect();
+        let order =
+            masks::order(spec, read_only, lifted.iter().filter(may_lift).map(HostPath::in_cell).collect());
+        cell.remount(program, &Order::Mask(order)).await?;
+        (self.mounted, self.is_stale, self.sealed) = (targets, false, paths);
+        remove_placeholders(spec, lifted).await
     }
 
     /// Removes the placeholders, once no command is left.
-    pub async fn release(&mut self) {
-        let mut sealed = std::mem::take(&mut self.sealed);
+    pub async fn release(&mut self, spec: &Spec) {
+        let Self { mut sealed, mounted, protected, .. } = std::mem::take(self);
         // The owner may have moved the workspace.
-        let mounted = self.mounted.take().into_iter().flatten();
-        sealed.extend(mounted.filter_map(|target| path::current(&target.file).map(HostPath::from)));
-        sealed.extend(self.protected.iter().map(|name| HostPath::from(self.root.join(name))));
-        if !sealed.is_empty() {
-            let _ =
-                as_owner(&self.owner, move || sealed.iter().for_each(|path| remove_placeholder(path))).await;
-        }
+        sealed
+            .extend(mounted.into_iter().filter_map(|target| path::current(&target.file).map(HostPath::from)));
+        sealed.extend(protected.iter().map(|name| HostPath::from(spec.policy.root.join(name))));
+        let _ = remove_placeholders(spec, sealed).await;
     }
 }
 
@@ -113,14 +109,18 @@ impl Cell {
     /// Has the settings protected for an action, if it is a model's or one has acted before. After an error the
     /// action must not run.
     pub async fn protect_settings(&mut self, program: &Path, by_model: bool) -> Result<()> {
-        let settings = &mut self.settings;
-        if by_model && settings.in_place && settings.protected.is_empty() {
-            settings.choose();
+        let (settings, spec) = (&mut self.settings, &self.refresher.order.spec);
+        // What a branch changes is reviewed instead.
+        if by_model && spec.branch.is_none() && settings.protected.is_empty() {
+            settings.choose(&spec.policy);
         }
-        if !settings.can_mount || settings.is_current() {
-            return Ok(());
+        let all_read_only = spec.policy.masks.read_only.contains(&spec.policy.root);
+        match &self.walls {
+            Walls::Namespaces(held) if !all_read_only && !settings.is_current() => {
+                Box::pin(settings.mount(program, spec, held)).await
+            }
+            _ => Ok(()),
         }
-        Box::pin(self.mount_settings(program)).await
     }
 
     pub(super) async fn grant_settings(
@@ -134,53 +134,22 @@ impl Cell {
         }
         settings.granted = granted.clone();
         if !settings.protected.is_empty() {
-            settings.choose();
+            settings.choose(&self.refresher.order.spec.policy);
         }
         self.protect_settings(program, false).await
-    }
-
-    async fn mount_settings(&mut self, program: &Path) -> Result<()> {
-        let (Walls::Namespaces(held), settings) = (&self.walls, &mut self.settings) else { return Ok(()) };
-        let (owner, root, protected) =
-            (settings.owner.clone(), settings.root.clone(), settings.protected.clone());
-        let targets = as_owner(&owner, {
-            let root = root.clone();
-            move || open_all(&root, &protected)
-        });
-        let targets = targets.await??;
-        let paths: BTreeSet<_> = targets.iter().map(|it| it.path.clone()).collect();
-        let lifted = &settings.sealed - &paths;
-        settings.sealed.extend(paths.iter().cloned());
-        settings.mounted = None;
-
-        let inside = |path: &HostPath| path.strip_prefix(&root).unwrap_or(path).to_owned();
-        let is_ours = |path: &HostPath| {
-            !settings.path_rules.seals(&inside(path)) && !settings.path_rules.hides(&inside(path))
-        };
-        let found = paths.iter().map(|path| Found { path: path.clone(), hidden: false }).collect();
-        let order = Remount {
-            lifted: lifted.iter().filter(|path| is_ours(path)).cloned().collect(),
-            cover: Cover { owner: owner.clone(), root: root.clone(), overlaid: false, found },
-        };
-        held.remount(program, &Order::Settings(order)).await?;
-        (settings.mounted, settings.sealed) = (Some(targets), paths);
-        if !lifted.is_empty() {
-            as_owner(&owner, move || lifted.iter().for_each(|path| remove_placeholder(path))).await?;
-        }
-        Ok(())
     }
 }
 
 /// Removes the placeholders of a cell whose host was killed.
 pub(super) async fn clear_leftovers(spec: &Spec) -> Result<()> {
-    let root = spec.policy.root.clone();
-    as_owner(&spec.owner, move || names().for_each(|name| remove_placeholder(&root.join(name)))).await
+    remove_placeholders(spec, names().map(|name| spec.policy.root.join(name).into()).collect()).await
 }
 
-async fn as_owner<T: Send + 'static>(owner: &User, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let owner = owner.clone();
-    let working = tokio::task::spawn_blocking(move || owner.acting(work));
-    in_time(async { working.await.map_err(Error::internal)?.map_err(failed) }).await
+async fn remove_placeholders(spec: &Spec, paths: BTreeSet<HostPath>) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    as_owner(&spec.owner, move || paths.iter().for_each(|path| _ = Placeholder::Setting.remove(path))).await
 }
 
 /// Opens all that is to be mounted for these settings, parents first.
@@ -206,26 +175,15 @@ fn open_all(root: &HostPath, protected: &[String]) -> Result<Vec<Target>> {
 
 /// Each symlink in the workspace on the way along a path, and then where it ends or first finds nothing.
 fn follow(root: &Path, path: &Path) -> Vec<PathBuf> {
-    let parts =
-        |path: &Path| path.components().rev().map(|it| PathBuf::from(it.as_os_str())).collect::<Vec<_>>();
-    let (mut ahead, mut at, mut passed) = (parts(path), PathBuf::new(), Vec::new());
-    while let Some(part) = ahead.pop().filter(|_| passed.len() < MAX_LINKS) {
-        match part.components().next() {
-            Some(Component::ParentDir) => _ = at.pop(),
-            Some(Component::CurDir) => {}
-            _ => at.push(part),
-        }
-        match fs::read_link(&at) {
-            Ok(target) => {
-                ahead.extend(parts(&target));
-                passed.push(at.clone());
-                at.pop();
-            }
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
-            Err(_) => break,
+    let mut passed = Vec::new();
+    for step in trace(path) {
+        let is_missing = step.is_link.is_err();
+        passed.extend((step.is_link.unwrap_or(true) || step.is_last).then_some(step.path));
+        if is_missing {
+            break;
         }
     }
-    passed.into_iter().chain([at]).filter(|path| path.starts_with(root) && path != root).collect()
+    passed.into_iter().filter(|path| path.starts_with(root) && path != root).collect()
 }
 
 /// The symlinks in a directory and in those directly in it, such as `skills/NAME`.
@@ -242,39 +200,13 @@ fn symlinks_in(dir: &Path) -> Vec<PathBuf> {
 /// Opens a path, making a placeholder if it is missing. `None` if no command could make it either.
 fn open(path: &Path) -> io::Result<Option<Target>> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
-    let parent = path::open(parent)?;
-    match rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)) {
-        Ok(()) => {
-            let time = Timespec { tv_sec: PLACEHOLDER_TIME, tv_nsec: 0 };
-            let times = Timestamps { last_access: time, last_modification: time };
-            rustix::fs::utimensat(&parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
-        }
-        Err(Errno::EXIST) => {}
-        Err(Errno::ROFS | Errno::NOTDIR) => return Ok(None),
-        // The directory's owner could change its mode.
-        Err(Errno::ACCESS) if rustix::fs::fstat(&parent)?.st_uid != rustix::process::geteuid().as_raw() => {
-            return Ok(None);
-        }
-        Err(errno) => return Err(errno.into()),
-    }
-    let (file, is_placeholder) = match open_placeholder(path) {
+    let Some(file) = Placeholder::Setting.open(&path::open(parent)?, name.as_ref())? else { return Ok(None) };
+    let (file, is_placeholder) = match open_setting(path) {
         Some(dir) => (flock(&dir, FlockOperation::NonBlockingLockShared).map(|()| dir)?, true),
-        None => (path::open_at(&parent, name, OFlags::PATH | OFlags::NOFOLLOW)?, false),
+        None => (file, false),
     };
     let version = version(&file).filter(|(_, _, links)| *links > 0);
-    Ok(Some(Target { path: path.to_owned().into(), file, is_placeholder, version }))
-}
-
-/// Leaves one that another cell holds. The kernel leaves one that is not empty.
-fn remove_placeholder(path: &Path) {
-    let Some(dir) = open_placeholder(path) else { return };
-    if flock(&dir, FlockOperation::NonBlockingLockExclusive).is_ok() {
-        let _ = rustix::fs::unlinkat(
-            &dir,
-            Path::new("..").join(path.file_name().unwrap_or_default()),
-            AtFlags::REMOVEDIR,
-        );
-    }
+    Ok(Some(Target { path: path.into(), file, is_placeholder, version }))
 }
 
 fn version(file: &OwnedFd) -> Option<Version> {
@@ -284,8 +216,7 @@ fn version(file: &OwnedFd) -> Option<Version> {
 }
 
 fn cannot_protect(path: &Path, error: &io::Error) -> Error {
-    let message =
-        format_args!("cannot keep a model from changing {}: {error}", HostPath::from(path.to_owned()));
+    let message = format_args!("cannot keep a model from changing {}: {error}", HostPath::from(path));
     let next =
         "Have the owner make its directory writable and leave room there, or let the model work on a branch.";
     Error::new(Code::Denied, message, next).with_retry(Retry::AfterChange)

@@ -1,7 +1,7 @@
-//! The system calls that rustix lacks or cannot make safe. All of this crate's `unsafe` is here.
+//! The system calls that rustix and nix lack or cannot make safe. All of this crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
-pub mod notify;
+pub(crate) mod notify;
 pub mod signals;
 
 use std::io;
@@ -47,6 +47,18 @@ impl Alone {
         Ok(Pid::from_raw(pid as i32))
     }
 
+    /// Runs `work` in a child that has `stdout` as its standard output, and no descriptor above the standard three.
+    pub(crate) fn fork_bare(&self, stdout: OwnedFd, work: impl FnOnce()) -> io::Result<Pid> {
+        if let Some(child) = self.fork(libc::SIGCHLD)? {
+            return Ok(child);
+        }
+        // The child never returns or unwinds, so the values that owned the other descriptors are never dropped.
+        if rustix::stdio::dup2_stdout(&stdout).is_ok() && Self::at_start().is_ok() {
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        }
+        exit_now()
+    }
+
     /// Moves into new namespaces.
     pub fn unshare(&self, flags: UnshareFlags) -> io::Result<()> {
         // SAFETY: there is no other thread whose descriptors could part from ours.
@@ -88,7 +100,7 @@ pub fn exit_now() -> ! {
 
 /// Sets `MOUNT_ATTR_*` flags on a mount, and with `recursive` on all beneath it. With `idmap`, owners are
 /// seen through that user namespace.
-pub fn mount_setattr(
+pub(crate) fn mount_setattr(
     mount: BorrowedFd,
     set: u64,
     recursive: bool,
@@ -169,21 +181,4 @@ pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {
 pub fn keep_children() {
     // SAFETY: the default action runs none of our code.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-}
-
-/// Takes a read lock that lasts while this very open file does. On a directory it can make nobody wait.
-pub fn lock_for_reading(file: BorrowedFd) -> io::Result<()> {
-    open_file_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK).map(drop)
-}
-
-/// Whether another open file has such a lock.
-pub fn is_locked(file: BorrowedFd) -> io::Result<bool> {
-    Ok(open_file_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK)
-}
-
-fn open_file_lock(file: BorrowedFd, command: libc::c_int, kind: libc::c_int) -> io::Result<libc::c_int> {
-    let mut lock = libc::flock { l_type: kind as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
-    // SAFETY: these commands read and write one flock.
-    check(unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) })?;
-    Ok(lock.l_type.into())
 }

@@ -20,11 +20,11 @@ pub struct Call {
     pub args: [u64; 6],
 }
 
-/// What a call that is not refused comes to.
+/// The answer to a call that is not refused.
 pub enum Verdict {
     /// It was carried out for the caller.
     Done,
-    /// The kernel carries it out. Sound only for a call that was judged by its registers alone.
+    /// The kernel carries it out. Sound only for a call that was decided by its registers alone.
     Proceed,
     /// It returns this descriptor, and whether that closes on exec.
     Descriptor(OwnedFd, bool),
@@ -56,12 +56,8 @@ impl Listener {
             let mut got = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
             // SAFETY: the request writes one seccomp_notif. It fails if the caller has given up meanwhile.
             if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut got) } == 0 {
-                return Some(Call {
-                    id: got.id,
-                    thread: got.pid,
-                    number: got.data.nr.into(),
-                    args: got.data.args,
-                });
+                let libc::seccomp_notif { id, pid: thread, data, .. } = got;
+                return Some(Call { id, thread, number: data.nr.into(), args: data.args });
             }
         }
     }
@@ -91,7 +87,7 @@ impl Listener {
     }
 
     fn give(&self, call: &Call, fd: BorrowedFd, closes: bool) -> io::Result<()> {
-        let gift = libc::seccomp_notif_addfd {
+        let request = libc::seccomp_notif_addfd {
             id: call.id,
             flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
             srcfd: fd.as_raw_fd() as u32,
@@ -99,6 +95,6 @@ impl Listener {
             newfd_flags: if closes { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request reads one seccomp_notif_addfd.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &gift) }).map(drop)
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) }).map(drop)
     }
 }

@@ -1,0 +1,167 @@
+//! Building a cell: one straight sequence that fails closed.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use execd::committer::{GIT_SETTINGS, Layers};
+use execd_policy::plan::{Evidence, MountPlan, WORKER};
+use execd_policy::{Backend, DirectoryId};
+use execd_proto::Result;
+use rustix::io::{DupFlags, dup3};
+use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
+use rustix::thread::UnshareFlags;
+
+use super::{Cell, branch, die_with_host, git_protect, gvisor, home, limits, start_scans, tree};
+use crate::error::Step;
+use crate::order::{Built, Report, Spec, report};
+use crate::restrict::userns::Privilege;
+use crate::restrict::{diagnose, landlock, syscalls};
+use crate::scan::git;
+use crate::sockets::BROUGHT_IN;
+use crate::sys::Alone;
+use crate::{environment, mount, network, state};
+
+/// What a process has become when [`build`] returns in it.
+pub enum Process {
+    Launcher,
+    Execd(execd::Options),
+    /// The journal is held only for its lock.
+    Committer(Layers, execd::Options, OwnedFd),
+}
+
+/// Returns in the launcher, in the cell's first process, and for a branch in its committer. `fds` are the committer's
+/// channel if there is one, then the home's namespaces if it is mounted already.
+pub fn build(
+    alone: &Alone,
+    spec: &Spec,
+    mut fds: Vec<OwnedFd>,
+    channel: &mut OwnedFd,
+    mut journal: OwnedFd,
+) -> Result<Process> {
+    let policy = &spec.policy;
+    let committer_channel = (spec.branch.is_some() && !fds.is_empty()).then(|| fds.remove(0));
+    let mut notes = Vec::new();
+
+    let (toolchains, git) = start_scans(alone, spec, None)?;
+    let privilege = Privilege::take(alone, &spec.owner, fds)?;
+    open_journal(spec, &privilege, &mut journal).step("open the journal")?;
+    let (toolchains, stats) = toolchains.wait()?;
+    let home = home::mount(spec, &toolchains, &privilege, &mut notes)?;
+    let home_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
+    report(channel, &Report::Home, &[privilege.user_namespace.as_fd(), home_namespace.as_fd()])?;
+    drop(home_namespace);
+
+    let git = git.wait()?;
+    notes.extend(git.notes());
+    let directory = privilege.owner.acting(|| DirectoryId::of(&policy.root)).step("find the workspace")?;
+    let evidence = tree::evidence(spec, &privilege.owner, &git, home);
+    let plan = MountPlan::new(policy, &evidence)?;
+
+    if let (Some(branch), Some(committer_channel)) = (&spec.branch, committer_channel) {
+        alone.unshare(UnshareFlags::NEWNS).map_err(diagnose::no_namespaces)?;
+        let mounted = branch::mount(&plan.layers, spec, branch, &privilege)?;
+        if fork_cell(alone, libc::CLONE_NEWNET)? {
+            dup3(committer_channel, channel, DupFlags::CLOEXEC).step("take the committer's channel")?;
+            announce(channel)?;
+            let layers = branch::open_for_committer(&plan.layers, branch, mounted, &privilege)?;
+            let plan = MountPlan::new(policy, &Evidence { home: Vec::new(), ..evidence })?;
+            let (cell, options) = enter(&plan, spec, &git, &privilege)?;
+            let dirs = [&layers.tree].into_iter().chain(&layers.git).flat_map(|it| [&it.base, &it.upper]);
+            let reachable: Vec<_> = dirs.chain([&layers.state]).map(AsFd::as_fd).collect();
+            seal(cell, privilege, &reachable, Built::default(), channel)?;
+            return Ok(Process::Committer(layers, options, journal));
+        }
+    }
+    let bounds = limits::enter(spec, &privilege.cell)?;
+    let network = network::Handover::new().step("make a socket")?;
+    if !fork_cell(alone, 0)? {
+        network.make(alone);
+        return Ok(Process::Launcher);
+    }
+    announce(channel)?;
+    let (cell, mut options) = enter(&plan, spec, &git, &privilege)?;
+    options.env.extend(execd_policy::net::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
+    options.env.extend(environment::variables(policy, cell.user.uid));
+    git_protect::apply(&git, policy, &cell)?;
+    let network = network.join()?;
+    let built = Built { protections: Vec::new(), notes, directory, scanned: git.summary(stats) };
+    if spec.backend == Backend::Runsc {
+        let (runsc, handles) = gvisor::seal(alone, cell, privilege, policy, options, journal, channel)?;
+        handles.report(gvisor::describe(built), channel)?;
+        network.report(channel)?;
+        runsc.take_over();
+    }
+    execd::program::offer_commands_to_oom_killer();
+    let reachable: Vec<_> = [journal.as_fd()].into_iter().chain(limits::directory(bounds.as_ref())).collect();
+    seal(cell, privilege, &reachable, built, channel)?;
+    network.report(channel)?;
+    Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, ..options }))
+}
+
+/// Opens the journal as a mount of its own, which has no name in the cell and no `..`.
+fn open_journal(spec: &Spec, privilege: &Privilege, into: &mut OwnedFd) -> io::Result<()> {
+    let open = |dir: &Path| mount::open_detached(dir, mount::WRITABLE);
+    Ok(dup3(state::journal(&spec.journal, &privilege.cell, open)?, into, DupFlags::CLOEXEC)?)
+}
+
+/// Makes the first process of new namespaces, and says whether this is it. With CLONE_PARENT the host becomes its
+/// parent, so the launcher can exit.
+fn fork_cell(alone: &Alone, more: libc::c_int) -> Result<bool> {
+    let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | more;
+    let child = alone.fork(namespaces | libc::CLONE_PARENT | libc::SIGCHLD);
+    Ok(child.map_err(diagnose::no_namespaces)?.is_none())
+}
+
+/// Sends the host a pidfd of this process before anything else can fail, so that it can always be reaped.
+fn announce(channel: &OwnedFd) -> Result<()> {
+    let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).step("open a pidfd")?;
+    report(channel, &Report::Started, &[pidfd.as_fd()])?;
+    rustix::process::setsid().map(drop).step("leave the host's session")
+}
+
+/// Moves into the cell's filesystem, and gives the options for serving it.
+fn enter(
+    plan: &MountPlan,
+    spec: &Spec,
+    git: &git::Scan,
+    privilege: &Privilege,
+) -> Result<(Cell, execd::Options)> {
+    let cell = tree::enter(plan, spec, git, privilege)?;
+    let mut env = environment::defaults();
+    env.insert("GIT_CONFIG_SYSTEM".into(), format!("{GIT_SETTINGS}/{}", git::CONFIG));
+    let options = execd::Options {
+        root: spec.policy.root.to_path_buf(),
+        journal: None,
+        hosted: true,
+        bounds: None,
+        env,
+        fixed_env: spec.policy.policy_env.keys().cloned().collect(),
+        path_rules: spec.policy.path_rules()?,
+        monitoring: if plan.layers.is_empty() { execd::Monitoring::Watch } else { execd::Monitoring::Off },
+        confine: Some(Box::new(syscalls::restrict_commands)),
+        worker: Path::new(WORKER).exists().then(|| WORKER.into()),
+    };
+    Ok((cell, options))
+}
+
+/// Gives up every privilege, applies Landlock and seccomp, and reports the cell built. `reachable` are the
+/// directories outside its tree that this process may use.
+fn seal(
+    cell: Cell,
+    privilege: Privilege,
+    reachable: &[BorrowedFd],
+    mut built: Built,
+    channel: &OwnedFd,
+) -> Result<()> {
+    let handles = cell.into_handles()?;
+    privilege.give_up(false)?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
+    die_with_host()?;
+    rustix::thread::set_name(c"execd").step("name the process")?;
+    built.protections = ["namespaces", "no_capabilities", "seccomp"].map(String::from).into();
+    built.protections.extend(landlock::restrict(reachable, BROUGHT_IN)?);
+    syscalls::restrict_cell().step("apply seccomp")?;
+    handles.report(built, channel)
+}

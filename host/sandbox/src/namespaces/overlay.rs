@@ -1,0 +1,67 @@
+//! An overlay on a directory of the owner's, whose changes go to the host's state.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::FsPickFlags;
+
+use crate::order::Spec;
+use crate::restrict::userns::Privilege;
+use crate::{mount, path, state, user};
+
+/// A detached overlay on `real`, kept in the directory `layers`. The directory `mask` is laid over `real`.
+pub fn new(
+    real: &OwnedFd,
+    layers: &Path,
+    mask: Option<OwnedFd>,
+    spec: &Spec,
+    privilege: &Privilege,
+) -> io::Result<OwnedFd> {
+    // The overlay's top has the upper directory's mode and owner, so the real one's are checked here.
+    privilege.owner.acting(|| path::open_at(real, ".", OFlags::RDONLY)).flatten()?;
+    if !layers.join("upper").exists() {
+        state::make_dir(&layers.join("upper"), &privilege.cell)?;
+        rustix::fs::chmod(layers.join("upper"), Mode::from_raw_mode(rustix::fs::fstat(real)?.st_mode))?;
+    }
+    let open_dir = |name| fs::create_dir_all(layers.join(name)).and_then(|()| path::open(&layers.join(name)));
+    let (upper, work) = (open_dir("upper")?, open_dir("work")?);
+
+    let mut lowers = Vec::from_iter(mask);
+    lowers.push(if privilege.owner.is_root() {
+        // Before Linux 6.15 a layer must be attached.
+        let idmapped = privilege.clone_owned(real, mount::READ_ONLY)?;
+        mount::attach(&idmapped, open_dir("lower")?)?;
+        idmapped
+    } else {
+        real.try_clone()?
+    });
+
+    // Without `volatile`, unmounting syncs the whole disk. With it, the kernel marks the work directory and refuses
+    // to use it again. Deleting that can wait on the disk, so it is moved to where the host deletes it.
+    let used = layers.join("work/work");
+    if used.exists() {
+        fs::create_dir_all(&spec.spent)
+            .and_then(|()| fs::rename(&used, spec.spent.join(execd_proto::fresh_id())))
+            .or_else(|_| fs::remove_dir_all(&used))?;
+    }
+    let lower = lowers.iter().map(path::by_descriptor).collect::<Vec<_>>().join(":");
+    let (upper, work) = (path::by_descriptor(&upper), path::by_descriptor(&work));
+    let mut options = vec![("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("volatile", "")];
+    if user::privileged() {
+        // A directory that was renamed would show the base's later files under names that no glob hides.
+        let redirect = if spec.policy.path_rules().is_ok_and(|it| !it.hides_any()) { "on" } else { "follow" };
+        options.extend([("redirect_dir", redirect), ("index", "off"), ("metacopy", "off")]);
+    } else {
+        options.push(("userxattr", ""));
+    }
+    mount::new("overlay", &options, mount::WRITABLE)
+}
+
+/// Makes an overlay look its names up again. FSCONFIG_CMD_RECONFIGURE does that, even with no change.
+pub fn drop_cache(overlay: &OwnedFd) -> io::Result<()> {
+    let context =
+        rustix::mount::fspick(overlay, "", FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC)?;
+    Ok(rustix::mount::fsconfig_reconfigure(context)?)
+}

@@ -1,0 +1,78 @@
+//! The system calls that a cell may not make. The list is short: namespaces give private resources, and only
+//! what they do not cover is forbidden.
+
+use std::io;
+
+use libc::c_long;
+
+use super::seccomp::{Filter, SYS_FCHMODAT2, has, is, is_not, is_not_null};
+
+/// Kernel state that no namespace makes private, and interfaces with a record of escapes. io_uring would also
+/// get around every rule here.
+const FORBIDDEN: &[c_long] = &[
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_io_uring_setup,
+    libc::SYS_keyctl,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_perf_event_open,
+    libc::SYS_request_key,
+    libc::SYS_syslog,
+    libc::SYS_userfaultfd,
+];
+
+/// Calls that set a file's mode: the argument that holds it, and the one with open's flags if there is one.
+const SETS_MODE: &[(c_long, u8, Option<u8>)] = &[
+    (libc::SYS_fchmod, 1, None),
+    (libc::SYS_fchmodat, 2, None),
+    (SYS_FCHMODAT2, 2, None),
+    (libc::SYS_mknodat, 2, None),
+    (libc::SYS_openat, 3, Some(2)),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 2, Some(1)),
+];
+
+/// Restricts execd and everything it starts.
+pub fn restrict_cell() -> io::Result<()> {
+    forbidden()?.refuse(libc::EPERM)
+}
+
+/// Takes openat2 from commands, which then fall back to openat. Its mode is behind a pointer, where a filter
+/// cannot look for set-id bits; execd itself needs the call.
+pub fn restrict_commands() -> io::Result<()> {
+    Filter::all(&[libc::SYS_openat2]).refuse(libc::ENOSYS)
+}
+
+pub fn forbidden() -> io::Result<Filter> {
+    let mut denied = Filter::all(FORBIDDEN);
+    // `nosuid` holds only inside: on disk the bit would lend the owner's rights to whoever runs the file.
+    for &(call, mode, flags) in SETS_MODE {
+        for set_id in [libc::S_ISUID, libc::S_ISGID].map(|bit| bit as i32) {
+            let Some(flags) = flags else {
+                denied.when(call, &[has(mode, set_id)])?;
+                continue;
+            };
+            for creates in [libc::O_CREAT, libc::O_TMPFILE] {
+                denied.when(call, &[has(mode, set_id), has(flags, creates)])?;
+            }
+        }
+    }
+    // Setting the limits of execd, under any of its threads' ids, would stop it.
+    denied.when(libc::SYS_prlimit64, &[is_not(0, 0), is_not_null(2)])?;
+    // Other families, such as vsock, reach past a network namespace.
+    let usual = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+    denied.when(libc::SYS_socket, &usual.map(|family| is_not(0, family)))?;
+    // Typing into a terminal.
+    for request in [libc::TIOCSTI, libc::TIOCLINUX] {
+        denied.when(libc::SYS_ioctl, &[is(1, request as i32)])?;
+    }
+    Ok(denied)
+}

@@ -1,0 +1,227 @@
+//! The privilege with which a cell is built, and giving it up.
+//!
+//! An ordinary user's launcher gets its power to mount from a new user namespace. Root's mounts first and
+//! enters a user namespace last, which leaves every id visible as itself.
+
+use std::cell::RefCell;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use execd_policy::HostPath;
+use execd_policy::plan::{STAND_IN, cell_ids};
+use execd_proto::{Code, Error, Result};
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::process::{PidfdFlags, WaitOptions, pidfd_open, waitpid};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags, move_into_link_name_space,
+};
+
+use super::diagnose::no_namespaces;
+use crate::error::Step;
+use crate::mount;
+use crate::path::{self, pid_in_proc};
+use crate::sys::{self, Alone};
+use crate::user::{self, User};
+
+/// The power to mount, in a namespace from which nothing spreads to the machine.
+pub struct Privilege<'a> {
+    /// Whose access decides what the cell may be shown.
+    pub owner: User,
+    /// Who commands run as.
+    pub cell: User,
+    pub user_namespace: OwnedFd,
+    /// For each uid and gid, a namespace that swaps them with the stand-in.
+    swaps: RefCell<BTreeMap<(u32, u32), OwnedFd>>,
+    alone: &'a Alone,
+}
+
+pub fn cell_user(owner: &User) -> User {
+    let (uid, gid) = cell_ids((owner.uid, owner.gid));
+    User { uid, gid, groups: if owner.is_root() { Vec::new() } else { owner.groups.clone() } }
+}
+
+impl<'a> Privilege<'a> {
+    /// Joins the user and mount namespaces in `existing`, or makes new ones if that is empty.
+    pub fn take(alone: &'a Alone, owner: &User, existing: Vec<OwnedFd>) -> Result<Self> {
+        let enter = || {
+            if !existing.is_empty() {
+                return join(existing);
+            }
+            let namespace = if user::privileged() {
+                new_user_namespace(alone, &same_ids("uid_map")?, &same_ids("gid_map")?)?
+            } else {
+                enter_own_user_namespace(alone)?
+            };
+            alone.unshare(UnshareFlags::NEWNS)?;
+            mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+            Ok(namespace)
+        };
+        let user_namespace = enter().map_err(no_namespaces)?;
+        // Without privilege the cell has this process's ids, whatever group the client had.
+        let owner = if user::privileged() { owner.clone() } else { User::current().step("read the ids")? };
+        Ok(Self { cell: cell_user(&owner), owner, user_namespace, swaps: RefCell::default(), alone })
+    }
+
+    /// Opens a path with the owner's rights.
+    pub fn open(&self, path: &HostPath) -> Result<OwnedFd> {
+        self.owner.acting(|| path::open(path)).flatten().step_on("open", path)
+    }
+
+    /// A detached mount of something that the owner has opened. For root it is idmapped: its owner on disk appears
+    /// as the stand-in, and gets the files that commands make.
+    pub fn clone_owned(&self, source: &OwnedFd, flags: u64) -> io::Result<OwnedFd> {
+        if !self.owner.is_root() {
+            return mount::clone(source, flags, None);
+        }
+        let top = rustix::fs::fstat(source)?;
+        let ids = (top.st_uid, top.st_gid);
+        let mut swaps = self.swaps.borrow_mut();
+        let idmap = match swaps.entry(ids) {
+            Entry::Occupied(made) => made.into_mut(),
+            Entry::Vacant(new) => new.insert(new_user_namespace(self.alone, &swap(ids.0), &swap(ids.1))?),
+        };
+        let idmap = Some(OwnedFd::as_fd(idmap));
+        match mount::clone(source, flags, idmap) {
+            // Mounts beneath it, such as the host's own, may take no idmap. They then show what any user could read.
+            Err(_) if flags == mount::READ_ONLY => {
+                let tree = mount::clone(source, flags, None)?;
+                sys::mount_setattr(tree.as_fd(), flags, false, idmap).map(|()| tree)
+            }
+            cloned => cloned,
+        }
+    }
+
+    /// Opens a path with the owner's rights, and mounts it as [`Self::clone_owned`] does.
+    pub fn clone_path(&self, path: &HostPath, flags: u64) -> Result<OwnedFd> {
+        let source = self.open(path)?;
+        self.clone_owned(&source, flags).step_on("mount", path).map_err(|error| {
+            if !self.owner.is_root() {
+                return error;
+            }
+            let next = "Run as an ordinary user, pass `--backend landlock`, or move it to a filesystem with \
+                        idmapped mounts, such as ext4.";
+            Error::new(Code::Unsupported, error.message, next)
+        })
+    }
+
+    /// Becomes the cell's user, with no capability and no way to gain one.
+    /// Only runsc `may_nest` user namespaces, as none of its commands runs on this kernel.
+    pub fn give_up(self, may_nest: bool) -> Result<()> {
+        let privileged = user::privileged();
+        if privileged {
+            move_into_link_name_space(self.user_namespace.as_fd(), Some(LinkNameSpaceType::User))
+                .step("enter the user namespace")?;
+        }
+        // This sysctl is per user namespace. In a nested namespace a command could set file capabilities.
+        if !may_nest {
+            fs::write("/proc/sys/user/max_user_namespaces", "0").step("forbid nested user namespaces")?;
+        }
+        for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
+            match rustix::thread::remove_capability_from_bounding_set(capability) {
+                Err(rustix::io::Errno::INVAL) => break,
+                dropped => dropped.step("drop capabilities")?,
+            }
+        }
+        if privileged {
+            self.cell.become_for_good().step("change user")?;
+        }
+        drop_capabilities()
+    }
+}
+
+/// Leaves this thread no capability. Nor can an exec give one back, even to uid 0.
+pub fn drop_capabilities() -> Result<()> {
+    keep_only(CapabilitySet::empty()).step("drop capabilities")
+}
+
+/// Drops every other capability, and sets `no_new_privs`.
+pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+    rustix::thread::set_capabilities(None, sets).and_then(|()| rustix::thread::set_no_new_privs(true))
+}
+
+/// Enters a mount namespace, and without privilege the user namespace that owns it. Gives the latter.
+pub fn join(namespaces: Vec<OwnedFd>) -> io::Result<OwnedFd> {
+    join_as(namespaces, LinkNameSpaceType::Mount)
+}
+
+/// The same for a namespace of any kind.
+pub fn join_as(namespaces: Vec<OwnedFd>, kind: LinkNameSpaceType) -> io::Result<OwnedFd> {
+    let [user, other] = crate::handshake::exactly(namespaces)?;
+    if !user::privileged() {
+        move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
+    }
+    move_into_link_name_space(other.as_fd(), Some(kind))?;
+    Ok(user)
+}
+
+fn enter_own_user_namespace(alone: &Alone) -> io::Result<OwnedFd> {
+    let User { uid, gid, .. } = User::current()?;
+    alone.unshare(UnshareFlags::NEWUSER)?;
+    map_self((uid, gid), (uid, gid))
+}
+
+/// In a user namespace that this process has just made, maps its one uid and gid. Gives the namespace.
+pub fn map_self(inside: (u32, u32), outside: (u32, u32)) -> io::Result<OwnedFd> {
+    fs::write("/proc/self/setgroups", "deny")?;
+    map_ids("self", &format!("{} {} 1", inside.0, outside.0), &format!("{} {} 1", inside.1, outside.1))
+}
+
+fn new_user_namespace(alone: &Alone, uid_map: &str, gid_map: &str) -> io::Result<OwnedFd> {
+    // A zombie keeps its user namespace, so the child has nothing to wait for.
+    let Some(child) = alone.fork(libc::CLONE_NEWUSER)? else { sys::exit_now() };
+    // /proc may belong to another pid namespace, where the child has another number.
+    let number = pid_in_proc(&pidfd_open(child, PidfdFlags::empty())?).ok_or(io::ErrorKind::NotFound.into());
+    let namespace = number.and_then(|number| map_ids(&number.to_string(), uid_map, gid_map));
+    waitpid(Some(child), WaitOptions::from_bits_retain(libc::__WALL as u32))?;
+    namespace
+}
+
+fn map_ids(process: &str, uid_map: &str, gid_map: &str) -> io::Result<OwnedFd> {
+    fs::write(format!("/proc/{process}/uid_map"), uid_map)?;
+    fs::write(format!("/proc/{process}/gid_map"), gid_map)?;
+    Ok(File::open(format!("/proc/{process}/ns/user"))?.into())
+}
+
+/// A map that keeps each id that exists here.
+fn same_ids(map: &str) -> io::Result<String> {
+    let ours = fs::read_to_string(format!("/proc/self/{map}"))?;
+    let numbers: Vec<_> = ours.split_whitespace().collect();
+    Ok(numbers.chunks_exact(3).map(|range| format!("{0} {0} {1}\n", range[0], range[2])).collect())
+}
+
+/// A map that swaps `id` with the stand-in and keeps the rest. A file of an unmapped id could not be replaced.
+fn swap(id: u32) -> String {
+    let (low, high) = (id.min(STAND_IN), id.max(STAND_IN));
+    let ranges = [
+        (0, 0, low),
+        (low, high, 1),
+        (low + 1, low + 1, (high - low).saturating_sub(1)),
+        (high, low, u32::from(high != low)),
+        (high.saturating_add(1), high.saturating_add(1), u32::MAX - high.saturating_add(1)),
+    ];
+    ranges
+        .iter()
+        .filter(|range| range.2 > 0)
+        .map(|(from, to, count)| format!("{from} {to} {count}\n"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::swap;
+
+    #[test]
+    fn a_swap_keeps_every_other_id() {
+        assert_eq!(
+            swap(0),
+            "0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n2000000001 2000000001 2294967294\n"
+        );
+        assert_eq!(
+            swap(2_000_000_000),
+            "0 0 2000000000\n2000000000 2000000000 1\n2000000001 2000000001 2294967294\n"
+        );
+    }
+}

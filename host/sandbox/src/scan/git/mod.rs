@@ -1,0 +1,73 @@
+//! What a cell needs to know of git: where the repository is ([`Layout`]), the owner's settings without their
+//! credentials, and the [`Pin`]s on all that their own git would run.
+
+mod config;
+mod keys;
+mod layout;
+mod pins;
+mod protect;
+mod settings;
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use execd_policy::{HostPath, ResolvedPolicy};
+use serde::{Deserialize, Serialize};
+
+use self::config::Git;
+pub use self::layout::Layout;
+pub use self::pins::{Pin, PinKind};
+use self::protect::{Finder, Protection};
+pub use self::settings::CONFIG;
+use self::settings::{Copier, Settings};
+use super::{Reader, Scanned, StatCache};
+
+/// What a scan is for.
+pub struct Purpose<'a> {
+    pub policy: &'a ResolvedPolicy,
+    pub granted: &'a [HostPath],
+    /// Where commands will find the settings.
+    pub settings: &'a Path,
+    /// Commands change the real files, and mounts can stop them.
+    pub in_place: bool,
+    /// When the cell started, if it has.
+    pub started: Option<SystemTime>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Scan {
+    pub layout: Layout,
+    pub settings: Settings,
+    pub protection: Protection,
+    repository: StatCache,
+    configs: StatCache,
+}
+
+/// Runs as the owner.
+pub fn scan(Purpose { policy, granted, settings, in_place, started }: Purpose) -> Scan {
+    let mut repository = StatCache::default();
+    let layout = Layout::of(policy, &mut repository);
+    let mut reader = Reader::new(policy, granted.iter().chain(&layout.shared).cloned());
+    let git = Git::find(&reader);
+
+    let mut finder = Finder::new(policy, &layout, &git, repository, started);
+    let own = layout.common.as_deref().map(|common| (common, finder.settings_in(&common.join("config"))));
+    let mut copier = Copier::new(&mut reader, &git, settings);
+    let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])));
+    let (protection, repository) = finder.find(copier.sources, in_place && !policy.writable_git_config);
+    Scan { layout, settings, protection, repository, configs: reader.stats }
+}
+
+impl Scan {
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.layout.note.iter().chain(&self.settings.notes).cloned()
+    }
+
+    /// What the host is to keep, together with the files that the scan of `toolchains` read.
+    pub fn summary(self, toolchains: StatCache) -> Scanned {
+        let Self { protection: Protection { placeholders, exclusions, .. }, repository, mut configs, .. } =
+            self;
+        configs.extend(toolchains);
+        Scanned { repository, tools: configs, placeholders, exclusions, git_settings: None }
+    }
+}

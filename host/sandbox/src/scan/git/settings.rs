@@ -1,0 +1,402 @@
+//! The owner's git settings, copied for a cell without their credentials.
+//!
+//! Each config file is copied by itself, and an include keeps its condition. So it is the cell's git that decides
+//! which apply, for the repository and the branch that it is in at that moment. Together they are its system-wide
+//! config, below a repository's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use execd_policy::{CellPath, HostPath, SYSTEM, settings, toolchains};
+use serde::{Deserialize, Serialize};
+
+use super::config::{self, Git, Setting};
+use super::keys;
+use crate::placeholders::open_setting;
+use crate::scan::file_tree::{Entries, Node};
+use crate::scan::{Reader, read_small};
+
+/// The file that includes the others.
+pub const CONFIG: &str = "config";
+
+/// Of all that is copied.
+const MAX_BYTES: usize = 8 << 20;
+const MAX_CONFIGS: usize = 256;
+const MAX_DEPTH: usize = 8;
+
+const FILES: &[&str] = &[
+    "blame.ignorerevsfile",
+    "commit.template",
+    "core.attributesfile",
+    "diff.orderfile",
+    "format.signaturefile",
+    "fsck.skiplist",
+    "gpg.ssh.allowedsignersfile",
+    "gpg.ssh.revocationfile",
+    "mailmap.file",
+];
+const SIGNERS: [(&str, &str); 3] =
+    [("gpg.program", "gpg"), ("gpg.x509.program", "gpgsm"), ("gpg.ssh.program", "ssh-keygen")];
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Settings {
+    /// What the directory of settings is to hold.
+    pub files: Entries,
+    /// The system's files that hold a credential, each with what commands are to find in it.
+    pub redacted: Vec<(HostPath, Vec<u8>)>,
+    /// The hooks that the repository's own config names, where the cell cannot see them.
+    pub unseen_hooks: Vec<CellPath>,
+    pub notes: Vec<String>,
+}
+
+/// Who could have written a config file.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    Owner,
+    /// As in a checkout of dotfiles. It could name any file of the owner's.
+    Command,
+}
+
+pub struct Copier<'a, 'v> {
+    reader: &'a mut Reader<'v>,
+    git: &'a Git,
+    /// Where commands find the copies.
+    dir: &'a Path,
+    files: BTreeMap<OsString, Node>,
+    bytes: usize,
+    filters: BTreeSet<Vec<u8>>,
+    done: Settings,
+    /// Each config file that was looked for, with what it says.
+    pub sources: Vec<(PathBuf, Vec<Setting>)>,
+}
+
+impl<'a, 'v> Copier<'a, 'v> {
+    pub fn new(reader: &'a mut Reader<'v>, git: &'a Git, dir: &'a Path) -> Self {
+        let (files, filters, done, sources) = Default::default();
+        Self { reader, git, dir, files, bytes: 0, filters, done, sources }
+    }
+
+    /// `repository` is the workspace's git directory, with the settings of its own config.
+    pub fn copy(&mut self, repository: Option<(&Path, &[Setting])>) -> Settings {
+        let policy = self.reader.policy;
+        let variable = |name| policy.env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let xdg = variable("XDG_CONFIG_HOME").unwrap_or_else(|| policy.home.join(".config")).join("git");
+        let global = variable("GIT_CONFIG_GLOBAL")
+            .map_or_else(|| vec![xdg.join("config"), policy.home.join(".gitconfig")], |file| vec![file]);
+        let mut includes = Vec::new();
+        for file in self.git.system_configs().into_iter().chain(global) {
+            includes
+                .extend(self.config(&file, Author::Owner).and_then(|it| Setting::new("include.path", it)));
+        }
+        includes.extend(repository.and_then(|(dir, own)| self.included_from_outside(dir, own)));
+        self.done.unseen_hooks = repository.and_then(|(_, own)| self.unseen_hooks(own)).unwrap_or_default();
+
+        let mut all = Vec::new();
+        all.extend(
+            self.ignore_file(&xdg.join("ignore")).and_then(|it| Setting::new("core.excludesfile", it)),
+        );
+        all.extend(self.file(&xdg.join("attributes")).and_then(|it| Setting::new("core.attributesfile", it)));
+        for (key, program) in SIGNERS {
+            all.extend(Setting::new(key, self.signer(key, program.as_ref())));
+        }
+        // A filter's program may be missing here, and git passes over one that fails unless it is required.
+        for filter in std::mem::take(&mut self.filters) {
+            for (key, value) in
+                [("filter.clean", "cat"), ("filter.smudge", "cat"), ("filter.required", "true")]
+            {
+                all.extend(
+                    Setting::new(key, value).map(|it| Setting { subsection: Some(filter.clone()), ..it }),
+                );
+            }
+        }
+        all.extend(includes);
+        // Last, so that it is written after all that it names.
+        let config = (CONFIG.into(), Node::File(config::write(&all)));
+        let files = std::mem::take(&mut self.files).into_iter().chain([config]).collect();
+        Settings { files, ..std::mem::take(&mut self.done) }
+    }
+
+    /// Copies a config file, and gives the copy's path.
+    fn config(&mut self, file: &Path, named_by: Author) -> Option<PathBuf> {
+        let name = name_for("config", file);
+        // A file that includes itself does so in the cell too, where git reports it.
+        if self.files.contains_key(&name) {
+            return Some(self.dir.join(name));
+        }
+        if self.sources.len() == MAX_CONFIGS {
+            return Some(self.unreadable(name, file));
+        }
+        let index = self.sources.len();
+        self.sources.push((file.into(), Vec::new()));
+        let real = self.reader.watch(file).filter(|real| real.is_file())?;
+        let author = if self.reader.is_writable(&real) { Author::Command } else { named_by };
+        self.files.insert(name.clone(), Node::Real);
+        let parsed = read_small(&real).filter(|text| self.fits(text)).map(|text| self.git.parse(&text));
+        let settings = match parsed {
+            Some(Ok(Some(settings))) => settings,
+            Some(Err(_)) => {
+                self.reader.stats.invalidate();
+                return Some(self.unreadable(name, file));
+            }
+            _ => return Some(self.unreadable(name, file)),
+        };
+        let is_systems = SYSTEM.iter().any(|dir| real.starts_with(dir));
+        if is_systems && author == Author::Owner && settings.iter().any(keys::is_secret) {
+            self.done.redacted.push((real.into(), without_credentials(&settings)));
+        }
+        let carried = settings.iter().filter_map(keys::carried);
+        let carried: Vec<_> = carried.filter_map(|it| self.setting(it, file, author)).collect();
+        self.sources[index].1 = settings;
+        Some(self.keep(name, Node::File(config::write(&carried))))
+    }
+
+    /// A copy with a syntax error, so that git stops and does not commit with other settings than the owner's.
+    fn unreadable(&mut self, name: OsString, file: &Path) -> PathBuf {
+        let note = format!("Git will fail, as the system's git is missing or cannot read {file:?}.");
+        if self.done.notes.is_empty() {
+            self.done.notes.push(note.clone());
+        }
+        self.keep(name, Node::File(format!("{note}\n").into()))
+    }
+
+    /// Makes up for what a repository's config includes from where the cell cannot see.
+    fn included_from_outside(&mut self, git_dir: &Path, own: &[Setting]) -> Option<Setting> {
+        let (file, mut found) = (git_dir.join("config"), Vec::new());
+        for include in own.iter().filter(|it| it.is_include()) {
+            let Some(path) = include.path(&self.reader.policy.home).map(|it| git_dir.join(it)) else {
+                continue;
+            };
+            let Some(real) = self.reader.watch(&path) else { continue };
+            let is_a_repositorys = real.iter().any(|name| name.as_bytes().ends_with(b".git"));
+            if !self.reader.is_shown(&real) && !is_a_repositorys {
+                let copy = self.config(&path, Author::Command);
+                found.extend(copy.map(|copy| self.conditional(include, &file).with(copy)));
+            }
+        }
+        found.first()?;
+        let copy = self.keep(name_for("includes", &file), Node::File(config::write(&found)));
+        // The second is for its linked worktrees.
+        let both = ["", "/worktrees/*"].map(|rest| Setting {
+            subsection: Some([b"gitdir:", &*escape(git_dir), rest.as_bytes()].concat()),
+            section: "includeif".into(),
+            name: "path".into(),
+            value: Some(copy.as_os_str().as_bytes().into()),
+        });
+        Setting::new(
+            "include.path",
+            self.keep(name_for("repository", &file), Node::File(config::write(&both))),
+        )
+    }
+
+    /// The executable hooks under a `core.hooksPath` that the cell does not show. They are not copied, since
+    /// a command may have written the config that names them.
+    fn unseen_hooks(&mut self, own: &[Setting]) -> Option<Vec<CellPath>> {
+        let policy = self.reader.policy;
+        let named = own.iter().rfind(|it| it.key() == "core.hookspath")?.path(&policy.home)?;
+        let dir = self.reader.watch(&policy.root.join(named)).filter(|real| !self.reader.is_shown(real))?;
+        let hooks = execd::committer::HOOK_NAMES.split_whitespace().map(|name| dir.join(name));
+        let is_executable = |hook: &PathBuf| hook.metadata().is_ok_and(|it| it.mode() & 0o111 != 0);
+        Some(hooks.filter(is_executable).map(CellPath::from).collect())
+    }
+
+    /// One setting of `file`, with any path in it changed to that of a copy.
+    fn setting(&mut self, setting: Setting, file: &Path, author: Author) -> Option<Setting> {
+        if setting.section == "filter" {
+            self.filters.extend(setting.subsection.clone());
+        }
+        let key = setting.key();
+        let Some(path) = setting.path(&self.reader.policy.home) else { return Some(setting) };
+        if setting.is_include() {
+            let path = file.with_file_name("").join(path);
+            let may_read = author == Author::Owner
+                || self.reader.watch(&path).is_some_and(|it| self.reader.is_writable(&it));
+            let copy = may_read.then(|| self.config(&path, author))??;
+            return Some(self.conditional(&setting, file).with(copy));
+        }
+        if setting.section == "gpg" && setting.name == "program" {
+            return Some(setting.with(self.signer(&key, path.as_os_str())));
+        }
+        let copy: fn(&mut Self, &Path) -> Option<PathBuf> = match &*key {
+            _ if path.is_relative() => return Some(setting),
+            "user.signingkey" => {
+                return Some(self.public_key(&path).map_or(setting.clone(), |it| setting.with(it)));
+            }
+            "core.excludesfile" => Self::ignore_file,
+            "core.hookspath" | "init.templatedir" => Self::directory,
+            _ if setting.name == "sslcainfo" => Self::certificates,
+            key if FILES.contains(&key) => Self::file,
+            _ => return Some(setting),
+        };
+        match author {
+            Author::Owner => Some(setting.with(copy(self, &path).unwrap_or(path))),
+            Author::Command => self.reader.is_shown(&path).then(|| setting.with(path)),
+        }
+    }
+
+    /// An include whose condition means in the copy what it did in `file`.
+    fn conditional(&self, include: &Setting, file: &Path) -> Setting {
+        let mut include = include.clone();
+        let starts = [("~/", &*self.reader.policy.home), ("./", file)];
+        for (test, (start, base)) in
+            ["gitdir:", "gitdir/i:"].into_iter().flat_map(|it| starts.map(|to| (it, to)))
+        {
+            let prefix = format!("{test}{start}");
+            if let Some(rest) = include.subsection.as_ref().and_then(|it| it.strip_prefix(prefix.as_bytes()))
+            {
+                let mut base = base.canonicalize().unwrap_or(base.into());
+                if start == "./" {
+                    base.pop();
+                }
+                include.subsection = Some([test.as_bytes(), &escape(&base), b"/", rest].concat());
+            }
+        }
+        include
+    }
+
+    fn file(&mut self, path: &Path) -> Option<PathBuf> {
+        let content = self.reader.read(path).filter(|it| self.fits(it));
+        if content.is_none() && path.is_file() && self.done.notes.is_empty() {
+            self.done.notes.push(format!("Git's settings name {path:?}, which needs --allow-read."));
+        }
+        Some(self.keep(name_for("file", path), Node::File(content?)))
+    }
+
+    fn certificates(&mut self, path: &Path) -> Option<PathBuf> {
+        let content = self.reader.read(path)?;
+        (!String::from_utf8_lossy(&content).contains("PRIVATE KEY")).then(|| self.file(path))?
+    }
+
+    /// Adds hidden paths and placeholders, at which `git add -A` and `git clean` would fail.
+    fn ignore_file(&mut self, path: &Path) -> Option<PathBuf> {
+        let policy = self.reader.policy;
+        let mut hidden = policy.path_rules().map(|it| it.ignore_file()).unwrap_or_default();
+        let placeholders = settings::names().filter(|name| open_setting(&policy.root.join(name)).is_some());
+        hidden.extend(placeholders.flat_map(|name| ["/", name, "/\n"]));
+        if hidden.is_empty() {
+            return self.file(path);
+        }
+        let owners = self.reader.read(path).filter(|it| self.fits(it)).unwrap_or_default();
+        let rules =
+            [hidden.as_bytes(), owners.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&owners)].concat();
+        Some(self.keep(name_for("ignore", path), Node::File(rules)))
+    }
+
+    fn directory(&mut self, path: &Path) -> Option<PathBuf> {
+        let real = self.reader.watch(path).filter(|real| real.is_dir())?;
+        if self.reader.is_shown(&real) {
+            return Some(real);
+        }
+        let copy =
+            self.entries(&real, if toolchains::is_narrow(&real, self.reader.policy) { MAX_DEPTH } else { 0 });
+        Some(self.keep(name_for("directory", path), copy))
+    }
+
+    /// Copies a directory. At depth 0 each program becomes a script that runs the real one, and the rest is left out.
+    fn entries(&mut self, dir: &Path, depth: usize) -> Node {
+        let names = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        // `.git` and `.env` are no hooks.
+        let names: BTreeSet<_> = names.filter(|name| !name.as_bytes().starts_with(b".")).collect();
+        let copies = names.into_iter().filter_map(|it| Some((it.clone(), self.entry(&dir.join(it), depth)?)));
+        Node::Dir(copies.collect())
+    }
+
+    fn entry(&mut self, path: &Path, depth: usize) -> Option<Node> {
+        let Some(real) = self.reader.watch(path).filter(|real| !self.reader.is_shown(real)) else {
+            return Some(Node::Link(path.with_file_name("").join(path.read_link().ok()?).into()));
+        };
+        let found = real.metadata().ok()?;
+        if found.is_dir() {
+            let is_wanted =
+                depth > 0 && toolchains::is_narrow(&real, self.reader.policy) && self.fits(&[0; 4096]);
+            return is_wanted.then(|| self.entries(&real, depth - 1));
+        }
+        match (read_small(&real).filter(|it| depth > 0 && self.fits(it)), found.mode() & 0o111 != 0) {
+            (Some(content), true) => Some(Node::Program(content)),
+            // Git passes over a hook that is missing. This one fails until the real one is shown.
+            (None, true) => {
+                Some(Node::Program([b"#!/bin/sh\nexec ", &*quote(real.as_os_str()), b" \"$@\"\n"].concat()))
+            }
+            (Some(content), false) if path.ends_with("config") => {
+                let settings = self.git.parse(&content).ok()??;
+                Some(Node::File(without_credentials(&settings)))
+            }
+            (content, false) => content.map(Node::File),
+        }
+    }
+
+    /// An ssh key as git takes it for an agent to sign with. `path` may be the private half's.
+    fn public_key(&mut self, path: &Path) -> Option<String> {
+        let mut beside = path.as_os_str().to_owned();
+        beside.push(".pub");
+        [Path::new(&beside), path].into_iter().find_map(|path| {
+            let text = String::from_utf8(self.reader.read(path)?).ok()?;
+            let mut words = text.split_whitespace();
+            let (kind, key) = (words.next()?, words.next()?);
+            let is_public =
+                ["ssh-", "ecdsa-", "sk-"].iter().any(|it| kind.starts_with(it)) && key.starts_with("AAAA");
+            is_public.then(|| format!("key::{kind} {key}"))
+        })
+    }
+
+    /// A program that runs `program`, and says how to let it sign if it cannot.
+    fn signer(&mut self, key: &str, program: &OsStr) -> PathBuf {
+        let hint = if key == "gpg.ssh.program" {
+            include_str!("ssh-signing.txt")
+        } else {
+            include_str!("gpg-signing.txt")
+        };
+        let script = [
+            b"#!/bin/sh\n",
+            &*quote(program),
+            b" \"$@\" && exit\nfailed=$?\nhint=",
+            &quote(hint.as_ref()),
+            // Git's own stderr comes first, since older ones throw gpg's away.
+            br#"
+case " $* " in *' -bsau '* | *' -Y sign '*)
+    printf %s "$hint" 2>/dev/null >>/proc/$PPID/fd/2 || printf %s "$hint" >&2 ;;
+esac
+exit $failed
+"#,
+        ];
+        self.keep(name_for(key, program.as_ref()), Node::Program(script.concat()))
+    }
+
+    fn fits(&mut self, content: &[u8]) -> bool {
+        let fits = self.bytes + content.len() < MAX_BYTES;
+        self.bytes += if fits { content.len() + 1 } else { 0 };
+        fits
+    }
+
+    fn keep(&mut self, name: OsString, node: Node) -> PathBuf {
+        let path = self.dir.join(&name);
+        self.files.insert(name, node);
+        path
+    }
+}
+
+fn without_credentials(settings: &[Setting]) -> Vec<u8> {
+    config::write(&Vec::from_iter(settings.iter().filter_map(keys::carried)))
+}
+
+/// A name that stays the same from one copy to the next, and that says in git's errors what it stands for.
+fn name_for(used: &str, path: &Path) -> OsString {
+    let hash = blake3::hash(&[used.as_bytes(), path.as_os_str().as_bytes()].concat()).to_hex();
+    let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(32).collect();
+    format!("{}-{name}", &hash[..12]).into()
+}
+
+/// A path as a pattern that matches only itself.
+fn escape(path: &Path) -> Vec<u8> {
+    let escaped = |&byte: &u8| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    path.as_os_str().as_bytes().iter().flat_map(escaped).collect()
+}
+
+/// One word for the shell.
+fn quote(word: &OsStr) -> Vec<u8> {
+    let parts: Vec<_> = word.as_bytes().split(|byte| *byte == b'\'').collect();
+    [b"'", &*parts.join(&br"'\''"[..]), b"'"].concat()
+}

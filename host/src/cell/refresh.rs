@@ -1,0 +1,84 @@
+//! Keeping a live cell in step with what the owner changes outside: the repository, git's settings and toolchains.
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::time::SystemTime;
+
+use execd_policy::HostPath;
+use execd_proto::Result;
+use execd_sandbox::order::{Order, Pin, Refresh, Scanned, Spec};
+use execd_sandbox::placeholders::{Exclusion, Placeholders};
+use execd_sandbox::{StatCache, failed};
+
+use super::launcher::{self, as_owner, in_time, report};
+
+pub(super) struct Refresher {
+    pub order: Refresh,
+    repository: StatCache,
+    tools: StatCache,
+    /// These wait for the first action that could write, so that looking or a dry run leaves nothing in the repository.
+    deferred: (Vec<Pin>, Vec<Exclusion>),
+    placeholders: Placeholders,
+}
+
+impl Refresher {
+    pub fn new(spec: Spec, scanned: Scanned) -> Self {
+        let Scanned { repository, tools, placeholders, exclusions, git_settings } = scanned;
+        let order = Refresh { spec, started: SystemTime::now(), git_settings };
+        let (deferred, placeholders) = ((placeholders, exclusions), Placeholders::default());
+        Self { order, repository, tools, deferred, placeholders }
+    }
+
+    /// From now on commands can write these, so a scan must not trust their symlinks or files.
+    pub fn distrust<'a>(&mut self, trees: impl Iterator<Item = &'a HostPath>) {
+        let granted = &mut self.order.spec.granted;
+        granted.extend(trees.cloned());
+        granted.sort();
+        granted.dedup();
+    }
+
+    pub async fn is_due(&self, for_command: bool) -> Result<bool> {
+        let owner = &self.order.spec.owner;
+        let changed = async {
+            Ok(self.repository.changed(owner).await? || (for_command && self.tools.changed(owner).await?))
+        };
+        in_time(async { changed.await.map_err(failed) }).await
+    }
+
+    /// Has a launcher bring the cell up to date. `namespaces` are as [`Order`] says.
+    pub async fn refresh(&mut self, program: &Path, namespaces: &[BorrowedFd<'_>]) -> Result<()> {
+        let order = Order::Refresh(self.order.clone().into());
+        let (scanned, []) = launcher::carry_out(program, &order, namespaces, report!(Scanned(_))).await?;
+        (self.repository, self.tools, self.deferred) =
+            (scanned.repository, scanned.tools, Default::default());
+        self.hold(&scanned.placeholders, scanned.exclusions).await
+    }
+
+    /// The order that makes a new cell's placeholders, the first time that this is asked.
+    pub async fn take_deferred(&mut self) -> Result<Option<Order>> {
+        let (pins, exclusions) = std::mem::take(&mut self.deferred);
+        self.hold(&pins, exclusions).await?;
+        let Spec { owner, policy, .. } = &self.order.spec;
+        Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), root: policy.root.in_cell(), pins }))
+    }
+
+    async fn hold(&mut self, pins: &[Pin], exclusions: Vec<Exclusion>) -> Result<()> {
+        let more: Vec<_> = pins.iter().filter_map(|pin| Some((pin.path.clone(), pin.placeholder?))).collect();
+        if !more.is_empty() {
+            let Spec { owner, policy, .. } = &self.order.spec;
+            let (mut all, root) = (std::mem::take(&mut self.placeholders), policy.root.clone());
+            let add = move || {
+                all.add(&root, more, exclusions);
+                all
+            };
+            self.placeholders = as_owner(owner, add).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the placeholders, once the cell's last process is gone.
+    pub async fn finish(self) {
+        let Spec { owner, policy, .. } = self.order.spec;
+        let _ = as_owner(&owner, move || self.placeholders.remove(&policy.root)).await;
+    }
+}
