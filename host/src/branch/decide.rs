@@ -1,6 +1,6 @@
 //! Committing, undoing and aborting a branch.
 //!
-//! A commit or undo is recorded as under way before the committer hears of it. Whatever dies then, the next committer's
+//! A commit or undo is recorded as under way before it is sent to the committer. Whatever dies then, the next committer's
 //! recovery leaves the tree all old or all new, and tells which.
 
 use std::sync::Arc;
@@ -73,7 +73,7 @@ impl BranchSupervisor {
     ) -> Result<Reply> {
         self.settle_decision().await?;
         // Recovery may just have finished this very request.
-        if let Some(recorded) = operation.replay(&self.runner.host.store).await? {
+        if let Some(recorded) = operation.replay(self.store()).await? {
             return Ok(recorded);
         }
         self.require(from)?;
@@ -83,9 +83,7 @@ impl BranchSupervisor {
         let id = fresh_id();
         let deciding = Some(Deciding { id: id.clone(), operation: operation.clone() });
         let branch = BranchRecord { state, deciding, ..self.branch.clone() };
-        self.runner
-            .host
-            .store
+        self.store()
             .write(|change| change.save_branch(&branch).and_then(|()| operation.intend(change)))
             .await?;
         self.set_branch(branch);
@@ -167,7 +165,7 @@ impl BranchSupervisor {
         // If this fails the decision stays under way, and the committer's receipt settles it later.
         if self.record_decision(branch, &operation, &reply).await.is_ok() {
             crash::point("commit:recorded");
-            self.tidy().await;
+            self.clean_up().await;
         }
         Ok(reply)
     }
@@ -194,7 +192,7 @@ impl BranchSupervisor {
             &reply,
         )
         .await?;
-        self.tidy().await;
+        self.clean_up().await;
         Ok(reply)
     }
 
@@ -204,9 +202,7 @@ impl BranchSupervisor {
         operation: &Operation,
         reply: &Reply,
     ) -> Result<()> {
-        self.runner
-            .host
-            .store
+        self.store()
             .write_to_relieve(|change| {
                 change.save_branch(&branch)?;
                 operation.settle(change, Some(&self.runner.record), reply)
@@ -217,7 +213,7 @@ impl BranchSupervisor {
     }
 
     /// Frees what a decided branch no longer needs. A commit keeps the committer's files, for undo.
-    pub(super) async fn tidy(&mut self) {
+    pub(super) async fn clean_up(&mut self) {
         if let Some(spec) = self.runner.branch_spec().filter(|_| self.branch.is_decided()) {
             self.runner.end_decided_cell().await;
             let (host, is_committed) = (&self.runner.host, self.branch.state == BranchState::Committed);
@@ -229,11 +225,7 @@ impl BranchSupervisor {
     pub(super) async fn forget_if_decided(&mut self) -> Result<bool> {
         let decided = self.branch.is_decided();
         if decided {
-            self.runner
-                .host
-                .store
-                .write_to_relieve(|change| change.forget_branch(self.runner.record.key))
-                .await?;
+            self.store().write_to_relieve(|change| change.forget_branch(self.runner.record.key)).await?;
             self.discard().await;
         }
         Ok(decided)

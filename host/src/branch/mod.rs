@@ -3,7 +3,7 @@
 //! [`Branches`] finds the one [`BranchSupervisor`] of each, which takes a [`BranchMessage`] at a time. For a commit it
 //! ends the commands, starts a new cell with its committer, records the branch as committing, asks the committer, and
 //! records the outcome with the reply. An undo goes the same way. After a crash between the two records, the next
-//! committer's journal tells whether the change landed.
+//! committer's journal tells whether the change was applied.
 
 mod decide;
 mod registry;
@@ -19,7 +19,7 @@ use crate::lock;
 use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
-use crate::store::{BranchRecord, Operation};
+use crate::store::{BranchRecord, Operation, Store};
 
 pub(crate) use registry::Branches;
 
@@ -82,15 +82,18 @@ struct BranchSupervisor {
 }
 
 impl BranchSupervisor {
+    fn store(&self) -> &Store {
+        &self.runner.host.store
+    }
+
     fn set_branch(&mut self, branch: BranchRecord) {
         *lock(&self.status) = branch.describe();
         self.branch = branch;
     }
 
-    /// Takes on the workspace's present setup, for the next cell. The inner error says that it is stopped.
+    /// Adopts the workspace's present setup, for the next cell. The inner error says that it is stopped.
     async fn follow_base(&mut self) -> Result<Result<()>> {
-        let base =
-            self.runner.host.store.record(self.branch.base).await?.ok_or_else(|| gone(&self.branch.name))?;
+        let base = self.store().record(self.branch.base).await?.ok_or_else(|| gone(&self.branch.name))?;
         let not_stopped = base.check_not_stopped();
         if !self.runner.is_up() {
             self.runner.record = base.for_branch(&self.branch);
@@ -126,7 +129,7 @@ impl Supervisor for BranchSupervisor {
 
     async fn resume(&mut self) -> bool {
         let _ = self.settle_decision().await;
-        self.tidy().await;
+        self.clean_up().await;
         !self.branch.is_decided()
     }
 
@@ -167,7 +170,7 @@ impl Supervisor for BranchSupervisor {
     /// Records where the command could write past the overlay.
     async fn before_command(&mut self) -> Result<()> {
         if let Some(wider) = self.branch.also_writing(&self.runner.record.setup.writable()) {
-            self.runner.host.store.write(|change| change.save_branch(&wider)).await?;
+            self.store().write(|change| change.save_branch(&wider)).await?;
             self.set_branch(wider);
         }
         Ok(())

@@ -66,7 +66,7 @@ impl Branches {
         self.open(branch).await
     }
 
-    /// Has any commit on this workspace that was cut off put right, so that the tree is whole.
+    /// Recovers any commit on this workspace that was cut off, so that the tree is whole.
     pub async fn settle(self: &Arc<Self>, base: i64) -> Result<()> {
         for branch in self.host.store.branches(base).await?.into_iter().filter(|it| it.deciding.is_some()) {
             self.open(branch).await?.ask(BranchMessage::Settle).await?;

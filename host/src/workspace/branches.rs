@@ -8,8 +8,7 @@ use futures_util::future::join_all;
 
 use super::WorkspaceSupervisor;
 use crate::branch::{BranchHandle, BranchMessage};
-use crate::runner::RunnerMessage;
-use crate::runner::Supervisor;
+use crate::runner::{RunnerMessage, Supervisor};
 use crate::store::{BranchRecord, Change, Operation};
 
 pub(crate) const MAX_BRANCHES: usize = 256;
@@ -17,16 +16,16 @@ pub(crate) const MAX_BRANCHES: usize = 256;
 pub(crate) const KEPT_COMMITS: usize = 16;
 
 impl WorkspaceSupervisor {
-    /// A held run's operation is not settled, as its branch is only the first step.
+    /// For a held run the operation stays open, since making its branch is only the first step.
     pub(super) async fn create_branch(
         &mut self,
         mut branch: BranchRecord,
         operation: Operation,
     ) -> Result<Reply> {
         let name = &branch.name;
-        self.runner.record.setup.backend.require(Ability::Branches)?;
+        self.record().setup.backend.require(Ability::Branches)?;
         self.check_may_run().await?;
-        let branches = self.runner.host.store.branches(self.runner.record.key).await?;
+        let branches = self.store().branches(self.key()).await?;
         let (decided, open): (Vec<_>, Vec<_>) = branches.into_iter().partition(BranchRecord::is_decided);
         if open.iter().any(|branch| branch.name == *name) {
             let next = format_args!(
@@ -41,10 +40,10 @@ impl WorkspaceSupervisor {
             );
         }
 
-        // It is mounted before it is recorded, so that one that cannot be had is never listed.
-        branch.restrictions = Restrictions::of(&self.runner.record.setup.policy);
-        let branch = branch.also_writing(&self.runner.record.setup.writable()).unwrap_or(branch);
-        let handle = self.workspaces.branches.supervise(self.runner.record.clone(), branch.clone());
+        // It is mounted before it is recorded, so that one that cannot be mounted is never listed.
+        branch.restrictions = Restrictions::of(&self.record().setup.policy);
+        let branch = branch.also_writing(&self.record().setup.writable()).unwrap_or(branch);
+        let handle = self.workspaces.branches.supervise(self.record().clone(), branch.clone());
         let stale = stale(decided, &branch.name);
         let created = async {
             handle.ask(BranchMessage::Mount).await?;
@@ -54,10 +53,10 @@ impl WorkspaceSupervisor {
                 change.save_branch(&branch)?;
                 match operation.plan() {
                     Some(_) => operation.intend(change),
-                    None => operation.settle(change, Some(&self.runner.record), &reply),
+                    None => operation.settle(change, Some(self.record()), &reply),
                 }
             };
-            self.runner.host.store.write(record).await.map(|()| reply)
+            self.store().write(record).await.map(|()| reply)
         }
         .await;
         self.discard_branches(if created.is_ok() { stale } else { vec![branch] }).await;
@@ -65,7 +64,7 @@ impl WorkspaceSupervisor {
     }
 
     pub(super) async fn live_branches(&self) -> Vec<BranchHandle> {
-        let branches = self.runner.host.store.branches(self.runner.record.key).await.unwrap_or_default();
+        let branches = self.store().branches(self.key()).await.unwrap_or_default();
         branches.iter().filter_map(|branch| self.workspaces.branches.get(branch.key)).collect()
     }
 
@@ -85,7 +84,7 @@ impl WorkspaceSupervisor {
     }
 
     pub(super) async fn check_no_undecided_branch(&self) -> Result<()> {
-        let branches = self.runner.host.store.branches(self.runner.record.key).await?;
+        let branches = self.store().branches(self.key()).await?;
         let undecided: Vec<_> = branches.iter().filter(|it| !it.is_decided()).map(|it| &*it.name).collect();
         if undecided.is_empty() {
             return Ok(());
@@ -95,7 +94,7 @@ impl WorkspaceSupervisor {
     }
 
     pub(super) async fn collect_branches(&mut self, dry_run: bool) -> Result<Vec<String>> {
-        let mut decided = self.runner.host.store.branches(self.runner.record.key).await?;
+        let mut decided = self.store().branches(self.key()).await?;
         decided.retain(BranchRecord::is_decided);
         let mut names = Vec::new();
         for branch in decided {
@@ -113,12 +112,8 @@ impl WorkspaceSupervisor {
     /// Ends and deletes branches that the store no longer has.
     pub(super) async fn discard_branches(&self, branches: Vec<BranchRecord>) {
         for branch in branches {
-            let _ = self
-                .workspaces
-                .branches
-                .supervise(self.runner.record.clone(), branch)
-                .ask(BranchMessage::Discard)
-                .await;
+            let handle = self.workspaces.branches.supervise(self.record().clone(), branch);
+            let _ = handle.ask(BranchMessage::Discard).await;
         }
     }
 }

@@ -20,32 +20,27 @@ use crate::store::{GrantRecord, Operation, Record, now_ms};
 pub(crate) const MAX_PENDING: usize = 16;
 /// All of a workspace's grants, resolved. With the policy they must fit a frame.
 pub(crate) const MAX_GRANTED_BYTES: usize = 32 << 10;
-/// The clock that timers use stands still while the machine sleeps.
+/// The longest sleep before an expiry. Timers use CLOCK_MONOTONIC, which stands still while the machine is suspended.
 const CHECK_CLOCK: Duration = Duration::from_secs(60);
-/// Sentences about what is still held. They fit a frame.
+/// How many sentences a revoke gives about processes that still have a path open. They must fit a frame.
 const MAX_HELD: usize = 64;
 
 impl WorkspaceSupervisor {
     pub(super) async fn admit_grant(&mut self, grant: GrantRecord, operation: Operation) -> Result<Reply> {
-        if let Some(recorded) = operation.replay(&self.runner.host.store).await? {
+        if let Some(recorded) = operation.replay(self.store()).await? {
             return Ok(recorded);
         }
         self.check_may_run().await?;
         let is_pending = grant.state == GrantState::Pending;
-        if is_pending
-            && self.runner.host.store.grants_in(self.runner.record.key, GrantState::Pending).await?.len()
-                >= MAX_PENDING
-        {
+        if is_pending && self.store().grants_in(self.key(), GrantState::Pending).await?.len() >= MAX_PENDING {
             let message = format_args!("the workspace has {MAX_PENDING} requests that wait for an answer");
             return Err(Error::new(Code::Busy, message, "Wait until one is answered, then ask again."));
         }
         // The ledger only keeps the id from being used for anything else.
         let reply = operation.reply(RequestGrant::wrap(Grant::default()));
-        self.runner
-            .host
-            .store
+        self.store()
             .write(|change| {
-                operation.settle(change, Some(&self.runner.record), &reply)?;
+                operation.settle(change, Some(self.record()), &reply)?;
                 change.save_grant(&grant, operation.who())
             })
             .await?;
@@ -74,13 +69,13 @@ impl WorkspaceSupervisor {
             _ => return Err(grant.already_settled()),
         }
         (grant.state, grant.terms.granted, grant.terms.note) = (GrantState::Allowed, chosen?, note);
-        self.runner.record.setup.backend.require(Ability::LiveGrants)?;
+        self.record().setup.backend.require(Ability::LiveGrants)?;
         let record = self.with_grant(&mut grant).await?;
         check_room(&record)?;
         let reply = operation.reply(AllowGrant::wrap(grant.describe(operation.who())));
         self.decide_grant(record, &grant, &operation, Some(&reply)).await?;
 
-        let mut missing = self.spread_grants().await.missing.into_iter();
+        let mut missing = self.apply_grants().await.missing.into_iter();
         let granted = &grant.terms.granted;
         let paths = granted.paths.iter().map(|path| path.real.to_string());
         let own: Vec<_> = paths.chain(granted.doors().into_iter().map(|(name, _)| name)).collect();
@@ -92,10 +87,8 @@ impl WorkspaceSupervisor {
         // A replay must give the same answer. So if the error cannot be recorded, the recorded success is sent, and only
         // the notes of `hello` name what is missing.
         let amended = self
-            .runner
-            .host
-            .store
-            .write_to_relieve(|change| operation.amend(change, Some(&self.runner.record), &partly))
+            .store()
+            .write_to_relieve(|change| operation.amend(change, Some(self.record()), &partly))
             .await;
         Ok(if amended.is_ok() { partly } else { reply })
     }
@@ -114,7 +107,7 @@ impl WorkspaceSupervisor {
             _ => return Err(grant.already_settled()),
         }
         let reply = operation.reply(answer(&grant));
-        self.decide_grant(self.runner.record.clone(), &grant, &operation, Some(&reply)).await.map(|()| reply)
+        self.decide_grant(self.record().clone(), &grant, &operation, Some(&reply)).await.map(|()| reply)
     }
 
     pub(super) async fn revoke_grant(&mut self, id: String, operation: Operation) -> Result<Reply> {
@@ -126,10 +119,10 @@ impl WorkspaceSupervisor {
                 grant.state = GrantState::Revoked;
                 let record = self.with_grant(&mut grant).await?;
                 self.decide_grant(record, &grant, &operation, None).await?;
-                still_held = self.spread_grants().await.held;
+                still_held = self.apply_grants().await.held;
                 still_held.truncate(MAX_HELD);
-                still_held.extend(self.left_of(&grant.terms.granted));
-                let (setup, revoked) = (&self.runner.record.setup, &grant.terms.granted);
+                still_held.extend(self.still_given(&grant.terms.granted));
+                let (setup, revoked) = (&self.record().setup, &grant.terms.granted);
                 clear_mount_points(&self.runner.home(setup), &setup.policy, &setup.granted, revoked);
             }
             GrantState::Revoked => {}
@@ -142,23 +135,18 @@ impl WorkspaceSupervisor {
         self.repeat(&operation, RevokeGrant::wrap(RevokeGrantResult { grant, still_held })).await
     }
 
-    /// A request as it stands now. Its timer may be late.
+    /// Loads a request, first expiring those whose timer is late.
     async fn grant(&self, id: &str) -> Result<GrantRecord> {
-        self.runner
-            .host
-            .store
-            .write_to_relieve(|change| change.expire_grants(self.runner.record.key))
-            .await?;
-        self.runner.host.store.grant(self.runner.record.key, id).await?.ok_or_else(Error::id_expired)
+        self.store().write_to_relieve(|change| change.expire_grants(self.key())).await?;
+        self.store().grant(self.key(), id).await?.ok_or_else(Error::id_expired)
     }
 
     /// The workspace's record once `grant` has its new state.
     async fn with_grant(&self, grant: &mut GrantRecord) -> Result<Record> {
-        let mut allowed =
-            self.runner.host.store.grants_in(self.runner.record.key, GrantState::Allowed).await?;
+        let mut allowed = self.store().grants_in(self.key(), GrantState::Allowed).await?;
         allowed.retain(|other| other.id != grant.id);
         allowed.extend((grant.state == GrantState::Allowed).then(|| grant.clone()));
-        let mut record = self.runner.record.clone();
+        let mut record = self.record().clone();
         record.setup.granted = Granted::sum(allowed.into_iter().map(|it| it.terms.granted));
         record.setup.revision += 1;
         grant.terms.revision = record.setup.revision;
@@ -174,9 +162,7 @@ impl WorkspaceSupervisor {
         reply: Option<&Reply>,
     ) -> Result<()> {
         crash::point("grant:deciding");
-        self.runner
-            .host
-            .store
+        self.store()
             .write_to_relieve(|change| {
                 change.save(&record)?;
                 reply.iter().try_for_each(|reply| operation.settle(change, Some(&record), reply))?;
@@ -189,30 +175,20 @@ impl WorkspaceSupervisor {
         Ok(())
     }
 
-    /// The reply to an action that changes nothing more, and would say as much if it ran again.
+    /// Replies to an idempotent action. A failure to record that is harmless, since a retry gives the same reply.
     async fn repeat(&self, operation: &Operation, outcome: Outcome) -> Result<Reply> {
         let reply = operation.reply(outcome);
-        let _ = self
-            .runner
-            .host
-            .store
-            .write(|change| operation.settle(change, Some(&self.runner.record), &reply))
-            .await;
+        let _ = self.store().write(|change| operation.settle(change, Some(self.record()), &reply)).await;
         Ok(reply)
     }
 
     /// Brings the workspace's cell and its branches' in line with its grants.
-    async fn spread_grants(&mut self) -> Regranted {
+    async fn apply_grants(&mut self) -> Regranted {
         let own = self.runner.apply_grants().await;
-        let (setup, branches) = (&self.runner.record.setup, self.live_branches().await);
-        let others = join_all(branches.iter().map(|it| {
-            it.ask(|to| BranchMessage::Regrant {
-                granted: setup.granted.clone(),
-                revision: setup.revision,
-                to,
-            })
-        }))
-        .await;
+        let (setup, branches) = (&self.record().setup, self.live_branches().await);
+        let regrant =
+            |to| BranchMessage::Regrant { granted: setup.granted.clone(), revision: setup.revision, to };
+        let others = join_all(branches.iter().map(|it| it.ask(regrant))).await;
         let mut all = Regranted::default();
         for Regranted { held, missing } in [own].into_iter().chain(others).flatten() {
             all.held.extend(held);
@@ -221,9 +197,9 @@ impl WorkspaceSupervisor {
         all
     }
 
-    /// What the policy or another grant still gives of a revoked one.
-    fn left_of(&self, revoked: &Granted) -> Option<String> {
-        let setup = &self.runner.record.setup;
+    /// A sentence about what of a revoked grant the policy or another grant still gives.
+    fn still_given(&self, revoked: &Granted) -> Option<String> {
+        let setup = &self.record().setup;
         let mut lost = revoked.beyond(&setup.granted, &setup.policy);
         lost.paths.retain(|path| !path.is_in(&setup.policy));
         lost.net = lost.net.beyond(&setup.policy.net);

@@ -17,7 +17,7 @@ use crate::store::{self, Change, Operation, Record, Who};
 impl WorkspaceSupervisor {
     /// Makes the workspace exist. Until then only this supervisor knows of it.
     pub(super) async fn create(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
-        let created = self.take_on(wanted, &operation, Create::wrap).await;
+        let created = self.adopt(wanted, &operation, Create::wrap).await;
         if created.is_err() || operation.dry_run {
             self.vanish().await;
         }
@@ -29,17 +29,17 @@ impl WorkspaceSupervisor {
         if self.in_use().await {
             let next = format_args!(
                 "Wait for its commands, or run `execctl workspace stop {}`.",
-                self.runner.record.name
+                self.record().name
             );
             return Err(Error::new(Code::Busy, "the directory is in use without a name", next));
         }
-        let Record { key, incarnation, setup, .. } = self.runner.record.clone();
+        let Record { key, incarnation, setup, .. } = self.record().clone();
         let wanted = Record { key, incarnation, setup: setup.changed_to(wanted.setup)?, ..wanted };
         if !operation.dry_run {
             self.runner.end_cell().await;
         }
-        let created = self.take_on(wanted, &operation, Create::wrap).await;
-        self.workspaces.unname(&self.runner.record);
+        let created = self.adopt(wanted, &operation, Create::wrap).await;
+        self.workspaces.unname(self.record());
         if !operation.dry_run {
             self.end_branch_cells().await;
         }
@@ -47,24 +47,17 @@ impl WorkspaceSupervisor {
     }
 
     pub(super) async fn start(&mut self, caller: User, operation: Operation) -> Result<Reply> {
-        self.runner.host.config.admit(self.runner.record.setup.backend)?;
+        self.runner.host.config.admit(self.record().setup.backend)?;
         self.recover_rebuild().await?;
         // The owner's groups may have changed since the last start.
-        let owner = if caller.uid == self.runner.record.owner.uid && !self.runner.is_up() {
-            caller
-        } else {
-            self.runner.record.owner.clone()
-        };
-        self.take_on(
-            Record { running: self.runner.record.named, owner, ..self.runner.record.clone() },
-            &operation,
-            Start::wrap,
-        )
-        .await
+        let is_owner = caller.uid == self.record().owner.uid;
+        let owner = if is_owner && !self.runner.is_up() { caller } else { self.record().owner.clone() };
+        let wanted = Record { running: self.record().named, owner, ..self.record().clone() };
+        self.adopt(wanted, &operation, Start::wrap).await
     }
 
-    /// Takes on the record `wanted`, with a cell if it calls for one, or stays as it was.
-    async fn take_on(
+    /// Adopts the record `wanted`, with a cell if it calls for one, or stays as it was.
+    async fn adopt(
         &mut self,
         wanted: Record,
         operation: &Operation,
@@ -91,7 +84,7 @@ impl WorkspaceSupervisor {
         recorded
     }
 
-    /// Records the workspace as it now is, and that as the operation's answer, if its cell was `launched`.
+    /// If the cell was `launched`, records the workspace and the operation's reply in one transaction.
     pub(super) async fn record_launch(
         &self,
         launched: Result<()>,
@@ -100,39 +93,33 @@ impl WorkspaceSupervisor {
     ) -> Result<Reply> {
         launched?;
         let reply = operation.reply(wrap(self.runner.describe()));
-        self.runner
-            .host
-            .store
-            .write(|change| self.record_with(change, operation, &reply))
-            .await
-            .map(|()| reply)
+        self.store().write(|change| self.record_with(change, operation, &reply)).await.map(|()| reply)
     }
 
     fn record_with(&self, change: &Change, operation: &Operation, reply: &Reply) -> rusqlite::Result<()> {
-        change.save(&self.runner.record)?;
-        operation.settle(change, Some(&self.runner.record), reply)
+        change.save(self.record())?;
+        operation.settle(change, Some(self.record()), reply)
+    }
+
+    /// The workspace as it would be in a phase that has no cell.
+    fn describe_as(&self, phase: Phase) -> Workspace {
+        Workspace { phase: phase.into(), pid: 0, ..self.runner.describe() }
     }
 
     pub(super) async fn stop(&mut self, operation: Operation) -> Result<Reply> {
         if operation.dry_run {
-            return Ok(operation.reply(Stop::wrap(Workspace {
-                phase: Phase::Stopped.into(),
-                pid: 0,
-                ..self.runner.describe()
-            })));
+            return Ok(operation.reply(Stop::wrap(self.describe_as(Phase::Stopped))));
         }
         self.runner.wind_down(Duration::ZERO).await;
         self.runner.record.running = false;
         self.runner.holders.clear();
         let reply = operation.reply(Stop::wrap(self.runner.describe()));
-        // It has stopped either way. If even the reserve does not help, the next host starts it again.
+        // It has stopped either way. If the disk is too full to record that, the next host starts it again.
         let _ = self
-            .runner
-            .host
-            .store
+            .store()
             .write_to_relieve(|change| {
                 self.record_with(change, &operation, &reply)?;
-                change.stop_grants(self.runner.record.key)
+                change.stop_grants(self.key())
             })
             .await;
         self.end_branch_cells().await;
@@ -143,11 +130,7 @@ impl WorkspaceSupervisor {
         if !force {
             self.check_no_undecided_branch().await?;
         }
-        let reply = operation.reply(Destroy::wrap(Workspace {
-            phase: Phase::Destroyed.into(),
-            pid: 0,
-            ..self.runner.describe()
-        }));
+        let reply = operation.reply(Destroy::wrap(self.describe_as(Phase::Destroyed)));
         if !operation.dry_run {
             let record = |change: &Change, record: &Record| {
                 change.mark_destroyed(record)?;
@@ -159,9 +142,8 @@ impl WorkspaceSupervisor {
     }
 
     pub(super) async fn collect(&mut self, dry_run: bool) -> Result<bool> {
-        let unused = !self.runner.record.named
-            && self.check_no_undecided_branch().await.is_ok()
-            && !self.in_use().await;
+        let unused =
+            !self.record().named && self.check_no_undecided_branch().await.is_ok() && !self.in_use().await;
         if unused && !dry_run {
             self.erase(|_, _| Ok(())).await?;
             self.runner.audit(Who::host(), "gc", "destroyed").await;
@@ -172,27 +154,25 @@ impl WorkspaceSupervisor {
     async fn erase(&mut self, also: impl Fn(&Change, &Record) -> rusqlite::Result<()> + Sync) -> Result<()> {
         self.runner.wind_down(Duration::ZERO).await;
         if self.runner.has_unsettled() && self.launch().await.is_ok() {
-            // The journal is about to go, so a half-made change had to be put right first.
+            // The journal is about to go, and starting a cell has just recovered any half-made change from it.
             self.runner.end_cell().await;
         }
         self.find_rebuild();
         // A commit under way ends first, one way or the other.
-        let _ = self.workspaces.branches.settle(self.runner.record.key).await;
+        let _ = self.workspaces.branches.settle(self.key()).await;
         self.end_branch_cells().await;
-        let branches = self.runner.host.store.branches(self.runner.record.key).await?;
+        let branches = self.store().branches(self.key()).await?;
         let forget = |change: &Change| {
             branches.iter().try_for_each(|branch| change.forget_branch(branch.key))?;
-            change.destroy(&self.runner.record)?;
-            also(change, &self.runner.record)
+            change.destroy(self.record())?;
+            also(change, self.record())
         };
-        let mut erased = self.runner.host.store.write_to_relieve(forget).await;
+        let mut erased = self.store().write_to_relieve(forget).await;
         if erased.is_err() {
             // What fills the disk may be this very workspace's private home.
-            store::discard(self.runner.home(&self.runner.record.setup)).await;
+            store::discard(self.runner.home(&self.record().setup)).await;
             erased = self
-                .runner
-                .host
-                .store
+                .store()
                 .write_to_relieve(forget)
                 .await
                 .map_err(|error| error.with_effect(Effect::Unknown).with_retry(Retry::Later));
@@ -201,13 +181,13 @@ impl WorkspaceSupervisor {
         crash::point("destroy:recorded");
         self.discard_branches(branches).await;
         self.vanish().await;
-        self.runner.host.store.disk_reserve.refill();
+        self.store().disk_reserve.refill();
         Ok(())
     }
 
     async fn vanish(&mut self) {
-        self.workspaces.unname(&self.runner.record);
-        self.runner.vanish(destroyed(&self.runner.record.name)).await;
-        self.workspaces.remove(&self.runner.record);
+        self.workspaces.unname(self.record());
+        self.runner.vanish(destroyed(&self.record().name)).await;
+        self.workspaces.remove(self.record());
     }
 }

@@ -19,7 +19,7 @@ use execd_proto::{Keep, Reply, Result, Workspace};
 use execd_sandbox::user::User;
 
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
-use crate::store::{BranchRecord, GrantRecord, Operation, Record, Setup};
+use crate::store::{BranchRecord, GrantRecord, Operation, Record, Setup, Store};
 
 pub(crate) use branches::{KEPT_COMMITS, MAX_BRANCHES};
 pub(crate) use grants::{MAX_GRANTED_BYTES, MAX_PENDING, expire_when_due};
@@ -76,6 +76,18 @@ struct WorkspaceSupervisor {
 }
 
 impl WorkspaceSupervisor {
+    fn store(&self) -> &Store {
+        &self.runner.host.store
+    }
+
+    fn record(&self) -> &Record {
+        &self.runner.record
+    }
+
+    fn key(&self) -> i64 {
+        self.runner.record.key
+    }
+
     async fn perform(&mut self, (action, it): (WorkspaceAction, Operation)) -> Result<Reply> {
         match action {
             WorkspaceAction::Create(wanted) => self.create(wanted, it).await,
@@ -121,17 +133,17 @@ impl Supervisor for WorkspaceSupervisor {
 
     async fn check_may_run(&mut self) -> Result<()> {
         self.recover_rebuild().await?;
-        self.runner.record.check_not_stopped()
+        self.record().check_not_stopped()
     }
 
     async fn launch(&mut self) -> Result<()> {
         if self.runner.is_up() {
             return Ok(());
         }
-        let key = self.runner.record.key;
+        let key = self.key();
         // No command may see half a commit.
         self.workspaces.branches.settle(key).await?;
-        let _ = self.runner.host.store.write(|change| change.note_use(key)).await;
+        let _ = self.store().write(|change| change.note_use(key)).await;
         self.runner.launch(false).await
     }
 }

@@ -9,11 +9,10 @@ use execd_sandbox::user::User;
 
 use super::WorkspaceSupervisor;
 use crate::outbox::Outbox;
-use crate::runner::Supervisor;
-use crate::runner::{ON_REPLACED, RunnerMessage};
+use crate::runner::{ON_REPLACED, RunnerMessage, Supervisor};
 use crate::store::{Record, Setup, Who};
 
-/// A client's wish to use a directory.
+/// A client's request to use a directory.
 #[derive(Clone)]
 pub(crate) struct Opening {
     pub setup: Setup,
@@ -28,17 +27,17 @@ pub(crate) struct Opening {
 impl WorkspaceSupervisor {
     pub(super) async fn open(&mut self, opening: Opening, may_wait: bool) -> Result<(Workspace, bool)> {
         let Opening { setup, insists, directory, owner, who, holder } = opening;
-        let (name, current) = (self.runner.record.name.clone(), &self.runner.record.setup);
+        let (name, current) = (self.record().name.clone(), &self.record().setup);
         let other_policy =
             setup.backend != current.backend || setup.policy.to_proto() != current.policy.to_proto();
-        if self.runner.record.named && insists && other_policy {
+        if self.record().named && insists && other_policy {
             let next = format_args!("Name no policy, or change it with `execctl workspace rebuild {name}`.");
             let message = format_args!("this directory is the workspace {name:?}, which has another policy");
             return Err(Error::new(Code::Conflict, message, next));
         }
         let setup = current.changed_to(setup)?;
-        let differs = !self.runner.record.named
-            && (other_policy || !current.policy.serves(&setup.policy) || owner != self.runner.record.owner);
+        let differs = !self.record().named
+            && (other_policy || !current.policy.serves(&setup.policy) || owner != self.record().owner);
         let replaced = self.runner.cell().is_some_and(|cell| cell.built().directory != directory);
         let must_restart = replaced || (insists && other_policy);
         if may_wait && differs && !must_restart && self.has_cell().await {
@@ -63,14 +62,14 @@ impl WorkspaceSupervisor {
         if restarts {
             self.runner.end_cell().await;
         }
-        if !self.runner.record.named && !joins && !self.runner.is_up() {
+        if !self.record().named && !joins && !self.runner.is_up() {
             self.follow(setup, owner, who).await?;
         }
         if restarts {
             self.end_branch_cells().await;
             self.runner.schedule_restart();
         }
-        if !self.runner.record.named {
+        if !self.record().named {
             self.wake().await?;
         }
         self.runner.hold(holder);
@@ -92,21 +91,21 @@ impl WorkspaceSupervisor {
 
     fn unread_error(&self, unread: &str) -> Error {
         let message = "a detached command has ended under another policy, and nobody has read its output";
-        let name = &self.runner.record.name;
+        let name = &self.record().name;
         let next =
             format_args!("Read it with `execctl {unread}`, or drop it with `execctl workspace stop {name}`.");
         Error::new(Code::Busy, message, next).with_retry(Retry::AfterChange)
     }
 
-    /// Takes on an opener's setup, for the next cell.
+    /// Adopts an opener's setup, for the next cell.
     async fn follow(&mut self, setup: Setup, owner: User, who: Who) -> Result<()> {
-        let record = Record { setup, owner, ..self.runner.record.clone() };
-        let same_policy = record.setup.revision == self.runner.record.setup.revision;
+        let record = Record { setup, owner, ..self.record().clone() };
+        let same_policy = record.setup.revision == self.record().setup.revision;
         if !same_policy
-            || !record.setup.policy.serves(&self.runner.record.setup.policy)
-            || record.owner != self.runner.record.owner
+            || !record.setup.policy.serves(&self.record().setup.policy)
+            || record.owner != self.record().owner
         {
-            self.runner.host.store.write(|change| change.save(&record)).await?;
+            self.store().write(|change| change.save(&record)).await?;
         }
         self.runner.record = record;
         if !same_policy {

@@ -22,24 +22,24 @@ impl WorkspaceSupervisor {
     ) -> Result<Reply> {
         self.recover_rebuild().await?;
         // Recovery may just have finished this very request.
-        if let Some(recorded) = operation.replay(&self.runner.host.store).await? {
+        if let Some(recorded) = operation.replay(self.store()).await? {
             return Ok(recorded);
         }
-        let mut replacement = self.runner.record.setup.changed_to(setup)?;
+        let mut replacement = self.record().setup.changed_to(setup)?;
         replacement.build += 1;
         replacement.home += u64::from(fresh_home);
         if operation.dry_run {
             self.runner.prove(&replacement, true).await?;
-            let would_be = runner::describe(&Record { setup: replacement, ..self.runner.record.clone() });
+            let would_be = runner::describe(&Record { setup: replacement, ..self.record().clone() });
             return Ok(operation.reply(Rebuild::wrap(execd_proto::Workspace {
                 phase: self.runner.describe().phase,
                 ..would_be
             })));
         }
 
-        let (source, directory) = (Fingerprint::of(&self.runner.record), self.runner.directory().await);
+        let (source, directory) = (Fingerprint::of(self.record()), self.runner.directory().await);
         let mut journal = Journal { step: Step::Proving, source, directory, replacement, operation };
-        self.runner.host.store.write(|change| journal.operation.intend(change)).await?;
+        self.store().write(|change| journal.operation.intend(change)).await?;
         self.write_journal(&journal)?;
         crash::point("rebuild:planned");
         if let Err(error) = self.prove_replacement(&mut journal).await {
@@ -55,7 +55,7 @@ impl WorkspaceSupervisor {
         crash::point("rebuild:tried");
         journal.step = Step::Proved;
         // Proving took time, so the source is identified again, by the test that recovery would apply.
-        match decide(Some(journal), &self.runner.record, self.runner.directory().await) {
+        match decide(Some(journal), self.record(), self.runner.directory().await) {
             Decision::Continue => self.write_journal(journal),
             _ => Err(Error::new(
                 Code::Conflict,
@@ -73,7 +73,7 @@ impl WorkspaceSupervisor {
         crash::point("rebuild:stopped");
         let source = std::mem::replace(&mut self.runner.record.setup, journal.replacement.clone());
         self.runner.set_needs_repair(false);
-        let launched = if self.runner.record.running { self.launch().await } else { Ok(()) };
+        let launched = if self.record().running { self.launch().await } else { Ok(()) };
         crash::point("rebuild:launched");
         let recorded = self.record_launch(launched, &journal.operation, Rebuild::wrap).await;
         crash::point("rebuild:recorded");
@@ -88,7 +88,7 @@ impl WorkspaceSupervisor {
         self.end_branch_cells().await;
         self.clear_rebuild().await;
         self.runner.schedule_restart();
-        // The source's commands were killed for nothing.
+        // The rebuild failed, but it has killed the source's commands.
         recorded.map_err(|error| if ran { error.with_effect(Effect::Unknown) } else { error })
     }
 
@@ -99,12 +99,10 @@ impl WorkspaceSupervisor {
             return Ok(());
         }
         let journal = self.read_journal();
-        match (decide(journal.as_ref(), &self.runner.record, self.runner.directory().await), journal) {
+        match (decide(journal.as_ref(), self.record(), self.runner.directory().await), journal) {
             (Decision::Refuse(why), _) => {
-                let next = format_args!(
-                    "Have its owner run `execctl workspace repair {}`.",
-                    self.runner.record.name
-                );
+                let next =
+                    format_args!("Have its owner run `execctl workspace repair {}`.", self.record().name);
                 return Err(Error::new(
                     Code::WrongPhase,
                     format_args!("a rebuild was cut off, and {why}"),
@@ -123,8 +121,8 @@ impl WorkspaceSupervisor {
         if let Err(refusal) = self.recover_rebuild().await {
             let journal = self.read_journal();
             result.evidence = self.evidence(refusal.message, journal.as_ref()).await;
-            let usable = journal
-                .filter(|journal| journal.replacement.policy.root == self.runner.record.setup.policy.root);
+            let usable =
+                journal.filter(|journal| journal.replacement.policy.root == self.record().setup.policy.root);
             match (keep, usable) {
                 (Keep::Unspecified, None) => result.choices = vec![Keep::Current.into()],
                 (Keep::Unspecified, Some(_)) => {
@@ -145,17 +143,15 @@ impl WorkspaceSupervisor {
                 }
             }
         }
-        if !self.runner.needs_repair() && self.runner.record.running && self.launch().await.is_err() {
+        if !self.runner.needs_repair() && self.record().running && self.launch().await.is_err() {
             self.runner.schedule_restart();
         }
         let reply =
             operation.reply(Repair::wrap(RepairResult { workspace: Some(self.runner.describe()), ..result }));
         if !operation.dry_run {
             let _ = self
-                .runner
-                .host
-                .store
-                .write_to_relieve(|change| operation.settle(change, Some(&self.runner.record), &reply))
+                .store()
+                .write_to_relieve(|change| operation.settle(change, Some(self.record()), &reply))
                 .await;
         }
         Ok(reply)
@@ -168,7 +164,7 @@ impl WorkspaceSupervisor {
         let directory =
             |id: Option<DirectoryId>| id.map_or("missing".into(), |id| format!("inode {}", id.inode));
         let mut evidence =
-            vec![refusal, format!("the current configuration is {}", build(&self.runner.record.setup))];
+            vec![refusal, format!("the current configuration is {}", build(&self.record().setup))];
         if let Some(journal) = journal {
             evidence.push(format!(
                 "the replacement is {}; its last step was {:?}",
@@ -185,7 +181,7 @@ impl WorkspaceSupervisor {
     }
 
     fn rebuild_journal(&self) -> PathBuf {
-        self.runner.host.state.folder(self.runner.record.key).join("rebuild.json")
+        self.runner.host.state.folder(self.key()).join("rebuild.json")
     }
 
     /// Notes whether a rebuild was cut off.
@@ -204,15 +200,15 @@ impl WorkspaceSupervisor {
         })
     }
 
-    /// Deletes whichever home lost, and last of all the journal.
+    /// Deletes the home that is not kept, and last of all the journal.
     async fn clear_rebuild(&mut self) {
-        let kept = &self.runner.record.setup;
+        let kept = &self.record().setup;
         for home in [kept.home.wrapping_sub(1), kept.home.wrapping_add(1)] {
             store::discard(self.runner.home(&Setup { home, ..kept.clone() })).await;
         }
         store::discard(self.runner.scratch()).await;
         if let Some(journal) = self.read_journal() {
-            let _ = self.runner.host.store.write(|change| journal.operation.release(change)).await;
+            let _ = self.store().write(|change| journal.operation.release(change)).await;
         }
         crash::point("rebuild:cleared");
         let _ = fs::remove_file(self.rebuild_journal());

@@ -21,12 +21,12 @@ pub(crate) struct Workspaces {
     supervised: Mutex<HashMap<i64, WorkspaceHandle>>,
     /// By owner, then name. It only spares the store a query.
     names: Mutex<HashMap<u32, HashMap<String, WorkspaceHandle>>>,
-    claims: Mutex<HashMap<(u32, Claim), Weak<Turn>>>,
+    claims: Mutex<HashMap<(u32, Claim), Weak<Lock>>>,
 }
 
-type Turn = tokio::sync::Mutex<()>;
+type Lock = tokio::sync::Mutex<()>;
 
-/// Something of a user's that one action at a time may decide about. They are taken in this order.
+/// A lock on something of a user's, which one action holds at a time. They are taken in this order.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Claim {
     Name(String),
@@ -72,7 +72,7 @@ impl Workspaces {
     }
 
     pub async fn claim(&self, uid: u32, claim: Claim) -> OwnedMutexGuard<()> {
-        let turn = crate::shared_entry(&mut lock(&self.claims), (uid, claim), Turn::default);
+        let turn = crate::shared_entry(&mut lock(&self.claims), (uid, claim), Lock::default);
         turn.lock_owned().await
     }
 
@@ -89,15 +89,9 @@ impl Workspaces {
 
     /// The one supervisor of a workspace.
     pub fn supervise(self: &Arc<Self>, record: Record) -> WorkspaceHandle {
-        lock(&self.supervised)
-            .entry(record.key)
-            .or_insert_with(|| {
-                runner::spawn(self.host.clone(), record, |runner| WorkspaceSupervisor {
-                    runner,
-                    workspaces: self.clone(),
-                })
-            })
-            .clone()
+        let (key, make) = (record.key, |runner| WorkspaceSupervisor { runner, workspaces: self.clone() });
+        let spawn = || runner::spawn(self.host.clone(), record, make);
+        lock(&self.supervised).entry(key).or_insert_with(spawn).clone()
     }
 
     /// The workspace that `who` means by `name`. Another user's looks like one that does not exist.
