@@ -16,7 +16,7 @@ use crate::handshake;
 use crate::order::Report;
 use crate::sys::{self, Alone};
 
-/// The way from the launcher to its child. Each keeps one end after the fork.
+/// A socketpair by which the launcher passes the namespace to its child. Each keeps one end after the fork.
 pub struct Handover {
     launcher: OwnedFd,
     child: OwnedFd,

@@ -54,16 +54,16 @@ pub fn unix(
     let inside = Path::new(BROUGHT_IN).join(path.strip_prefix("/").unwrap_or(path));
     let listener = listen(&inside).step_on("listen at", &inside)?;
     for link in links {
-        // Where the cell shows the machine's own files, or a command has put one, the other path still works.
+        // This fails in a read-only mount of the machine's. The path under `BROUGHT_IN` still works.
         let _ = make_link(link, &inside, &rights::cell_user(owner));
     }
     report(channel, &Report::Sockets, &[listener.as_fd()])
 }
 
-/// No command can write on the way to `path`.
+/// Paths are safe to use here, since no command can write to any directory above `path`.
 fn listen(path: &Path) -> io::Result<UnixListener> {
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-    // A socket's address is short, and its path need not be.
+    // bind takes a path of at most 108 bytes, so it gets a short one, which is then renamed.
     let fresh = Path::new(BROUGHT_IN).join(execd_proto::fresh_id());
     let listener = UnixListener::bind(&fresh)?;
     listener.set_nonblocking(true)?;
@@ -71,7 +71,7 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     std::fs::rename(&fresh, path).map(|()| listener)
 }
 
-/// Follows no symlink, and has only a command's rights but in the directories that a launcher made.
+/// Follows no symlink. It acts as the cell's user, except in the tmpfs directories that a launcher made.
 fn make_link(link: &Path, target: &Path, user: &User) -> io::Result<()> {
     let (Some(parent), Some(name)) = (link.parent(), link.file_name()) else { return Ok(()) };
     let mut at = mount::open(Path::new("/"))?;
