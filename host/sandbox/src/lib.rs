@@ -46,9 +46,7 @@ use rustix::fs::Mode;
 
 use self::namespaces::{Process, git_protect, grants, gvisor, masks};
 use self::order::{LAUNCHER_ARG, Order, Report};
-use self::restrict::{diagnose as obstacle, userns as rights}; // RENAME
 use self::sys::Alone;
-use self::{error::Step, order::report}; // RENAME
 
 pub use self::error::failed;
 pub use self::landlock::confine;
@@ -107,8 +105,8 @@ fn obey() -> io::Result<()> {
             namespaces::change(alone, &owner, fds, &channel, |cell| git_protect::pin(&pins, &root, cell))
         }
         Order::TcpSockets { ipv6 } => sockets::tcp(ipv6, fds, &channel),
-        Order::UnixListener { owner, path, links } => {
-            sockets::unix(alone, &owner, &path, &links, fds, &channel)
+        Order::UnixListener { owner, path, links, real } => {
+            sockets::unix(&owner, &path, &links, &real, fds, &channel)
         }
     };
     done.or_else(|error| handshake::send(&channel, &Report::Failed(error), &[]))

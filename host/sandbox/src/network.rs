@@ -11,9 +11,10 @@ use execd_proto::Result;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::{Step, obstacle, report};
+use crate::error::Step;
 use crate::handshake;
-use crate::order::Report;
+use crate::order::{Report, report};
+use crate::restrict::diagnose;
 use crate::sys::{self, Alone};
 
 /// A socketpair by which the launcher passes the namespace to its child. Each keeps one end after the fork.
@@ -32,7 +33,7 @@ impl Handover {
 
     /// In the launcher. The child reports any failure.
     pub fn make(self, alone: &Alone) {
-        let made = alone.unshare(UnshareFlags::NEWNET).map_err(obstacle::no_namespaces).and_then(|()| {
+        let made = alone.unshare(UnshareFlags::NEWNET).map_err(diagnose::no_namespaces).and_then(|()| {
             sys::raise_loopback().step("raise the loopback interface")?;
             let namespace = File::open("/proc/self/ns/net").step("open the network namespace")?;
             Ok([namespace.into(), listen_for_proxy().step("listen for the proxy")?])

@@ -40,7 +40,7 @@ pub enum Order {
     /// Make TCP sockets in a live cell. Comes with its user and network namespaces.
     TcpSockets { ipv6: bool },
     /// Listen in a live cell for the machine's socket at `path`. Comes with its user and mount namespaces.
-    UnixListener { owner: User, path: HostPath, links: Vec<HostPath> },
+    UnixListener { owner: User, path: HostPath, links: Vec<CellPath>, real: Vec<CellPath> },
 }
 
 /// What a launcher tells the host.

@@ -20,7 +20,7 @@ const MISSING: &str = "The granted path ";
 
 /// A grant's mount. It is held by descriptor, since a command can rename the directories above it.
 pub struct Mounted {
-    path: GrantedPath,
+    pub path: GrantedPath,
     tree: OwnedFd,
     /// Earlier mounts beneath its path, which were moved onto it.
     moved: Vec<CellPath>,

@@ -103,7 +103,7 @@ impl Cell {
 
     /// Puts back mounts that a change outside has taken off, and takes in the owner's new settings. After an error
     /// the cell must not be used.
-    pub async fn mend(&mut self, program: &Path, for_command: bool) -> Result<()> {
+    pub async fn refresh(&mut self, program: &Path, for_command: bool) -> Result<()> {
         if let Walls::Runsc(_, links) = &self.walls {
             links.separate(&self.refresher.order.spec).await?;
         }

@@ -36,8 +36,6 @@ type Slot = tokio::sync::Mutex<Weak<Home>>;
 #[derive(Default)]
 pub(crate) struct Homes(Mutex<HashMap<HostPath, Weak<Slot>>>);
 
-pub(super) use Namespaces as Held; // RENAME
-
 /// What the host holds of a live cell's namespaces.
 pub(super) struct Namespaces {
     pub owner: User,

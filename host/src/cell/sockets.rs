@@ -18,7 +18,7 @@ use tokio_seqpacket::UnixSeqpacket;
 use super::Cell;
 use super::launcher::{carry_out, last_words, report};
 use super::live::Walls;
-use super::namespaces::Held;
+use super::namespaces::Namespaces;
 use super::process::Process;
 
 /// Variables that the network process inherits: the resolver's, and in a debug build those by which tests fake its clock.
@@ -88,15 +88,14 @@ impl Cell {
     ) -> Result<UnixListener> {
         let held = self.held()?;
         let aliases = policy.aliases.iter().filter(|(_, real)| real == path).map(|(alias, _)| alias);
-        // A symlink made in a writable tree would stay in the owner's files.
-        let is_private = |link: &&HostPath| !policy.writable_trees().any(|tree| link.starts_with(tree));
-        let links = aliases.chain([path]).filter(is_private).cloned().collect();
-        let order = Order::UnixListener { owner: held.owner.clone(), path: path.clone(), links };
+        let links = aliases.chain([path]).map(HostPath::in_cell).collect();
+        let real = policy.real_trees(held.grants.iter().map(|it| &it.path));
+        let order = Order::UnixListener { owner: held.owner.clone(), path: path.clone(), links, real };
         let [listener] = obtain(program, order, held, &held.mount_namespace).await?;
         UnixListener::from_std(listener.into()).map_err(Error::internal)
     }
 
-    fn held(&mut self) -> Result<&mut Held> {
+    fn held(&mut self) -> Result<&mut Namespaces> {
         match &mut self.walls {
             Walls::Namespaces(held) => Ok(held),
             _ => Err(Error::internal("the backend has no network")),
@@ -107,7 +106,7 @@ impl Cell {
 async fn obtain<const N: usize>(
     program: &Path,
     order: Order,
-    held: &Held,
+    held: &Namespaces,
     namespace: &OwnedFd,
 ) -> Result<[OwnedFd; N]> {
     let namespaces = [held.home.user.as_fd(), namespace.as_fd()];

@@ -96,7 +96,7 @@ impl Runner {
             relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
         }
         if (runs || is_recorded(&job.action))
-            && let Err(error) = relay.cell.mend(&self.host.config.launcher, runs).await
+            && let Err(error) = relay.cell.refresh(&self.host.config.launcher, runs).await
         {
             relay.kill_for(format!("lost a protection ({})", error.message));
             return Err(error);

@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, open_tree};
 
-use crate::path::kind;
-pub use crate::path::{open, open_at}; // RENAME
+use crate::path::{kind, open, open_at};
 use crate::sys;
 
 pub const DEVICES: u64 = libc::MOUNT_ATTR_NOSUID;

@@ -47,7 +47,7 @@ impl<'a> Privilege<'a> {
     pub fn take(alone: &'a Alone, owner: &User, existing: Vec<OwnedFd>) -> Result<Self> {
         let enter = || {
             if !existing.is_empty() {
-                return join(existing);
+                return join(existing, LinkNameSpaceType::Mount);
             }
             let namespace = if user::privileged() {
                 new_user_namespace(alone, &same_ids("uid_map")?, &same_ids("gid_map")?)?
@@ -142,13 +142,8 @@ pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
     rustix::thread::set_capabilities(None, sets).and_then(|()| rustix::thread::set_no_new_privs(true))
 }
 
-/// Enters a mount namespace, and without privilege the user namespace that owns it. Gives the latter.
-pub fn join(namespaces: Vec<OwnedFd>) -> io::Result<OwnedFd> {
-    join_as(namespaces, LinkNameSpaceType::Mount)
-}
-
-/// The same for a namespace of any kind.
-pub fn join_as(namespaces: Vec<OwnedFd>, kind: LinkNameSpaceType) -> io::Result<OwnedFd> {
+/// Enters a namespace, and without privilege the user namespace that owns it. Gives the latter.
+pub fn join(namespaces: Vec<OwnedFd>, kind: LinkNameSpaceType) -> io::Result<OwnedFd> {
     let [user, other] = crate::handshake::exactly(namespaces)?;
     if !user::privileged() {
         move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
