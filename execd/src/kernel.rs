@@ -1,9 +1,8 @@
-//! What `hello` says of a kernel that lacks something. Each lack is found by trying.
+//! The notes in `hello` about features that the kernel lacks. Each feature is probed by trying it.
 
+use execd_tree::Root;
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-
-use crate::files::root::Root;
 
 pub(crate) fn notes(root: &Root) -> Vec<String> {
     let opened = fs::openat2(root, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::BENEATH);

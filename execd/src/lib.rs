@@ -1,20 +1,25 @@
 //! Serves one workspace over one channel: files, patches, git and commands, each at most once per id.
 //!
-//! The library never listens, connects or syncs to disk, and leaves process-wide state alone. [`program`]
-//! holds what a process that is execd adds to it.
+//! [`serve`] opens the workspace that its [`Options`] describe, recovers from the journal, and then reads requests.
+//! The `ledger` admits each by its id, and `dispatch` starts its handler in `files`, `edit`, `find`, `process` or
+//! `repo`. A handler gets a `Context` with the request's id and only its own module's state. Every path is resolved,
+//! and every file changed, by [`execd_tree`]. The [`committer`] is a second service on the same request loop.
+//!
+//! The library never listens, connects or syncs to disk, and leaves process-wide state alone. [`program`] adds what
+//! belongs to a process that is execd.
 
 pub mod committer;
-mod cores;
+mod context;
 mod dispatch;
 #[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod edit;
-mod effects;
 mod files;
 mod find;
 #[doc(hidden)]
 pub mod fuzzing;
+mod git;
 pub mod git_copies;
-mod git_format;
+mod inotify;
 mod kernel;
 mod ledger;
 mod monitor;
@@ -22,21 +27,17 @@ mod paging;
 mod process;
 pub mod program;
 mod repo;
+mod sensitive;
 mod serve;
 mod sys;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
+mod text;
 mod workspace;
 
-pub use dispatch::has_feature;
+pub use dispatch::serve;
 pub use execd_policy::PathRules;
-pub use files::transaction::journal_file;
+pub use execd_tree::journal_file;
 pub use monitor::{HardLinks, Monitoring};
-pub use process::Bounds;
-#[doc(hidden)]
-pub use process::wait_pattern;
-pub use serve::serve;
-pub use workspace::{Confine, Options};
-
-/// Locks a mutex whose data stays valid even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use process::{Bounds, Confine, wait_pattern};
+pub use serve::has_feature;
+pub use workspace::Options;

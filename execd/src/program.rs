@@ -1,22 +1,24 @@
 //! What belongs to a process that is execd, and not to the library: its descriptors, signals and orphans.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
+use std::os::fd::OwnedFd;
 
 use execd_proto::Channel;
+use nix::sys::signal::{SIGCHLD, SIGTERM, SigSet};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, SocketType, sockopt};
-use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, WaitOptions};
 use rustix::thread::{self, CapabilitySet};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::process::INHERITED_NOFILE;
+use crate::process::{Bounds, DOMAINS, INHERITED_NOFILE};
+pub use crate::process::{Domains, Ruleset};
 pub use crate::repo::worker;
 use crate::sys::{self, Disposition};
 pub use crate::sys::{keep_spare_memory, offer_commands_to_oom_killer};
-use crate::{Bounds, Options};
+use crate::workspace::Options;
 
 /// What root's commands keep: power over files, users and ports, and none over the kernel or another's memory.
 const ORDINARY_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -27,22 +29,6 @@ const ORDINARY_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::NET_BIND_SERVICE);
-
-/// Makes the Landlock ruleset for a command, given its terminal if it has one.
-pub type Ruleset = Box<dyn Fn(Option<BorrowedFd>) -> io::Result<OwnedFd> + Send + Sync>;
-
-/// A Landlock domain for each command. One that they shared would hold the thread that starts them, and so let
-/// them signal execd.
-pub struct Domains {
-    /// What each is made from.
-    pub ruleset: Ruleset,
-    /// The walls in force, for `hello`.
-    pub protections: Vec<String>,
-    /// Where they fall short, for `hello`.
-    pub notes: Vec<String>,
-}
-
-pub(crate) static DOMAINS: OnceLock<Domains> = OnceLock::new();
 
 /// Has every command of this process start in a domain of its own. Call it once, before [`run`].
 pub fn confine_each_command(domains: Domains) {
@@ -62,7 +48,7 @@ pub fn inherited_channel() -> io::Result<OwnedFd> {
 
 /// Makes this process execd, and serves `channel` until the peer closes it. No other thread may exist yet.
 pub fn run(channel: OwnedFd, options: Options) -> io::Result<()> {
-    run_with(channel, options, crate::serve)
+    run_with(channel, options, crate::dispatch::serve)
 }
 
 /// Sets this process up as [`run`] does, for any request loop.
@@ -81,21 +67,21 @@ pub(crate) fn run_with(
     }));
     process::set_child_subreaper(Some(process::getpid()))?;
     raise_descriptor_limit();
-    crate::files::umask::take_over();
+    execd_tree::umask::take_over();
     let signals = take_over_signals()?;
 
-    // A worker stops when it has had nothing to do for a while.
+    // A blocking thread stops after a while without work, which is a good time to trim the heap.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .on_thread_stop(sys::release_spare_memory)
         .enable_all()
         .build()?;
     let served = runtime.block_on(async {
         let signals = sys::register(signals, Interest::READABLE)?;
-        // A runtime of this kind runs its tasks on this thread, which is the one that inherits orphans.
+        // A current-thread runtime runs this task on the main thread, which is the one that inherits orphans.
         tokio::spawn(handle_signals(signals, channel.try_clone()?));
         serve(Channel::from_fd(channel)?, options).await
     });
-    while sys::reap_child_of_this_thread() {}
+    while reap_child_of_this_thread() {}
     served
 }
 
@@ -121,12 +107,12 @@ fn raise_descriptor_limit() {
     }
 }
 
-/// Installs no handler, and gives the descriptor on which the signals that matter arrive.
+/// Sets signal dispositions without installing a handler, and returns a signalfd for SIGCHLD and SIGTERM.
 fn take_over_signals() -> io::Result<OwnedFd> {
     let is_init = process::getpid().is_init();
     if is_init {
-        // The kernel spares pid 1 a default action only if its first thread does not block the signal, as
-        // libc does for a moment whenever it starts a thread.
+        // The kernel shields pid 1 from a signal's default action only while its main thread does not block that
+        // signal. libc blocks all signals briefly whenever it starts a thread, so ignore them explicitly.
         (1..=sys::LAST_SIGNAL).for_each(|signal| sys::set_disposition(signal, Disposition::Ignore));
     }
     sys::set_disposition(libc::SIGPIPE, Disposition::Ignore);
@@ -134,7 +120,16 @@ fn take_over_signals() -> io::Result<OwnedFd> {
     sys::set_disposition(libc::SIGXFSZ, Disposition::Ignore);
     // If it were ignored, the kernel would discard exit statuses.
     sys::set_disposition(libc::SIGCHLD, Disposition::Default);
-    sys::signal_descriptor(if is_init { &[libc::SIGCHLD] } else { &[libc::SIGCHLD, libc::SIGTERM] })
+    let signals: SigSet = [SIGCHLD].into_iter().chain((!is_init).then_some(SIGTERM)).collect();
+    signals.thread_set_mask()?;
+    Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?.into())
+}
+
+/// Reaps one dead child of the calling thread, and returns whether there was one. Other threads' are left alone.
+fn reap_child_of_this_thread() -> bool {
+    // nix's waitpid would fail on a child that a real-time signal killed.
+    let flags = WaitOptions::from_bits_retain((libc::WNOHANG | libc::__WNOTHREAD | libc::__WALL) as u32);
+    matches!(process::wait(flags), Ok(Some(_)))
 }
 
 /// Reaps orphans, and takes SIGTERM as the peer's close, so that commands are ended in order.
@@ -145,7 +140,7 @@ async fn handle_signals(signals: AsyncFd<OwnedFd>, channel: OwnedFd) {
             let _ = rustix::net::shutdown(&channel, Shutdown::Both);
         }
         // Commands are children of the thread that started them, so their statuses are not taken here.
-        while sys::reap_child_of_this_thread() {
+        while reap_child_of_this_thread() {
             tokio::task::coop::consume_budget().await;
         }
     }

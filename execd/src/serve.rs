@@ -1,19 +1,21 @@
-//! The request loop. Nothing that arrives ends it; only the peer's close does.
+//! The request loop. No packet can end it; only the peer's close does.
 
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use execd_proto::{Action, Channel, Code, Digest, Error, Kind, MAX_FRAME, MAX_PAYLOAD, Message, Outcome};
-use execd_proto::{Packet, Reply, Request};
-use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, future};
+use execd_proto::{
+    Action, Call, Channel, Code, Digest, Error, Kind, MAX_FRAME, MAX_PAYLOAD, Message, Outcome, Packet,
+    Recall, RecallResult, Reply, Request, Result,
+};
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture};
 use tokio::task::JoinSet;
 
-use crate::dispatch::{dispatch, has_feature, needs_host};
+use crate::context::{Context, crashed};
 use crate::ledger::Admission;
-use crate::workspace::{Context, Options, Workspace, crashed};
+use crate::workspace::Workspace;
 
 const MAX_IN_FLIGHT: usize = 512;
 /// Further requests that may be in flight if they free resources.
@@ -28,29 +30,42 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
 /// The actions that a request loop takes.
 pub(crate) trait Service: Send + Sync {
     /// How an action's id is remembered.
-    fn kind(&self, action: &Action) -> Kind;
-
-    /// Starts the handler for `action`.
-    fn dispatch(self: Arc<Self>, cx: Context, action: Action) -> BoxFuture<'static, Outcome>;
-}
-
-struct Execd;
-
-impl Service for Execd {
     fn kind(&self, action: &Action) -> Kind {
         action.kind()
     }
 
-    fn dispatch(self: Arc<Self>, cx: Context, action: Action) -> BoxFuture<'static, Outcome> {
-        dispatch(cx, action)
-    }
+    /// Starts the handler for `action`.
+    fn dispatch(self: Arc<Self>, cx: &Context<Workspace>, action: Action) -> BoxFuture<'static, Outcome>;
 }
 
-/// Serves a workspace until the peer closes the channel, then ends its commands.
-pub async fn serve(channel: Channel, options: Options) -> io::Result<()> {
-    serve_with(channel, Workspace::open(options)?, Arc::new(Execd)).await
+/// Starts a handler, and wraps its result as an outcome.
+pub(crate) fn run<X, C: Call, F>(handler: fn(X, C) -> F, cx: X, action: C) -> BoxFuture<'static, Outcome>
+where
+    F: Future<Output = Result<C::Result>> + Send + 'static,
+{
+    let running = handler(cx, action);
+    Box::pin(async { running.await.map_or_else(Outcome::Error, C::wrap) })
 }
 
+pub(crate) fn needs_host(message: &str) -> Error {
+    Error::new(Code::Unsupported, message, "Send it to a host, such as `execctl serve`.")
+}
+
+/// The features of a standalone execd: the actions that it takes.
+pub(crate) fn features() -> impl Iterator<Item = &'static str> {
+    Action::ALL.iter().filter(|(_, kind)| *kind != Kind::Host).map(|(name, _)| *name)
+}
+
+/// Whether execd has a feature that a request needs.
+pub fn has_feature(name: &str) -> bool {
+    features().any(|feature| feature == name)
+}
+
+pub(crate) async fn recall(cx: Context<Workspace>, Recall { id }: Recall) -> Result<RecallResult> {
+    Ok(RecallResult { reply: cx.shared.ledger.recall(&id)?.unwrap_or_default() })
+}
+
+/// Serves requests with `service` until the peer closes the channel, then ends the workspace's commands.
 pub(crate) async fn serve_with(
     channel: Channel,
     workspace: Workspace,
@@ -79,7 +94,7 @@ async fn answer_requests(
             // Waiting here stops a peer that does not read from piling up replies. If it has closed, the
             // next `recv` says so.
             Some(reply) => {
-                // Except on gVisor, where only this tells the end from an empty packet.
+                // On gVisor, a failed send is the only way to tell the peer's close from an empty packet.
                 if channel.send_packet(&reply).await.is_err() && packet.bytes.is_empty() {
                     break;
                 }
@@ -120,14 +135,9 @@ fn start(
     };
     match admission {
         Ok(Admission::Run) => {
-            let cx = Context {
-                workspace: workspace.clone(),
-                id,
-                digest,
-                umask: umask.map(|it| it & 0o777),
-                ephemeral,
-            };
-            run(service.clone(), cx, action).boxed()
+            let umask = umask.map(|it| it & 0o777);
+            let cx = Context { shared: workspace.clone(), id, digest, umask, ephemeral };
+            handle(service.clone(), cx, action).boxed()
         }
         Ok(Admission::Replay(reply)) => future::ready(reply).boxed(),
         Ok(Admission::Join(reply)) => reply
@@ -139,19 +149,20 @@ fn start(
     }
 }
 
-async fn run(service: Arc<dyn Service>, cx: Context, action: Action) -> Bytes {
+async fn handle(service: Arc<dyn Service>, cx: Context<Workspace>, action: Action) -> Bytes {
     let name = action.name();
-    let recorded = cx.workspace.effects.as_ref().zip(cx.digest).filter(|_| action.kind() == Kind::Effect);
+    let recorded = cx.shared.effects.as_ref().zip(cx.digest).filter(|_| action.kind() == Kind::Effect);
     let outcome = match recorded.map(|(effects, digest)| effects.begin(&cx.id, digest, name)) {
-        // What filled the disk may be the very command to kill.
+        // An action that frees resources runs even if it cannot be recorded: it may kill the command that filled the
+        // disk.
         Some(Err(error)) if !action.relieves() => Ok(Outcome::Error(error)),
-        _ => AssertUnwindSafe(service.dispatch(cx.clone(), action)).catch_unwind().await,
+        _ => AssertUnwindSafe(service.dispatch(&cx, action)).catch_unwind().await,
     };
     let reply = Reply::new(cx.id, name, outcome.unwrap_or_else(|_| Outcome::Error(crashed())));
     if let Some((effects, digest)) = recorded {
         effects.end(digest, &reply, cx.ephemeral);
     }
-    if cx.digest.is_some() { cx.workspace.ledger.settle(&reply) } else { encode(&reply) }
+    if cx.digest.is_some() { cx.shared.ledger.complete(&reply) } else { encode(&reply) }
 }
 
 fn encode(reply: &Reply) -> Bytes {

@@ -14,7 +14,7 @@ use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
-use execd::fuzzing::recover;
+use execd_tree::{Journal, Root};
 use prost::encoding::{bytes, uint64};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -53,9 +53,10 @@ pub fn check(input: &[u8]) {
 
     let mut file = File::from(memfd_create("journal", MemfdFlags::CLOEXEC).unwrap());
     file.write_all(&log).unwrap();
+    let root = Root::open(&scene.root).unwrap();
     let mut start = || {
         file.rewind().unwrap();
-        let receipts = recover(&scene.root, file.try_clone().unwrap().into()).ok()?;
+        let (_, receipts) = Journal::open(file.try_clone().unwrap().into(), &root).ok()?;
         let mut left = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut left)).unwrap();
         Some((receipts, left))

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Component;
 
 use execd_proto::text::{decode_path, encode_path, quote, show_line, show_path, show_text, unquote};
+use execd_tree::{Follow, Root};
 
 use crate::check_refusal;
 use crate::scene::Scene;
@@ -45,7 +46,11 @@ fn check_travelled(path: &str) {
     if let Some(name) = decode_path(path) {
         assert_eq!(decode_path(&shown).unwrap(), name, "{path:?} is shown as another path");
     }
-    SCENE.with(|scene| match execd::fuzzing::resolve(&scene.root, path) {
+    let resolve = |scene: &Scene| {
+        let asked = execd_tree::path::decode(path)?;
+        Root::open(&scene.root).unwrap().resolve(&asked, Follow::All).map(|entry| (asked, entry.path))
+    };
+    SCENE.with(|scene| match resolve(scene) {
         Ok((asked, place)) => {
             assert!(place.components().all(|part| matches!(part, Component::Normal(_))), "{place:?}");
             assert!(!place.ancestors().any(|it| scene.root.join(it).is_symlink()), "{place:?}");

@@ -2,6 +2,7 @@
 
 use super::rig::*;
 use super::*;
+use crate::files::setup::{succeeds, with_execctl};
 
 /// Sends requests in one `execctl call`, and gives the replies by id.
 fn call(sandbox: &Sandbox, flags: &[&str], requests: &[&str]) -> BTreeMap<String, serde_json::Value> {
@@ -145,16 +146,8 @@ fn gc_takes_what_undo_needs_and_never_an_undecided_branch() {
 
         // Nor with its workspace, when the directory is away for a while.
         sandbox.ctl("shutdown").ok();
-        outside(&sandbox.outside, "mv work away; mkdir elsewhere");
-        Ran::from(
-            sandbox
-                .program("execctl")
-                .current_dir(sandbox.outside.path("elsewhere"))
-                .arg("gc")
-                .output()
-                .unwrap(),
-        )
-        .ok();
+        outside(&sandbox.outside, "mv work away");
+        with_execctl(sandbox, sandbox.outside.mkdir("elsewhere").command("sh").args(["-c", "$0 gc"])).ok();
         outside(&sandbox.outside, "mv away work");
         assert_eq!(sandbox.changes(), "A held\n");
     });
@@ -244,8 +237,8 @@ fn only_root_can_rename_a_directory_of_the_base() {
 #[test]
 fn where_no_overlay_can_be_had_nothing_runs() {
     let sandbox = Sandbox::new(None);
-    let can_unshare = sandbox.tree.command("unshare").args(["--mount", "true"]).output();
-    if !sandbox.is_roots() || !can_unshare.is_ok_and(|it| it.status.success()) {
+
+    if !sandbox.is_roots() || !succeeds(&sandbox.tree, "unshare --mount true") {
         return skip("needs root and unshare");
     }
     for mount in [
@@ -255,9 +248,8 @@ fn where_no_overlay_can_be_had_nothing_runs() {
         let script = format!(
             r#"{mount} && {{ "$0" run --atomic touch ran; code=$?; "$0" branch list; "$0" shutdown; exit $code; }}"#
         );
-        let mut unshare = sandbox.tree.command("unshare");
-        unshare.env("HOME", &sandbox.home.root).args(["--mount", "sh", "-c", &script]);
-        let ran = Ran::from(unshare.arg(sandbox.program("execctl").get_program()).output().unwrap());
+        let ran =
+            with_execctl(&sandbox, sandbox.tree.command("unshare").args(["--mount", "sh", "-c", &script]));
         assert_has(ran.refused("unsupported"), &["docs/branches.md"]);
         assert!(ran.stdout.is_empty() && !sandbox.tree.has("ran"));
     }

@@ -6,9 +6,6 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 
-/// `EXECD_TEST_SEEDS` asks for more.
-const SEEDS: u64 = 8;
-
 /// P and Q are paths, and N is a number. Many will fail, in the same way on both sides.
 const OPERATIONS: &[&str] = &[
     "echo N > P",
@@ -67,7 +64,7 @@ fn difference(old: &Snapshot, new: &Snapshot) -> String {
 
 #[test]
 fn a_committed_branch_equals_a_plain_copy_and_undo_restores_the_original() {
-    let seeds = std::env::var("EXECD_TEST_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let seeds = crate::harness::setting("EXECD_TEST_SEEDS", 8);
     each_user(|sandbox| {
         let mut changed = 0;
         for seed in 0..seeds {

@@ -1,12 +1,10 @@
 //! How commands start and end, and what they leave behind.
 
 use super::*;
-use crate::harness::Daemon;
 
 #[tokio::test]
 async fn each_way_to_end_has_its_own_type() {
-    let daemon = Daemon::start();
-    daemon.tree.write("data", "echo no");
+    let daemon = serving(&[("data", "echo no")]);
     daemon.tree.write("foreign", b"\x7fELF\0\0\0");
     daemon.tree.chmod("foreign", 0o755);
     assert_eq!(how(&daemon.call(sh("exit 3")).await.unwrap()), How::ExitCode(3));
@@ -24,8 +22,7 @@ async fn each_way_to_end_has_its_own_type() {
 
 #[tokio::test]
 async fn a_program_is_found_as_a_shell_would_find_it() {
-    let daemon = Daemon::start();
-    daemon.tree.write("sub/plain/tool", "echo wrong");
+    let daemon = serving(&[("sub/plain/tool", "echo wrong")]);
     daemon.tree.write("sub/bin/tool", "echo \"no interpreter line: $1\"");
     daemon.tree.chmod("sub/bin/tool", 0o755);
     let env = [("PATH".into(), "/nowhere:plain:bin".into())].into();
@@ -70,22 +67,14 @@ async fn a_bad_request_is_refused_and_leaves_its_id_free() {
 
 #[tokio::test]
 async fn the_largest_numbers_are_taken_as_no_limit() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", Exec { timeout_ms: u64::MAX, ..sh("echo up; sleep 100") }).await;
+    let daemon = detached(Exec { timeout_ms: u64::MAX, ..sh("echo up; sleep 100") }).await;
     let (command, most) = (String::from("it"), u64::MAX);
     daemon
         .call(Output { command: command.clone(), offset: 0, wait_ms: most, taken: Some(most) })
         .await
         .unwrap();
-    let wait = Wait {
-        command: command.clone(),
-        timeout_ms: Some(most),
-        pattern: "x".into(),
-        offset: most,
-        quiet_ms: most,
-        waited_ms: most,
-    };
-    let waiting = daemon.call(wait);
+    let wait = Wait { offset: most, quiet_ms: most, waited_ms: most, ..pattern_in("it", "x") };
+    let waiting = daemon.call(Wait { timeout_ms: Some(most), ..wait });
     daemon.call(Kill { command, grace_ms: Some(most) }).await.unwrap();
     assert_eq!(waiting.await.unwrap().reason(), WaitReason::Ended);
 }
@@ -212,8 +201,7 @@ async fn a_long_command_outlives_an_idle_daemons_threads() {
 
 #[tokio::test]
 async fn a_forgotten_id_keeps_its_command_and_its_log() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", sh("echo up; sleep 300")).await;
+    let daemon = detached(sh("echo up; sleep 300")).await;
     daemon.call(Forget { ids: vec!["it".into()], all: false }).await.unwrap();
     see(&daemon, "it", "up").await;
     refused(daemon.call_as("it", sh("true")).await, Code::IdConflict);
@@ -225,8 +213,7 @@ async fn a_server_started_by_one_command_is_used_and_ended_by_others() {
     if !installed("python3") {
         return;
     }
-    let daemon = Daemon::start();
-    daemon.tree.write("page", "served");
+    let daemon = serving(&[("page", "served")]);
     detach(&daemon, "server", argv(&["python3", "-u", "-m", "http.server", "--bind", "127.0.0.1", "0"]))
         .await;
     let url = see(&daemon, "server", r"http://127.0.0.1:\d+/").await;

@@ -1,7 +1,7 @@
 //! The `git` action.
 
 use super::*;
-use crate::harness::{Daemon, Sandbox, each_user};
+use crate::harness::{Sandbox, each_user};
 
 fn git(args: &[&str]) -> Git {
     let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
@@ -82,8 +82,7 @@ async fn git_reads_no_global_configuration_and_waits_for_nobody() {
 
 #[tokio::test]
 async fn status_leaves_the_index_alone_so_it_cannot_block_a_commit() {
-    let daemon = Daemon::start();
-    daemon.tree.write("file", "same");
+    let daemon = serving(&[("file", "same")]);
     daemon.tree.commit_all();
     let file = std::fs::File::open(daemon.tree.path("file")).unwrap();
     file.set_modified(std::time::UNIX_EPOCH).unwrap();

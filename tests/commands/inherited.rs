@@ -1,12 +1,11 @@
 //! What a command takes from its caller: the umask, the priority and the resource limits.
 
+use crate::files::setup::with_execctl;
 use crate::harness::{Ran, Sandbox, assert_has, each_user, installed};
 
 /// Runs a shell line outside the cell, in which `$0` is execctl.
 fn outside(sandbox: &Sandbox, line: &str) -> Ran {
-    let mut shell = sandbox.tree.command("bash");
-    shell.env("HOME", &sandbox.home.root).args(["-ec", line]).arg(sandbox.program("execctl").get_program());
-    shell.stdin(std::process::Stdio::null()).output().unwrap().into()
+    with_execctl(sandbox, sandbox.tree.command("bash").args(["-ec", line]))
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! A command's stdin.
 
 use super::*;
-use crate::harness::Daemon;
 
 fn input(data: &'static str, offset: Option<u64>) -> Input {
     Input { command: "it".into(), data: data.into(), offset, ..Input::default() }
@@ -19,8 +18,7 @@ async fn stdin_is_what_was_given_and_then_ends() {
 
 #[tokio::test]
 async fn repeated_input_is_typed_once() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
+    let daemon = detached(Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
     for _ in 0..2 {
         daemon.call_as("key", input("id ", None)).await.unwrap();
         assert_eq!(daemon.call(input("abc", Some(0))).await.unwrap().taken, 3);
@@ -37,9 +35,8 @@ async fn repeated_input_is_typed_once() {
 
 #[tokio::test]
 async fn input_waits_for_a_slow_command_in_bounded_memory() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", Exec { keep_stdin: true, ..sh("until [ -e go ]; do sleep 0.01; done; wc -c") })
-        .await;
+    let daemon =
+        detached(Exec { keep_stdin: true, ..sh("until [ -e go ]; do sleep 0.01; done; wc -c") }).await;
     let (block, mut sent) = (Input { data: vec![0; 1 << 16].into(), ..input("", None) }, 0);
     let full = loop {
         match daemon.call(block.clone()).await {
@@ -60,8 +57,7 @@ async fn input_waits_for_a_slow_command_in_bounded_memory() {
 
 #[tokio::test]
 async fn closing_a_terminals_input_ends_an_unfinished_line_and_then_the_file_once() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", Exec { tty: true, ..sh("cat > first; echo next; cat > second") }).await;
+    let daemon = detached(Exec { tty: true, ..sh("cat > first; echo next; cat > second") }).await;
     for _ in 0..2 {
         daemon.call(Input { close: true, ..input("one", Some(0)) }).await.unwrap();
     }
@@ -73,8 +69,7 @@ async fn closing_a_terminals_input_ends_an_unfinished_line_and_then_the_file_onc
 
 #[tokio::test]
 async fn only_so_many_writers_offsets_are_remembered() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
+    let daemon = detached(Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
     let from = |writer: u64, offset| Input { writer: writer.to_string(), ..input("x", Some(offset)) };
     for writer in 0..=limit(&daemon, "stdin_writers").await {
         daemon.call(from(writer, 0)).await.unwrap();

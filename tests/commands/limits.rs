@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::*;
-use crate::harness::{Daemon, Sandbox};
+use crate::harness::Sandbox;
 
 async fn run_many(client: &Client, count: u64) {
     for _ in 0..count {
@@ -15,8 +15,7 @@ async fn run_many(client: &Client, count: u64) {
 async fn past_the_limit_on_running_commands_there_is_a_way_forward() {
     // A process of its own, since this takes hundreds of descriptors.
     let sandbox = Sandbox::new(None);
-    let lone = lone::Lone::start(&sandbox, "");
-    let client = &lone.client;
+    let client = &lone::Lone::start(&sandbox, "").client;
     let ids: Vec<_> = (0..limit(client, "running_commands").await).map(|id| format!("{id:0120}")).collect();
     let wide = format!("0.{}", "0".repeat(1000));
     join_all(ids.iter().map(|id| detach(client, id, argv(&["sleep", "300", &wide])))).await;
@@ -32,8 +31,7 @@ async fn past_the_limit_on_running_commands_there_is_a_way_forward() {
 #[tokio::test]
 async fn commands_that_leave_processes_are_kept_up_to_a_limit_and_listed_in_pages() {
     let sandbox = Sandbox::new(None);
-    let lone = lone::Lone::start(&sandbox, "");
-    let client = &lone.client;
+    let client = &lone::Lone::start(&sandbox, "").client;
     let ids: Vec<_> = (0..limit(client, "kept_commands").await).map(|id| format!("{id:0120}")).collect();
     let line = format!("exec >&- 2>&-; sleep 300 & # {}", "x".repeat(300));
     for batch in ids.chunks(64) {

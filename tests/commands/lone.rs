@@ -6,6 +6,7 @@ use std::process::{Child, Stdio};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::*;
+use crate::files::setup::succeeds;
 use crate::harness::{Ran, Sandbox, eventually, signal, skip, with_each_user};
 
 /// `execd` serving a sandbox's workspace.
@@ -197,8 +198,7 @@ fn its_commands_end_with_its_peer_or_with_sigterm() {
 #[tokio::test]
 async fn as_pid_1_no_signal_from_a_command_ends_it() {
     let (sandbox, wrapper) = (Sandbox::new(None), "unshare -rpf --mount-proc");
-    if !sandbox.tree.command("sh").args(["-c", &format!("{wrapper} true")]).output().unwrap().status.success()
-    {
+    if !succeeds(&sandbox.tree, &format!("{wrapper} true")) {
         return skip("a pid namespace cannot be made");
     }
     let lone = Lone::start(&sandbox, &format!("WRAPPER='{wrapper}'"));

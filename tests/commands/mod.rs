@@ -17,14 +17,12 @@ use execd_client::process::{Running, text};
 use execd_proto::ending::How;
 use execd_proto::*;
 
-use crate::harness::{PATIENCE, installed, is_alive, refused, until};
-
-fn sh(line: &str) -> Exec {
-    Exec { shell: line.into(), ..Exec::default() }
-}
+use crate::files::setup::serving;
+use crate::harness::{Daemon, PATIENCE, installed, is_alive, refused, until};
+use crate::protocol::requests::{sh, strings};
 
 fn argv(words: &[&str]) -> Exec {
-    Exec { argv: words.iter().map(|word| word.to_string()).collect(), ..Exec::default() }
+    Exec { argv: strings(words), ..Exec::default() }
 }
 
 fn every_byte(exec: Exec) -> Exec {
@@ -42,16 +40,24 @@ async fn stdout(client: &Client, exec: Exec) -> String {
     text(&result, false)
 }
 
+/// Starts the command `it` in the background, on an execd of its own.
+async fn detached(exec: Exec) -> Daemon {
+    let daemon = Daemon::start();
+    detach(&daemon, "it", exec).await;
+    daemon
+}
+
 async fn detach(client: &Client, id: &str, exec: Exec) {
     assert_eq!(client.call_as(id, Exec { detach: true, ..exec }).await.unwrap().result.ending, None);
 }
 
+fn pattern_in(command: &str, pattern: &str) -> Wait {
+    Wait { command: command.into(), pattern: pattern.into(), ..Wait::default() }
+}
+
 async fn wait(client: &Client, command: &str, pattern: &str) -> WaitResult {
     let timeout_ms = Some(PATIENCE.as_millis() as u64);
-    client
-        .wait(Wait { command: command.into(), pattern: pattern.into(), timeout_ms, ..Wait::default() })
-        .await
-        .unwrap()
+    client.wait(Wait { timeout_ms, ..pattern_in(command, pattern) }).await.unwrap()
 }
 
 /// Waits for a pattern in a command's output, and gives the match.

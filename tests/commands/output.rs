@@ -1,7 +1,6 @@
 //! The output log, its readers, and waiting on it.
 
 use super::*;
-use crate::harness::Daemon;
 
 #[tokio::test]
 async fn a_quick_commands_output_is_never_lost() {
@@ -23,7 +22,7 @@ async fn a_character_written_in_two_parts_is_whole_in_every_text_view() {
         see(&daemon, id, "a").await;
         let screen = || daemon.call(Screen { command: id.into() });
         assert_eq!(screen().await.ok().map(|screen| screen.text), tty.then(|| "a".into()));
-        let waiting = daemon.call(Wait { command: id.into(), pattern: "a.b".into(), ..Wait::default() });
+        let waiting = daemon.call(pattern_in(id, "a.b"));
         type_in(&daemon, id, "\n").await;
         assert_eq!(waiting.await.unwrap().matched, "a€b");
         assert_eq!(text(&running.await.unwrap().result, false), "a€b");
@@ -122,19 +121,10 @@ async fn one_stream_keeps_the_order_of_stdout_and_stderr() {
 
 #[tokio::test]
 async fn a_wait_ends_by_match_quiet_deadline_or_exit() {
-    let daemon = Daemon::start();
-    detach(
-        &daemon,
-        "it",
-        Exec { keep_stdin: true, ..sh("echo step 1; read go; echo xstep 9; echo step 2; read go") },
-    )
-    .await;
-    let ask = |pattern: &str, offset| Wait {
-        command: "it".into(),
-        pattern: pattern.into(),
-        offset,
-        ..Wait::default()
-    };
+    let daemon =
+        detached(Exec { keep_stdin: true, ..sh("echo step 1; read go; echo xstep 9; echo step 2; read go") })
+            .await;
+    let ask = |pattern: &str, offset| Wait { offset, ..pattern_in("it", pattern) };
     let first = daemon.call(ask(r"^step \d$", 0)).await.unwrap();
     assert_eq!((&*first.matched, first.next_offset), ("step 1", 6));
     let late = daemon.call(Wait { timeout_ms: Some(20), ..ask("step", 6) }).await.unwrap();
@@ -165,8 +155,7 @@ async fn a_wait_counts_the_output_that_it_could_not_search() {
 
 #[tokio::test]
 async fn a_silence_longer_than_one_request_adds_up_and_starts_again_with_output() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
+    let daemon = detached(Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
     let quiet = Wait { command: "it".into(), timeout_ms: Some(20), quiet_ms: 200, ..Wait::default() };
     for line in ["one\n", "two\n"] {
         let typed = std::time::Instant::now();

@@ -1,7 +1,6 @@
 //! Commands on terminals, and their screens.
 
 use super::*;
-use crate::harness::Daemon;
 
 fn on_terminal(columns: u32, rows: u32, exec: Exec) -> Exec {
     let caller = Caller { size: Some(TerminalSize { columns, rows }), ..Caller::default() };
@@ -22,8 +21,7 @@ async fn shows(client: &Client, text: &str) {
 
 #[tokio::test]
 async fn a_terminal_has_its_size_and_can_be_resized() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", on_terminal(120, 40, sh("stty size; read go; stty size < /dev/tty"))).await;
+    let daemon = detached(on_terminal(120, 40, sh("stty size; read go; stty size < /dev/tty"))).await;
     see(&daemon, "it", "^40 120$").await;
     refused(resize(&daemon, 65_536, 30).await, Code::InvalidRequest);
     resize(&daemon, 100, 30).await.unwrap();
@@ -84,8 +82,7 @@ async fn odd_sizes_and_sequences_still_render() {
 
 #[tokio::test]
 async fn an_interactive_shell_has_job_control_and_is_ended_politely() {
-    let daemon = Daemon::start();
-    detach(&daemon, "it", on_terminal(80, 24, argv(&["sh", "-i"]))).await;
+    let daemon = detached(on_terminal(80, 24, argv(&["sh", "-i"]))).await;
     type_in(&daemon, "it", "sh -c 'echo job $((1+1)); exec sleep 300'\n").await;
     see(&daemon, "it", "job 2").await;
     type_in(&daemon, "it", "\x1a").await;
@@ -120,8 +117,7 @@ async fn an_editor_can_be_driven_by_its_screen() {
     if !installed("vim") {
         return;
     }
-    let daemon = Daemon::start();
-    daemon.tree.write("notes", "first\nsecond\n");
+    let daemon = serving(&[("notes", "first\nsecond\n")]);
     detach(&daemon, "it", on_terminal(60, 10, argv(&["vim", "-u", "NONE", "-i", "NONE", "-n", "notes"])))
         .await;
     shows(&daemon, "first\nsecond\n~").await;

@@ -67,8 +67,7 @@ async fn counts_come_from_the_body() {
         let text = of_f(&format!("{header}\n a\n-b\n+c\n\n"));
         assert_eq!(turns("a\nb\n", text, "a\nc\n").await, [Kind::Counts], "{header}");
     }
-    let daemon = Daemon::start();
-    daemon.tree.write("f", "a\nb\n");
+    let daemon = serving(&[("f", "a\nb\n")]);
     // These counts would take in the next file's two header lines exactly.
     let text =
         of_f("@@ -1,3 +1,3 @@\n a\n-b\n+c\n--- /dev/null\n+++ b/g\n@@ -0,0 +1,2 @@\n+1\n+2\n+3\n+4\n+5\n");

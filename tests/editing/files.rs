@@ -5,11 +5,6 @@ use std::fs;
 use execd_proto::edited_file;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
-use std::sync::mpsc::RecvTimeoutError;
-use std::time::Duration;
-
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-
 use super::*;
 
 const CHANGE: &str = "@@ -1 +1 @@\n-a\n+b\n";
@@ -33,9 +28,7 @@ async fn one_bad_file_leaves_no_trace_of_the_others() {
 
 #[tokio::test]
 async fn nothing_is_overwritten_by_a_new_file() {
-    let daemon = Daemon::start();
-    daemon.tree.write("f", "a\n");
-    daemon.tree.write("g", "other\n");
+    let daemon = serving(&[("f", "a\n"), ("g", "other\n")]);
     daemon.tree.symlink("dangling", "nowhere");
     for text in [
         create("f"),
@@ -52,8 +45,7 @@ async fn nothing_is_overwritten_by_a_new_file() {
 
 #[tokio::test]
 async fn a_file_named_twice_by_any_spelling_is_refused() {
-    let daemon = Daemon::start();
-    daemon.tree.write("d/f", "a\n");
+    let daemon = serving(&[("d/f", "a\n")]);
     daemon.tree.symlink("link", "d/f");
     daemon.tree.symlink("dirlink", "d");
     for other in ["d/f", "./d//f", "d/../d/f", "link", "dirlink/f"] {
@@ -66,8 +58,7 @@ async fn a_file_named_twice_by_any_spelling_is_refused() {
 
 #[tokio::test]
 async fn a_deletion_takes_only_the_file_that_it_describes() {
-    let daemon = Daemon::start();
-    daemon.tree.write("d/f", "a\nb\n");
+    let daemon = serving(&[("d/f", "a\nb\n")]);
     refused(&daemon, envelope("*** Delete File: d\n"), "wrong_type").await;
     refused(&daemon, "diff --git a/d b/d\ndeleted file mode 100644\n", "wrong_type").await;
     refused(&daemon, "diff --git a/d/f b/d/f\ndeleted file mode 100644\n", "no_match").await;
@@ -107,15 +98,7 @@ async fn nothing_outside_is_read_or_written_while_a_directory_is_swapped_with_an
     private.write("f", "a\nsecret\n");
     private.write("new/g", "secret\n");
     daemon.tree.write("dir/f", "a\ninside\n");
-    daemon.tree.symlink("link", "../private");
-    let (before, dir, link) = (private.snapshot(), daemon.tree.path("dir"), daemon.tree.path("link"));
-    // It also stops when this test panics.
-    let (running, stopped) = std::sync::mpsc::channel::<()>();
-    let swapper = std::thread::spawn(move || {
-        while stopped.recv_timeout(Duration::from_micros(20)) == Err(RecvTimeoutError::Timeout) {
-            renameat_with(CWD, &dir, CWD, &link, RenameFlags::EXCHANGE).unwrap();
-        }
-    });
+    let (before, stop) = (private.snapshot(), keep_swapping(&daemon.tree, 20));
     let patches = [
         of_f("@@ -1 +1 @@\n-b\n+a\n").replace("/f", "/dir/f"),
         of_f("@@ -1,2 +1,2 @@\n-a\n+b\n secre\n").replace("/f", "/dir/f"),
@@ -137,16 +120,14 @@ async fn nothing_outside_is_read_or_written_while_a_directory_is_swapped_with_an
             answers.iter().filter(|it| matches!(it, Err(it) if it.code == "outside_workspace")).count();
         rounds += 1;
     }
-    drop(running);
-    swapper.join().unwrap();
+    stop();
     assert_eq!(private.snapshot(), before);
 }
 
 #[tokio::test]
 async fn links_modes_and_attributes_survive_both_actions() {
     for by_patch in [true, false] {
-        let daemon = Daemon::start();
-        daemon.tree.write("docs/notes.md", "a\n");
+        let daemon = serving(&[("docs/notes.md", "a\n")]);
         daemon.tree.chmod("docs/notes.md", 0o755);
         daemon.tree.symlink("NOTES.md", "docs/notes.md");
         let real = daemon.tree.path("docs/notes.md");
@@ -170,8 +151,7 @@ async fn links_modes_and_attributes_survive_both_actions() {
 
 #[tokio::test]
 async fn a_mode_change_touches_only_the_executable_bits() {
-    let daemon = Daemon::start();
-    daemon.tree.write("f", "a\n");
+    let daemon = serving(&[("f", "a\n")]);
     daemon.tree.chmod("f", 0o640);
     patch(&daemon, "diff --git a/f b/f\nold mode 100644\nnew mode 100755\n").await.unwrap();
     assert_eq!(daemon.tree.mode("f"), 0o750);
@@ -180,9 +160,7 @@ async fn a_mode_change_touches_only_the_executable_bits() {
 
 #[tokio::test]
 async fn a_check_reports_the_same_and_changes_nothing() {
-    let daemon = Daemon::start();
-    daemon.tree.write("f", "pad\na\n");
-    daemon.tree.write("g", "g\n");
+    let daemon = serving(&[("f", "pad\na\n"), ("g", "g\n")]);
     let (text, before) =
         (change("f") + &create("d/new") + &moved("rename", "g", "h"), daemon.tree.snapshot());
     let checked = send(&daemon, text.as_bytes(), true).await.unwrap();
@@ -212,9 +190,7 @@ async fn a_binary_hunk_applies_only_to_the_file_it_was_made_from() {
 
 #[tokio::test]
 async fn files_and_directories_trade_places() {
-    let daemon = Daemon::start();
-    daemon.tree.write("was-file", "1\n");
-    daemon.tree.write("was-dir/deep/x", "2\n");
+    let daemon = serving(&[("was-file", "1\n"), ("was-dir/deep/x", "2\n")]);
     let text = envelope(
         "*** Delete File: was-file\n*** Add File: was-file/x\n+3\n*** Add File: was-dir\n+4\n*** Delete File: was-dir/deep/x\n",
     );

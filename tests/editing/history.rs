@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use rand::prelude::*;
 
 use super::*;
-use crate::harness::Tree;
-use crate::harness::setting;
+use crate::files::setup::succeeds;
+use crate::harness::{Tree, setting};
 
 #[derive(Clone)]
 enum Entry {
@@ -169,9 +169,8 @@ async fn a_real_history_replays_tree_by_tree() {
     let other = std::env::var_os("EXECD_TEST_HISTORY");
     let count = if other.is_some() { "--max-count=-1" } else { "--max-count=50" };
     let source = Tree { root: other.unwrap_or(env!("CARGO_MANIFEST_DIR").into()).into(), owner: None };
-    let readable =
-        source.command("git").args(["rev-parse", "HEAD"]).output().is_ok_and(|it| it.status.success());
-    if !source.has(".git") || !readable {
+
+    if !source.has(".git") || !succeeds(&source, "git rev-parse HEAD") {
         return crate::harness::skip("the source is not a repository that this user can read");
     }
     let daemon = Daemon::start();

@@ -4,10 +4,6 @@ use rand::prelude::*;
 
 use super::*;
 
-async fn limit(daemon: &Daemon, name: &str) -> usize {
-    daemon.call(execd_proto::Hello {}).await.unwrap().limits[name] as usize
-}
-
 #[tokio::test]
 async fn a_patch_may_be_as_large_as_the_limit() {
     let daemon = Daemon::start();
@@ -98,8 +94,7 @@ async fn a_search_that_would_take_quadratic_time_is_given_up() {
 
 #[tokio::test]
 async fn a_damaged_patch_is_applied_or_refused_but_never_crashes() {
-    let daemon = Daemon::start();
-    daemon.tree.write("f", "\u{feff}a\r\n\nb\nb");
+    let daemon = serving(&[("f", "\u{feff}a\r\n\nb\nb")]);
     let samples = [
         of_f("@@ -1,3 +1,3 @@\n a\n\n-b\n+c\n@@ -4 +4,2 @@\n-b\n\\ No newline\n+d\n+e\n@@ -0,0 +1 @@\n+z\n"),
         envelope("*** Update File: f\n*** Move to: g\n@@ a\n@@ b\n+x\n@@\n-b\n*** End of File\n*** Add File: h\n+y\n"),

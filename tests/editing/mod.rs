@@ -12,7 +12,9 @@ mod placement;
 
 use execd_proto::{Edit, Error, PatchResult, Replacement, Result, tolerance::Kind};
 
+use crate::files::setup::{keep_swapping, serving};
 use crate::harness::Daemon;
+use crate::protocol::requests::{edit, limit, replacement};
 
 async fn patch(daemon: &Daemon, text: impl AsRef<[u8]>) -> Result<PatchResult> {
     send(daemon, text.as_ref(), false).await
@@ -21,14 +23,6 @@ async fn patch(daemon: &Daemon, text: impl AsRef<[u8]>) -> Result<PatchResult> {
 async fn send(daemon: &Daemon, text: &[u8], check: bool) -> Result<PatchResult> {
     let patch = |content| execd_proto::Patch { content: Some(content), check, ..Default::default() };
     Ok(daemon.call_with_content(&execd_proto::fresh_id(), text, patch).await?.result)
-}
-
-fn replacement(path: &str, old: &str, new: &str) -> Replacement {
-    Replacement { path: path.into(), old: old.into(), new: new.into(), ..Default::default() }
-}
-
-fn edit(path: &str, old: &str, new: &str) -> Edit {
-    Edit { edits: vec![replacement(path, old, new)] }
 }
 
 fn bytes(daemon: &Daemon, path: &str) -> Vec<u8> {
@@ -82,7 +76,5 @@ async fn refused_on(old: impl AsRef<[u8]>, text: impl AsRef<[u8]>, code: &str) -
 
 #[track_caller]
 fn says(error: &Error, parts: &[&str]) {
-    for part in parts {
-        assert!(error.message.contains(part), "no {part:?} in: {}", error.message);
-    }
+    crate::harness::assert_has(&error.message, parts);
 }

@@ -50,8 +50,7 @@ async fn a_file_compared_with_a_copy_elsewhere_is_the_one_in_the_workspace() {
         ("a/src/f", "a/src/f", false),
         ("a/src/f.orig", "b/src/f", false),
     ] {
-        let daemon = Daemon::start();
-        daemon.tree.write("src/f", "a\n");
+        let daemon = serving(&[("src/f", "a\n")]);
         let text = format!("--- {old}\t2024-05-01 10:00:00\n+++ {new}\t2024-05-01 10:00:00\n{HUNK}");
         let result = patch(&daemon, text).await.unwrap_or_else(|error| panic!("{old} {new}: {error}"));
         assert_eq!(daemon.tree.read("src/f"), "b\n");

@@ -10,8 +10,7 @@ use crate::harness::{Daemon, skip};
 
 #[tokio::test]
 async fn read_gives_byte_ranges_and_refuses_to_start_past_the_end() {
-    let execd = Daemon::start();
-    execd.tree.write("f", "0123456789");
+    let execd = serving(&[("f", "0123456789")]);
     let whole = execd.call(read("f")).await.unwrap();
     assert_eq!(
         (&whole.data[..], whole.size, whole.hash, whole.binary),
@@ -122,8 +121,7 @@ async fn write_goes_through_symlinks_and_reports_a_split_hard_link() {
 
 #[tokio::test]
 async fn write_keeps_user_xattrs_and_the_owner() {
-    let execd = Daemon::start();
-    execd.tree.write("f", "old");
+    let execd = serving(&[("f", "old")]);
     let path = execd.tree.path("f");
     if setxattr(&path, "user.note", b"kept", XattrFlags::empty()).is_err() {
         return skip("the temporary directory has no user xattrs");
@@ -174,8 +172,7 @@ async fn of_concurrent_writes_to_one_version_by_any_spelling_the_first_wins() {
 
 #[tokio::test]
 async fn stat_describes_a_symlink_or_what_it_leads_to() {
-    let execd = Daemon::start();
-    execd.tree.write("f", "four");
+    let execd = serving(&[("f", "four")]);
     execd.tree.chmod("f", 0o640);
     execd.tree.symlink("link", "f");
     let link = execd.call(Stat { hash: true, ..stat("link") }).await.unwrap();
@@ -209,8 +206,7 @@ async fn mkdir_makes_parents_and_leaves_what_is_there() {
 
 #[tokio::test]
 async fn remove_is_recursive_only_on_request_and_never_through_a_symlink() {
-    let execd = Daemon::start();
-    execd.tree.write("kept/f", "kept");
+    let execd = serving(&[("kept/f", "kept")]);
     let before = execd.tree.snapshot();
     execd.tree.write("dir/sub/f", "");
     execd.tree.mkdir("empty");

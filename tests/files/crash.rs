@@ -9,10 +9,8 @@ use crate::harness::{Sandbox, each_user, skip};
 /// Builds `kill_at` beside the workspace, and says whether it works here.
 pub fn build_killer(sandbox: &Sandbox) -> bool {
     sandbox.outside.write("kill_at.c", include_str!("kill_at.c"));
-    let run =
-        |program, args: &[&str]| sandbox.outside.command(program).args(args).status().unwrap().success();
-    assert!(run("cc", &["-o", "kill_at", "kill_at.c"]));
-    let works = run("sh", &["-c", "./kill_at 0 true"]);
+    assert!(succeeds(&sandbox.outside, "cc -o kill_at kill_at.c"));
+    let works = succeeds(&sandbox.outside, "./kill_at 0 true");
     if !works {
         skip("ptrace is not allowed here");
     }

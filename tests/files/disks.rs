@@ -10,9 +10,7 @@ fn unprivileged() -> Sandbox {
 
 /// execd in a private mount namespace that `script` has prepared.
 fn with_mounts(sandbox: &Sandbox, script: &str) -> Option<Lone> {
-    let probe =
-        sandbox.outside.command("unshare").args(["-Urm", "mount", "-t", "tmpfs", "none", "work"]).output();
-    if !probe.is_ok_and(|probe| probe.status.success()) {
+    if !succeeds(&sandbox.outside, "unshare -Urm mount -t tmpfs none work") {
         skip("no private mount namespace can be made here");
         return None;
     }
@@ -35,7 +33,9 @@ fn a_full_disk_keeps_the_old_tree() {
     let Some(execd) = with_mounts(&sandbox, "mount -t tmpfs -o size=64k none work") else { return };
     execd.call(write("a", "old")).unwrap();
     for path in ["a", "new/b"] {
-        assert!(refused(execd.call(write(path, noise(100_000))), Code::Io).contains("the disk is full"));
+        assert!(
+            refused(execd.call(write(path, noise(100_000))), Code::Io).message.contains("the disk is full")
+        );
     }
     assert_eq!(execd.call(read("a")).unwrap().data, "old");
     // The root of a tmpfs has a size for each entry, staged or not, and the space must be free again.
@@ -43,7 +43,7 @@ fn a_full_disk_keeps_the_old_tree() {
     execd.call(write("a", noise(50_000))).unwrap();
     execd.call(write("b", "")).unwrap();
     assert_eq!(execd.call(stat(".")).unwrap().size * 3, size * 4);
-    assert!(refused(upload(&execd, &noise(300_000)), Code::Io).contains("the disk is full"));
+    assert!(refused(upload(&execd, &noise(300_000)), Code::Io).message.contains("the disk is full"));
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_full_state_directory_stops_changes_before_they_start() {
     let sandbox = Sandbox::new(None);
     let Some(execd) = with_mounts(&sandbox, "mount -t tmpfs -o size=8k none state") else { return };
     let written = (0..1000).take_while(|n| execd.call(write("a", n.to_string())).is_ok()).last().unwrap();
-    assert!(refused(execd.call(write("a", "more")), Code::Io).contains("state directory"));
+    assert!(refused(execd.call(write("a", "more")), Code::Io).message.contains("state directory"));
     assert_eq!((sandbox.tree.read("a"), sandbox.tree.snapshot().len()), (written.to_string(), 1));
 }
 
@@ -74,13 +74,15 @@ fn mounts_inside_the_workspace_give_clear_errors() {
     let script = "for it in .git outer/inner; do mount --bind work/$it work/$it; done
         for it in config hooks; do mount --bind -o ro work/.git/$it work/.git/$it; done";
     let Some(execd) = with_mounts(&sandbox, script) else { return };
-    assert!(refused(execd.call(write(".git/hooks/new", "")), Code::Denied).contains("read-only"));
-    assert!(refused(execd.call(remove(".git/hooks/hook")), Code::Denied).contains("read-only"));
-    assert!(refused(execd.call(write(".git/config", "")), Code::Denied).contains("mount point"));
-    assert!(refused(execd.call(rename(".git", "moved")), Code::Denied).contains("mount point"));
-    assert!(refused(execd.call(remove_all("outer")), Code::Denied).contains("outer/inner"));
+    assert!(refused(execd.call(write(".git/hooks/new", "")), Code::Denied).message.contains("read-only"));
+    assert!(refused(execd.call(remove(".git/hooks/hook")), Code::Denied).message.contains("read-only"));
+    assert!(refused(execd.call(write(".git/config", "")), Code::Denied).message.contains("mount point"));
+    assert!(refused(execd.call(rename(".git", "moved")), Code::Denied).message.contains("mount point"));
+    assert!(refused(execd.call(remove_all("outer")), Code::Denied).message.contains("outer/inner"));
     refused(execd.call(remove_all(".git")), Code::Denied);
-    assert!(refused(execd.call(rename("a", ".git/new/a")), Code::Unsupported).contains("cross a mount"));
+    assert!(
+        refused(execd.call(rename("a", ".git/new/a")), Code::Unsupported).message.contains("cross a mount")
+    );
     assert_eq!(sandbox.tree.snapshot(), old);
 
     let data = noise(300_000);

@@ -1,13 +1,8 @@
 //! A lone execd with a state directory runs no command twice, though it is killed.
 
-use execd_proto::{Code, Exec, Forget, Input, Kill, Reply, Signal};
-
 use super::lone::Lone;
+use super::*;
 use crate::harness::each_user;
-
-fn sh(line: &str) -> Exec {
-    Exec { shell: line.into(), ..Exec::default() }
-}
 
 fn is(reply: Option<Reply>, code: Code) -> bool {
     reply.unwrap().error().is_some_and(|error| error.is(code))
@@ -22,7 +17,7 @@ fn an_effect_that_ended_is_replayed_until_it_is_forgotten() {
             ("server", Exec { detach: true, keep_stdin: true, ..sh("echo up >> ups; exec cat") }.into()),
             ("input", Input { command: command(), data: "x".into(), ..Input::default() }.into()),
             ("signal", Signal { command: command(), signal: 18, ..Signal::default() }.into()),
-            ("kill", execd_proto::Action::from(Kill { command: command(), grace_ms: None })),
+            ("kill", Action::from(Kill { command: command(), grace_ms: None })),
         ];
         let lone = Lone::start(sandbox);
         let first = effects.clone().map(|(id, action)| lone.send(id, action).unwrap());

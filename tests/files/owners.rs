@@ -1,10 +1,10 @@
 //! What a file keeps and what a new one gets: owner, group, ACL and mode.
 
 use std::os::unix::fs::{MetadataExt, chown};
-use std::process::Stdio;
 
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
+use super::setup::with_execctl;
 use crate::harness::{ORDINARY, Ran, Sandbox, assert_has, each_user, is_root, skip};
 
 const SECOND: u32 = ORDINARY + 1;
@@ -15,9 +15,7 @@ fn as_member(sandbox: &Sandbox, line: &str) -> Ran {
     let mut shell = crate::harness::Tree { owner: None, ..sandbox.tree.clone() }.command("setpriv");
     let user = sandbox.tree.owner.unwrap_or(0);
     shell.args(format!("--reuid {user} --regid {user} --groups {SECOND},{THIRD} sh -ec").split(' '));
-    shell.arg(format!(r#"x() {{ "$X" "$@"; }}; {line}"#)).stdin(Stdio::null());
-    shell.env("HOME", &sandbox.home.root).env("X", sandbox.program("execctl").get_program());
-    shell.output().unwrap().into()
+    with_execctl(sandbox, shell.arg(format!(r#"x() {{ "$0" "$@"; }}; {line}"#)))
 }
 
 fn each_member(test: impl Fn(&Sandbox)) {
@@ -122,12 +120,7 @@ fn what_is_made_has_the_callers_umask() {
                 "$0" mkdir $d/mkdir; "$0" edit $d/edit/f --old '' --new a --if-absent; echo | "$0" write kept
                 printf -- '--- /dev/null\n+++ b/%s\n@@ -0,0 +1 @@\n+a\n' $d/patch/f | "$0" patch"#
             );
-            let mut shell = sandbox.tree.command("sh");
-            shell
-                .env("HOME", &sandbox.home.root)
-                .args(["-ec", &line])
-                .arg(sandbox.program("execctl").get_program());
-            Ran::from(shell.output().unwrap()).ok();
+            with_execctl(sandbox, sandbox.tree.command("sh").args(["-ec", &line])).ok();
             let made = sandbox.tree.mkdir(mask.to_string()).snapshot();
             for (path, (mode, _)) in &made {
                 let wanted = if path.ends_with("f") { 0o666 } else { 0o2777 };

@@ -1,10 +1,6 @@
 //! No path leads out of the workspace, however it is spelled and whatever changes meanwhile.
 
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::*;
 use crate::harness::Daemon;
@@ -55,17 +51,7 @@ async fn swapping_a_directory_with_an_escaping_symlink_reaches_nothing_outside()
     private.write("secret", "outside");
     private.write("new/kept", "outside");
     let before = private.snapshot();
-    let (dir, link) = (execd.tree.mkdir("dir").root, execd.tree.path("link"));
-    execd.tree.symlink("link", "../private");
-    // It also stops when this test panics.
-    let running = Arc::new(AtomicBool::new(true));
-    let watched = Arc::downgrade(&running);
-    let swapper = std::thread::spawn(move || {
-        while watched.upgrade().is_some_and(|running| running.load(Ordering::Relaxed)) {
-            renameat_with(CWD, &dir, CWD, &link, RenameFlags::EXCHANGE).unwrap();
-            std::thread::sleep(std::time::Duration::from_micros(20));
-        }
-    });
+    let stop = keep_swapping(&execd.tree, 20);
     let (mut done, mut stopped) = (0, 0);
     for action in all_actions("dir").into_iter().cycle().take(5000) {
         match execd.send(request(&fresh_id(), action)).await.unwrap().result.unwrap() {
@@ -78,8 +64,7 @@ async fn swapping_a_directory_with_an_escaping_symlink_reaches_nothing_outside()
             _ => done += 1,
         }
     }
-    running.store(false, Ordering::Relaxed);
-    swapper.join().unwrap();
+    stop();
     assert!(done > 0 && stopped > 0, "{done} done, {stopped} stopped");
     assert_eq!(private.snapshot(), before);
     let left: Vec<_> =
@@ -89,8 +74,7 @@ async fn swapping_a_directory_with_an_escaping_symlink_reaches_nothing_outside()
 
 #[tokio::test]
 async fn a_path_resolves_as_written() {
-    let execd = Daemon::start();
-    execd.tree.write("real/deep/f", "");
+    let execd = serving(&[("real/deep/f", "")]);
     execd.tree.symlink("link", "real/deep");
     execd.tree.symlink("loop", "loop");
     assert_eq!(execd.call(write("./link/..//g", "")).await.unwrap().path, "real/g");

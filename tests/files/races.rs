@@ -28,7 +28,7 @@ struct Stepped {
 impl Stepped {
     fn start(sandbox: &Sandbox) -> Option<Self> {
         build_killer(sandbox).then_some(())?;
-        assert!(sandbox.outside.command("mkfifo").args(["stopped", "go"]).status().unwrap().success());
+        assert!(succeeds(&sandbox.outside, "mkfifo stopped go"));
         let open = |name| File::options().read(true).write(true).open(sandbox.outside.path(name)).unwrap();
         let it = Self {
             stopped: open("stopped"),
@@ -101,12 +101,6 @@ fn patch() -> Action {
     Patch { content: content(PATCH), ..Patch::default() }.into()
 }
 
-fn edit(path: &str) -> Edit {
-    let edit =
-        Replacement { path: path.into(), old: "old".into(), new: "new".into(), ..Replacement::default() };
-    Edit { edits: vec![edit] }
-}
-
 #[test]
 fn a_save_at_any_moment_of_a_change_survives_it() {
     each_user(|sandbox| {
@@ -115,8 +109,8 @@ fn a_save_at_any_moment_of_a_change_survives_it() {
             (patch(), "z"),
             (patch(), "dir/gone"),
             (patch(), "made"),
-            (edit("z").into(), "z"),
-            (edit("a").into(), "a"),
+            (edit("z", "old", "new").into(), "z"),
+            (edit("a", "old", "new").into(), "a"),
             (Write { only_if: holding(OLD), ..write("z", "new\n") }.into(), "z"),
             (write("z", "new\n").into(), "z"),
             (overwrite("a", "z").into(), "z"),

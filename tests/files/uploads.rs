@@ -56,7 +56,7 @@ async fn chunks_may_repeat_but_leave_no_gap_and_must_match_their_hash() {
 #[tokio::test]
 async fn open_uploads_are_bounded_until_one_is_discarded() {
     let execd = Daemon::start();
-    for handle in 0..execd.call(Hello {}).await.unwrap().limits["open_uploads"] {
+    for handle in 0..limit(&execd, "open_uploads").await {
         execd.call(chunk(&handle.to_string(), 0, "x")).await.unwrap();
     }
     refused(execd.call(chunk("more", 0, "x")).await, Code::Busy);

@@ -49,7 +49,7 @@ async fn globs_select_and_exclude() {
     daemon.call(List { globs: vec!["a".into(); most], ..recursive() }).await.unwrap();
     let (nested, huge) = ("{".repeat(50_000) + &"}".repeat(50_000), "*?".repeat(60_000));
     for globs in [vec!["a".into(); most + 1], vec!["[".into()], vec![nested], vec![huge]] {
-        assert!(daemon.call(List { globs, ..recursive() }).await.unwrap_err().is(Code::InvalidRequest));
+        refused(daemon.call(List { globs, ..recursive() }).await, Code::InvalidRequest);
     }
 }
 
@@ -81,13 +81,7 @@ async fn a_made_up_cursor_reaches_nothing_outside() {
         let cursor = [&[0x0a, path.len() as u8], path.as_bytes()].concat().into();
         assert_eq!(paths(&daemon, List { cursor, ..recursive() }).await, wanted);
     }
-    assert!(
-        daemon
-            .call(List { cursor: "junk".into(), ..recursive() })
-            .await
-            .unwrap_err()
-            .is(Code::InvalidRequest)
-    );
+    refused(daemon.call(List { cursor: "junk".into(), ..recursive() }).await, Code::InvalidRequest);
 }
 
 #[tokio::test]

@@ -4,18 +4,14 @@ mod list;
 mod search;
 mod watch;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use execd_proto::*;
 use rustix::fs::{CWD, FileType, Mode, RenameFlags};
 
-use crate::harness::{Daemon, Tree};
+use crate::files::setup::{keep_swapping, serving};
+use crate::harness::{Daemon, Tree, refused};
+use crate::protocol::requests::{edit, limit, strings};
 
 const STAGED: &str = ".execd-0123456789abcdef01234567";
-
-fn strings(all: &[&str]) -> Vec<String> {
-    all.iter().map(|it| it.to_string()).collect()
-}
 
 fn counts(skipped: &[Skipped]) -> Vec<(SkipReason, u64)> {
     skipped.iter().map(|it| (it.reason(), it.count)).collect()
@@ -25,10 +21,6 @@ fn fifo(tree: &Tree, path: &str) {
     rustix::fs::mknodat(CWD, tree.path(path), FileType::Fifo, Mode::from(0o644), 0).unwrap();
 }
 
-async fn limit(daemon: &Daemon, name: &str) -> usize {
-    daemon.call(Hello {}).await.unwrap().limits[name] as usize
-}
-
 #[tokio::test]
 async fn nothing_outside_is_seen_while_a_directory_is_swapped_with_an_escaping_symlink() {
     let daemon = Daemon::start();
@@ -36,14 +28,7 @@ async fn nothing_outside_is_seen_while_a_directory_is_swapped_with_an_escaping_s
     daemon.outside.write("private/file", "needle secret\n");
     daemon.tree.write("dir/sub/inside", "needle\n");
     daemon.tree.write("dir/file", "needle\n");
-    daemon.tree.symlink("link", "../private");
-    static DONE: AtomicBool = AtomicBool::new(false);
-    let (dir, link) = (daemon.tree.path("dir"), daemon.tree.path("link"));
-    let swapper = std::thread::spawn(move || {
-        while !DONE.load(Relaxed) {
-            rustix::fs::renameat_with(CWD, &dir, CWD, &link, RenameFlags::EXCHANGE).unwrap();
-        }
-    });
+    let stop = keep_swapping(&daemon.tree, 0);
     let (mut rounds, mut found, mut refused) = (0, 0, 0);
     while rounds < 1000 || found == 0 || refused == 0 {
         let path = ["", "dir", "dir/sub"][rounds % 3];
@@ -56,8 +41,7 @@ async fn nothing_outside_is_seen_while_a_directory_is_swapped_with_an_escaping_s
         refused += usize::from(listed.is_err());
         rounds += 1;
     }
-    DONE.store(true, Relaxed);
-    swapper.join().unwrap();
+    stop();
 }
 
 #[tokio::test]

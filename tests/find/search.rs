@@ -88,8 +88,7 @@ async fn a_file_of_many_pages_gives_each_line_once_in_any_encoding() {
 
 #[tokio::test]
 async fn what_is_skipped_is_counted_once_over_all_pages() {
-    let daemon = Daemon::start();
-    daemon.tree.write(".gitignore", "*.log\n");
+    let daemon = serving(&[(".gitignore", "*.log\n")]);
     for n in 0..100 {
         daemon.tree.write(format!("{n}/a.log"), "needle\n");
         daemon.tree.write(format!("{n}/b.bin"), "needle\n\0");
@@ -149,12 +148,12 @@ async fn a_pattern_that_cannot_be_run_is_refused() {
     let (longest, context) =
         (limit(&daemon, "search_pattern_bytes").await, limit(&daemon, "search_context_lines").await);
     daemon.call(Search { after: context as u32, ..pattern(&"a".repeat(longest)) }).await.unwrap();
-    assert!(daemon.call(pattern(&"a".repeat(longest + 1))).await.unwrap_err().is(Code::TooLarge));
+    refused(daemon.call(pattern(&"a".repeat(longest + 1))).await, Code::TooLarge);
     let nested = "(".repeat(5000) + &")".repeat(5000);
     let patterns = ["(", "a\nb", "((a{1000}){1000}){1000}", &nested].map(pattern);
     let others = [Search { before: context as u32 + 1, ..pattern("a") }, Search { case: 9, ..pattern("a") }];
     for search in patterns.into_iter().chain(others) {
-        assert!(daemon.call(search).await.unwrap_err().is(Code::InvalidRequest));
+        refused(daemon.call(search).await, Code::InvalidRequest);
     }
 }
 

@@ -48,14 +48,12 @@ async fn each_path_is_reported_once_with_the_sum_of_its_events() {
 
 #[tokio::test]
 async fn the_actions_that_change_files_show_only_their_results() {
-    let daemon = Daemon::start();
-    daemon.tree.write("old/f", "a\n");
+    let daemon = serving(&[("old/f", "a\n")]);
     let mut watch = Polled::start(&daemon, Watch { include_ignored: true, ..Watch::default() }).await;
     let write = Write { path: "new/dir/large".into(), ..Write::default() };
     daemon.write_from("large", write, &vec![0; 3 * MAX_PAYLOAD][..]).await.unwrap();
     assert_eq!(watch.changes().await, ["Created new/", "Created new/dir/", "Created new/dir/large"]);
-    let edit = Replacement { path: "old/f".into(), old: "a".into(), new: "b".into(), ..Default::default() };
-    daemon.call(Edit { edits: vec![edit] }).await.unwrap();
+    daemon.call(edit("old/f", "a", "b")).await.unwrap();
     assert_eq!(watch.changes().await, ["Modified old/f"]);
     daemon.call(Remove { path: "old".into(), recursive: true, ..Remove::default() }).await.unwrap();
     daemon.call(Upload { handle: "left".into(), data: "x".into(), ..Upload::default() }).await.unwrap();
@@ -147,7 +145,7 @@ async fn replacing_the_watched_directory_is_reported_as_lost() {
     daemon.tree.mkdir("dir");
     assert_eq!(watch.changes().await, ["lost"]);
     rename(&daemon.tree, "dir", "../away");
-    assert!(daemon.call(watch.1).await.unwrap_err().is(Code::NotFound));
+    refused(daemon.call(watch.1).await, Code::NotFound);
 }
 
 #[tokio::test]
@@ -174,7 +172,7 @@ async fn a_tree_too_large_to_watch_is_refused() {
     fill(0..most * 97 / 100);
     daemon.call(Watch::default()).await.unwrap();
     fill(most * 97 / 100..most);
-    assert!(daemon.call(Watch::default()).await.unwrap_err().is(Code::TooLarge));
+    refused(daemon.call(Watch::default()).await, Code::TooLarge);
 }
 
 #[tokio::test]
@@ -186,7 +184,7 @@ async fn watches_and_waits_are_bounded_in_number() {
         watches.push(Polled::start(&daemon, Watch { wait_ms: u32::MAX, ..Watch::default() }).await.1);
     }
     let waits: Vec<_> = watches.into_iter().map(|watch| daemon.call(watch)).collect();
-    assert!(daemon.call(Watch::default()).await.unwrap_err().is(Code::Busy));
+    refused(daemon.call(Watch::default()).await, Code::Busy);
     daemon.tree.mkdir("a");
     for wait in waits {
         assert_eq!(wait.await.unwrap().changes[0].path, "a");

@@ -5,10 +5,6 @@ use futures_util::future::join_all;
 use super::*;
 use crate::harness::Daemon;
 
-async fn limit(daemon: &Daemon, name: &str) -> usize {
-    daemon.call(Hello {}).await.unwrap().limits[name] as usize
-}
-
 #[track_caller]
 fn assert_code<T: std::fmt::Debug>(result: Result<T>, code: Code) -> Error {
     let error = result.unwrap_err();
@@ -27,13 +23,9 @@ async fn release(daemon: &Daemon, command: &str) {
 /// Takes `count` ids with an action that costs next to nothing.
 async fn use_ids(daemon: &Daemon, count: usize) {
     for batch in (0..count).step_by(256) {
-        let calls = (batch..count.min(batch + 256)).map(|_| daemon.call_as(&fresh_id(), mkdir()));
+        let calls = (batch..count.min(batch + 256)).map(|_| daemon.call_as(&fresh_id(), mkdir("dir")));
         assert!(join_all(calls).await.iter().all(Result::is_ok));
     }
-}
-
-fn mkdir() -> Mkdir {
-    Mkdir { path: "dir".into(), ..Mkdir::default() }
 }
 
 #[tokio::test]
@@ -71,12 +63,12 @@ async fn a_running_action_is_joined_and_its_id_is_not_given_to_another() {
 #[tokio::test]
 async fn a_refusal_leaves_the_id_free() {
     let daemon = Daemon::start();
-    let remove = Remove { path: "file".into(), ..Remove::default() };
-    let refusal = assert_code(daemon.call_as("it", remove.clone()).await, Code::NotFound);
+
+    let refusal = assert_code(daemon.call_as("it", remove("file")).await, Code::NotFound);
     assert_eq!((refusal.effect(), &*refusal.action), (Effect::None, "remove"));
     assert_code(daemon.call_as("it", write("../file", "")).await, Code::OutsideWorkspace);
     daemon.tree.write("file", "");
-    assert!(!daemon.call_as("it", remove).await.unwrap().replayed);
+    assert!(!daemon.call_as("it", remove("file")).await.unwrap().replayed);
     assert!(!daemon.tree.has("file"));
 }
 

@@ -3,7 +3,9 @@
 use rand::prelude::*;
 
 use super::*;
+use crate::files::setup::succeeds;
 use crate::harness::skip;
+use crate::protocol::requests::strings;
 
 /// The status as `git status --porcelain -z` prints it.
 fn porcelain(status: &RepoStatusResult) -> String {
@@ -48,15 +50,7 @@ async fn unusual_repositories_get_gits_answer() {
     ] {
         let daemon = Daemon::start();
         let tree = &daemon.tree;
-        if !tree
-            .command("git")
-            .arg("init")
-            .args(init.split_terminator(' '))
-            .output()
-            .unwrap()
-            .status
-            .success()
-        {
+        if !succeeds(tree, &format!("git init {init}")) {
             skip(&format!("this git has no {init}"));
             continue;
         }
@@ -89,15 +83,13 @@ async fn unusual_repositories_get_gits_answer() {
 
 #[tokio::test]
 async fn a_file_that_became_a_fifo_is_modified_and_not_deleted() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, "git init; echo a >a; git add .; git commit -m one; rm a; mkfifo a");
+    let daemon = repository("echo a >a; git add .; git commit -m one; rm a; mkfifo a");
     assert_eq!(porcelain(&daemon.all(RepoStatus::default()).await.unwrap()), " M a\0");
 }
 
 #[tokio::test]
 async fn a_users_settings_do_not_change_the_form_of_an_answer() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, r"git init; printf 'a\n\nb\n' >é; git add .; git commit -m one; echo c >>é; touch new");
+    let daemon = repository(r"printf 'a\n\nb\n' >é; git add .; git commit -m one; echo c >>é; touch new");
     let views = async || {
         let (status, diff) = (daemon.all(RepoStatus::default()), daemon.all(RepoDiff::default()));
         (status.await.unwrap(), diff.await.unwrap(), daemon.all(RepoLog::default()).await.unwrap())
@@ -214,7 +206,7 @@ async fn libgit2_agrees_with_git_through_random_changes() {
         }
         let paths =
             *[&[][..], &[], &["d"], &["a", "d/e"], &["e/"], &["d/e/f", "build"]].choose(random).unwrap();
-        let paths: Vec<_> = paths.iter().map(|path| path.to_string()).collect();
+        let paths: Vec<_> = strings(paths);
         let diff = RepoDiff {
             paths: paths.clone(),
             context: Some(random.random_range(1..4)),

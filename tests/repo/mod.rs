@@ -30,6 +30,13 @@ fn sh(tree: &Tree, script: &str) {
     assert!(ran.status.success(), "{script}: {}", String::from_utf8_lossy(&ran.stderr));
 }
 
+/// An execd on a workspace in which `git init` and then `script` have run.
+fn repository(script: &str) -> Daemon {
+    let daemon = Daemon::start();
+    sh(&daemon.tree, &format!("git init; {script}"));
+    daemon
+}
+
 fn patch(diff: &RepoDiffResult) -> String {
     diff.files.iter().map(|file| String::from_utf8_lossy(&file.patch)).collect()
 }
@@ -44,8 +51,7 @@ async fn refusal<C: Paged<Result: std::fmt::Debug>>(client: &Client, action: C) 
 
 #[tokio::test]
 async fn a_diff_describes_each_file() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, "git init; seq 20 >moved; seq 3 >'a b'; echo x >gone; git add .; git commit -m one");
+    let daemon = repository("seq 20 >moved; seq 3 >'a b'; echo x >gone; git add .; git commit -m one");
     sh(&daemon.tree, r"git mv moved 'né w'; seq 2 5 >'a b'; rm gone; printf '\0' >bin; git add -A");
     let diff = daemon.all(RepoDiff { staged: true, stat_only: true, ..RepoDiff::default() }).await.unwrap();
     let file = |path: &str, change: RepoChange| RepoFileDiff {
@@ -64,8 +70,7 @@ async fn a_diff_describes_each_file() {
 
 #[tokio::test]
 async fn a_conflict_is_marked_in_status_and_diff() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, "git init; echo 0 >'é'; git add .; git commit -m 0; git checkout -b other; echo 1 >'é'");
+    let daemon = repository("echo 0 >'é'; git add .; git commit -m 0; git checkout -b other; echo 1 >'é'");
     sh(&daemon.tree, "git commit -am 1; git checkout main; echo 2 >'é'; git commit -am 2; ! git merge other");
     let status = daemon.all(RepoStatus::default()).await.unwrap();
     assert!(matches!(&status.entries[..], [only] if only.conflicted && only.path == "é"), "{status:?}");
@@ -78,8 +83,7 @@ async fn a_conflict_is_marked_in_status_and_diff() {
 
 #[tokio::test]
 async fn the_pages_of_an_answer_describe_one_moment() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, "git init; touch a b; git add .; git commit -m one; seq 60000 >a; echo b >b");
+    let daemon = repository("touch a b; git add .; git commit -m one; seq 60000 >a; echo b >b");
     (0..1000).for_each(|n| daemon.tree.write(format!("{n:0200}"), ""));
     assert_eq!(daemon.all(RepoStatus::default()).await.unwrap().entries.len(), 1002);
     let wanted = git(&daemon.tree, &["diff", "--full-index"]);
@@ -115,8 +119,7 @@ async fn what_passes_a_limit_is_cut_and_says_so() {
 
 #[tokio::test]
 async fn status_and_diff_polled_during_a_hundred_commits_never_take_the_lock() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, "git init; touch a stale; git add .; git commit -m 0; touch -d 2001-01-01 stale");
+    let daemon = repository("touch a stale; git add .; git commit -m 0; touch -d 2001-01-01 stale");
     let clients = [serve(&daemon.tree, true, true), serve(&daemon.tree, false, true)];
     let poll = async || {
         for client in &clients {
@@ -160,8 +163,7 @@ async fn no_repository_or_working_tree_above_the_workspace_is_found() {
 
 #[tokio::test]
 async fn bad_requests_are_refused_and_no_argument_becomes_an_option() {
-    let daemon = Daemon::start();
-    sh(&daemon.tree, "git init; touch a .execd-0123456789abcdef01234567");
+    let daemon = repository("touch a .execd-0123456789abcdef01234567");
     let status = daemon.all(RepoStatus::default()).await.unwrap();
     assert_eq!((&*status.branch, &*status.head, status.entries.len()), ("main", "", 1));
     assert_eq!(daemon.all(RepoLog::default()).await.unwrap().commits, []);

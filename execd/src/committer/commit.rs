@@ -1,29 +1,36 @@
-//! Moving a branch's changes into its base.
+//! The `commit` action: checks a branch's changes, saves the undo data, and applies the changes to the base.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use execd_proto::{Code, Commit, CommitResult, Effect, Error, Result};
+use execd_tree::errors::{leads_outside, path_error};
+use execd_tree::path::{decode, locate, show};
 
-use super::content::{Reader, State};
-use super::index::in_git_directory;
-use super::land::{self, Meter, refuse, refuse_guarded};
+use super::apply::{self, Meter, refuse, refuse_protected};
+use super::content::{FileState, Reader};
 use super::listing::Listing;
-use super::service::Desk;
-use super::survey::{Change, Survey, digest};
-use super::undo::Keepsake;
+use super::scan::{Change, Scan, digest};
+use super::service::State;
+use super::undo::UndoData;
 use super::view::View;
-use crate::files::path::{decode, encode, show};
-use crate::workspace::Context;
+use crate::context::Context;
+use crate::git::in_git_directory;
+use crate::workspace::Workspace;
 
-pub(super) fn commit(desk: &mut Desk, meter: &Meter, cx: &Context, commit: &Commit) -> Result<CommitResult> {
-    let Desk { view, notes, journal, state, .. } = desk;
+pub(super) fn commit(
+    state: &mut State,
+    meter: &Meter,
+    cx: &Context<Workspace>,
+    commit: &Commit,
+) -> Result<CommitResult> {
+    let State { view, baseline, journal, state_dir, .. } = state;
     meter.start(0);
-    let chosen = Chosen::new(view, &commit.paths)?;
-    // A write through a mapping need not move a file's times, so nothing that was read before is believed.
+    let selection = Selection::new(view, &commit.paths)?;
+    // A write through mmap need not change a file's times, so a commit reads every file again, with an empty cache.
     let reader = &Reader::default();
-    let mut survey = Survey::take(view, notes, reader)?;
-    if !commit.digest.is_empty() && survey.read_all(reader) != commit.digest {
+    let mut scan = Scan::run(view, baseline, reader)?;
+    if !commit.digest.is_empty() && scan.read_all(reader) != commit.digest {
         let message = "the branch's changes are no longer those that have this digest";
         return Err(Error::new(
             Code::Conflict,
@@ -31,61 +38,58 @@ pub(super) fn commit(desk: &mut Desk, meter: &Meter, cx: &Context, commit: &Comm
             "Look at the changes again, and commit with their new digest.",
         ));
     }
-    if let Some((_, error)) = survey.unread.iter().find(|(dir, _)| chosen.covers(dir)) {
+    if let Some((_, error)) = scan.unread.iter().find(|(dir, _)| selection.covers(dir)) {
         return Err(error.clone());
     }
-    chosen.narrow(&mut survey)?;
+    selection.narrow(&mut scan)?;
     let (what, next) = ("nothing was committed", "Commit only other paths, or abort the branch.");
-    refuse_guarded(&survey.hidden, |_| true, what, next)?;
-    refuse_guarded(&survey.changes, |it| view.path_rules.seals(&it.path), what, next)?;
+    refuse_protected(&scan.hidden, |_| true, what, next)?;
+    refuse_protected(&scan.changes, |it| view.path_rules.seals(&it.path), what, next)?;
     if !commit.force {
         let what = "nothing was committed, because the workspace has also changed";
         let next = "Commit only other paths, abort the branch, or overwrite these with `force` (--force).";
-        refuse(&survey.changes, |it| it.conflict, Code::Conflict, what, next)?;
+        refuse(&scan.changes, |it| it.conflict, Code::Conflict, what, next)?;
     }
     if !commit.allow_sensitive {
         let what = "nothing was committed, because these changes could run code outside the cell";
         let next =
             "Read them, then commit with `allow_sensitive` (--allow-sensitive), or commit only other paths.";
-        refuse(&survey.changes, |it| it.sensitive.is_some(), Code::Sensitive, what, next)?;
+        refuse(&scan.changes, |it| it.sensitive.is_some(), Code::Sensitive, what, next)?;
     }
 
-    meter.start(survey.changes.len());
-    let transaction = land::transaction(&view.base, &survey, commit.force, meter)?;
-    let keepsake = Keepsake::gather(&view.base, state, &survey, reader, meter);
+    meter.start(scan.changes.len());
+    let transaction = apply::transaction(&view.base, &scan, commit.force, meter)?;
+    let undo_data = UndoData::gather(&view.base, state_dir, &scan, reader, meter);
     let committed = transaction.commit(&view.base, journal, |report| {
-        for Change { path, new, .. } in &mut survey.changes {
+        for Change { path, new, .. } in &mut scan.changes {
             let placed = report.at(path);
             let (Some(new), Some(copy)) = (new, placed.copy.filter(|it| !it.is_dir())) else { continue };
             let content = match placed.hash {
                 Some(hash) if new.content.is_empty() => hash.as_bytes().into(),
                 _ => new.content.clone(),
             };
-            *new = State { content, ..copy.into() };
+            *new = FileState { content, ..copy.into() };
         }
-        let no_undo = keepsake.and_then(|it| it.store(state, &cx.id, &survey)).err().unwrap_or_default();
-        let mut changes = Listing::plain(&survey.changes, digest(&survey.changes)).page(0);
+        let no_undo = undo_data.and_then(|it| it.store(state_dir, &cx.id, &scan)).err().unwrap_or_default();
+        let mut changes = Listing::full(&scan.changes, digest(&scan.changes)).page(0);
         changes.cursor.clear();
         let result = CommitResult { changes: Some(changes), no_undo };
         cx.receipt::<Commit>(&result).map(|receipt| (result, receipt))
     });
     if committed.as_ref().map_or_else(|error| error.effect() == Effect::None, |it| !it.no_undo.is_empty()) {
-        Keepsake::discard(state);
+        UndoData::discard(state_dir);
     }
     committed
 }
 
-/// The paths that a request names, each with all beneath it. None means all.
-pub(super) struct Chosen(HashSet<PathBuf>);
+/// The paths that a request selects, each with everything beneath it. An empty set selects all.
+pub(super) struct Selection(HashSet<PathBuf>);
 
-impl Chosen {
+impl Selection {
     pub fn new(view: &View, paths: &[String]) -> Result<Self> {
         let locate = |wire: &String| {
             let path = decode(wire)?;
-            view.locate(&path).ok_or_else(|| {
-                let message = format_args!("{} leads out of the workspace", show(&path));
-                Error::new(Code::OutsideWorkspace, message, "Use a path inside the workspace.")
-            })
+            locate(&view.path, &path).ok_or_else(|| leads_outside(&path))
         };
         let paths = paths.iter().map(locate).collect::<Result<HashSet<_>>>()?;
         Ok(Self(if paths.contains(Path::new("")) { HashSet::new() } else { paths }))
@@ -104,19 +108,19 @@ impl Chosen {
         self.0.contains(path)
     }
 
-    /// Leaves the chosen changes, and the new directories that they need.
-    fn narrow(&self, survey: &mut Survey) -> Result<()> {
+    /// Keeps only the selected changes, and the new parent directories that they need.
+    fn narrow(&self, scan: &mut Scan) -> Result<()> {
         let mut needed = HashSet::new();
         for path in &self.0 {
-            let refusal = |code, why, next| {
-                Error::new(code, format_args!("{} {why}", show(path)), next).with_detail("path", encode(path))
+            let refusal = |code, why: &str, next: &str| {
+                path_error(code, path, format_args!("{} {why}", show(path)), next)
             };
             if in_git_directory(path) {
                 let next = "Name the whole `.git`, or leave it out.";
                 return Err(refusal(Code::InvalidRequest, "is only a part of git's state", next));
             }
-            // A slip of the finger would otherwise throw the real changes away.
-            let next = survey.changes.get(survey.changes.partition_point(|it| it.path < *path));
+            // A mistyped path must fail: the commit would succeed, and discard the changes that were meant.
+            let next = scan.changes.get(scan.changes.partition_point(|it| it.path < *path));
             if !next.is_some_and(|it| it.path.starts_with(path)) {
                 let next = "Name only paths that the branch's list of changes shows.";
                 return Err(refusal(Code::NotFound, "has no change in the branch", next));
@@ -124,9 +128,9 @@ impl Chosen {
             needed.extend(path.ancestors());
         }
         let is_new_parent = |it: &Change| it.will_be_dir() && !it.was_dir() && needed.contains(&*it.path);
-        survey.changes.retain(|it| self.covers(&it.path) || is_new_parent(it));
-        survey.hidden.retain(|it| self.covers(&it.path));
-        survey.retimes.retain(|it| self.covers(&it.path));
+        scan.changes.retain(|it| self.covers(&it.path) || is_new_parent(it));
+        scan.hidden.retain(|it| self.covers(&it.path));
+        scan.retimes.retain(|it| self.covers(&it.path));
         Ok(())
     }
 }

@@ -6,18 +6,16 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use execd_proto::FileKind;
-use rustix::fs::OFlags;
+use execd_tree::data::{fingerprint, read_range};
+use execd_tree::parallel::lock;
+use execd_tree::{MODE_BITS, Meta, Root};
 
-use super::index;
-use super::view::{MAX_PATHS, has_settled};
-use crate::files::data::{fingerprint, read_range};
-use crate::files::root::{Meta, Root};
-use crate::files::transaction::MODE_BITS;
-use crate::lock;
+use super::view::{MAX_PATHS, is_stable};
+use crate::git::index;
 
-/// This is also a stored format, so its tags are fixed.
+/// The metadata and content of one entry. It is stored in the baseline and the undo data, so its tags are fixed.
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct State {
+pub(super) struct FileState {
     #[prost(enumeration = "FileKind", tag = "1")]
     pub kind: i32,
     /// Without set-id bits, which are never committed.
@@ -34,12 +32,12 @@ pub(super) struct State {
     /// A file's fingerprint or a symlink's target. Empty if it was not read.
     #[prost(bytes, tag = "7")]
     pub content: Vec<u8>,
-    /// The group that a copy of it must have.
+    /// The group that a copy must have. `None` leaves it to the kernel.
     #[prost(uint32, optional, tag = "8")]
     pub group: Option<u32>,
 }
 
-impl From<Meta> for State {
+impl From<Meta> for FileState {
     fn from(Meta { kind, mode, size, modified_ns, changed_ns, inode, gid, .. }: Meta) -> Self {
         Self {
             kind: kind.into(),
@@ -54,7 +52,7 @@ impl From<Meta> for State {
     }
 }
 
-impl State {
+impl FileState {
     pub fn is_dir(&self) -> bool {
         self.kind() == FileKind::Directory
     }
@@ -67,7 +65,7 @@ impl State {
         matches!(self.kind(), FileKind::File | FileKind::Symlink)
     }
 
-    /// Equal stamps mean that nothing at all was done to it.
+    /// Any change to the entry changes its stamp.
     pub fn stamp(&self) -> Stamp {
         (self.inode, self.size, self.modified_ns, self.changed_ns)
     }
@@ -80,13 +78,13 @@ impl State {
 
 type Stamp = (u64, u64, i64, i64);
 
-/// Reads contents, and remembers them so that a second look at a large branch is quick.
+/// Reads contents, and caches them by path and stamp so that a second scan of a large branch is quick.
 #[derive(Default)]
 pub(super) struct Reader(Mutex<HashMap<(blake3::Hash, Stamp), Vec<u8>>>);
 
 impl Reader {
-    /// Fills in `state.content`, unless it cannot be read: then it equals nothing.
-    pub fn fill(&self, root: &Root, path: &Path, state: &mut State) {
+    /// Fills in `state.content`. It stays empty if the file cannot be read, and empty content never compares equal.
+    pub fn fill(&self, root: &Root, path: &Path, state: &mut FileState) {
         if !state.content.is_empty() {
             return;
         }
@@ -96,44 +94,31 @@ impl Reader {
         if !state.is_file() {
             return;
         }
-        // Two file systems can have the same stamp.
-        let place = blake3::Hasher::new()
+        // The key includes the root, since files on two file systems can have the same stamp.
+        let key = blake3::Hasher::new()
             .update(&std::ptr::from_ref(root).addr().to_le_bytes())
             .update(path.as_os_str().as_encoded_bytes())
             .finalize();
-        if let Some(known) = lock(&self.0).get(&(place, state.stamp())) {
+        if let Some(known) = lock(&self.0).get(&(key, state.stamp())) {
             return state.content.clone_from(known);
         }
-        let settled = has_settled(state.changed_ns);
-        state.content =
-            open(root, path).and_then(|file| of_file(&file, path, state.size)).unwrap_or_default();
+        let (stable, file) = (is_stable(state.changed_ns), root.open_to_read(path).ok());
+        state.content = file.and_then(|file| of_file(&file, path, state.size)).unwrap_or_default();
         let mut known = lock(&self.0);
         if known.len() == MAX_PATHS {
             known.clear();
         }
-        if settled && !state.content.is_empty() {
-            known.insert((place, state.stamp()), state.content.clone());
+        if stable && !state.content.is_empty() {
+            known.insert((key, state.stamp()), state.content.clone());
         }
     }
 }
 
-/// The fingerprint of a file. That of a git index covers only what a refresh leaves alone.
+/// The fingerprint of a file. A git index's leaves out the stat data that `git status` refreshes.
 pub(super) fn of_file(file: &File, path: &Path, size: u64) -> Option<Vec<u8>> {
     let is_index = index::is_index(path) && size <= index::MAX_INDEX;
     let staged = is_index.then(|| index::fingerprint(&read_range(file, 0, size).ok()?)).flatten();
     Some(staged.or_else(|| fingerprint(file, size, None).ok())?.as_bytes().into())
-}
-
-/// Opens for reading, without waiting for a FIFO's other end.
-pub(super) fn open(root: &Root, path: &Path) -> Option<File> {
-    root.open_resolved(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY).ok().map(File::from)
-}
-
-/// The bytes of a regular file that has no more than `limit`.
-pub(super) fn read(root: &Root, path: &Path, limit: u64) -> Option<Vec<u8>> {
-    let file = open(root, path)?;
-    let meta = Meta::of(&file).ok().filter(|meta| meta.kind == FileKind::File && meta.size <= limit)?;
-    read_range(&file, 0, meta.size).ok()
 }
 
 #[cfg(test)]

@@ -1,23 +1,23 @@
 //! What only git can say of a branch: which paths it ignores, and which commits are new.
 //!
-//! The branch's commands wrote what git reads. So its answers only shape what is shown, and one that fails, takes
-//! long or is too large counts as empty.
+//! The branch's commands control everything that this git reads. So its answers only affect what is displayed, and an
+//! answer that fails, times out or is too large is treated as empty.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use execd_proto::{GainedCommit, RefChange};
+use execd_tree::Root;
+use execd_tree::path::as_path;
 
-use super::survey::Change;
-use super::view::{GIT, MAX_PATH_BYTES};
-use super::{content, index};
-use crate::files::path::as_path;
-use crate::files::root::Root;
-use crate::process::{Unlisted, git_environment};
-use crate::workspace::Workspace;
+use super::scan::Change;
+use super::view::MAX_PATH_BYTES;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+use crate::git::{GIT, index, is_object_id};
+use crate::process::{Commands, Helper, git_environment};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const MAX_COMMITS: usize = 50;
 const SUBJECT_BYTES: usize = 200;
 
@@ -29,18 +29,17 @@ pub(super) struct Ignored {
 }
 
 impl Ignored {
-    pub async fn among(workspace: &Workspace, changes: &[Change], mut tracked: HashSet<PathBuf>) -> Self {
-        let question = question(changes);
-        if question.is_empty() {
+    pub async fn among(commands: &Commands, changes: &[Change], mut tracked: HashSet<PathBuf>) -> Self {
+        let input = input(changes);
+        if input.is_empty() {
             return Self::default();
         }
-        // With the index, each path would cost a pass over it.
-        let matched = paths(ask(workspace, "check-ignore --no-index -z --stdin", [], question).await);
+        // `--no-index`, because otherwise git searches the whole index for each path.
+        let matched = paths(ask(commands, "check-ignore --no-index -z --stdin", [], input).await);
         if matched.is_empty() {
             return Self::default();
         }
-        let listed =
-            ask(workspace, "ls-files -z --cached --ignored --exclude-standard", [], Vec::new()).await;
+        let listed = ask(commands, "ls-files -z --cached --ignored --exclude-standard", [], Vec::new()).await;
         if listed.is_none() {
             return Self::default();
         }
@@ -57,35 +56,35 @@ impl Ignored {
     }
 }
 
-/// The changed paths that the base tracks, by an index that the branch has changed. Taking a file out of the
-/// index and ignoring it must not hide its change.
+/// The changed paths that the base's index tracks, if the branch has changed that index. Otherwise a branch could hide
+/// a change with `git rm --cached` and an ignore rule.
 pub(super) fn tracked_in_base(base: &Root, changes: &[Change]) -> HashSet<PathBuf> {
     let mut tracked = HashSet::new();
     for change in changes.iter().filter(|it| it.path.starts_with(GIT) && index::is_index(&it.path)) {
-        index::read(&content::read(base, &change.path, index::MAX_INDEX).unwrap_or_default(), |name| {
-            let place = changes.binary_search_by(|it| it.path.as_path().cmp(as_path(name)));
-            tracked.extend(place.ok().map(|place| changes[place].path.clone()));
+        index::entries(&base.read(&change.path, index::MAX_INDEX).unwrap_or_default(), |entry| {
+            let index = changes.binary_search_by(|it| it.path.as_path().cmp(as_path(entry.path)));
+            tracked.extend(index.ok().map(|index| changes[index].path.clone()));
         });
     }
     tracked
 }
 
 /// The changed paths and their parents, as `check-ignore` takes them.
-fn question(changes: &[Change]) -> Vec<u8> {
-    let (mut asked, mut question, mut replaced) = (HashSet::new(), Vec::new(), None);
+fn input(changes: &[Change]) -> Vec<u8> {
+    let (mut asked, mut input, mut replaced) = (HashSet::new(), Vec::new(), None);
     for change in changes.iter().filter(|it| !it.path.starts_with(GIT)) {
-        // Git gives up at a path beneath a symlink.
+        // `check-ignore` fails outright on a path beneath a symlink.
         if replaced.is_some_and(|top| change.path.starts_with(top)) {
             continue;
         }
         replaced = (change.new.is_some() && !change.is_dir()).then_some(&change.path);
         for path in change.path.ancestors().take_while(|it| !it.as_os_str().is_empty() && asked.insert(*it)) {
-            // Git cannot see that a deleted directory was one.
+            // A deleted directory needs the slash to match a rule such as `target/`.
             let slash = if path == change.path && change.new.is_none() && change.is_dir() { "/" } else { "" };
-            question.extend([b"./", path.as_os_str().as_encoded_bytes(), slash.as_bytes(), b"\0"].concat());
+            input.extend([b"./", path.as_os_str().as_encoded_bytes(), slash.as_bytes(), b"\0"].concat());
         }
     }
-    question
+    input
 }
 
 fn paths(answer: Option<Vec<u8>>) -> HashSet<PathBuf> {
@@ -95,8 +94,8 @@ fn paths(answer: Option<Vec<u8>>) -> HashSet<PathBuf> {
 }
 
 /// The commits that the moved refs reach, and that no ref of the base does.
-pub(super) async fn gained_commits(workspace: &Workspace, refs: &[RefChange]) -> Vec<GainedCommit> {
-    let is_id = |it: &&str| matches!(it.len(), 40 | 64) && it.bytes().all(|it| it.is_ascii_hexdigit());
+pub(super) async fn gained_commits(commands: &Commands, refs: &[RefChange]) -> Vec<GainedCommit> {
+    let is_id = |it: &&str| is_object_id(it.as_bytes());
     let new: BTreeSet<_> = refs.iter().map(|it| &*it.new).filter(is_id).map(String::from).collect();
     if new.is_empty() {
         return Vec::new();
@@ -112,7 +111,7 @@ pub(super) async fn gained_commits(workspace: &Workspace, refs: &[RefChange]) ->
     let log = format!(
         "log -z --format=%H%x20%s --encoding=UTF-8 --no-show-signature --ignore-missing --max-count={MAX_COMMITS}"
     );
-    let answer = ask(workspace, &log, range.collect::<Vec<_>>(), Vec::new()).await.unwrap_or_default();
+    let answer = ask(commands, &log, range.collect::<Vec<_>>(), Vec::new()).await.unwrap_or_default();
     let commit = |line: &str| {
         let (id, subject) = line.split_once(' ').filter(|(id, _)| is_id(id))?;
         Some(GainedCommit {
@@ -124,16 +123,13 @@ pub(super) async fn gained_commits(workspace: &Workspace, refs: &[RefChange]) ->
 }
 
 async fn ask(
-    workspace: &Workspace,
+    commands: &Commands,
     words: &str,
     more: impl IntoIterator<Item = String>,
     stdin: Vec<u8>,
 ) -> Option<Vec<u8>> {
     let words = format!("git --no-replace-objects --work-tree=. -c core.fsmonitor=false {words}");
     let argv = words.split(' ').map(String::from).chain(more);
-    let git =
-        Unlisted::start(workspace, argv, git_environment(workspace).ok()?, stdin.into(), PATIENCE).ok()?;
-    let (answer, finished) =
-        tokio::time::timeout(PATIENCE, git.collect(MAX_PATH_BYTES)).await.ok()?.ok()??;
-    (finished.how == Some(execd_proto::ending::How::ExitCode(0))).then_some(answer)
+    let git = Helper::start(commands, argv, git_environment(commands).ok()?, stdin.into(), TIMEOUT).ok()?;
+    tokio::time::timeout(TIMEOUT, git.output(MAX_PATH_BYTES)).await.ok()?
 }

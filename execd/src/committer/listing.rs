@@ -1,4 +1,4 @@
-//! A list of changes as it is shown: whole or folded, a page at a time.
+//! The reply to `changes`: a full list or a summary, in pages.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,16 +7,16 @@ use execd_proto::path_change::Kind;
 use execd_proto::{
     ChangesResult, Code, Error, GainedCommit, MAX_PAYLOAD, Message, PathChange, RefChange, Result,
 };
+use execd_tree::path::encode;
 
 use super::git::Ignored;
-use super::survey::Change;
-use super::view::GIT;
-use crate::files::path::encode;
+use super::scan::Change;
+use crate::git::GIT;
 use crate::paging::framed;
 
-/// One look at a branch. All of its pages show that look, whatever the branch's commands do meanwhile.
+/// The result of one scan. Every page comes from it, even if the branch's commands change files meanwhile.
 pub(super) struct Listing {
-    /// Tells this listing from one that shows anything else.
+    /// Goes in cursors, and differs between listings with different contents.
     pub token: String,
     entries: Vec<PathChange>,
     /// The first page, without its entries.
@@ -24,7 +24,7 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub fn plain(changes: &[Change], digest: String) -> Self {
+    pub fn full(changes: &[Change], digest: String) -> Self {
         Self::new(changes, changes.iter().map(|it| (&*it.path, entry(it))).collect(), digest)
     }
 
@@ -78,10 +78,10 @@ impl Listing {
             (page.refs, page.commits) = Default::default();
         }
         let mut size = page.encoded_len();
-        for (place, entry) in self.entries.iter().enumerate().skip(start) {
+        for (index, entry) in self.entries.iter().enumerate().skip(start) {
             size += framed(entry);
-            if size > MAX_PAYLOAD && place > start {
-                page.cursor = format!("{}:{place}", self.token);
+            if size > MAX_PAYLOAD && index > start {
+                page.cursor = format!("{}:{index}", self.token);
                 break;
             }
             page.changes.push(entry.clone());

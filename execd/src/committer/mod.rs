@@ -1,24 +1,32 @@
 //! A branch's committer: the process that compares the branch with its base, and moves changes between them.
 //!
-//! It runs as the owner, in a cell of its own that no command can reach.
+//! It runs as the owner, in a cell of its own that no command can reach. [`run`] serves one branch's [`Layers`]. A
+//! `View` pairs the entries of the base and the branch wherever the overlay's upper layer has a name. After each
+//! action the host sends `sync`, and the `Baseline` records what the base held at each newly touched path. A `Scan`
+//! compares baseline, base and branch, and yields a `Change` for each path that differs. `changes` and `branch_diff`
+//! display those, with a digest.
 //!
-//! `view` finds where the two may differ, and `notes` remembers what the base held there when the branch first
-//! touched it. `survey` puts the three before `judge`. What comes of that is shown by `listing` and `patch`, or
-//! goes through `commit` to `land`, which `undo` uses too.
+//! A `commit` goes in this order:
+//!
+//! 1. Scan again, and check the digest that the caller reviewed.
+//! 2. Refuse protected paths, then conflicts and sensitive changes unless the request allows them.
+//! 3. Copy the files that will be replaced or deleted into the `UndoData`.
+//! 4. Apply all changes to the base as one [`execd_tree::Transaction`], whose journal keeps the reply.
+//!
+//! After a crash, the next committer finishes or rolls back that transaction before it takes a request. An `undo` is
+//! a commit in reverse, from the `UndoData`.
 
+mod apply;
+mod baseline;
 mod commit;
+mod compare;
 mod content;
 mod git;
-pub(crate) mod index;
-mod judge;
-mod land;
 mod listing;
-mod notes;
 mod patch;
 mod refs;
-pub(crate) mod sensitive;
+mod scan;
 mod service;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod undo;
@@ -32,23 +40,23 @@ use std::time::SystemTime;
 
 use execd_proto::Channel;
 
-pub use self::sensitive::{GIT_SETTINGS, HOOK_NAMES, command_words, looks_like_path};
 use self::service::Committer;
 use crate::ledger::Ledger;
+use crate::program;
+pub use crate::sensitive::{GIT_SETTINGS, HOOK_NAMES, command_words, looks_like_path};
 use crate::serve::serve_with;
-use crate::workspace::Workspace;
-use crate::{Options, program};
+use crate::workspace::{Options, Workspace};
 
-/// For a host to add to its `hello`, as no client speaks to a committer.
+/// The committer's limits. The host adds them to its own `hello`, since clients never talk to a committer.
 pub const LIMITS: &[(&str, u64)] = &[
     ("branch_paths", view::MAX_PATHS as u64),
     ("branch_path_bytes", view::MAX_PATH_BYTES as u64),
-    ("branch_noted_file_bytes", notes::MAX_NOTED_FILE),
-    ("branch_index_bytes", index::MAX_INDEX),
+    ("branch_noted_file_bytes", baseline::MAX_HASHED_FILE),
+    ("branch_index_bytes", crate::git::index::MAX_INDEX),
     ("branch_diff_file_bytes", patch::MAX_FILE),
     ("branch_summary_refs", refs::MAX_REFS as u64),
     ("branch_summary_commits", git::MAX_COMMITS as u64),
-    ("branch_git_ms", git::PATIENCE.as_millis() as u64),
+    ("branch_git_ms", git::TIMEOUT.as_millis() as u64),
     ("undo_bytes", undo::MAX_BYTES),
 ];
 
@@ -76,12 +84,12 @@ pub struct Layers {
 
 /// Makes this process a committer, and serves `channel` until the peer closes it. No other thread may exist yet.
 /// `options.root` is the merged view, and `options.journal` is unset.
-pub fn run(channel: OwnedFd, site: Layers, options: Options) -> io::Result<()> {
-    program::run_with(channel, options, async |channel, options| serve(channel, site, options).await)
+pub fn run(channel: OwnedFd, layers: Layers, options: Options) -> io::Result<()> {
+    program::run_with(channel, options, async |channel, options| serve(channel, layers, options).await)
 }
 
-async fn serve(channel: Channel, site: Layers, options: Options) -> io::Result<()> {
-    let (committer, receipts) = Committer::open(site, options.path_rules.clone())?;
+async fn serve(channel: Channel, layers: Layers, options: Options) -> io::Result<()> {
+    let (committer, receipts) = Committer::open(layers, options.path_rules.clone())?;
     let workspace = Workspace { ledger: Ledger::new(receipts), ..Workspace::open(options)? };
     serve_with(channel, workspace, Arc::new(committer)).await
 }

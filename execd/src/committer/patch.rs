@@ -7,47 +7,47 @@ use std::time::{Duration, Instant};
 
 use execd_proto::text::quote;
 use execd_proto::{BranchDiffResult, FileKind, MAX_PAYLOAD, Result};
+use execd_tree::Root;
+use execd_tree::data::hash64;
+use execd_tree::errors::os_error;
 use rustix::io::Errno;
 
-use super::content::{self, State};
+use super::content::FileState;
 use super::listing::stale_cursor;
-use super::survey::Change;
-use super::view::stat;
-use crate::files::errors::os_error;
-use crate::files::root::Root;
-use crate::git_format::{self, BASE85, NO_NEWLINE, Row, blob_id};
+use super::scan::Change;
+use crate::git::format::{BASE85, NO_NEWLINE, blob_id, hunks};
 
-/// A larger file is only said to differ.
+/// A larger file gets only a `Binary files differ` line.
 pub(super) const MAX_FILE: u64 = 32 << 20;
 /// A file of more lines is given as binary, which takes far less memory.
 const MAX_LINES: usize = 1 << 20;
-/// After this long a file's patch is still right, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// After this long the diff algorithm settles for a correct patch that may not be the shortest.
+const TIMEOUT: Duration = Duration::from_secs(1);
 const SYMLINK: u32 = 0o120000;
 
 pub(super) struct Patch {
-    /// Tells this patch from one of anything else.
+    /// Goes in cursors, and differs between patches of different changes.
     pub token: String,
     base: Arc<Root>,
     changes: Vec<Change>,
-    /// The part in which the last page ended, after its place and its checksum.
+    /// The file's patch in which the last page ended, with its index in `changes` and its checksum.
     current: Option<([usize; 2], Vec<u8>)>,
 }
 
 impl Patch {
     pub fn new(base: Arc<Root>, changes: Vec<Change>) -> Self {
-        Self { token: super::survey::digest(&changes), base, changes, current: None }
+        Self { token: super::scan::digest(&changes), base, changes, current: None }
     }
 
-    /// The page that starts `offset` bytes into the part for the change at `place`.
-    pub fn page(&mut self, [mut place, mut offset, sum]: [usize; 3]) -> Result<BranchDiffResult> {
+    /// The page that starts `offset` bytes into the patch of the change at `index`.
+    pub fn page(&mut self, [mut index, mut offset, sum]: [usize; 3]) -> Result<BranchDiffResult> {
         let mut page = Vec::new();
-        while let Some(change) = self.changes.get(place) {
+        while let Some(change) = self.changes.get(index) {
             let (sum_now, part) = match self.current.take() {
-                Some(([current, sum], part)) if current == place => (sum, part),
-                _ => part(&self.base, change).map(|part| (checksum(&part), part))?,
+                Some(([current, sum], part)) if current == index => (sum, part),
+                _ => part(&self.base, change).map(|part| (hash64(&[&part]) as usize, part))?,
             };
-            // A part that was made again might not continue what was sent.
+            // The file may have changed since the previous page, which the checksum detects.
             let rest =
                 part.get(offset..).filter(|_| offset == 0 || sum_now == sum).ok_or_else(stale_cursor)?;
             let room = MAX_PAYLOAD - page.len();
@@ -55,20 +55,15 @@ impl Patch {
                 // A part that would fit a page of its own is not split.
                 let taken = if rest.len() > MAX_PAYLOAD { room } else { 0 };
                 page.extend(&rest[..taken]);
-                self.current = Some(([place, sum_now], part));
-                let cursor = format!("{}:{place}:{}:{sum_now}", self.token, offset + taken);
+                self.current = Some(([index, sum_now], part));
+                let cursor = format!("{}:{index}:{}:{sum_now}", self.token, offset + taken);
                 return Ok(BranchDiffResult { patch: page.into(), cursor });
             }
             page.extend(rest);
-            (place, offset) = (place + 1, 0);
+            (index, offset) = (index + 1, 0);
         }
         Ok(BranchDiffResult { patch: page.into(), cursor: String::new() })
     }
-}
-
-fn checksum(part: &[u8]) -> usize {
-    let hash = blake3::hash(part);
-    usize::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i]))
 }
 
 /// One side of a change, as git sees it.
@@ -79,18 +74,18 @@ struct Blob {
     bytes: Option<Vec<u8>>,
 }
 
-/// Git has no word for a directory or a FIFO.
-fn blob(root: &Root, path: &Path, state: Option<&State>) -> Result<Option<Blob>> {
+/// `None` for a directory or a FIFO, which git's patches cannot express.
+fn blob(root: &Root, path: &Path, state: Option<&FileState>) -> Result<Option<Blob>> {
     let Some(state) = state.filter(|it| it.has_content()) else { return Ok(None) };
     if !state.is_file() {
         return Ok(root.read_link(path).ok().map(|target| Blob { mode: SYMLINK, bytes: Some(target) }));
     }
-    let bytes = content::read(root, path, MAX_FILE);
+    let bytes = root.read(path, MAX_FILE);
     if bytes.is_none() {
-        match stat(root, path)? {
+        match root.look(path)? {
             Some(now) if now.size > MAX_FILE => {}
             Some(now) if now.kind == FileKind::File => return Err(os_error("read", path, Errno::ACCESS)),
-            // A running command has just taken it away.
+            // A running command has just deleted it.
             _ => return Ok(None),
         }
     }
@@ -98,7 +93,7 @@ fn blob(root: &Root, path: &Path, state: Option<&State>) -> Result<Option<Blob>>
 }
 
 fn part(base: &Root, change: &Change) -> Result<Vec<u8>> {
-    let old = blob(base, &change.path, change.old.map(State::from).as_ref())?;
+    let old = blob(base, &change.path, change.old.map(FileState::from).as_ref())?;
     let new = blob(&change.source.0, &change.path, change.new.as_ref())?;
     let (path, mut out) = (change.path.as_os_str().as_encoded_bytes(), Vec::new());
     match (&old, &new) {
@@ -145,30 +140,16 @@ fn file(out: &mut Vec<u8>, path: &[u8], old: Option<&Blob>, new: Option<&Blob>) 
     } else if before != after {
         let tab = |name: &str| if name.contains(' ') { "\t" } else { "" };
         out.extend(format!("--- {a}{}\n+++ {b}{}\n", tab(&a), tab(&b)).bytes());
-        hunks(out, before, after);
+        hunks(before, after, Instant::now() + TIMEOUT, true, |sign, line| {
+            out.extend(sign.as_bytes().iter().chain(line));
+            out.extend(NO_NEWLINE.bytes().filter(|_| !line.ends_with(b"\n")));
+        });
     }
 }
 
 fn name(prefix: &str, path: &[u8]) -> String {
     let (plain, quoted) = ([prefix.as_bytes(), path].concat(), quote(&[prefix.as_bytes(), path].concat()));
     if quoted.len() == plain.len() + 2 { String::from_utf8_lossy(&plain).into() } else { quoted }
-}
-
-fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) {
-    git_format::hunks(old, new, Instant::now() + PATIENCE, |row| match row {
-        Row::Header(sides) => {
-            let [old, new] =
-                sides.map(
-                    |(start, lines)| if lines == 1 { start.to_string() } else { format!("{start},{lines}") },
-                );
-            out.extend(format!("@@ -{old} +{new} @@\n").bytes());
-        }
-        Row::Line(sign, line) => {
-            out.push(sign as u8);
-            out.extend(line);
-            out.extend(NO_NEWLINE.bytes().filter(|_| !line.ends_with(b"\n")));
-        }
-    });
 }
 
 /// A binary hunk: zlib, in lines of base 85 that each start with a letter for their length.

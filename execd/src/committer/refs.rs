@@ -1,14 +1,14 @@
-//! The refs that a branch moves. They are read from git's files, since no git here can see the base.
+//! The refs that a branch changes. They are read from git's files, since a git run here would see only the branch.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use execd_proto::RefChange;
+use execd_tree::Root;
 
-use super::content;
-use super::survey::Change;
-use super::view::{GIT, View, stat};
-use crate::files::root::Root;
+use super::scan::Change;
+use super::view::View;
+use crate::git::GIT;
 
 pub(super) const MAX_REFS: usize = 50;
 /// A longer name or value is left out, so that the refs fit the first page.
@@ -45,20 +45,21 @@ pub(super) fn moved(view: &View, changes: &[Change]) -> Vec<RefChange> {
         .collect()
 }
 
-/// Packing takes a ref's file away, so a new file may stand in front of a ref that the owner has set since.
-pub(super) fn judge_packed(base: &Root, changes: &mut [Change], since: i64) {
+/// Marks a new loose ref as a conflict if the owner has since set and packed the same ref. Packing deletes the loose
+/// file, so comparing files alone would miss it.
+pub(super) fn mark_packed_conflicts(base: &Root, changes: &mut [Change], since: i64) {
     let git = Path::new(GIT);
-    if !stat(base, &git.join(PACKED)).is_ok_and(|file| file.is_some_and(|it| it.changed_ns > since)) {
+    if !base.look(&git.join(PACKED)).is_ok_and(|file| file.is_some_and(|it| it.changed_ns > since)) {
         return;
     }
     let packed_text = text(base, PACKED, MAX_PACKED).unwrap_or_default();
     for (name, id) in packed(&packed_text) {
         let find = |path: &Path| changes.binary_search_by(|it| it.path.as_path().cmp(path));
-        // A ref's log tells more exactly whether the owner moved it.
-        let (Ok(place), Err(_)) = (find(&git.join(name)), find(&git.join("logs").join(name))) else {
+        // If the branch also changed the ref's reflog, comparing that file detects the conflict more precisely.
+        let (Ok(index), Err(_)) = (find(&git.join(name)), find(&git.join("logs").join(name))) else {
             continue;
         };
-        let change = &mut changes[place];
+        let change = &mut changes[index];
         change.conflict |= change.old.is_none() && value(&change.source.0, &BTreeMap::new(), name) != id;
     }
 }
@@ -70,7 +71,7 @@ pub(super) fn packed_paths(root: &Root) -> BTreeSet<PathBuf> {
 }
 
 fn text(root: &Root, name: &str, limit: u64) -> Option<String> {
-    String::from_utf8(content::read(root, &Path::new(GIT).join(name), limit)?).ok()
+    String::from_utf8(root.read(&Path::new(GIT).join(name), limit)?).ok()
 }
 
 fn packed(text: &str) -> BTreeMap<&str, &str> {

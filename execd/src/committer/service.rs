@@ -1,69 +1,77 @@
-//! The actions that a committer takes. Those that look at the branch take turns, on another thread.
+//! The committer's request handlers. Those that read the branch run one at a time, on a blocking thread.
 
 use std::io;
 use std::sync::Arc;
 
+use execd_policy::PathRules;
 use execd_proto::*;
+use execd_tree::{Journal, Receipt, Root};
 use futures_util::future::BoxFuture;
 use rustix::fs::OFlags;
 use tokio::sync::Mutex;
 
-use super::commit::{self, Chosen};
+use super::apply::{Meter, retry_races};
+use super::baseline::Baseline;
+use super::commit::{self, Selection};
 use super::content::Reader;
 use super::git::{Ignored, gained_commits, tracked_in_base};
-use super::index::in_git_directory;
-use super::land::{Meter, persevere};
 use super::listing::{Listing, parse_cursor, stale_cursor};
-use super::notes::Notes;
 use super::patch::Patch;
-use super::survey::{Change, Survey};
-use super::view::{GIT, View, stat};
+use super::scan::{Change, Scan};
+use super::view::View;
 use super::{LIMITS, Layers, refs, undo};
-use crate::PathRules;
-use crate::dispatch::{recall, run};
-use crate::files::root::Root;
-use crate::files::transaction::Journal;
-use crate::ledger::Receipt;
-use crate::serve::Service;
-use crate::workspace::{Context, blocking};
+use crate::context::{Context, blocking};
+use crate::git::{GIT, in_git_directory};
+use crate::serve::{Service, recall, run};
+use crate::workspace::Workspace;
+
+type Shared = (Arc<Committer>, Context<Workspace>);
 
 pub(super) struct Committer {
-    desk: Arc<Mutex<Desk>>,
+    state: Arc<Mutex<State>>,
     meter: Meter,
 }
 
 /// All that lasts from one action to the next.
-pub(super) struct Desk {
+pub(super) struct State {
     pub view: View,
-    pub state: Arc<Root>,
-    pub notes: Notes,
+    pub state_dir: Arc<Root>,
+    pub baseline: Baseline,
     pub journal: Journal,
     reader: Reader,
-    /// The last of each, for its further pages.
+    /// The most recent listing and patch, kept for their later pages.
     listing: Option<Listing>,
     patch: Option<Patch>,
 }
 
 impl Committer {
-    /// Ends a commit or undo that a crash cut off, and gives the receipts of those that landed.
-    pub fn open(site: Layers, path_rules: PathRules) -> io::Result<(Self, Vec<Receipt>)> {
-        let view = View::open(site.tree, site.git, site.mounted, path_rules)?;
-        let state = Arc::new(Root::from(site.state));
-        // The journal's lock must end with this process, so it is not taken on a descriptor that was handed in.
-        let dir = state.open_resolved("".as_ref(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+    /// Finishes or rolls back a commit or undo that a crash interrupted, and returns the journal's receipts.
+    pub fn open(layers: Layers, path_rules: PathRules) -> io::Result<(Self, Vec<Receipt>)> {
+        let view = View::open(layers.tree, layers.git, layers.mounted, path_rules)?;
+        let state_dir = Arc::new(Root::from(layers.state));
+        // flock belongs to the open file description, which the host shares. Reopen it, so that the lock ends with this
+        // process.
+        let dir = state_dir.open_resolved("".as_ref(), OFlags::RDONLY | OFlags::DIRECTORY)?;
         let (journal, receipts) = Journal::open(dir, &view.base)?;
-        let notes = Notes::open(&state, &view)?;
-        let desk =
-            Desk { view, state, notes, journal, reader: Reader::default(), listing: None, patch: None };
-        Ok((Self { desk: Arc::new(desk.into()), meter: Meter::default() }, receipts))
+        let baseline = Baseline::open(&state_dir, &view)?;
+        let state = State {
+            view,
+            state_dir,
+            baseline,
+            journal,
+            reader: Reader::default(),
+            listing: None,
+            patch: None,
+        };
+        Ok((Self { state: Arc::new(state.into()), meter: Meter::default() }, receipts))
     }
 
-    async fn at_desk<T: Send + 'static>(
+    async fn with_state<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Desk) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut desk = self.desk.clone().lock_owned().await;
-        blocking(move || work(&mut desk)).await
+        let mut state = self.state.clone().lock_owned().await;
+        blocking(move || work(&mut state)).await
     }
 }
 
@@ -72,7 +80,8 @@ impl Service for Committer {
         if matches!(action, Action::Commit(_) | Action::Undo(_)) { Kind::Change } else { Kind::Repeatable }
     }
 
-    fn dispatch(self: Arc<Self>, cx: Context, action: Action) -> BoxFuture<'static, Outcome> {
+    fn dispatch(self: Arc<Self>, cx: &Context<Workspace>, action: Action) -> BoxFuture<'static, Outcome> {
+        let cx = cx.clone();
         match action {
             Action::Hello(it) => run(hello, (), it),
             Action::Recall(it) => run(recall, cx, it),
@@ -97,75 +106,75 @@ async fn show(committer: Arc<Committer>, _: ShowBranch) -> Result<Branch> {
 }
 
 async fn sync(committer: Arc<Committer>, _: execd_proto::Sync) -> Result<Done> {
-    committer.at_desk(|desk| desk.notes.catch_up(&desk.view, &desk.reader).map(|()| Done {})).await
+    committer.with_state(|state| state.baseline.catch_up(&state.view, &state.reader).map(|()| Done {})).await
 }
 
-async fn commit((committer, cx): (Arc<Committer>, Context), it: Commit) -> Result<CommitResult> {
+async fn commit((committer, cx): Shared, it: Commit) -> Result<CommitResult> {
     committer
         .clone()
-        .at_desk(move |desk| persevere(|| commit::commit(desk, &committer.meter, &cx, &it)))
+        .with_state(move |state| retry_races(|| commit::commit(state, &committer.meter, &cx, &it)))
         .await
 }
 
-async fn undo((committer, cx): (Arc<Committer>, Context), it: Undo) -> Result<UndoResult> {
-    committer.clone().at_desk(move |desk| persevere(|| undo::undo(desk, &committer.meter, &cx, &it))).await
+async fn undo((committer, cx): Shared, it: Undo) -> Result<UndoResult> {
+    committer
+        .clone()
+        .with_state(move |state| retry_races(|| undo::undo(state, &committer.meter, &cx, &it)))
+        .await
 }
 
-async fn changes((committer, cx): (Arc<Committer>, Context), it: Changes) -> Result<ChangesResult> {
+async fn changes((committer, cx): Shared, it: Changes) -> Result<ChangesResult> {
     let cursor = parse_cursor(&it.cursor)?;
     if let Some((token, [start])) = cursor
-        && let Some(listing) = committer.desk.lock().await.listing.as_ref().filter(|it| it.token == token)
+        && let Some(listing) = committer.state.lock().await.listing.as_ref().filter(|it| it.token == token)
     {
         return Ok(listing.page(start));
     }
-    let look = committer.at_desk(move |desk| {
-        let mut survey = Survey::take(&desk.view, &mut desk.notes, &desk.reader)?;
-        let digest = survey.read_all(&desk.reader);
-        let refs = if it.summary { refs::moved(&desk.view, &survey.changes) } else { Vec::new() };
+    let look = committer.with_state(move |state| {
+        let mut scan = Scan::run(&state.view, &mut state.baseline, &state.reader)?;
+        let digest = scan.read_all(&state.reader);
+        let refs = if it.summary { refs::moved(&state.view, &scan.changes) } else { Vec::new() };
         let tracked =
-            (it.summary && desk.has_repository()).then(|| tracked_in_base(&desk.view.base, &survey.changes));
-        Ok((survey.changes, digest, refs, tracked))
+            (it.summary && state.has_repository()).then(|| tracked_in_base(&state.view.base, &scan.changes));
+        Ok((scan.changes, digest, refs, tracked))
     });
     let (changes, digest, refs, tracked) = look.await?;
     let listing = if let Some(tracked) = tracked {
-        let commits = gained_commits(&cx.workspace, &refs);
-        let (ignored, commits) = tokio::join!(Ignored::among(&cx.workspace, &changes, tracked), commits);
+        let commits = gained_commits(&cx.shared.commands, &refs);
+        let (ignored, commits) =
+            tokio::join!(Ignored::among(&cx.shared.commands, &changes, tracked), commits);
         Listing::summary(&changes, digest, &ignored, refs, commits)
     } else if it.summary {
         Listing::summary(&changes, digest, &Ignored::default(), refs, Vec::new())
     } else {
-        Listing::plain(&changes, digest)
+        Listing::full(&changes, digest)
     };
     let page = match cursor {
         Some((token, _)) if token != listing.token => return Err(stale_cursor()),
         _ => listing.page(cursor.map_or(0, |(_, [start])| start)),
     };
     if !page.cursor.is_empty() {
-        committer.desk.lock().await.listing = Some(listing);
+        committer.state.lock().await.listing = Some(listing);
     }
     Ok(page)
 }
 
-async fn diff((committer, cx): (Arc<Committer>, Context), it: BranchDiff) -> Result<BranchDiffResult> {
-    let cursor = parse_cursor(&it.cursor)?.map(|(token, place)| (token.to_owned(), place));
-    let kept = committer
-        .desk
-        .lock()
-        .await
-        .patch
-        .take_if(|patch| cursor.as_ref().is_some_and(|it| it.0 == patch.token));
+async fn diff((committer, cx): Shared, it: BranchDiff) -> Result<BranchDiffResult> {
+    let cursor = parse_cursor(&it.cursor)?.map(|(token, index)| (token.to_owned(), index));
+    let is_wanted = |patch: &mut Patch| cursor.as_ref().is_some_and(|it| it.0 == patch.token);
+    let kept = committer.state.lock().await.patch.take_if(is_wanted);
     let mut patch = match kept {
         Some(patch) => patch,
         None => new_patch(&committer, &cx, it).await?,
     };
     committer
-        .at_desk(move |desk| {
+        .with_state(move |state| {
             let page = match cursor {
                 Some((token, _)) if token != patch.token => return Err(stale_cursor()),
-                _ => patch.page(cursor.map_or([0; 3], |(_, place)| place))?,
+                _ => patch.page(cursor.map_or([0; 3], |(_, index)| index))?,
             };
             if !page.cursor.is_empty() {
-                desk.patch = Some(patch);
+                state.patch = Some(patch);
             }
             Ok(page)
         })
@@ -174,25 +183,25 @@ async fn diff((committer, cx): (Arc<Committer>, Context), it: BranchDiff) -> Res
 
 async fn new_patch(
     committer: &Committer,
-    cx: &Context,
+    cx: &Context<Workspace>,
     BranchDiff { paths, all, .. }: BranchDiff,
 ) -> Result<Patch> {
-    let look = committer.at_desk(move |desk| {
-        let (chosen, path_rules) = (Chosen::new(&desk.view, &paths)?, &desk.view.path_rules);
-        chosen.paths().try_for_each(|path| path_rules.check(path))?;
-        let mut survey = Survey::take(&desk.view, &mut desk.notes, &desk.reader)?;
-        let tracked = desk.has_repository().then(|| tracked_in_base(&desk.view.base, &survey.changes));
-        survey.changes.retain(|it| chosen.covers(&it.path) && !path_rules.hides(&it.path));
-        Ok((survey.changes, chosen, desk.view.base.clone(), tracked))
+    let look = committer.with_state(move |state| {
+        let (selection, path_rules) = (Selection::new(&state.view, &paths)?, &state.view.path_rules);
+        selection.paths().try_for_each(|path| path_rules.check(path))?;
+        let mut scan = Scan::run(&state.view, &mut state.baseline, &state.reader)?;
+        let tracked = state.has_repository().then(|| tracked_in_base(&state.view.base, &scan.changes));
+        scan.changes.retain(|it| selection.covers(&it.path) && !path_rules.hides(&it.path));
+        Ok((scan.changes, selection, state.view.base.clone(), tracked))
     });
-    let (mut changes, chosen, base, tracked) = look.await?;
+    let (mut changes, selection, base, tracked) = look.await?;
     if !all {
         let ignored = match tracked {
-            Some(tracked) => Ignored::among(&cx.workspace, &changes, tracked).await,
+            Some(tracked) => Ignored::among(&cx.shared.commands, &changes, tracked).await,
             None => Ignored::default(),
         };
-        // Naming a path that would be left out is asking for it. The branch writes the ignore rules, so they hide
-        // nothing that is sensitive.
+        // An ignored path is shown if the request names it. A sensitive one is always shown, since the branch controls
+        // the ignore rules.
         let is_left_out = |change: &Change, path: &std::path::Path| {
             path.ends_with(GIT)
                 || in_git_directory(path)
@@ -200,14 +209,14 @@ async fn new_patch(
         };
         changes.retain(|it| {
             !is_left_out(it, &it.path)
-                || it.path.ancestors().any(|path| chosen.names(path) && is_left_out(it, path))
+                || it.path.ancestors().any(|path| selection.names(path) && is_left_out(it, path))
         });
     }
     Ok(Patch::new(base, changes))
 }
 
-impl Desk {
+impl State {
     fn has_repository(&self) -> bool {
-        stat(&self.view.merged, GIT.as_ref()).is_ok_and(|found| found.is_some())
+        self.view.merged.look(GIT.as_ref()).is_ok_and(|found| found.is_some())
     }
 }

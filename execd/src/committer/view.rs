@@ -1,34 +1,33 @@
 //! The branch and its base side by side, and the names in each directory at which they may differ.
 //!
-//! The upper layer says where to look, not what changed. Its marks for a directory that was emptied or moved
-//! cannot always be read, so such a directory is told by what the merged view shows of the base.
+//! The upper layer shows where to look, but not what changed. Its opaque and redirect xattrs cannot always be read, so
+//! an emptied or renamed directory is detected by probing whether the base's entries show in the merged view.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use execd_policy::PathRules;
 use execd_proto::{Code, Error, FileKind, Result};
+use execd_tree::errors::{if_exists, os_error};
+use execd_tree::path::is_staged;
+use execd_tree::{Meta, Root, beneath, dir};
 use rustix::fs::{OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::Layer;
-use crate::PathRules;
-use crate::files::errors::os_error;
-use crate::files::path::is_staged;
-use crate::files::root::{Meta, Root, beneath};
-use crate::files::transaction::entries;
+use crate::git::GIT;
 
-pub(super) const GIT: &str = ".git";
-pub(super) const MAX_PATHS: usize = 1_000_000;
+pub(super) const MAX_PATHS: usize = dir::MAX_NAMES;
 pub(super) const MAX_PATH_BYTES: usize = 128 << 20;
-/// How many of a directory's entries are asked whether the branch still sees it.
+/// How many entries of a base directory are probed in the merged view.
 const PROBES: usize = 16;
 
-/// An outside git directory is grafted on each root as `.git`.
+/// The three trees of a branch. A git directory outside the workspace is grafted onto each as `.git`.
 pub(super) struct View {
     pub base: Arc<Root>,
     pub merged: Arc<Root>,
@@ -36,7 +35,7 @@ pub(super) struct View {
     pub mounted_ns: i64,
     pub path_rules: PathRules,
     /// The real path of the workspace.
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 /// One path, on both sides.
@@ -63,15 +62,6 @@ impl View {
         }
         let [base, merged, upper] = all.map(Arc::new);
         Ok(Self { base, merged, upper, mounted_ns: since_1970(mounted), path_rules, path })
-    }
-
-    /// The place in the workspace that a path names by its spelling alone, unless it leads out.
-    pub fn locate(&self, path: &Path) -> Option<PathBuf> {
-        let mut place = PathBuf::new();
-        for part in self.path.join(path).components() {
-            if part == Component::ParentDir { _ = place.pop() } else { place.push(part) }
-        }
-        place.strip_prefix(&self.path).ok().map(PathBuf::from)
     }
 
     /// The top directory of each overlay.
@@ -134,58 +124,53 @@ impl View {
         merged: &OwnedFd,
         touched: &BTreeSet<OsString>,
     ) -> rustix::io::Result<bool> {
-        let listing = entries(self.base.open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
-        let untouched = listing.flatten().filter(|(name, _)| !touched.contains(name));
-        for (name, _) in untouched.take(PROBES) {
+        let listing = dir::entries(self.base.open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
+        let untouched = listing.flatten().filter(|name| !touched.contains(name));
+        for name in untouched.take(PROBES) {
             let Some(old) = look_in(base, &name)? else { continue };
             if let Some(shows) = probe(old, look_in(merged, &name)?, self.mounted_ns) {
                 return Ok(shows);
             }
         }
-        // Where it can, an overlay gives a merged directory one link, and the number of the lower one.
+        // No probe was conclusive. Where it can, overlayfs gives a merged directory a link count of 1 and the lower
+        // directory's inode number.
         let (old, new) = (Meta::of(base)?, Meta::of(merged)?);
         Ok(new.links == 1 && new.inode == old.inode)
     }
 }
 
-/// What one entry that the upper layer lacks says of whether its directory shows through, if anything.
+/// Whether a base directory shows through in the merged view, judging by one entry that the upper layer lacks. `None`
+/// if this entry cannot tell.
 pub(super) fn probe(base: Meta, merged: Option<Meta>, mounted_ns: i64) -> Option<bool> {
     match merged {
-        // Another link to it may be in a directory that was moved here.
+        // With several links, the merged entry may be another link, in a directory that was renamed to here.
         Some(merged) if is_same_entry(base, merged) => (base.is_dir() || base.links == 1).then_some(true),
         // The merged view may be stale.
         _ if base.changed_ns > mounted_ns => None,
-        // An overlay of two file systems numbers directories by itself.
+        // An overlay across two file systems gives directories inode numbers of its own.
         Some(merged) if base.is_dir() && merged.is_dir() => None,
         _ => Some(false),
     }
 }
 
-/// Devices differ between mounts, and an overlay may use an inode number's high bits.
+/// Ignores the device, which differs between mounts, and the inode number's high bits, which overlayfs's `xino` uses.
 fn is_same_entry(base: Meta, merged: Meta) -> bool {
     let identity = |it: Meta| (it.kind, it.inode as u32, it.size, it.modified_ns, it.changed_ns);
     identity(base) == identity(merged)
 }
 
-/// What is mounted on one side is no change of the branch's.
+/// Whether `name` is a mount point on either side. A mount is not a change that the branch made.
 fn is_mount(sides: [&Option<OwnedFd>; 2], name: &OsStr) -> bool {
     let open = |dir| beneath(dir, name.as_ref(), OFlags::PATH | OFlags::NOFOLLOW, ResolveFlags::NO_XDEV);
     sides.into_iter().flatten().any(|dir| open(dir).err() == Some(Errno::XDEV))
 }
 
-fn if_there<T>(found: rustix::io::Result<T>) -> rustix::io::Result<Option<T>> {
-    match found {
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
-        found => found.map(Some),
-    }
-}
-
 fn open_dir(root: &Root, path: &Path) -> rustix::io::Result<Option<OwnedFd>> {
-    if_there(root.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY))
+    if_exists(root.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY))
 }
 
 fn look_in(dir: &OwnedFd, name: &OsStr) -> rustix::io::Result<Option<Meta>> {
-    if_there(Meta::at(dir, name))
+    if_exists(Meta::at(dir, name))
 }
 
 fn look(dir: &Option<OwnedFd>, name: &OsStr) -> rustix::io::Result<Option<Meta>> {
@@ -193,31 +178,15 @@ fn look(dir: &Option<OwnedFd>, name: &OsStr) -> rustix::io::Result<Option<Meta>>
 }
 
 fn names(dir: &Option<OwnedFd>) -> rustix::io::Result<BTreeSet<OsString>> {
-    let Some(dir) = dir else { return Ok(BTreeSet::new()) };
-    let all = entries(rustix::io::fcntl_dupfd_cloexec(dir, 0)?)?.take(MAX_PATHS + 1);
-    let names = all.map(|entry| Ok(entry?.0)).collect::<rustix::io::Result<BTreeSet<_>>>()?;
-    if names.len() > MAX_PATHS { Err(Errno::TOOBIG) } else { Ok(names) }
-}
-
-/// What is at a path, reached through no symlink.
-pub(super) fn stat(root: &Root, path: &Path) -> Result<Option<Meta>> {
-    if_there(root.open_resolved(path, OFlags::PATH | OFlags::NOFOLLOW).and_then(Meta::of))
-        .map_err(|errno| os_error("reach", path, errno))
-}
-
-/// The paths in a directory, which may be missing.
-pub(super) fn children(root: &Root, dir: &Path) -> Result<Vec<PathBuf>> {
-    let names =
-        open_dir(root, dir).and_then(|it| names(&it)).map_err(|errno| os_error("read", dir, errno))?;
-    Ok(names.into_iter().map(|name| dir.join(name)).collect())
+    dir.as_ref().map_or(Ok(BTreeSet::new()), dir::names)
 }
 
 fn since_1970(time: SystemTime) -> i64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_nanos().try_into().unwrap_or(i64::MAX))
 }
 
-/// Whether a further change would move this change time. Within one tick of the kernel's clock it may not.
-pub(super) fn has_settled(changed_ns: i64) -> bool {
+/// Whether another write would change this ctime. One within the same tick of the kernel's coarse clock may not.
+pub(super) fn is_stable(changed_ns: i64) -> bool {
     const LONGEST_TICK_NS: i64 = 20_000_000;
     changed_ns < since_1970(SystemTime::now()) - LONGEST_TICK_NS
 }

@@ -4,8 +4,9 @@ use std::io::Read;
 
 use execd_proto::{Error, Result};
 
-use super::{check_size, text};
-use crate::git_format::BASE85;
+use super::check_size;
+use crate::git::format::BASE85;
+use crate::text;
 
 #[derive(Debug)]
 pub struct Binary<'a> {

@@ -1,18 +1,17 @@
 //! The unified diff in an edit's reply.
 
-use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use execd_proto::text::quote;
 
-use crate::git_format::{NO_NEWLINE, Row, hunks};
+use crate::git::format::{NO_NEWLINE, hunks};
 
-/// After this long the diff is still right, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// After this long the diff algorithm settles for a correct diff that may not be the shortest.
+const TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Diff {
     pub text: String,
-    /// It ran out of room, and stops at the end of a line.
+    /// The diff exceeded its size limit, and was cut at the end of a line.
     pub cut: bool,
     room: usize,
     deadline: Instant,
@@ -20,7 +19,7 @@ pub struct Diff {
 
 impl Diff {
     pub fn new(room: usize) -> Self {
-        Self { text: String::new(), cut: false, room, deadline: Instant::now() + PATIENCE }
+        Self { text: String::new(), cut: false, room, deadline: Instant::now() + TIMEOUT }
     }
 
     /// Adds one file, which is new if it has no `old` text.
@@ -30,15 +29,10 @@ impl Diff {
         }
         let old_name = if old.is_some() { label("a/", path) } else { "/dev/null".into() };
         self.push("", format!("--- {old_name}\n+++ {}\n", label("b/", path)).as_bytes());
-        hunks(old.unwrap_or_default(), new, self.deadline, |row| match row {
-            Row::Header([old, new]) => {
-                self.push("", format!("@@ -{},{} +{},{} @@\n", old.0, old.1, new.0, new.1).as_bytes());
-            }
-            Row::Line(sign, line) => self.push(sign, line),
-        });
+        hunks(old.unwrap_or_default(), new, self.deadline, false, |sign, line| self.push(sign, line));
     }
 
-    fn push(&mut self, sign: impl Display, line: &[u8]) {
+    fn push(&mut self, sign: &str, line: &[u8]) {
         self.cut |= line.len() > self.room;
         if !self.cut {
             let marker = if line.ends_with(b"\n") { "" } else { NO_NEWLINE };

@@ -1,17 +1,19 @@
-//! Applying one file's hunks to its bytes, and telling a patch that is already there from one that is wrong.
+//! Applies one file's hunks to its bytes, and tells a patch that is already applied from one that does not match.
 
 use std::cell::LazyCell;
 
-use execd_proto::{Code, Error, Result, tolerance::Kind};
+use execd_proto::tolerance::Kind;
+use execd_proto::{Code, Error, Result};
 
-use super::encoding::{self, Encoding, is_utf8_text};
+use super::locate::{Lines, MATCHES_SHOWN, Match, Miss};
 use super::nearest::{self, Extent};
 use super::parse::{Blobs, Hunk, Side};
-use super::place::{Lines, Miss, PLACES_SHOWN, Place};
 use super::report::Notes;
 use super::splice::splice;
-use super::{check_lines, check_size, text};
-use crate::git_format::CONTEXT;
+use super::{check_lines, check_size};
+use crate::git::format::{CONTEXT, is_blob};
+use crate::text;
+use crate::text::encoding::{self, Encoding, is_utf8_text};
 
 /// The bytes that `hunks` make of `old`.
 pub fn apply(
@@ -26,56 +28,57 @@ pub fn apply(
     check_size(text.len())?;
     check_lines(&text)?;
     let file = Lines::new(&text, hunks);
-    // What git's ids prove settles each doubt below, but hashing is only worth it when there is one.
-    let is_old = LazyCell::new(|| text::is_blob(old, blobs.old));
-    let is_new = || text::is_blob(old, blobs.new);
+    // The blob ids on git's `index` line decide each ambiguous case below. They cost a hash, so they are checked
+    // lazily.
+    let is_old = LazyCell::new(|| is_blob(old, blobs.old));
+    let is_new = || is_blob(old, blobs.new);
 
-    let places = match file.place_all(hunks, Side::Old) {
-        Ok(places) => places,
+    let matches = match file.locate_all(hunks, Side::Old) {
+        Ok(matches) => matches,
         Err((index, miss)) => {
-            let found = file.place_all(hunks, Side::New);
-            let applied = found.is_ok_and(|places| shows_change(&file, hunks, &places) || is_new());
+            let found = file.locate_all(hunks, Side::New);
+            let applied = found.is_ok_and(|matches| shows_change(&file, hunks, &matches) || is_new());
             return Err(if applied { already_applied() } else { explain(&file, &text, hunks, index, miss) });
         }
     };
-    if let Some(evident) = fits_both_ways(&file, hunks, &places)
+    if let Some(evident) = fits_both_ways(&file, hunks, &matches)
         && !*is_old
         && (evident || is_new())
     {
         return Err(already_applied());
     }
-    let repeating = |&index: &usize| repeats(&file, &hunks[index], &places[index]);
+    let repeating = |&index: &usize| repeats(&file, &hunks[index], &matches[index]);
     if let Some(index) = (0..hunks.len()).find(repeating)
         && !*is_old
     {
         let all = (0..hunks.len()).all(|index| repeating(&index) || !changes(&hunks[index]));
         return Err(if all { already_applied() } else { partly_applied(index) });
     }
-    for (index, (hunk, place)) in hunks.iter().zip(&places).enumerate() {
-        if let Some(offset) = offset(hunk, place) {
-            notes.offset(index, place.lines.start + 1, offset);
+    for (index, (hunk, found)) in hunks.iter().zip(&matches).enumerate() {
+        if let Some(offset) = offset(hunk, found) {
+            notes.offset(index, found.lines.start + 1, offset);
         }
     }
-    let new = splice(&file, hunks, &places, &|| *is_old, notes)?;
-    if new == *text && places.iter().any(|place| !place.exact) && hunks.iter().any(changes) {
+    let new = splice(&file, hunks, &matches, &|| *is_old, notes)?;
+    if new == *text && matches.iter().any(|found| !found.exact) && hunks.iter().any(changes) {
         return Err(already_applied());
     }
     if encoding.converts() {
         notes.add(Kind::FileEncoding, format_args!("the file is in {}, and stays so", encoding.name()));
     }
     let new = encoding.encode(new)?;
-    // A patch may convert the whole file, and git's id may prove that the mix is meant.
+    // Mixing encodings is allowed if the patch converts the whole file, or if the result has the patch's blob id.
     if hunks.iter().any(adds_utf8)
         && encoding.is_unknown(old)
         && encoding.is_unknown(&new)
-        && !text::is_blob(&new, blobs.new)
+        && !is_blob(&new, blobs.new)
     {
         return Err(encoding::unknown(encoding::MIXED));
     }
-    if let Some((hunk, place)) = hunks.last().zip(places.last())
+    if let Some((hunk, found)) = hunks.last().zip(matches.last())
         && let Some(lacks) = hunk.lacks
-        && !text::is_blob(&new, blobs.new)
-        && (*is_old || looks_cut_off(&file, hunk, place, lacks, blobs))
+        && !is_blob(&new, blobs.new)
+        && (*is_old || looks_cut_off(&file, hunk, found, lacks, blobs))
     {
         let message =
             format_args!("the patch ends inside hunk {}, so it seems to have been cut off", hunks.len());
@@ -85,16 +88,16 @@ pub fn apply(
     Ok(new)
 }
 
-/// Whether a last hunk that is shorter than its header says was cut off, and not just miscounted: it is as a
-/// program would have begun it, and stops where none would.
-fn looks_cut_off(file: &Lines, hunk: &Hunk, place: &Place, [old, new]: [usize; 2], blobs: Blobs) -> bool {
+/// Whether a last hunk that is shorter than its header says was truncated, rather than miscounted: it starts as a diff
+/// program's hunk would, and stops where none would.
+fn looks_cut_off(file: &Lines, hunk: &Hunk, found: &Match, [old, new]: [usize; 2], blobs: Blobs) -> bool {
     if file.len() == 0 {
         return !blobs.new.is_empty() && !hunk.body.ends_with(b"\n");
     }
     let context = hunk.lines().take_while(|line| line.only.is_none()).count();
     let opens_well =
-        offset(hunk, place).is_none() && (context == CONTEXT || context > 0 && place.lines.start == 0);
-    let rest = place.lines.end..place.lines.end + old;
+        offset(hunk, found).is_none() && (context == CONTEXT || context > 0 && found.lines.start == 0);
+    let rest = found.lines.end..found.lines.end + old;
     // Nothing of the change is lost if all that is missing is its context, or blank lines that were trimmed.
     let only_context = old == CONTEXT && rest.end < file.len() && hunk.body.ends_with(b"\n");
     let whole = || old == new && (only_context || file.span(rest.clone()).trim_ascii().is_empty());
@@ -109,10 +112,10 @@ fn encoding(old: &[u8], hunks: &[Hunk], blobs: Blobs, named: Encoding) -> Result
         return Ok(encoding);
     }
     check_lines(old)?;
-    let has_lines = |places: Vec<Place>| places.iter().any(|place| !place.lines.is_empty());
-    let fits = || Lines::new(old, hunks).place_all(hunks, Side::Old).is_ok_and(has_lines);
+    let has_lines = |matches: Vec<Match>| matches.iter().any(|found| !found.lines.is_empty());
+    let fits = || Lines::new(old, hunks).locate_all(hunks, Side::Old).is_ok_and(has_lines);
     let is_raw = hunks.iter().any(|hunk| !is_utf8_text(hunk.body))
-        || (encoding.is_utf16() && text::is_blob(old, blobs.old) && fits());
+        || (encoding.is_utf16() && is_blob(old, blobs.old) && fits());
     Ok(if is_raw { Encoding::Unnamed } else { encoding })
 }
 
@@ -127,7 +130,7 @@ fn changes(hunk: &Hunk) -> bool {
 /// A blank line may be anywhere, so finding one does not show that the hunk put it there.
 fn only_adds_blanks(hunk: &Hunk) -> bool {
     hunk.lines()
-        .all(|line| line.only.is_none_or(|side| side == Side::New && text::gist(line.text).is_empty()))
+        .all(|line| line.only.is_none_or(|side| side == Side::New && text::trimmed(line.text).is_empty()))
 }
 
 /// Whether a hunk adds UTF-8 beyond ASCII. Lines that are not UTF-8 are taken to be in the file's own encoding.
@@ -136,61 +139,61 @@ fn adds_utf8(hunk: &Hunk) -> bool {
     added().any(|line| !line.text.is_ascii()) && added().all(|line| is_utf8_text(line.text))
 }
 
-fn offset(hunk: &Hunk, place: &Place) -> Option<i64> {
-    hunk.stated.map(|[stated, _]| place.lines.start as i64 - stated as i64).filter(|&offset| offset != 0)
+fn offset(hunk: &Hunk, found: &Match) -> Option<i64> {
+    hunk.stated.map(|[stated, _]| found.lines.start as i64 - stated as i64).filter(|&offset| offset != 0)
 }
 
-/// Whether a hunk starts and ends with context.
+/// Whether a hunk starts with context, and whether it ends with context.
 fn framed(hunk: &Hunk) -> [bool; 2] {
     [hunk.lines().next(), hunk.lines().last()].map(|line| line.is_some_and(|line| line.only.is_none()))
 }
 
-/// Whether finding the hunks' new sides at `places` shows that they were applied.
-fn shows_change(file: &Lines, hunks: &[Hunk], places: &[Place]) -> bool {
-    let shows = |(hunk, Place { lines, .. }): (&Hunk, &Place)| {
+/// Whether finding the hunks' new sides at `matches` proves that they were applied.
+fn shows_change(file: &Lines, hunks: &[Hunk], matches: &[Match]) -> bool {
+    let shows = |(hunk, Match { lines, .. }): (&Hunk, &Match)| {
         let [before, after] = framed(hunk);
         if hunk.lines().any(|line| line.only == Some(Side::New)) {
             // Lines without context may be in the file for another reason.
             before || after || hunk.stated.is_none_or(|[_, stated]| stated == lines.start)
         } else {
-            // A removal shows by nothing being in its place.
+            // A pure removal is proved only if the hunk is bounded on both sides, by context or the file's edge.
             (before || lines.start == 0) && (after || lines.end == file.len())
         }
     };
-    hunks.iter().any(changes) && hunks.iter().zip(places).all(shows)
+    hunks.iter().any(changes) && hunks.iter().zip(matches).all(shows)
 }
 
-/// Whether a hunk fits though it has been applied. One that adds lines at the edge of its context fits for
-/// ever, and one with an anchor goes on to the next text like its own.
-fn repeats(file: &Lines, hunk: &Hunk, place: &Place) -> bool {
+/// Whether a hunk still matches although it has been applied. One that adds lines at the edge of its context always
+/// does, and one with an anchor can match the next similar text.
+fn repeats(file: &Lines, hunk: &Hunk, found: &Match) -> bool {
     // Applying it would have moved the context that follows its change.
-    let unmoved = hunk.stated.is_some() && offset(hunk, place).is_none() && framed(hunk)[1];
+    let unmoved = hunk.stated.is_some() && offset(hunk, found).is_none() && framed(hunk)[1];
     if unmoved || only_adds_blanks(hunk) {
         return false;
     }
     let alone = std::slice::from_ref(hunk);
     let done_earlier =
-        |new: Vec<Place>| new[0].lines.end <= place.lines.start && shows_change(file, alone, &new);
+        |new: Vec<Match>| new[0].lines.end <= found.lines.start && shows_change(file, alone, &new);
     if hunk.anchors().next().is_some()
         && framed(hunk) != [false; 2]
-        && file.place_all(alone, Side::New).is_ok_and(done_earlier)
+        && file.locate_all(alone, Side::New).is_ok_and(done_earlier)
     {
         return true;
     }
     let added_before = hunk.lines().take_while(|line| line.only == Some(Side::New)).count();
-    let start = place.lines.start.checked_sub(added_before);
+    let start = found.lines.start.checked_sub(added_before);
     framed(hunk) != [true; 2]
-        && (1..hunk.side(Side::New).count()).contains(&place.lines.len())
+        && (1..hunk.side(Side::New).count()).contains(&found.lines.len())
         && start.is_some_and(|start| file.fit(hunk, Side::New, start).is_some())
 }
 
-/// Whether hunks that fit `places` have their new sides at their stated lines too. If so, whether that alone
-/// shows them applied: it does if their old text was only found elsewhere, or if they have none.
-fn fits_both_ways(file: &Lines, hunks: &[Hunk], places: &[Place]) -> Option<bool> {
+/// `Some` if hunks whose old sides are at `matches` also have their new sides at their stated lines. It is `Some(true)`
+/// if that proves them applied: their old text was only found elsewhere, or they have none.
+fn fits_both_ways(file: &Lines, hunks: &[Hunk], matches: &[Match]) -> Option<bool> {
     let stated =
         hunks.iter().map(|hunk| file.fit(hunk, Side::New, hunk.stated?[1])).collect::<Option<Vec<_>>>()?;
-    let moved = hunks.iter().zip(places).any(|(hunk, place)| offset(hunk, place).is_some());
-    let only_adds = places.iter().all(|place| place.lines.is_empty()) && !hunks.iter().all(only_adds_blanks);
+    let moved = hunks.iter().zip(matches).any(|(hunk, found)| offset(hunk, found).is_some());
+    let only_adds = matches.iter().all(|found| found.lines.is_empty()) && !hunks.iter().all(only_adds_blanks);
     Some((moved || only_adds) && shows_change(file, hunks, &stated))
 }
 
@@ -212,8 +215,8 @@ fn explain(file: &Lines, text: &[u8], hunks: &[Hunk], index: usize, miss: Miss) 
         )),
         Miss::Nowhere => {
             let alone = std::slice::from_ref(hunk);
-            let applied = file.place_all(alone, Side::New).ok();
-            if applied.as_ref().is_some_and(|places| shows_change(file, alone, places)) {
+            let applied = file.locate_all(alone, Side::New).ok();
+            if applied.as_ref().is_some_and(|matches| shows_change(file, alone, matches)) {
                 partly_applied(index)
             } else {
                 let wanted = hunk.side(Side::Old).map(|line| line.text);
@@ -248,9 +251,9 @@ fn explain(file: &Lines, text: &[u8], hunks: &[Hunk], index: usize, miss: Miss) 
 
 /// The refusal of text that is at each of `lines`, which count from 0.
 pub fn ambiguous(what: impl std::fmt::Display, lines: &[usize], next: &str) -> Error {
-    let mut numbers: Vec<_> = lines.iter().take(PLACES_SHOWN).map(|line| (line + 1).to_string()).collect();
+    let mut numbers: Vec<_> = lines.iter().take(MATCHES_SHOWN).map(|line| (line + 1).to_string()).collect();
     numbers.dedup();
-    let more = if lines.len() < PLACES_SHOWN { "" } else { " and perhaps more" };
+    let more = if lines.len() < MATCHES_SHOWN { "" } else { " and perhaps more" };
     let plural = if numbers.len() > 1 { "s" } else { "" };
     let message = format_args!("{what} more than one place: at line{plural} {}{more}", numbers.join(", "));
     Error::new(Code::Ambiguous, message, next).with_detail("lines", numbers.join(","))

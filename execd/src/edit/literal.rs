@@ -6,28 +6,30 @@ use bytes::Bytes;
 use execd_proto::edited_file::Kind;
 use execd_proto::precondition::Require;
 use execd_proto::{Edit, EditResult, EditedFile, Error, Precondition, Replacement, Result};
+use execd_tree::errors::about;
+use execd_tree::{Entry, Follow, New, NewMode, Transaction};
 
 use super::diff::Diff;
-use super::encoding::{self, Encoding};
 use super::replace::replace;
-use super::report::{List, about, written};
-use super::{MAX_TEXT, Work, check_lines, check_size, file_path, text};
+use super::report::{List, written};
+use super::{Work, check_lines, check_size, file_path};
+use crate::context::Context;
+use crate::files::Files;
 use crate::files::change::Change;
-use crate::files::root::{Entry, Follow};
-use crate::files::transaction::{New, NewMode, Transaction};
-use crate::workspace::Context;
+use crate::text::encoding::{self, Encoding};
+use crate::text::{self, MAX_TEXT};
 
 /// One file, part way through its replacements.
 struct Draft {
     entry: Entry,
     encoding: Encoding,
-    /// It is not UTF-8, and nothing says what it is.
+    /// It is not UTF-8, and no encoding is named.
     opaque: bool,
     old: Bytes,
     new: Bytes,
 }
 
-pub(crate) async fn edit(cx: Context, Edit { edits }: Edit) -> Result<EditResult> {
+pub(crate) async fn edit(cx: Context<Files>, Edit { edits }: Edit) -> Result<EditResult> {
     if edits.is_empty() {
         return Err(Error::invalid(
             "the request has no edits",
@@ -43,7 +45,7 @@ pub(crate) async fn edit(cx: Context, Edit { edits }: Edit) -> Result<EditResult
 }
 
 fn resolve(change: &Change, edit: &Replacement) -> Result<Entry> {
-    let path = crate::files::path::decode(&edit.path)?;
+    let path = execd_tree::path::decode(&edit.path)?;
     change.resolve(&file_path(path.as_os_str().as_encoded_bytes())?, Follow::All)
 }
 
@@ -96,7 +98,7 @@ impl Draft {
         Ok(Self { entry, encoding, opaque, new: old.clone(), old })
     }
 
-    /// Gives the number of replacements.
+    /// Returns the number of replacements.
     fn apply(&mut self, Replacement { old, new, all, .. }: &Replacement, work: &mut Work) -> Result<u64> {
         if old == new {
             return Err(Error::invalid(

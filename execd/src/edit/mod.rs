@@ -1,39 +1,36 @@
 //! Changing text in place.
 //!
-//! [`patch`] and [`edit`] each take the turn to change files, work out every new file in memory, and hand them
-//! all to one transaction. The modules beneath them are pure functions of bytes.
+//! [`patch`] and [`edit`] each lock the workspace's files with a `Change`, compute every new file in memory, and commit
+//! them all in one transaction. A patch goes through `parse` into sections of hunks; `locate` finds each hunk in its
+//! file, and `splice` writes the result. These modules are pure functions of bytes.
 
 mod binary;
 pub(crate) mod diff;
-pub(crate) mod encoding;
 pub(crate) mod hunks;
 mod literal;
+mod locate;
 mod nearest;
 pub(crate) mod parse;
 mod patch;
-mod place;
 mod replace;
 pub(crate) mod report;
-mod rewrite;
 mod splice;
-pub(crate) mod text;
 
 use std::path::PathBuf;
 
 use execd_proto::{Code, Error, Result};
+use execd_tree::errors::about;
+use execd_tree::path::{from_bytes, names_a_directory};
 
 pub(crate) use self::literal::edit;
 pub(crate) use self::patch::patch;
-pub(crate) use self::rewrite::rewrite;
-use crate::files::path::{from_bytes, names_a_directory};
+use crate::text::MAX_TEXT;
 
 const MAX_PATCH: u64 = 64 << 20;
 const MAX_FILES: usize = 50_000;
 const MAX_HUNKS: usize = 500_000;
-/// The largest file that is patched, edited or converted, before and after.
-pub(crate) const MAX_TEXT: u64 = 128 << 20;
 const MAX_LINES: usize = 8 << 20;
-/// All that one action reads and makes.
+/// The most bytes that one action reads and produces in all.
 const MAX_WORK: u64 = 1 << 30;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
@@ -55,7 +52,7 @@ fn check_size(size: usize) -> Result<()> {
 }
 
 fn check_lines(text: &[u8]) -> Result<()> {
-    let too_many = text.len() > MAX_LINES && text::count_newlines(text) > MAX_LINES;
+    let too_many = text.len() > MAX_LINES && crate::text::count_newlines(text) > MAX_LINES;
     if too_many { Err(too_large("it has", MAX_LINES as u64, "lines")) } else { Ok(()) }
 }
 
@@ -63,10 +60,7 @@ fn file_path(name: &[u8]) -> Result<PathBuf> {
     let path = from_bytes(name)?;
     if names_a_directory(&path) {
         let next = "End the path with the file's name.";
-        return Err(report::about(
-            name,
-            Error::new(Code::WrongType, "only a directory's path ends so", next),
-        ));
+        return Err(about(name, Error::new(Code::WrongType, "only a directory's path ends so", next)));
     }
     Ok(path)
 }

@@ -1,12 +1,12 @@
-//! The text that a failed hunk or edit most likely meant, and how it differs. This only ever informs an error.
+//! Finds the text that a failed hunk or edit most likely meant, and how it differs. It is used only in error messages.
 
 use std::collections::HashMap;
 
 use execd_proto::Error;
 
-use super::text::{self, excerpt, gist};
+use crate::text::{self, excerpt, trimmed};
 
-/// How many of the wanted lines take part in choosing the place.
+/// How many of the wanted lines vote on where the text starts.
 const VOTERS: usize = 64;
 
 /// How much of its first and last line the wanted text covers.
@@ -68,15 +68,15 @@ pub fn find<'a>(text: &[u8], wanted: impl Iterator<Item = &'a [u8]>, extent: Ext
     Nearest { line: Some(start), description }
 }
 
-/// The start at which most wanted lines are in the file, ignoring the space around them.
+/// The start line at which the most wanted lines match, ignoring leading and trailing space.
 fn by_lines(text: &[u8], wanted: &[&[u8]], hint: usize) -> Option<usize> {
     let mut offsets: HashMap<_, Vec<_>> = HashMap::new();
-    for (offset, line) in wanted.iter().enumerate().filter(|(_, line)| !gist(line).is_empty()) {
-        offsets.entry(gist(line)).or_default().push(offset);
+    for (offset, line) in wanted.iter().enumerate().filter(|(_, line)| !trimmed(line).is_empty()) {
+        offsets.entry(trimmed(line)).or_default().push(offset);
     }
     let mut votes = vec![0u8; text::count_newlines(text) + 1];
     for (at, line) in text::lines(text).enumerate() {
-        for offset in offsets.get(gist(line)).into_iter().flatten() {
+        for offset in offsets.get(trimmed(line)).into_iter().flatten() {
             let votes = &mut votes[at.saturating_sub(*offset)];
             *votes = votes.saturating_add(1);
         }
@@ -85,13 +85,13 @@ fn by_lines(text: &[u8], wanted: &[&[u8]], hint: usize) -> Option<usize> {
     voted.min_by_key(|&(at, votes)| (!votes, at.abs_diff(hint))).map(|(at, _)| at)
 }
 
-/// The start that puts the longest wanted line on the line that shares most pairs of letters with it.
+/// The start line that aligns the longest wanted line with the file's line that shares the most bigrams with it.
 fn by_letters(text: &[u8], wanted: &[&[u8]]) -> Option<usize> {
     fn pairs(line: &[u8]) -> impl Iterator<Item = usize> {
         let letters = || line.iter().filter(|it| !it.is_ascii_whitespace()).map(u8::to_ascii_lowercase);
         letters().zip(letters().skip(1)).map(|(a, b)| usize::from(a) << 8 | usize::from(b))
     }
-    let (offset, longest) = wanted.iter().enumerate().rev().max_by_key(|(_, line)| gist(line).len())?;
+    let (offset, longest) = wanted.iter().enumerate().rev().max_by_key(|(_, line)| trimmed(line).len())?;
     // For each wanted pair, the last line that had it, so that it counts once a line.
     let mut seen = vec![None; 1 << 16];
     let distinct = pairs(longest).filter(|&pair| seen[pair].replace(usize::MAX).is_none()).count();
@@ -119,14 +119,14 @@ fn contrast(line: usize, ours: &[u8], theirs: &[u8]) -> String {
 fn difference(ours: &[u8], theirs: &[u8]) -> Option<String> {
     let squeezed =
         |line: &[u8]| line.iter().copied().filter(|it| !it.is_ascii_whitespace()).collect::<Vec<_>>();
-    if memchr::memmem::find(&squeezed(ours), &squeezed(theirs)).is_some() && !gist(theirs).is_empty() {
+    if memchr::memmem::find(&squeezed(ours), &squeezed(theirs)).is_some() && !trimmed(theirs).is_empty() {
         let why = match (ours.contains(&b'\t'), theirs.contains(&b'\t')) {
             _ if ours.trim_ascii_end() == theirs.trim_ascii_end() => {
                 "the space at the end of the line differs"
             }
             (true, false) => "the file has a tab and the text sent has spaces",
             (false, true) => "the file has spaces and the text sent has a tab",
-            _ if gist(ours) == gist(theirs) => "the indentation differs",
+            _ if trimmed(ours) == trimmed(theirs) => "the indentation differs",
             _ if squeezed(ours) == squeezed(theirs) => "the spacing differs",
             _ => return None,
         };

@@ -6,10 +6,11 @@ use std::ops::Range;
 use execd_proto::{Code, Error, Result};
 use memchr::memmem;
 
+use super::check_size;
 use super::hunks::ambiguous;
+use super::locate::MATCHES_SHOWN;
 use super::nearest::{self, Extent};
-use super::place::PLACES_SHOWN;
-use super::{check_size, text};
+use crate::text;
 
 /// `text` with `old`, which is not empty, replaced by `new`; and how many times it was.
 pub fn replace(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, u64)> {
@@ -29,7 +30,7 @@ pub fn replace(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8
     if !all {
         // Matches that overlap are different places too.
         let starts = std::iter::successors(Some(first), |at| Some(at + 1 + finder.find(&view[at + 1..])?));
-        let starts: Vec<_> = starts.take(PLACES_SHOWN).collect();
+        let starts: Vec<_> = starts.take(MATCHES_SHOWN).collect();
         if starts.len() > 1 {
             let lines: Vec<_> = starts.iter().map(|&at| text::count_newlines(&view[..at])).collect();
             let next = "Include more of the text around it, or ask to replace all.";
@@ -92,7 +93,7 @@ impl Source<'_> {
     }
 }
 
-/// The line ending in force at rising offsets. It is remembered, as one long line may hold many matches.
+/// Finds the line ending at increasing offsets. It is cached, since one long line may hold many matches.
 struct Endings<'a> {
     text: &'a [u8],
     line_end: usize,

@@ -1,12 +1,12 @@
-//! What a reply says, kept within a frame.
+//! The lists in the reply to a patch or an edit, bounded so that it fits a frame.
 
 use std::fmt::Display;
 
-use execd_proto::text::{encode_path, show_path};
-use execd_proto::{EditedFile, Error, MAX_PAYLOAD, Message, Tolerance, edited_file, tolerance::Kind};
+use execd_proto::text::show_path;
+use execd_proto::tolerance::Kind;
+use execd_proto::{EditedFile, MAX_PAYLOAD, Message, Tolerance, edited_file};
+use execd_tree::{Entry, path};
 
-use crate::files::path;
-use crate::files::root::Entry;
 use crate::paging::framed;
 
 /// The share of a reply that each of its two lists may fill.
@@ -15,7 +15,7 @@ const LIST_ROOM: usize = MAX_PAYLOAD / 2;
 /// The tolerances that a patch needed.
 #[derive(Default)]
 pub struct Notes {
-    /// The file that the next ones are about, as it travels.
+    /// The file that the next notes are about, in wire encoding.
     pub path: String,
     pub list: List<Tolerance>,
 }
@@ -75,15 +75,6 @@ impl FromIterator<EditedFile> for List<EditedFile> {
         files.into_iter().for_each(|file| list.push_with(|| file));
         list
     }
-}
-
-/// Says which file an error is about, unless it already does.
-pub fn about(path: &[u8], error: Error) -> Error {
-    if error.details.contains_key("path") {
-        return error;
-    }
-    let path = encode_path(path);
-    Error { message: format!("{}: {}", show_path(&path), error.message), ..error }.with_detail("path", path)
 }
 
 /// Describes a file that is written anew in place of `replaced`.

@@ -1,40 +1,42 @@
-//! Writing the new text once every hunk has its place. Kept lines are copied from the file, never from the
-//! patch, so no byte outside a change can differ.
+//! Writes the new text once every hunk is located. Unchanged lines are copied from the file, never from the patch, so
+//! no byte outside a change can differ.
 
 use std::ops::Range;
 
-use execd_proto::{Error, Result, tolerance::Kind};
+use execd_proto::tolerance::Kind;
+use execd_proto::{Error, Result};
 
+use super::locate::{Lines, Match};
 use super::parse::{Hunk, Line, Side};
-use super::place::{Lines, Place};
 use super::report::Notes;
-use super::text::{self, BOM};
+use crate::text::{self, BOM};
 
 /// `is_original` says whether the file is provably the one that the patch was made from.
 pub fn splice(
     file: &Lines,
     hunks: &[Hunk],
-    places: &[Place],
+    matches: &[Match],
     is_original: &dyn Fn() -> bool,
     notes: &mut Notes,
 ) -> Result<Vec<u8>> {
     let mut order: Vec<_> = (0..hunks.len()).collect();
     order.sort_by_cached_key(|&index| {
         let context = hunks[index].lines().take_while(|line| line.only.is_none()).count();
-        (places[index].lines.start + context, !places[index].lines.is_empty())
+        (matches[index].lines.start + context, !matches[index].lines.is_empty())
     });
     let whole = file.span(0..file.len());
     let mut out = Output { file, bytes: Vec::with_capacity(whole.len()), done: 0, owns_bom: false };
     for index in order {
-        let (hunk, place) = (&hunks[index], &places[index]);
-        // A match shows that the patch has the file's line endings only if it took one in, or there is none.
-        let saw_ending = file.span(place.lines.clone()).contains(&b'\n');
-        let verbatim = place.exact && (saw_ending || place.lines.len() == file.len() || is_original());
-        let adapted = out.hunk(hunk, place, verbatim).ok_or_else(|| {
+        let (hunk, found) = (&hunks[index], &matches[index]);
+        // An exact match proves that the patch uses the file's line endings only if it included one, or covers the
+        // whole file.
+        let saw_ending = file.span(found.lines.clone()).contains(&b'\n');
+        let verbatim = found.exact && (saw_ending || found.lines.len() == file.len() || is_original());
+        let adapted = out.hunk(hunk, found, verbatim).ok_or_else(|| {
             let message = format_args!("hunk {} changes lines that another hunk covers", index + 1);
             Error::invalid(message, "Join the two hunks into one.").with_detail("hunk", index + 1)
         })?;
-        if adapted || !place.exact {
+        if adapted || !found.exact {
             notes.hunk(
                 Kind::LineEndings,
                 index,
@@ -51,15 +53,15 @@ struct Output<'a> {
     bytes: Vec<u8>,
     /// How many lines of the file have been copied or removed.
     done: usize,
-    /// The byte order mark is settled, so the first line must not bring its own.
+    /// A hunk has decided the BOM, so the file's first line is copied without its own.
     owns_bom: bool,
 }
 
 impl Output<'_> {
-    /// Writes a hunk's changes, and says whether an added line got another ending. `None` if it is too late
-    /// for them.
-    fn hunk(&mut self, hunk: &Hunk, place: &Place, verbatim: bool) -> Option<bool> {
-        let (file, mut at, mut adapted) = (self.file, place.lines.start, false);
+    /// Writes a hunk's changes, and returns whether an added line got a different ending. `None` if an earlier hunk has
+    /// already passed its lines.
+    fn hunk(&mut self, hunk: &Hunk, found: &Match, verbatim: bool) -> Option<bool> {
+        let (file, mut at, mut adapted) = (self.file, found.lines.start, false);
         // The lines that the next added ones replace.
         let mut replaced = at..at;
         let bom = (!verbatim && at == 0 && self.bytes.is_empty()).then(|| wants_bom(file, hunk));
@@ -86,7 +88,7 @@ impl Output<'_> {
         if changed && let Some(wanted) = bom {
             self.set_bom(wanted);
         }
-        // A patch that does not speak of the final newline leaves it missing.
+        // A missing final newline stays missing, unless the hunk has a `\ No newline` marker.
         let unended = file.len() > 0
             && !text::without_bom(file.line(file.len() - 1)).is_empty()
             && text::ending(file.line(file.len() - 1)).is_none();

@@ -1,35 +1,35 @@
-//! One action's turn to change files: it looks, decides, and commits with its reply as the receipt.
+//! The lock that an action holds while it changes files. It resolves paths, checks preconditions, and commits a
+//! transaction with its reply as the receipt.
 //!
-//! Changes take turns for the whole workspace, in the order they arrived. A lock for each path would not do: a
-//! rename of a directory or a new symlink changes which file another action's path names.
+//! There is one lock for the whole workspace, granted in order of arrival. A lock for each path would not do: a rename
+//! of a directory or a new symlink changes which file another action's path names.
 
 use std::path::Path;
 
 use bytes::Bytes;
 use execd_proto::precondition::Require;
-use execd_proto::{Call, Code, Error, FileKind, Precondition, Result};
+use execd_proto::{Call, Code, FileKind, Precondition, Result};
+use execd_tree::data::{MAX_FILE, hash_file, read_range};
+use execd_tree::errors::{changed_meanwhile, not_a_file, os_error, path_error, too_large};
+use execd_tree::path::show;
+use execd_tree::{Entry, Follow, Journal, Report, Root, Transaction};
 use rustix::io::Errno;
 use tokio::sync::OwnedMutexGuard;
 
-use super::data::{hash_file, parse_hash, read_range};
-use super::errors::{changed_meanwhile, not_a_file, os_error, too_large};
-use super::path::{encode, show};
-use super::root::{Entry, Follow, Root};
-use super::transaction::{Journal, Report, Transaction};
-use super::{INLINE_BYTES, MAX_FILE, lease};
-use crate::workspace::{Context, blocking};
+use super::{Files, INLINE_BYTES, parse_hash};
+use crate::context::{Context, blocking};
 
 /// Keeps every other change waiting until it is dropped. It can be moved into [`blocking`].
 pub(crate) struct Change {
-    cx: Context,
+    cx: Context<Files>,
     journal: OwnedMutexGuard<Journal>,
 }
 
 impl Change {
-    /// Waits for the turn. Take an action's content first, so that its upload cannot expire meanwhile.
-    pub async fn begin(cx: &Context) -> Result<Self> {
-        let mut journal = cx.workspace.files.journal.clone().lock_owned().await;
-        cx.workspace.files.drop_forgotten(&mut journal);
+    /// Waits for the lock. Take an action's content first, so that its upload cannot expire meanwhile.
+    pub async fn begin(cx: &Context<Files>) -> Result<Self> {
+        let mut journal = cx.shared.journal.clone().lock_owned().await;
+        cx.shared.drop_forgotten(&mut journal);
         if journal.wants_compaction() {
             journal = blocking(move || {
                 journal.compact();
@@ -40,7 +40,7 @@ impl Change {
         Ok(Self { cx: cx.clone(), journal })
     }
 
-    /// Does the work here if it handles few `bytes`, and otherwise on another thread.
+    /// Runs `work` on the event loop if it handles few `bytes`, and otherwise on a blocking thread.
     pub async fn run<T: Send + 'static>(
         self,
         bytes: u64,
@@ -50,7 +50,7 @@ impl Change {
     }
 
     pub fn root(&self) -> &Root {
-        &self.cx.workspace.files.root
+        &self.cx.shared.root
     }
 
     /// Resolves a path that is to be changed.
@@ -59,10 +59,10 @@ impl Change {
         self.root().path_rules.check_writable(&entry.path).map(|()| entry)
     }
 
-    /// How many bytes' worth of work changing an entry is. Hashing a file takes time by its size, and so does
-    /// freeing it. Waiting for a writer takes longer than either.
+    /// The cost in bytes of changing an entry, for [`Self::run`]. Hashing and freeing a file both take time by its
+    /// size. A file with an open writer costs the most, since the commit may wait for it.
     pub fn weigh(&self, entry: &Entry) -> u64 {
-        let is_written = || lease::is_being_written(self.root().open_resolved(&entry.path, lease::FLAGS));
+        let is_written = || self.root().is_being_written(&entry.path);
         entry
             .found
             .map_or(0, |meta| if meta.kind == FileKind::File && is_written() { u64::MAX } else { meta.size })
@@ -77,8 +77,7 @@ impl Change {
     /// Refuses with `conflict` unless the precondition holds. This may read the whole file.
     pub fn require(&self, entry: &Entry, only_if: Option<&Precondition>) -> Result<()> {
         let stale = |what: &str, next: &str| {
-            Error::new(Code::Conflict, format_args!("{} {what}", show(&entry.path)), next)
-                .with_detail("path", encode(&entry.path))
+            path_error(Code::Conflict, &entry.path, format_args!("{} {what}", show(&entry.path)), next)
         };
         match only_if.and_then(|it| it.require.as_ref()) {
             Some(Require::Absent(true)) if entry.found.is_some() => {
@@ -118,15 +117,14 @@ impl Change {
         if meta.version() == found.version() { Ok((file, meta.size)) } else { Err(changed_meanwhile(path)) }
     }
 
-    /// Commits, and gives the result that `result` makes from the report. If the change lands, that result
-    /// outlives a crash.
+    /// Commits, and returns what `result` makes of the report. If the change lands, the journal keeps that result.
     pub fn commit<C: Call<Result: Clone>>(
         &mut self,
         mut transaction: Transaction,
         result: impl FnOnce(&Report) -> C::Result,
     ) -> Result<C::Result> {
         transaction.set_umask(self.cx.umask);
-        transaction.commit(&self.cx.workspace.files.root, &mut self.journal, |report| {
+        transaction.commit(&self.cx.shared.root, &mut self.journal, |report| {
             let result = result(report);
             self.cx.receipt::<C>(&result).map(|receipt| (result, receipt))
         })
@@ -135,6 +133,6 @@ impl Change {
 
 impl Drop for Change {
     fn drop(&mut self) {
-        self.cx.workspace.files.drop_forgotten(&mut self.journal);
+        self.cx.shared.drop_forgotten(&mut self.journal);
     }
 }

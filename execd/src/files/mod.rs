@@ -1,77 +1,60 @@
-//! Reading and changing files.
-//!
-//! [`root`] resolves paths, [`transaction`] changes what they name, and [`change`] ties a transaction to the
-//! request that asked for it.
+//! The actions on single files, and the [`change::Change`] lock under which every action commits its transaction.
 
 pub(crate) mod change;
-pub(crate) mod data;
-pub(crate) mod errors;
-mod lease;
-pub(crate) mod path;
 mod read;
-pub(crate) mod root;
-mod stepwise;
-pub(crate) mod transaction;
-pub(crate) mod umask;
 mod uploads;
 mod write;
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use execd_proto::content::Source;
-use execd_proto::{Content, Result};
+use execd_proto::{Content, Error, Result};
+use execd_tree::data::Data;
+use execd_tree::parallel::lock;
+use execd_tree::{Journal, Meta, Receipt, Root};
 
-use self::data::Data;
 pub(crate) use self::read::{read, stat};
-use self::root::{Meta, Root};
-use self::transaction::Journal;
 use self::uploads::Uploads;
 pub(crate) use self::uploads::upload;
 pub(crate) use self::write::{mkdir, remove, rename, write};
-use crate::ledger::Receipt;
+use crate::monitor::Monitor;
 
-/// The largest file that is written, hashed or read by lines.
-pub(crate) const MAX_FILE: u64 = 1 << 30;
 /// Work on more bytes than this leaves the event loop.
 pub(crate) const INLINE_BYTES: u64 = 256 << 10;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
-    ("file_bytes", MAX_FILE),
-    ("path_bytes", path::MAX_PATH as u64),
     ("open_uploads", uploads::MAX_UPLOADS as u64),
     ("open_upload_bytes", uploads::MAX_UPLOAD_BYTES),
     ("upload_idle_seconds", uploads::UPLOAD_IDLE.as_secs()),
-    ("writer_wait_ms", lease::PATIENCE.as_millis() as u64),
-    ("journal_replies", transaction::KEPT_REPLIES as u64),
-    ("journal_reply_bytes", transaction::KEPT_REPLY_BYTES as u64),
 ];
 
 pub(crate) struct Files {
-    pub root: Root,
+    pub root: Arc<Root>,
+    pub monitor: Arc<Monitor>,
     uploads: Uploads,
-    /// Holding it is the turn to change files.
+    /// Its lock is the one that a [`change::Change`] holds.
     journal: Arc<tokio::sync::Mutex<Journal>>,
     /// Ids whose receipts are to be dropped as soon as the journal is free.
     forgotten: Mutex<Vec<String>>,
 }
 
 impl Files {
-    /// Opens the root and recovers from the journal, giving what it says of actions not yet forgotten.
-    pub fn open(root: &Path, journal: Option<OwnedFd>) -> io::Result<(Self, Vec<Receipt>)> {
-        let root = Root::open(root)?;
+    /// Recovers from the journal, and returns the receipts of actions that are not yet forgotten.
+    pub fn open(monitor: Arc<Monitor>, journal: Option<OwnedFd>) -> io::Result<(Self, Vec<Receipt>)> {
+        let root = monitor.root.clone();
         let spare = journal.as_ref().filter(|it| Meta::of(it).is_ok_and(|meta| meta.is_dir()));
         let uploads = Uploads::new(spare.map(OwnedFd::try_clone).transpose()?);
         let (journal, receipts) =
             journal.map(|dir| Journal::open(dir, &root)).transpose()?.unwrap_or_default();
-        Ok((Self { root, uploads, journal: Arc::new(journal.into()), forgotten: Mutex::default() }, receipts))
+        let (journal, forgotten) = (Arc::new(journal.into()), Mutex::default());
+        Ok((Self { root, monitor, uploads, journal, forgotten }, receipts))
     }
 
     /// Drops the receipts of these actions, if they have any.
     pub fn forget(&self, ids: &[String]) {
-        crate::lock(&self.forgotten).extend_from_slice(ids);
+        lock(&self.forgotten).extend_from_slice(ids);
         if let Ok(mut journal) = self.journal.try_lock() {
             self.drop_forgotten(&mut journal);
         }
@@ -87,7 +70,14 @@ impl Files {
     }
 
     fn drop_forgotten(&self, journal: &mut Journal) {
-        let ids = std::mem::take(&mut *crate::lock(&self.forgotten));
+        let ids = std::mem::take(&mut *lock(&self.forgotten));
         ids.iter().for_each(|id| journal.forget(id));
     }
+}
+
+/// Parses a hash from its wire form.
+fn parse_hash(hex: &str) -> Result<blake3::Hash> {
+    blake3::Hash::from_hex(hex).map_err(|_| {
+        Error::invalid("the hash is not 64 hex digits", "Give a BLAKE3 hash, as `read` and `stat` report it.")
+    })
 }

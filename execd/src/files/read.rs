@@ -4,46 +4,45 @@ use std::fs::File;
 use std::io::{self, Write as _};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use execd_proto::*;
+use execd_tree::data::{MAX_FILE, hash_file, read_range, scan};
+use execd_tree::errors::{about, changed_meanwhile, os_error, path_error, too_large};
+use execd_tree::path::{decode, encode, names_a_directory, show};
+use execd_tree::{Follow, Meta};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
-use super::data::{hash_file, read_range, scan};
-use super::errors::{changed_meanwhile, os_error, too_large};
-use super::path::{decode, encode, names_a_directory, show};
-use super::root::{Follow, Meta};
-use super::{INLINE_BYTES, MAX_FILE};
-use crate::edit::MAX_TEXT;
-use crate::edit::encoding::Encoding;
-use crate::edit::report::about;
-use crate::edit::text::without_bom;
-use crate::workspace::{Context, blocking};
+use super::{Files, INLINE_BYTES};
+use crate::context::blocking;
+use crate::text::encoding::Encoding;
+use crate::text::{MAX_TEXT, without_bom};
 
 /// A file is binary if it has a NUL among this many first bytes, as git judges it.
 const BINARY_PROBE: u64 = 8000;
 
-pub(crate) async fn read(cx: Context, read: Read) -> Result<ReadResult> {
+pub(crate) async fn read(files: Arc<Files>, read: Read) -> Result<ReadResult> {
     let path = decode(&read.path)?;
     let lines = line_range(&read)?;
-    let (file, meta) = cx.workspace.files.root.open_file(&path)?;
+    let (file, meta) = files.root.open_file(&path)?;
     if read.text || !read.encoding.is_empty() {
         let start = read_range(&file, 0, 3).map_err(|error| os_error("read", &path, error))?;
         let encoding = Encoding::named(&read.encoding)?.or_marked(&start);
         if encoding.converts() {
             let page =
                 move |path: &Path, file: &File| read_converted(path, file, meta, encoding, &read, lines);
-            return go_through(path, file, meta, page).await;
+            return read_consistently(path, file, meta, page).await;
         }
     }
     if lines.is_none() && !read.hash {
         return read_page(&path, &file, meta, &read, None);
     }
-    go_through(path, file, meta, move |path, file| read_page(path, file, meta, &read, lines)).await
+    read_consistently(path, file, meta, move |path, file| read_page(path, file, meta, &read, lines)).await
 }
 
-pub(crate) async fn stat(cx: Context, Stat { path, follow, hash }: Stat) -> Result<StatResult> {
-    let (path, root) = (decode(&path)?, &cx.workspace.files.root);
+pub(crate) async fn stat(files: Arc<Files>, Stat { path, follow, hash }: Stat) -> Result<StatResult> {
+    let (path, root) = (decode(&path)?, &files.root);
     let directory = names_a_directory(&path);
     let entry = root.resolve(&path, if follow || directory { Follow::All } else { Follow::Parents })?;
     let mut meta = entry.found.ok_or_else(|| os_error("stat", &path, Errno::NOENT))?;
@@ -57,7 +56,7 @@ pub(crate) async fn stat(cx: Context, Stat { path, follow, hash }: Stat) -> Resu
             let hash = move |path: &Path, file: &File| {
                 hash_file(file, meta.size).map_err(|error| os_error("read", path, error))
             };
-            result.hash = go_through(path, file, meta, hash).await?.to_string();
+            result.hash = read_consistently(path, file, meta, hash).await?.to_string();
         }
         _ => {}
     }
@@ -65,8 +64,8 @@ pub(crate) async fn stat(cx: Context, Stat { path, follow, hash }: Stat) -> Resu
     Ok(StatResult { kind: kind.into(), size, mode, modified_ns, links, ..result })
 }
 
-/// Does work that reads all of a file, and refuses if the file was not the same throughout.
-async fn go_through<T: Send + 'static>(
+/// Runs `work`, which reads all of a file, and refuses if the file changed meanwhile.
+async fn read_consistently<T: Send + 'static>(
     path: std::path::PathBuf,
     file: File,
     meta: Meta,
@@ -131,7 +130,7 @@ fn read_page(
     let past_the_end = |what: &str, start, count| {
         let message =
             format_args!("{what} {start} is past the end of {}, which has {count} {what}s", show(path));
-        Error::invalid(message, "Start the range inside the file.").with_detail("path", encode(path))
+        path_error(Code::InvalidRequest, path, message, "Start the range inside the file.")
     };
     let (mut hash, mut line_count) = (None, None);
     let range = if let Some(lines) = lines {

@@ -1,7 +1,7 @@
 //! Content that is larger than a frame, gathered chunk by chunk until an action names it.
 //!
-//! An upload is a file with no name, so whatever becomes of the client or of execd it leaves nothing. It is on
-//! the workspace's file system where possible, so that a write only has to link it.
+//! An upload is an `O_TMPFILE`, so it leaves nothing behind if the client or execd dies. It is on the workspace's file
+//! system where possible, so that a write only has to link it.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,26 +12,25 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use execd_proto::{Code, Error, MAX_ID, Result, Upload, UploadResult, Uploaded};
+use execd_tree::Root;
+use execd_tree::data::{MAX_FILE, Spooled};
+use execd_tree::parallel::lock;
+use execd_tree::path::staged_name;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::data::{Spooled, parse_hash};
-use super::path::staged_name;
-use super::root::Root;
-use super::{Files, MAX_FILE};
-use crate::lock;
-use crate::workspace::Context;
+use super::{Files, parse_hash};
 
 pub(super) const MAX_UPLOADS: usize = 64;
 pub(super) const MAX_UPLOAD_BYTES: u64 = 4 << 30;
 pub(super) const UPLOAD_IDLE: Duration = Duration::from_secs(120);
 
 pub(crate) async fn upload(
-    cx: Context,
+    files: Arc<Files>,
     Upload { handle, offset, data, discard }: Upload,
 ) -> Result<UploadResult> {
-    let Files { root, uploads, .. } = &cx.workspace.files;
+    let Files { root, uploads, .. } = &*files;
     if discard {
         uploads.discard(&handle);
         return Ok(UploadResult { size: 0 });
@@ -41,7 +40,7 @@ pub(crate) async fn upload(
 
 pub(super) struct Uploads {
     open: Arc<Open>,
-    /// A private directory, for a workspace that cannot hold a file with no name.
+    /// A private directory, for a workspace whose file system lacks `O_TMPFILE`.
     spare: Option<OwnedFd>,
     idle: Duration,
     file_bytes: u64,
@@ -160,7 +159,7 @@ impl Uploads {
         };
         match &self.spare {
             Some(spare) => unlinked(spare.as_fd()),
-            // Landlock closes the machine's temporary directory to execd too.
+            // Under Landlock, the machine's temporary directory may be closed to execd too.
             None => Root::open(&std::env::temp_dir())
                 .and_then(|temp| unlinked(temp.as_fd()))
                 .or_else(|_| unlinked(root.as_fd())),

@@ -4,25 +4,25 @@ use std::path::Path;
 
 use execd_proto::precondition::Require;
 use execd_proto::*;
+use execd_tree::data::Data;
+use execd_tree::dir::{count_removable, entries_beneath};
+use execd_tree::errors::{about, not_a_file, os_error, path_error};
+use execd_tree::path::{decode, encode, names_a_directory, show};
+use execd_tree::{Delete, Entry, Follow, MODE_BITS, Meta, New, NewMode, Transaction};
 use rustix::io::Errno;
 
+use super::Files;
 use super::change::Change;
-use super::data::Data;
-use super::errors::{not_a_file, os_error};
-use super::path::{decode, encode, names_a_directory, show};
-use super::root::{Entry, Follow, Meta};
-use super::transaction::{Delete, MODE_BITS, New, NewMode, Transaction, count_removable, entries_beneath};
-use crate::edit::encoding::Encoding;
-use crate::edit::report::about;
-use crate::edit::{MAX_TEXT, rewrite};
-use crate::workspace::Context;
+use crate::context::Context;
+use crate::text::encoding::Encoding;
+use crate::text::{MAX_TEXT, rewrite};
 
-/// The most entries that `remove` takes one by one, since each then takes memory.
+/// The most entries that `remove` deletes one by one, as it must on a rootless overlay. Each takes memory.
 const MAX_PIECEMEAL: u64 = 100_000;
 
-pub(crate) async fn write(cx: Context, write: Write) -> Result<WriteResult> {
+pub(crate) async fn write(cx: Context<Files>, write: Write) -> Result<WriteResult> {
     let Write { path, content, mode, only_if, text, encoding } = write;
-    let data = cx.workspace.files.content(content)?;
+    let data = cx.shared.content(content)?;
     let (path, mode) = (decode(&path)?, check_mode(mode)?);
     let as_text = (text || !encoding.is_empty()).then(|| Encoding::named(&encoding)).transpose()?;
     let change = Change::begin(&cx).await?;
@@ -56,14 +56,14 @@ pub(crate) async fn write(cx: Context, write: Write) -> Result<WriteResult> {
     change.run(work, write).await
 }
 
-/// Gives text the form of the file that it replaces.
+/// Converts text to the encoding, BOM and line endings of the file that it replaces.
 fn fit_to_file(change: &Change, entry: &Entry, text: Data, named: Encoding) -> Result<Data> {
     let old = entry.found.map(|_| change.read(entry, MAX_TEXT)).transpose()?.unwrap_or_default();
     let new = rewrite(&old, &text.into_bytes(MAX_TEXT)?, named);
     new.map(Data::from).map_err(|error| about(entry.path.as_os_str().as_encoded_bytes(), error))
 }
 
-pub(crate) async fn mkdir(cx: Context, Mkdir { path, mode, only_if }: Mkdir) -> Result<MkdirResult> {
+pub(crate) async fn mkdir(cx: Context<Files>, Mkdir { path, mode, only_if }: Mkdir) -> Result<MkdirResult> {
     let (path, mode) = (decode(&path)?, check_mode(mode)?);
     let mut change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::All)?;
@@ -81,7 +81,10 @@ pub(crate) async fn mkdir(cx: Context, Mkdir { path, mode, only_if }: Mkdir) -> 
     })
 }
 
-pub(crate) async fn remove(cx: Context, Remove { path, recursive, only_if }: Remove) -> Result<RemoveResult> {
+pub(crate) async fn remove(
+    cx: Context<Files>,
+    Remove { path, recursive, only_if }: Remove,
+) -> Result<RemoveResult> {
     let path = decode(&path)?;
     let change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::Parents)?;
@@ -114,14 +117,15 @@ pub(crate) async fn remove(cx: Context, Remove { path, recursive, only_if }: Rem
 }
 
 pub(crate) async fn rename(
-    cx: Context,
+    cx: Context<Files>,
     Rename { from, to, overwrite, only_if }: Rename,
 ) -> Result<RenameResult> {
     let (from, to) = (decode(&from)?, decode(&to)?);
     let change = Change::begin(&cx).await?;
-    // Once out of an installed tree, a link to an installer's cache would no longer be found.
+    // Break hard links to an installer's cache first: the monitor looks for them only in installed trees, and this may
+    // move one out.
     if change.resolve(&from, Follow::Parents)?.found.is_some_and(|it| it.is_dir() || it.links > 1) {
-        cx.workspace.commands.monitor.separate_links().await?;
+        cx.shared.monitor.separate_links().await?;
     }
     let (source, target) = (change.resolve(&from, Follow::Parents)?, change.resolve(&to, Follow::Parents)?);
     let work = change.weigh(&source).max(change.weigh(&target));
@@ -130,7 +134,7 @@ pub(crate) async fn rename(
         let moved = existing("move", &from, &source)?;
         let refuse = |code, why: &str, next: &str| {
             let message = format_args!("cannot move {} to {}: {why}", show(&from), show(&to));
-            Err(Error::new(code, message, next).with_detail("path", encode(&to)))
+            Err(path_error(code, &to, message, next))
         };
         match target.found {
             _ if source.path == target.path => {
@@ -157,13 +161,14 @@ pub(crate) async fn rename(
             _ if !moved.is_dir() && names_a_directory(&to) => return Err(not_a_file_name(&to)),
             _ => {}
         }
-        transaction.put(&target, New::Moved { from: source })?;
+        transaction.put(&target, New::Moved(source))?;
         change.commit::<Rename>(transaction, |_| RenameResult { replaced: target.found.is_some() })
     };
     change.run(work, rename).await
 }
 
-/// A transaction that holds the path to its precondition up to the moment it lands.
+/// Checks the precondition, and starts a transaction. With a hash precondition, any concurrent write makes the commit
+/// fail.
 fn start(change: &Change, entry: &Entry, only_if: Option<Precondition>) -> Result<Transaction> {
     change.require(entry, only_if.as_ref())?;
     let mut transaction = Transaction::default();
@@ -173,7 +178,7 @@ fn start(change: &Change, entry: &Entry, only_if: Option<Precondition>) -> Resul
     Ok(transaction)
 }
 
-/// What a path to be moved or removed names. `link/` and `file/` name no directory, and are not taken for one.
+/// The entry to be moved or removed. `link/` and `file/` are refused, since they name no directory.
 fn existing(verb: &str, path: &Path, entry: &Entry) -> Result<Meta> {
     match entry.found {
         None => Err(os_error(verb, path, Errno::NOENT)),
@@ -201,6 +206,5 @@ fn check_mode(mode: Option<u32>) -> Result<Option<u32>> {
 
 fn not_a_file_name(path: &Path) -> Error {
     let message = format_args!("{} ends as only a directory's path can", show(path));
-    Error::new(Code::WrongType, message, "End the path with the file's name.")
-        .with_detail("path", encode(path))
+    path_error(Code::WrongType, path, message, "End the path with the file's name.")
 }

@@ -2,11 +2,12 @@
 //! meanwhile, no step leaves the directory that it started in.
 
 use std::fs::File;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, Stat, fstat, openat, statat};
-use rustix::io::{Errno, Result};
+use execd_proto::FileKind;
+use execd_tree::{Meta, READ, dir};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, openat, statat};
+use rustix::io::Result;
 
 use super::filter::Rules;
 
@@ -25,24 +26,16 @@ pub(super) fn open_dir(parent: BorrowedFd, name: &[u8]) -> Result<OwnedFd> {
     openat(parent, name, STEP | OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
 }
 
-/// Opens the directory at a path that has no links in it.
-pub(super) fn descend(root: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {
-    components(path).try_fold(open_dir(root, b".")?, |dir, name| open_dir(dir.as_fd(), name))
-}
-
 /// Opens a regular file, and gives its size. `None` if it is something else, which is never waited for.
 pub(super) fn open_file(parent: BorrowedFd, name: &[u8]) -> Result<Option<(File, u64)>> {
-    let file = openat(parent, name, STEP | OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty())?;
-    let stat = fstat(&file)?;
-    Ok(type_of(&stat).is_file().then(|| (file.into(), stat.st_size as u64)))
+    let file = openat(parent, name, STEP | READ, Mode::empty())?;
+    let meta = Meta::of(&file)?;
+    Ok((meta.kind == FileKind::File).then(|| (file.into(), meta.size)))
 }
 
-pub(super) fn lstat(parent: BorrowedFd, name: &[u8]) -> Result<Stat> {
-    statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)
-}
-
-pub(super) fn type_of(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
+/// The type of one name in a directory, without following it.
+pub(super) fn type_at(parent: BorrowedFd, name: &[u8]) -> Result<FileType> {
+    statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).map(|stat| FileType::from_raw_mode(stat.st_mode))
 }
 
 /// A sorted run of a directory's names.
@@ -57,22 +50,16 @@ impl Names {
     /// Reads the first `most` names that are not before `from`. Memory is bounded by `most`, not by the directory.
     pub fn read(dir: BorrowedFd, from: &[u8], most: usize) -> Result<Self> {
         let listable = openat(dir, ".", STEP | OFlags::DIRECTORY, Mode::empty())?;
-        let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-        let mut entries = RawDir::new(listable, &mut buffer);
         let mut names = Self { sorted: Vec::new(), complete: true };
-        while let Some(entry) = entries.next() {
-            let entry = match entry {
-                Err(Errno::NOENT) => break,
-                entry => entry?,
-            };
-            let name = entry.file_name().to_bytes();
-            if name >= from && !matches!(name, b"." | b"..") {
-                names.sorted.push((name.into(), entry.file_type()));
+        dir::for_each(listable, |name, kind| {
+            if name.as_encoded_bytes() >= from {
+                names.sorted.push((name.as_encoded_bytes().into(), kind));
             }
             if names.sorted.len() == 2 * most {
                 names.keep_first(most);
             }
-        }
+            Ok(())
+        })?;
         names.keep_first(most);
         names.sorted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         // A name that is replaced while the directory is read can come twice.
@@ -109,6 +96,7 @@ pub(super) fn name_of(path: &[u8]) -> &[u8] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::os::fd::AsFd;
 
     #[test]
     fn a_directory_larger_than_memory_allows_is_read_in_sorted_runs() {

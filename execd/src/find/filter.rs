@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use execd_policy::PathRules;
 use execd_policy::globs::{Globs, Malformed};
 use execd_policy::path_rules::ignore_line;
 use execd_proto::{Error, Result, SkipReason};
@@ -12,8 +13,7 @@ use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::dir::{join, name_of, open_dir, open_file};
-use super::skips::Skips;
-use crate::PathRules;
+use super::skipped::SkipCounts;
 
 pub(super) const MAX_GLOBS: usize = 256;
 pub(super) const MAX_IGNORE_FILE: u64 = 256 << 10;
@@ -44,9 +44,9 @@ pub(super) enum Verdict {
     Shown,
     /// A directory that no glob selects, though something in it may be.
     Passed,
-    /// Left out, and counted.
+    /// Left out, and counted as skipped.
     Ignored,
-    /// Left out without a word.
+    /// Left out, and not counted.
     Absent,
 }
 
@@ -77,8 +77,8 @@ impl Filter {
         Ok(Self { globs, selects, omit, path_rules: path_rules.clone(), room })
     }
 
-    /// Judges an entry of a directory that has these rules.
-    pub fn judge(&self, rules: &Rules, path: &[u8], is_dir: bool) -> Verdict {
+    /// Classifies an entry of a directory that has these rules.
+    pub fn classify(&self, rules: &Rules, path: &[u8], is_dir: bool) -> Verdict {
         let selected = self.globs.decide(path, is_dir);
         let is_passed = selected.is_none() && self.selects;
         let is_excluded = selected == Some(false) || is_passed && !is_dir;
@@ -95,12 +95,12 @@ impl Filter {
     }
 
     /// The rules inside the directory `dir`, whose parent has the rules `outer`.
-    pub fn rules(&self, outer: &Rules, dir: BorrowedFd, path: &[u8], skips: &mut Skips) -> Rules {
+    pub fn rules(&self, outer: &Rules, dir: BorrowedFd, path: &[u8], skips: &mut SkipCounts) -> Rules {
         if self.omit != Omit::GitAndIgnored {
             return Rules::default();
         }
         let git = open_dir(dir, b".git");
-        // A repository, or a submodule with its `.git` file, owes nothing to the rules around it.
+        // The outer ignore rules do not apply in a nested repository, or in a submodule with a `.git` file.
         let outer = if matches!(git, Ok(_) | Err(Errno::NOTDIR)) { Rules::default() } else { outer.clone() };
         let exclude = git.and_then(|git| open_file(open_dir(git.as_fd(), b"info")?.as_fd(), b"exclude"));
         let own = IGNORE_FILES.map(|name| (name, open_file(dir, name)));

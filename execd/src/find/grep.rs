@@ -20,10 +20,10 @@ const MAX_COMPILED: usize = 10 << 20;
 /// A file up to this size takes one read.
 const HEAD: usize = 64 << 10;
 
-/// Where the search of a file goes on. It starts again at the last match that was sent, so that the match's
-/// context is found again, and drops the lines that were sent.
+/// Where a file's search resumes. It restarts at the last match that was sent, so that the match's context is found
+/// again, and drops the lines that were already sent.
 #[derive(Clone, Copy, prost::Message)]
-pub(super) struct Place {
+pub(super) struct Position {
     #[prost(uint64, tag = 1)]
     offset: u64,
     /// Lines before `offset`.
@@ -34,11 +34,11 @@ pub(super) struct Place {
     sent: u64,
 }
 
-/// What a file gave: all of it, or more than a page holds.
+/// The result for one file. It stops once it has more than a page holds.
 #[derive(Default)]
 pub(super) struct Found {
-    /// Each line, with the place to go on from if it is the first that does not fit.
-    pub lines: Vec<(Place, SearchLine)>,
+    /// Each line, with the position to resume from if it is the first that does not fit.
+    pub lines: Vec<(Position, SearchLine)>,
     pub bytes: usize,
     pub skipped: Option<SkipReason>,
 }
@@ -103,9 +103,9 @@ impl Grep {
     }
 
     /// Searches a file of `size` bytes. A large one is given up once it is no longer `wanted`.
-    pub fn search(&mut self, file: File, size: u64, place: Place, wanted: &dyn Fn() -> bool) -> Found {
+    pub fn search(&mut self, file: File, size: u64, position: Position, wanted: &dyn Fn() -> bool) -> Found {
         let Self { pattern, searcher, head } = self;
-        let mut sink = Lines { pattern, found: Found::default(), start: place, place, seekable: true };
+        let mut sink = Lines { pattern, found: Found::default(), start: position, position, seekable: true };
         if let Err(error) = scan(searcher, head, Source { file, left: size, wanted }, &mut sink) {
             let from_system = error.raw_os_error().is_some();
             sink.found.skipped =
@@ -158,8 +158,8 @@ struct Lines<'a> {
     pattern: &'a Pattern,
     found: Found,
     /// Where the searcher's offsets and line numbers count from.
-    start: Place,
-    place: Place,
+    start: Position,
+    position: Position,
     seekable: bool,
 }
 
@@ -175,10 +175,10 @@ impl Lines<'_> {
         let text = String::from_utf8_lossy(if cut { self.excerpt(bytes) } else { bytes }).into();
         let line = SearchLine { number, text, context, cut };
         self.found.bytes += framed(&line);
-        self.found.lines.push((self.place, line));
-        self.place.sent = number;
+        self.found.lines.push((self.position, line));
+        self.position.sent = number;
         if !context && self.seekable {
-            (self.place.offset, self.place.lines) = (self.start.offset + offset, number - 1);
+            (self.position.offset, self.position.lines) = (self.start.offset + offset, number - 1);
         }
         self.found.bytes <= MAX_PAYLOAD && !self.pattern.paths_only
     }

@@ -1,22 +1,25 @@
 //! The `list` action.
 
-use execd_proto::{FileKind, List, ListEntry, ListResult, Result, text};
+use std::sync::Arc;
 
+use execd_policy::settings;
+use execd_proto::{FileKind, List, ListEntry, ListResult, Result, text};
+use execd_tree::path::as_path;
+use execd_tree::{Meta, nanoseconds};
+
+use super::Finder;
 use super::dir::name_of;
 use super::filter::Omit;
-use super::grep::Place;
+use super::grep::Position;
 use super::page::{self, Page, Scope};
 use super::walk::Walk;
-use crate::files::path::as_path;
-use crate::files::root::{Meta, nanoseconds};
-use crate::workspace::Context;
-use execd_policy::settings;
 
-pub(crate) async fn list(cx: Context, request: List) -> Result<ListResult> {
+pub(crate) async fn list(finder: Arc<Finder>, request: List) -> Result<ListResult> {
     let List { path, recursive, globs, skip_ignored, cursor } = request;
     let omit = if skip_ignored { Omit::GitAndIgnored } else { Omit::Nothing };
     let scope = Scope { path, globs, omit, recursive, cursor };
-    let (entries, skipped, cursor) = page::fill(cx, scope, |walk, _, page| Ok(entries(walk, page))).await?;
+    let (entries, skipped, cursor) =
+        page::fill(finder, scope, |walk, _, page| Ok(entries(walk, page))).await?;
     Ok(ListResult { entries, skipped, cursor })
 }
 
@@ -24,7 +27,7 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
     let (mut entries, mut started) = (Vec::new(), false);
     while let Some(entry) = walk.next() {
         if std::mem::replace(&mut started, true) && page.is_late() {
-            page.end_at(entry.path, Place::default());
+            page.end_at(entry.path, Position::default());
             break;
         }
         let meta = entry.shown.then(|| Meta::at(&entry.parent.fd, as_path(name_of(&entry.path)).as_os_str()));
@@ -35,7 +38,7 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
         let size = if kind == FileKind::File { size } else { 0 };
         let listed = ListEntry { path: text::encode_path(&entry.path), kind: kind.into(), size, mode };
         if !page.fits(&listed) {
-            page.end_at(entry.path, Place::default());
+            page.end_at(entry.path, Position::default());
             break;
         }
         entries.push(listed);

@@ -1,28 +1,29 @@
-//! The names under a watched path, kept true through inotify.
+//! An in-memory mirror of the names under a watched path, kept current through inotify.
 //!
 //! An event only says where to look. What happened is the difference between the names that were known and what
 //! is there now, so a file that is renamed into place is modified, and one that came and went is nothing.
 
 use std::collections::{BTreeMap, HashMap};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use execd_proto::{SkipReason, WatchEvent};
+use execd_tree::Root;
+use execd_tree::path::as_path;
 use rustix::fs::inotify::{self, ReadFlags, WatchFlags};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::dir::{Dir, descend, join, lstat, name_of, split, type_of};
+use super::dir::{Dir, join, name_of, split, type_at};
 use super::filter::{Filter, IGNORE_FILES, Rules, Verdict};
-use super::skips::Skips;
-use super::walk::{MAX_PATH, Parked, Start, Walk, enter};
+use super::skipped::SkipCounts;
+use super::walk::{CachedNames, MAX_PATH, Start, Walk, enter};
+use crate::inotify::Inotify;
 
 /// The memory for one watch's names.
 pub(super) const MAX_BYTES: usize = 32 << 20;
 /// What a name takes beside its path.
 const OVERHEAD: usize = 64;
-/// Events taken at once, so that a steady stream cannot hold a reply back.
-const MAX_EVENTS: usize = 1 << 15;
 
 const NAME_EVENTS: WatchFlags =
     WatchFlags::CREATE.union(WatchFlags::DELETE).union(WatchFlags::MOVED_FROM).union(WatchFlags::MOVED_TO);
@@ -35,7 +36,7 @@ struct Known {
 }
 
 pub(super) struct Mirror {
-    inotify: OwnedFd,
+    inotify: Inotify,
     filter: Arc<Filter>,
     /// The top directory's path, and its device and inode.
     top: (Vec<u8>, (u64, u64)),
@@ -45,12 +46,12 @@ pub(super) struct Mirror {
     bytes: usize,
     /// The paths touched since they were last reported, each with what it was then.
     touched: BTreeMap<Vec<u8>, Option<Known>>,
-    pub skips: Skips,
+    pub skips: SkipCounts,
 }
 
 impl Mirror {
-    /// Fails with `NOSPC` if the tree is too large for this or for the kernel.
-    pub fn new(inotify: OwnedFd, start: Start, filter: Filter, skips: Skips) -> Result<Self> {
+    /// Fails with ENOSPC if the tree exceeds [`MAX_BYTES`] or the kernel's limit on watches.
+    pub fn new(inotify: Inotify, start: Start, filter: Filter, skips: SkipCounts) -> Result<Self> {
         let mut mirror = Self {
             inotify,
             filter: Arc::new(filter),
@@ -68,23 +69,24 @@ impl Mirror {
         Ok(mirror)
     }
 
-    /// Takes in the waiting events. After an error the mirror is no longer true.
-    pub fn update(&mut self, root: BorrowedFd) -> Result<()> {
-        if identity(descend(root, &self.top.0)?.as_fd())? != self.top.1 {
+    /// Applies the queued events. After an error the mirror is out of date for good.
+    pub fn update(&mut self, root: &Root) -> Result<()> {
+        let open = |dir: &[u8]| root.open_resolved(as_path(dir), OFlags::PATH | OFlags::DIRECTORY);
+        if identity(open(&self.top.0)?.as_fd())? != self.top.1 {
             return Err(Errno::STALE);
         }
         let suspects = self.read_events()?;
-        // All that left goes first: a moved directory keeps its watch, which must not be dropped once it is
-        // in use under the new name.
+        // Removals go first. A renamed directory keeps its watch descriptor, which must not be removed once it is in
+        // use under the new name.
         for (path, _) in suspects.iter().filter(|(_, (_, renamed))| *renamed) {
             self.forget(path);
         }
         for (path, (rules, _)) in suspects {
             let (dir, name) = split(&path);
-            let Some(parent) = self.skips.check(descend(root, dir), dir) else { continue };
+            let Some(parent) = self.skips.check(open(dir), dir) else { continue };
             self.look(parent.as_fd(), &rules, &path)?;
             if self.only.is_none() && IGNORE_FILES.contains(&name) {
-                let start = Start::open(root, dir, &self.filter, &mut self.skips);
+                let start = Start::open(root.as_fd(), dir, &self.filter, &mut self.skips);
                 if let Some(start) = self.skips.check(start, dir) {
                     self.watch(&start.dir)?;
                     self.scan(start)?;
@@ -96,39 +98,30 @@ impl Mirror {
 
     /// Each path that had an event, with its directory's rules and whether the name may now be another file's.
     fn read_events(&mut self) -> Result<BTreeMap<Vec<u8>, (Rules, bool)>> {
-        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         let mut suspects = BTreeMap::new();
-        let mut count = 0;
-        while count < MAX_EVENTS || !reader.is_buffer_empty() {
-            count += 1;
-            let event = match reader.next() {
-                Err(Errno::AGAIN) => break,
-                event => event?,
-            };
-            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+        self.inotify.read(|watch, flags, name| {
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 return Err(Errno::OVERFLOW);
             }
-            let Some((dir, rules)) = self.watched.get(&event.wd()) else { continue };
-            // The top's inode number may have been given to its successor.
-            if event.events().contains(ReadFlags::IGNORED) && *dir == self.top.0 {
+            let Some((dir, rules)) = self.watched.get(&watch) else { return Ok(()) };
+            // The top was deleted. `identity` would miss that if a new directory reused its inode number.
+            if flags.contains(ReadFlags::IGNORED) && *dir == self.top.0 {
                 return Err(Errno::STALE);
             }
-            let Some(name) = event.file_name().map(|name| name.to_bytes()) else { continue };
-            if self.only.as_ref().is_none_or(|only| only == name) {
-                let renamed = event.events().bits() & NAME_EVENTS.bits() != 0;
+            if let Some(name) = name.filter(|name| self.only.as_ref().is_none_or(|only| only == name)) {
+                let renamed = flags.bits() & NAME_EVENTS.bits() != 0;
                 suspects.entry(join(dir, name)).or_insert_with(|| (rules.clone(), false)).1 |= renamed;
             }
-        }
+            Ok(())
+        })?;
         Ok(suspects)
     }
 
     /// Learns what is at `path` now, and under it if it is a directory that is not watched yet.
     fn look(&mut self, parent: BorrowedFd, rules: &Rules, path: &[u8]) -> Result<()> {
-        let Ok(stat) = lstat(parent, name_of(path)) else { return Ok(()) };
-        let directory = type_of(&stat).is_dir();
+        let Ok(directory) = type_at(parent, name_of(path)).map(FileType::is_dir) else { return Ok(()) };
         let verdict =
-            if self.only.is_some() { Verdict::Shown } else { self.filter.judge(rules, path, directory) };
+            if self.only.is_some() { Verdict::Shown } else { self.filter.classify(rules, path, directory) };
         if matches!(verdict, Verdict::Ignored | Verdict::Absent) || path.len() > MAX_PATH {
             return Ok(());
         }
@@ -150,7 +143,7 @@ impl Mirror {
     /// falls between the two.
     fn scan(&mut self, start: Start) -> Result<()> {
         let filter = self.filter.clone();
-        let mut walk = Walk::new(start, &filter, true, b"", Parked::new())?;
+        let mut walk = Walk::new(start, &filter, true, b"", CachedNames::new())?;
         for entry in &mut walk {
             let watch = entry.entered.map(|dir| self.watch_if_readable(&dir)).transpose()?.flatten();
             match self.known.get_mut(&entry.path) {
@@ -164,10 +157,8 @@ impl Mirror {
     }
 
     fn watch(&mut self, dir: &Dir) -> Result<i32> {
-        // inotify takes only a path. This one leads to the open directory, whatever has become of its name.
-        let path = format!("/proc/self/fd/{}", dir.fd.as_raw_fd());
         let events = NAME_EVENTS | WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
-        let watch = inotify::add_watch(&self.inotify, path, events | WatchFlags::EXCL_UNLINK)?;
+        let watch = self.inotify.watch(&dir.fd, events | WatchFlags::EXCL_UNLINK)?;
         self.watched.insert(watch, (dir.path.clone(), dir.rules.clone()));
         Ok(watch)
     }
@@ -198,14 +189,14 @@ impl Mirror {
             {
                 self.watched.remove(&watch);
                 // The kernel has already dropped the watch of a deleted directory.
-                let _ = inotify::remove_watch(&self.inotify, watch);
+                let _ = inotify::remove_watch(&self.inotify.0, watch);
             }
             self.bytes -= path.len() + OVERHEAD;
             self.touched.entry(path).or_insert(Some(known));
         }
     }
 
-    /// Takes the next change that has not been reported: its path, its sum, and whether it is a directory's.
+    /// Takes the next unreported change: its path, its net effect, and whether it is a directory's.
     pub fn next_change(&mut self) -> Option<(Vec<u8>, WatchEvent, bool)> {
         loop {
             let (path, before) = self.touched.pop_first()?;

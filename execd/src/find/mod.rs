@@ -1,4 +1,5 @@
-//! Finding paths, text and changes. All three stand on one walk by descriptor, and one filter.
+//! The `list`, `search` and `watch` actions. All three use one `Walk`, which goes by descriptor in sorted order, and
+//! one `Filter`.
 
 mod dir;
 mod filter;
@@ -7,19 +8,19 @@ mod list;
 mod mirror;
 mod page;
 mod search;
-mod skips;
+mod skipped;
 mod walk;
 mod watch;
 
 use std::sync::Arc;
 
+use execd_tree::Root;
 use tokio::sync::Semaphore;
 
+use crate::paging::{self, CursorCache};
 pub(crate) use list::list;
 pub(crate) use search::search;
 pub(crate) use watch::watch;
-
-use crate::paging::{self, Shelf};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("globs", filter::MAX_GLOBS as u64),
@@ -42,21 +43,23 @@ const WALKS: usize = 4;
 
 /// What a workspace keeps between requests.
 pub(crate) struct Finder {
+    root: Arc<Root>,
     walking: Semaphore,
-    parked: Shelf<walk::Parked>,
-    patterns: Shelf<grep::Pattern>,
+    cached: CursorCache<walk::CachedNames>,
+    patterns: CursorCache<grep::Pattern>,
     waiting: Semaphore,
-    watches: Shelf<Arc<watch::Shared>>,
+    watches: CursorCache<Arc<watch::Shared>>,
 }
 
-impl Default for Finder {
-    fn default() -> Self {
+impl Finder {
+    pub fn new(root: Arc<Root>) -> Self {
         Self {
+            root,
             walking: Semaphore::new(WALKS),
-            parked: Shelf::new(WALKS),
-            patterns: Shelf::new(WALKS),
+            cached: CursorCache::new(WALKS),
+            patterns: CursorCache::new(WALKS),
             waiting: Semaphore::new(watch::MAX_WATCHES),
-            watches: Shelf::new(watch::MAX_WATCHES),
+            watches: CursorCache::new(watch::MAX_WATCHES),
         }
     }
 }

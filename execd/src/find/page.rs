@@ -1,22 +1,24 @@
-//! Pages of a walk. A cursor says all that is needed to go on, so it outlives execd; what is kept beside it only
-//! saves time.
+//! Pages of a walk. A cursor holds all that is needed to resume, so it survives a restart of execd. The cache beside it
+//! only saves time.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use execd_proto::{Code, Error, MAX_PAYLOAD, Message, Result, Skipped, text};
+use execd_tree::Follow;
+use execd_tree::errors::os_error;
+use execd_tree::path::decode;
 use rustix::io::Errno;
 
+use super::Finder;
 use super::filter::{Filter, Omit};
-use super::grep::Place;
-use super::skips::Skips;
+use super::grep::Position;
+use super::skipped::SkipCounts;
 use super::walk::{MAX_DEPTH, MAX_PATH, Start, Walk};
-use crate::files::errors::os_error;
-use crate::files::path::decode;
-use crate::files::root::Follow;
+use crate::context::blocking;
 use crate::paging::{bad_cursor, framed};
-use crate::workspace::{Context, Workspace, blocking};
 
 /// A page ends after this long, full or not, so that no work goes on for a caller who has left.
 const PAGE_TIME: Duration = Duration::from_secs(2);
@@ -27,9 +29,9 @@ pub(super) struct Cursor {
     #[prost(bytes = "vec", tag = 1)]
     pub path: Vec<u8>,
     #[prost(message, required, tag = 2)]
-    pub place: Place,
+    pub position: Position,
     #[prost(fixed64, tag = 3)]
-    parked: u64,
+    cached: u64,
 }
 
 /// What a request asks to have walked.
@@ -41,11 +43,11 @@ pub(super) struct Scope {
     pub cursor: Bytes,
 }
 
-/// What is left of a page, and what it has passed over.
+/// The room and time left for a page, and what it has skipped.
 pub(super) struct Page {
     room: usize,
     deadline: Instant,
-    pub skips: Skips,
+    pub skips: SkipCounts,
     next: Option<Cursor>,
 }
 
@@ -63,38 +65,38 @@ impl Page {
         self.next.is_none()
     }
 
-    /// Ends the page before this place in `path`.
-    pub fn end_at(&mut self, path: Vec<u8>, place: Place) {
-        self.next = Some(Cursor { path, place, parked: rand::random() });
+    /// Ends the page before this position in `path`.
+    pub fn end_at(&mut self, path: Vec<u8>, position: Position) {
+        self.next = Some(Cursor { path, position, cached: rand::random() });
     }
 }
 
 /// Fills one page on another thread, and gives it with its skips and its cursor.
 pub(super) async fn fill<T: Send + 'static>(
-    cx: Context,
+    finder: Arc<Finder>,
     scope: Scope,
     fill: impl FnOnce(&mut Walk, &Cursor, &mut Page) -> Result<T> + Send + 'static,
 ) -> Result<(T, Vec<Skipped>, Bytes)> {
-    let _turn = cx.workspace.finder.walking.acquire().await;
-    let workspace = cx.workspace.clone();
+    let _turn = finder.walking.acquire().await;
+    let finder = finder.clone();
     blocking(move || {
-        let shelf = &workspace.finder.parked;
+        let cache = &finder.cached;
         let cursor = Cursor::decode(scope.cursor.clone()).map_err(|_| bad_cursor())?;
-        let filter = Filter::new(&scope.globs, scope.omit, &workspace.files.root.path_rules)?;
-        let mut skips = Skips::default();
-        let start = start(&workspace, &scope.path, &filter, &mut skips)?;
+        let filter = Filter::new(&scope.globs, scope.omit, &finder.root.path_rules)?;
+        let mut skips = SkipCounts::default();
+        let start = start(&finder, &scope.path, &filter, &mut skips)?;
         let mut from = &[][..];
         if !scope.cursor.is_empty() {
             from = cursor.path.strip_prefix(&start.dir.path[..]).ok_or_else(bad_cursor)?;
-            skips = Skips::default();
+            skips = SkipCounts::default();
         }
-        let parked = shelf.take(cursor.parked).unwrap_or_default();
-        let mut walk = Walk::new(start, &filter, scope.recursive, from, parked)
+        let cached = cache.take(cursor.cached).unwrap_or_default();
+        let mut walk = Walk::new(start, &filter, scope.recursive, from, cached)
             .map_err(|it| unreachable(&scope.path, it))?;
         let mut page = Page { room: MAX_PAYLOAD, deadline: Instant::now() + PAGE_TIME, skips, next: None };
         let found = fill(&mut walk, &cursor, &mut page)?;
         let next = page.next.map(|next| {
-            shelf.put(next.parked, walk.park());
+            cache.put(next.cached, walk.into_names());
             next.encode_to_vec().into()
         });
         Ok((found, page.skips.report(), next.unwrap_or_default()))
@@ -103,8 +105,8 @@ pub(super) async fn fill<T: Send + 'static>(
 }
 
 /// Resolves a request's path, and opens it for a walk.
-pub(super) fn start(workspace: &Workspace, path: &str, filter: &Filter, skips: &mut Skips) -> Result<Start> {
-    let root = &workspace.files.root;
+pub(super) fn start(finder: &Finder, path: &str, filter: &Filter, skips: &mut SkipCounts) -> Result<Start> {
+    let root = &finder.root;
     let real = root.resolve(&decode(path)?, Follow::All)?.path;
     Start::open(root.as_fd(), real.as_os_str().as_encoded_bytes(), filter, skips)
         .map_err(|errno| unreachable(path, errno))

@@ -2,39 +2,40 @@
 
 use std::mem;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use execd_proto::{MAX_PAYLOAD, Message, Result, Search, SearchFile, SearchResult, SkipReason, text};
+use execd_tree::data::hash64;
+use execd_tree::parallel::{self, lock};
 use rustix::fs::FileType;
 
+use super::Finder;
 use super::dir::{name_of, open_file};
 use super::filter::Omit;
-use super::grep::{Found, Grep, Pattern, Place};
+use super::grep::{Found, Grep, Pattern, Position};
 use super::page::{self, Cursor, Page, Scope};
-use super::skips::Skips;
+use super::skipped::SkipCounts;
 use super::walk::{Entry, Walk};
-use crate::paging::fingerprint;
-use crate::workspace::Context;
-use crate::{cores, lock};
 
 /// Files that a thread takes at once, so that threads seldom meet at the walk.
 const BATCH: usize = 8;
 
-pub(crate) async fn search(cx: Context, mut request: Search) -> Result<SearchResult> {
+pub(crate) async fn search(finder: Arc<Finder>, mut request: Search) -> Result<SearchResult> {
     let cursor = mem::take(&mut request.cursor);
     let Search { path, globs, include_ignored, .. } = request.clone();
-    let workspace = cx.workspace.clone();
     let scope = Scope { path, globs, omit: Omit::unless(include_ignored), recursive: true, cursor };
-    let (files, skipped, cursor) = page::fill(cx, scope, move |walk, cursor, page| {
+    let (files, skipped, cursor) = page::fill(finder.clone(), scope, move |walk, cursor, page| {
         // Compiling a pattern can take longer than filling a page, so it is kept for the next.
-        let (patterns, key) = (&workspace.finder.patterns, fingerprint(&[&request.encode_to_vec()]));
+        let (patterns, key) = (&finder.patterns, hash64(&[&request.encode_to_vec()]));
         let pattern = patterns.take(key).map_or_else(|| Pattern::new(&request), Ok)?;
-        // That the one file asked for cannot be read is a failure, and no footnote to an empty answer.
+        // If the request names one file and it cannot be read, that is an error rather than a skipped entry.
         if let Some((dir, name)) = walk.named() {
             open_file(dir, name).map_err(|errno| page::unreachable(&request.path, errno))?;
         }
-        let reports = Team::new(walk, cursor, page).run(&pattern);
+        let reports = ParallelSearch::new(walk, cursor, page).run(&pattern);
         let files = assemble(reports, pattern.paths_only, page);
         if !page.is_last() {
             patterns.put(key, pattern);
@@ -45,19 +46,19 @@ pub(crate) async fn search(cx: Context, mut request: Search) -> Result<SearchRes
     Ok(SearchResult { files, skipped, cursor })
 }
 
-/// What there is to say at one point of the walk.
+/// The result for one file of the walk.
 #[derive(Default)]
 struct Report {
     order: usize,
-    /// What the walk passed over since the previous file.
-    before: Skips,
+    /// What the walk skipped since the previous file.
+    before: SkipCounts,
     path: Vec<u8>,
-    place: Place,
+    position: Position,
     /// `None` if the file was left for the next page.
     found: Option<Found>,
 }
 
-struct Team<'a, 'w> {
+struct ParallelSearch<'a, 'w> {
     /// The walk, and how many files it has given.
     queue: Mutex<(&'a mut Walk<'w>, usize)>,
     cursor: &'a Cursor,
@@ -68,18 +69,19 @@ struct Team<'a, 'w> {
     last: AtomicUsize,
 }
 
-impl<'a, 'w> Team<'a, 'w> {
+impl<'a, 'w> ParallelSearch<'a, 'w> {
     fn new(walk: &'a mut Walk<'w>, cursor: &'a Cursor, page: &'a Page) -> Self {
         Self { queue: Mutex::new((walk, 0)), cursor, page, found: 0.into(), last: usize::MAX.into() }
     }
 
     fn run(&self, pattern: &Pattern) -> Vec<Report> {
         let first = self.take();
-        // A small search needs no help.
+        // A small search is not worth more threads.
         let mut reports = if first.len() < BATCH {
             self.work(pattern, first)
         } else {
-            let all = cores::with_help(|| self.work(pattern, self.take()), || self.work(pattern, first));
+            let all =
+                parallel::with_workers(|| self.work(pattern, self.take()), || self.work(pattern, first));
             all.into_iter().flatten().collect()
         };
         reports.sort_unstable_by_key(|report| report.order);
@@ -100,8 +102,9 @@ impl<'a, 'w> Team<'a, 'w> {
                 FileType::Symlink => walk.skips.note(SkipReason::Symlink, &entry.path),
                 FileType::RegularFile => {
                     let (before, path) = (mem::take(&mut walk.skips), mem::take(&mut entry.path));
-                    let place = if path == self.cursor.path { self.cursor.place } else { Place::default() };
-                    batch.push((entry, Report { order: *taken, before, path, place, found: None }));
+                    let position =
+                        if path == self.cursor.path { self.cursor.position } else { Position::default() };
+                    batch.push((entry, Report { order: *taken, before, path, position, found: None }));
                     *taken += 1;
                 }
                 _ => walk.skips.note(SkipReason::Special, &entry.path),
@@ -113,8 +116,8 @@ impl<'a, 'w> Team<'a, 'w> {
     fn work(&self, pattern: &Pattern, mut batch: Vec<(Entry, Report)>) -> Vec<Report> {
         let (mut grep, mut reports) = (Grep::new(pattern), Vec::new());
         while let Some(&(_, Report { order: first, .. })) = batch.first() {
-            // A batch that is begun is searched until it fills a page alone: what the others have found may
-            // come after it.
+            // The shared total is checked only between batches: what other threads have found may sort after this
+            // batch.
             let too_late = first > 0 && (self.found.load(Relaxed) > MAX_PAYLOAD || self.page.is_late());
             let mut bytes = 0;
             for (entry, mut report) in batch {
@@ -146,27 +149,27 @@ impl<'a, 'w> Team<'a, 'w> {
 
 fn search_file(grep: &mut Grep, entry: &Entry, report: &mut Report, wanted: &dyn Fn() -> bool) -> Found {
     match open_file(entry.parent.fd.as_fd(), name_of(&report.path)) {
-        Ok(Some((file, size))) => grep.search(file, size, report.place, wanted),
+        Ok(Some((file, size))) => grep.search(file, size, report.position, wanted),
         Ok(None) => Found { skipped: Some(SkipReason::Special), ..Found::default() },
-        Err(errno) => Found { skipped: Skips::reason(errno), ..Found::default() },
+        Err(errno) => Found { skipped: SkipCounts::reason(errno), ..Found::default() },
     }
 }
 
 /// Fills the page from sorted reports, and ends it at the first thing that is left over.
 fn assemble(reports: Vec<Report>, paths_only: bool, page: &mut Page) -> Vec<SearchFile> {
     let mut files = Vec::new();
-    for Report { before, path, place, found, .. } in reports {
+    for Report { before, path, position, found, .. } in reports {
         page.skips.absorb(before);
         let mut file = SearchFile { path: text::encode_path(&path), lines: Vec::new() };
         let Some(found) = found.filter(|found| found.lines.is_empty() || page.fits(&file)) else {
-            page.end_at(path, place);
+            page.end_at(path, position);
             break;
         };
         let matched = !found.lines.is_empty();
-        for (place, line) in found.lines.into_iter().filter(|_| !paths_only) {
+        for (position, line) in found.lines.into_iter().filter(|_| !paths_only) {
             if !page.fits(&line) {
                 files.extend((!file.lines.is_empty()).then_some(file));
-                page.end_at(path, place);
+                page.end_at(path, position);
                 return files;
             }
             file.lines.push(line);

@@ -8,9 +8,9 @@ use execd_proto::SkipReason;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
-use super::dir::{Dir, Names, components, join, lstat, open_dir, split, type_of};
+use super::dir::{Dir, Names, components, join, open_dir, split, type_at};
 use super::filter::{Filter, Rules, Verdict};
-use super::skips::Skips;
+use super::skipped::SkipCounts;
 
 /// A walk holds one descriptor for each level.
 pub(super) const MAX_DEPTH: usize = 100;
@@ -38,7 +38,7 @@ pub(super) struct Start {
 
 impl Start {
     /// Opens a path that has no links in it, gathering the ignore rules on the way down.
-    pub fn open(root: BorrowedFd, path: &[u8], filter: &Filter, skips: &mut Skips) -> Result<Self> {
+    pub fn open(root: BorrowedFd, path: &[u8], filter: &Filter, skips: &mut SkipCounts) -> Result<Self> {
         if components(path).count() > MAX_DEPTH || path.len() > MAX_PATH {
             return Err(Errno::NAMETOOLONG);
         }
@@ -51,7 +51,7 @@ impl Start {
         }
         let only = match last {
             [] => None,
-            _ if !type_of(&lstat(dir.fd.as_fd(), last)?).is_dir() => Some(last.into()),
+            _ if !type_at(dir.fd.as_fd(), last)?.is_dir() => Some(last.into()),
             _ => {
                 dir = enter(dir.fd.as_fd(), &dir.rules, path.into(), filter, skips)?;
                 None
@@ -67,7 +67,7 @@ pub(super) fn enter(
     outer: &Rules,
     path: Vec<u8>,
     filter: &Filter,
-    skips: &mut Skips,
+    skips: &mut SkipCounts,
 ) -> Result<Dir> {
     if components(&path).count() > MAX_DEPTH {
         return Err(Errno::NAMETOOLONG);
@@ -76,9 +76,9 @@ pub(super) fn enter(
     Ok(Dir { rules: filter.rules(outer, fd.as_fd(), &path, skips), fd, path })
 }
 
-/// The names that a stopped walk had read, by directory. They spare the next page from reading a large directory
-/// again, and hold no descriptor.
-pub(super) type Parked = HashMap<Vec<u8>, Names>;
+/// The names that a stopped walk had read, by directory. They save the next page from reading a large directory again,
+/// and hold no descriptor.
+pub(super) type CachedNames = HashMap<Vec<u8>, Names>;
 
 struct Level {
     dir: Arc<Dir>,
@@ -106,10 +106,10 @@ pub(super) struct Walk<'a> {
     /// The walk is of one file, which the caller named and so wants whatever the filter says.
     named: bool,
     levels: Vec<Level>,
-    /// What has been passed over since this was last taken.
-    pub skips: Skips,
-    /// What was passed over in entering the latest entry. A page that ends before that entry must not count it.
-    inside: Skips,
+    /// What has been skipped since this was last taken.
+    pub skips: SkipCounts,
+    /// What was skipped while entering the latest entry. A page that ends before that entry must not count it.
+    inside: SkipCounts,
 }
 
 impl<'a> Walk<'a> {
@@ -119,7 +119,7 @@ impl<'a> Walk<'a> {
         filter: &'a Filter,
         recursive: bool,
         from: &[u8],
-        mut parked: Parked,
+        mut cached: CachedNames,
     ) -> Result<Self> {
         let mut level = Level::new(start.dir);
         let named = start.only.is_some();
@@ -131,33 +131,33 @@ impl<'a> Walk<'a> {
         if named {
             return Ok(walk);
         }
-        // `from` is the caller's word. It is only compared with names that were read, and never opened.
+        // `from` comes from the caller's cursor. It is only compared with names that were read, and never opened.
         let mut names = components(from).peekable();
-        walk.position(names.peek().unwrap_or(&&[][..]), &mut parked)?;
+        walk.position(names.peek().unwrap_or(&&[][..]), &mut cached)?;
         while let (Some(name), Some(inner)) = (names.next(), names.peek()) {
             let level = &walk.levels[walk.levels.len() - 1];
             let there = level.names.sorted.get(level.next).is_some_and(|(next, _)| **next == *name);
             if !there || walk.step().is_none_or(|entry| entry.entered.is_none()) {
                 break;
             }
-            if walk.position(inner, &mut parked).is_err() {
+            if walk.position(inner, &mut cached).is_err() {
                 break;
             }
         }
-        // The earlier page has reported those.
+        // The previous page has already reported these.
         (walk.skips, walk.inside) = Default::default();
         Ok(walk)
     }
 
     /// Moves the innermost directory to `from`.
-    fn position(&mut self, from: &[u8], parked: &mut Parked) -> Result<()> {
+    fn position(&mut self, from: &[u8], cached: &mut CachedNames) -> Result<()> {
         let Some((level, outer)) = self.levels.split_last_mut() else { return Ok(()) };
         let covers = |names: &Names| {
             let mut names = names.sorted.iter();
             names.next().is_some_and(|first| *first.0 <= *from)
                 && names.next_back().is_some_and(|last| *from <= *last.0)
         };
-        let names = match parked.remove(&level.dir.path).filter(covers) {
+        let names = match cached.remove(&level.dir.path).filter(covers) {
             Some(names) => names,
             None => {
                 let held: usize = outer.iter().map(|level| level.names.sorted.len()).sum();
@@ -169,13 +169,13 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// The one file that this walk is of, if it is.
+    /// The directory and name of the file, if this walk is of a single file.
     pub fn named(&self) -> Option<(BorrowedFd<'_>, &[u8])> {
         let level = self.levels.first().filter(|_| self.named)?;
         Some((level.dir.fd.as_fd(), &level.names.sorted.first()?.0))
     }
 
-    pub fn park(self) -> Parked {
+    pub fn into_names(self) -> CachedNames {
         self.levels.into_iter().map(|level| (level.dir.path.clone(), level.names)).collect()
     }
 
@@ -186,13 +186,14 @@ impl<'a> Walk<'a> {
         level.next += 1;
         let (parent, path) = (level.dir.clone(), join(&level.dir.path, name));
         let kind = match kind {
-            FileType::Unknown => {
-                self.skips.check(lstat(parent.fd.as_fd(), name), &path).map(|it| type_of(&it))?
-            }
+            FileType::Unknown => self.skips.check(type_at(parent.fd.as_fd(), name), &path)?,
             known => *known,
         };
-        let verdict =
-            if self.named { Verdict::Shown } else { self.filter.judge(&parent.rules, &path, kind.is_dir()) };
+        let verdict = if self.named {
+            Verdict::Shown
+        } else {
+            self.filter.classify(&parent.rules, &path, kind.is_dir())
+        };
         match verdict {
             Verdict::Absent => return None,
             Verdict::Ignored => self.skips.note(SkipReason::Ignored, &path),
@@ -228,7 +229,7 @@ impl Iterator for Walk<'_> {
                 self.levels.pop();
             } else {
                 let (from, dir) = (std::mem::take(&mut level.unread), level.dir.clone());
-                let read = self.position(&from, &mut Parked::new());
+                let read = self.position(&from, &mut CachedNames::new());
                 if self.skips.check(read, &dir.path).is_none() {
                     self.levels.pop();
                 }

@@ -1,25 +1,27 @@
-//! Undoing what no mount can prevent in `.git`, and what would have the owner's git use a repository of a command's.
+//! Repairs changes to `.git` that no mount can prevent, and that would make the owner's git use a repository that a
+//! command made.
 //!
-//! Git replaces `HEAD` by name, and with a broken one takes the workspace itself for a bare repository. And not every
-//! repository can have a placeholder for `commondir`. Git leaves neither state, so no work of the owner's is undone.
+//! `HEAD` cannot be mounted over, since git replaces it by rename, and with a broken `HEAD` git takes the workspace
+//! itself for a bare repository. A new `commondir` redirects git, and not every repository can have a placeholder for
+//! it. Git itself never causes either state, so the repair undoes none of the owner's work.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 
-use crate::files::path::as_path;
+use crate::git::{self, is_object_id};
 
 const WHY: &str = "git would have used another repository, so it was put back";
 
 /// The workspace's repository as a command found it.
 pub(super) struct GitDirectory {
-    /// The one that has the objects.
+    /// The common git directory, which has the objects and the config.
     common: PathBuf,
-    /// Absent in a linked worktree, where git stops at a broken one.
+    /// The content of `HEAD`. `None` in a linked worktree, where git simply fails on a broken one.
     head: Option<Vec<u8>>,
     had_commondir: bool,
 }
@@ -29,7 +31,7 @@ impl GitDirectory {
         let mut common = top.join(".git");
         let head = read(&common.join("HEAD")).filter(|head| is_head(head));
         if head.is_none() {
-            common = top.join(as_path(read(&common)?.strip_prefix(b"gitdir: ")?.trim_ascii_end()));
+            common = git::gitdir(top, OFlags::NOFOLLOW)?;
             if common.parent()?.ends_with("worktrees") {
                 common = common.parent()?.parent()?.into();
             }
@@ -37,7 +39,7 @@ impl GitDirectory {
         Some(Self { had_commondir: common.join("commondir").symlink_metadata().is_ok(), common, head })
     }
 
-    /// Gives each path that had to be put back, with the reason.
+    /// Repairs the directory, and returns each repaired path with the reason.
     pub fn restore(&self) -> Vec<(PathBuf, &'static str)> {
         let mut restored = Vec::new();
         for name in ["", "objects", "refs"].into_iter().filter(|_| self.head.is_some()) {
@@ -56,7 +58,8 @@ impl GitDirectory {
         restored.into_iter().map(|name| (Path::new(".git").join(name).components().collect(), WHY)).collect()
     }
 
-    /// Otherwise the owner has said yes, or is removing the repository.
+    /// Whether the config is read-only. If not, the owner has allowed changes to git's config, or is removing the
+    /// repository.
     fn is_protected(&self) -> bool {
         let config = File::options().append(true).custom_flags(NONBLOCK).open(self.common.join("config"));
         config.is_err_and(|it| {
@@ -88,21 +91,12 @@ impl GitDirectory {
 const NONBLOCK: i32 = OFlags::NONBLOCK.bits() as i32;
 
 fn is_head(text: &[u8]) -> bool {
-    let is_id = matches!(text.trim_ascii_end().len(), 40 | 64)
-        && text.trim_ascii_end().iter().all(u8::is_ascii_hexdigit);
-    is_id
-        || text
-            .strip_prefix(b"ref:")
-            .is_some_and(|name| name.strip_prefix(b" ").unwrap_or(name).starts_with(b"refs/"))
+    let name = text.strip_prefix(b"ref:").map(|name| name.strip_prefix(b" ").unwrap_or(name));
+    is_object_id(text.trim_ascii_end()) || name.is_some_and(|name| name.starts_with(b"refs/"))
 }
 
-/// The start of a regular file.
 fn read(path: &Path) -> Option<Vec<u8>> {
-    let file =
-        File::options().read(true).custom_flags(NONBLOCK | OFlags::NOFOLLOW.bits() as i32).open(path).ok()?;
-    let mut text = Vec::new();
-    file.metadata().ok().filter(fs::Metadata::is_file)?;
-    file.take(4096).read_to_end(&mut text).ok().map(|_| text)
+    git::read_start(path, OFlags::NOFOLLOW, git::MAX_POINTER)
 }
 
 fn unlock(dir: &Path) -> io::Result<()> {

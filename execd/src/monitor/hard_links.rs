@@ -1,25 +1,25 @@
-//! Giving installed files inodes of their own. uv, pnpm and conda link them from a cache that all projects share,
-//! and no mount keeps a write to one name from reaching the others.
+//! Breaks hard links from installed files to files outside the workspace. uv, pnpm and conda link them from a cache
+//! that all projects share, and no mount keeps a write through one link from reaching the others.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fmt;
 use std::fs::File;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, io};
 
 use execd_proto::{Code, Error, Result, Retry};
+use execd_tree::Root;
+use execd_tree::parallel::in_batches;
+use execd_tree::path::{show, split};
 use rustix::fs::{
     self, Access, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Stat, Timespec, Timestamps,
 };
 use rustix::io::Errno;
 
 use super::walk::{Dir, Visitor, walk};
-use crate::cores::in_batches;
-use crate::files::path::{show, split};
-use crate::files::root::Root;
 
 /// The memory for the names of one round. What does not fit is left for the next.
 const MAX_NAME_BYTES: usize = 64 << 20;
@@ -68,7 +68,7 @@ pub(super) fn separate(root: &Root, top: Dir, progress: &Progress) -> Result<usi
     let (mut inodes, mut bytes) = (HashMap::<_, Linked>::new(), 0);
     walk(root, vec![top], &Links, |dir, found| {
         for (path, stat) in found.into_iter().flatten() {
-            // Others must leave room for installed files.
+            // Installed files get twice the budget, so that other links cannot crowd them out.
             if bytes < if dir.installed { 2 * MAX_NAME_BYTES } else { MAX_NAME_BYTES } {
                 bytes += path.as_os_str().len() + 128;
                 let linked = inodes.entry((stat.st_dev, stat.st_ino)).or_default();
@@ -92,7 +92,7 @@ pub(super) fn separate(root: &Root, top: Dir, progress: &Progress) -> Result<usi
                 match replace(root, name, copy) {
                     Ok(true) => copy = copy.or(Some(name)),
                     Ok(false) => {}
-                    // It changed or went meanwhile. Counting it brings about another round.
+                    // It changed or vanished meanwhile. Counting it as copied causes another round.
                     Err(error) if error.kind() == io::ErrorKind::NotFound => _ = copied.fetch_add(1, Relaxed),
                     Err(error) => return Err(cannot_copy(name, &error)),
                 }
@@ -106,7 +106,8 @@ pub(super) fn separate(root: &Root, top: Dir, progress: &Progress) -> Result<usi
     done.map(|()| copied.into_inner())
 }
 
-/// Puts a copy in the place of a file, or a link to the `earlier` copy. Says whether there was any need.
+/// Replaces a file with a copy, or with a link to the `earlier` copy. Returns false if no command could write it
+/// anyway.
 fn replace(root: &Root, path: &Path, earlier: Option<&PathBuf>) -> io::Result<bool> {
     let (dir, name) = split(path);
     let dir = root.open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY)?;
@@ -119,7 +120,8 @@ fn replace(root: &Root, path: &Path, earlier: Option<&PathBuf>) -> io::Result<bo
     if !can_change || is_read_only || !FileType::from_raw_mode(old.st_mode).is_file() {
         return Ok(false);
     }
-    // A staged name, which listings skip. It follows from the inode, so what a crash leaves is cleared next time.
+    // Listings skip a name of this form. It is derived from the inode, so the next attempt removes one that a crash
+    // left.
     let staged = format!(".execd-{:024x}", old.st_ino);
     with_writable(&dir, || {
         let _ = fs::unlinkat(&dir, &staged, AtFlags::empty());
@@ -133,9 +135,9 @@ fn replace(root: &Root, path: &Path, earlier: Option<&PathBuf>) -> io::Result<bo
     })
 }
 
-/// Does `work` in a directory that its owner may have made read-only, which would not stop a command.
+/// Runs `work` with the directory made writable. A read-only mode is no protection, since a command can chmod it too.
 fn with_writable<T>(dir: &OwnedFd, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    // Threads that share a directory must not lock it again under each other.
+    // Keeps one thread from restoring the mode while another is still working in the same directory.
     static UNLOCKING: std::sync::RwLock<()> = std::sync::RwLock::new(());
     let shared = UNLOCKING.read();
     let mode = Mode::from_raw_mode(fs::fstat(dir)?.st_mode);
@@ -171,7 +173,7 @@ fn link(root: &Root, earlier: &Path, dir: &OwnedFd, staged: &str) -> io::Result<
     Ok(fs::linkat(from, name, dir, staged, AtFlags::empty())?)
 }
 
-/// Trades the two names. `NotFound` if the file is no longer `old`: a write of the owner's must not be lost.
+/// Exchanges the two names. `NotFound` if the file is no longer `old`, so that a concurrent write is not lost.
 fn swap(dir: &OwnedFd, staged: &str, name: &OsStr, old: &Stat) -> io::Result<()> {
     let version = |it: &Stat| (it.st_ino, it.st_size, it.st_mtime, it.st_mtime_nsec);
     let is_old = |name: &OsStr| {

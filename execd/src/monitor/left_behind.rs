@@ -1,25 +1,27 @@
 //! The protected paths that a command's git could not change.
 //!
-//! `git switch` moves the index on and exits 0, which comparing the index with the earlier one shows. `reset`, `pull`
-//! and `stash` give up and leave the index alone, so only their complaints tell.
+//! `git switch` updates the index and exits 0, so comparing the index with the earlier one finds them. `reset`, `pull`
+//! and `stash` fail and leave the index alone, so only their error messages name them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use execd_proto::FileKind;
+use execd_tree::data::read_whole;
+use execd_tree::path::as_path;
+use execd_tree::{Meta, Root};
 use memchr::memmem;
-use rustix::fs::{Mode, OFlags, StatVfsMountFlags, fstatvfs};
+use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
 
-use crate::committer::index::{self, MAX_INDEX};
-use crate::files::path::as_path;
-use crate::files::root::{Meta, Root};
-use crate::workspace::blocking;
+use crate::context::blocking;
+use crate::git::index::{self, MAX_INDEX};
+use crate::git::{self, GIT};
 
-/// A larger file is taken to differ if git has not seen it match.
+/// A larger file is assumed to differ unless its mtime and size match the index.
 const MAX_HASHED: u64 = 16 << 20;
 /// What stands before and after the path in git's complaints.
 const COMPLAINTS: [(&str, &str); 6] = [
@@ -46,14 +48,11 @@ impl Index {
         if root.path_rules.is_empty() {
             return None;
         }
-        let mut dir = top.join(".git");
-        if !Meta::at(root, ".git".as_ref()).ok()?.is_dir()
-            && let Some(pointer) = open(&dir).and_then(|file| read(&file, 4096))
-        {
-            dir = top.join(as_path(pointer.strip_prefix(b"gitdir: ")?.trim_ascii_end()));
-        }
-        let path = dir.join("index");
-        Some(Self { earlier: open(&path), path })
+        let is_linked = !Meta::at(root, GIT.as_ref()).ok()?.is_dir();
+        let linked = is_linked.then(|| git::gitdir(top, OFlags::empty())).flatten();
+        // It may lie outside the workspace. Of its content, only paths that are protected inside are ever reported.
+        let path = linked.unwrap_or_else(|| top.join(GIT)).join("index");
+        Some(Self { earlier: git::open(&path, OFlags::empty()), path })
     }
 
     pub async fn left_behind(
@@ -63,18 +62,19 @@ impl Index {
     ) -> Vec<(PathBuf, &'static str)> {
         let mut paths = complaints;
         let inode = |file: &File| file.metadata().ok().map(|it| it.ino());
-        if let Some(now) = open(&self.path).filter(|now| inode(now) != self.earlier.as_ref().and_then(inode))
-        {
+        let now = git::open(&self.path, OFlags::empty());
+        if let Some(now) = now.filter(|now| inode(now) != self.earlier.as_ref().and_then(inode)) {
             let root = root.clone();
             paths.extend(
-                blocking(move || Ok(passed_over(&root, self.earlier, &now))).await.unwrap_or_default(),
+                blocking(move || Ok(not_checked_out(&root, self.earlier, &now))).await.unwrap_or_default(),
             );
         }
         paths.into_iter().filter_map(|path| root.path_rules.obstacle(&path).map(|why| (path, why))).collect()
     }
 }
 
-/// Those that no policy names, and that are read-only since git's own settings lead to them.
+/// The paths among git's complaints that the policy does not protect, and that are read-only because git's config names
+/// them.
 pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Vec<(PathBuf, &'static str)> {
     let is_read_only = |path: &Path| {
         let found =
@@ -136,16 +136,15 @@ pub(super) fn complaints(text: &[u8]) -> BTreeSet<PathBuf> {
 }
 
 /// The protected paths whose entries changed, and whose files do not match them.
-fn passed_over(root: &Root, earlier: Option<File>, now: &File) -> Vec<PathBuf> {
+fn not_checked_out(root: &Root, earlier: Option<File>, now: &File) -> Vec<PathBuf> {
     let Some(now) = entries(root, now) else { return Vec::new() };
     let earlier = earlier.and_then(|file| entries(root, &file)).unwrap_or_default();
-    let stat =
-        |path: &Path| root.open_resolved(path, OFlags::PATH | OFlags::NOFOLLOW).and_then(Meta::of).ok();
+    let stat = |path: &Path| root.stat(path).ok();
     let changed = now.iter().filter(|(path, (id, _))| earlier.get(*path).is_none_or(|(old, _)| old != id));
-    let stale = changed.filter(|(path, (id, seen))| {
+    let stale = changed.filter(|(path, (id, stat_data))| {
         stat(path).is_none_or(|meta| {
-            let is_seen = *seen == ((meta.modified_ns / 1_000_000_000) as u32, meta.size as u32);
-            !is_seen && !has_content(root, path, meta, id)
+            let matches_stat = *stat_data == ((meta.modified_ns / 1_000_000_000) as u32, meta.size as u32);
+            !matches_stat && !has_content(root, path, meta, id)
         })
     });
     let kept = earlier.keys().filter(|path| !now.contains_key(*path) && stat(path).is_some());
@@ -155,10 +154,10 @@ fn passed_over(root: &Root, earlier: Option<File>, now: &File) -> Vec<PathBuf> {
 fn entries(root: &Root, file: &File) -> Option<Entries> {
     const MOST: usize = 1 << 16;
     let mut entries = Entries::new();
-    index::entries(&read(file, MAX_INDEX)?, |entry| {
+    index::entries(&read_whole(file, MAX_INDEX)?, |entry| {
         let path = as_path(entry.path);
         if !entry.skip_worktree && entries.len() < MOST && root.path_rules.obstacle(path).is_some() {
-            entries.insert(path.into(), (entry.id.into(), entry.seen));
+            entries.insert(path.into(), (entry.id.into(), entry.stat_data));
         }
     })?;
     Some(entries)
@@ -169,17 +168,4 @@ fn has_content(root: &Root, path: &Path, meta: Meta, id: &[u8]) -> bool {
     meta.kind == FileKind::File
         && root.open_file(path).is_ok_and(|(file, _)| file.take(MAX_HASHED).read_to_end(&mut blob).is_ok())
         && sha1_smol::Sha1::from(blob).digest().bytes() == id
-}
-
-/// A linked worktree's git directory is outside the root, so this goes by path. Only names that are protected in the
-/// workspace are ever told of what is read.
-fn open(path: &Path) -> Option<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    file.metadata().ok()?.is_file().then_some(file)
-}
-
-fn read(file: &File, limit: u64) -> Option<Vec<u8>> {
-    let mut content = vec![0; file.metadata().ok().filter(|it| it.len() <= limit)?.len() as usize];
-    file.read_exact_at(&mut content, 0).ok().map(|()| content)
 }

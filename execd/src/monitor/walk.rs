@@ -1,20 +1,19 @@
-//! Going through a workspace's directories on all cores, for the few names in them that matter.
+//! Walks a workspace's directories on all cores, looking for sensitive names and installed trees.
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags, RawDir, SeekFrom, seek};
+use execd_tree::parallel::in_batches;
+use execd_tree::{Root, dir};
+use rustix::fs::{OFlags, SeekFrom, seek};
 use rustix::io::{Errno, Result};
 
-use crate::committer::sensitive::is_suspect;
-use crate::cores::in_batches;
-use crate::files::root::{Meta, Root};
+use crate::sensitive::is_suspect;
 
-pub(super) const UNLISTED: &str = "it cannot be looked through for files that your tools may run";
+pub(super) const UNREADABLE: &str = "it cannot be looked through for files that your tools may run";
 
 /// The directories that installers fill, by their own names.
 const INSTALLED: [&str; 9] = [
@@ -64,7 +63,7 @@ impl Dir {
         (!self.only_suspects || (child.suspect && !child.installed)).then_some(child)
     }
 
-    /// Takes in what a name in it says of it, and tells whether that is new.
+    /// Updates `suspect` or `installed` if a name in this directory implies it, and returns whether either changed.
     pub fn learn(&mut self, name: &OsStr) -> bool {
         let fact = match name.as_bytes() {
             b"HEAD" => &mut self.suspect,
@@ -95,7 +94,8 @@ pub(super) trait Visitor: Sync {
     fn visit(&self, opened: &OwnedFd, dir: &Dir, name: &OsStr, is_dir: bool, found: &mut Self::Found);
 }
 
-/// Visits all beneath `ahead`, and gives `take` each directory with what it has or why it cannot be listed.
+/// Visits everything beneath `ahead`, and passes `take` each directory with its findings or the error that reading it
+/// gave.
 pub(super) fn walk<V: Visitor>(
     root: &Root,
     mut ahead: Vec<Dir>,
@@ -113,7 +113,7 @@ pub(super) fn walk<V: Visitor>(
         for (dir, listed) in round {
             bytes -= dir.cost();
             match listed {
-                // It went meanwhile, or no command can enter it.
+                // It vanished meanwhile, or it is hidden and no command can enter it.
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
                 Err(_) if root.path_rules.hides(&dir.path) => {}
                 Err(errno) => take(dir, Err(errno)),
@@ -130,31 +130,25 @@ pub(super) fn walk<V: Visitor>(
 
 fn list<V: Visitor>(root: &Root, dir: &mut Dir, visitor: &V) -> Result<(V::Found, Vec<Dir>)> {
     let opened = root.open_resolved(&dir.path, OFlags::RDONLY | OFlags::DIRECTORY)?;
-    let mut buffer = [const { MaybeUninit::uninit() }; 32 << 10];
-    'again: loop {
+    loop {
         let (mut found, mut children, mut bytes) = (V::Found::default(), Vec::new(), 0);
         visitor.enter(&opened, dir, &mut found);
-        let mut entries = RawDir::new(&opened, &mut buffer);
-        while let Some(entry) = entries.next().transpose()? {
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let listed = dir::for_each(&opened, |name, kind| {
             if dir.learn(name) {
-                seek(&opened, SeekFrom::Start(0))?;
-                continue 'again;
+                return Err(Errno::RESTART);
             }
-            let is_dir = match entry.file_type() {
-                _ if matches!(name.as_bytes(), b"." | b"..") => continue,
-                FileType::Unknown => Meta::at(&opened, name).is_ok_and(|it| it.is_dir()),
-                kind => kind.is_dir(),
-            };
+            let is_dir = dir::is_dir(&opened, name, kind);
             visitor.visit(&opened, dir, name, is_dir, &mut found);
             if let Some(child) = is_dir.then(|| dir.child(name)).flatten() {
                 bytes += child.cost();
                 children.push(child);
             }
-            if bytes > MAX_NAME_BYTES {
-                return Err(Errno::TOOBIG);
-            }
+            if bytes > MAX_NAME_BYTES { Err(Errno::TOOBIG) } else { Ok(()) }
+        });
+        if listed != Err(Errno::RESTART) {
+            return listed.map(|()| (found, children));
         }
-        return Ok((found, children));
+        // The earlier names were classified without what this one revealed about the directory.
+        seek(&opened, SeekFrom::Start(0))?;
     }
 }

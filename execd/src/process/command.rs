@@ -19,7 +19,7 @@ use super::tree::{Member, Tree, Usage};
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 pub(super) const LISTED_PROCESSES: usize = 32;
 /// How long a killed command is given to be reported as ended.
-const SETTLE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Command {
     pub handle: String,
@@ -34,7 +34,7 @@ pub(super) struct Command {
 
 pub(super) struct State {
     pub phase: Phase,
-    /// Kept after the process is reaped, when it may be another's.
+    /// It stays set after the process is reaped, when the pid may have been reused.
     pub pid: Option<Pid>,
     pub log: Log,
     /// When it last wrote, or else when it was asked for.
@@ -44,10 +44,11 @@ pub(super) struct State {
     pub killed: bool,
     /// Its processes were ended because they used up the workspace's.
     pub out_of_processes: bool,
-    /// What its processes had used when they were told to end. Those that die together are not waited for.
+    /// What its processes had used when they were told to end. wait4 would miss those that die together with their
+    /// parent.
     pub used: Usage,
-    /// When the caller that wants every byte was last heard from, while it may still need this log.
-    pub reader_seen: Option<Instant>,
+    /// When the caller that asked for `every_byte` last read, for as long as it may still need this log.
+    pub last_read: Option<Instant>,
 }
 
 pub(super) enum Phase {
@@ -82,12 +83,12 @@ impl State {
         self.pid.map_or(0, |pid| pid.as_raw_pid().unsigned_abs())
     }
 
-    /// Lets the output before `offset` be dropped. What is written after the command's end is owed to nobody.
+    /// Lets the output before `offset` be dropped. Output after the command's end is never held for the reader.
     pub fn release(&mut self, offset: u64) {
         let all = self.ending().is_some_and(|ending| offset >= ending.output_bytes) || offset == u64::MAX;
         self.log.release(if all { u64::MAX } else { offset });
         if all {
-            self.reader_seen = None;
+            self.last_read = None;
         }
     }
 }
@@ -119,17 +120,17 @@ impl Command {
         }
     }
 
-    /// Ends every process of the command, politely first.
+    /// Ends every process of the command: SIGTERM first, and SIGKILL after `grace`.
     pub async fn end_processes(&self, grace: Duration) -> Result<()> {
         // A stopped process must run to act on a signal, and an interactive shell heeds only a hang-up.
-        let polite: &[Signal] = match self.state.borrow().terminal {
+        let graceful: &[Signal] = match self.state.borrow().terminal {
             Some(_) => &[Signal::TERM, Signal::HUP, Signal::CONT],
             None => &[Signal::TERM, Signal::CONT],
         };
         let used = self.tree.usage().await;
         self.update(|state| state.used = state.used.max(used));
-        let ended = self.tree.end(polite, grace).await;
-        // The command's own process ends even if it has shed its tag.
+        let ended = self.tree.end(graceful, grace).await;
+        // This reaches the command's own process even if it has changed the limit that holds its tag.
         self.signal_group(Signal::KILL);
         ended.map_err(|error| cannot_scan(error).with_effect(Effect::Unknown))
     }
@@ -137,14 +138,15 @@ impl Command {
     /// Ends the command and all that it started.
     pub async fn kill(&self, grace: Duration) -> Result<()> {
         self.update(|state| state.killed = true);
-        // A process that was stopped before its exec never starts, but has its tag.
-        if let Ok(started) = timeout(SETTLE, self.started()).await {
+        // Bounded, because a process that was stopped before its exec never starts. It has its tag, so it is still
+        // killed.
+        if let Ok(started) = timeout(KILL_TIMEOUT, self.started()).await {
             started?;
         }
         self.end_processes(grace).await?;
-        let _ = timeout(SETTLE, self.until(State::is_over)).await;
-        // The log stays readable, but no longer keeps its place against newer ones.
-        self.update(|state| state.reader_seen = None);
+        let _ = timeout(KILL_TIMEOUT, self.until(State::is_over)).await;
+        // The log stays readable, but may now be evicted by newer ones.
+        self.update(|state| state.last_read = None);
         Ok(())
     }
 

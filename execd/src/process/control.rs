@@ -1,19 +1,22 @@
 //! The actions on a command's processes: `signal`, `kill` and `ps`.
 
-use execd_proto::{Code, Effect, Error, Kill, KillResult, MAX_PAYLOAD, Ps, PsResult, Result};
-use execd_proto::{Signal, SignalResult};
+use std::sync::Arc;
+
+use execd_proto::{
+    Code, Effect, Error, Kill, KillResult, MAX_PAYLOAD, Ps, PsResult, Result, Signal, SignalResult,
+};
 use rustix::process::kill_process_group;
 
+use super::Commands;
 use super::command::{GRACE, Phase, cannot_scan};
 use super::follow::bounded;
 use super::table::is_unread;
 use super::terminal::Terminal;
 use crate::paging::framed;
 use crate::sys;
-use crate::workspace::Context;
 
-pub(crate) async fn signal(cx: Context, request: Signal) -> Result<SignalResult> {
-    let command = cx.workspace.commands.find(&request.command)?;
+pub(crate) async fn signal(commands: Arc<Commands>, request: Signal) -> Result<SignalResult> {
+    let command = commands.find(&request.command)?;
     let Some(signal) = sys::signal_for_others(request.signal) else {
         let message = format_args!("there is no signal {}", request.signal);
         return Err(Error::invalid(message, "Give a number from 1 to 64, such as 2 for SIGINT."));
@@ -29,20 +32,19 @@ pub(crate) async fn signal(cx: Context, request: Signal) -> Result<SignalResult>
     Err(Error::new(Code::WrongPhase, message, "See how it ended with `wait`."))
 }
 
-pub(crate) async fn kill(cx: Context, Kill { command, grace_ms }: Kill) -> Result<KillResult> {
-    let command = cx.workspace.commands.find(&command)?;
+pub(crate) async fn kill(commands: Arc<Commands>, Kill { command, grace_ms }: Kill) -> Result<KillResult> {
+    let command = commands.find(&command)?;
     command.kill(grace_ms.map_or(GRACE, bounded)).await?;
     let survivors =
         command.tree.members().await.map_err(|why| cannot_scan(why).with_effect(Effect::Applied))?;
-    // A caller that was told to kill something to make room must find the room.
-    cx.workspace.commands.tidy().await;
+    // A caller that kills a command to make room for another must find the room at once.
+    commands.prune().await;
     Ok(KillResult { status: Some(command.status(&survivors)) })
 }
 
-pub(crate) async fn ps(cx: Context, Ps { all, command: handle, cursor }: Ps) -> Result<PsResult> {
-    let commands = &cx.workspace.commands;
+pub(crate) async fn ps(commands: Arc<Commands>, Ps { all, command: handle, cursor }: Ps) -> Result<PsResult> {
     let only = (!handle.is_empty()).then(|| commands.find(&handle)).transpose()?.map(|it| it.tree.tag());
-    // Noted before the scan: one that ends during it may have left a process that the scan missed.
+    // Record which are running before the scan: one that ends during it may have left a process that the scan missed.
     let listed: Vec<_> =
         commands.list().into_iter().map(|it| (!it.state.borrow().is_over(), it.clone())).collect();
     let members = commands.members().await?;

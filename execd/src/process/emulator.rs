@@ -1,47 +1,37 @@
 //! A model of an xterm's screen.
 //!
-//! vt100 draws it. What reaches vt100 is first rewritten, for two reasons. It ignores several sequences that
-//! ncurses sends to an xterm, such as repeats and line drawing. And it takes seconds to insert 65535 blanks, and
+//! vt100 draws it. The output is first parsed with vte and rewritten, for two reasons. vt100 ignores several sequences
+//! that ncurses sends to an xterm, such as repeats and line drawing. And it takes seconds to insert 65535 blanks, and
 //! keeps all of a title that never ends.
 
-use std::mem::take;
-
-const BELL: u8 = 0x07;
 const SHIFT_OUT: u8 = 0x0e;
 const SHIFT_IN: u8 = 0x0f;
-const CANCEL: u8 = 0x18;
-const SUBSTITUTE: u8 = 0x1a;
 const ESCAPE: u8 = 0x1b;
 
 /// More than any screen's rows or columns.
 const MAX_COUNT: u16 = 600;
-/// What a control sequence has beyond this is dropped.
-const MAX_PARAMETER_BYTES: usize = 256;
+/// About how much of an unfinished title the parser may hold.
+const MAX_TITLE: usize = 64 << 10;
 const TAB: u16 = 8;
 /// What `_` to `~` show as in the line drawing set.
 const DRAWING: &str = " ◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·";
 
 #[derive(Default)]
 pub(super) struct Emulator {
-    parser: vt100::Parser,
-    /// Rewritten, and not yet drawn.
-    queued: Vec<u8>,
-    place: Place,
-    modes: Modes,
-    /// The bytes of the last character printed.
-    last: Vec<u8>,
+    parser: vte::Parser,
+    rewriter: Rewriter,
 }
 
 #[derive(Default)]
-enum Place {
-    #[default]
-    Text,
-    /// After an escape, with the byte that followed if it ended nothing.
-    Escape(Option<u8>),
-    /// In a control sequence, with its parameters so far.
-    Control(String),
-    /// In a title or another string that is never shown.
-    Hidden,
+struct Rewriter {
+    vt100: vt100::Parser,
+    /// Rewritten, and not yet drawn.
+    queued: Vec<u8>,
+    modes: Modes,
+    /// The last character printed, which `CSI b` repeats.
+    last: Option<char>,
+    /// The bytes fed since the parser last completed anything.
+    unfinished: usize,
 }
 
 #[derive(Default)]
@@ -55,78 +45,60 @@ struct Modes {
 
 impl Emulator {
     pub fn screen(&self) -> &vt100::Screen {
-        self.parser.screen()
+        self.rewriter.vt100.screen()
     }
 
     pub fn resize(&mut self, rows: u16, columns: u16) {
         if self.screen().size() != (rows, columns) {
-            self.parser.screen_mut().set_size(rows, columns);
+            self.rewriter.vt100.screen_mut().set_size(rows, columns);
         }
     }
 
     /// Draws output, which may be split anywhere.
     pub fn feed(&mut self, data: &[u8]) {
-        data.iter().for_each(|&byte| self.advance(byte));
-        self.draw();
+        self.rewriter.unfinished += data.len();
+        // vte can drop the bytes that follow a split character, unless that character's end is fed by itself.
+        let (end, rest) = data.split_at(data.iter().take_while(|byte| *byte & 0xc0 == 0x80).count());
+        [end, rest].into_iter().for_each(|part| self.parser.advance(&mut self.rewriter, part));
+        // vte buffers a title without bound. Titles are not shown, so start again in an empty one.
+        if self.rewriter.unfinished > MAX_TITLE {
+            (self.parser, self.rewriter.unfinished) = Default::default();
+            self.parser.advance(&mut self.rewriter, b"\x1b]");
+        }
+        self.rewriter.draw();
     }
+}
 
-    fn advance(&mut self, byte: u8) {
-        match (&mut self.place, byte) {
-            (_, ESCAPE) => self.place = Place::Escape(None),
-            (_, CANCEL | SUBSTITUTE) | (Place::Hidden, BELL) => self.place = Place::Text,
-            (Place::Hidden, _) | (_, 0x7f) => {}
-            (_, SHIFT_OUT | SHIFT_IN) => self.modes.shifted = byte == SHIFT_OUT,
-            (_, ..b' ') => self.queued.push(byte),
-            (Place::Text, _) => self.text(byte),
-            (Place::Escape(None), b'[') => self.place = Place::Control(String::new()),
-            (Place::Escape(None), b']' | b'P' | b'X' | b'^' | b'_') => self.place = Place::Hidden,
-            (Place::Escape(first), ..b'0') => _ = first.get_or_insert(byte),
-            (&mut Place::Escape(first), _) => {
-                self.place = Place::Text;
-                self.escape(first, byte);
-            }
-            (Place::Control(parameters), ..b'@') => {
-                parameters.extend((parameters.len() < MAX_PARAMETER_BYTES).then_some(char::from(byte)));
-            }
-            (Place::Control(parameters), _) => {
-                let parameters = take(parameters);
-                self.place = Place::Text;
-                self.control(&parameters, byte);
-            }
+impl vte::Perform for Rewriter {
+    fn print(&mut self, printed: char) {
+        self.unfinished = 0;
+        if printed != '\x7f' {
+            let drawing = self.modes.drawing[usize::from(self.modes.shifted)];
+            let at = (printed as usize).checked_sub('_' as usize).filter(|_| drawing);
+            self.last = at.and_then(|at| DRAWING.chars().nth(at)).or(Some(printed));
+            self.print_last();
         }
     }
 
-    fn text(&mut self, byte: u8) {
-        // The rest of a character.
-        if byte & 0xc0 == 0x80 {
-            self.last.extend((self.last.len() < 4).then_some(byte));
-            return self.queued.push(byte);
+    fn execute(&mut self, byte: u8) {
+        self.unfinished = 0;
+        match byte {
+            SHIFT_OUT | SHIFT_IN => self.modes.shifted = byte == SHIFT_OUT,
+            _ => self.queued.extend(byte.is_ascii().then_some(byte)),
         }
-        let drawn = byte.checked_sub(b'_').filter(|_| self.modes.drawing[usize::from(self.modes.shifted)]);
-        self.last.clear();
-        match drawn.and_then(|at| DRAWING.chars().nth(at.into())) {
-            Some(drawn) => self.last.extend(drawn.encode_utf8(&mut [0; 4]).bytes()),
-            None => self.last.push(byte),
-        }
-        self.print_last();
     }
 
-    fn print_last(&mut self) {
-        if self.modes.no_wrap && self.column() >= self.screen().size().1 {
-            self.send(&MAX_COUNT.to_string(), b'G');
-        }
-        if self.modes.inserting {
-            self.send("", b'@');
-        }
-        self.queued.extend(&self.last);
+    fn osc_dispatch(&mut self, _: &[&[u8]], _: bool) {
+        self.unfinished = 0;
     }
 
-    fn escape(&mut self, first: Option<u8>, last: u8) {
-        match (first, last) {
-            (Some(set @ (b'(' | b')')), _) => self.modes.drawing[usize::from(set == b')')] = last == b'0',
-            (None, b'D') => self.queued.push(b'\n'),
-            (None, b'E') => self.queued.extend(b"\r\n"),
-            (None, b'0'..=b'~') => {
+    fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, last: u8) {
+        self.unfinished = 0;
+        match (intermediates, last) {
+            ([set @ (b'(' | b')'), ..], _) => self.modes.drawing[usize::from(*set == b')')] = last == b'0',
+            ([], b'D') => self.queued.push(b'\n'),
+            ([], b'E') => self.queued.extend(b"\r\n"),
+            ([], _) => {
                 if last == b'c' {
                     self.modes = Modes::default();
                 }
@@ -136,54 +108,66 @@ impl Emulator {
         }
     }
 
-    fn control(&mut self, parameters: &str, last: u8) {
-        if let Some(modes) = parameters.strip_prefix('?') {
-            if matches!(last, b'h' | b'l') && modes.split(';').any(|mode| mode == "7") {
-                self.modes.no_wrap = last == b'l';
-            }
-            return self.send(parameters, last);
-        }
-        // Colours are not shown, and vt100 knows no other sequence that has more than numbers.
-        if last == b'm' || parameters.contains(|c: char| !c.is_ascii_digit() && c != ';') {
+    fn csi_dispatch(&mut self, parameters: &vte::Params, intermediates: &[u8], _: bool, last: char) {
+        self.unfinished = 0;
+        // Colours are not shown, and vt100 knows no other sequence with subparameters.
+        if last == 'm' || parameters.iter().any(|it| it.len() != 1) {
             return;
         }
-        let number =
-            |digits: &str| digits.bytes().fold(0, |sum, it| MAX_COUNT.min(sum * 10 + u16::from(it - b'0')));
-        let numbers: Vec<u16> = parameters.split(';').map(number).collect();
-        let capped = numbers.iter().map(u16::to_string).collect::<Vec<_>>().join(";");
-        let count = numbers[0].max(1);
-        match last {
-            b'b' => (0..count).for_each(|_| self.print_last()),
-            b'h' | b'l' if numbers.contains(&4) => self.modes.inserting = last == b'h',
-            b'I' => (0..count).for_each(|_| self.queued.push(b'\t')),
-            b'Z' => {
-                let stop = self.column().div_ceil(TAB).saturating_sub(count);
-                self.send(&(stop * TAB + 1).to_string(), b'G');
+        let numbers = parameters.iter().map(|it| it[0]);
+        let sets = |mode| matches!(last, 'h' | 'l') && parameters.iter().any(|it| it == [mode]);
+        let capped = parameters.iter().map(|it| it[0].min(MAX_COUNT));
+        let count = parameters.iter().next().map_or(1, |it| it[0].clamp(1, MAX_COUNT));
+        match (intermediates, last) {
+            (b"?", _) => {
+                self.modes.no_wrap = if sets(7) { last == 'l' } else { self.modes.no_wrap };
+                self.send("?", numbers, last);
             }
-            b's' => self.queued.extend([ESCAPE, b'7']),
-            b'u' => self.queued.extend([ESCAPE, b'8']),
-            b'`' => self.send(&capped, b'G'),
-            b'a' => self.send(&capped, b'C'),
-            b'e' => self.send(&capped, b'B'),
-            b'f' => self.send(&capped, b'H'),
-            _ => self.send(&capped, last),
+            ([_, ..], _) => {}
+            _ if sets(4) => self.modes.inserting = last == 'h',
+            (_, 'b') => (0..count).for_each(|_| self.print_last()),
+            (_, 'I') => (0..count).for_each(|_| self.queued.push(b'\t')),
+            (_, 'Z') => {
+                let stop = self.column().div_ceil(TAB).saturating_sub(count);
+                self.send("", [stop * TAB + 1], 'G');
+            }
+            (_, 's') => self.queued.extend([ESCAPE, b'7']),
+            (_, 'u') => self.queued.extend([ESCAPE, b'8']),
+            (_, '`') => self.send("", capped, 'G'),
+            (_, 'a') => self.send("", capped, 'C'),
+            (_, 'e') => self.send("", capped, 'B'),
+            (_, 'f') => self.send("", capped, 'H'),
+            _ => self.send("", capped, last),
         }
     }
+}
 
-    fn send(&mut self, parameters: &str, last: u8) {
-        if last.is_ascii() {
-            self.queued.extend([ESCAPE, b'['].into_iter().chain(parameters.bytes()).chain([last]));
+impl Rewriter {
+    fn print_last(&mut self) {
+        let Some(last) = self.last else { return };
+        if self.modes.no_wrap && self.column() >= self.vt100.screen().size().1 {
+            self.send("", [MAX_COUNT], 'G');
         }
+        if self.modes.inserting {
+            self.send("", [], '@');
+        }
+        self.queued.extend(last.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+
+    /// Queues a control sequence.
+    fn send(&mut self, marker: &str, numbers: impl IntoIterator<Item = u16>, last: char) {
+        let numbers: Vec<_> = numbers.into_iter().map(|it| it.to_string()).collect();
+        self.queued.extend(format!("\x1b[{marker}{}{last}", numbers.join(";")).as_bytes());
     }
 
     /// The cursor's column, which is the screen's width once a row is full.
     fn column(&mut self) -> u16 {
         self.draw();
-        self.screen().cursor_position().1
+        self.vt100.screen().cursor_position().1
     }
 
     fn draw(&mut self) {
-        self.parser.process(&self.queued);
+        self.vt100.process(&self.queued);
         self.queued.clear();
     }
 }
@@ -208,8 +192,9 @@ mod tests {
             ("\x1b]0;title\x07a\x1bP+q54\x1b\\b\x1b[38:5:255mc\x1b[>4;2md\x1b[2 qe", "abcde"),
             ("main\x1b[?1049hother\x1b[?1049l", "main"),
             ("\x1b[0002;99999999999Hx\x1b[3\x18y", "\n           x\ny"),
+            ("aéaéaé", "aéaéaé"),
         ] {
-            for size in [1, written.len()] {
+            for size in 1..=written.len() {
                 let mut emulator = Emulator::default();
                 emulator.resize(4, 12);
                 written.as_bytes().chunks(size).for_each(|part| emulator.feed(part));
@@ -221,14 +206,15 @@ mod tests {
 
     #[test]
     fn no_sequence_is_kept_whole_or_passed_on_with_a_large_count() {
-        let long = "9".repeat(10_000);
-        for (written, queued) in [(format!("\x1b]0;{long}"), ""), (format!("\x1b[{long}@"), "\x1b[600@")] {
-            let mut emulator = Emulator::default();
-            for byte in written.bytes() {
-                emulator.advance(byte);
-                assert!(!matches!(&emulator.place, Place::Control(kept) if kept.len() > MAX_PARAMETER_BYTES));
-            }
-            assert_eq!(emulator.queued, queued.as_bytes());
+        let mut emulator = Emulator::default();
+        emulator.feed(b"\x1b]0;");
+        for _ in 0..3 * MAX_TITLE / 512 {
+            emulator.feed(&[b'9'; 512]);
+            assert!(emulator.rewriter.unfinished <= MAX_TITLE);
         }
+        emulator.feed(b"9\x07shown");
+        assert_eq!(emulator.screen().contents(), "shown");
+        emulator.parser.advance(&mut emulator.rewriter, format!("\x1b[{}@", "9".repeat(10_000)).as_bytes());
+        assert_eq!(emulator.rewriter.queued, b"\x1b[600@");
     }
 }

@@ -4,15 +4,14 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use execd_proto::{Error, Exec, ExecResult, Result};
+use execd_tree::path;
 
 use super::command::State;
-use super::inherit;
 use super::launch::{Launch, arguments};
-use super::terminal;
-use crate::files::path;
-use crate::workspace::{Context, Workspace};
+use super::{Commands, inherit, terminal};
+use crate::context::Context;
 
-pub(crate) async fn exec(cx: Context, exec: Exec) -> Result<ExecResult> {
+pub(crate) async fn exec(cx: Context<Commands>, exec: Exec) -> Result<ExecResult> {
     let argv = match (exec.argv.is_empty(), exec.shell.is_empty()) {
         (_, true) => arguments(exec.argv, exec.quoted)?,
         (true, false) => vec!["/bin/sh".into(), "-c".into(), "--".into(), exec.shell.into()],
@@ -20,11 +19,11 @@ pub(crate) async fn exec(cx: Context, exec: Exec) -> Result<ExecResult> {
     };
     let caller = exec.caller.unwrap_or_default();
     let size = caller.size.unwrap_or(terminal::DEFAULT_SIZE);
-    let inherited = cx.workspace.inherited(caller.env);
+    let inherited = cx.shared.inherited(caller.env);
     let launch = Launch {
         argv,
-        env: cx.workspace.commands.env.clone().into_iter().chain(inherited).chain(exec.env).collect(),
-        cwd: directory(&cx.workspace, &exec.cwd)?,
+        env: cx.shared.env.clone().into_iter().chain(inherited).chain(exec.env).collect(),
+        cwd: directory(&cx.shared, &exec.cwd)?,
         stdin: exec.stdin,
         keep_stdin: exec.keep_stdin || caller.sends_stdin,
         terminal: exec.tty.then(|| terminal::checked(size)).transpose()?,
@@ -37,11 +36,11 @@ pub(crate) async fn exec(cx: Context, exec: Exec) -> Result<ExecResult> {
 }
 
 /// Starts a command under the request's id, and waits for its end or, if `detach`, its start.
-pub(super) async fn run(cx: &Context, launch: Launch, detach: bool) -> Result<ExecResult> {
-    let commands = &cx.workspace.commands;
+pub(super) async fn run(cx: &Context<Commands>, launch: Launch, detach: bool) -> Result<ExecResult> {
+    let commands = &cx.shared;
     // Before any await, so that the next request finds the command.
     let started = commands.start(&cx.id, launch, detach);
-    commands.tidy().await;
+    commands.prune().await;
     let command = started?;
     command.started().await?;
     if detach {
@@ -71,6 +70,6 @@ pub(super) fn time_limit(milliseconds: u64) -> Option<Duration> {
 }
 
 /// Opens the directory that a command starts in.
-pub(super) fn directory(workspace: &Workspace, cwd: &str) -> Result<OwnedFd> {
-    workspace.files.root.open_dir(&path::decode(cwd)?)
+pub(super) fn directory(commands: &Commands, cwd: &str) -> Result<OwnedFd> {
+    commands.root.open_dir(&path::decode(cwd)?)
 }

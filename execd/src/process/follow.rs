@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_proto::{Code, Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result};
-use execd_proto::{Wait, WaitReason, WaitResult};
+use execd_proto::{
+    Code, Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result, Wait, WaitReason, WaitResult,
+};
 use regex::bytes::{Regex, RegexBuilder};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::command::{Command, Phase, State};
-use super::log;
 use super::table::not_found;
-use crate::workspace::{Context, blocking};
+use super::{Commands, log};
+use crate::context::blocking;
 
-/// The longest that any request waits, so that one whose caller has gone is soon out of the way.
+/// The longest that any request waits, so that one whose caller has gone does not hold its slot for long.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
-/// How long a silent caller that wants every byte may keep other readers waiting.
+/// How long an `every_byte` reader that has stopped reading may keep other readers waiting.
 pub(super) const STALL: Duration = Duration::from_secs(5);
 /// The longest match that is sure to be found, however the output was split.
 pub(super) const MATCH_BYTES: usize = 4096;
@@ -26,9 +27,9 @@ pub(super) fn bounded(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds).min(MAX_WAIT)
 }
 
-pub(crate) async fn output(cx: Context, output: Output) -> Result<OutputResult> {
+pub(crate) async fn output(commands: Arc<Commands>, output: Output) -> Result<OutputResult> {
     let Output { command: handle, offset, wait_ms, taken } = output;
-    let command = cx.workspace.commands.find(&handle)?;
+    let command = commands.find(&handle)?;
     let length = command.state.borrow().log.len();
     if offset > length {
         let message = format_args!("offset {offset} is past the output's {length} bytes");
@@ -36,7 +37,7 @@ pub(crate) async fn output(cx: Context, output: Output) -> Result<OutputResult> 
     }
     if let Some(taken) = taken {
         command.update(|state| {
-            state.reader_seen = state.reader_seen.map(|_| Instant::now());
+            state.last_read = state.last_read.map(|_| Instant::now());
             state.release(taken);
         });
     }
@@ -62,11 +63,12 @@ pub(crate) async fn output(cx: Context, output: Output) -> Result<OutputResult> 
     })
 }
 
-/// Lets a reader at `offset` set the pace once the caller that wants every byte has stalled. Never returns.
+/// Once the log is full and the `every_byte` reader has stalled, releases the output before `offset`, so that this
+/// reader can go on. Never returns.
 async fn overtake(command: &Command, offset: u64) {
     command.until(|state| state.log.is_full()).await;
     loop {
-        let seen = command.state.borrow().reader_seen;
+        let seen = command.state.borrow().last_read;
         match seen.map(|seen| seen + STALL).filter(|stalled| *stalled > Instant::now()) {
             Some(stalled) => sleep_until(stalled).await,
             None => break,
@@ -76,8 +78,8 @@ async fn overtake(command: &Command, offset: u64) {
     std::future::pending().await
 }
 
-pub(crate) async fn input(cx: Context, input: Input) -> Result<InputResult> {
-    let command = cx.workspace.commands.find(&input.command)?;
+pub(crate) async fn input(commands: Arc<Commands>, input: Input) -> Result<InputResult> {
+    let command = commands.find(&input.command)?;
     let mut taken = command.update(|state| state.stdin.take(&input))?;
     if input.offset.is_some_and(|offset| taken < offset + input.data.len() as u64) {
         let _ = timeout(MAX_WAIT, command.until(|state| state.stdin.has_room())).await;
@@ -86,12 +88,12 @@ pub(crate) async fn input(cx: Context, input: Input) -> Result<InputResult> {
     Ok(InputResult { taken })
 }
 
-pub(crate) async fn wait(cx: Context, wait: Wait) -> Result<WaitResult> {
-    let command = cx.workspace.commands.find(&wait.command)?;
+pub(crate) async fn wait(commands: Arc<Commands>, wait: Wait) -> Result<WaitResult> {
+    let command = commands.find(&wait.command)?;
     let asked = Instant::now();
     let deadline = asked + wait.timeout_ms.map_or(MAX_WAIT, bounded);
     let quiet = (wait.quiet_ms > 0).then(|| Duration::from_millis(wait.quiet_ms));
-    let mut search = Search::new(&cx, wait.pattern, wait.offset).await?;
+    let mut search = Search::new(&commands, wait.pattern, wait.offset).await?;
     command.started().await.map_err(|_| not_found(&wait.command))?;
     let reason = loop {
         let (length, over, last_output) = {
@@ -106,13 +108,13 @@ pub(crate) async fn wait(cx: Context, wait: Wait) -> Result<WaitResult> {
         }
         let now = Instant::now();
         let silent = (now - last_output).min(now - asked + Duration::from_millis(wait.waited_ms));
-        let settled = quiet
+        let quiet_at = quiet
             .and_then(|quiet| now.checked_add(quiet.saturating_sub(silent)))
             .filter(|at| *at <= deadline);
         let watches_output = quiet.is_some() || search.pattern.is_some();
         let changed = command.until(|state| state.is_over() || watches_output && state.log.len() > length);
-        if now >= deadline || timeout_at(settled.unwrap_or(deadline), changed).await.is_err() {
-            break if settled.is_some() { WaitReason::Quiet } else { WaitReason::Deadline };
+        if now >= deadline || timeout_at(quiet_at.unwrap_or(deadline), changed).await.is_err() {
+            break if quiet_at.is_some() { WaitReason::Quiet } else { WaitReason::Deadline };
         }
     };
     Ok(WaitResult {
@@ -142,18 +144,18 @@ struct Search {
     pattern: Option<Arc<Regex>>,
     /// No match starts before this.
     offset: u64,
-    /// Nor ends before this.
+    /// No match ends before this.
     searched: u64,
     matched: String,
     gap_bytes: u64,
 }
 
 impl Search {
-    async fn new(cx: &Context, pattern: String, offset: u64) -> Result<Self> {
+    async fn new(commands: &Arc<Commands>, pattern: String, offset: u64) -> Result<Self> {
         let mut search =
             Self { pattern: None, offset, searched: offset, matched: String::new(), gap_bytes: 0 };
         if !pattern.is_empty() {
-            let _turn = cx.workspace.commands.compiling.lock().await;
+            let _turn = commands.compiling.lock().await;
             search.pattern = Some(blocking(move || wait_pattern(&pattern)).await?.into());
         }
         Ok(search)
@@ -175,7 +177,7 @@ impl Search {
             let skip = self.offset.saturating_sub(start) as usize;
             self.gap_bytes += start.saturating_sub(self.searched);
             let found = blocking(move || {
-                let text = chunks.iter().map(|chunk| &chunk.data[..]).collect::<Vec<_>>().concat();
+                let text = execd_proto::command::join(&chunks);
                 Ok(pattern.find_at(&text, skip).map(|found| {
                     let shown = &found.as_bytes()[..found.len().min(MATCH_BYTES)];
                     (String::from_utf8_lossy(shown).into_owned(), start + found.end() as u64)

@@ -3,12 +3,13 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
+use execd_proto::env::GIT_IDENTITY;
 use execd_proto::{Code, Error, ExecResult, Git, Result};
 
 use super::exec::{directory, run, time_limit};
-use super::inherit;
 use super::launch::{Env, Launch, arguments};
-use crate::workspace::{Context, Workspace};
+use super::{Commands, inherit};
+use crate::context::Context;
 
 /// The options that may precede the subcommand, besides `-c`. None chooses a repository or a program.
 const HARMLESS: &[&str] = &[
@@ -42,21 +43,20 @@ const FIXED: &[(&str, &str)] = &[
     ("GIT_OPTIONAL_LOCKS", "0"),
 ];
 
-pub(crate) async fn git(cx: Context, git: Git) -> Result<ExecResult> {
+pub(crate) async fn git(cx: Context<Commands>, git: Git) -> Result<ExecResult> {
     let args = arguments(git.args, git.quoted)?;
     check_options(&args)?;
     let caller = git.caller.unwrap_or_default();
-    let inherited = cx.workspace.inherited(caller.env);
-    let is_identity = |name: &&String| name.starts_with("GIT_AUTHOR_") || name.starts_with("GIT_COMMITTER_");
-    let mut named = inherited.keys().filter(|name| !is_identity(name)).chain(git.env.keys());
+    let inherited = cx.shared.inherited(caller.env);
+    let mut named = inherited.keys().filter(|name| !GIT_IDENTITY.contains(name)).chain(git.env.keys());
     if let Some(name) = named.find(|name| name.starts_with("GIT_")) {
         let next = "Use `-c NAME=VALUE` or one of the subcommand's options instead.";
         return Err(Error::new(Code::Denied, format_args!("{name} cannot be set for git"), next));
     }
-    let (cwd, asked) = (directory(&cx.workspace, &git.cwd)?, inherited.into_iter().chain(git.env).collect());
+    let (cwd, asked) = (directory(&cx.shared, &git.cwd)?, inherited.into_iter().chain(git.env).collect());
     let launch = Launch {
         argv: [b"git".into()].into_iter().chain(args).collect(),
-        env: environment(&cx.workspace, asked, Some(&cwd))?,
+        env: environment(&cx.shared, asked, Some(&cwd))?,
         cwd,
         stdin: git.stdin,
         keep_stdin: caller.sends_stdin,
@@ -70,15 +70,15 @@ pub(crate) async fn git(cx: Context, git: Git) -> Result<ExecResult> {
 }
 
 /// The environment in which git, started in the workspace's root, finds no repository above it.
-pub(crate) fn git_environment(workspace: &Workspace) -> Result<Env> {
-    environment(workspace, Env::new(), None)
+pub(crate) fn git_environment(commands: &Commands) -> Result<Env> {
+    environment(commands, Env::new(), None)
 }
 
-fn environment(workspace: &Workspace, asked: Env, cwd: Option<&OwnedFd>) -> Result<Env> {
-    let mut env = workspace.commands.env.clone();
+fn environment(commands: &Commands, asked: Env, cwd: Option<&OwnedFd>) -> Result<Env> {
+    let mut env = commands.env.clone();
     env.extend(asked);
     env.extend(FIXED.iter().map(|&(name, value)| (name.into(), value.into())));
-    env.insert("GIT_CEILING_DIRECTORIES".into(), ceiling(&workspace.path, cwd)?);
+    env.insert("GIT_CEILING_DIRECTORIES".into(), ceiling(&commands.monitor.path, cwd)?);
     Ok(env)
 }
 
@@ -88,7 +88,8 @@ fn ceiling(root: &Path, cwd: Option<&OwnedFd>) -> Result<String> {
     if let Some(parent) = parent.to_str().filter(|parent| !parent.contains(':')) {
         return Ok(parent.into());
     }
-    // The variable is a list with no way to quote its separator, but git resolves the links in it.
+    // The variable is a colon-separated list with no quoting. But git resolves symlinks in it, so name the parent
+    // through /proc.
     let cwd = cwd.map(|cwd| std::fs::read_link(format!("/proc/self/fd/{}", cwd.as_raw_fd())));
     let cwd = cwd.transpose().map_err(Error::internal)?.unwrap_or(root.into());
     let depth = cwd.components().count().saturating_sub(parent.components().count());

@@ -15,7 +15,7 @@ pub(crate) static INHERITED_NOFILE: OnceLock<Rlimit> = OnceLock::new();
 
 /// Where a command is to differ from execd.
 pub(super) fn attributes(umask: Option<u32>, caller: Option<&ProcessLimits>) -> Attributes {
-    let umask = umask.map(Mode::from_raw_mode).or(crate::files::umask::own());
+    let umask = umask.map(Mode::from_raw_mode).or(execd_tree::umask::own());
     let limits = ProcessLimits::RESOURCES.into_iter().filter_map(|it| limit(caller, it)).collect();
     let Some(caller) = caller else { return Attributes { umask, limits, ..Attributes::default() } };
     let own = ProcessLimits::own();

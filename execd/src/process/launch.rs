@@ -56,7 +56,7 @@ impl Launch {
             return Err(Error::invalid(format_args!("{name:?} cannot name a variable"), next));
         }
         if self.terminal.is_some() {
-            self.env.entry("TERM".into()).or_insert("xterm-256color".into());
+            self.env.entry("TERM".into()).or_insert(execd_proto::env::DEFAULT_TERM.into());
         }
         let paths =
             c_strings(candidates(program, self.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into())))?;

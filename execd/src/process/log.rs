@@ -79,7 +79,7 @@ impl Log {
         self.trim();
     }
 
-    /// Takes what the tail can spare off its front: into the head while that has room, else away.
+    /// Moves the oldest chunks out of an overfull tail: into the head while that has room, and otherwise drops them.
     fn trim(&mut self) {
         while let Some(mut oldest) = self.tail.pop_front_if(|oldest| {
             self.tail_cost - cost(oldest) >= TAIL_BYTES
@@ -142,7 +142,7 @@ fn joined(chunks: Vec<Chunk>) -> Vec<Chunk> {
     let runs = chunks.chunk_by(|a, b| a.stderr == b.stderr && end(a) == b.offset);
     runs.map(|run| match run {
         [only] => only.clone(),
-        _ => Chunk { data: run.iter().map(|it| &it.data[..]).collect::<Vec<_>>().concat().into(), ..run[0] },
+        _ => Chunk { data: execd_proto::command::join(run).into(), ..run[0] },
     })
     .collect()
 }

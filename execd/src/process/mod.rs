@@ -1,8 +1,8 @@
 //! Running commands.
 //!
-//! `exec` and `git` make a `launch`, which the `table` hands to the `spawner`. One task then `supervise`s the
-//! process, and keeps the `command`'s state: its `log`, `stdin` and `terminal`. Every other action only looks at
-//! that state or waits for it to change, so no caller can hold up another.
+//! `exec` and `git` build a `Launch`, which [`Commands`] registers and passes to the `Spawner` thread. One task,
+//! `supervise`, then follows the process and keeps its `Command`'s state: its log, stdin and terminal. Every other
+//! action only reads that state or waits for it to change, so no caller can hold up another.
 
 mod bounds;
 mod command;
@@ -11,6 +11,7 @@ mod emulator;
 mod exec;
 mod follow;
 mod git;
+mod helper;
 mod inherit;
 mod launch;
 mod log;
@@ -22,7 +23,6 @@ mod table;
 mod terminal;
 mod tree;
 mod typing;
-mod unlisted;
 
 pub use bounds::Bounds;
 pub(crate) use control::{kill, ps, signal};
@@ -30,19 +30,21 @@ pub(crate) use exec::exec;
 pub use follow::wait_pattern;
 pub(crate) use follow::{input, output, wait};
 pub(crate) use git::{git, git_environment};
+pub(crate) use helper::{Finished, Helper};
 pub(crate) use inherit::INHERITED_NOFILE;
 pub(crate) use launch::Env;
 pub(crate) use screen::screen;
+pub(crate) use spawner::DOMAINS;
+pub use spawner::{Confine, Domains, Ruleset};
 pub(crate) use table::Commands;
 pub(crate) use terminal::resize;
-pub(crate) use unlisted::{Finished, Unlisted};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("running_commands", table::MAX_RUNNING as u64),
     ("kept_commands", table::MAX_KEPT as u64),
     ("kept_finished_commands", table::KEPT_FINISHED as u64),
     ("kept_log_bytes", table::KEPT_LOG_BYTES as u64),
-    ("unread_log_ms", table::READER_PATIENCE.as_millis() as u64),
+    ("unread_log_ms", table::READER_TIMEOUT.as_millis() as u64),
     ("log_head_bytes", log::HEAD_BYTES as u64),
     ("log_tail_bytes", log::TAIL_BYTES as u64),
     ("reply_head_bytes", log::REPLY_HEAD_BYTES as u64),

@@ -4,26 +4,29 @@
 //! and output that is slow to render never runs on the event loop.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use execd_proto::{MAX_PAYLOAD, Result, Screen, ScreenResult, TerminalSize};
+use execd_tree::parallel::lock;
 
+use super::Commands;
 use super::command::Command;
 use super::emulator::Emulator;
 use super::terminal::no_terminal;
-use crate::workspace::{Context, blocking};
+use crate::context::blocking;
 
 /// The largest screen that is rendered. A terminal may be larger.
 pub(super) const MAX_SCREEN: TerminalSize = TerminalSize { columns: 512, rows: 256 };
 /// How long one `screen` may spend rendering. The next goes on from there.
 const RENDER_TIME: Duration = Duration::from_secs(2);
 
-pub(crate) async fn screen(cx: Context, Screen { command }: Screen) -> Result<ScreenResult> {
-    let command = cx.workspace.commands.find(&command)?;
+pub(crate) async fn screen(commands: Arc<Commands>, Screen { command }: Screen) -> Result<ScreenResult> {
+    let command = commands.find(&command)?;
     blocking(move || {
-        let mut display = crate::lock(&command.display);
+        let mut display = lock(&command.display);
         let screen = display.get_or_insert_default().render(&command);
-        // A finished command is kept for its log, and a screen can be larger than that.
+        // A finished command is kept for its log. Drop its screen, which can be larger than the log.
         if command.state.borrow().is_over() {
             *display = None;
         }

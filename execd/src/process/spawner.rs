@@ -4,14 +4,32 @@
 //! one once, rather than on each child, and it lives as long as the workspace is served.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::sync::mpsc;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{OnceLock, mpsc};
 
 use tokio::sync::oneshot;
 
-use crate::Confine;
-use crate::program::DOMAINS;
 use crate::sys::{Image, Launcher, Spawned};
+
+/// Restricts the calling thread. It runs once, on the thread that starts every command, so commands inherit
+/// the restriction and the rest of execd does not.
+pub type Confine = Box<dyn FnOnce() -> io::Result<()> + Send>;
+
+/// Makes the Landlock ruleset for a command, given its terminal if it has one.
+pub type Ruleset = Box<dyn Fn(Option<BorrowedFd>) -> io::Result<OwnedFd> + Send + Sync>;
+
+/// Puts each command in a Landlock domain of its own. A shared domain would have to include the thread that starts
+/// them, and so would let them signal execd.
+pub struct Domains {
+    /// What each is made from.
+    pub ruleset: Ruleset,
+    /// The walls in force, for `hello`.
+    pub protections: Vec<String>,
+    /// Where they fall short, for `hello`.
+    pub notes: Vec<String>,
+}
+
+pub(crate) static DOMAINS: OnceLock<Domains> = OnceLock::new();
 
 type Job = (Image, oneshot::Sender<io::Result<Spawned>>);
 

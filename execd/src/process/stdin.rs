@@ -46,7 +46,7 @@ impl Stdin {
         self.pending.advance(count);
     }
 
-    /// Whether all that there will ever be has been written.
+    /// Whether stdin is closed and everything sent has been written.
     pub fn is_finished(&self) -> bool {
         self.closed && self.pending.is_empty()
     }
@@ -55,12 +55,13 @@ impl Stdin {
         self.pending.len() < BUFFER_BYTES
     }
 
-    /// Nothing reads it any more.
+    /// Discards pending input and closes stdin, once nothing reads it any more.
     pub fn abandon(&mut self) {
         (self.pending, self.closed) = (VecDeque::new(), true);
     }
 
-    /// Takes what is new in `input` if there is room, and gives how much of its writer's has been taken.
+    /// Buffers the new part of `input` if there is room, and returns how many of its writer's bytes have been accepted
+    /// in all.
     pub fn take(&mut self, input: &Input) -> Result<u64> {
         if input.writer.len() > MAX_ID {
             return Err(Error::invalid("the writer's name is too long", "Use one of up to 128 bytes."));
@@ -71,7 +72,7 @@ impl Stdin {
             let message = format_args!("only {taken} bytes came before this input");
             return Err(Error::invalid(message, format_args!("Send from offset {taken}.")));
         };
-        // A request that lies wholly in the past does not close what was sent since.
+        // A repeat of an older request must not close stdin, since more has been sent after it.
         let Some(new) = input.data.get(repeated as usize..) else { return Ok(taken) };
         if !new.is_empty() && self.closed {
             let next = "To type into a command, start it with its stdin kept open or on a terminal.";
@@ -107,7 +108,7 @@ impl Stdin {
         let Some(mid_line) = &mut self.mid_line else { return self.closed |= close };
         *mid_line = data.last().map_or(*mid_line, |last| !matches!(*last, b'\n' | b'\r' | EOF));
         if close && !self.closed {
-            // The first only ends an unfinished line.
+            // In mid-line, the first Ctrl-D only flushes the line, so a second is needed.
             self.pending.extend(std::iter::repeat_n(EOF, 1 + usize::from(std::mem::take(mid_line))));
         }
     }

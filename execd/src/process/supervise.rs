@@ -21,7 +21,7 @@ use super::launch::{Ends, cannot_start};
 use super::log::CHUNK_COST;
 use super::tree::Usage;
 use super::{bounds, typing};
-use crate::monitor::{Baseline, Monitor};
+use crate::monitor::{BeforeCommand, Monitor};
 use crate::sys::{self, Exit, Spawned};
 
 /// How long after a command's exit its output is still awaited, if something else holds it open.
@@ -46,7 +46,7 @@ pub(super) async fn supervise(
         Some(monitor) => tokio::select! {
             biased;
             ready = monitor.before() => match ready {
-                Ok(baseline) => Some((monitor, baseline)),
+                Ok(before) => Some((monitor, before)),
                 Err(error) => return command.update(|state| state.phase = Phase::Refused(error)),
             },
             () = command.until(|state| state.killed) => {
@@ -76,7 +76,7 @@ pub(super) async fn supervise(
                     tokio::select! {
                         biased;
                         () = collect(command, monitored, &sources, life) => {}
-                        () = deserted(command), if !pty.hangs_up => {}
+                        () = all_exited(command), if !pty.hangs_up => {}
                     }
                 }
             }
@@ -98,7 +98,7 @@ pub(super) async fn supervise(
 }
 
 /// Waits until a command has ended and left no process.
-async fn deserted(command: &Command) {
+async fn all_exited(command: &Command) {
     command.until(State::is_over).await;
     while command.tree.members().await.is_ok_and(|left| !left.is_empty()) {
         sleep(Duration::from_secs(1)).await;
@@ -135,7 +135,7 @@ async fn live(command: &Command, pid: Pid, pidfd: OwnedFd, limit: Option<Duratio
 async fn reap(command: &Command, pid: Pid, pidfd: OwnedFd) -> Ending {
     match sys::register(pidfd, Interest::READABLE) {
         Ok(pidfd) => drop(pidfd.readable().await),
-        // It cannot be watched, so it must not run.
+        // It cannot be watched for its exit, so kill it.
         Err(_) => drop(command.signal_group(Signal::KILL)),
     }
     let exit = loop {
@@ -149,7 +149,7 @@ async fn reap(command: &Command, pid: Pid, pidfd: OwnedFd) -> Ending {
         });
         match reaped {
             Some(exit) => break exit,
-            // A debugger has yet to let go of it.
+            // The pidfd is readable, but a tracer has yet to release the process.
             None => sleep(Duration::from_millis(10)).await,
         }
     };
@@ -180,7 +180,7 @@ async fn feed(command: &Command, stdin: Option<&AsyncFd<OwnedFd>>) {
 /// Logs output while `life` lasts, ends the command, and goes on logging for what it left running.
 async fn collect(
     command: &Command,
-    monitored: Option<(&Monitor, Baseline)>,
+    monitored: Option<(&Monitor, BeforeCommand)>,
     sources: &[Source<'_>],
     life: impl Future<Output = Ending>,
 ) {
@@ -193,9 +193,9 @@ async fn collect(
         open = drain();
     }
     let mut ending = bounds::explain(command, ending).await;
-    if let Some((monitor, baseline)) = monitored {
+    if let Some((monitor, before)) = monitored {
         let (output, _) = command.state.borrow().log.summary();
-        monitor.after(baseline, output, &mut ending).await;
+        monitor.after(before, output, &mut ending).await;
     }
     command.update(|state| end(state, ending));
     if open {
@@ -240,7 +240,7 @@ impl Source<'_> {
 
     /// Logs all that has been written so far, even if the log is full. Says whether more may come.
     fn drain(&self, command: &Command) -> bool {
-        // A terminal holds more than it admits to, though less than one full read.
+        // FIONREAD undercounts on a terminal, by less than one full read.
         let mut left = rustix::io::ioctl_fionread(self.fd).unwrap_or(0) as usize + READ_BYTES;
         while left > 0 {
             match self.read(command) {

@@ -5,12 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use execd_proto::{Code, Error, Result};
+use execd_tree::Root;
+use execd_tree::parallel::lock;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::Confine;
 use super::bounds::{self, Bounds};
 use super::command::{Command, GRACE, Phase, State, cannot_scan};
 use super::launch::{Ends, Env, LISTED_LINE_BYTES, Launch, cannot_start};
@@ -18,9 +21,8 @@ use super::log::Log;
 use super::spawner::Spawner;
 use super::stdin::Stdin;
 use super::supervise::supervise;
-use super::terminal::{OwnLoop, Terminal};
+use super::terminal::{Terminal, TerminalLoop};
 use super::tree::{Member, TAG_LIMIT, Tags, Usage};
-use crate::Confine;
 use crate::monitor::Monitor;
 
 pub(super) const MAX_RUNNING: usize = 128;
@@ -31,13 +33,16 @@ pub(super) const KEPT_FINISHED: usize = 64;
 /// The memory that the logs of each of those two kinds may take.
 pub(super) const KEPT_LOG_BYTES: usize = 16 << 20;
 /// How long a finished command's log waits for a silent caller that wants every byte.
-pub(super) const READER_PATIENCE: Duration = Duration::from_secs(600);
+pub(super) const READER_TIMEOUT: Duration = Duration::from_secs(600);
 /// Letting a command go takes a scan for its processes, so it is done for this many at once.
 const BATCH: usize = 32;
 
 pub(crate) struct Commands {
+    pub root: Arc<Root>,
     /// What every command's environment starts from.
     pub env: Env,
+    /// The names in `env` that a caller's environment does not replace.
+    fixed_env: Vec<String>,
     /// Held while a wait's pattern is compiled, so that one at a time takes that memory.
     pub(super) compiling: tokio::sync::Mutex<()>,
     pub monitor: Arc<Monitor>,
@@ -50,26 +55,35 @@ pub(crate) struct Commands {
 
 struct Entry {
     command: Arc<Command>,
-    /// Its ending is in no reply, so a stream of other commands must not push it out.
+    /// No reply has reported its ending, so it is counted separately and a stream of other commands cannot evict it.
     detached: bool,
 }
 
 impl Commands {
     pub fn new(
         env: Env,
+        fixed_env: Vec<String>,
         confine: Option<Confine>,
         bounds: Option<Bounds>,
-        monitor: Monitor,
+        monitor: Arc<Monitor>,
     ) -> io::Result<Self> {
         Ok(Self {
+            root: monitor.root.clone(),
             env,
-            monitor: monitor.into(),
+            fixed_env,
+            monitor,
             bounds,
             compiling: Default::default(),
             tags: Tags::new()?,
             spawner: Spawner::new(confine)?.into(),
             listed: Mutex::default(),
         })
+    }
+
+    /// Those of a caller's variables that commands get.
+    pub(super) fn inherited(&self, mut callers: Env) -> Env {
+        callers.retain(|name, _| !self.fixed_env.contains(name));
+        callers
     }
 
     /// Ends every command and all that they left running.
@@ -104,12 +118,13 @@ impl Commands {
             let message = format_args!("{MAX_KEPT} commands are running, or left processes or unread output");
             return Err(Error::new(Code::Busy, message, "Kill some that `ps` lists, then send this again."));
         }
-        let command = self.start_unlisted(handle, launch, Some(self.monitor.clone()))?;
+        let command = self.spawn(handle, launch, Some(self.monitor.clone()))?;
         listed.push(Entry { command: command.clone(), detached });
         Ok(command)
     }
 
-    pub(super) fn start_unlisted(
+    /// Starts a command without registering it.
+    pub(super) fn spawn(
         &self,
         handle: &str,
         launch: Launch,
@@ -118,8 +133,9 @@ impl Commands {
         let (line, size, limit, every_byte) =
             (launch.line(), launch.terminal, launch.timeout, launch.every_byte);
         let stdin = Stdin::new(launch.stdin.clone(), launch.keep_stdin, size.is_some());
-        let own_loop = size.map(|_| OwnLoop::start()).transpose().map_err(|error| cannot_start(&error))?;
-        // The descriptors and the task go to whichever loop is entered.
+        let own_loop =
+            size.map(|_| TerminalLoop::start()).transpose().map_err(|error| cannot_start(&error))?;
+        // Descriptors and tasks register with the runtime that is entered: the terminal's own, if it has one.
         let runtime = own_loop.as_ref().map_or_else(Handle::current, |own| own.handle.clone());
         let main_loop = Handle::current();
         let _entered = runtime.enter();
@@ -151,7 +167,7 @@ impl Commands {
             killed: false,
             out_of_processes: false,
             used: Usage::default(),
-            reader_seen: every_byte.then_some(asked),
+            last_read: every_byte.then_some(asked),
         });
         let command = Arc::new(Command {
             handle: handle.into(),
@@ -191,7 +207,7 @@ impl Commands {
     }
 
     /// Forgets the oldest finished commands, if there are enough to be worth a scan.
-    pub(super) async fn tidy(&self) {
+    pub(super) async fn prune(&self) {
         let (surplus, pressing) = self.surplus();
         if surplus.len() < BATCH && !pressing {
             return;
@@ -201,7 +217,7 @@ impl Commands {
         self.listed().retain(|entry| !gone(entry.command.tree.tag()));
     }
 
-    /// The tags of finished commands beyond those that are remembered, and whether they are in the way.
+    /// The tags of finished commands beyond those that are kept, and whether they must be dropped now for lack of room.
     fn surplus(&self) -> (Vec<u64>, bool) {
         let listed = self.listed();
         let crowded = listed.len() + BATCH >= MAX_KEPT;
@@ -222,7 +238,7 @@ impl Commands {
     }
 
     fn listed(&self) -> MutexGuard<'_, Vec<Entry>> {
-        crate::lock(&self.listed)
+        lock(&self.listed)
     }
 }
 
@@ -235,7 +251,7 @@ impl Drop for Commands {
 
 /// Whether a command has ended, and the caller that wants every byte may yet come for the rest.
 pub(super) fn is_unread(state: &State) -> bool {
-    state.is_over() && state.reader_seen.is_some_and(|seen| seen.elapsed() < READER_PATIENCE)
+    state.is_over() && state.last_read.is_some_and(|seen| seen.elapsed() < READER_TIMEOUT)
 }
 
 pub(super) fn not_found(handle: &str) -> Error {

@@ -16,8 +16,8 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
+use super::Commands;
 use super::launch::watched;
-use crate::workspace::Context;
 
 pub(super) const DEFAULT_SIZE: TerminalSize = TerminalSize { columns: 80, rows: 24 };
 const KEPT_RESIZES: usize = 64;
@@ -36,7 +36,7 @@ impl Pty {
         let master = pty::openpt(flags)?;
         pty::unlockpt(&master)?;
         let (slave, hangs_up) = match pty::ioctl_tiocgptpeer(&master, flags) {
-            // Only gVisor lacks the request, and some of its versions never hang up.
+            // Only gVisor lacks TIOCGPTPEER, and some of its versions never report a hang-up.
             Err(Errno::NOTTY) => {
                 (rustix::fs::open(pty::ptsname(&master, Vec::new())?, flags.into(), Mode::empty())?, false)
             }
@@ -54,12 +54,12 @@ impl Pty {
 ///
 /// Reading or polling a terminal waits for a kernel worker even when it is non-blocking, and under a flood that
 /// takes tens of milliseconds. So each terminal is served by such a loop, and delays nothing else.
-pub(super) struct OwnLoop {
+pub(super) struct TerminalLoop {
     pub handle: Handle,
     _alive: oneshot::Sender<()>,
 }
 
-impl OwnLoop {
+impl TerminalLoop {
     pub fn start() -> io::Result<Self> {
         let ((report, started), (_alive, dropped)) = (mpsc::sync_channel(1), oneshot::channel());
         std::thread::Builder::new().name("terminal".into()).spawn(
@@ -116,9 +116,9 @@ impl Terminal {
     }
 }
 
-pub(crate) async fn resize(cx: Context, Resize { command, size }: Resize) -> Result<Done> {
+pub(crate) async fn resize(commands: Arc<Commands>, Resize { command, size }: Resize) -> Result<Done> {
     let size = checked(size.unwrap_or_default())?;
-    cx.workspace.commands.find(&command)?.update(|state| {
+    commands.find(&command)?.update(|state| {
         let terminal = state.terminal.as_mut().ok_or_else(no_terminal)?;
         let ended = || Error::new(Code::WrongPhase, "the command has ended", "Start another.");
         let master = terminal.master.upgrade().ok_or_else(ended)?;

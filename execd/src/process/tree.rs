@@ -21,7 +21,8 @@ const KILL_WAIT: Duration = Duration::from_secs(5);
 /// How many processes are looked at before other actions get a turn.
 const SCAN_BATCH: usize = 64;
 
-/// The limit that holds tags. gVisor lets nobody set the usual one, and ignores the other as Linux does.
+/// The resource limit that holds tags. gVisor refuses to set RLIMIT_LOCKS, so there it is RLIMIT_RSS, which is just as
+/// unused.
 pub(super) static TAG_LIMIT: LazyLock<Resource> = LazyLock::new(|| {
     let settable = |limit| process::setrlimit(limit, process::getrlimit(limit)).is_ok();
     if settable(Resource::Locks) { Resource::Locks } else { Resource::Rss }
@@ -124,7 +125,7 @@ impl Tree {
         total
     }
 
-    /// How many processes and threads it has, with the dead that were not yet waited for.
+    /// How many processes and threads it has, including zombies.
     #[allow(clippy::unnecessary_cast, reason = "a link count is narrower on some architectures")]
     pub async fn tasks(&self) -> u64 {
         let mut tasks = 0;
@@ -155,9 +156,9 @@ impl Tree {
         members.for_each(|pid| self.send(pid, &[Signal::KILL]));
     }
 
-    /// Sends the `polite` signals, and after `grace` kills what is left.
-    pub async fn end(&self, polite: &[Signal], grace: Duration) -> io::Result<()> {
-        if !grace.is_zero() && self.signal(polite).await? {
+    /// Sends the `graceful` signals, and after `grace` kills what is left.
+    pub async fn end(&self, graceful: &[Signal], grace: Duration) -> io::Result<()> {
+        if !grace.is_zero() && self.signal(graceful).await? {
             self.repeat_until_empty(&[], grace).await?;
         }
         // Twice, since one scan can miss a child whose parent forked and exited during it.
@@ -186,19 +187,19 @@ impl Tree {
         let tag = self.tag_of(pid)?;
         let name = match fs::read(format!("/proc/{pid}/stat")) {
             Ok(stat) => live_name(&String::from_utf8_lossy(&stat))?.into(),
-            // If it is still there, the fault is ours, and must not hide it.
+            // If the process still has its tag, the read failed on our side, and the process must still be listed.
             Err(_) => self.tag_of(pid).map(|_| String::new())?,
         };
         Some(Member { tag, pid, name })
     }
 
     fn send(&self, pid: Pid, signals: &[Signal]) {
-        // The pid may have been reused since the scan. Checked after it is pinned, it cannot be again.
+        // The pid may have been reused since the scan. So open a pidfd first, and then check the tag again.
         let pidfd = process::pidfd_open(pid, PidfdFlags::empty());
         for &signal in signals.iter().filter(|_| self.tag_of(pid).is_some()) {
             let _ = match &pidfd {
                 Ok(pidfd) => process::pidfd_send_signal(pidfd, signal),
-                // Unpinned, it is another's only if every pid was used since the check.
+                // Without a pidfd this is wrong only if the pids wrapped around since the check.
                 Err(Errno::NOSYS) => process::kill_process(pid, signal),
                 Err(_) => return,
             };

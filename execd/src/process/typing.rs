@@ -1,7 +1,7 @@
 //! Typing into a terminal without losing the end of a long line.
 //!
-//! In line mode the kernel holds 4,095 bytes of an unfinished line, and drops the rest. The end-of-file character
-//! hands a reader what is there without ending the line, so one is typed whenever that buffer is full.
+//! In canonical mode the kernel holds 4,095 bytes of an unfinished line, and drops the rest. The EOF character flushes
+//! that buffer to the reader without ending the line, so one is typed whenever it is full.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -17,8 +17,8 @@ use super::command::Command;
 
 /// N_TTY_BUF_SIZE, less the place of the line's end.
 const LINE_BYTES: usize = 4095;
-/// How long a program has to turn line mode off before the first long line is handed over. If it did so later, it
-/// would read the end-of-file character as a NUL.
+/// How long a program has to leave canonical mode before the first long line is flushed. If it left later, it would
+/// read the EOF character as a NUL.
 const START_UP: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -51,7 +51,7 @@ impl Typist<'_> {
             line > LINE_BYTES
         });
         match overflow {
-            // After such a key the line may be empty, and the reader would take the hand-over for the end.
+            // After an editing key the line may be empty, and flushing an empty line would signal end of file.
             Some(0) if edits_line(self.last, &modes) => keys.truncate(1),
             Some(0) => return self.make_room().await,
             Some(fitting) => keys.truncate(fitting),
@@ -65,8 +65,8 @@ impl Typist<'_> {
         Ok(())
     }
 
-    /// Waits until the program has read all that it can, since that may make it change the mode. Then hands over
-    /// the unfinished line, if there is one.
+    /// Waits until the program has read all that it can, since that may make it change the mode. Then flushes the
+    /// unfinished line, if there is one.
     async fn make_room(&mut self) -> io::Result<()> {
         let (mut since, mut pause) = (Instant::now(), Duration::from_millis(1));
         loop {

@@ -1,4 +1,4 @@
-//! Asking the worker, and then git.
+//! Runs a query: in the libgit2 worker if that accepts it, and otherwise with git.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -8,53 +8,48 @@ use std::time::Duration;
 use bytes::Bytes;
 use execd_proto::ending::How;
 use execd_proto::{Code, Error, Result};
+use execd_tree::Meta;
+use execd_tree::path::as_path;
 use rustix::io::Errno;
 
+use super::Repo;
 use super::libgit2::WORKER_FLAG;
 use super::parse::fields;
-use super::question::{GIT, Question, View};
-use crate::files::path::as_path;
-use crate::files::root::Meta;
-use crate::process::{Env, Finished, Unlisted, git_environment};
-use crate::workspace::Workspace;
+use super::query::{GIT, Query, View};
+use crate::process::{Env, Finished, Helper, git_environment};
 
 pub(super) const MAX_OUTPUT: usize = 32 << 20;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// After this long git is asked instead.
 const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Git's output for a question, and whether its end is missing. `request` is the same question, encoded.
-pub(super) async fn ask(workspace: &Workspace, question: &Question, request: Bytes) -> Result<(Bytes, bool)> {
-    if Meta::at(&workspace.files.root, ".git".as_ref()) == Err(Errno::NOENT) {
+/// Git's output for a query, and whether it was truncated. `request` is the same query, encoded for the worker.
+pub(super) async fn ask(repo: &Repo, query: &Query, request: Bytes) -> Result<(Bytes, bool)> {
+    if Meta::at(&repo.commands.root, ".git".as_ref()) == Err(Errno::NOENT) {
         return Err(no_repository());
     }
-    let mut env = git_environment(workspace)?;
+    let mut env = git_environment(&repo.commands)?;
     // Git's complaints are read below.
     env.insert("LC_ALL".into(), "C".into());
-    let (path_rules, mut command) = (&workspace.files.root.path_rules, question.git_command());
+    let (path_rules, mut command) = (&repo.commands.root.path_rules, query.git_command());
     if !path_rules.hides_any() {
-        if let Some(output) = ask_worker(workspace, env.clone(), request).await {
+        if let Some(output) = ask_worker(repo, env.clone(), request).await {
             return Ok((output.into(), false));
         }
-    } else if matches!(question.view, View::Diff { staged: false, to: None, .. }) {
+    } else if matches!(query.view, View::Diff { staged: false, to: None, .. }) {
         // Git gives up on the whole diff at a tracked file that it cannot read.
         let tracked = GIT.split_whitespace().chain(["ls-files", "-z"]).map(OsString::from).collect();
-        let (tracked, _) = ask_git(workspace, question, tracked, env.clone()).await?;
+        let (tracked, _) = ask_git(repo, query, tracked, env.clone()).await?;
         let hidden = fields(&tracked)
             .filter_map(|path| as_path(path).ancestors().filter(|it| path_rules.hides(it)).last());
         let exclude = |path: &Path| [":(exclude,literal)".as_ref(), path.as_os_str()].into_iter().collect();
         command.extend(hidden.map(exclude).collect::<BTreeSet<OsString>>());
     }
-    ask_git(workspace, question, command, env).await
+    ask_git(repo, query, command, env).await
 }
 
-async fn ask_git(
-    workspace: &Workspace,
-    question: &Question,
-    command: Vec<OsString>,
-    env: Env,
-) -> Result<(Bytes, bool)> {
-    let mut git = Unlisted::start(workspace, command, env, Bytes::new(), TIMEOUT)?;
+async fn ask_git(repo: &Repo, query: &Query, command: Vec<OsString>, env: Env) -> Result<(Bytes, bool)> {
+    let mut git = Helper::start(&repo.commands, command, env, Bytes::new(), TIMEOUT)?;
     let mut output = Vec::new();
     while let Some(part) = git.read().await? {
         output.extend_from_slice(&part);
@@ -73,23 +68,22 @@ async fn ask_git(
             let message = format_args!("git gave no answer in {} s", TIMEOUT.as_secs());
             Err(Error::new(Code::Io, message, "Name fewer paths, or run git as a command."))
         }
-        _ if stderr.is_empty() => failed(question, "it ended without an answer"),
-        _ => failed(question, stderr.trim()),
+        _ if stderr.is_empty() => failed(query, "it ended without an answer"),
+        _ => failed(query, stderr.trim()),
     }
 }
 
 /// The worker's whole answer, if there is a worker and it gives one.
-async fn ask_worker(workspace: &Workspace, env: Env, request: Bytes) -> Option<Vec<u8>> {
-    let argv = [workspace.repo.worker.as_ref()?.as_os_str(), OsStr::new(WORKER_FLAG)];
-    let worker = Unlisted::start(workspace, argv, env, request, WORKER_TIMEOUT).ok()?;
-    let (output, finished) = worker.collect(MAX_OUTPUT).await.ok()??;
-    (finished.how == Some(How::ExitCode(0))).then_some(output)
+async fn ask_worker(repo: &Repo, env: Env, request: Bytes) -> Option<Vec<u8>> {
+    let argv = [repo.worker.as_ref()?.as_os_str(), OsStr::new(WORKER_FLAG)];
+    let worker = Helper::start(&repo.commands, argv, env, request, WORKER_TIMEOUT).ok()?;
+    worker.output(MAX_OUTPUT).await
 }
 
 /// What git's complaint means to the caller.
-fn failed(question: &Question, stderr: &str) -> Result<(Bytes, bool)> {
+fn failed(query: &Query, stderr: &str) -> Result<(Bytes, bool)> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
-    if matches!(question.view, View::Log { .. }) && says(&["does not have any commits yet"]) {
+    if matches!(query.view, View::Log { .. }) && says(&["does not have any commits yet"]) {
         Ok((Bytes::new(), false))
     } else if says(&["not a git repository", "git diff --no-index"]) {
         Err(no_repository())

@@ -11,8 +11,8 @@ use git2::{
     Branch, Commit, Delta, Diff, DiffDelta, DiffFormat, DiffOptions, ErrorCode, FileMode, Repository,
 };
 
-use super::plain::{self, Attempt, Declined, require};
-use super::question::{Question, View};
+use super::compatible::{self, Attempt, Declined, require};
+use super::query::{Query, View};
 
 /// The worker's one argument. Its request comes on stdin.
 pub(super) const WORKER_FLAG: &str = "--libgit2-worker";
@@ -27,8 +27,8 @@ fn answer() -> Attempt<()> {
     let mut request = Vec::new();
     io::stdin().read_to_end(&mut request)?;
     let request = Request::decode(&request[..])?;
-    let Question { view, paths } = Question::new(&request.action.ok_or(Declined)?)?;
-    let (repo, out) = (&plain::open()?, &mut io::BufWriter::new(io::stdout().lock()));
+    let Query { view, paths } = Query::new(&request.action.ok_or(Declined)?)?;
+    let (repo, out) = (&compatible::open()?, &mut io::BufWriter::new(io::stdout().lock()));
     let options = &mut DiffOptions::new();
     options.disable_pathspec_match(true).include_typechange(true).include_unreadable(true);
     for path in &paths {
@@ -66,7 +66,7 @@ fn diff<'r>(
     from: Option<&str>,
     to: Option<&str>,
 ) -> Attempt<Diff<'r>> {
-    let index = plain::index(repo)?;
+    let index = compatible::index(repo)?;
     let tree = |revision| Attempt::Ok(commit(repo, revision)?.tree()?);
     let diff = match (staged, from, to) {
         (false, None, _) => Ok(unstaged(repo, options)?),
@@ -87,12 +87,12 @@ fn unstaged<'r>(repo: &'r Repository, options: &mut DiffOptions) -> Attempt<Diff
     let diff = repo.diff_index_to_workdir(None, Some(options))?;
     // libgit2 also calls a file deleted that is now a FIFO, or in a directory that it cannot list.
     for delta in diff.deltas().filter(|delta| delta.status() == Delta::Deleted) {
-        plain::absent(delta.old_file().path().ok_or(Declined)?)?;
+        compatible::absent(delta.old_file().path().ok_or(Declined)?)?;
     }
     Ok(diff)
 }
 
-/// The two measure likeness differently, so whatever could be a rename is git's.
+/// libgit2 and git score similarity differently, so any diff that could contain a rename is left to git.
 fn no_renames(diff: &Diff) -> Attempt<()> {
     require(![Delta::Added, Delta::Deleted].iter().all(|kind| diff.deltas().any(|it| it.status() == *kind)))
 }
@@ -125,8 +125,8 @@ fn status(repo: &Repository, options: &mut DiffOptions, out: &mut impl Write) ->
             }
         }
     }
-    plain::ignore_rules(others.keys().copied())?;
-    // The fields that nobody reads are dashes.
+    compatible::ignore_rules(others.keys().copied())?;
+    // Fields that the parser ignores are written as dashes.
     let tracked = tracked.into_iter().map(|(path, [x, y])| (format!("1 {x}{y} - - - - - - "), path));
     let untracked =
         others.into_iter().filter(|(_, letter)| *letter == '?').map(|(path, _)| ("? ".into(), path));

@@ -2,10 +2,10 @@
 //! from a program that a repository's settings can steer, so nothing in it is trusted to be well formed or short.
 
 use bytes::Bytes;
+use execd_policy::PathRules;
 use execd_proto::text::{encode_path, unquote};
 use execd_proto::*;
 
-use crate::PathRules;
 use crate::paging::framed;
 
 pub(super) const MAX_ENTRIES: usize = 200_000;
@@ -43,7 +43,7 @@ fn clipped(bytes: &[u8], most: usize, cut: &mut bool) -> String {
     text
 }
 
-/// Both paths of a change as they travel, unless either must not be shown. Sets `cut` if one is too long to send.
+/// Both paths of a change in wire encoding, unless either is hidden. Sets `cut` if one is too long to send.
 fn paths(path_rules: &PathRules, old: &[u8], new: &[u8], cut: &mut bool) -> Option<(String, String)> {
     let fit = old.len().max(new.len()) <= MAX_PATH;
     *cut |= !fit;

@@ -18,7 +18,8 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Gives them to the calling process, without allocating. Linux refuses none; gVisor refuses those that it lacks.
+    /// Applies them to the calling process, without allocating. Errors are ignored: Linux refuses none of these, and
+    /// gVisor only those that it lacks.
     pub(super) fn apply(&self) {
         self.umask.map(process::umask);
         self.nice.map(|nice| process::setpriority_process(None, nice));

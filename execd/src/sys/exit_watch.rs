@@ -1,4 +1,4 @@
-//! What stands in for a pidfd on a kernel that has none: a pipe, closed by a thread that waits for the exit.
+//! A substitute for a pidfd on a kernel that has none: a pipe, closed by a thread that waits for the exit.
 
 use std::io;
 use std::os::fd::OwnedFd;

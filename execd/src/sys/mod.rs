@@ -3,7 +3,6 @@
 
 mod attributes;
 mod exit_watch;
-mod file;
 mod oom;
 mod spawn;
 
@@ -19,7 +18,6 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 pub use attributes::Attributes;
-pub use file::{LeaseKind, set_lease, start_writeback};
 pub use oom::offer_commands_to_oom_killer;
 pub use spawn::{Image, Launcher, Spawned, has_reached_nproc};
 
@@ -99,23 +97,6 @@ pub fn set_disposition(signal: c_int, disposition: Disposition) {
 fn set_mask(mask: u64) {
     // SAFETY: the kernel reads the eight bytes of `mask`, and writes nothing.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0usize, size_of::<u64>()) };
-}
-
-/// Blocks exactly `signals`, on this thread and those that it will start, and gives a signalfd for them.
-pub fn signal_descriptor(signals: &[c_int]) -> io::Result<OwnedFd> {
-    let mask = signals.iter().fold(0u64, |mask, signal| mask | 1 << (signal - 1));
-    set_mask(mask);
-    let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
-    // SAFETY: the kernel reads the eight bytes of `mask`.
-    let fd = check(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &mask, size_of::<u64>(), flags) })?;
-    // SAFETY: the descriptor is new.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
-}
-
-/// Reaps one dead child of the calling thread, and says whether there was one. Other threads' are left alone.
-pub fn reap_child_of_this_thread() -> bool {
-    // SAFETY: a null status is allowed.
-    unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG | libc::__WNOTHREAD | libc::__WALL) > 0 }
 }
 
 /// How a child ended.

@@ -1,8 +1,8 @@
 //! Making commands the first victims of the kernel's OOM killer, ahead of execd and of the owner's own programs.
 //!
-//! A process that is not dumpable cannot open its own `oom_score_adj`, and a child is not dumpable before its exec.
-//! After the exec it may have forked already. So execd opens its own file early, and has the higher score itself for
-//! the instant in which a child inherits it.
+//! A process that is not dumpable cannot open its own `oom_score_adj`, and a child is not dumpable until its exec.
+//! After the exec it is too late, since it may have forked. So execd opens its own file early, and raises its own score
+//! for the instant in which a child inherits it.
 
 use std::fs::File;
 use std::io::Read;

@@ -10,6 +10,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, iter, ptr};
 
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::exit_watch::ExitWatch;
 use super::{Attributes, Disposition, LAST_SIGNAL, check, oom, set_disposition, set_mask};
@@ -63,7 +64,8 @@ struct Shared<'a> {
 impl Launcher {
     /// Blocks every signal on this thread for good, so that no handler runs in a child on borrowed memory.
     pub fn new() -> Self {
-        // libc signals every thread to change ids, and waits for each. Its handler ignores other senders.
+        // glibc's setuid signals every thread with SIGSETXID and waits for each, so that one stays unblocked. Its
+        // handler ignores other senders.
         const SETXID: u64 = 1 << 32;
         set_mask(!SETXID);
         Self { stack: Vec::with_capacity(STACK_BYTES / size_of::<u128>()), _this_thread: PhantomData }
@@ -92,7 +94,7 @@ impl Launcher {
         // has left this address space, so until then the child alone uses it, `shared` and this thread's errno.
         let pid = unsafe { libc::clone(child, top.cast(), flags, (&raw mut shared).cast(), &raw mut pidfd) };
         let pid = check(pid);
-        // The child does so sooner, if it gets to run.
+        // The child has normally restored it already, unless it was killed first.
         oom::restore();
         let pid = Pid::from_raw(pid?).expect("the child does not return from clone");
         let pidfd = match watch {
@@ -130,24 +132,16 @@ fn prepare(shared: &mut Shared) -> io::Result<()> {
         // SAFETY: the call touches no memory.
         check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
     }
-    // SAFETY: it touches no memory. rustix would take its result for a pid, and gVisor gives 0.
-    check(unsafe { libc::setsid() })?;
+    // Not rustix's: it asserts that the result is a valid pid, and gVisor returns 0.
+    nix::unistd::setsid()?;
     process::fchdir(&image.cwd)?;
     if image.terminal {
         process::ioctl_tiocsctty(&image.stdio[0])?;
     }
 
-    let mut sources = image.stdio.each_ref().map(AsRawFd::as_raw_fd);
-    // A source among the targets would be overwritten, or keep its close-on-exec flag.
-    for source in sources.iter_mut().filter(|source| **source < 3) {
-        // SAFETY: the child has its own table of descriptors, in which nothing is used after this function.
-        *source = check(unsafe { libc::fcntl(*source, libc::F_DUPFD, 3) })?;
-    }
-    for (target, source) in (0..).zip(sources) {
-        // SAFETY: as above.
-        check(unsafe { libc::dup2(source, target) })?;
-    }
-    // SAFETY: as above. gVisor takes the last descriptor for a signed number.
+    redirect(&image.stdio)?;
+    // SAFETY: the child has its own table of descriptors, and uses none of them after this. gVisor reads the upper
+    // bound as a signed number.
     check(unsafe { libc::syscall(libc::SYS_close_range, 3, i32::MAX, 0) })?;
 
     image.attributes.apply();
@@ -159,6 +153,16 @@ fn prepare(shared: &mut Shared) -> io::Result<()> {
     set_mask(0);
     shared.prepared = true;
     Ok(())
+}
+
+/// Makes these the standard descriptors, without allocating.
+fn redirect(stdio: &[OwnedFd; 3]) -> rustix::io::Result<()> {
+    // A source below 3 would be overwritten or keep its close-on-exec flag, so it is copied first.
+    let copy =
+        |fd: &OwnedFd| (fd.as_raw_fd() < 3).then(|| rustix::io::fcntl_dupfd_cloexec(fd, 3)).transpose();
+    let copies = [copy(&stdio[0])?, copy(&stdio[1])?, copy(&stdio[2])?];
+    let source = |n: usize| copies[n].as_ref().unwrap_or(&stdio[n]);
+    dup2_stdin(source(0)).and_then(|()| dup2_stdout(source(1))).and_then(|()| dup2_stderr(source(2)))
 }
 
 /// Whether this user has so many processes that, with RLIMIT_NPROC at `limit`, a fork would be refused. The kernel

@@ -2,8 +2,8 @@
 
 use execd_proto::{Changes, Code, Commit, Effect, Recall, ShowBranch, Undo};
 
-use super::scene::{REPOSITORY, Scene, lines, on_overlays};
-use crate::committer::notes::MAX_NOTED_FILE;
+use super::scene::{REPOSITORY, Scene, in_scene, lines, on_overlays};
+use crate::committer::baseline::MAX_HASHED_FILE;
 use crate::committer::undo::MAX_BYTES;
 
 const BASE: &str = "echo 1 >a; echo 1 >b; mkdir -p d/e; echo 1 >d/f; echo 1 >d/e/g; ln -s a l";
@@ -48,9 +48,9 @@ fn a_commit_gives_the_branchs_tree_and_an_undo_the_old_one() {
             assert_eq!(lines(&listed), changes, "{script}");
             scene.restart();
             let wanted = scene.tree("merged0");
-            assert_eq!(scene.call(Commit::default()).unwrap().changes.unwrap(), listed, "{script}");
+            assert_eq!(scene.commit().unwrap().changes.unwrap(), listed, "{script}");
             assert_eq!(scene.tree("base"), wanted, "{script}");
-            scene.settle();
+            scene.discard_upper();
             assert_eq!(scene.call(Undo::default()).unwrap().restored, listed.total, "{script}");
             assert_eq!(scene.tree("base"), before, "{script}");
             assert!(scene.call(Undo::default()).unwrap_err().is(Code::NotFound));
@@ -95,7 +95,7 @@ fn only_changes_to_the_same_path_conflict() {
             scene.owner(late);
             scene.restart();
             let (before, owners) = (scene.tree("base"), scene.owner("grep -rl 3 . | sort"));
-            let refusal = scene.call(Commit::default()).err();
+            let refusal = scene.commit().err();
             let named = refusal.as_ref().map_or("", |it| &it.details["paths"]);
             assert_eq!(named, conflicts, "{early} / {script} / {late}");
             assert_eq!(scene.owner("grep -rl 3 . | sort"), owners, "{script} / {late}");
@@ -112,30 +112,27 @@ fn only_changes_to_the_same_path_conflict() {
 
 #[test]
 fn a_path_that_no_action_reported_is_judged_by_its_times() {
-    on_overlays(|| {
-        let mut scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         scene.sh("merged0", "echo 2 >a");
         scene.owner("echo 3 >a");
         scene.restart();
         scene.branch("echo 2 >b");
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], "a");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], "a");
     });
 }
 
 #[test]
 fn a_touch_conflicts_only_with_a_file_too_large_to_note() {
-    on_overlays(|| {
-        let scene = Scene::new(&format!("truncate -s {MAX_NOTED_FILE} a b; echo >>b"));
+    in_scene(&format!("truncate -s {MAX_HASHED_FILE} a b; echo >>b"), |scene| {
         scene.branch("echo 2 >a; echo 2 >b");
         scene.owner("touch a b");
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], "b");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], "b");
     });
 }
 
 #[test]
 fn a_stale_view_adds_no_changes() {
-    on_overlays(|| {
-        let scene = Scene::new("mkdir d; echo 1 >d/a; echo 1 >d/b");
+    in_scene("mkdir d; echo 1 >d/a; echo 1 >d/b", |scene| {
         scene.branch("echo 2 >d/a; cat d/b; ls d; test ! -e d/c");
         scene.owner("echo 3 >d/c; echo 33 >t; mv t d/b");
         assert_eq!(scene.changes(), "M d/a");
@@ -144,8 +141,7 @@ fn a_stale_view_adds_no_changes() {
 
 #[test]
 fn a_commit_takes_chosen_paths_and_is_bound_to_a_digest() {
-    on_overlays(|| {
-        let scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         scene.branch("echo 2 >a; mkdir -p n/m .git; echo 2 >n/m/x; echo 2 >n/y; rm -r d; echo 2 >.envrc");
         let digest = scene.call(Changes::default()).unwrap().digest;
         scene.branch("echo 4 >n/y");
@@ -169,8 +165,7 @@ fn a_commit_takes_chosen_paths_and_is_bound_to_a_digest() {
 
 #[test]
 fn a_tree_that_several_threads_read_and_copy_lands_as_it_was_reviewed() {
-    on_overlays(|| {
-        let scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         let before = scene.owner("find . | sort");
         scene.branch("mkdir -p n/a n/b; for n in $(seq 200); do echo $n >n/a/$n; echo b$n >n/b/$n; done");
         let digest = scene.call(Changes::default()).unwrap().digest;
@@ -203,14 +198,14 @@ fn a_refreshed_index_is_no_change_and_no_conflict() {
             scene.branch("echo 2 >a; git commit -qam second");
             scene.owner(refresh);
             scene.restart();
-            scene.call(Commit::default()).unwrap();
+            scene.commit().unwrap();
             assert_eq!(scene.owner("git fsck; git status -s; git log -1 --format=%s"), "second");
         }
         let mut scene = Scene::new(REPOSITORY);
         scene.branch("echo 2 >a; git add a; : >.git/HEAD.lock");
         scene.owner("echo 3 >b; git add b");
         scene.restart();
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], ".git/index");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], ".git/index");
         assert!(!scene.changes().contains("lock"));
     });
 }
@@ -229,7 +224,7 @@ fn an_outside_git_directory_lands_and_is_undone_with_the_tree() {
         scene.call(Commit { allow_sensitive: true, ..Commit::default() }).unwrap();
         assert_eq!(scene.owner(log), "2\nsecond\nfirst");
         scene.owner("git tag kept");
-        scene.settle();
+        scene.discard_upper();
         scene.call(Undo::default()).unwrap();
         assert_eq!(scene.owner(log), "1\nfirst");
         assert_eq!(scene.owner("test ! -e ../repo/.git/objects/info/alternates; git show kept:a"), "2");
@@ -238,12 +233,11 @@ fn an_outside_git_directory_lands_and_is_undone_with_the_tree() {
 
 #[test]
 fn an_undo_refuses_to_lose_later_work() {
-    on_overlays(|| {
-        let mut scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         let before = scene.tree("base");
         scene.branch("echo 2 >a; rm b; mkdir n; echo 2 >n/x");
         scene.call_as("commit", Commit::default()).unwrap();
-        scene.settle();
+        scene.discard_upper();
         let recalled = |id: &str| !scene.call(Recall { id: id.into() }).unwrap().reply.is_empty();
         assert!(recalled("commit") && !recalled("other"));
         scene.owner("echo 3 >a; echo 3 >b; mkdir n/m; echo 3 >n/m/y");
@@ -255,11 +249,10 @@ fn an_undo_refuses_to_lose_later_work() {
 
 #[test]
 fn a_directory_that_both_sides_filled_gets_a_later_time_than_either() {
-    on_overlays(|| {
-        let scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         scene.branch("echo 2 >d/x; touch -d 2001-01-01 d");
         scene.owner("echo 3 >d/y; touch -d 2002-01-01 d; touch -d 2003-01-01 mark");
-        scene.call(Commit::default()).unwrap();
+        scene.commit().unwrap();
         scene.owner("test d -nt mark");
     });
 }
@@ -270,7 +263,7 @@ fn what_is_kept_for_an_undo_is_bounded() {
         for (size, is_kept) in [(MAX_BYTES, true), (MAX_BYTES + 1, false)] {
             let scene = Scene::new(&format!("truncate -s {size} big"));
             scene.branch("rm big; truncate -s 1T sparse");
-            assert_eq!(scene.call(Commit::default()).unwrap().no_undo.is_empty(), is_kept);
+            assert_eq!(scene.commit().unwrap().no_undo.is_empty(), is_kept);
             assert_eq!(
                 (scene.path("state/undo").exists(), scene.call(Undo::default()).is_ok()),
                 (is_kept, is_kept)
@@ -281,27 +274,25 @@ fn what_is_kept_for_an_undo_is_bounded() {
 
 #[test]
 fn what_cannot_be_read_is_named_and_nothing_lands() {
-    on_overlays(|| {
-        let scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         let before = scene.tree("base");
         scene.branch("echo 2 >a; mkdir n; echo 2 >n/x; chmod 0 n/x");
         assert_eq!(scene.changes(), "M a, A n/, A n/x");
         for (script, path) in [("", "n/x"), ("chmod 0 n", "n")] {
             scene.branch(script);
-            let error = scene.call(Commit::default()).unwrap_err();
+            let error = scene.commit().unwrap_err();
             assert!(error.is(Code::Denied) && error.details["path"] == path, "{error}");
             assert_eq!(scene.tree("base"), before);
         }
         scene.branch("chmod 755 n; chmod 6755 n/x");
-        scene.call(Commit::default()).unwrap();
+        scene.commit().unwrap();
         assert_eq!(scene.owner("stat -c %a n/x"), "755");
     });
 }
 
 #[test]
 fn notes_that_end_anywhere_are_read_up_to_there() {
-    on_overlays(|| {
-        let mut scene = Scene::new(BASE);
+    in_scene(BASE, |scene| {
         scene.branch("echo 2 >a; echo 2 >b");
         for cut in ["-3", "20", "5"] {
             scene.sh("state", &format!("truncate -s {cut} notes"));
@@ -310,6 +301,6 @@ fn notes_that_end_anywhere_are_read_up_to_there() {
         }
         scene.owner("echo 3 >b");
         scene.restart();
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], "b");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], "b");
     });
 }

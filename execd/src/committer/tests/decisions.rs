@@ -4,15 +4,15 @@ use std::path::Path;
 
 use execd_proto::FileKind::{self, Directory, File, Symlink};
 use execd_proto::{Effect, Retry};
+use execd_tree::Meta;
+use execd_tree::errors::changed_meanwhile;
 
-use crate::committer::content::State;
-use crate::committer::index;
-use crate::committer::judge::{Origin, Verdict, has_moved, judge};
-use crate::committer::land::persevere;
-use crate::committer::sensitive::{Evidence, Triggers};
+use crate::committer::apply::retry_races;
+use crate::committer::compare::{Origin, Verdict, compare, may_have_changed};
+use crate::committer::content::FileState;
 use crate::committer::view::{Budget, MAX_PATH_BYTES, MAX_PATHS, probe};
-use crate::files::errors::changed_meanwhile;
-use crate::files::root::Meta;
+use crate::git::index;
+use crate::sensitive::{Evidence, Triggers};
 
 /// The overlay is mounted at 10, and this was last touched at 5.
 const OLD: Meta = Meta {
@@ -33,9 +33,9 @@ fn a_path_is_judged_by_all_three_sides() {
     // Its content, `-` if it is absent, and `?` or `!` for two files that were not read.
     let state = |it: char| match it {
         '-' => None,
-        '?' => Some(State::from(OLD)),
-        '!' => Some(State { modified_ns: 6, ..OLD.into() }),
-        _ => Some(State { content: vec![it as u8], ..OLD.into() }),
+        '?' => Some(FileState::from(OLD)),
+        '!' => Some(FileState { modified_ns: 6, ..OLD.into() }),
+        _ => Some(FileState { content: vec![it as u8], ..OLD.into() }),
     };
     for (verdict, rows) in [
         (Verdict::Same, "111 122 1-- -22 --- u22 u--"),
@@ -47,7 +47,7 @@ fn a_path_is_judged_by_all_three_sides() {
             let [was, base, branch] = row.chars().collect::<Vec<_>>()[..] else { panic!("{row}") };
             let origin =
                 if was == 'u' { Origin::Unknown } else { state(was).map_or(Origin::Absent, Origin::Was) };
-            assert_eq!(judge(&origin, state(base).as_ref(), state(branch).as_ref()), verdict, "{row}");
+            assert_eq!(compare(&origin, state(base).as_ref(), state(branch).as_ref()), verdict, "{row}");
         }
     }
 }
@@ -66,7 +66,7 @@ fn an_entry_has_moved_unless_a_link_or_its_entries_explain_its_time() {
         (Meta { changed_ns: 11, modified_ns: 11, ..DIR }, 11, true),
         (Meta { changed_ns: 11, ..DIR }, 5, true),
     ] {
-        assert_eq!(has_moved(base, Some(OLD), || born, 10), moved, "{base:?}");
+        assert_eq!(may_have_changed(base, Some(OLD), || born, 10), moved, "{base:?}");
     }
 }
 
@@ -113,7 +113,7 @@ fn what_could_run_code_is_sensitive_and_ordinary_work_is_not() {
                 [('/', Some(Directory)), ('@', Some(Symlink)), ('-', None)];
             let marked = kinds.into_iter().find_map(|(mark, kind)| Some((written.strip_suffix(mark)?, kind)));
             let (path, new) = marked.unwrap_or((written, Some(File)));
-            let why = triggers.judge(&Evidence { path: path.as_ref(), new, was_dir: false, exists: &exists });
+            let why = triggers.why(&Evidence { path: path.as_ref(), new, was_dir: false, exists: &exists });
             assert_eq!(why.is_some(), wanted, "{written}");
         }
     }
@@ -138,7 +138,7 @@ fn only_a_lost_race_is_tried_again_and_not_for_ever() {
     let judged = raced.clone().with_retry(Retry::AfterChange);
     for (error, wanted) in [(raced.clone(), 4), (judged, 1), (raced.with_effect(Effect::Unknown), 1)] {
         let mut attempts = 0;
-        let ended = persevere::<()>(|| {
+        let ended = retry_races::<()>(|| {
             attempts += 1;
             Err(error.clone())
         });

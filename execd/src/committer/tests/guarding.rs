@@ -2,37 +2,34 @@
 
 use execd_proto::{BranchDiff, Changes, Code, Commit, Undo};
 
-use super::scene::{REPOSITORY, Scene, lines, on_overlays};
+use super::scene::{REPOSITORY, Scene, in_scene, lines, on_overlays};
 
 #[test]
 fn a_new_mount_forgives_no_earlier_edit() {
-    on_overlays(|| {
-        let mut scene = Scene::new("echo 1 >a");
+    in_scene("echo 1 >a", |scene| {
         scene.owner("echo 3 >>a");
         scene.restart();
         scene.branch("echo 2 >a");
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], "a");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], "a");
     });
 }
 
 #[test]
 fn a_ref_that_the_owner_has_set_and_packed_conflicts() {
-    on_overlays(|| {
-        let mut scene = Scene::new(&format!("{REPOSITORY}; git pack-refs --all"));
+    in_scene(&format!("{REPOSITORY}; git pack-refs --all"), |scene| {
         scene.branch("git tag same; git tag other; git commit -q --allow-empty -m second");
         scene.owner("git tag same; git tag other HEAD^{tree}; git pack-refs --all");
         scene.restart();
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], ".git/refs/tags/other");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], ".git/refs/tags/other");
     });
 }
 
 #[test]
 fn an_undo_names_a_ref_that_has_been_packed_since() {
-    on_overlays(|| {
-        let mut scene = Scene::new(&format!("{REPOSITORY}; git pack-refs --all"));
+    in_scene(&format!("{REPOSITORY}; git pack-refs --all"), |scene| {
         scene.branch("echo 2 >a; git commit -qam second");
-        scene.call(Commit::default()).unwrap();
-        scene.settle();
+        scene.commit().unwrap();
+        scene.discard_upper();
         scene.owner("git pack-refs --all");
         assert_eq!(scene.call(Undo::default()).unwrap_err().details["paths"], ".git/refs/heads/main");
         scene.call(Undo { force: true, ..Undo::default() }).unwrap();
@@ -42,12 +39,11 @@ fn an_undo_names_a_ref_that_has_been_packed_since() {
 
 #[test]
 fn a_directory_that_both_sides_make_during_one_command_loses_nothing() {
-    on_overlays(|| {
-        let mut scene = Scene::new("");
+    in_scene("", |scene| {
         scene.sh("merged0", "mkdir n; echo 2 >n/x");
         scene.owner("mkdir n; echo 3 >n/y");
         scene.restart();
-        scene.call(Commit::default()).unwrap();
+        scene.commit().unwrap();
         assert_eq!(scene.owner("cat n/x n/y"), "2\n3");
     });
 }
@@ -69,8 +65,7 @@ fn what_the_base_tracks_is_shown_though_the_branch_ignores_it() {
 
 #[test]
 fn a_hook_is_sensitive_though_the_repository_does_not_name_its_directory() {
-    on_overlays(|| {
-        let scene = Scene::new("mkdir hooks bin");
+    in_scene("mkdir hooks bin", |scene| {
         scene.branch("touch hooks/pre-commit hooks/useThing.js bin/pre-commit");
         assert_eq!(scene.changes(), "A bin/pre-commit, A hooks/pre-commit!, A hooks/useThing.js");
     });
@@ -78,8 +73,7 @@ fn a_hook_is_sensitive_though_the_repository_does_not_name_its_directory() {
 
 #[test]
 fn a_directory_that_cannot_be_read_keeps_nothing_else_from_being_listed_or_committed() {
-    on_overlays(|| {
-        let scene = Scene::new("");
+    in_scene("", |scene| {
         scene.branch("echo 2 >a; mkdir n; echo 2 >n/x; chmod 0 n");
         assert_eq!(scene.changes(), "A a, A n/");
         let commit = |path: &str| scene.call(Commit { paths: vec![path.into()], ..Commit::default() });

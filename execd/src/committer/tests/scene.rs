@@ -6,21 +6,23 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use execd_proto::{Call, Changes, ChangesResult, Channel, Message, Reply, Request, Result, fresh_id};
+use execd_proto::{
+    Call, Changes, ChangesResult, Channel, Commit, CommitResult, Message, Reply, Request, Result, fresh_id,
+};
 use rustix::thread::{self, CapabilitySet};
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
-use crate::Options;
 use crate::committer::{Layer, Layers, serve};
+use crate::workspace::Options;
 
 /// Set in a test that has a mount namespace of its own, to the options of its overlays.
 const OVERLAY: &str = "EXECD_TEST_OVERLAY";
 
 /// Runs the calling test again in private namespaces: as a rootless host mounts overlays, and as root does.
-pub fn on_overlays(test: fn()) {
+pub fn on_overlays(test: impl FnOnce()) {
     if std::env::var_os(OVERLAY).is_some() {
         // A committer has none. The programs that the test runs get them back.
         let held = thread::capabilities(None).unwrap();
@@ -52,6 +54,11 @@ pub fn on_overlays(test: fn()) {
         let said = String::from_utf8_lossy(&run.stdout);
         assert!(run.status.success() && said.contains("1 passed"), "with {options}: {said}");
     }
+}
+
+/// The same, for a test of one scene, whose base `setup` fills.
+pub fn in_scene(setup: &str, test: impl FnOnce(&mut Scene)) {
+    on_overlays(|| test(&mut Scene::new(setup)));
 }
 
 pub struct Scene {
@@ -115,11 +122,12 @@ impl Scene {
                 upper: open(&format!("upper{n}")),
             }
         });
-        let site = Layers { tree: layers.next().unwrap(), git: layers.next(), state: open("state"), mounted };
+        let layers =
+            Layers { tree: layers.next().unwrap(), git: layers.next(), state: open("state"), mounted };
         let options =
             Options { root: self.path("merged0"), env: environment().collect(), ..Options::default() };
         let (ours, theirs) = self.runtime.block_on(async { Channel::pair() }).unwrap();
-        self.committer = Some((ours, self.runtime.spawn(serve(theirs, site, options))));
+        self.committer = Some((ours, self.runtime.spawn(serve(theirs, layers, options))));
         self.call(execd_proto::Sync::default()).unwrap();
     }
 
@@ -138,7 +146,7 @@ impl Scene {
     }
 
     /// Throws the upper layers away, as a host does after a commit.
-    pub fn settle(&mut self) {
+    pub fn discard_upper(&mut self) {
         self.unmount();
         self.sh(".", "rm -r upper? work? && mkdir upper0 upper1 work0 work1");
         self.mount();
@@ -158,6 +166,10 @@ impl Scene {
             channel.recv().await.unwrap().unwrap()
         });
         C::unwrap(Reply::decode(packet.bytes).unwrap().result.unwrap())
+    }
+
+    pub fn commit(&self) -> Result<CommitResult> {
+        self.call(Commit::default())
     }
 
     pub fn changes(&self) -> String {

@@ -2,7 +2,7 @@
 
 use execd_proto::{BranchDiff, Changes, Code, Commit};
 
-use super::scene::{REPOSITORY, Scene, lines, on_overlays};
+use super::scene::{REPOSITORY, Scene, in_scene, lines, on_overlays};
 use crate::committer::git::MAX_COMMITS;
 use crate::committer::patch::MAX_FILE;
 use crate::committer::refs::MAX_REFS;
@@ -49,8 +49,7 @@ fn git_applies_the_patch_both_ways() {
 
 #[test]
 fn a_patch_goes_on_after_a_restart_unless_its_file_has_changed() {
-    on_overlays(|| {
-        let mut scene = Scene::new("");
+    in_scene("", |scene| {
         scene.branch("seq 30000 >long");
         let next =
             BranchDiff { cursor: scene.call(BranchDiff::default()).unwrap().cursor, ..BranchDiff::default() };
@@ -64,12 +63,11 @@ fn a_patch_goes_on_after_a_restart_unless_its_file_has_changed() {
 
 #[test]
 fn a_file_past_the_limit_is_only_said_to_differ() {
-    on_overlays(|| {
-        let scene = Scene::new("");
+    in_scene("", |scene| {
         scene.branch(&format!("truncate -s {} big", MAX_FILE + 1));
-        assert!(patch(&scene, BranchDiff::default()).ends_with(b"Binary files /dev/null and b/big differ\n"));
+        assert!(patch(scene, BranchDiff::default()).ends_with(b"Binary files /dev/null and b/big differ\n"));
         scene.branch(&format!("yes $(printf %01023d 0) | head -c {MAX_FILE} >big"));
-        assert!(patch(&scene, BranchDiff::default()).len() as u64 > MAX_FILE);
+        assert!(patch(scene, BranchDiff::default()).len() as u64 > MAX_FILE);
     });
 }
 
@@ -109,8 +107,7 @@ fn ignored_trees_and_git_are_folded_but_hide_nothing_sensitive() {
 
 #[test]
 fn a_summary_is_cut_at_its_limits_and_outlasts_a_git_that_hangs() {
-    on_overlays(|| {
-        let scene = Scene::new(REPOSITORY);
+    in_scene(REPOSITORY, |scene| {
         let summary = || scene.call(Changes { summary: true, ..Changes::default() }).unwrap();
         let commit = r"commit refs/heads/b%s\ncommitter t <t> 1 +0000\ndata 2\n%s\n";
         scene.branch(&format!("for n in $(seq 10 60); do printf '{commit}' $n $n; done | git fast-import"));
@@ -132,15 +129,14 @@ fn what_the_bases_hooks_and_settings_lead_to_is_sensitive() {
         );
         assert_eq!(scene.changes(), "M a, M b!, A c!, M shared!, A tools/my hooks/, A tools/my hooks/x!");
         scene.branch("rm -r tools; ln -s . tools");
-        assert_eq!(scene.call(Commit::default()).unwrap_err().details["paths"], "b\nc\nshared\ntools");
+        assert_eq!(scene.commit().unwrap_err().details["paths"], "b\nc\nshared\ntools");
         scene.call(Commit { allow_sensitive: true, ..Commit::default() }).unwrap();
     });
 }
 
 #[test]
 fn pages_show_one_look_at_the_branch() {
-    on_overlays(|| {
-        let mut scene = Scene::new("");
+    in_scene("", |scene| {
         scene.branch("seq -f %0200g 1000 | xargs touch");
         let first = scene.call(Changes::default()).unwrap();
         let next = Changes { cursor: first.cursor.clone(), ..Changes::default() };

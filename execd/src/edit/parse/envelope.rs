@@ -1,6 +1,7 @@
 //! The `*** Begin Patch` envelope that OpenAI's models write.
 
-use execd_proto::{Result, tolerance::Kind};
+use execd_proto::Result;
+use execd_proto::tolerance::Kind;
 
 use super::hunk::{self, is_blank, is_body};
 use super::{Body, Hunk, Reader, Section, Verb, names, push};
@@ -87,7 +88,7 @@ fn path_after(reader: &mut Reader, prefix: &str) -> Result<Option<Vec<u8>>> {
     reader.take_after(prefix).map(path).transpose()
 }
 
-/// Reads a hunk's lines. Blank ones at its end only set it off from what follows.
+/// Reads a hunk's lines, without trailing blank lines, which only separate it from what follows.
 fn body<'a>(reader: &mut Reader<'a>) -> &'a [u8] {
     let (start, mut end) = (*reader, *reader);
     while let Some(line) = reader.peek().filter(|line| is_body(line)) {

@@ -1,10 +1,11 @@
 //! One hunk: its header, where its body ends, and its lines.
 
-use execd_proto::{Result, tolerance::Kind};
+use execd_proto::Result;
+use execd_proto::tolerance::Kind;
 
 use super::Reader;
 use crate::edit::report::Notes;
-use crate::edit::text;
+use crate::text;
 
 /// A hunk. Its lines stay in the patch and are read from there, so a long one costs no memory.
 #[derive(Debug, Default)]
@@ -17,7 +18,7 @@ pub struct Hunk<'a> {
     pub anchors: &'a [u8],
     /// It ends where the file does.
     pub at_end: bool,
-    /// How many lines of each side its header promises beyond the body, if the patch ends there.
+    /// If the patch ends inside this hunk: how many more old and new lines its header promised.
     pub lacks: Option<[usize; 2]>,
     pub body: &'a [u8],
 }
@@ -73,7 +74,7 @@ impl<'a> Hunk<'a> {
         }
     }
 
-    /// Sets where the hunk stands from a header's line numbers. A side with no lines names the line before.
+    /// Sets `stated` from a header's line numbers. For a side with no lines, a header gives the line before the hunk.
     pub(super) fn state(&mut self, [(old, _), (new, _)]: Ranges) {
         let before = |line: usize, side| line.saturating_sub(self.side(side).next().is_some().into());
         self.stated = Some([before(old, Side::Old), before(new, Side::New)]);
@@ -141,7 +142,7 @@ fn at_structure(reader: Reader) -> bool {
     ["@@", "diff ", "Index: ", "```", "~~~"].iter().any(|start| reader.at(start))
 }
 
-/// Passes the lines that could belong to a hunk, less the blank ones at their end.
+/// Skips the lines that could belong to a hunk, except for trailing blank ones.
 fn pass_body(reader: &mut Reader) {
     let mut ahead = *reader;
     while !at_file(ahead)
@@ -157,7 +158,7 @@ fn pass_body(reader: &mut Reader) {
 /// Where the body ends, if the header's counts are right.
 fn counted(mut reader: Reader, [(_, mut old), (_, mut new)]: Ranges, git: bool) -> Option<Reader> {
     while old + new > 0 || reader.at("\\") {
-        // Only git's own header tells the next file from counts that are one too high.
+        // Without `diff --git` lines, counts that are one too high would swallow the next file's `---` and `+++`.
         if !git && at_file(reader) {
             return None;
         }

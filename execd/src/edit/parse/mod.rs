@@ -1,5 +1,5 @@
-//! Reading a patch. Everything here is a pure function of its bytes and of which paths exist, and nothing
-//! that could be a change is passed over: it is understood or refused.
+//! Parses a patch. Everything here is a pure function of its bytes and of which paths exist. No line that could be a
+//! change is skipped: it is understood or refused.
 
 mod envelope;
 mod hunk;
@@ -10,15 +10,15 @@ mod unified;
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use execd_proto::{Code, Error, Result, tolerance::Kind};
-
-pub use hunk::{Hunk, Line, Side};
+use execd_proto::tolerance::Kind;
+use execd_proto::{Code, Error, Result};
 
 use super::binary::Binary;
-use super::encoding::Encoding;
 use super::report::Notes;
-use super::text::{self, BOM};
 use super::{MAX_FILES, MAX_HUNKS};
+use crate::text::encoding::Encoding;
+use crate::text::{self, BOM};
+pub use hunk::{Hunk, Line, Side};
 
 /// What a patch does to one file.
 #[derive(Debug, Default)]
@@ -42,7 +42,7 @@ impl Section<'_> {
     }
 }
 
-/// What names in a patch are read against.
+/// The workspace, as far as resolving a patch's file names needs it.
 pub struct Tree<'a> {
     /// The workspace's real path.
     pub root: &'a [u8],
@@ -85,7 +85,7 @@ pub struct Blobs<'a> {
 
 #[derive(Debug, Default)]
 pub enum Body<'a> {
-    /// The headers say it all.
+    /// No content changes: the section has only headers.
     #[default]
     None,
     Text(Vec<Hunk<'a>>),

@@ -1,12 +1,14 @@
-//! Telling a prefix from the path, with no `-p` to say how long it is.
+//! Separates a directory prefix from a file's path, with no `-p` option to give its length.
 //!
-//! A file's path is what its two names have in common. That is not always so: `diff -ru src.orig src` and
-//! `diff -u src/x /tmp/x` are about `src`. The tree settles it, once for all the files with the same prefixes.
+//! Usually a file's path is the common suffix of its old and new names. But `diff -ru src.orig src` and `diff -u src/x
+//! /tmp/x` both mean files in `src`. Which files exist decides such cases, once for all the files with the same
+//! prefixes.
 
 use std::collections::BTreeMap;
 
 use execd_proto::text::{encode_path, show_path};
-use execd_proto::{Code, Error, Result, tolerance::Kind};
+use execd_proto::tolerance::Kind;
+use execd_proto::{Code, Error, Result};
 
 use super::{Section, Tree, Verb};
 use crate::edit::report::Notes;
@@ -27,8 +29,8 @@ pub(super) struct Pair {
 }
 
 impl Pair {
-    /// `None` if the names are those of two files. `compared` says that a program compared them, and not that
-    /// someone meant a move.
+    /// `None` if the names are of two different files. `compared` means that a diff program wrote them, so they do not
+    /// ask for a rename.
     pub fn of(names: [&[u8]; 2], compared: bool, tree: &Tree) -> Option<Self> {
         let (marks, [old, new]) = unmarked(names);
         let [old, new] = [old, new].map(|name| tree.relative(name));
@@ -62,7 +64,7 @@ fn shared<'a>(old: &'a [u8], new: &'a [u8]) -> Option<&'a [u8]> {
     Some(&new[new.len() - length..]).filter(|path| !path.is_empty())
 }
 
-/// What was compared with its own backup or draft, as in `diff -u x.orig x`.
+/// The original's name, if the other name is its backup or draft, as in `diff -u x.orig x`.
 fn beside_copy<'a>(old: &'a [u8], new: &'a [u8]) -> Option<&'a [u8]> {
     let is_copy = |copy: &[u8], of: &[u8], endings: &[&str]| {
         let [copy, of] = [copy, of].map(|name| name.strip_suffix(b"/").unwrap_or(name));
@@ -72,12 +74,12 @@ fn beside_copy<'a>(old: &'a [u8], new: &'a [u8]) -> Option<&'a [u8]> {
     backup.or(is_copy(new, old, &[".new"]).then_some(old))
 }
 
-/// Whether a name cannot be in the tree.
+/// Whether a name cannot be in the workspace.
 fn is_foreign(name: &[u8]) -> bool {
     name == b"-" || name.starts_with(b"/") || name.starts_with(b"../")
 }
 
-/// What a patch has shown of its prefixes.
+/// The prefixes seen so far in a patch.
 pub(super) struct Prefixes<'t> {
     pub tree: &'t Tree<'t>,
     /// The section that is being read.
@@ -87,7 +89,7 @@ pub(super) struct Prefixes<'t> {
     groups: BTreeMap<Two, Vec<usize>>,
     /// The latest two.
     latest: Option<Two>,
-    /// The sections that show no prefix of their own, each with whether it may still have its mark.
+    /// The sections that name only one side, each with whether its name may still start with `a/` or `b/`.
     lone: Vec<(usize, bool)>,
 }
 
@@ -96,7 +98,7 @@ impl<'t> Prefixes<'t> {
         Self { tree, section: 0, marks: None, groups: BTreeMap::new(), latest: None, lone: Vec::new() }
     }
 
-    /// Notes a section's names, and gives its path so far.
+    /// Records a section's prefixes, and returns its provisional path.
     pub fn add(&mut self, Pair { path, marks, prefixes }: Pair) -> Vec<u8> {
         self.marks = Some(marks);
         if let Some(prefixes) = prefixes {
@@ -112,7 +114,7 @@ impl<'t> Prefixes<'t> {
     }
 
     /// Gives each section its path in the tree.
-    pub fn settle(mut self, sections: &mut [Section], notes: &mut Notes) -> Result<()> {
+    pub fn resolve(mut self, sections: &mut [Section], notes: &mut Notes) -> Result<()> {
         let tree = self.tree;
         let marks = self.marks.unwrap_or([b"a/".into(), b"b/".into()]);
         for (index, marked) in self.lone {
@@ -157,7 +159,8 @@ fn strip(section: &mut Section, prefixes: &Two) -> bool {
     has
 }
 
-/// A way from what two names share to a path. The default leaves it as it is.
+/// Maps the common suffix of two names to a path, by removing one prefix and adding another. The default changes
+/// nothing.
 #[derive(Default, PartialEq)]
 struct Reading {
     drop: Vec<u8>,
@@ -170,7 +173,7 @@ impl Reading {
     }
 }
 
-/// The one reading that finds the most of the files that must be there.
+/// The reading under which the most of `paths` exist. A tie is an error.
 fn choose(prefixes: &Two, paths: &[&[u8]], tree: &Tree) -> Result<Reading> {
     let [old, new] = prefixes.each_ref().map(Vec::as_slice);
     if old.is_empty() || new.is_empty() {

@@ -1,6 +1,7 @@
 //! Unified diffs, with or without git's headers, and the text that they arrive in.
 
-use execd_proto::{Code, Error, Result, tolerance::Kind};
+use execd_proto::tolerance::Kind;
+use execd_proto::{Code, Error, Result};
 
 use super::hunk::{self, at_names, at_signature, is_blank};
 use super::names::{self, Label};
@@ -9,13 +10,13 @@ use super::{Blobs, Body, Hunk, Mode, Reader, Section, Side, Tree, Verb, push};
 use crate::edit::binary::Binary;
 use crate::edit::report::Notes;
 
-/// What the text between two files is taken for.
+/// How to treat the text between two files.
 #[derive(Clone, Copy)]
 enum Between<'a> {
     Prose,
     /// A commit message, which may say anything.
     Message,
-    /// What follows a file with nothing to close it. It starts here.
+    /// Text after a file's last hunk, with no terminator before it. The reader is at its start.
     Tail(Reader<'a>),
 }
 
@@ -41,11 +42,11 @@ pub(super) fn parse<'a>(mut reader: Reader<'a>, tree: &Tree, notes: &mut Notes) 
     if wrapped {
         notes.add(Kind::Wrapping, "text around the diff was passed over");
     }
-    prefixes.settle(&mut sections, notes)?;
+    prefixes.resolve(&mut sections, notes)?;
     Ok(sections)
 }
 
-/// Judges a line that belongs to no file.
+/// Classifies a line that belongs to no file, and refuses one that looks like a change.
 fn pass<'a>(reader: Reader<'a>, line: &[u8], between: Between<'a>) -> Result<Between<'a>> {
     let any = |starts: &[&str]| starts.iter().any(|start| reader.at(start));
     let unsupported = |what, next| Err(reader.refuse(Code::Unsupported, what, next));
@@ -208,7 +209,7 @@ fn plain_section<'a>(
     checked(Section { verb, path, body, ..Section::default() }, header)
 }
 
-/// Whether a name that is the same in both headers has git's prefix all the same.
+/// Whether a name that is the same in both headers nevertheless starts with git's `a/` or `b/`.
 fn has_stray_mark(name: &[u8], tree: &Tree) -> bool {
     matches!(name, [b'a' | b'b', b'/', path @ ..] if !(tree.has)(&name[..1]) && (tree.has)(path))
 }

@@ -2,23 +2,24 @@
 
 use bytes::Bytes;
 use execd_proto::{Code, Error, FileKind, Result};
+use execd_tree::Entry;
+use execd_tree::errors::not_a_file;
 
 use super::targets::Target;
-use crate::edit::encoding::Encoding;
 use crate::edit::parse::{Body, Section, Verb};
 use crate::edit::report::Notes;
-use crate::edit::text::{self, is_blob};
-use crate::edit::{MAX_TEXT, Work, binary, check_size, hunks};
+use crate::edit::{Work, binary, check_size, hunks};
 use crate::files::change::Change;
-use crate::files::errors::not_a_file;
-use crate::files::root::Entry;
+use crate::git::format::is_blob;
+use crate::text::encoding::Encoding;
+use crate::text::{self, MAX_TEXT};
 
 /// The digits of a SHA-1 id.
 const FULL_ID: usize = 40;
 
 pub struct Contents<'a> {
     change: &'a Change,
-    /// What the request names.
+    /// The encoding that the request names.
     encoding: Encoding,
     work: Work,
     pub notes: Notes,
@@ -37,7 +38,7 @@ impl<'a> Contents<'a> {
         self.work.add(&new).map(|()| new)
     }
 
-    /// Whether what is at the new place already is what the patch would put there.
+    /// Whether the destination already holds what the patch would put there.
     pub fn is_result(&mut self, target: &Target) -> bool {
         let Ok(there) = self.read(target, &target.new) else { return false };
         match (target.verb, &target.section.body) {

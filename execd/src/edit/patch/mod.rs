@@ -7,36 +7,40 @@ use std::cell::Cell;
 
 use execd_proto::edited_file::Kind;
 use execd_proto::{Code, EditedFile, Error, FileKind, Patch, PatchResult, Result};
+use execd_tree::data::Data;
+use execd_tree::errors::{about, os_error};
+use execd_tree::path::{encode, from_bytes};
+use execd_tree::{Delete, Entry, Follow, New, NewMode, Transaction};
 use rustix::io::Errno;
 
 use self::content::Contents;
 use self::targets::Target;
-use super::encoding::Encoding;
+use super::MAX_PATCH;
 use super::parse::{self, Body, Mode, Tree, Verb};
-use super::report::{List, Notes, about, written};
-use super::{MAX_PATCH, MAX_TEXT};
-use crate::files::INLINE_BYTES;
+use super::report::{List, Notes, written};
+use crate::context::Context;
 use crate::files::change::Change;
-use crate::files::data::Data;
-use crate::files::errors::os_error;
-use crate::files::path::{encode, from_bytes};
-use crate::files::root::{Entry, Follow};
-use crate::files::transaction::{Delete, New, NewMode, Transaction};
-use crate::workspace::Context;
+use crate::files::{Files, INLINE_BYTES};
+use crate::text::MAX_TEXT;
+use crate::text::encoding::Encoding;
 
 /// What a file costs beyond its bytes, for deciding whether to leave the event loop.
 const FILE_WEIGHT: u64 = 32 << 10;
 
-pub(crate) async fn patch(cx: Context, Patch { content, check, encoding }: Patch) -> Result<PatchResult> {
-    let data = cx.workspace.files.content(content)?;
+pub(crate) async fn patch(
+    cx: Context<Files>,
+    Patch { content, check, encoding }: Patch,
+) -> Result<PatchResult> {
+    let data = cx.shared.content(content)?;
     let encoding = Encoding::named(&encoding)?;
     let change = Change::begin(&cx).await?;
-    let root = cx.workspace.path.as_os_str().as_encoded_bytes().to_vec();
+    let root = cx.shared.monitor.path.as_os_str().as_encoded_bytes().to_vec();
     let weight = weigh(&change, &root, &data).unwrap_or(u64::MAX);
     change.run(weight, move |change| run(change, &root, &data.into_bytes(MAX_PATCH)?, encoding, check)).await
 }
 
-/// How many bytes a small, plain patch will go through. One whose names only the tree can settle is not plain.
+/// Estimates the bytes that a small patch will process. `None` if it is large or binary, or if resolving its names
+/// needs the file system.
 fn weigh(change: &Change, root: &[u8], data: &Data) -> Option<u64> {
     let Data::Bytes(patch) = data else { return None };
     let asked = Cell::new(false);
@@ -86,15 +90,15 @@ fn run(
     }
 }
 
-/// How one file stands to the patch.
+/// One file's state relative to the patch.
 enum State {
     /// Its operations are in the transaction.
     Pending(EditedFile),
-    /// It has the mode that is all the patch asks of it.
-    Settled,
-    /// It is as the patch would leave it. The error is for when other files are not.
+    /// The patch only sets a mode, which the file already has.
+    Unchanged,
+    /// The patch is already applied to it. The error is reported if that is not so of the other files.
     Applied(Error),
-    /// It is to be deleted and is not there, which a wrong path would explain as well.
+    /// It is to be deleted and does not exist: either the patch is applied, or the path is wrong.
     Missing(Error),
 }
 
@@ -102,10 +106,10 @@ enum State {
 fn conclude(states: Vec<State>) -> Result<Vec<EditedFile>> {
     let (mut files, mut obstacle, mut evident) = (Vec::new(), None, false);
     for state in states {
-        evident |= matches!(state, State::Settled | State::Applied(_));
+        evident |= matches!(state, State::Unchanged | State::Applied(_));
         match state {
             State::Pending(file) => files.push(file),
-            State::Settled => {}
+            State::Unchanged => {}
             State::Applied(error) | State::Missing(error) => _ = obstacle.get_or_insert(error),
         }
     }
@@ -177,17 +181,17 @@ impl Plan<'_> {
         Ok(State::Pending(unread(old, Kind::Deleted)))
     }
 
-    /// A change of mode, or the move of a file too large to hold, needs none of its bytes.
+    /// Plans a mode change, or the rename of a file too large for memory, without reading the file.
     fn without_reading(&mut self, target: &Target) -> Result<Option<State>> {
         let Target { verb, old, new, .. } = target;
         let Some(found) = old.found.filter(|meta| meta.kind == FileKind::File) else { return Ok(None) };
         let file = match (verb, new_mode(target)) {
-            (Verb::Change, None) => return Ok(Some(State::Settled)),
-            // The inode's other names, as in an installer's cache, must not change with it.
+            (Verb::Change, None) => return Ok(Some(State::Unchanged)),
+            // A chmod would also affect the inode's other hard links, such as one in an installer's cache.
             _ if found.links > 1 => return Ok(None),
             (Verb::Change, Some(_)) => unread(new, Kind::Modified),
             (Verb::Rename, _) if found.size > MAX_TEXT => {
-                self.transaction.put(new, New::Moved { from: old.clone() })?;
+                self.transaction.put(new, New::Moved(old.clone()))?;
                 EditedFile { from: encode(&old.path), ..unread(new, Kind::Renamed) }
             }
             _ => return Ok(None),
@@ -212,7 +216,7 @@ fn symlink(target: Vec<u8>) -> Result<New> {
         let message = "a symlink's target cannot be empty or have a NUL byte";
         return Err(Error::invalid(message, "Give the target as the hunk's one line."));
     }
-    Ok(New::Symlink { target })
+    Ok(New::Symlink(target))
 }
 
 fn described(Target { verb, old, new, .. }: &Target, bytes: &[u8]) -> EditedFile {

@@ -1,28 +1,28 @@
-//! Which places in the tree a patch's names mean. All are resolved against the tree as it is before the patch.
+//! Resolves the paths in a patch. All are resolved against the tree as it is before the patch.
 
 use std::collections::HashSet;
 use std::path::{Component, PathBuf};
 
 use execd_proto::{Error, FileKind, Result};
+use execd_tree::path::{encode, show};
+use execd_tree::{Entry, Follow};
 
 use crate::edit::file_path;
 use crate::edit::parse::{Body, Mode, Section, Side, Verb};
 use crate::files::change::Change;
-use crate::files::path::{encode, show};
-use crate::files::root::{Entry, Follow};
 
 pub struct Target<'a> {
     pub section: &'a Section<'a>,
-    /// The section's own, unless it turns out to create its file.
+    /// The section's verb, or `Create` if a change turns out to create its file.
     pub verb: Verb,
     pub old: Entry,
     pub new: Entry,
-    /// Something is at the new place, and the patch does not take it away.
+    /// The destination exists, and the patch does not remove it.
     pub taken: bool,
 }
 
 impl Target<'_> {
-    /// Whether the content is a symlink's target. A bare rename or copy has no mode, so the tree says.
+    /// Whether the content is a symlink's target. A bare rename or copy states no mode, so the existing entry decides.
     pub fn is_symlink(&self) -> bool {
         match (mode(self.section), &self.section.body) {
             (Some(mode), _) => mode == Mode::Symlink,
@@ -69,7 +69,8 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
             (Verb::Change | Verb::Delete, Some(old)) => old.clone(),
             _ => {
                 let path = file_path(&section.path)?;
-                // A symlink that gives way to a directory must not be followed to make that directory's files.
+                // If the patch replaces a symlink with a directory, paths in that directory must not follow the
+                // symlink.
                 let plain: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
                 let replaced = plain.ancestors().skip(1).any(|parent| leaving.contains(parent));
                 change.resolve(&path, if replaced { Follow::Never } else { Follow::Parents })?
@@ -83,7 +84,7 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
         let taken = match verb {
             Verb::Change | Verb::Delete => false,
             Verb::Rename if old.path == new.path => new.found.is_some(),
-            // Whether a directory is emptied altogether is the transaction's to say.
+            // The transaction checks whether such a directory really ends up empty.
             _ => new.found.is_some() && !leaving.contains(&new.path) && !emptied.contains(&*new.path),
         };
         Ok(Target { section, verb, old, new, taken })
@@ -91,7 +92,7 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
     sections.iter().zip(olds).map(target).collect()
 }
 
-/// Whether a change has only `@@ -0,0` to say that its file is new.
+/// Whether a section creates its file, and says so only by `@@ -0,0`.
 fn fills_nothing(section: &Section) -> bool {
     let Body::Text(hunks) = &section.body else { return false };
     let from_nothing = matches!(&hunks[..], [it] if matches!(it.stated, Some([0, _])) && it.side(Side::Old).next().is_none());

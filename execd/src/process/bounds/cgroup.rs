@@ -1,4 +1,5 @@
-//! One command's cgroup. It has no limit of its own: it says whose processes are whose, and lets them die together.
+//! One command's cgroup. It has no limit of its own: it identifies the command's processes, and lets them be killed
+//! together.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,7 +8,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
 pub struct Cgroup {
-    /// It carries the limits. A file is missing there, and here, if its controller has none.
+    /// The cgroup that carries the limits. The files of a controller that is not enabled are missing in both.
     parent: OwnedFd,
     name: String,
     earlier_refusals: u64,
@@ -24,8 +25,8 @@ impl Cgroup {
         }
     }
 
-    /// The file that a process writes to move in.
-    pub fn entrance(&self) -> io::Result<OwnedFd> {
+    /// `cgroup.procs`, which a process writes to in order to move in.
+    pub fn procs_file(&self) -> io::Result<OwnedFd> {
         self.open(&self.name, "cgroup.procs", OFlags::WRONLY).map(OwnedFd::from)
     }
 
@@ -33,14 +34,15 @@ impl Cgroup {
         self.number(&self.name, "memory.events", "oom_kill ") > 0
     }
 
-    /// The forks that were refused since it was made. Older kernels count them where the process is, and newer
-    /// ones where the limit is, so there they may be another command's.
+    /// The forks refused since it was made. Older kernels count them in the process's cgroup, and newer ones in the
+    /// cgroup with the limit, where they may be another command's.
     pub fn refusals(&self) -> u64 {
         let shared = self.number(".", "pids.events", "max ").saturating_sub(self.earlier_refusals);
         shared + self.number(&self.name, "pids.events", "max ")
     }
 
-    /// Whether processes are still scarce, and no command of the workspace or its branches has more.
+    /// Whether three quarters of `pids.max` are in use, and no other command of the workspace or its branches has more
+    /// processes.
     pub fn hoards(&self) -> bool {
         let held = |dir: &str| self.number(dir, "pids.current", "");
         let own = held(&self.name);

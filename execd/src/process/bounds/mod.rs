@@ -23,13 +23,13 @@ use crate::sys::{self, Image};
 
 /// How often a command with live processes is looked at.
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
-/// How many of those looks make one for leftover processes, while there is no shortage.
+/// While there is no shortage, /proc is scanned for an ended command's processes only once in this many periods.
 const CALM_LOOKS: u32 = 50;
 /// The most processes and threads that commands get when no limit is named.
 pub(super) const DEFAULT_PIDS: u32 = 16_384;
 /// RLIMIT_NPROC also counts the threads that execd always has.
 const OWN_THREADS: u64 = 2;
-/// A shell that gives up for want of a process frees a few as it exits.
+/// A shell that exits because fork failed frees this many processes at most.
 const FREED_BY_EXIT: u64 = 3;
 
 /// What limits commands, and not execd.
@@ -62,17 +62,17 @@ impl Bounds {
             .fold(DEFAULT_PIDS, u32::min)
     }
 
-    /// That limit without a user namespace, where the user's other processes count too.
+    /// The default limit without a user namespace, where RLIMIT_NPROC also counts the user's other processes.
     pub(crate) fn beside_others() -> Self {
         Self::Processes(Self::default_pids().saturating_add(machine_tasks().unwrap_or(0)))
     }
 
-    /// Has the process that is made from `image` start within bounds.
+    /// Sets `image` up so that its process starts within these bounds.
     pub(super) fn impose(&self, image: &mut Image, tag: u64) -> io::Result<Bound> {
         match self {
             Self::Cgroup { parent, prefix } => {
                 let cgroup = Cgroup::make(parent, format!("{prefix}{tag:x}"))?;
-                image.cgroup = Some(cgroup.entrance()?);
+                image.cgroup = Some(cgroup.procs_file()?);
                 Ok(Bound::Cgroup(cgroup))
             }
             Self::Processes(most) => {
@@ -101,7 +101,7 @@ pub(super) async fn watch(command: Arc<Command>) {
                 let now = cgroup.refusals();
                 std::mem::replace(&mut refusals, now) < now && cgroup.hoards()
             }
-            // A scan is dear, so none is made while the reply is on its way.
+            // Scanning /proc is slow, so it waits for the second period after the end, when the reply has been sent.
             Bound::Processes(most) if is_calm(*most) => {
                 calm_looks = (calm_looks + u32::from(over)) % CALM_LOOKS;
                 if calm_looks == 2 && command.tree.tasks().await == 0 {
@@ -166,7 +166,7 @@ async fn end(command: &Command, bound: &Bound) {
     });
     match bound {
         Bound::Cgroup(cgroup) => cgroup.kill(),
-        // Stopped first, or the living would take the place of each that dies.
+        // Stop them all first, or the survivors would fork to replace each one that is killed.
         Bound::Processes(_) => drop(command.tree.signal(&[Signal::STOP]).await),
     }
     let _ = command.end_processes(Duration::ZERO).await;

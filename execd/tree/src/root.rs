@@ -1,0 +1,337 @@
+//! The workspace's root, and the only way to reach anything beneath it.
+//!
+//! Every open goes through [`beneath`]: openat2 with `RESOLVE_BENEATH`, so that no rename or symlink can lead it
+//! outside. On a kernel without openat2, [`fallback`] does the same.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use execd_policy::PathRules;
+use execd_proto::{Code, FileKind, Result, Retry};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use crate::data::read_whole;
+use crate::errors::{if_exists, not_a_file, os_error, path_error};
+use crate::path::{as_path, show, split};
+use crate::{dir, fallback, lease};
+
+/// How to open a file that may turn out to be a FIFO or a terminal, without blocking on it or adopting it.
+pub const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+/// How often to retry when a concurrent rename makes openat2 fail with EAGAIN.
+const RETRIES: usize = 64;
+/// As many as the kernel follows in one path.
+pub(crate) const MAX_SYMLINKS: usize = 40;
+
+/// The authority to reach what is beneath one directory.
+pub struct Root {
+    dir: OwnedFd,
+    /// A second directory, which resolved paths reach under this name instead of `dir`'s own entry.
+    graft: Option<(&'static Path, OwnedFd)>,
+    /// The paths that they hide are refused, also when reached through a symlink or `..`.
+    pub path_rules: PathRules,
+}
+
+/// Which symlinks in a path are followed. None is ever followed out of the root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Follow {
+    /// All: the path names what they lead to.
+    All,
+    /// All but the last part: the path can name a symlink.
+    Parents,
+    /// None: a symlink is treated like a file. For a path beneath a symlink that the same transaction deletes.
+    Never,
+}
+
+/// A resolved path beneath the root, and what was there when it was resolved.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Free of symlinks, `.` and `..`, so all spellings of a place give the same path. Empty for the root.
+    pub path: PathBuf,
+    /// `None` if nothing is there, also when a parent is missing or is not a directory.
+    pub found: Option<Meta>,
+}
+
+/// What `stat` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Meta {
+    /// The file type.
+    pub kind: FileKind,
+    /// Permission bits.
+    pub mode: u32,
+    /// The length in bytes.
+    pub size: u64,
+    /// The mtime, in nanoseconds since 1970.
+    pub modified_ns: i64,
+    /// The ctime, in nanoseconds since 1970.
+    pub changed_ns: i64,
+    /// The inode number.
+    pub inode: u64,
+    /// The number of hard links.
+    pub links: u64,
+    /// The owner.
+    pub uid: u32,
+    /// The group.
+    pub gid: u32,
+}
+
+impl Root {
+    /// Opens the directory at `path`, with no path rules.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    /// Shows `other` under `name`, so that one transaction can change both.
+    pub fn graft(&mut self, name: &'static str, other: Self) {
+        self.graft = Some((name.as_ref(), other.dir));
+    }
+
+    /// Whether `path` is the name of the grafted directory.
+    pub fn is_graft(&self, path: &Path) -> bool {
+        self.graft.as_ref().is_some_and(|(name, _)| *name == path)
+    }
+
+    /// Opens a directory for reading, following symlinks that stay inside.
+    pub fn open_dir(&self, path: &Path) -> Result<OwnedFd> {
+        self.refuse_hidden(path)?;
+        beneath(self, path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::empty())
+            .map_err(|errno| os_error("open the directory", path, errno))
+    }
+
+    /// Opens a regular file for reading, following symlinks that stay inside. Anything else is refused
+    /// without blocking.
+    pub fn open_file(&self, path: &Path) -> Result<(File, Meta)> {
+        self.refuse_hidden(path)?;
+        let failed = |errno| os_error("read", path, errno);
+        let file = beneath(self, path, READ, ResolveFlags::empty()).map_err(failed)?;
+        match Meta::of(&file).map_err(failed)? {
+            meta if meta.kind == FileKind::File => Ok((file.into(), meta)),
+            meta => Err(not_a_file(path, meta.kind)),
+        }
+    }
+
+    /// Opens a resolved path, following no symlink at all.
+    pub fn open_resolved(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        let grafted = self.graft.as_ref().and_then(|(name, dir)| Some((dir, path.strip_prefix(name).ok()?)));
+        let (dir, path) = grafted.unwrap_or((&self.dir, path));
+        beneath(dir, path, flags, ResolveFlags::NO_SYMLINKS)
+    }
+
+    /// Opens a resolved path with [`READ`].
+    pub fn open_to_read(&self, path: &Path) -> rustix::io::Result<File> {
+        self.open_resolved(path, READ).map(File::from)
+    }
+
+    /// The content of the regular file at a resolved path, unless it has more than `limit` bytes.
+    pub fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        read_whole(&self.open_to_read(path).ok()?, limit)
+    }
+
+    /// `lstat` of a resolved path.
+    pub fn stat(&self, path: &Path) -> rustix::io::Result<Meta> {
+        self.open_resolved(path, OFlags::PATH | OFlags::NOFOLLOW).and_then(Meta::of)
+    }
+
+    /// Like [`Self::stat`], with `None` if nothing is there.
+    pub fn look(&self, path: &Path) -> Result<Option<Meta>> {
+        if_exists(self.stat(path)).map_err(|errno| os_error("reach", path, errno))
+    }
+
+    /// The sorted paths in the directory at a resolved path. A missing directory has none.
+    pub fn children(&self, path: &Path) -> Result<Vec<PathBuf>> {
+        let names = self.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY).and_then(dir::names);
+        let names = if_exists(names).map_err(|errno| os_error("read", path, errno))?;
+        Ok(names.into_iter().flatten().map(|name| path.join(name)).collect())
+    }
+
+    /// Whether a process has the file at a resolved path open for writing, as far as a lease can tell.
+    pub fn is_being_written(&self, path: &Path) -> bool {
+        lease::is_being_written(self.open_resolved(path, READ))
+    }
+
+    /// What the symlink at a resolved path holds.
+    pub fn read_link(&self, path: &Path) -> Result<Vec<u8>> {
+        let (parent, name) = split(path);
+        self.open_resolved(parent, OFlags::PATH | OFlags::DIRECTORY)
+            .and_then(|dir| fs::readlinkat(dir, name, Vec::new()))
+            .map(|target| target.into_bytes())
+            .map_err(|errno| os_error("read the symlink", path, errno))
+    }
+
+    /// Finds the place that `path` names, which need not exist. A final `/` is ignored.
+    pub fn resolve(&self, path: &Path, follow: Follow) -> Result<Entry> {
+        self.path_rules.check(path)?;
+        let entry = match self.resolve_plain(path, follow) {
+            Some(entry) => return Ok(entry),
+            None => self.resolve_by_parts(path, follow).map_err(|errno| os_error("reach", path, errno))?,
+        };
+        self.path_rules.check(&entry.path).map(|()| entry)
+    }
+
+    fn refuse_hidden(&self, path: &Path) -> Result<()> {
+        if self.path_rules.hides_any() { self.resolve(path, Follow::All).map(drop) } else { Ok(()) }
+    }
+
+    /// The usual case, in one step: the path exists and has no symlink to follow and no `..`.
+    fn resolve_plain(&self, path: &Path, follow: Follow) -> Option<Entry> {
+        let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+        if path.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        let meta = self.stat(&path).ok()?;
+        (meta.kind != FileKind::Symlink || follow != Follow::All).then_some(Entry { path, found: Some(meta) })
+    }
+
+    /// Resolves one component at a time, as the kernel would, to learn the canonical path. Containment does not depend
+    /// on this walk: every later use of the path opens it beneath the root again.
+    fn resolve_by_parts(&self, path: &Path, follow: Follow) -> rustix::io::Result<Entry> {
+        let mut ahead = Vec::new();
+        push_parts(&mut ahead, path)?;
+        let (mut path, mut symlinks) = (PathBuf::new(), 0);
+        let mut found = Some(Meta::of(self)?);
+        while let Some(part) = ahead.pop() {
+            let in_directory = found.is_some_and(|meta| meta.is_dir());
+            if part != ".." {
+                path.push(part);
+            } else if !in_directory {
+                return Err(if found.is_some() { Errno::NOTDIR } else { Errno::NOENT });
+            } else if !path.pop() {
+                return Err(Errno::XDEV);
+            }
+            found = None;
+            if !in_directory {
+                continue;
+            }
+            let here = match self.open_resolved(&path, OFlags::PATH | OFlags::NOFOLLOW) {
+                Err(Errno::NOENT) => continue,
+                opened => opened?,
+            };
+            let meta = *found.insert(Meta::of(&here)?);
+            let follows = follow == Follow::All || (follow == Follow::Parents && !ahead.is_empty());
+            if meta.kind == FileKind::Symlink && follows {
+                symlinks += 1;
+                if symlinks > MAX_SYMLINKS {
+                    return Err(Errno::LOOP);
+                }
+                let target = fs::readlinkat(&here, "", Vec::new())?;
+                push_parts(&mut ahead, as_path(target.as_bytes()))?;
+                path.pop();
+                found = Some(Meta::of(self.open_resolved(&path, OFlags::PATH | OFlags::DIRECTORY)?)?);
+            }
+        }
+        Ok(Entry { path, found })
+    }
+}
+
+impl Entry {
+    /// Refuses to change a file that lacks the owner's write bit. The kernel would not refuse: a rename needs no
+    /// permission on the file that it replaces.
+    pub fn refuse_read_only(&self) -> Result<()> {
+        let is_read_only = |meta: &Meta| meta.kind == FileKind::File && meta.mode & 0o200 == 0;
+        let Some(Meta { mode, .. }) = self.found.filter(is_read_only) else { return Ok(()) };
+        let message = format_args!("{} is read-only: its mode is {mode:04o}", show(&self.path));
+        let next = "If it is meant to change, run `chmod u+w` on it first.";
+        Err(path_error(Code::Denied, &self.path, message, next).with_retry(Retry::AfterChange))
+    }
+}
+
+impl From<OwnedFd> for Root {
+    fn from(dir: OwnedFd) -> Self {
+        Self { dir, graft: None, path_rules: PathRules::default() }
+    }
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.dir.as_fd()
+    }
+}
+
+/// Puts the parts of a relative path on a stack, first part on top.
+fn push_parts(stack: &mut Vec<OsString>, path: &Path) -> rustix::io::Result<()> {
+    if path.is_absolute() {
+        return Err(Errno::XDEV);
+    }
+    let parts = path.components().rev().filter(|part| *part != Component::CurDir);
+    stack.extend(parts.map(|part| part.as_os_str().into()));
+    Ok(())
+}
+
+/// Opens `path`, close-on-exec, without leaving `dir`; EXDEV if it would. An empty path is `dir` itself.
+pub fn beneath(
+    dir: impl AsFd,
+    path: &Path,
+    flags: OFlags,
+    resolve: ResolveFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    let resolve = resolve | ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
+    (0..RETRIES)
+        .map(|_| match fs::openat2(&dir, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve) {
+            Err(Errno::NOSYS) => fallback::open(dir.as_fd(), path.as_os_str().as_bytes(), flags, resolve),
+            opened => opened,
+        })
+        .find(|opened| !matches!(opened, Err(Errno::AGAIN | Errno::INTR)))
+        .unwrap_or(Err(Errno::AGAIN))
+}
+
+impl Meta {
+    /// Whether it is a directory.
+    pub fn is_dir(&self) -> bool {
+        self.kind == FileKind::Directory
+    }
+
+    /// The inode, size and mtime, one of which differs once a file has been written to or replaced.
+    pub fn version(&self) -> (u64, u64, i64) {
+        (self.inode, self.size, self.modified_ns)
+    }
+
+    /// `fstat` of a descriptor.
+    pub fn of(fd: impl AsFd) -> rustix::io::Result<Self> {
+        fs::fstat(fd).map(Self::from)
+    }
+
+    /// Describes one name in a directory, without following it.
+    pub fn at(dir: impl AsFd, name: &OsStr) -> rustix::io::Result<Self> {
+        fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(Self::from)
+    }
+}
+
+impl From<fs::Stat> for Meta {
+    #[allow(clippy::unnecessary_cast, reason = "the field types differ between architectures")]
+    fn from(stat: fs::Stat) -> Self {
+        Self {
+            kind: kind_of(FileType::from_raw_mode(stat.st_mode)),
+            mode: stat.st_mode & 0o7777,
+            size: stat.st_size as u64,
+            modified_ns: nanoseconds(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
+            changed_ns: nanoseconds(stat.st_ctime as i64, stat.st_ctime_nsec as i64),
+            inode: stat.st_ino,
+            links: stat.st_nlink as u64,
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+        }
+    }
+}
+
+/// Joins seconds and nanoseconds, saturating.
+pub fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
+}
+
+/// The protocol's name for a file type.
+fn kind_of(file_type: FileType) -> FileKind {
+    match file_type {
+        FileType::RegularFile => FileKind::File,
+        FileType::Directory => FileKind::Directory,
+        FileType::Symlink => FileKind::Symlink,
+        FileType::Fifo => FileKind::Fifo,
+        FileType::Socket => FileKind::Socket,
+        FileType::CharacterDevice | FileType::BlockDevice => FileKind::Device,
+        FileType::Unknown => FileKind::Unspecified,
+    }
+}
