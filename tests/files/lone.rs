@@ -1,6 +1,6 @@
 //! The real `execd` program with a journal, and a client that waits for each reply.
 
-use std::io::{Read as _, Write as _};
+use std::io::Write as _;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 
@@ -37,8 +37,9 @@ impl Lone {
     pub fn send(&self, id: &str, action: impl Into<Action>) -> Option<Reply> {
         (&self.socket).write_all(&super::request(id, action).encode_to_vec()).ok()?;
         let mut buffer = vec![0; MAX_FRAME];
-        match (&self.socket).read(&mut buffer) {
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("execd hangs"),
+        // A read with a timeout is never restarted after a signal, such as another test's SIGCHLD.
+        match rustix::io::retry_on_intr(|| rustix::io::read(&self.socket, &mut buffer[..])) {
+            Err(rustix::io::Errno::AGAIN) => panic!("execd hangs"),
             Ok(0) | Err(_) => None,
             Ok(length) => Some(Reply::decode(&buffer[..length]).unwrap()),
         }
