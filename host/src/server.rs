@@ -54,7 +54,7 @@ pub fn detach() -> io::Result<()> {
         raise_soft_limit(resource, None);
     }
     raise_soft_limit(Resource::Stack, Some(USUAL_STACK));
-    sys::signals::ignore(libc::SIGXFSZ);
+    sys::signals::ignore(sys::signals::Signal::SIGXFSZ);
     Ok(rustix::process::setsid().map(drop)?)
 }
 

@@ -155,14 +155,14 @@ impl Granted {
     }
 
     /// Each port and socket by itself, with its name.
-    pub fn doors(&self) -> Vec<(String, Self)> {
+    pub fn services(&self) -> Vec<(String, Self)> {
         let port =
             |&it: &u16| (format!("port {it}"), NetPolicy { ports: [it].into(), ..NetPolicy::default() });
         let socket = |it: &HostPath| {
             (it.to_string(), NetPolicy { sockets: [it.clone()].into(), ..NetPolicy::default() })
         };
-        let doors = self.net.ports.iter().map(port).chain(self.net.sockets.iter().map(socket));
-        doors.map(|(name, net)| (name, Self { net, ..Self::default() })).collect()
+        let services = self.net.ports.iter().map(port).chain(self.net.sockets.iter().map(socket));
+        services.map(|(name, net)| (name, Self { net, ..Self::default() })).collect()
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &HostPath> + Clone {

@@ -10,7 +10,7 @@ use landlock::{
 };
 use libc::*;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::thread::CapabilitySet;
 use seccompiler::SeccompCmpOp::MaskedEq;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
@@ -74,17 +74,10 @@ pub fn drop_privilege(owner: &User) -> io::Result<()> {
     let files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     if user::privileged() {
-        for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-            match thread::remove_capability_from_bounding_set(capability) {
-                Err(rustix::io::Errno::INVAL) => break,
-                dropped => dropped?,
-            }
-        }
+        user::empty_bounding_set()?;
         owner.become_for_good()?;
     }
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    thread::set_no_new_privs(true)?;
+    user::keep_only(CapabilitySet::empty())?;
     // A change of ids resets these two. If the host has died already, the socket of orders is at its end.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)

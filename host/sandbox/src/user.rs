@@ -5,7 +5,9 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
-use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
+};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_seqpacket::UCred;
@@ -24,6 +26,24 @@ pub struct User {
 /// Whether this process is root, and so can act for other users.
 pub fn privileged() -> bool {
     geteuid().is_root()
+}
+
+/// Keeps this thread and its children from ever gaining a capability. It takes CAP_SETPCAP.
+pub fn empty_bounding_set() -> rustix::io::Result<()> {
+    for bit in 0..u64::BITS {
+        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            // Past the last one that this kernel knows.
+            Err(rustix::io::Errno::INVAL) => break,
+            dropped => dropped?,
+        }
+    }
+    Ok(())
+}
+
+/// Drops every other capability, and sets `no_new_privs`.
+pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+    rustix::thread::set_capabilities(None, sets).and_then(|()| rustix::thread::set_no_new_privs(true))
 }
 
 impl User {

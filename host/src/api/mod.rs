@@ -45,7 +45,7 @@ pub(crate) struct Api {
 impl Api {
     /// Starts a host. If its disk is full, the loan from the disk reserve is returned too.
     pub fn open(config: Config) -> Result<(Arc<Self>, Option<Loan>)> {
-        sys::keep_children();
+        sys::signals::keep_children();
         let (greeting, (asking, questions)) = (route::greeting(&config), mpsc::unbounded_channel());
         let (context, room) = Context::open(config, greeting, asking)?;
         let (workspaces, (runs, listings)) = (Workspaces::new(context.clone()), Default::default());

@@ -19,6 +19,8 @@ mod settings;
 mod sockets;
 
 pub(crate) use grants::{Regranted, clear_mount_points};
+pub(crate) use launcher::last_words;
 pub(crate) use live::{Cell, Committer};
 pub(crate) use masks::{MAX_FOUND, MAX_NAME_BYTES};
 pub(crate) use namespaces::Homes;
+pub(crate) use process::Process;

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +18,20 @@ use tokio_seqpacket::UnixSeqpacket;
 use tokio_util::sync::DropGuard;
 
 use super::{Egress, monitor};
-use crate::cell::Cell;
+use crate::cell::{Process, last_words};
 
 /// The least time between two starts for one cell, and between two attempts to hand a connection over.
 const PAUSE: Duration = Duration::from_millis(200);
 const ATTEMPTS: usize = 5;
+/// Variables that the network process inherits: the resolver's, and in a debug build those by which tests fake its clock.
+const INHERITED: &[&str] = &[
+    "LOCALDOMAIN",
+    "RES_OPTIONS",
+    #[cfg(debug_assertions)]
+    "LD_PRELOAD",
+    #[cfg(debug_assertions)]
+    "CLOCK",
+];
 
 /// Killed when dropped. One that has been replaced lasts until its connections have ended.
 pub(super) struct NetProcess {
@@ -89,14 +100,21 @@ impl Egress {
         if alive.is_cancelled() {
             return Err(io::Error::other("the cell has ended"));
         }
-        let (orders, ended) = Cell::spawn_net_process(&self.host.config.launcher, &self.owner)
-            .await
-            .inspect_err(|error| tracing::warn!(owner, %error, "a network process did not start"))?;
+        let ((orders, far), (stderr, far_stderr)) = (UnixSeqpacket::pair()?, io::pipe()?);
+        handshake::send(&orders, &self.owner, &[])?;
+        rustix::io::ioctl_fionbio(&stderr, true)?;
+        let mut command = Command::new(&self.host.config.launcher);
+        command.arg0("execd").arg(execd_net::ARG).env_clear().current_dir("/");
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.stdin(OwnedFd::from(far)).stdout(Stdio::null()).stderr(far_stderr);
+        let spawned = Process::spawn(command).await;
+        let mut child =
+            spawned.inspect_err(|error| tracing::warn!(owner, %error, "a network process did not start"))?;
         let process =
             NetProcess { orders, started: Instant::now(), resolver_files, alive: alive.clone().drop_guard() };
         tokio::spawn(async move {
-            if let Some(why) = alive.run_until_cancelled(ended).await {
-                tracing::warn!(owner, ?why, "a network process died");
+            if let Some(ended) = alive.run_until_cancelled(child.wait()).await {
+                tracing::warn!(owner, why = ?(ended + &last_words(&stderr)), "a network process died");
                 alive.cancel();
             }
         });

@@ -56,7 +56,7 @@ impl Runner {
         // A command may have bound a granted port. Add the services one by one, so that only that grant fails.
         let mut most =
             ResolvedPolicy { net: NetPolicy { rules: all.net.rules, ..policy.net.clone() }, ..policy };
-        for (name, service) in granted.doors() {
+        for (name, service) in granted.services() {
             let wider = ResolvedPolicy { net: service.net_with(&most), ..most.clone() };
             match self.apply_network(&wider).await {
                 Ok(_) => most = wider,

@@ -78,7 +78,7 @@ impl WorkspaceSupervisor {
         let mut missing = self.apply_grants().await.missing.into_iter();
         let granted = &grant.terms.granted;
         let paths = granted.paths.iter().map(|path| path.real.to_string());
-        let own: Vec<_> = paths.chain(granted.doors().into_iter().map(|(name, _)| name)).collect();
+        let own: Vec<_> = paths.chain(granted.services().into_iter().map(|(name, _)| name)).collect();
         let Some((what, why)) = missing.find(|(what, _)| own.contains(what)) else { return Ok(reply) };
         let message = format!("it is allowed, but commands cannot reach {what} yet: {why}");
         let next = "Restart the workspace with `execctl workspace rebuild`, or revoke the grant.";

@@ -27,7 +27,7 @@ pub struct Lifeline(PipeReader);
 pub fn split(alone: &Alone, channel: &mut OwnedFd, scratch: &Path, tied: bool) -> io::Result<Lifeline> {
     let fork = || {
         signals::block_all();
-        sys::keep_children();
+        sys::signals::keep_children();
         rustix::process::set_parent_process_death_signal(tied.then_some(SWEEP))?;
         rustix::process::set_child_subreaper(Some(getpid()))?;
         let (lifeline, held) = io::pipe()?;

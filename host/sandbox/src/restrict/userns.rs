@@ -14,9 +14,7 @@ use execd_policy::plan::{STAND_IN, cell_ids};
 use execd_proto::{Code, Error, Result};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{PidfdFlags, WaitOptions, pidfd_open, waitpid};
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags, move_into_link_name_space,
-};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::diagnose::no_namespaces;
 use crate::error::Step;
@@ -118,12 +116,7 @@ impl<'a> Privilege<'a> {
         if !may_nest {
             fs::write("/proc/sys/user/max_user_namespaces", "0").step("forbid nested user namespaces")?;
         }
-        for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-            match rustix::thread::remove_capability_from_bounding_set(capability) {
-                Err(rustix::io::Errno::INVAL) => break,
-                dropped => dropped.step("drop capabilities")?,
-            }
-        }
+        user::empty_bounding_set().step("drop capabilities")?;
         if privileged {
             self.cell.become_for_good().step("change user")?;
         }
@@ -133,13 +126,7 @@ impl<'a> Privilege<'a> {
 
 /// Leaves this thread no capability. Nor can an exec give one back, even to uid 0.
 pub fn drop_capabilities() -> Result<()> {
-    keep_only(CapabilitySet::empty()).step("drop capabilities")
-}
-
-/// Drops every other capability, and sets `no_new_privs`.
-pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
-    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
-    rustix::thread::set_capabilities(None, sets).and_then(|()| rustix::thread::set_no_new_privs(true))
+    user::keep_only(CapabilitySet::empty()).step("drop capabilities")
 }
 
 /// Enters a namespace, and without privilege the user namespace that owns it. Gives the latter.

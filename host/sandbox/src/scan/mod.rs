@@ -25,7 +25,6 @@ use self::stat_cache::Aspect;
 pub use self::stat_cache::StatCache;
 use crate::error::Step;
 use crate::placeholders::Exclusion;
-use crate::restrict::userns;
 use crate::sys::Alone;
 use crate::user::{self, User};
 
@@ -79,7 +78,7 @@ fn give_up_privilege(owner: &User) -> io::Result<()> {
     } else if user::privileged() {
         owner.become_for_good()?;
     }
-    userns::keep_only(kept)?;
+    user::keep_only(kept)?;
     if !kept.is_empty() {
         // For a git whose libraries are in root's home.
         let _ = rustix::thread::configure_capability_in_ambient_set(kept, true);

@@ -176,9 +176,3 @@ pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {
         }
     }
 }
-
-/// Undoes a parent's ignoring of SIGCHLD, under which children vanish before they can be waited for.
-pub fn keep_children() {
-    // SAFETY: the default action runs none of our code.
-    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-}

@@ -1,6 +1,8 @@
-//! Taking signals one at a time, with no handler.
+//! Taking signals one at a time, with no handler. nix has no names for real-time signals, so masks are raw.
 
 use libc::c_int;
+pub use nix::sys::signal::Signal;
+use nix::sys::signal::{self, SigHandler};
 
 const SET_BYTES: usize = size_of::<u64>();
 
@@ -15,9 +17,15 @@ pub fn block_all() {
 }
 
 /// Has this process, and the programs that it will run, ignore a signal.
-pub fn ignore(signal: c_int) {
+pub fn ignore(which: Signal) {
     // SAFETY: no code is installed.
-    unsafe { libc::signal(signal, libc::SIG_IGN) };
+    let _ = unsafe { signal::signal(which, SigHandler::SigIgn) };
+}
+
+/// Undoes a parent's ignoring of SIGCHLD, under which children vanish before they can be waited for.
+pub fn keep_children() {
+    // SAFETY: the default action runs none of our code.
+    let _ = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
 /// Waits for any blocked signal, and gives its number.
