@@ -38,6 +38,6 @@ pub use dispatch::serve;
 pub use execd_policy::PathRules;
 pub use execd_tree::journal_file;
 pub use monitor::{HardLinks, Monitoring};
-pub use process::{Bounds, Confine, wait_pattern};
+pub use process::{Bounds, Confine};
 pub use serve::has_feature;
 pub use workspace::Options;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use crate::ending::How;
 use crate::text::show_line;
@@ -57,7 +57,7 @@ impl Chunk {
 }
 
 impl Wait {
-    /// The most bytes in a pattern.
+    /// The most bytes in a pattern. Compiling one can take several thousand times its length in memory.
     pub const MAX_PATTERN: usize = 16 << 10;
 
     /// Compiles a pattern as `wait` does, so that a client can check one before it starts a command.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd_proto::{
-    Code, Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result, Wait, WaitReason, WaitResult,
+    Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result, Wait, WaitReason, WaitResult,
 };
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::command::{Command, Phase, State};
@@ -20,8 +20,6 @@ pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
 pub(super) const STALL: Duration = Duration::from_secs(5);
 /// The longest match that is sure to be found, however the output was split.
 pub(super) const MATCH_BYTES: usize = 4096;
-/// Compiling a pattern can take several thousand times its length in memory.
-pub(super) const MAX_PATTERN: usize = 16 << 10;
 
 pub(super) fn bounded(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds).min(MAX_WAIT)
@@ -127,18 +125,6 @@ pub(crate) async fn wait(commands: Arc<Commands>, wait: Wait) -> Result<WaitResu
     })
 }
 
-/// Compiles the pattern of a `wait`, or gives the error that the action would.
-pub fn wait_pattern(pattern: &str) -> Result<Regex> {
-    if pattern.len() > MAX_PATTERN {
-        let message = format_args!("the pattern is over {MAX_PATTERN} bytes");
-        return Err(Error::new(Code::TooLarge, message, "Wait for a shorter part of it."));
-    }
-    RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(1 << 20).build().map_err(|why| {
-        let next = "Fix the pattern; put `\\` before a character that is meant literally.";
-        Error::invalid(format_args!("the pattern is no regular expression: {why}"), next)
-    })
-}
-
 /// Looks for a pattern in output as it comes.
 struct Search {
     pattern: Option<Arc<Regex>>,
@@ -156,7 +142,7 @@ impl Search {
             Self { pattern: None, offset, searched: offset, matched: String::new(), gap_bytes: 0 };
         if !pattern.is_empty() {
             let _turn = commands.compiling.lock().await;
-            search.pattern = Some(blocking(move || wait_pattern(&pattern)).await?.into());
+            search.pattern = Some(blocking(move || Wait::regex(&pattern)).await?.into());
         }
         Ok(search)
     }

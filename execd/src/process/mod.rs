@@ -27,7 +27,6 @@ mod typing;
 pub use bounds::Bounds;
 pub(crate) use control::{kill, ps, signal};
 pub(crate) use exec::exec;
-pub use follow::wait_pattern;
 pub(crate) use follow::{input, output, wait};
 pub(crate) use git::{git, git_environment};
 pub(crate) use helper::{Finished, Helper};
@@ -52,7 +51,7 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("stdin_buffer_bytes", stdin::BUFFER_BYTES as u64),
     ("stdin_writers", stdin::MAX_WRITERS as u64),
     ("wait_ms", follow::MAX_WAIT.as_millis() as u64),
-    ("wait_pattern_bytes", follow::MAX_PATTERN as u64),
+    ("wait_pattern_bytes", execd_proto::Wait::MAX_PATTERN as u64),
     ("reader_stall_ms", follow::STALL.as_millis() as u64),
     ("match_bytes", follow::MATCH_BYTES as u64),
     ("drain_ms", supervise::DRAIN.as_millis() as u64),
