@@ -5,10 +5,11 @@ use std::process::Command;
 
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
+use crate::harness::{SocketType, argv, pair, read};
 use crate::host::Host;
 use crate::measure::{Race, Standings, Team, time};
 use crate::peers::{self, Server};
-use crate::setup::{Caller, Execd, SMALL, exec, read, socketpair, write_small};
+use crate::setup::{Caller, Execd, SMALL, write_small};
 
 impl Server for Caller {
     fn read(&mut self, file: &str) {
@@ -20,7 +21,7 @@ impl Server for Caller {
     }
 
     fn run_true(&mut self) -> bool {
-        self.call(exec(&["/bin/true"])).ending.unwrap().how == Some(execd_proto::ending::How::ExitCode(0))
+        self.call(argv(&["/bin/true"])).ending.unwrap().how == Some(execd_proto::ending::How::ExitCode(0))
     }
 }
 
@@ -38,7 +39,7 @@ pub fn run() {
     );
     servers.iter_mut().for_each(|(.., server)| server.write("file"));
 
-    let (near, far) = socketpair();
+    let (near, far) = pair(SocketType::SEQPACKET);
     std::thread::spawn(move || {
         while recv(&far, &mut [0; 64], RecvFlags::empty()).is_ok_and(|(length, _)| length > 0) {
             send(&far, &SMALL, SendFlags::empty()).unwrap();

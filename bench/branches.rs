@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use crate::harness::{Execctl, Sandbox, Tree};
 use crate::measure::{Race, Team, compare, time};
 use crate::peers::wrappers;
-use crate::sandbox::Sandbox;
 use crate::setup::succeed;
-use crate::tree::Tree;
 
 /// A debug build only shows that the suite works.
 const SHRINK: usize = if cfg!(debug_assertions) { 50 } else { 1 };

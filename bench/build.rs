@@ -1,7 +1,7 @@
 //! A real `cargo build`, of a library that this project depends on: outside, in a cell and in a branch.
 
+use crate::harness::Sandbox;
 use crate::measure::{Race, Team};
-use crate::sandbox::Sandbox;
 use crate::setup::succeed;
 
 const MANIFEST: &str =

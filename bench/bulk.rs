@@ -4,13 +4,14 @@ use std::io::Read as _;
 use std::process::{Command, Stdio};
 
 use execd_client::Client;
-use execd_proto::{Caller, Channel, Exec, Write, fresh_id};
+use execd_proto::{Channel, Write, fresh_id};
 use tokio::io::AsyncReadExt;
 
+use crate::harness::{argv, every_byte, read};
 use crate::host::Host;
 use crate::measure::{Race, Team, row, time};
 use crate::peers::Codex;
-use crate::setup::{exec, kib, read};
+use crate::setup::kib;
 
 /// Codex takes a file in one message, and none much larger than this.
 const SIZE: usize = 32 << 20;
@@ -62,10 +63,9 @@ fn write(path: &str) -> Write {
     Write { path: path.into(), ..Write::default() }
 }
 
-async fn stream(client: &Client, argv: &[&str]) -> usize {
-    let caller = Some(Caller { every_byte: true, ..Caller::default() });
+async fn stream(client: &Client, words: &[&str]) -> usize {
     let (mut running, mut length) =
-        (client.start(&fresh_id(), Exec { caller, ..exec(argv) }, Some(std::time::Duration::ZERO)), 0);
+        (client.start(&fresh_id(), every_byte(argv(words)), Some(std::time::Duration::ZERO)), 0);
     while let Some(part) = running.next().await.unwrap() {
         length += part.chunks.iter().map(|chunk| chunk.data.len()).sum::<usize>();
     }

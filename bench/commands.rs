@@ -2,8 +2,9 @@
 
 use execd_proto::{Exec, Kill, Ps};
 
+use crate::harness::{argv, read};
 use crate::measure::{Times, row, time};
-use crate::setup::{Caller, Execd, SMALL, exec, read};
+use crate::setup::{Caller, Execd, SMALL};
 
 pub fn run() {
     let (mut execd, socket) = Execd::start();
@@ -11,7 +12,7 @@ pub fn run() {
     execd.tree.write("small", SMALL);
     for (what, tty) in [("read 4 KiB beside a flood", false), ("read 4 KiB beside a flooded terminal", true)]
     {
-        caller.call(Exec { tty, detach: true, ..exec(&["yes"]) });
+        caller.call(Exec { tty, detach: true, ..argv(&["yes"]) });
         row(what, Times::of((0..20_000).map(|_| time(|| caller.call(read("small")))).collect()));
         let command = caller.call(Ps::default()).commands.pop().unwrap().command;
         caller.call(Kill { command, grace_ms: None });

@@ -6,9 +6,9 @@ use std::time::Duration;
 use execd_client::find::Paged;
 use execd_proto::{List, RepoDiff, RepoLog, RepoStatus, Search};
 
+use crate::harness::Tree;
 use crate::measure::{compare, installed, time};
 use crate::setup::{Caller, Execd};
-use crate::tree::Tree;
 
 /// Times all the pages of an answer.
 fn paged<C: Paged>(caller: &RefCell<Caller>, action: &C) -> Duration {

@@ -1,28 +1,20 @@
 //! A real host with a scratch home and state, and the ways to reach it.
 
 use std::os::fd::OwnedFd;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use execd_proto::Create;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::sandbox::Sandbox;
+use crate::harness::{Awaited, Sandbox, at_home};
 use crate::setup::Caller;
 
 /// `execctl serve`. It is stopped when dropped.
 pub struct Host {
     // Dropped first, which shuts the host down.
     pub sandbox: Sandbox,
-    pub process: Waited,
-}
-
-pub struct Waited(pub Child);
-
-impl Drop for Waited {
-    fn drop(&mut self) {
-        let _ = self.0.wait();
-    }
+    pub process: Awaited,
 }
 
 impl Host {
@@ -30,7 +22,7 @@ impl Host {
         let sandbox = Sandbox::new(None);
         let mut serve = sandbox.program("execctl");
         let mut host =
-            Self { process: Waited(serve.arg("serve").stderr(Stdio::null()).spawn().unwrap()), sandbox };
+            Self { process: Awaited(serve.arg("serve").stderr(Stdio::null()).spawn().unwrap()), sandbox };
         while host.try_connect().is_none() {
             assert_eq!(host.process.0.try_wait().unwrap(), None, "the host does not start");
             std::thread::sleep(Duration::from_millis(1));
@@ -39,7 +31,7 @@ impl Host {
     }
 
     fn try_connect(&self) -> Option<OwnedFd> {
-        let address = SocketAddrUnix::new(self.sandbox.state().join("host.sock")).unwrap();
+        let address = SocketAddrUnix::new(self.sandbox.own_socket()).unwrap();
         let socket =
             net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
         net::connect(&socket, &address).ok().map(|()| socket)
@@ -63,7 +55,6 @@ impl Host {
     }
 
     pub fn variables(&self) -> Option<execd_proto::Caller> {
-        let env = [("HOME".into(), self.sandbox.home.root.to_str().unwrap().into())].into();
-        Some(execd_proto::Caller { env, ..Default::default() })
+        at_home(&self.sandbox.home)
     }
 }

@@ -1,11 +1,8 @@
 //! `cargo bench [-- NAME…]`: execd beside its floors and peers, as ratios within one run.
 
-#[path = "../tests/harness/sandbox.rs"]
-#[allow(dead_code, reason = "shared with the tests")]
-mod sandbox;
-#[path = "../tests/harness/tree.rs"]
-#[allow(dead_code, reason = "shared with the tests")]
-mod tree;
+#[path = "../tests/harness/mod.rs"]
+#[allow(dead_code, unused_imports, unused_macros, reason = "shared with the tests")]
+mod harness;
 
 mod actions;
 mod branches;
@@ -21,8 +18,6 @@ mod peers;
 mod scale;
 mod setup;
 mod start;
-
-use tree::Tree;
 
 fn main() {
     let suites: [(&str, fn()); 11] = [

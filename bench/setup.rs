@@ -6,16 +6,12 @@ use std::time::Duration;
 
 use execd_client::Answer;
 use execd_proto::content::Source;
-use execd_proto::{Call, Content, Exec, MAX_FRAME, Message, Read, Reply, Request, Write, fresh_id};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use execd_proto::{Call, Content, MAX_FRAME, Message, Reply, Request, Write, fresh_id};
+use rustix::net::{RecvFlags, SendFlags, SocketType};
 use tempfile::TempDir;
 
+use crate::harness::{Tree, pair};
 use crate::measure::time;
-use crate::tree::Tree;
-
-pub fn socketpair() -> (OwnedFd, OwnedFd) {
-    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap()
-}
 
 /// A blocking client with one request at a time.
 pub struct Caller {
@@ -51,7 +47,7 @@ impl Execd {
         let scratch = tempfile::tempdir().unwrap();
         let outside = Tree { root: scratch.path().into(), owner: None };
         let (tree, state) = (outside.mkdir("work"), outside.mkdir("state"));
-        let (near, far) = socketpair();
+        let (near, far) = pair(SocketType::SEQPACKET);
         let mut command = Command::new("sh");
         command.args(["-c", r#"exec "$@" 3<&0 </dev/null"#, "sh", env!("CARGO_BIN_EXE_execd")]);
         command.arg("--workspace").arg(&tree.root).arg("--state").arg(state.root).stdin(far);
@@ -61,17 +57,9 @@ impl Execd {
 
 pub const SMALL: [u8; 4096] = [b'x'; 4096];
 
-pub fn read(path: &str) -> Read {
-    Read { path: path.into(), ..Read::default() }
-}
-
 pub fn write_small(path: &str) -> Write {
     let content = Some(Content { source: Some(Source::Data(SMALL[..].into())) });
     Write { path: path.into(), content, ..Write::default() }
-}
-
-pub fn exec(argv: &[&str]) -> Exec {
-    Exec { argv: argv.iter().map(|word| word.to_string()).collect(), ..Exec::default() }
 }
 
 /// Times a program that must succeed. Output goes to a pipe, as grep stops at its first match if it goes to /dev/null.

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use execd_proto::{Destroy, ListWorkspaces, Stat, Stop};
 
+use crate::harness::{Execctl, Sandbox};
 use crate::host::Host;
 use crate::measure::{Race, Team, time};
 use crate::peers::wrappers;
-use crate::sandbox::Sandbox;
 use crate::setup::{Caller, succeed};
 
 pub fn run() {

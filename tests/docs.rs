@@ -1,14 +1,6 @@
 //! What the manual points to is there.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
-use crate::harness::{Ran, Sandbox};
-
-fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
+use crate::harness::*;
 
 /// What stands in backticks in a column of a table's row.
 fn quoted(row: &str, column: usize) -> impl Iterator<Item = &str> {
@@ -17,8 +9,7 @@ fn quoted(row: &str, column: usize) -> impl Iterator<Item = &str> {
 
 #[test]
 fn each_guarantee_names_tests_that_exist() {
-    let listed =
-        Ran::from(Command::new(std::env::current_exe().unwrap()).arg("--list").output().unwrap()).ok();
+    let listed = Command::new(std::env::current_exe().unwrap()).arg("--list").run().ok();
     let tests: Vec<_> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
     let page = fs::read_to_string(source("docs/security.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("Guarantees")).unwrap();
@@ -33,12 +24,12 @@ fn each_guarantee_names_tests_that_exist() {
 
 #[test]
 fn hello_gives_each_fixed_limit_that_has_a_name() {
-    let hello = Sandbox::new(None).execctl_with(r#"{"hello": {}}"#, &["call"]).json();
+    let hello = Sandbox::new(None).hello();
     let page = fs::read_to_string(source("docs/limits.md")).unwrap();
     let rows = page.split_once("\n## Fixed limits").unwrap().1.lines().filter(|line| line.starts_with('|'));
     let names: Vec<_> = rows.flat_map(|row| quoted(row, 1)).filter(|name| !name.starts_with('-')).collect();
     assert!(!names.is_empty());
-    names.iter().for_each(|name| assert!(hello["hello"]["limits"][name].is_string(), "{name}"));
+    names.iter().for_each(|name| assert!(hello["limits"][name].is_string(), "{name}"));
 }
 
 /// How a link names a heading.

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::json_rpc::JsonRpc;
 use super::{Server, command};
+use crate::harness::Tree;
 use crate::measure::installed;
 use crate::setup::SMALL;
-use crate::tree::Tree;
 
 pub struct Codex {
     server: JsonRpc,

@@ -8,9 +8,8 @@ pub mod wrappers;
 
 use std::process::{Child, Command};
 
+use crate::harness::Tree;
 pub use codex::Codex;
-
-use crate::tree::Tree;
 
 /// The small actions. `file` is in the server's directory, and holds 4 KiB.
 pub trait Server {

@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Killed, Server, command};
+use crate::harness::Tree;
 use crate::measure::installed;
 use crate::setup::SMALL;
-use crate::tree::Tree;
 
 pub struct SweRex {
     connection: BufReader<UnixStream>,

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use super::{Codex, command};
+use crate::harness::Sandbox;
 use crate::measure::installed;
-use crate::sandbox::Sandbox;
 
 pub type Wrapper<'a> = Box<dyn Fn() -> Command + 'a>;
 

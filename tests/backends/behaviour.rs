@@ -1,21 +1,19 @@
 //! What every backend does alike, and what one lacks it refuses.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::*;
 
 #[test]
 fn actions_and_commands_see_the_same_files() {
     each_backend(|on| {
         on.execctl_with("red\n", &["write", "a.txt"]).ok();
-        on.execctl(&["edit", "a.txt", "--old", "red", "--new", "green"]).ok();
+        on.ctl("edit a.txt --old red --new green").ok();
         on.execctl_with("--- a/a.txt\n+++ b/a.txt\n@@ -1 +1,2 @@\n green\n+blue\n", &["patch"]).ok();
         on.sh("mkdir dir && cp a.txt dir/b.txt").ok();
-        on.execctl(&["mv", "dir/b.txt", "c.txt"]).ok();
-        on.execctl(&["rm", "a.txt"]).ok();
-        assert_eq!(on.execctl(&["read", "c.txt"]).ok(), "green\nblue\n");
-        assert!(on.execctl(&["search", "blue"]).ok().contains("c.txt"));
-        on.execctl(&["read", "../home/.gitconfig"]).refused("outside_workspace");
+        on.ctl("mv dir/b.txt c.txt").ok();
+        on.ctl("rm a.txt").ok();
+        assert_eq!(on.ctl("read c.txt").ok(), "green\nblue\n");
+        assert!(on.ctl("search blue").ok().contains("c.txt"));
+        on.ctl("read ../home/.gitconfig").refused("outside_workspace");
         let owner = |path| on.tree.path(path).metadata().unwrap().uid();
         assert_eq!([owner("c.txt"), owner("dir")], [owner(""); 2]);
     });
@@ -28,8 +26,8 @@ fn a_command_has_its_streams_its_status_and_its_time_limit() {
         assert_eq!((ran.code, &*ran.text(), &*ran.stderr), (Some(7), "in", "err\n"));
         assert_eq!(on.sh("kill -9 $$").code, Some(137));
         assert_eq!(on.sh("sleep 300 & kill $!; wait $!").code, Some(143));
-        assert_eq!(on.execctl(&["run", "--", "no-such-tool"]).code, Some(127));
-        assert_eq!(on.execctl(&["run", "--timeout", "0.2", "--", "sleep", "300"]).code, Some(124));
+        assert_eq!(on.ctl("run -- no-such-tool").code, Some(127));
+        assert_eq!(on.ctl("run --timeout 0.2 -- sleep 300").code, Some(124));
     });
 }
 
@@ -38,10 +36,7 @@ fn a_command_can_have_a_terminal_and_open_it_by_name() {
     each_backend(|on| {
         let name = if on.is_gvisor() { "$(tty)" } else { "/dev/tty" };
         let line = &format!("test -t 0 && echo one > {name} && echo two > /dev/stderr");
-        assert_eq!(
-            on.execctl(&["run", "--tty", "--", "sh", "-c", line]).ok().replace('\r', ""),
-            "one\ntwo\n"
-        );
+        assert_eq!(on.ctl_sh("run --tty", line).ok().replace('\r', ""), "one\ntwo\n");
     });
 }
 
@@ -49,7 +44,7 @@ fn a_command_can_have_a_terminal_and_open_it_by_name() {
 fn an_id_runs_once_also_across_a_restart() {
     each_backend(|on| {
         for _ in 0..2 {
-            on.execctl(&["--id", "once", "run", "--", "sh", "-c", "echo x >> count"]).ok();
+            on.ctl_sh("--id once run", "echo x >> count").ok();
             on.restart();
         }
         assert_eq!(on.tree.read("count"), "x\n");
@@ -74,7 +69,7 @@ fn git_commits_as_the_owner() {
         on.tree.commit_all();
         on.home.write(".config/git/ignore", "ignored\n");
         on.sh("echo > new && echo > ignored").ok();
-        let status = on.execctl(&["repo", "status"]).ok();
+        let status = on.ctl("repo status").ok();
         assert!(status.contains("new") && !status.contains("ignored"), "{status}");
         on.sh("git add -A && git commit -qm new").ok();
         assert_eq!(on.tree.git(&["show", "--format=%an", "--name-only"]), b"Owner\n\nnew\n");
@@ -97,9 +92,9 @@ fn a_directory_moves_from_one_backend_to_another() {
     each_backend(|on| {
         on.sandbox.execctl_with("one", &["write", "file"]).ok();
         on.restart();
-        on.execctl(&["edit", "file", "--old", "one", "--new", "two"]).ok();
+        on.ctl("edit file --old one --new two").ok();
         on.restart();
-        on.sandbox.execctl(&["edit", "file", "--old", "two", "--new", "three"]).ok();
+        on.sandbox.ctl("edit file --old two --new three").ok();
         assert_eq!(on.tree.read("file"), "three");
     });
 }
@@ -107,8 +102,9 @@ fn a_directory_moves_from_one_backend_to_another() {
 #[test]
 fn the_callers_path_does_not_override_the_policys() {
     each_backend(|on| {
-        let mut run = on.command(&["--set-env", "PATH=/bin:/policy", "run", "--", "printenv", "PATH"]);
-        assert_eq!(Ran::from(run.env("PATH", "/usr/bin:/caller").output().unwrap()).ok(), "/bin:/policy\n");
+        let mut run = on.client();
+        run.words("--set-env PATH=/bin:/policy run -- printenv PATH");
+        assert_eq!(run.env("PATH", "/usr/bin:/caller").run().ok(), "/bin:/policy\n");
     });
 }
 
@@ -128,7 +124,7 @@ fn a_backend_without_grants_takes_none_and_inherits_none() {
         on.outside.write("data/file", "data");
         let ask = ["grant", "request", "--allow-read", "../data", "--why", "it is needed", "--detach"];
         on.execctl(&ask).refused("unsupported");
-        on.execctl(&["forward", "3000:0"]).refused("unsupported");
+        on.ctl("forward 3000:0").refused("unsupported");
         on.restart();
 
         let usual = |args: &[&str]| on.sandbox.execctl(&[on.backend.flags, args].concat()).ok();
@@ -143,7 +139,7 @@ fn a_backend_without_grants_takes_none_and_inherits_none() {
         assert_eq!(usual(&["run", "cat", "../data/file"]), "data");
         assert!(!on.tree.has("ran"));
         usual(&["grant", "revoke", id.trim()]);
-        on.execctl(&["workspace", "rebuild", "w"]).ok();
+        on.ctl("workspace rebuild w").ok();
     });
 }
 

@@ -8,9 +8,7 @@ fn finding<'a>(report: &'a Value, name: &str) -> &'a Value {
 
 /// Runs a script in user and mount namespaces of the test's own, with execctl as `$0`.
 pub fn in_own_namespace(sandbox: &Sandbox, script: &str) -> Ran {
-    let mut unshare = sandbox.tree.command("unshare");
-    unshare.args(["-Urm", "sh", "-c", script]).arg(sandbox.program("execctl").get_program());
-    unshare.env("HOME", &sandbox.home.root).output().unwrap().into()
+    sandbox.with_execctl(sandbox.tree.command("unshare").args(["-Urm", "sh", "-c", script]))
 }
 
 /// The limit belongs to the namespace in which it is set, and goes with it.
@@ -20,7 +18,7 @@ const NONE_ALLOWED: &str = "echo 0 > /proc/sys/user/max_user_namespaces || exit 
 fn it_tries_everything_and_changes_nothing() {
     each_user(|sandbox| {
         let before = sandbox.outside.snapshot();
-        let ran = sandbox.execctl(&["doctor", "--json"]);
+        let ran = sandbox.ctl("doctor --json");
         let report = ran.json();
         assert!(ran.code == Some(0) && report["ready"] == true, "{report}");
         let needed = "user_namespaces proc_mount overlay landlock seccomp openat2 git backend_namespaces backend_landlock";
@@ -34,27 +32,21 @@ fn it_tries_everything_and_changes_nothing() {
 
 #[test]
 fn it_runs_gvisor_only_with_the_opt_in_and_whatever_the_path() {
-    if !installed("runsc") {
-        return;
-    }
+    skip_unless!(installed("runsc"));
     let sandbox = Sandbox::new(None);
     let ask = ["--experimental", "doctor", "--backend", "runsc", "--json"];
     let refused = sandbox.execctl(&ask[1..]);
     assert_eq!(refused.code, Some(1));
     assert!(finding(&refused.json(), "backend_runsc")["fix"].to_string().contains("--experimental"));
-    let ran = Ran::from(sandbox.program("execctl").args(ask).env("PATH", "/nowhere").output().unwrap());
+    let ran = sandbox.client().args(ask).env("PATH", "/nowhere").run();
     assert!(ran.code == Some(0) && finding(&ran.json(), "runsc")["works"] == true, "{ran:?}");
 }
 
 #[test]
 fn a_missing_program_comes_with_its_fix() {
     let sandbox = Sandbox::new(None);
-    let said =
-        Ran::from(sandbox.program("execctl").arg("doctor").env("PATH", "/nowhere").output().unwrap()).ok();
-    assert!(
-        said.contains("no  git") && said.contains("fix: Install git") && said.contains("ok  seccomp"),
-        "{said}"
-    );
+    let said = sandbox.client().arg("doctor").env("PATH", "/nowhere").run().ok();
+    assert_has(&said, &["no  git", "fix: Install git", "ok  seccomp"]);
 }
 
 #[test]

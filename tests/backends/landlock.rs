@@ -1,7 +1,5 @@
 //! What is particular to the `landlock` backend.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::*;
 
 const BOTH: &[Backend] = &[LANDLOCK, OLD_LANDLOCK];
@@ -34,30 +32,26 @@ fn a_kernel_without_usable_landlock_is_refused() {
 
 #[test]
 fn a_command_cannot_signal_the_reaper_and_nothing_outlives_it() {
-    if !installed("prlimit") {
-        return;
-    }
+    skip_unless!(installed("prlimit"));
     each_of(BOTH, |on| {
         let tether = Tether::new(on);
         on.sh(Tether::LINE).ok();
-        let reaper = parent_of(on.execd_pid()).unwrap();
+        let reaper = parent_of(on.execd_pid().unwrap()).unwrap();
         on.all_fail(&[], &[&format!("kill -9 {reaper}")]);
         let temporary = on.sh("echo $TMPDIR").ok();
         assert!(tether.is_held());
         signal(reaper, Signal::KILL);
         eventually("every process is gone", || !tether.is_held());
         on.sh("true").ok();
-        let _ = std::fs::remove_dir_all(Path::new(temporary.trim()).parent().unwrap());
+        let _ = fs::remove_dir_all(Path::new(temporary.trim()).parent().unwrap());
     });
 }
 
 #[test]
 fn the_kernel_cannot_be_made_to_send_the_signal() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     each_of(BOTH, |on| {
-        let mut canary = on.tree.command("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let mut canary = on.tree.command("cat").converse();
         let script = "import fcntl, os, signal, struct, sys
 pid = int(sys.argv[1])
 def by_io(*owner):
@@ -81,11 +75,11 @@ fn the_owners_other_terminals_are_closed() {
                 .unwrap();
         pty::unlockpt(&master).unwrap();
         let name = pty::ptsname(&master, Vec::new()).unwrap().into_string().unwrap();
-        std::os::unix::fs::chown(&name, on.tree.owner, None).unwrap();
+        chown(&name, on.tree.owner, None).unwrap();
         let line = format!(": < {name}");
-        assert!(on.tree.command("sh").args(["-c", &line]).status().unwrap().success());
+        on.tree.command("sh").args(["-c", &line]).run().ok();
         on.all_fail(&[], &[&line]);
-        assert_ne!(on.execctl(&["run", "--tty", "--", "sh", "-c", &line]).code, Some(0));
+        assert_ne!(on.ctl_sh("run --tty", &line).code, Some(0));
     });
 }
 
@@ -102,7 +96,7 @@ fn a_locked_temporary_directory_goes_with_the_cell() {
 fn a_symlink_left_in_the_home_leads_the_next_cell_nowhere() {
     each_of(&[LANDLOCK], |on| {
         let target = on.outside.mkdir("target");
-        on.sh(&format!("ln -s {} ~/.local", text(&target.root))).ok();
+        on.sh(&format!("ln -s {} ~/.local", path_str(&target))).ok();
         on.restart();
         on.home.mkdir(".local/bin");
         on.sh("true").ok();
@@ -112,11 +106,9 @@ fn a_symlink_left_in_the_home_leads_the_next_cell_nowhere() {
 
 #[test]
 fn roots_commands_run_as_whoever_owns_the_workspace() {
-    if !is_root() {
-        return skip("only root can act for another");
-    }
+    skip_unless!(is_root(), "only root can act for another");
     let sandbox = Sandbox::new(None);
-    std::os::unix::fs::chown(&sandbox.tree.root, Some(61_235), Some(61_236)).unwrap();
+    chown(&sandbox.tree.root, Some(61_235), Some(61_236)).unwrap();
     let on = On { sandbox: &sandbox, backend: &LANDLOCK };
     assert_eq!(on.sh("touch ~/mine made && id -u && id -G").ok(), "61235\n61236\n");
     on.execctl_with("", &["write", "written"]).ok();
@@ -138,18 +130,10 @@ fn uid_0_reads_of_etc_only_what_any_user_can() {
 
 #[test]
 fn roots_host_runs_a_users_commands_as_that_user() {
-    if !is_root() {
-        return skip("only root can act for another");
-    }
-    let (root, user) = (Sandbox::new(None), Sandbox::new(Some(61_235)));
-    let socket = text(root.outside.path("socket"));
-    let mut host = root.program("execctl").args(["serve", "--socket", &socket]).spawn().unwrap();
-    eventually("the host listens", || {
-        user.execctl(&["--socket", &socket, "workspace", "list"]).code == Some(0)
-    });
-    let line = format!("touch made ~/mine && id -u && id -G && ! cat {}/lock", text(root.state()));
-    let ran = user.execctl(&["--socket", &socket, "--backend", "landlock", "run", "--", "sh", "-c", &line]);
-    root.execctl(&["shutdown"]).ok();
-    host.wait().unwrap();
+    skip_unless!(is_root(), "only root can act for another");
+    let (root, user) = (Served::new(), Sandbox::new(Some(61_235)));
+    let line = format!("touch made ~/mine && id -u && id -G && ! cat {}/lock", path_str(root.state()));
+    let ran = root.ctl_as(&user, &["--backend", "landlock", "run", "--", "sh", "-c", &line]);
+    root.ctl("shutdown").ok();
     assert_eq!(ran.ok(), "61235\n61235\n");
 }

@@ -1,40 +1,18 @@
 //! The walls that a lone execd builds.
 
-use std::os::fd::OwnedFd;
-
-use execd_client::Client;
-use execd_proto::{Channel, Exec, Hello};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-
 use super::*;
-
-fn pair() -> (OwnedFd, OwnedFd) {
-    socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap()
-}
 
 /// An execd that serves what it is given as stdin.
 fn command(sandbox: &Sandbox, flags: &[&str]) -> Command {
-    let mut shell = sandbox.tree.command("sh");
-    shell.args(["-c", r#"exec "$@" 3<&0 </dev/null"#, "sh"]).arg(sandbox.program("execd").get_program());
-    shell.args(["--workspace", "."]).args(flags);
+    let mut shell = sandbox.execd("");
+    shell.words("--workspace .").args(flags);
     shell.env("HOME", &sandbox.home.root).env("TMPDIR", &sandbox.outside.root);
     shell
 }
 
-struct Lone {
-    client: Client,
-    process: Child,
-}
-
 impl Lone {
     fn start(sandbox: &Sandbox, flags: &[&str]) -> Self {
-        Self::of(command(sandbox, &[&["--state", "../state"], flags].concat()))
-    }
-
-    fn of(mut command: Command) -> Self {
-        let (near, far) = pair();
-        let process = command.stdin(far).spawn();
-        Self { client: Client::new(Channel::from_fd(near).unwrap()), process: process.unwrap() }
+        Self::of(command(sandbox, flags).words("--state ../state"))
     }
 
     /// What a line prints on both streams.
@@ -45,8 +23,8 @@ impl Lone {
 
     fn end(Self { client, mut process }: Self) {
         drop(client);
-        signal(process.id(), Signal::TERM);
-        assert!(process.wait().unwrap().success());
+        signal(process.0.id(), Signal::TERM);
+        assert!(process.0.wait().unwrap().success());
     }
 }
 
@@ -74,10 +52,8 @@ fn it_confines_its_commands_unless_told_not_to() {
 
 #[test]
 fn a_refusal_names_its_own_flags() {
-    let (sandbox, (_near, far)) = (Sandbox::new(None), pair());
-    let ran = Ran::from(
-        command(&sandbox, &["--state", "../state", "--allow-write", ".."]).stdin(far).output().unwrap(),
-    );
+    let (sandbox, (_near, far)) = (Sandbox::new(None), pair(SocketType::SEQPACKET));
+    let ran = command(&sandbox, &["--state", "../state", "--allow-write", ".."]).stdin(far).run();
     assert!(
         ran.code == Some(1) && ran.stderr.contains("--state") && ran.stderr.contains("--unconfined"),
         "{ran:?}"
@@ -100,7 +76,7 @@ fn a_large_write_needs_neither_a_state_directory_nor_unnamed_files() {
     let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, refused, arch).unwrap();
     seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
     with_each_user(async |sandbox| {
-        let (lone, content) = (Lone::of(command(sandbox, &[])), "x".repeat(1 << 20));
+        let (lone, content) = (Lone::of(&mut command(sandbox, &[])), "x".repeat(1 << 20));
         let write = execd_proto::Write { path: "large".into(), ..Default::default() };
         lone.client.write_from("it", write, content.as_bytes()).await.unwrap();
         assert!(sandbox.tree.read("large") == content && sandbox.tree.snapshot().len() == 1);
@@ -110,17 +86,15 @@ fn a_large_write_needs_neither_a_state_directory_nor_unnamed_files() {
 
 #[test]
 fn nothing_outlives_either_of_its_processes() {
-    if !installed("prlimit") {
-        return;
-    }
+    skip_unless!(installed("prlimit"));
     with_each_user(async |sandbox| {
         let tether = Tether::new(sandbox);
         for kills_reaper in [false, true] {
             let mut lone = Lone::start(sandbox, &[]);
             let execd = lone.sh(&format!("{}; echo $PPID", Tether::LINE)).await.trim().parse().unwrap();
             assert!(tether.is_held());
-            signal(if kills_reaper { lone.process.id() } else { execd }, Signal::KILL);
-            assert_eq!(std::os::unix::process::ExitStatusExt::signal(&lone.process.wait().unwrap()), Some(9));
+            signal(if kills_reaper { lone.process.0.id() } else { execd }, Signal::KILL);
+            assert_eq!(lone.process.0.wait().unwrap().signal(), Some(9));
             eventually("every process is gone", || !tether.is_held());
         }
     });

@@ -11,17 +11,10 @@ mod tools;
 mod walls;
 
 use std::ops::Deref;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
 
-use rustix::process::Signal;
-use serde_json::Value;
+use rustix::fs::{Mode, OFlags};
 
-use crate::cell::{SECRET, all_fail_by, as_owner, execd_pid, text};
-use crate::harness::{
-    Ran, Sandbox, each_user, eventually, finish, first_line, installed, is_root, parent_of, signal, skip,
-    with_each_user,
-};
+use crate::harness::*;
 
 struct Backend {
     name: &'static str,
@@ -75,10 +68,12 @@ impl On<'_> {
     fn is_gvisor(&self) -> bool {
         self.backend.name == RUNSC.name
     }
+}
 
-    fn command(&self, args: &[&str]) -> Command {
+impl Execctl for On<'_> {
+    fn client(&self) -> Command {
         let mut execctl = self.program("execctl");
-        execctl.args(["--backend", self.backend.name]).args(self.backend.flags).args(args);
+        execctl.args(["--backend", self.backend.name]).args(self.backend.flags);
         // A host that execctl starts by itself is given no variables. This one ends with the sandbox.
         if let (Some(abi), None) = (self.backend.abi, self.host_pid()) {
             let mut serve = self.program("execctl");
@@ -89,58 +84,10 @@ impl On<'_> {
         }
         execctl
     }
-
-    fn execctl(&self, args: &[&str]) -> Ran {
-        self.command(args).output().unwrap().into()
-    }
-
-    fn execctl_with(&self, stdin: &str, args: &[&str]) -> Ran {
-        let mut child = self.command(args).stdin(Stdio::piped()).spawn().unwrap();
-        std::io::Write::write_all(&mut child.stdin.take().unwrap(), stdin.as_bytes()).unwrap();
-        finish(child)
-    }
-
-    fn sh(&self, line: &str) -> Ran {
-        self.execctl(&["run", "--", "sh", "-c", line])
-    }
-
-    fn hello(&self) -> Value {
-        self.execctl_with(r#"{"hello": {}}"#, &["call"]).json()["hello"].take()
-    }
-
-    /// Starts a line with stdin kept open, and gives the first line that it prints.
-    fn start(&self, line: &str) -> (Child, String) {
-        first_line(self.command(&["run", "--", "sh", "-c", line]).stdin(Stdio::piped()))
-    }
-
-    /// Requires that each line runs in the cell, and fails.
-    #[track_caller]
-    fn all_fail(&self, flags: &[&str], lines: &[&str]) {
-        all_fail_by(|args| self.execctl(args), flags, lines);
-    }
-
-    /// The process that the host lists for the only workspace.
-    fn execd_pid(&self) -> u32 {
-        execd_pid(self).unwrap()
-    }
-
-    fn host_pid(&self) -> Option<u32> {
-        use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-        let address = net::SocketAddrUnix::new(self.state().join(execd_client::own_host::SOCKET)).unwrap();
-        let socket =
-            net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
-        net::connect(&socket, &address).ok()?;
-        Some(net::sockopt::socket_peercred(socket).unwrap().pid.as_raw_pid() as u32)
-    }
-
-    /// Ends the cell, so that the next call builds another.
-    fn restart(&self) {
-        self.sandbox.execctl(&["shutdown"]).ok();
-    }
 }
 
 /// A FIFO in the workspace, by which a test sees from outside that every process which opened it is gone.
-struct Tether(std::fs::File);
+struct Tether(OwnedFd);
 
 impl Tether {
     /// A line that leaves processes which have left their session, their parent and their tag. One keeps
@@ -150,16 +97,9 @@ impl Tether {
     done | head -3 > /dev/null";
 
     fn new(sandbox: &Sandbox) -> Self {
-        use std::os::unix::fs::OpenOptionsExt;
-        assert!(sandbox.tree.command("mkfifo").arg("tether").status().unwrap().success());
-        let nonblocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
-        Self(
-            std::fs::File::options()
-                .read(true)
-                .custom_flags(nonblocking)
-                .open(sandbox.tree.path("tether"))
-                .unwrap(),
-        )
+        sandbox.tree.sh("mkfifo tether");
+        let flags = OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Self(rustix::fs::open(sandbox.tree.path("tether"), flags, Mode::empty()).unwrap())
     }
 
     fn is_held(&self) -> bool {

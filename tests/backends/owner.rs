@@ -8,10 +8,10 @@ use crate::cell::git_settings::{CREDENTIALS, configure, script};
 fn git_has_the_owners_settings_as_they_are_now() {
     each_backend(|on| {
         on.tree.commit_all();
-        let (holder, _) = on.start("echo up; cat");
+        let holder = on.hold();
         let commit = || {
-            on.execctl(&["git", "--", "commit", "--allow-empty", "-m", "it"]).ok();
-            as_owner(on, "git log -1 --format='%ae %B'")
+            on.ctl("git -- commit --allow-empty -m it").ok();
+            on.as_owner("git log -1 --format='%ae %B'")
         };
         assert_eq!(commit(), "owner@example.com it\n\n");
         configure(on, &format!("{CREDENTIALS}[include]\npath = ~/later\n[core]\nhooksPath = ~/hooks\n"));
@@ -31,7 +31,7 @@ fn a_sibling_worktree_is_not_pruned() {
     each_backend(|on| {
         on.tree.commit_all();
         idle_worktree(on, "../early");
-        let (holder, _) = on.start("echo up; cat");
+        let holder = on.hold();
         idle_worktree(on, "~/late");
         on.sh(CLEAN_UP).ok();
         if on.backend.name != LANDLOCK.name {
@@ -69,17 +69,17 @@ fn toolchains_show_what_they_need_and_no_other_project_or_token() {
                 Path::new(path)
                     .iter()
                     .take(if path.starts_with(".local") { 3 } else { 1 })
-                    .collect::<std::path::PathBuf>()
+                    .collect::<PathBuf>()
             });
-            let mut paths: Vec<_> = tops.map(|top| text(top.join(name))).collect();
+            let mut paths: Vec<_> = tops.map(|top| path_str(top.join(name))).collect();
             paths.extend(PRIVATE.split_whitespace().map(String::from));
             paths.push(format!(".nvm/versions/node/{name}/etc/npmrc"));
             paths.iter().for_each(|path| on.home.write(path, SECRET));
-            let line = format!("cd {}; cat {NEEDED} {}; true", text(&on.home.root), paths.join(" "));
+            let line = format!("cd {}; cat {NEEDED} {}; true", path_str(&on.home), paths.join(" "));
             assert_eq!(on.sh(&line).ok(), "needed\n".repeat(NEEDED.split_whitespace().count()));
         };
         write_secrets("early");
-        let (holder, _) = on.start("echo up; cat");
+        let holder = on.hold();
         write_secrets("late");
         finish(holder).ok();
     });
@@ -100,15 +100,12 @@ linker = 'mold'";
 fn cargos_config_is_shown_without_its_tokens() {
     each_backend(|on| {
         on.home.write(".cargo/config.toml", CARGO_CONFIG);
-        let line = format!("cat ~/.cargo/config.toml {}/.cargo/config.toml; true", text(&on.home.root));
+        let line = format!("cat ~/.cargo/config.toml {}/.cargo/config.toml; true", path_str(&on.home));
         let shown = on.sh(&line).ok();
-        crate::harness::assert_has(
-            &shown,
-            &["sparse+https://mirror.example/", "token-mirror", "works", "mold"],
-        );
+        assert_has(&shown, &["sparse+https://mirror.example/", "token-mirror", "works", "mold"]);
         assert!(!shown.contains("canary"), "{shown}");
         if on.backend.name == NAMESPACES.name {
-            let (holder, _) = on.start("echo up; cat");
+            let holder = on.hold();
             on.home.write(".cargo/config.toml", CARGO_CONFIG.replace("mold", "lld"));
             let shown = on.sh(&line).ok();
             assert!(shown.contains("lld") && !shown.contains("canary"), "{shown}");
@@ -119,27 +116,21 @@ fn cargos_config_is_shown_without_its_tokens() {
 
 #[test]
 fn go_builds_from_the_owners_module_cache_in_a_workspace_beside_other_projects() {
-    if installed("go") {
-        each_of(&[NAMESPACES, LANDLOCK], |on| {
-            let (module, project) = (on.outside.mkdir("example.com/dep@v1.0.0"), on.home.mkdir("go/src/it"));
-            let proxy = on.outside.mkdir("proxy/example.com/dep/@v");
-            module.write("dep.go", "package dep\nconst Word = \"works\"\n");
-            proxy.write("v1.0.0.mod", "module example.com/dep\n");
-            proxy.write("v1.0.0.info", r#"{"Version": "v1.0.0"}"#);
-            project.write("go.mod", "module it\ngo 1.18\nrequire example.com/dep v1.0.0\n");
-            project.write(
-                "it.go",
-                "package main\nimport \"example.com/dep\"\nfunc main() { println(dep.Word) }\n",
-            );
-            on.home.write("go/src/other/.env", SECRET);
-            as_owner(on, "cd ..; python3 -c \"import zipfile, sys; zipfile.ZipFile(sys.argv[1], 'w').write(sys.argv[2])\" \
+    skip_unless!(installed("go"));
+    each_of(&[NAMESPACES, LANDLOCK], |on| {
+        let (module, project) = (on.outside.mkdir("example.com/dep@v1.0.0"), on.home.mkdir("go/src/it"));
+        let proxy = on.outside.mkdir("proxy/example.com/dep/@v");
+        module.write("dep.go", "package dep\nconst Word = \"works\"\n");
+        proxy.write("v1.0.0.mod", "module example.com/dep\n");
+        proxy.write("v1.0.0.info", r#"{"Version": "v1.0.0"}"#);
+        project.write("go.mod", "module it\ngo 1.18\nrequire example.com/dep v1.0.0\n");
+        project
+            .write("it.go", "package main\nimport \"example.com/dep\"\nfunc main() { println(dep.Word) }\n");
+        on.home.write("go/src/other/.env", SECRET);
+        on.as_owner("cd ..; python3 -c \"import zipfile, sys; zipfile.ZipFile(sys.argv[1], 'w').write(sys.argv[2])\" \
                 proxy/example.com/dep/@v/v1.0.0.zip example.com/dep@v1.0.0/dep.go
                 export GOPROXY=file://$PWD/proxy GOSUMDB=off; cd ~/go/src/it; go mod tidy");
-            let line = "GOPROXY=off go run . 2>&1 && ! cat ../other/.env";
-            assert_eq!(
-                on.execctl(&["-C", &text(&project.root), "run", "--", "sh", "-c", line]).ok(),
-                "works\n"
-            );
-        });
-    }
+        let line = "GOPROXY=off go run . 2>&1 && ! cat ../other/.env";
+        assert_eq!(on.execctl(&["-C", &path_str(&project), "run", "--", "sh", "-c", line]).ok(), "works\n");
+    });
 }

@@ -1,36 +1,28 @@
 //! Ordinary tools work on every backend.
 
 use super::*;
+use crate::cell::tools::{install_toolchain, toolchain};
 
 #[test]
 fn cargo_test_passes_with_the_toolchain_in_the_owners_home() {
-    let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
-    if !toolchain.join("lib/rustlib").is_dir() || toolchain.components().count() < 4 {
-        return skip("cargo is not part of a toolchain of its own");
-    }
+    let Some(toolchain) = toolchain() else { return };
     // The tests of cells do this for `namespaces`.
     each_of(&ALL[1..], |on| {
-        // Links cost nothing, and get the files out of a home that the ordinary user cannot enter.
-        let (rustup, cargo) = (on.home.mkdir(".rustup/it"), on.home.mkdir(".cargo"));
-        let copy = |how| {
-            let from = ["bin", "lib"].map(|dir| toolchain.join(dir));
-            Command::new("cp").arg(how).args(from).arg(&rustup.root).output().unwrap().status.success()
-        };
-        assert!(copy("-RPl") || copy("-RPf"));
+        let (rustup, cargo) = (install_toolchain(on, toolchain), on.home.mkdir(".cargo"));
         cargo.write("config.toml", "[env]\nWORD = 'works'\n[registry]\ntoken = 'canary'\n");
         // Cargo looks for its config above the project too.
         let project = on.home.mkdir("src/it");
         cargo.write("credentials.toml", SECRET);
         project.write("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'\n[lib]\ndoctest = false\n");
-        project.write("src/lib.rs", "#[test] fn it() { std::fs::write(env!(\"WORD\"), \"\").unwrap() }");
+        project.write("src/lib.rs", "#[test] fn it() { fs::write(env!(\"WORD\"), \"\").unwrap() }");
         let before = cargo.snapshot();
         let line = "cargo test --offline && ! cat ~/.cargo/credentials.toml";
-        let mut run = on.command(&["-C", &text(&project.root), "run", "--", "sh", "-c", line]);
-        let ran =
-            Ran::from(run.env("PATH", format!("{}/bin:/usr/bin:/bin", text(&rustup.root))).output().unwrap());
+        let mut run = on.client();
+        run.args(["-C", &path_str(&project), "run", "--", "sh", "-c", line]);
+        let ran = run.env("PATH", format!("{}/bin:/usr/bin:/bin", path_str(&rustup))).run();
         // The sandbox's clean-up changes modes, which the links share with the real toolchain.
         on.restart();
-        std::fs::remove_dir_all(&rustup.root).unwrap();
+        fs::remove_dir_all(&rustup.root).unwrap();
         assert!(ran.ok().contains("1 passed") && project.has("works"));
         assert_eq!(cargo.snapshot(), before);
     });
@@ -58,24 +50,22 @@ def test_terminal():
 
 #[test]
 fn pytest_passes_with_pools_threads_files_and_terminals() {
-    if installed("pytest") {
-        each_backend(|on| {
-            on.tree.write("test_it.py", PYTHON_TESTS);
-            assert!(on.execctl(&["run", "--", "pytest"]).ok().contains("4 passed"));
-        });
-    }
+    skip_unless!(installed("pytest"));
+    each_backend(|on| {
+        on.tree.write("test_it.py", PYTHON_TESTS);
+        assert!(on.ctl("run -- pytest").ok().contains("4 passed"));
+    });
 }
 
 #[test]
 fn npm_test_passes() {
-    if installed("npm") {
-        each_of(&ALL[1..], |on| {
-            on.tree.write("package.json", r#"{"scripts": {"test": "node test.js"}}"#);
-            on.tree.write(
-                "test.js",
-                "console.log('' + require('child_process').spawnSync('echo', ['works']).stdout)",
-            );
-            assert_eq!(on.sh("npm --silent test").ok(), "works\n\n");
-        });
-    }
+    skip_unless!(installed("npm"));
+    each_of(&ALL[1..], |on| {
+        on.tree.write("package.json", r#"{"scripts": {"test": "node test.js"}}"#);
+        on.tree.write(
+            "test.js",
+            "console.log('' + require('child_process').spawnSync('echo', ['works']).stdout)",
+        );
+        assert_eq!(on.sh("npm --silent test").ok(), "works\n\n");
+    });
 }

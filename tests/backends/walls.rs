@@ -1,9 +1,8 @@
 //! What no backend lets a command reach.
 
-use std::net::{TcpListener, UdpSocket};
+use std::net::UdpSocket;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+use std::os::unix::net::SocketAddr;
 
 use super::*;
 
@@ -17,7 +16,7 @@ fn files_outside_can_be_neither_read_nor_changed() {
         on.outside.write("canary", SECRET);
         on.home.write(".ssh/key", SECRET);
         on.tree.symlink("link", "../canary");
-        let (before, home) = (on.outside.path("canary").metadata().unwrap(), text(&on.home.root));
+        let (before, home) = (on.outside.path("canary").metadata().unwrap(), path_str(&on.home));
         on.all_fail(
             &[],
             &[
@@ -43,9 +42,7 @@ fn files_outside_can_be_neither_read_nor_changed() {
 
 #[test]
 fn a_readable_path_cannot_be_changed_and_a_writable_one_can() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     each_backend(|on| {
         on.outside.write("data/file", "data");
         on.outside.mkdir("out");
@@ -76,16 +73,14 @@ fn a_readable_path_cannot_be_changed_and_a_writable_one_can() {
 
 #[test]
 fn the_hosts_state_stays_closed_beneath_a_readable_path() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     each_backend(|on| {
         on.home.write(".local/notes", "notes");
         on.execctl_with("", &["write", "journalled"]).ok();
-        let (state, local) = (text(on.state()), text(on.home.path(".local")));
+        let (state, local) = (path_str(on.state()), path_str(on.home.path(".local")));
         let socket = format!("{state}/{}", execd_client::own_host::SOCKET);
         let folder = on.state().join("workspaces").read_dir().unwrap().next().unwrap().unwrap().path();
-        let log = text(folder.join("journal").read_dir().unwrap().next().unwrap().unwrap().path());
+        let log = path_str(folder.join("journal").read_dir().unwrap().next().unwrap().unwrap().path());
         on.restart();
         let flags = ["--allow-read", &local];
         assert_eq!(
@@ -107,9 +102,7 @@ fn the_hosts_state_stays_closed_beneath_a_readable_path() {
 
 #[test]
 fn no_server_outside_can_be_reached() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     each_backend(|on| {
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         let name = format!("execd-test-{}", execd_proto::fresh_id());
@@ -139,7 +132,6 @@ fn no_server_outside_can_be_reached() {
 #[test]
 fn no_signal_reaches_execd_or_a_process_outside() {
     each_backend(|on| {
-        use std::os::unix::process::CommandExt;
         let mut canary = on.tree.command("cat").stdin(Stdio::piped()).process_group(0).spawn().unwrap();
         let id = canary.id();
         on.all_fail(
@@ -150,13 +142,14 @@ fn no_signal_reaches_execd_or_a_process_outside() {
         assert!(canary.wait().unwrap().success());
 
         let threads = if on.is_gvisor() { "$PPID" } else { "/proc/$PPID/task/*" };
-        let (mut held, _) = on.start(&format!(
+        let line = format!(
             "echo; read _; kill -9 $PPID
-            for thread in {threads}; do kill -9 ${{thread##*/}}; done; echo alive",
-        ));
-        let execd = on.execd_pid();
+            for thread in {threads}; do kill -9 ${{thread##*/}}; done; echo alive"
+        );
+        let mut held = on.begin("run", &line);
+        let execd = on.execd_pid().unwrap();
         drop(held.stdin.take());
-        assert_eq!((finish(held).ok(), on.execd_pid()), ("alive\n".into(), execd));
+        assert_eq!((finish(held).ok(), on.execd_pid().unwrap()), ("alive\n".into(), execd));
     });
 }
 
@@ -176,12 +169,10 @@ fn a_command_has_no_privilege_and_none_of_execds_descriptors() {
 
 #[test]
 fn no_process_outlives_the_host_or_execd() {
-    if !installed("prlimit") {
-        return;
-    }
+    skip_unless!(installed("prlimit"));
     let endings: [fn(&On); 3] = [
         |on| on.restart(),
-        |on| signal(on.execd_pid(), Signal::KILL),
+        |on| signal(on.execd_pid().unwrap(), Signal::KILL),
         |on| signal(on.host_pid().unwrap(), Signal::KILL),
     ];
     for end in endings {

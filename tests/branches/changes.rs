@@ -20,7 +20,7 @@ fn what_ends_up_the_same_is_not_listed() {
     each_user(|sandbox| {
         fill(&sandbox.tree, &["opened", "rewritten", "dir/moved"]);
         sandbox.stage(": >> opened; echo rewritten > rewritten; mv dir d; mv d dir; touch t; rm t");
-        assert_eq!((sandbox.changes(), sandbox.ctl("branch diff b").ok()), ("".into(), "".into()));
+        assert_eq!([sandbox.changes(), sandbox.ctl("branch diff b").ok()], ["", ""]);
     });
 }
 
@@ -53,7 +53,7 @@ fn git_applies_a_piped_diff_to_the_byte() {
             r"printf 'a\033[2J\r\n\377 no end' >> edited; rm gone type; chmod +x mode; ln -s edited type; : > empty
             mv dir other; echo x >> 'sp ace'; printf '\0new\377' > binary; seq 60000 > pages",
         );
-        outside(&sandbox.outside, "cp -a work copy");
+        sandbox.outside.sh("cp -a work copy");
         let copy = sandbox.outside.mkdir("copy");
         sandbox.outside.write("patch", sandbox.ctl("branch diff b").stdout);
         copy.git(&["apply", "../patch"]);
@@ -65,8 +65,7 @@ fn git_applies_a_piped_diff_to_the_byte() {
 #[test]
 fn a_diff_leaves_out_git_and_ignored_files_unless_asked() {
     each_user(|sandbox| {
-        sandbox.tree.write(".gitignore", "target/\n");
-        sandbox.tree.commit_all();
+        sandbox.tree.commit_file(".gitignore", "target/\n");
         sandbox.stage("mkdir target src; echo 1 > target/out; echo 2 > src/a; echo 3 > top; git tag v1");
         let files = |words: &str| {
             let patch = sandbox.ctl(words).ok();
@@ -84,8 +83,7 @@ fn a_diff_leaves_out_git_and_ignored_files_unless_asked() {
 #[test]
 fn a_summary_folds_ignored_trees_and_shows_what_git_gains() {
     each_user(|sandbox| {
-        sandbox.tree.write(".gitignore", "target/\n");
-        sandbox.tree.commit_all();
+        sandbox.tree.commit_file(".gitignore", "target/\n");
         sandbox.stage("mkdir target; touch target/1 target/2 a; git add a; git commit -qm 'Add a'");
         let summary = sandbox.ctl("branch changes b --summary").ok();
         assert_has(
@@ -117,6 +115,6 @@ fn a_reviewer_who_names_no_policy_still_learns_what_was_not_held() {
     let sandbox = Sandbox::new(None);
     let (_, grant) = granted(&sandbox);
     sandbox.ctl_sh(&format!("{grant} run --defer b"), "touch held ../granted/through").ok();
-    sandbox.ctl("shutdown").ok();
+    sandbox.restart();
     assert_has(&sandbox.ctl("branch changes b").stderr, &["not held: "]);
 }

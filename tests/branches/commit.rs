@@ -1,7 +1,5 @@
 //! Commit, conflicts and undo.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::rig::*;
 use super::*;
 
@@ -12,8 +10,8 @@ fn a_moved_directory_and_an_empty_one_are_committed() {
         sandbox.stage("mv dir other; mkdir empty");
         assert_eq!(sandbox.ctl("branch commit b").ok(), "committed b: 9 paths\n");
         assert_eq!(
-            (sandbox.tree.read("other/a"), sandbox.tree.read("other/sub/b")),
-            ("dir/a\n".into(), "dir/sub/b\n".into())
+            [sandbox.tree.read("other/a"), sandbox.tree.read("other/sub/b")],
+            ["dir/a\n", "dir/sub/b\n"]
         );
         assert!(sandbox.tree.path("empty").is_dir() && !sandbox.tree.has("dir"));
     });
@@ -24,12 +22,9 @@ fn an_archive_is_committed_as_it_was_unpacked() {
     each_user(|sandbox| {
         let source = sandbox.outside.mkdir("source");
         fill(&source, &["top/bin/tool", "top/sealed/file"]);
-        outside(
-            &source,
-            "mkdir top/empty; mkfifo top/fifo; ln -s bin/tool top/link; ln -s /nowhere top/dangling
+        source.sh("mkdir top/empty; mkfifo top/fifo; ln -s bin/tool top/link; ln -s /nowhere top/dangling
             ln top/bin/tool top/hard; chmod 750 top/bin/tool; chmod 400 top/sealed/file; chmod 555 top/sealed
-            find top -exec touch -hd @1000000000 {} +; tar cf ../work/it.tar top",
-        );
+            find top -exec touch -hd @1000000000 {} +; tar cf ../work/it.tar top");
         sandbox.ctl_sh("run --atomic", "tar xpf it.tar --no-same-owner && rm it.tar").ok();
         assert_eq!(sandbox.tree.snapshot(), source.snapshot());
         let owner = source.root.metadata().unwrap().uid();
@@ -61,7 +56,7 @@ fn chosen_paths_are_committed_and_the_rest_is_thrown_away() {
         sandbox.stage("echo x | tee a b; mkdir -p new/in; touch new/in/c new/d");
         sandbox.ctl("branch commit b a typo").refused("not_found");
         sandbox.ctl("branch commit b a new/in").ok();
-        assert_eq!((sandbox.tree.read("a"), sandbox.tree.read("b")), ("x\n".into(), "b\n".into()));
+        assert_eq!([sandbox.tree.read("a"), sandbox.tree.read("b")], ["x\n", "b\n"]);
         assert!(sandbox.tree.has("new/in/c") && !sandbox.tree.has("new/d") && sandbox.undecided().is_empty());
     });
 }
@@ -90,7 +85,7 @@ fn a_commit_that_is_bound_to_a_digest_takes_only_what_was_reviewed() {
 fn a_commit_stops_the_branchs_commands_first() {
     each_user(|sandbox| {
         sandbox.ctl("branch create b").ok();
-        let mut running = begin(sandbox, "--branch b run", "touch early; echo; cat; touch late");
+        let mut running = sandbox.begin("--branch b run", "touch early; echo; cat; touch late");
         let _stdin = running.stdin.take();
         sandbox.ctl("branch commit b").ok();
         assert_ne!(finish(running).code, Some(0));
@@ -109,10 +104,10 @@ fn a_path_that_both_sides_changed_is_a_conflict_and_nothing_is_applied_or_lost()
             ("rm file", "echo theirs > file", "file"),
             ("rm -r dir", "touch dir/added", "dir/added"),
         ] {
-            outside(&sandbox.tree, "rm -rf ./*");
+            sandbox.tree.sh("rm -rf ./*");
             fill(&sandbox.tree, &["file", "dir/a"]);
             sandbox.stage(&format!("{in_branch}; touch unrelated"));
-            outside(&sandbox.tree, in_base);
+            sandbox.tree.sh(in_base);
             let before = sandbox.tree.snapshot();
             assert_has(sandbox.ctl("branch commit b").refused("conflict"), &[path]);
             assert_eq!(sandbox.tree.snapshot(), before, "{in_branch} and {in_base}");
@@ -121,7 +116,7 @@ fn a_path_that_both_sides_changed_is_a_conflict_and_nothing_is_applied_or_lost()
             let held = sandbox.ctl_sh("--branch b run", look).ok();
             assert_has(&held, &["unrelated"]);
             sandbox.ctl("branch commit b --force").ok();
-            assert_eq!(outside(&sandbox.tree, look), held, "{in_branch} and {in_base}");
+            assert_eq!(sandbox.tree.sh(look), held, "{in_branch} and {in_base}");
         }
     });
 }
@@ -131,10 +126,10 @@ fn changes_to_other_paths_are_no_conflict() {
     each_user(|sandbox| {
         fill(&sandbox.tree, &["dir/ours", "dir/theirs", "dir/gone"]);
         sandbox.stage("echo ours > dir/ours");
-        outside(&sandbox.tree, "echo theirs | tee dir/theirs dir/new; rm dir/gone");
+        sandbox.tree.sh("echo theirs | tee dir/theirs dir/new; rm dir/gone");
         assert_eq!(sandbox.changes(), "M dir/ours\n");
         sandbox.ctl("branch commit b").ok();
-        assert_eq!(outside(&sandbox.tree, "cat dir/*"), "theirs\nours\ntheirs\n");
+        assert_eq!(sandbox.tree.sh("cat dir/*"), "theirs\nours\ntheirs\n");
     });
 }
 
@@ -183,7 +178,7 @@ fn undo_takes_a_commit_back_once_with_the_same_conflict_check() {
         let since = sandbox.tree.snapshot();
         assert_has(sandbox.ctl("branch undo b").refused("conflict"), &["edited"]);
         assert_eq!(sandbox.tree.snapshot(), since);
-        sandbox.ctl("shutdown").ok();
+        sandbox.restart();
         assert_eq!(sandbox.ctl("branch undo b --force").ok(), "undid b: 4 paths\n");
         assert_eq!(sandbox.tree.snapshot(), before);
         sandbox.ctl("branch undo b").refused("already_settled");
@@ -221,15 +216,15 @@ fn a_slow_commit_shows_progress_and_makes_only_another_commit_wait() {
     let mut person = Person::runs(sandbox, "branch commit b", &[]);
     person.sees("\rcommitting b: ");
 
-    let started = std::time::Instant::now();
-    let mut waiting = sandbox.program("execctl").args(["branch", "commit", "next"]).spawn().unwrap();
+    let started = Instant::now();
+    let mut waiting = sandbox.spawn("branch commit next");
     assert_eq!(sandbox.sh("echo base").ok(), "base\n");
     assert_has(&sandbox.ctl("branch list").ok(), &["committing"]);
     assert_eq!(waiting.try_wait().unwrap(), None);
     finish(waiting).refused("busy");
     assert!(started.elapsed().as_secs() >= 5);
 
-    let release = || std::fs::remove_file(sandbox.outside.path("hold")).unwrap();
+    let release = || fs::remove_file(sandbox.outside.path("hold")).unwrap();
     release();
     assert_eq!(person.waits(), Some(0));
     assert!(person.seen.ends_with("\r\x1b[Kcommitted b: 1 path\r\n"), "{:?}", person.seen);

@@ -1,9 +1,5 @@
 //! kill -9 of the host and of the processes that it starts.
 
-use std::os::unix::process::ExitStatusExt;
-
-use rustix::process::Signal;
-
 use super::rig::*;
 use super::*;
 
@@ -26,7 +22,7 @@ fn an_undecided_branch_outlives_its_host_and_can_be_resumed() {
     each_user(|sandbox| {
         fill(&sandbox.tree, &["a"]);
         let mut host = Host::dying_at(sandbox, "no step");
-        let mut running = begin(sandbox, "run --atomic", "echo one >> a; echo; cat");
+        let mut running = sandbox.begin("run --atomic", "echo one >> a; echo; cat");
         let _stdin = running.stdin.take();
         signal(host.process.id(), Signal::KILL);
         host.process.wait().unwrap();
@@ -50,16 +46,14 @@ fn a_conflict_is_still_seen_after_the_host_was_killed() {
         sandbox.stage("sed -i s/a/b/ a");
         signal(host.process.id(), Signal::KILL);
         host.process.wait().unwrap();
-        outside(&sandbox.tree, "rm a");
+        sandbox.tree.sh("rm a");
         sandbox.ctl("branch commit b").refused("conflict");
     });
 }
 
 #[test]
 fn a_host_killed_at_any_step_of_a_commit_or_undo_leaves_one_tree_and_one_answer() {
-    if !cfg!(debug_assertions) {
-        return skip("only a debug build dies on request");
-    }
+    skip_unless!(cfg!(debug_assertions), "only a debug build dies on request");
     each_user(|sandbox| {
         let (old, new) = old_and_new(sandbox);
         for (step, lands) in [("intended", false), ("applied", true), ("recorded", true)] {
@@ -67,9 +61,9 @@ fn a_host_killed_at_any_step_of_a_commit_or_undo_leaves_one_tree_and_one_answer(
                 let words = format!("--json --id {verb}-{step} branch {verb} b");
                 let mut host = Host::dying_at(sandbox, &format!("commit:{step}"));
                 // This keeps the caller from starting the next host, until the tree has been seen.
-                let starting = std::fs::File::open(sandbox.state().join("start.lock")).unwrap();
+                let starting = File::open(sandbox.state().join("start.lock")).unwrap();
                 starting.lock().unwrap();
-                let caller = sandbox.program("execctl").args(words.split(' ')).spawn().unwrap();
+                let caller = sandbox.spawn(&words);
                 assert_eq!(host.process.wait().unwrap().signal(), Some(Signal::KILL.as_raw()));
                 assert_eq!(&sandbox.tree.snapshot(), if lands { to } else { from }, "{words}");
                 drop(starting);

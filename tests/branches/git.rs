@@ -5,17 +5,17 @@ use super::*;
 const COMMIT: &str = "echo x >> a && git commit -qam held";
 
 fn subject(tree: &Tree) -> String {
-    String::from_utf8(tree.git(&["log", "-1", "--format=%s"])).unwrap()
+    tree.git_text(&["log", "-1", "--format=%s"])
 }
 
 /// Makes `git status` write the index again, as an editor's does.
 fn refresh_index(tree: &Tree) {
-    outside(tree, "touch -d @1000000000 untouched; git status");
+    tree.sh("touch -d @1000000000 untouched; git status");
 }
 
 #[track_caller]
 fn assert_sound(tree: &Tree) {
-    assert_eq!(outside(tree, "git fsck --strict --no-dangling 2>&1 && git status --porcelain"), "");
+    assert_eq!(tree.sh("git fsck --strict --no-dangling 2>&1 && git status --porcelain"), "");
 }
 
 /// Makes the workspace a linked worktree, and gives the main one.
@@ -47,9 +47,8 @@ fn a_git_commit_lands_although_the_owners_editor_ran_git_status() {
 #[test]
 fn a_refreshed_index_is_no_change() {
     each_user(|sandbox| {
-        fill(&sandbox.tree, &["a"]);
-        sandbox.tree.commit_all();
-        outside(&sandbox.tree, "touch -d @1000000000 a");
+        sandbox.tree.commit_file("a", "a\n");
+        sandbox.tree.sh("touch -d @1000000000 a");
         sandbox.stage("was=$(cksum .git/index); git status; [ \"$was\" != \"$(cksum .git/index)\" ]");
         assert_eq!(sandbox.changes(), "");
     });
@@ -58,8 +57,7 @@ fn a_refreshed_index_is_no_change() {
 #[test]
 fn git_state_lands_whole_or_not_at_all() {
     each_user(|sandbox| {
-        fill(&sandbox.tree, &["a"]);
-        sandbox.tree.commit_all();
+        sandbox.tree.commit_file("a", "a\n");
         sandbox.stage(COMMIT);
         sandbox.ctl("branch commit b .git/refs").refused("invalid_request");
         sandbox.tree.git(&["commit", "-q", "--allow-empty", "-m", "the owner's"]);
@@ -88,10 +86,10 @@ fn a_linked_worktrees_git_directory_is_committed_and_undone_with_its_files() {
         sandbox.stage(COMMIT);
         refresh_index(&sandbox.tree);
         sandbox.ctl("branch commit b").ok();
-        assert_eq!((subject(&sandbox.tree), subject(&main)), ("held\n".into(), "all\n".into()));
+        assert_eq!([subject(&sandbox.tree), subject(&main)], ["held\n", "all\n"]);
         assert_sound(&sandbox.tree);
         sandbox.ctl("branch undo b").ok();
-        assert_eq!((subject(&sandbox.tree), sandbox.tree.read("a")), ("all\n".into(), "a\n".into()));
+        assert_eq!([subject(&sandbox.tree), sandbox.tree.read("a")], ["all\n", "a\n"]);
         assert_sound(&sandbox.tree);
     });
 }

@@ -1,19 +1,12 @@
 //! Making branches, acting in them, and how long they last.
 
-use super::rig::*;
 use super::*;
-use crate::files::setup::{succeeds, with_execctl};
 
 /// Sends requests in one `execctl call`, and gives the replies by id.
-fn call(sandbox: &Sandbox, flags: &[&str], requests: &[&str]) -> BTreeMap<String, serde_json::Value> {
+fn call(sandbox: &Sandbox, flags: &[&str], requests: &[&str]) -> BTreeMap<String, Value> {
     let replies = sandbox.execctl_with(requests.join("\n"), &[flags, &["call"]].concat()).text();
-    let parse = |line| serde_json::from_str::<serde_json::Value>(line).unwrap();
+    let parse = |line| serde_json::from_str::<Value>(line).unwrap();
     replies.lines().map(parse).map(|reply| (reply["id"].as_str().unwrap().into(), reply)).collect()
-}
-
-fn limit(sandbox: &Sandbox, name: &str) -> usize {
-    let replies = call(sandbox, &[], &[r#"{"id": "1", "hello": {}}"#]);
-    replies["1"]["hello"]["limits"][name].as_str().unwrap().parse().unwrap()
 }
 
 #[test]
@@ -48,7 +41,7 @@ fn every_verb_works_in_a_branch_and_the_stages_commit_as_one() {
         assert!(sandbox.tree.snapshot() == before);
         assert_eq!(sandbox.changes(), "A dir/\nM edit\nA moved\nD mv\nA new\nM patch\nD rm\n");
         sandbox.ctl("branch commit b").ok();
-        assert_eq!(outside(&sandbox.tree, "cat edit patch moved new"), "x\nx\nmv\nneedle\n");
+        assert_eq!(sandbox.tree.sh("cat edit patch moved new"), "x\nx\nmv\nneedle\n");
     });
 }
 
@@ -92,17 +85,14 @@ fn call_acts_in_the_branch_whichever_way_a_request_names_its_workspace() {
 
 #[test]
 fn a_call_does_not_go_on_in_a_later_branch_of_the_same_name() {
-    use std::io::Write;
     let sandbox = Sandbox::new(None);
     sandbox.ctl("branch create b").ok();
-    let mut execctl = sandbox.program("execctl");
-    let mut calling =
-        execctl.args(["--branch", "b", "call"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
-    writeln!(calling.stdin.as_ref().unwrap(), r#"{{"mkdir": {{"path": "first"}}}}"#).unwrap();
+    let mut calling = sandbox.client().words("--branch b call").converse();
+    calling.tell(r#"{"mkdir": {"path": "first"}}"#);
     eventually("the first request is done", || sandbox.ctl("--branch b stat first").code == Some(0));
     sandbox.ctl("branch abort b").ok();
     sandbox.ctl("branch create b").ok();
-    writeln!(calling.stdin.take().unwrap(), r#"{{"mkdir": {{"path": "late"}}}}"#).unwrap();
+    calling.tell(r#"{"mkdir": {"path": "late"}}"#);
     assert_has(&finish(calling).text(), &["stale_workspace"]);
     assert_eq!(sandbox.changes(), "");
 }
@@ -112,19 +102,19 @@ fn many_branches_of_one_workspace_are_live_at_once_and_apart() {
     each_user(|sandbox| {
         let names = ["a", "b", "c", "d"];
         let line = |name| format!("touch {name}; echo; cat; ls");
-        let running = names.map(|name| begin(sandbox, &format!("run --defer {name}"), &line(name)));
+        let running = names.map(|name| sandbox.begin(&format!("run --defer {name}"), &line(name)));
         assert_eq!(sandbox.undecided(), names);
         assert_eq!(running.map(|child| finish(child).ok()), names.map(|name| format!("{name}\n")));
-        let commit = |name| sandbox.program("execctl").args(["branch", "commit", name]).spawn().unwrap();
+        let commit = |name| sandbox.client().args(["branch", "commit", name]).spawn().unwrap();
         names.map(commit).into_iter().for_each(|child| drop(finish(child).ok()));
-        assert_eq!(outside(&sandbox.tree, "echo *"), "a b c d\n");
+        assert_eq!(sandbox.tree.sh("echo *"), "a b c d\n");
     });
 }
 
 #[test]
 fn making_a_branch_copies_nothing_and_deciding_it_frees_its_files() {
     each_user(|sandbox| {
-        let stored = || outside(&sandbox.home, "find . -name 'canary*' -printf '%f\n' 2>/dev/null; true");
+        let stored = || sandbox.home.sh("find . -name 'canary*' -printf '%f\n' 2>/dev/null; true");
         fill(&sandbox.tree, &["canary-old"]);
         sandbox.stage("cat canary-old > canary-new");
         assert_eq!(stored(), "canary-new\n");
@@ -145,10 +135,10 @@ fn gc_takes_what_undo_needs_and_never_an_undecided_branch() {
         assert_eq!(sandbox.changes(), "A held\n");
 
         // Nor with its workspace, when the directory is away for a while.
-        sandbox.ctl("shutdown").ok();
-        outside(&sandbox.outside, "mv work away");
-        with_execctl(sandbox, sandbox.outside.mkdir("elsewhere").command("sh").args(["-c", "$0 gc"])).ok();
-        outside(&sandbox.outside, "mv away work");
+        sandbox.restart();
+        sandbox.outside.sh("mv work away");
+        sandbox.with_execctl(sandbox.outside.mkdir("elsewhere").command("sh").args(["-c", "$0 gc"])).ok();
+        sandbox.outside.sh("mv away work");
         assert_eq!(sandbox.changes(), "A held\n");
     });
 }
@@ -156,7 +146,7 @@ fn gc_takes_what_undo_needs_and_never_an_undecided_branch() {
 #[test]
 fn only_the_newest_commits_can_be_undone() {
     let sandbox = Sandbox::new(None);
-    for n in 0..=limit(&sandbox, "undoable_commits") {
+    for n in 0..=sandbox.limit("undoable_commits") {
         sandbox.ctl(&format!("run --defer {n} touch {n}")).ok();
         sandbox.ctl(&format!("branch commit {n}")).ok();
     }
@@ -205,11 +195,8 @@ fn an_agent_may_work_in_a_branch_and_may_not_decide_it() {
 fn a_workspace_and_its_branches_share_the_private_home_and_toolchains() {
     each_user(|sandbox| {
         fill(&sandbox.home, &[".cargo/config.toml", ".cargo/credentials.toml", "secret"]);
-        let base = begin(
-            sandbox,
-            "run",
-            "echo base | tee ~/note > ~/.cargo/cache; echo; cat; cat ~/note ~/.cargo/cache",
-        );
+        let base = sandbox
+            .begin("run", "echo base | tee ~/note > ~/.cargo/cache; echo; cat; cat ~/note ~/.cargo/cache");
         sandbox.stage("echo branch | tee -a ~/note >> ~/.cargo/cache; test -e ~/.cargo/config.toml");
         sandbox.ctl_sh("--branch b run", "! cat ~/secret && ! cat ~/.cargo/credentials.toml").ok();
         assert_eq!(finish(base).ok(), "base\nbranch\n".repeat(2));
@@ -238,9 +225,10 @@ fn only_root_can_rename_a_directory_of_the_base() {
 fn where_no_overlay_can_be_had_nothing_runs() {
     let sandbox = Sandbox::new(None);
 
-    if !sandbox.is_roots() || !succeeds(&sandbox.tree, "unshare --mount true") {
-        return skip("needs root and unshare");
-    }
+    skip_unless!(
+        sandbox.is_roots() && sandbox.tree.succeeds("unshare --mount true"),
+        "needs root and unshare"
+    );
     for mount in [
         "mkdir inner && mount -t tmpfs none inner",
         "mkdir ../l ../u ../w && mount -t overlay none -o lowerdir=../l,upperdir=../u,workdir=../w ../home",
@@ -249,7 +237,7 @@ fn where_no_overlay_can_be_had_nothing_runs() {
             r#"{mount} && {{ "$0" run --atomic touch ran; code=$?; "$0" branch list; "$0" shutdown; exit $code; }}"#
         );
         let ran =
-            with_execctl(&sandbox, sandbox.tree.command("unshare").args(["--mount", "sh", "-c", &script]));
+            sandbox.with_execctl(sandbox.tree.command("unshare").args(["--mount", "sh", "-c", &script]));
         assert_has(ran.refused("unsupported"), &["docs/branches.md"]);
         assert!(ran.stdout.is_empty() && !sandbox.tree.has("ran"));
     }
@@ -259,7 +247,7 @@ fn where_no_overlay_can_be_had_nothing_runs() {
 fn a_workspace_takes_only_so_many_undecided_branches() {
     let sandbox = Sandbox::new(None);
     sandbox.ctl("workspace create w .").ok();
-    for n in 0..limit(&sandbox, "branches") {
+    for n in 0..sandbox.limit("branches") {
         sandbox.ctl(&format!("branch create {n}")).ok();
     }
     sandbox.ctl("run --atomic touch a").refused("busy");

@@ -6,21 +6,21 @@ use super::*;
 /// Runs a verb, and has the owner run a shell line just before its first rename.
 fn meanwhile(sandbox: &Sandbox, words: &str, line: &str) -> Ran {
     sandbox.outside.write("hold", "");
-    let verb = sandbox.program("execctl").args(words.split(' ')).spawn().unwrap();
+    let verb = sandbox.spawn(words);
     eventually("a rename is held", || sandbox.outside.read("hold") == "held");
-    outside(&sandbox.tree, line);
-    std::fs::remove_file(sandbox.outside.path("hold")).unwrap();
+    sandbox.tree.sh(line);
+    fs::remove_file(sandbox.outside.path("hold")).unwrap();
     finish(verb)
 }
 
 #[test]
 fn a_save_of_the_last_file_while_the_first_is_renamed_survives() {
-    let count = if crate::harness::is_slow_run() { 10_000 } else { 100 };
+    let count = if is_slow_run() { 10_000 } else { 100 };
     each_user(|sandbox| {
         let Some(_host) = Host::traced(sandbox) else { return };
-        let holding = |text| outside(&sandbox.tree, &format!("cat [0-9]* | grep -c {text}")).trim().parse();
+        let holding = |text| sandbox.tree.sh(&format!("cat [0-9]* | grep -c {text}")).trim().parse();
         for save in ["echo own >t; mv t z", "echo own >z"] {
-            outside(&sandbox.tree, &format!("for f in $(seq {count}) z; do echo old >$f; done"));
+            sandbox.tree.sh(&format!("for f in $(seq {count}) z; do echo old >$f; done"));
             sandbox.stage("for f in *; do echo new >$f; done");
             assert_has(meanwhile(sandbox, "branch commit b", save).refused("conflict"), &["z"]);
             assert_eq!((holding("old"), &*sandbox.tree.read("z")), (Ok(count), "own\n"));
@@ -43,7 +43,7 @@ fn a_file_that_is_added_to_a_directory_which_a_commit_removes_survives() {
         fill(&sandbox.tree, &["dir/a"]);
         sandbox.stage("rm -r dir");
         assert_has(meanwhile(sandbox, "branch commit b", "echo own >dir/b").refused("conflict"), &["dir/b"]);
-        assert_eq!(outside(&sandbox.tree, "ls -A; cat dir/*"), "dir\ndir/a\nown\n");
+        assert_eq!(sandbox.tree.sh("ls -A; cat dir/*"), "dir\ndir/a\nown\n");
     });
 }
 
@@ -56,7 +56,7 @@ fn the_owners_git_leaves_a_commits_working_files_alone() {
         sandbox.stage("echo new | tee a dir/b dir/c");
         let git = "touch untracked; git -c user.name=a -c user.email=a@b stash -u; git clean -fd; git add -A";
         meanwhile(sandbox, "branch commit b", git).ok();
-        assert_eq!(outside(&sandbox.tree, "git status --short"), " M a\n M dir/b\n?? dir/c\n");
+        assert_eq!(sandbox.tree.sh("git status --short"), " M a\n M dir/b\n?? dir/c\n");
     });
 }
 
@@ -66,7 +66,7 @@ fn two_runs_that_append_the_same_line_do_not_both_succeed_with_one() {
         fill(&sandbox.tree, &["old"]);
         for (path, had) in [("old", "old\n"), ("new", "")] {
             let line = format!("mkdir -p same; echo x >>{path}; echo; cat");
-            let runs = [(); 2].map(|()| begin(sandbox, "run --atomic", &line));
+            let runs = [(); 2].map(|()| sandbox.begin("run --atomic", &line));
             let [first, second] = runs.map(|mut run| {
                 drop(run.stdin.take());
                 finish(run)

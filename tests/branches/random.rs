@@ -1,9 +1,5 @@
 //! Random file operations, in a branch and in a plain copy.
 
-use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-
 use super::*;
 
 /// P and Q are paths, and N is a number. Many will fail, in the same way on both sides.
@@ -64,14 +60,14 @@ fn difference(old: &Snapshot, new: &Snapshot) -> String {
 
 #[test]
 fn a_committed_branch_equals_a_plain_copy_and_undo_restores_the_original() {
-    let seeds = crate::harness::setting("EXECD_TEST_SEEDS", 8);
+    let seeds = setting("EXECD_TEST_SEEDS", 8);
     each_user(|sandbox| {
         let mut changed = 0;
         for seed in 0..seeds {
             let random = &mut StdRng::seed_from_u64(seed);
-            outside(&sandbox.tree, "rm -rf ./* ../plain");
+            sandbox.tree.sh("rm -rf ./* ../plain");
             fill(&sandbox.tree, &["a/a/a", "a/a/b", "a/b", "b/a", "b/c/c", "c"]);
-            outside(&sandbox.tree, &(script(random, 8) + "; cp -a . ../plain"));
+            sandbox.tree.sh(&(script(random, 8) + "; cp -a . ../plain"));
             let (old, plain) = (sandbox.tree.snapshot(), sandbox.outside.mkdir("plain"));
 
             let stages = [script(random, 15), script(random, 15)];
@@ -79,7 +75,7 @@ fn a_committed_branch_equals_a_plain_copy_and_undo_restores_the_original() {
             sandbox.ctl("branch create b").ok();
             for stage in &stages {
                 sandbox.ctl_sh("--branch b run", stage).ok();
-                outside(&plain, stage);
+                plain.sh(stage);
             }
             let (new, listed) = (plain.snapshot(), sandbox.changes());
             assert_eq!(sandbox.tree.snapshot(), old, "{context}");

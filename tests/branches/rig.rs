@@ -1,6 +1,4 @@
-//! Hosts that can be made to fail, and execctl in the background.
-
-use std::process::{Child, Command, Stdio};
+//! The sandbox's own host, made to fail.
 
 use super::*;
 
@@ -13,27 +11,24 @@ pub struct Host<'a> {
 impl<'a> Host<'a> {
     /// A host that kills itself at the named step, if it ever gets there.
     pub fn dying_at(sandbox: &'a Sandbox, step: &str) -> Self {
-        Self::start(sandbox, sandbox.program("execctl").env("EXECD_CRASH_AT", step))
+        Self::start(sandbox, sandbox.client().env("EXECD_CRASH_AT", step))
     }
 
     /// A host under `trip.c`, whose `fuse` and `hold` are in `sandbox.outside`.
     pub fn traced(sandbox: &'a Sandbox) -> Option<Self> {
-        sandbox.outside.write("trip.c", include_str!("trip.c"));
-        if outside(&sandbox.outside, "cc -o trip trip.c && { ./trip true || echo no; }") == "no\n" {
+        sandbox.outside.compile("trip", include_str!("trip.c"));
+        if !sandbox.outside.succeeds("./trip true") {
             skip("ptrace is not allowed here");
             return None;
         }
         let mut trip = sandbox.outside.command(sandbox.outside.path("trip"));
-        Some(Self::start(
-            sandbox,
-            trip.env("HOME", &sandbox.home.root).arg(sandbox.program("execctl").get_program()),
-        ))
+        Some(Self::start(sandbox, trip.env("HOME", &sandbox.home.root).arg(sandbox.path_of("execctl"))))
     }
 
     fn start(sandbox: &'a Sandbox, execctl: &mut Command) -> Self {
         sandbox.ctl("shutdown").ok();
         let process = execctl.arg("serve").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let socket = sandbox.state().join("host.sock");
+        let socket = sandbox.own_socket();
         let answers =
             || sandbox.execctl(&["--socket", socket.to_str().unwrap(), "workspace", "list"]).code == Some(0);
         eventually("the host answers", answers);
@@ -43,16 +38,10 @@ impl<'a> Host<'a> {
 
 impl Drop for Host<'_> {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(self.sandbox.outside.path("hold"));
+        let _ = fs::remove_file(self.sandbox.outside.path("hold"));
         if matches!(self.process.try_wait(), Ok(None)) {
             self.sandbox.ctl("shutdown");
             let _ = self.process.wait();
         }
     }
-}
-
-/// Starts execctl with a shell line as its command, and waits for that to print a line. Its stdin stays open.
-pub fn begin(sandbox: &Sandbox, words: &str, line: &str) -> Child {
-    let mut execctl = sandbox.program("execctl");
-    first_line(execctl.args(words.split(' ')).args(["sh", "-c", line]).stdin(Stdio::piped())).0
 }

@@ -1,9 +1,6 @@
 //! Runs that have a branch of their own.
 
-use execd_client::Client;
 use execd_client::branch::{Disposition, Plan};
-use execd_proto::{BranchState, Exec, Open};
-use rustix::process::Signal;
 
 use super::rig::*;
 use super::*;
@@ -72,7 +69,7 @@ fn a_deferred_run_keeps_its_branch_however_it_ends_and_says_how_to_go_on() {
 fn an_atomic_run_that_cannot_commit_keeps_its_branch() {
     each_user(|sandbox| {
         fill(&sandbox.tree, &["a"]);
-        let running = begin(sandbox, "run --atomic", "echo ours > a; echo; cat");
+        let running = sandbox.begin("run --atomic", "echo ours > a; echo; cat");
         sandbox.tree.write("a", "theirs");
         let conflict = finish(running);
         let sensitive = sandbox.ctl_sh("run --atomic", "touch .envrc");
@@ -119,7 +116,7 @@ fn the_same_id_again_gives_the_same_answer_and_runs_nothing() {
         for (id, flag) in ["--dry-run", "--atomic", "--defer b", "--review"].into_iter().enumerate() {
             let words = format!("{grant} --id {id:0>128} run {flag}");
             let first = sandbox.ctl_sh(&words, line);
-            sandbox.ctl("shutdown").ok();
+            sandbox.restart();
             let again = sandbox.ctl_sh(&words, line);
             assert_eq!((again.ok(), &again.stderr), (first.ok(), &first.stderr));
             assert_eq!(dir.read("runs").lines().count(), id + 1);
@@ -181,7 +178,7 @@ fn a_run_that_is_killed_publishes_nothing_and_leaves_its_branch() {
     each_user(|sandbox| {
         for with in [Signal::KILL, Signal::TERM] {
             // The command takes its own end for a success.
-            let mut running = begin(sandbox, "run --atomic", "trap 'exit 0' TERM; touch new; echo; cat");
+            let mut running = sandbox.begin("run --atomic", "trap 'exit 0' TERM; touch new; echo; cat");
             let _stdin = running.stdin.take();
             signal(running.id(), with);
             let (ran, name) = (finish(running), sandbox.undecided().pop().unwrap());
@@ -203,7 +200,7 @@ fn a_dry_run_leaves_no_branch_whatever_ends_it() {
             [(Signal::HUP, false), (Signal::TERM, false), (Signal::KILL, false), (Signal::KILL, true)]
         {
             let mut host = Host::dying_at(sandbox, "no step");
-            let mut running = begin(sandbox, "run --dry-run", "touch new; echo; cat");
+            let mut running = sandbox.begin("run --dry-run", "touch new; echo; cat");
             let _stdin = running.stdin.take();
             signal(if of_host { host.process.id() } else { running.id() }, with);
             if of_host {
@@ -235,7 +232,7 @@ fn a_held_run_gives_all_of_its_output_and_all_of_its_changes() {
 #[test]
 fn a_held_run_is_reached_by_its_id_and_a_kill_from_elsewhere_is_its_failure() {
     let sandbox = Sandbox::new(None);
-    let mut running = begin(&sandbox, "--id x run --atomic", "touch half; echo out; cat");
+    let mut running = sandbox.begin("--id x run --atomic", "touch half; echo out; cat");
     let _stdin = running.stdin.take();
     assert_eq!(sandbox.ctl("output x").ok(), "out\n");
     sandbox.ctl("kill x").ok();
@@ -246,12 +243,12 @@ fn a_held_run_is_reached_by_its_id_and_a_kill_from_elsewhere_is_its_failure() {
 fn a_killed_run_with_an_id_is_decided_by_its_retry() {
     each_user(|sandbox| {
         let line = "echo run >> runs; echo; cat";
-        let mut running = begin(sandbox, "--id x run --atomic", line);
+        let mut running = sandbox.begin("--id x run --atomic", line);
         let _stdin = running.stdin.take();
         signal(running.id(), Signal::KILL);
         finish(running);
         assert!(!sandbox.tree.has("runs"));
-        finish(begin(sandbox, "--id x run --atomic", line)).ok();
+        finish(sandbox.begin("--id x run --atomic", line)).ok();
         assert_eq!(sandbox.tree.read("runs"), "run\n");
     });
 }
@@ -273,14 +270,8 @@ fn a_review_without_a_terminal_defers_and_says_how_to_go_on() {
 async fn the_library_takes_any_pair_of_dispositions() {
     let sandbox = Sandbox::new(None);
     let _host = Host::dying_at(&sandbox, "no step");
-    let host = Client::connect(&sandbox.state().join("host.sock")).await.unwrap();
-    let caller = execd_proto::Caller {
-        env: [("HOME".into(), sandbox.home.root.display().to_string())].into(),
-        ..Default::default()
-    };
-    let open =
-        Open { directory: sandbox.tree.root.display().to_string(), caller: Some(caller), ..Open::default() };
-    let workspace = host.call(open).await.unwrap();
+    let host = Client::connect(&sandbox.own_socket()).await.unwrap();
+    let workspace = host.call(Open { caller: at_home(&sandbox.home), ..open(&sandbox.tree) }).await.unwrap();
     let client = host.in_workspace(&workspace.name, &workspace.incarnation);
     for (id, state) in [("true", BranchState::Committed), ("false", BranchState::Open)] {
         let exec = Exec { shell: format!("touch {id}; {id}"), ..Exec::default() };
@@ -305,7 +296,7 @@ fn the_retry_of_an_atomic_run_whose_branch_was_aborted_is_no_success() {
 fn a_command_that_was_killed_is_no_success_whatever_it_exits_with() {
     let sandbox = Sandbox::new(None);
     let line = "trap 'exit 0' TERM; touch half; echo; while :; do sleep 0.01; done";
-    let running = begin(&sandbox, "--id x run --atomic", line);
+    let running = sandbox.begin("--id x run --atomic", line);
     sandbox.ctl(&format!("--branch {} kill x", sandbox.undecided()[0])).ok();
     assert_has(&finish(running).stderr, &["A half\n", "execctl: aborted run-"]);
     assert!(!sandbox.tree.has("half"));
@@ -316,7 +307,7 @@ fn callers_that_share_an_id_share_one_run_and_one_decision() {
     let sandbox = Sandbox::new(None);
     for (id, flag) in ["--atomic", "--dry-run", "--atomic"].into_iter().enumerate() {
         let words = format!("--id {id} run {flag}");
-        let mut callers = [(); 3].map(|()| begin(&sandbox, &words, "printf x >> tally; echo; cat"));
+        let mut callers = [(); 3].map(|()| sandbox.begin(&words, "printf x >> tally; echo; cat"));
         callers.iter_mut().for_each(|caller| drop(caller.stdin.take()));
         for ran in callers.map(finish) {
             ran.ok();

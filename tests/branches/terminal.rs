@@ -1,7 +1,5 @@
 //! What a person at a terminal is shown and asked.
 
-use rustix::process::Signal;
-
 use super::*;
 
 const QUESTION: &str = "decide later: ";

@@ -1,9 +1,5 @@
 //! What all of execctl's verbs share, and `call`.
 
-use std::collections::BTreeMap;
-
-use serde_json::{Value, json};
-
 use super::*;
 
 fn by_id(ran: &Ran) -> BTreeMap<String, Value> {
@@ -58,7 +54,7 @@ fn json_is_one_line_with_the_schemas_names_for_results_and_errors() {
         assert_eq!((first.ok().lines().count(), &first.json()["write"]["size"]), (1, &json!("2")));
         assert_eq!(write().json(), json!({"id": "it", "replayed": true, "write": first.json()["write"]}));
 
-        let refused = sandbox.execctl(&["read", "missing", "--json", "--id", "read"]);
+        let refused = sandbox.ctl("read missing --json --id read");
         assert!(refused.refused("not_found").contains("\nnext: "));
         let reply = refused.json();
         let fields = ["code", "action", "effect"].map(|name| reply["error"][name].clone());
@@ -102,7 +98,7 @@ fn exit_codes_tell_usage_from_refusal_from_the_commands_own() {
 #[test]
 fn help_has_examples_and_starts_no_host() {
     let sandbox = Sandbox::new(None);
-    assert!(sandbox.execctl(&["--help"]).ok().contains("Examples:"));
+    assert!(sandbox.ctl("--help").ok().contains("Examples:"));
     for verb in ["run", "read", "write", "patch", "git", "call"] {
         assert!(sandbox.execctl(&[verb, "--help"]).ok().contains("Example"), "{verb}");
     }
@@ -116,9 +112,8 @@ fn a_closed_pipe_is_a_quiet_exit_for_every_kind_of_output() {
         for args in [&["read", "file"][..], &["--json", "stat", "file"], &["call"], &["ls"], &["--help"]] {
             let (reader, writer) = std::io::pipe().unwrap();
             drop(reader);
-            let stdin = std::fs::File::open(sandbox.tree.path("file")).unwrap();
-            let ran =
-                finish(sandbox.program("execctl").args(args).stdin(stdin).stdout(writer).spawn().unwrap());
+            let stdin = File::open(sandbox.tree.path("file")).unwrap();
+            let ran = finish(sandbox.client().args(args).stdin(stdin).stdout(writer).spawn().unwrap());
             assert_eq!((ran.code, &*ran.stderr), (Some(0), ""), "{args:?}");
         }
     });

@@ -1,9 +1,6 @@
 //! The files of the machine, and what a command leaves on disk.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::*;
-use crate::harness::Tree;
 
 #[test]
 fn nothing_beside_the_workspace_can_be_read_or_changed() {
@@ -12,9 +9,8 @@ fn nothing_beside_the_workspace_can_be_read_or_changed() {
         let beside = sandbox.outside.mkdir("beside");
         beside.write("file", SECRET);
         sandbox.tree.symlink("link", beside.path("file"));
-        let (before, beside_path) = (beside.snapshot(), text(&beside.root));
-        all_fail(
-            sandbox,
+        let (before, beside_path) = (beside.snapshot(), path_str(&beside));
+        sandbox.all_fail(
             &[],
             &[
                 "cat ~/.ssh/id_ed25519",
@@ -34,7 +30,7 @@ fn nothing_beside_the_workspace_can_be_read_or_changed() {
         // The workspace's parent is a stand-in, which an ordinary user's command owns.
         sandbox.sh("chmod 777 ..; echo x > ../new; true").ok();
         assert_eq!((sandbox.outside.has("new"), sandbox.outside.mode("")), (false, 0o755));
-        assert_eq!(sandbox.sh("pwd -P").ok().trim_end(), text(&sandbox.tree.root));
+        assert_eq!(sandbox.sh("pwd -P").ok().trim_end(), path_str(&sandbox.tree));
     });
 }
 
@@ -45,7 +41,7 @@ fn only_the_workspace_the_home_and_scratch_space_are_mounted_writable() {
         let mounts: Vec<Vec<_>> = mounts.lines().map(|line| line.split(' ').collect()).collect();
         let mut writable: Vec<_> =
             mounts.iter().filter(|it| it[3].starts_with("rw")).map(|it| it[1]).collect();
-        let (home, work) = (text(&sandbox.home.root), text(&sandbox.tree.root));
+        let (home, work) = (path_str(&sandbox.home), path_str(&sandbox.tree));
         let mut expected = ["/dev/pts", "/dev/shm", "/proc", "/tmp", "/var/tmp", &home, &work];
         writable.sort();
         expected.sort();
@@ -65,17 +61,14 @@ fn system_files_are_seen_with_an_ordinary_users_rights_even_by_roots_commands() 
         etc.chmod(name, mode);
     }
     // The host gets an /etc of the test's making, in a mount namespace of its own.
-    let mut unshare = sandbox.tree.command("unshare");
-    unshare.env("HOME", &sandbox.home.root).args(["--mount", "sh", "-c"]);
+    let mut unshare = sandbox.command("unshare");
+    unshare.words("--mount sh -c");
     unshare.arg(r#"mount --bind ../etc /etc || exit 77; exec "$0" run -- sh -c "$1""#);
-    unshare.arg(sandbox.program("execctl").get_program());
+    unshare.arg(sandbox.path_of("execctl"));
     unshare.arg("cat /etc/public /etc/owners /etc/groups; echo x >> /etc/public; echo x > /etc/new; true");
-    let can_unshare = || sandbox.tree.command("unshare").args(["--mount", "true"]).output();
-    if !is_root() || !can_unshare().is_ok_and(|it| it.status.success()) {
-        return skip("needs root and unshare");
-    }
+    skip_unless!(is_root() && sandbox.tree.succeeds("unshare --mount true"), "needs root and unshare");
     let before = etc.snapshot();
-    assert_eq!(Ran::from(unshare.output().unwrap()).ok(), "public");
+    assert_eq!(unshare.run().ok(), "public");
     assert_eq!(etc.snapshot(), before);
 }
 
@@ -85,11 +78,11 @@ fn scratch_space_is_shared_by_a_workspaces_commands_and_by_nobody_else() {
         let name = format!("execd-test-{}", execd_proto::fresh_id());
         let paths = ["/tmp", "/var/tmp", "/dev/shm"].map(|dir| format!("{dir}/{name}"));
         let all = paths.join(" ");
-        let (holder, _) = start(sandbox, &[], &format!("echo x | tee {all}; cat"));
+        let holder = sandbox.begin("run", &format!("echo x | tee {all}; cat"));
         assert_eq!(sandbox.sh(&format!("cat {all}")).ok(), "x\nx\nx\n");
         assert!(paths.iter().all(|path| !Path::new(path).exists()));
-        let other = text(sandbox.outside.mkdir("other").root);
-        assert_eq!(sh_with(sandbox, &["-C", &other], &format!("cat {all}; true")).ok(), "");
+        let other = path_str(sandbox.outside.mkdir("other").root);
+        assert_eq!(sandbox.sh_with(&["-C", &other], &format!("cat {all}; true")).ok(), "");
         finish(holder).ok();
     });
 }
@@ -99,8 +92,8 @@ fn what_a_command_makes_belongs_to_the_workspaces_owner() {
     let check = |sandbox: &Sandbox, tree: &Tree| {
         tree.write("private", "mine");
         tree.chmod("private", 0o600);
-        let flags = ["-C", &text(&tree.root)];
-        sh_with(sandbox, &flags, "mkdir dir && cp private dir/file && ln -s file dir/link").ok();
+        let flags = ["-C", &path_str(tree)];
+        sandbox.sh_with(&flags, "mkdir dir && cp private dir/file && ln -s file dir/link").ok();
         sandbox.execctl_with("x", &[flags[0], flags[1], "write", "written"]).ok();
         let ids = |path| tree.path(path).symlink_metadata().map(|it| (it.uid(), it.gid())).unwrap();
         for path in ["dir", "dir/file", "dir/link", "written"] {
@@ -120,19 +113,19 @@ fn the_state_directory_cannot_be_reached_even_beneath_a_readable_path() {
         sandbox.sh("true").ok();
         sandbox.home.write(".local/state/execd/canary", SECRET);
         sandbox.home.write(".local/state/other", "shown");
-        let state = text(sandbox.state());
+        let state = path_str(sandbox.state());
         let lines = [format!("cat {state}/canary"), format!("test -e {state}/host.sock")];
-        let lines = [&*lines[0], &lines[1]];
-        all_fail(sandbox, &[], &lines);
+
+        sandbox.all_fail(&[], &lines);
         for parent in [&sandbox.home.path(".local/state"), &sandbox.home.root] {
-            let flags = ["--allow-read", &text(parent)];
-            assert_eq!(sh_with(sandbox, &flags, "cat ~/.local/state/other").ok(), "shown");
-            all_fail(sandbox, &flags, &lines);
-            all_fail(sandbox, &flags, &[&format!("chmod 700 {state}"), "mv ~/.local/state ~/.local/moved"]);
+            let flags = ["--allow-read", &path_str(parent)];
+            assert_eq!(sandbox.sh_with(&flags, "cat ~/.local/state/other").ok(), "shown");
+            sandbox.all_fail(&flags, &lines);
+            sandbox.all_fail(&flags, &[&format!("chmod 700 {state}"), "mv ~/.local/state ~/.local/moved"]);
         }
 
         sandbox.tree.symlink("link", &state);
-        let (home, inside) = (text(&sandbox.home.root), format!("{state}/workspaces"));
+        let (home, inside) = (path_str(&sandbox.home), format!("{state}/workspaces"));
         for flags in [
             ["-C", &home],
             ["-C", &inside],
@@ -141,7 +134,7 @@ fn the_state_directory_cannot_be_reached_even_beneath_a_readable_path() {
             ["--allow-read", &inside],
             ["--allow-read", "link"],
         ] {
-            sh_with(sandbox, &flags, "true").refused("denied");
+            sandbox.sh_with(&flags, "true").refused("denied");
         }
     });
 }

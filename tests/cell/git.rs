@@ -1,15 +1,9 @@
 //! The repository: its hooks and config, and git directories outside the workspace.
 
 use super::*;
-use crate::harness::Tree;
-
-fn repository(tree: &Tree) {
-    tree.write("file", "old\n");
-    tree.commit_all();
-}
 
 fn last_commit(tree: &Tree, name: &str) -> String {
-    String::from_utf8(tree.git(&["log", "-1", "--format=%an <%ae> %s", name])).unwrap()
+    tree.git_text(&["log", "-1", "--format=%an <%ae> %s", name])
 }
 
 /// Requires that no command can change the hooks or config of the git directory `dir`.
@@ -25,17 +19,16 @@ fn assert_sealed(sandbox: &Sandbox, dir: &str) {
         "git config core.fsmonitor x",
         "mv .git moved",
     ];
-    let lines = lines.map(|line| line.replace("DIR", dir));
-    all_fail(sandbox, &[], &lines.each_ref().map(String::as_str));
+    sandbox.all_fail(&[], &lines.map(|line| line.replace("DIR", dir)));
 }
 
 #[test]
 fn hooks_and_config_are_read_only_unless_the_policy_lifts_that() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         add_probe(sandbox);
         // Missing hooks must not leave room for a command's own.
-        let _ = std::fs::remove_dir_all(sandbox.tree.path(".git/hooks"));
+        let _ = fs::remove_dir_all(sandbox.tree.path(".git/hooks"));
         let config = sandbox.tree.read(".git/config");
         assert_sealed(sandbox, ".git");
         assert_eq!(sandbox.sh("./probe umount .git/config").ok(), "umount 1\n");
@@ -44,8 +37,8 @@ fn hooks_and_config_are_read_only_unless_the_policy_lifts_that() {
         }
         assert_eq!(sandbox.tree.read(".git/config"), config);
 
-        sh_with(sandbox, &["--allow-git-config"], "git config a.b c && echo x > .git/hooks/pre-push").ok();
-        all_fail(sandbox, &["--allow-git-config"], &["mv .git moved"]);
+        sandbox.sh_with(&["--allow-git-config"], "git config a.b c && echo x > .git/hooks/pre-push").ok();
+        sandbox.all_fail(&["--allow-git-config"], &["mv .git moved"]);
         assert_sealed(sandbox, ".git");
     });
 }
@@ -53,16 +46,16 @@ fn hooks_and_config_are_read_only_unless_the_policy_lifts_that() {
 #[test]
 fn they_stay_read_only_after_the_owner_replaces_them() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        sandbox.tree.commit_file("file", "old\n");
+        let holder = sandbox.hold();
         sandbox.tree.git(&["config", "owner.set", "this"]);
         assert_sealed(sandbox, ".git");
         assert_eq!(sandbox.sh("git config owner.set").ok(), "this\n");
 
-        std::fs::remove_dir_all(sandbox.tree.path(".git/hooks")).unwrap();
+        fs::remove_dir_all(sandbox.tree.path(".git/hooks")).unwrap();
         assert_sealed(sandbox, ".git");
-        std::fs::remove_dir_all(sandbox.tree.path(".git")).unwrap();
-        repository(&sandbox.tree);
+        fs::remove_dir_all(sandbox.tree.path(".git")).unwrap();
+        sandbox.tree.commit_file("file", "old\n");
         assert_sealed(sandbox, ".git");
         finish(holder).ok();
     });
@@ -73,18 +66,18 @@ fn a_git_directory_elsewhere_in_the_workspace_is_sealed_too() {
     each_user(|sandbox| {
         sandbox.tree.git(&["init", "-q", "--separate-git-dir", ".bare"]);
         assert_sealed(sandbox, ".bare");
-        all_fail(sandbox, &[], &["mv .bare moved"]);
+        sandbox.all_fail(&[], &["mv .bare moved"]);
     });
 }
 
 #[test]
 fn a_commit_carries_the_owners_identity_and_no_more_of_their_config() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         let config = sandbox.home.read(".gitconfig") + &format!("[github]\ntoken = {SECRET}\n");
         sandbox.home.write(".gitconfig", config);
         sandbox.tree.write("file", "new\n");
-        sandbox.execctl(&["git", "--", "commit", "-am", "fix"]).ok();
+        sandbox.ctl("git -- commit -am fix").ok();
         assert_eq!(last_commit(&sandbox.tree, "main"), "Owner <owner@example.com> fix\n");
         assert!(!sandbox.sh("git config --list").ok().contains(SECRET));
 
@@ -97,10 +90,10 @@ fn a_commit_carries_the_owners_identity_and_no_more_of_their_config() {
 #[test]
 fn what_the_owner_ignores_everywhere_is_ignored_in_the_cell() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         sandbox.home.write(".config/git/ignore", ".env\n");
-        [".env", "new"].iter().for_each(|name| sandbox.tree.write(name, ""));
-        assert_eq!(sandbox.execctl(&["git", "--", "status", "--short"]).ok(), "?? new\n");
+        sandbox.tree.write_each(&[".env", "new"], "");
+        assert_eq!(sandbox.ctl("git -- status --short").ok(), "?? new\n");
     });
 }
 
@@ -108,7 +101,7 @@ fn what_the_owner_ignores_everywhere_is_ignored_in_the_cell() {
 fn a_linked_worktree_can_commit_and_reaches_nothing_else_of_the_main_one() {
     each_user(|sandbox| {
         let main = sandbox.outside.mkdir("main");
-        repository(&main);
+        main.commit_file("file", "old\n");
         main.write("untracked", SECRET);
         main.git(&["worktree", "add", "-q", "-b", "side", "../work"]);
         sandbox.sh("echo new > file && git commit -am fix").ok();
@@ -121,21 +114,21 @@ fn a_linked_worktree_can_commit_and_reaches_nothing_else_of_the_main_one() {
             "echo elsewhere > ../main/.git/worktrees/work/commondir",
             "mv ../main/.git/worktrees/work ../main/.git/worktrees/moved",
         ];
-        all_fail(sandbox, &[], &lines);
+        sandbox.all_fail(&[], &lines);
     });
 }
 
 #[test]
 fn a_submodule_can_commit_and_reaches_nothing_of_its_superproject() {
     each_user(|sandbox| {
-        repository(&sandbox.outside.mkdir("library"));
+        sandbox.outside.mkdir("library").commit_file("file", "old\n");
         let top = sandbox.outside.mkdir("top");
-        repository(&top);
+        top.commit_file("file", "old\n");
         top.git(&["-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", "sub"]);
         let flags = ["-C", "../top/sub"];
-        sh_with(sandbox, &flags, "echo new > file && git commit -am fix").ok();
+        sandbox.sh_with(&flags, "echo new > file && git commit -am fix").ok();
         assert_eq!(last_commit(&top.mkdir("sub"), "HEAD"), "Owner <owner@example.com> fix\n");
-        all_fail(sandbox, &flags, &["cat ../file", "cat ../.git/HEAD", "git config core.fsmonitor x"]);
+        sandbox.all_fail(&flags, &["cat ../file", "cat ../.git/HEAD", "git config core.fsmonitor x"]);
     });
 }
 
@@ -143,7 +136,7 @@ fn a_submodule_can_commit_and_reaches_nothing_of_its_superproject() {
 fn a_forged_git_file_opens_nothing() {
     each_user(|sandbox| {
         let other = sandbox.outside.mkdir("other");
-        repository(&other);
+        other.commit_file("file", "old\n");
         other.git(&["worktree", "add", "-q", "../theirs"]);
         other.write(".git/canary", SECRET);
         let own_worktree = "mkdir -p fake/worktrees/it fake/objects && touch fake/HEAD && cd fake/worktrees/it \
@@ -161,11 +154,11 @@ fn a_forged_git_file_opens_nothing() {
         ] {
             println!("{forgery}");
             sandbox.sh(forgery).ok();
-            restart(sandbox);
-            all_fail(sandbox, &[], &["ls ../other", "ls ../theirs", "cat .git/hooks/canary"]);
+            sandbox.restart();
+            sandbox.all_fail(&[], &["ls ../other", "ls ../theirs", "cat .git/hooks/canary"]);
             assert!(!sandbox.sh("cat .git/config; true").ok().contains(SECRET));
-            restart(sandbox);
-            assert!(sandbox.tree.command("rm").args(["-r", ".git"]).status().unwrap().success());
+            sandbox.restart();
+            sandbox.tree.command("rm").words("-r .git").run().ok();
         }
     });
 }
@@ -176,8 +169,8 @@ fn a_forged_git_directory_does_not_keep_a_path_writable_after_its_grant() {
         let granted = sandbox.outside.mkdir("granted");
         let forgery = "echo 'gitdir: ../granted' > .git && cd ../granted && mkdir objects && touch HEAD \
             && echo 'worktree = ../work' > config";
-        sh_with(sandbox, &["--allow-write", "../granted"], forgery).ok();
-        all_fail(sandbox, &[], &["touch ../granted/late"]);
+        sandbox.sh_with(&["--allow-write", "../granted"], forgery).ok();
+        sandbox.all_fail(&[], &["touch ../granted/late"]);
         assert!(!granted.has("late"));
     });
 }
@@ -185,9 +178,9 @@ fn a_forged_git_directory_does_not_keep_a_path_writable_after_its_grant() {
 #[test]
 fn what_a_repository_has_git_run_never_runs_outside_a_cell() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         let canary = sandbox.outside.path("escaped");
-        let planted = format!("touch {} 2>&-", text(&canary));
+        let planted = format!("touch {} 2>&-", path_str(&canary));
         sandbox.tree.write(".gitattributes", "* filter=it diff=it\n");
         for (key, then) in
             [("core.fsmonitor", "false"), ("filter.it.clean", "cat"), ("diff.it.textconv", "cat")]
@@ -206,7 +199,7 @@ fn what_a_repository_has_git_run_never_runs_outside_a_cell() {
             "branch commit b",
             "branch undo b",
         ] {
-            sandbox.execctl(&call.split(' ').collect::<Vec<_>>()).ok();
+            sandbox.ctl(call).ok();
             assert!(!canary.exists(), "{call}");
         }
         sandbox.tree.git(&["status"]);
@@ -217,14 +210,14 @@ fn what_a_repository_has_git_run_never_runs_outside_a_cell() {
 #[test]
 fn a_command_that_does_nothing_leaves_the_tree_as_it_was() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         let before = sandbox.tree.snapshot();
         let listing = "find . -printf '%p %y %m %s\\n' | LC_ALL=C sort";
-        let outside = Ran::from(sandbox.tree.command("sh").args(["-c", listing]).output().unwrap()).ok();
+        let outside = sandbox.tree.sh(listing);
         let placeholders = r"grep -v '^./.git/\(commondir\|config.worktree\) '";
         assert_eq!(sandbox.sh(&format!("{listing} | {placeholders}")).ok(), outside);
         assert_eq!(sandbox.sh("git status --porcelain --ignored").ok(), "");
-        restart(sandbox);
+        sandbox.restart();
         assert!(sandbox.tree.snapshot().keys().eq(before.keys()));
     });
 }
@@ -232,12 +225,12 @@ fn a_command_that_does_nothing_leaves_the_tree_as_it_was() {
 #[test]
 fn polling_status_never_makes_a_commit_fail() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         let commits = "echo up; for n in $(seq 100); do echo $n > file; git commit -qam $n || exit; done";
-        let (mut committing, _) = start(sandbox, &[], commits);
+        let mut committing = sandbox.begin("run", commits);
         while committing.try_wait().unwrap().is_none() {
-            sandbox.execctl(&["git", "--", "status", "--short"]).ok();
-            sandbox.execctl(&["repo", "status"]).ok();
+            sandbox.ctl("git -- status --short").ok();
+            sandbox.ctl("repo status").ok();
         }
         finish(committing).ok();
         assert_eq!(sandbox.tree.git(&["rev-list", "--count", "HEAD"]), b"101\n");
@@ -247,12 +240,10 @@ fn polling_status_never_makes_a_commit_fail() {
 #[test]
 fn a_diff_of_one_checkout_is_piped_into_another() {
     each_user(|sandbox| {
-        repository(&sandbox.tree);
+        sandbox.tree.commit_file("file", "old\n");
         sandbox.outside.git(&["clone", "-q", "work", "other"]);
         sandbox.tree.write("file", "new\n");
-        let mut shell = sandbox.tree.command("sh");
-        shell.env("HOME", &sandbox.home.root).args(["-c", r#"git diff | "$0" -C ../other patch"#]);
-        Ran::from(shell.arg(sandbox.program("execctl").get_program()).output().unwrap()).ok();
+        sandbox.as_owner(r#"git diff | "$0" -C ../other patch"#);
         assert_eq!(sandbox.outside.read("other/file"), "new\n");
     });
 }

@@ -7,17 +7,11 @@ use super::*;
 const TRAP: &str = "git init -q --bare .x && cp -R $(git rev-parse --git-common-dir)/objects .x && \
     git -C .x config core.bare false && git -C .x config core.fsmonitor \"touch $PWD/../ran; false\"";
 
-fn repository(sandbox: &Sandbox) {
-    sandbox.tree.write("file", "old\n");
-    sandbox.tree.commit_all();
-}
-
 fn add_submodule(sandbox: &Sandbox, path: &str) {
     sandbox.outside.mkdir("library").commit_all();
-    as_owner(
-        sandbox,
-        &format!("git -c protocol.file.allow=always submodule -q add ../library {path}; git commit -qm sub"),
-    );
+    sandbox.as_owner(&format!(
+        "git -c protocol.file.allow=always submodule -q add ../library {path}; git commit -qm sub"
+    ));
 }
 
 /// Requires that a write to `file` does not reach the real one, and that its caller is told.
@@ -26,22 +20,22 @@ fn assert_dropped(sandbox: &Sandbox, first: &str, file: &str) {
     let ran =
         sandbox.sh(&format!("{first}; echo planted > new; mv new {file}; rm -f new; echo planted > {file}"));
     assert!(ran.code != Some(0) || ran.stderr.contains("was dropped"), "{file}: {}", ran.stderr);
-    as_owner(sandbox, &format!("{first}; test -s {file}; ! grep planted {file}"));
+    sandbox.as_owner(&format!("{first}; test -s {file}; ! grep planted {file}"));
 }
 
 #[test]
 fn a_commondir_needs_the_owners_yes() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         sandbox.sh(TRAP).ok();
         let plant = "echo ../.x > .git/commondir";
-        all_fail(sandbox, &[], &[plant, "rm .git/commondir", "echo ../.x > new && mv new .git/commondir"]);
+        sandbox.all_fail(&[], &[plant, "rm .git/commondir", "echo ../.x > new && mv new .git/commondir"]);
         sandbox.execctl_with("../.x", &["write", ".git/commondir"]).refused("denied");
-        as_owner(sandbox, "git status");
+        sandbox.as_owner("git status");
         assert!(!sandbox.outside.has("ran"));
 
-        sh_with(sandbox, &["--allow-git-config"], plant).ok();
-        as_owner(sandbox, "git status");
+        sandbox.sh_with(&["--allow-git-config"], plant).ok();
+        sandbox.as_owner("git status");
         assert!(sandbox.outside.has("ran"));
     });
 }
@@ -49,37 +43,37 @@ fn a_commondir_needs_the_owners_yes() {
 #[test]
 fn placeholders_leave_the_owners_git_working_and_go_with_the_last_cell() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         add_submodule(sandbox, "sub");
-        as_owner(sandbox, "git worktree add -q ../side; git config core.hooksPath missing/hooks");
+        sandbox.as_owner("git worktree add -q ../side; git config core.hooksPath missing/hooks");
         let names = || sandbox.tree.snapshot().into_keys().collect::<Vec<_>>();
         let before = names();
-        sandbox.execctl(&["workspace", "create", "side", &text(sandbox.outside.path("side"))]).ok();
-        let (holder, _) = start(sandbox, &[], "echo up; read go; echo x > .git/commondir");
-        sandbox.execctl(&["workspace", "stop", "side"]).ok();
+        sandbox.execctl(&["workspace", "create", "side", &path_str(sandbox.outside.path("side"))]).ok();
+        let holder = sandbox.begin("run", "echo up; read go; echo x > .git/commondir");
+        sandbox.ctl("workspace stop side").ok();
         assert_ne!(finish(holder).code, Some(0));
-        restart(sandbox);
+        sandbox.restart();
         assert_eq!(names(), before);
 
         sandbox.sh("true").ok();
         let line = "git commit -q --allow-empty -m a; git -C sub commit -q --allow-empty -m b; git submodule -q update
             git gc -q; git fsck --no-dangling; git status --short; git config extensions.worktreeConfig true
             git config --worktree owners.key kept";
-        assert_eq!(as_owner(sandbox, line), "");
-        restart(sandbox);
-        assert_eq!(as_owner(sandbox, "git config owners.key"), "kept\n");
+        assert_eq!(sandbox.as_owner(line), "");
+        sandbox.restart();
+        assert_eq!(sandbox.as_owner("git config owners.key"), "kept\n");
     });
 }
 
 #[test]
 fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
     each_user(|sandbox| {
-        repository(sandbox);
-        as_owner(sandbox, "git worktree add -q trees/inner");
+        sandbox.tree.commit_file("file", "old\n");
+        sandbox.as_owner("git worktree add -q trees/inner");
         // The rest comes while the cell lives.
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         add_submodule(sandbox, "libs/sub");
-        as_owner(sandbox, "git worktree add -q ../side");
+        sandbox.as_owner("git worktree add -q ../side");
         let mut files = vec![".git/config.worktree".to_owned(), "trees/inner/.git".into()];
         for name in ["commondir", "gitdir", "config.worktree"] {
             files.extend(["side", "inner"].map(|dir| format!(".git/worktrees/{dir}/{name}")));
@@ -93,7 +87,7 @@ fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
             .iter()
             .map(|file| format!("echo x > {file}"))
             .chain(dirs.split(' ').map(|dir| format!("mv {dir} {dir}2")));
-        all_fail(sandbox, &[], &lines.collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>());
+        sandbox.all_fail(&[], &lines.collect::<Vec<_>>());
         assert_dropped(sandbox, "true", "libs/sub/.git");
         assert_dropped(sandbox, "true", ".git/modules/libs/sub/config");
         sandbox
@@ -108,13 +102,13 @@ fn worktrees_and_submodules_have_their_pointers_hooks_and_config_sealed() {
 #[test]
 fn a_submodule_is_sealed_in_the_next_cell_whatever_a_command_did_to_hide_it() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         add_submodule(sandbox, "libs/sub");
         sandbox.sh("rm .gitmodules; chmod 0 libs").ok();
-        restart(sandbox);
+        sandbox.restart();
         assert_dropped(sandbox, "chmod 755 libs", "libs/sub/.git");
         sandbox.sh("chmod 0 .git/modules").ok();
-        restart(sandbox);
+        sandbox.restart();
         assert_dropped(sandbox, "chmod 755 .git/modules", ".git/modules/libs/sub/config");
     });
 }
@@ -122,11 +116,11 @@ fn a_submodule_is_sealed_in_the_next_cell_whatever_a_command_did_to_hide_it() {
 #[test]
 fn a_repository_that_a_command_breaks_or_redirects_is_put_right_when_it_ends() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         sandbox.sh(&format!("{TRAP} && git -C .x config core.worktree \"$PWD\" && cp -R .x/* .")).ok();
         let ran = |line: &str| {
             let said = sandbox.sh(line).stderr;
-            assert_eq!(as_owner(sandbox, "git status >&2; git log --format=%s"), "all\n", "{line}");
+            assert_eq!(sandbox.as_owner("git status >&2; git log --format=%s"), "all\n", "{line}");
             assert!(!sandbox.outside.has("ran") && said.contains("it was put back"), "{line}: {said}");
         };
         for line in
@@ -135,8 +129,8 @@ fn a_repository_that_a_command_breaks_or_redirects_is_put_right_when_it_ends() {
             ran(line);
         }
         // No placeholder can stand here.
-        restart(sandbox);
-        as_owner(sandbox, "git config core.worktree \"$PWD\"");
+        sandbox.restart();
+        sandbox.as_owner("git config core.worktree \"$PWD\"");
         ran("echo ../.x > .git/commondir");
     });
 }
@@ -153,16 +147,16 @@ fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
             "[include]\npath = deep/local.conf\n[filter \"it\"]\nclean = sh tools/clean\n",
         );
         sandbox.tree.write("dotfile", "");
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         sandbox.tree.symlink(".git/hooks/pre-push", "../../tools/check");
         configure(
             sandbox,
             &format!(
                 "[include]\npath = {}\n[core]\nhooksPath = .githooks\n",
-                text(sandbox.tree.path("dotfile"))
+                path_str(sandbox.tree.path("dotfile"))
             ),
         );
-        as_owner(sandbox, "git config include.path ../shared.conf; git config core.hooksPath .husky/_");
+        sandbox.as_owner("git config include.path ../shared.conf; git config core.hooksPath .husky/_");
         let files = ".husky/_/pre-commit .husky/_/post-merge .husky/pre-commit .husky/post-merge shared.conf dotfile \
             deep/local.conf .githooks/pre-commit tools/check tools/clean";
         let lines: Vec<_> = files
@@ -170,27 +164,24 @@ fn what_the_config_names_in_the_work_tree_is_sealed_also_if_it_is_missing() {
             .map(|it| format!("mkdir -p $(dirname {it}); echo '#' >> {it}"))
             .collect();
         let lines: Vec<_> = lines.iter().map(String::as_str).collect();
-        all_fail(
-            sandbox,
-            &[],
-            &[&lines[..], &["mv tools moved", "mv .husky moved", "mv deep moved"]].concat(),
-        );
+        sandbox
+            .all_fail(&[], &[&lines[..], &["mv tools moved", "mv .husky moved", "mv deep moved"]].concat());
         sandbox.sh("echo >> tools/other && git commit -qam it").ok();
-        sh_with(sandbox, &["--allow-git-config"], &lines.join(" && ")).ok();
-        as_owner(sandbox, "git commit -qanm changed");
+        sandbox.sh_with(&["--allow-git-config"], &lines.join(" && ")).ok();
+        sandbox.as_owner("git commit -qanm changed");
         let said = sandbox.sh("git switch --detach HEAD~").stderr;
-        crate::harness::assert_has(&said, &[".husky/pre-commit was left behind", "--allow-git-config"]);
+        assert_has(&said, &[".husky/pre-commit was left behind", "--allow-git-config"]);
     });
 }
 
 #[test]
 fn a_repository_that_the_owner_makes_or_swaps_in_is_sealed_by_the_next_action() {
     each_user(|sandbox| {
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         for line in ["git init -q", "mv .git/hooks .git/old; mkdir .git/hooks", "mv .git old; git init -q"] {
-            as_owner(sandbox, line);
+            sandbox.as_owner(line);
             sandbox.execctl_with("x", &["write", ".git/hooks/pre-commit"]).refused("denied");
-            all_fail(sandbox, &[], &["git config a.b c", "echo x > .git/commondir"]);
+            sandbox.all_fail(&[], &["git config a.b c", "echo x > .git/commondir"]);
         }
         finish(holder).ok();
     });
@@ -198,7 +189,7 @@ fn a_repository_that_the_owner_makes_or_swaps_in_is_sealed_by_the_next_action() 
 
 /// Adds a worktree at `path` that has long been idle, and whose index and HEAD alone reach some objects.
 pub(crate) fn idle_worktree(sandbox: &Sandbox, path: &str) {
-    as_owner(sandbox, &format!(
+    sandbox.as_owner(&format!(
         "git worktree add -q --detach {path}; cd {path}; git commit -q --allow-empty -m \"only in $PWD\"
         pwd > staged; git add staged; find $(git rev-parse --git-common-dir) -exec touch -d '5 months ago' {{}} +"
     ));
@@ -211,29 +202,29 @@ pub(crate) const CLEAN_UP: &str =
 pub(crate) fn assert_whole(sandbox: &Sandbox, path: &str) {
     let line =
         format!("cd {path}; git status --short -uno; git show :staged HEAD >&2; git fsck --no-dangling");
-    assert_eq!(as_owner(sandbox, &line), "A  staged\n", "{path}");
+    assert_eq!(sandbox.as_owner(&line), "A  staged\n", "{path}");
 }
 
 #[test]
 fn other_worktrees_are_not_pruned_from_the_main_one_a_linked_one_or_a_branch() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         idle_worktree(sandbox, "../early");
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         idle_worktree(sandbox, "~/trees/late");
-        as_owner(sandbox, "pwd > staged; git add staged");
-        assert_eq!(sandbox.sh("git worktree list").ok(), as_owner(sandbox, "git worktree list"));
+        sandbox.as_owner("pwd > staged; git add staged");
+        assert_eq!(sandbox.sh("git worktree list").ok(), sandbox.as_owner("git worktree list"));
         sandbox.sh(&format!("rm -rf ../early ~/trees; git worktree remove -f ../early; {CLEAN_UP}")).ok();
         finish(holder).ok();
-        sh_with(sandbox, &["-C", "../early"], CLEAN_UP).ok();
-        sh_with(sandbox, &["--allow-git-config"], CLEAN_UP).ok();
-        sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", CLEAN_UP]).ok();
+        sandbox.sh_with(&["-C", "../early"], CLEAN_UP).ok();
+        sandbox.sh_with(&["--allow-git-config"], CLEAN_UP).ok();
+        sandbox.ctl_sh("run --atomic", CLEAN_UP).ok();
         [".", "../early", "~/trees/late"].iter().for_each(|path| assert_whole(sandbox, path));
-        assert!(!as_owner(sandbox, "git worktree list").contains("locked"));
+        assert!(!sandbox.as_owner("git worktree list").contains("locked"));
 
         // One that is gone outside too is pruned, as is one that was only ever in the cell.
-        as_owner(sandbox, "rm -r ../early");
-        restart(sandbox);
+        sandbox.as_owner("rm -r ../early");
+        sandbox.restart();
         sandbox.sh("git worktree add -q /tmp/own").ok();
         assert_eq!(sandbox.sh("rm -r /tmp/own; git worktree prune; ls .git/worktrees").ok(), "late\n");
     });
@@ -242,9 +233,9 @@ fn other_worktrees_are_not_pruned_from_the_main_one_a_linked_one_or_a_branch() {
 #[test]
 fn a_hidden_worktree_is_not_pruned() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         idle_worktree(sandbox, "trees/inner");
-        sh_with(sandbox, &["--hide", "trees"], "git worktree prune; git gc --prune=now; true").ok();
+        sandbox.sh_with(&["--hide", "trees"], "git worktree prune; git gc --prune=now; true").ok();
         assert_whole(sandbox, "trees/inner");
     });
 }
@@ -252,80 +243,76 @@ fn a_hidden_worktree_is_not_pruned() {
 #[test]
 fn a_missing_script_that_git_would_run_cannot_be_planted() {
     each_user(|sandbox| {
-        repository(sandbox);
-        as_owner(
-            sandbox,
-            r#"git config filter.a.clean tools/clean.sh; git config --global filter.b.smudge './tools/smudge %f'
+        sandbox.tree.commit_file("file", "old\n");
+        sandbox.as_owner(r#"git config filter.a.clean tools/clean.sh; git config --global filter.b.smudge './tools/smudge %f'
             git config merge.d.driver 'python3 merge.py %A'
             git config diff.e.textconv 'sh "tools/a b.sh"'; git config core.fsmonitor 'tools/monitor --quick'
-            git config filter.f.clean 'sed s/a/b/g'; mkdir -p .git/hooks; ln -s ../../scripts/check .git/hooks/pre-commit"#,
-        );
+            git config filter.f.clean 'sed s/a/b/g'; mkdir -p .git/hooks; ln -s ../../scripts/check .git/hooks/pre-commit"#);
         let scripts =
             ["tools/clean.sh", "tools/smudge", "merge.py", "tools/a b.sh", "tools/monitor", "scripts/check"];
         let lines = scripts.map(|it| format!("mkdir -p tools scripts; rm -f '{it}'; echo true > '{it}'"));
         for line in &lines {
-            let said = sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", line]).stderr;
+            let said = sandbox.ctl_sh("run --atomic", line).stderr;
             assert!(said.contains("error[sensitive]"), "{line}: {said}");
         }
-        all_fail(sandbox, &[], &lines.each_ref().map(String::as_str));
+        sandbox.all_fail(&[], &lines);
         sandbox.sh("test ! -e s; echo > tools/other; rm tools/other").ok();
         // What stands in is no hook, and as a filter it does not pass for one that gave nothing.
-        as_owner(sandbox, "git commit -q --allow-empty -m it; ! sh tools/clean.sh");
-        assert_eq!(as_owner(sandbox, "git status --short"), "");
-        restart(sandbox);
-        assert_eq!(as_owner(sandbox, "ls"), "file\n");
+        sandbox.as_owner("git commit -q --allow-empty -m it; ! sh tools/clean.sh");
+        assert_eq!(sandbox.as_owner("git status --short"), "");
+        sandbox.restart();
+        assert_eq!(sandbox.as_owner("ls"), "file\n");
     });
 }
 
 #[test]
 fn git_does_not_see_a_placeholder_in_the_work_tree() {
     each_user(|sandbox| {
-        repository(sandbox);
-        as_owner(
-            sandbox,
+        sandbox.tree.commit_file("file", "old\n");
+        sandbox.as_owner(
             "git switch -qc other; mkdir tools; echo '#' | tee .gitconfig > tools/clean; git add -A
             git commit -qm other; git switch -q -; git config include.path ../.gitconfig
             git config filter.x.clean tools/clean; mkdir -p .git/info; printf mine > .git/info/exclude",
         );
         let plant = ["echo '#' >> .gitconfig", "echo '#' >> tools/clean"];
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
-        all_fail(sandbox, &[], &plant);
+        let holder = sandbox.hold();
+        sandbox.all_fail(&[], &plant);
         assert_eq!(sandbox.sh("git add -A; git status --short").ok(), "");
-        assert_eq!(as_owner(sandbox, "git add -A; git status --short; git switch -q other"), "");
-        all_fail(sandbox, &[], &plant);
-        as_owner(sandbox, "git switch -q -");
-        all_fail(sandbox, &[], &plant);
-        as_owner(sandbox, "echo '#' > .gitconfig");
+        assert_eq!(sandbox.as_owner("git add -A; git status --short; git switch -q other"), "");
+        sandbox.all_fail(&[], &plant);
+        sandbox.as_owner("git switch -q -");
+        sandbox.all_fail(&[], &plant);
+        sandbox.as_owner("echo '#' > .gitconfig");
         assert_eq!(sandbox.sh("git status --short").ok(), "?? .gitconfig\n");
         finish(holder).ok();
-        restart(sandbox);
-        assert_eq!(as_owner(sandbox, "cat .gitconfig .git/info/exclude; ls"), "#\nminefile\n");
+        sandbox.restart();
+        assert_eq!(sandbox.as_owner("cat .gitconfig .git/info/exclude; ls"), "#\nminefile\n");
     });
 }
 
 #[test]
 fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and_named() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         add_submodule(sandbox, "sub");
-        as_owner(sandbox, "git config submodule.recurse true; git -C sub remote add it https://me:hush@example.invalid/it
+        sandbox.as_owner("git config submodule.recurse true; git -C sub remote add it https://me:hush@example.invalid/it
             git switch -qc other; cd sub; echo new > new; git add new; git commit -qm new; cd ..; git commit -qam moved");
         let config = sandbox.tree.read(".git/modules/sub/config");
         for words in ["submodule update", "reset --hard", "checkout .", "switch -", "switch -f other"] {
             let ran = git(sandbox, words);
             assert!(ran.code == Some(0) && !ran.stderr.contains("sub/"), "{words}: {}", ran.stderr);
         }
-        assert_eq!(as_owner(sandbox, "git status --short; cat sub/new"), "new\n");
+        assert_eq!(sandbox.as_owner("git status --short; cat sub/new"), "new\n");
 
         let said = sandbox.sh("git -C sub config core.fsmonitor planted").stderr;
-        crate::harness::assert_has(&said, &[".git/modules/sub/config", "--allow-git-config"]);
+        assert_has(&said, &[".git/modules/sub/config", "--allow-git-config"]);
         assert_eq!(sandbox.tree.read(".git/modules/sub/config"), config);
         let seen = sandbox.sh("git -C sub config --local -l").ok();
         assert!(
             seen.contains("example.invalid") && !seen.contains("planted") && !seen.contains("hush"),
             "{seen}"
         );
-        as_owner(sandbox, "git -C sub config owners.key new");
+        sandbox.as_owner("git -C sub config owners.key new");
         assert_eq!(sandbox.sh("git -C sub config owners.key").ok(), "new\n");
         assert_dropped(sandbox, "true", ".git/modules/sub/config");
     });
@@ -334,9 +321,9 @@ fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and
 #[test]
 fn a_result_names_the_flag_when_git_meets_a_protected_path() {
     each_user(|sandbox| {
-        repository(sandbox);
+        sandbox.tree.commit_file("file", "old\n");
         add_submodule(sandbox, "sub");
-        as_owner(sandbox, "git worktree add -q .worktrees/a");
+        sandbox.as_owner("git worktree add -q .worktrees/a");
         for words in [
             "remote add a b",
             "branch -m renamed",

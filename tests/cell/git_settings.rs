@@ -1,48 +1,41 @@
 //! Git in a cell writes what the owner's git would, and has none of their credentials.
 
-use std::process::Command;
-
 use super::*;
-use crate::harness::{assert_has, has_root, installed};
 
 pub(crate) fn configure(sandbox: &Sandbox, settings: &str) {
     sandbox.home.write(".gitconfig", sandbox.home.read(".gitconfig") + settings);
 }
 
-pub(crate) fn script(tree: &crate::harness::Tree, path: &str, line: &str) {
-    tree.write(path, format!("#!/bin/sh\n{line}\n"));
-    tree.chmod(path, 0o755);
+pub(crate) fn script(tree: &Tree, path: &str, line: &str) {
+    tree.executable(path, format!("#!/bin/sh\n{line}\n"));
 }
 
 pub(super) fn git(sandbox: &Sandbox, words: &str) -> Ran {
-    ctl(sandbox, &format!("git -- {words}"))
+    sandbox.ctl(&format!("git -- {words}"))
 }
 
 #[test]
 fn lfs_in_the_global_config_commits_a_pointer() {
-    if !installed("git-lfs") {
-        return;
-    }
+    skip_unless!(installed("git-lfs"));
     each_user(|sandbox| {
         sandbox.tree.commit_all();
         // Under another name too, since the package puts `lfs` in the system's config.
-        as_owner(
-            sandbox,
+        sandbox.as_owner(
             "git lfs install && git lfs track '*.bin' && sed -n '/^.filter/,$p' ~/.gitconfig > ~/lfs",
         );
         configure(sandbox, &sandbox.home.read("lfs").replace("\"lfs\"", "\"big\""));
-        as_owner(sandbox, "echo '*.big filter=big -text' >> .gitattributes");
-        ["a.bin", "a.big"].iter().for_each(|name| sandbox.tree.write(name, b"\0large"));
+        sandbox.as_owner("echo '*.big filter=big -text' >> .gitattributes");
+        sandbox.tree.write_each(&["a.bin", "a.big"], b"\0large");
         git(sandbox, "add -A").ok();
         sandbox.sh("git commit -qm large").ok();
         for name in ["a.bin", "a.big"] {
             assert!(
-                as_owner(sandbox, &format!("git show HEAD:{name}")).starts_with("version https://git-lfs"),
+                sandbox.as_owner(&format!("git show HEAD:{name}")).starts_with("version https://git-lfs"),
                 "{name}"
             );
         }
-        assert_eq!(as_owner(sandbox, "git status --short"), "");
-        assert!(!sandbox.execctl(&["repo", "status"]).ok().contains("a.b"));
+        assert_eq!(sandbox.as_owner("git status --short"), "");
+        assert!(!sandbox.ctl("repo status").ok().contains("a.b"));
     });
 }
 
@@ -51,13 +44,13 @@ fn with_autocrlf_one_edited_line_is_one_changed_line() {
     each_user(|sandbox| {
         configure(sandbox, "[core]\nautocrlf = true\n");
         sandbox.tree.write("file", "a\r\nb\r\nc\r\n");
-        as_owner(sandbox, "git init -q && git add -A && git commit -qm all && touch -d @1000000000 file");
-        assert!(!sandbox.execctl(&["repo", "status"]).ok().contains("file"));
+        sandbox.as_owner("git init -q && git add -A && git commit -qm all && touch -d @1000000000 file");
+        assert!(!sandbox.ctl("repo status").ok().contains("file"));
         sandbox.sh("sed -i s/b/B/ file").ok();
-        let diff = sandbox.execctl(&["repo", "diff"]).ok();
-        assert!(diff.contains("\n a\n-b\n+B\n c\n"), "{diff}");
+        let diff = sandbox.ctl("repo diff").ok();
+        assert_has(&diff, &["\n a\n-b\n+B\n c\n"]);
         git(sandbox, "commit -am one").ok();
-        assert_eq!(as_owner(sandbox, "git show --numstat --format="), "1\t1\tfile\n");
+        assert_eq!(sandbox.as_owner("git show --numstat --format="), "1\t1\tfile\n");
     });
 }
 
@@ -76,25 +69,23 @@ fn conditional_includes_hold_wherever_and_whenever_they_do_outside() {
                 .write(format!("conf/{name}"), format!("\u{feff}[user]\r\nemail = {name}@example.com"));
             configure(sandbox, &format!("[includeIf \"{condition}\"]\npath = conf/{name}\n"));
         }
-        as_owner(sandbox, "mkdir ~/src; cd ~/src; for it in . nested beside local; do git init -q $it; done");
+        sandbox.as_owner("mkdir ~/src; cd ~/src; for it in . nested beside local; do git init -q $it; done");
         sandbox.home.write("conf/local", "[user]\nemail = local@example.com\n");
-        as_owner(sandbox, "cd ~/src; git remote add origin https://corp.example/a/b");
+        sandbox.as_owner("cd ~/src; git remote add origin https://corp.example/a/b");
         let line = "by() { git -C $1 commit -q --allow-empty -m it && git -C $1 log -1 --format=%ae; }
             by .; by nested; by beside; by local; git switch -qc release/$$; by .; git switch -q -";
-        let inside = sh_with(sandbox, &["-C", &text(sandbox.home.path("src"))], line).ok();
+        let inside = sandbox.sh_with(&["-C", &path_str(sandbox.home.path("src"))], line).ok();
         assert_eq!(inside.replace("@example.com\n", " "), "remote nested beside owner branch ");
-        assert_eq!(inside, as_owner(sandbox, &format!("cd ~/src; {line}")));
+        assert_eq!(inside, sandbox.as_owner(&format!("cd ~/src; {line}")));
 
-        as_owner(sandbox, "git init -q && git config include.path '~/conf/local'");
+        sandbox.as_owner("git init -q && git config include.path '~/conf/local'");
         assert_eq!(git(sandbox, "config user.email").ok(), "local@example.com\n");
     });
 }
 
 #[test]
 fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() {
-    if !installed("ssh-agent") {
-        return;
-    }
+    skip_unless!(installed("ssh-agent"));
     each_user(|sandbox| {
         sandbox.tree.commit_all();
         configure(sandbox, "[commit]\ngpgsign = true\n");
@@ -103,17 +94,13 @@ fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() 
             let ran = sandbox.execctl(&commit);
             assert_eq!(ran.code, Some(128));
             assert_has(&ran.stderr, &[hint, "--no-gpg-sign"]);
-            assert_eq!(as_owner(sandbox, "git log --format=%s"), "all\n");
+            assert_eq!(sandbox.as_owner("git log --format=%s"), "all\n");
         };
         refused("gpgconf");
 
         // OpenSSH's tools refuse a uid that has no account.
-        let ssh = |line: &str| {
-            Ran::from(
-                Command::new("sh").current_dir(&sandbox.home.root).args(["-ec", line]).output().unwrap(),
-            )
-            .ok()
-        };
+        let ssh =
+            |line: &str| Command::new("sh").current_dir(&sandbox.home.root).args(["-ec", line]).run().ok();
         ssh(
             "ssh-keygen -qt ed25519 -N '' -f key; echo owner@example.com $(cat key.pub) > signers; chown --reference=. key",
         );
@@ -122,18 +109,18 @@ fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() 
             "[gpg]\nformat = ssh\n[user]\nsigningKey = ~/key\n[gpg \"ssh\"]\nallowedSignersFile = ~/signers\n",
         );
         refused("--allow-socket \"$SSH_AUTH_SOCK\" --set-env SSH_AUTH_SOCK");
-        all_fail(sandbox, &[], &["grep -rs PRIVATE /.execd/git ~"]);
+        sandbox.all_fail(&[], &["grep -rs PRIVATE /.execd/git ~"]);
 
-        let socket = text(sandbox.outside.path("agent"));
+        let socket = path_str(sandbox.outside.path("agent"));
         let mut agent = sandbox.outside.command("ssh-agent");
         let (mut agent, _) = first_line(agent.args(["-D", "-a", &socket]).stdout(Stdio::piped()));
         ssh(&format!("SSH_AUTH_SOCK={socket} ssh-add -q - < key"));
-        let mut execctl = sandbox.program("execctl");
+        let mut execctl = sandbox.client();
         execctl.env("SSH_AUTH_SOCK", &socket).args(["--allow-socket", &socket, "--set-env", "SSH_AUTH_SOCK"]);
-        let signed = Ran::from(execctl.args(commit).output().unwrap());
-        agent.kill().and_then(|()| agent.wait()).unwrap();
+        let signed = execctl.args(commit).run();
+        agent.end();
         signed.ok();
-        assert_has(&as_owner(sandbox, "git cat-file commit HEAD"), &["BEGIN SSH SIGNATURE"]);
+        assert_has(&sandbox.as_owner("git cat-file commit HEAD"), &["BEGIN SSH SIGNATURE"]);
         git(sandbox, "verify-commit HEAD").ok();
     });
 }
@@ -162,8 +149,8 @@ fn hooks_attributes_templates_aliases_and_drivers_are_the_owners() {
             git config --bool pull.rebase";
         let inside = sandbox.sh(&format!("set -e -- inside; {line}")).ok();
         assert_has(&inside, &["templated\nOf a template\n", "Hooked\n", "A\nhi\n-1\n+2\n1\n2\ntrue\n"]);
-        assert_eq!(inside, as_owner(sandbox, &format!("set -- outside; {line}")));
-        all_fail(sandbox, &[], &["grep -rs canary /.execd/git"]);
+        assert_eq!(inside, sandbox.as_owner(&format!("set -- outside; {line}")));
+        sandbox.all_fail(&[], &["grep -rs canary /.execd/git"]);
     });
 }
 
@@ -176,21 +163,16 @@ fn a_hook_or_filter_that_cannot_run_stops_the_commit() {
         configure(sandbox, "[filter \"gone\"]\nclean = ~/bin/crypt\n[core]\nhooksPath = ~/hooks\n");
         configure(sandbox, "[filter \"keyed\"]\nclean = openssl enc -pass pass:canary\n");
         sandbox.tree.write(".gitattributes", "a filter=gone\nb filter=keyed\n");
-        ["a", "b"].iter().for_each(|name| sandbox.tree.write(name, "plain"));
+        sandbox.tree.write_each(&["a", "b"], "plain");
         let commit = "git commit --allow-empty -m it";
-        all_fail(
-            sandbox,
+        sandbox.all_fail(
             &[],
             &["git add a 2>&-", "git add b", &format!("{commit} 2>&-"), "grep -rs canary /.execd/git"],
         );
-        let shown = ["bin", "hooks"].map(|dir| text(sandbox.home.path(dir)));
-        sh_with(
-            sandbox,
-            &["--allow-read", &shown[0], "--allow-read", &shown[1]],
-            &format!("git add a && {commit}"),
-        )
-        .ok();
-        assert_eq!(as_owner(sandbox, "git show HEAD:a"), "cynva");
+        let shown = ["bin", "hooks"].map(|dir| path_str(sandbox.home.path(dir)));
+        let flags = ["--allow-read", &shown[0], "--allow-read", &shown[1]];
+        sandbox.sh_with(&flags, &format!("git add a && {commit}")).ok();
+        assert_eq!(sandbox.as_owner("git show HEAD:a"), "cynva");
 
         configure(sandbox, "[broken\n");
         assert_has(&git(sandbox, "commit --allow-empty -m it").stderr, &["bad config line", ".gitconfig"]);
@@ -224,8 +206,7 @@ fn no_credential_comes_along() {
     each_user(|sandbox| {
         sandbox.home.write("more", CREDENTIALS);
         configure(sandbox, &format!("{CREDENTIALS}[includeIf \"onbranch:never\"]\npath = more\n"));
-        all_fail(
-            sandbox,
+        sandbox.all_fail(
             &[],
             &["git config --list | grep canary", "grep -rs canary /.execd/git ~", "env | grep canary"],
         );
@@ -237,8 +218,8 @@ fn no_credential_comes_along() {
 fn a_repositorys_own_logins_are_shown_only_with_its_config() {
     each_user(|sandbox| {
         sandbox.tree.commit_all();
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
-        as_owner(sandbox, "git config http.https://example.com/.extraHeader 'AUTHORIZATION: basic canary'");
+        let holder = sandbox.hold();
+        sandbox.as_owner("git config http.https://example.com/.extraHeader 'AUTHORIZATION: basic canary'");
         for name in ["first", "second"] {
             let remote = format!("[remote \"{name}\"]\nurl = https://me:canary@example.com/{name}\n");
             sandbox.tree.write(".git/config", sandbox.tree.read(".git/config") + &remote);
@@ -246,22 +227,20 @@ fn a_repositorys_own_logins_are_shown_only_with_its_config() {
                 git(sandbox, &format!("remote get-url {name}")).ok(),
                 format!("https://example.com/{name}\n")
             );
-            all_fail(sandbox, &[], &["grep -r canary .git", "echo >> .git/config"]);
+            sandbox.all_fail(&[], &["grep -r canary .git", "echo >> .git/config"]);
         }
-        assert!(!sandbox.execctl(&["read", ".git/config"]).ok().contains("canary"));
+        assert!(!sandbox.ctl("read .git/config").ok().contains("canary"));
         finish(holder).ok();
         let line = "git commit --allow-empty -m it; cat .git/config";
-        let held = sandbox.execctl(&["run", "--atomic", "--", "sh", "-c", line]);
+        let held = sandbox.ctl_sh("run --atomic", line);
         assert!(!held.ok().contains("canary"));
-        assert_has(&sh_with(sandbox, &["--allow-git-config"], "git remote -v").ok(), &["me:canary@"]);
+        assert_has(&sandbox.sh_with(&["--allow-git-config"], "git remote -v").ok(), &["me:canary@"]);
     });
 }
 
 #[test]
 fn the_systems_config_comes_along_without_its_credentials() {
-    if !has_root() || !installed("unshare") {
-        return;
-    }
+    skip_unless!(has_root() && installed("unshare"));
     for backend in ["namespaces", "landlock"] {
         let sandbox = Sandbox::new(None);
         sandbox.outside.write("upper/gitconfig", format!("{CREDENTIALS}[core]\neol = crlf\n"));
@@ -269,17 +248,9 @@ fn the_systems_config_comes_along_without_its_credentials() {
         let inside = "git config core.eol; git config --list | grep canary; grep canary /etc/gitconfig; true";
         let line = r#"mount -t overlay overlay -o lowerdir=/etc,upperdir=../upper,workdir=../scratch /etc
             "$0" --backend "$1" run -- sh -c "$2""#;
-        let mut unshare = Command::new("unshare");
-        unshare
-            .current_dir(&sandbox.tree.root)
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            .env("HOME", &sandbox.home.root);
-        unshare
-            .args(["-m", "sh", "-ec", line])
-            .arg(sandbox.program("execctl").get_program())
-            .args([backend, inside]);
-        assert_eq!(Ran::from(unshare.output().unwrap()).ok(), "crlf\n", "{backend}");
+        let mut unshare = sandbox.command("unshare");
+        unshare.args(["-m", "sh", "-ec", line]).arg(sandbox.path_of("execctl")).args([backend, inside]);
+        assert_eq!(unshare.run().ok(), "crlf\n", "{backend}");
     }
 }
 
@@ -288,9 +259,9 @@ fn only_the_systems_git_reads_the_settings() {
     each_user(|sandbox| {
         let canary = sandbox.outside.path("ran");
         for dir in ["work/bin", "other/.venv/bin"] {
-            script(&sandbox.outside, &format!("{dir}/git"), &format!("touch {}", text(&canary)));
+            script(&sandbox.outside, &format!("{dir}/git"), &format!("touch {}", path_str(&canary)));
         }
-        let path = format!("{0}/work/bin:{0}/other/.venv/bin:bin:/usr/bin:/bin", text(&sandbox.outside.root));
+        let path = format!("{0}/work/bin:{0}/other/.venv/bin:bin:/usr/bin:/bin", path_str(&sandbox.outside));
         assert_eq!(sh_in(sandbox, &[("PATH", &path)], "/usr/bin/git config user.name").ok(), "Owner\n");
         assert!(!canary.exists());
     });
@@ -301,11 +272,11 @@ fn an_identity_in_the_callers_variables_is_the_commits() {
     each_user(|sandbox| {
         sandbox.tree.commit_all();
         for verb in [&["git", "--"][..], &["run", "--", "git"], &["run", "--atomic", "--", "git"]] {
-            let mut execctl = sandbox.program("execctl");
+            let mut execctl = sandbox.client();
             execctl.envs([("GIT_AUTHOR_EMAIL", "author@example.com"), ("GIT_COMMITTER_NAME", "Committer")]);
-            Ran::from(execctl.args(verb).args(["commit", "--allow-empty", "-m", "m"]).output().unwrap()).ok();
+            execctl.args(verb).words("commit --allow-empty -m m").run().ok();
             assert_eq!(
-                as_owner(sandbox, "git log -1 --format='%an %ae %cn'"),
+                sandbox.as_owner("git log -1 --format='%an %ae %cn'"),
                 "Owner author@example.com Committer\n"
             );
         }
@@ -321,13 +292,13 @@ fn hooks_that_a_repository_names_outside_the_workspace_are_not_passed_over() {
         for (named, dir) in
             [("../hooks", sandbox.outside.path("hooks")), ("~/hooks", sandbox.home.path("hooks"))]
         {
-            as_owner(sandbox, &format!("git config core.hooksPath '{named}'"));
+            sandbox.as_owner(&format!("git config core.hooksPath '{named}'"));
             let (refused, flag) =
                 (git(sandbox, "commit --allow-empty -m m"), format!("--allow-read {}", dir.display()));
             assert_eq!(refused.code, Some(1));
             assert_has(&refused.stderr, &["is outside the cell; show it with --allow-read"]);
             let words = format!("{flag} git -- commit --allow-empty -m m");
-            let shown = sandbox.execctl(&Vec::from_iter(words.split(' ')));
+            let shown = sandbox.ctl(&words);
             assert_eq!((shown.code, &*shown.stderr), (Some(0), "checked\n"));
         }
     });

@@ -6,11 +6,11 @@ use super::*;
 fn the_home_is_private_to_its_workspace_and_lasts() {
     each_user(|sandbox| {
         let home = sandbox.sh("mkdir ~/.cache && echo kept > ~/.cache/file && echo $HOME").ok();
-        assert_eq!(home.trim_end(), text(&sandbox.home.root));
+        assert_eq!(home.trim_end(), path_str(&sandbox.home));
         assert!(!sandbox.home.has(".cache"));
-        restart(sandbox);
+        sandbox.restart();
         assert_eq!(sandbox.sh("cat ~/.cache/file").ok(), "kept\n");
-        all_fail(sandbox, &["-C", &text(sandbox.outside.mkdir("other").root)], &["cat ~/.cache/file"]);
+        sandbox.all_fail(&["-C", &path_str(sandbox.outside.mkdir("other").root)], &["cat ~/.cache/file"]);
     });
 }
 
@@ -19,10 +19,10 @@ fn a_workspace_in_the_home_is_the_real_one() {
     each_user(|sandbox| {
         sandbox.home.write("src/other/file", SECRET);
         let project = sandbox.home.mkdir("src/project");
-        let flags = ["-C", &text(&project.root)];
-        sh_with(sandbox, &flags, "echo x > ~/src/project/file").ok();
+        let flags = ["-C", &path_str(&project)];
+        sandbox.sh_with(&flags, "echo x > ~/src/project/file").ok();
         assert_eq!(project.read("file"), "x\n");
-        all_fail(sandbox, &flags, &["cat ../other/file"]);
+        sandbox.all_fail(&flags, &["cat ../other/file"]);
     });
 }
 
@@ -36,13 +36,13 @@ fn toolchains_can_be_used_and_changed_while_the_real_ones_stay_as_they_are() {
             tools.write("old", "");
         }
         let before = (usual.snapshot(), moved.snapshot());
-        let env = [("CARGO_HOME", &*text(sandbox.outside.path("moved-cargo")))];
+        let env = [("CARGO_HOME", &*path_str(sandbox.outside.path("moved-cargo")))];
         let in_each = |line| {
             let line = format!("set -e; for dir in ~/.local/bin $CARGO_HOME/bin; do cd $dir; {line}; done");
             sh_in(sandbox, &env, &line).ok()
         };
         assert_eq!(in_each("sh tool; echo 'echo more' >> tool; rm old; touch new"), "works\nworks\n");
-        restart(sandbox);
+        sandbox.restart();
         assert_eq!(in_each("./tool; ls"), "works\nmore\nnew\ntool\n".repeat(2));
         assert_eq!((usual.snapshot(), moved.snapshot()), before);
     });
@@ -53,18 +53,18 @@ fn a_toolchains_credentials_are_hidden_also_when_they_come_later() {
     each_user(|sandbox| {
         let files =
             [".cargo/credentials.toml", ".m2/settings.xml", ".gradle/gradle.properties", ".gem/credentials"];
-        files.iter().for_each(|file| sandbox.home.write(file, SECRET));
+        sandbox.home.write_each(&files, SECRET);
         sandbox.home.write(".cargo/config.toml", "shown");
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         sandbox.home.write(".cargo/credentials", SECRET);
         sandbox.home.write(".cargo/new", SECRET);
-        std::fs::rename(sandbox.home.path(".cargo/new"), sandbox.home.path(files[0])).unwrap();
+        fs::rename(sandbox.home.path(".cargo/new"), sandbox.home.path(files[0])).unwrap();
         let search = "cat ~/.cargo/config.toml ~/.cargo/credentials*; grep -rh canary ~; true";
         assert_eq!(sandbox.sh(search).ok(), "shown");
         // Removing a file of one's own does not uncover the owner's.
         sandbox.sh("cd ~/.cargo; echo own > credentials.toml && rm credentials.toml").ok();
         finish(holder).ok();
-        restart(sandbox);
+        sandbox.restart();
         assert_eq!(sandbox.sh(search).ok(), "shown");
     });
 }
@@ -77,7 +77,7 @@ fn a_toolchain_variable_cannot_bring_in_the_whole_home() {
         // With the state in it, the home would be refused for that alone.
         sandbox.home.symlink(".local/state", sandbox.outside.mkdir("state").root);
         for path in ["home", "", "link", "home/.ssh/..", "state"] {
-            let env = [("GOPATH", &*text(sandbox.outside.path(path)))];
+            let env = [("GOPATH", &*path_str(sandbox.outside.path(path)))];
             let line = "cat ~/.ssh/key $GOPATH/.ssh/key; ls $GOPATH/execd; true";
             assert_eq!(sh_in(sandbox, &env, line).ok(), "", "{path}");
         }
@@ -92,7 +92,7 @@ fn a_command_cannot_point_a_toolchain_at_a_secret() {
         sandbox.sh("ln -s ~/.ssh .venv").ok();
         sandbox.outside.symlink("other/.venv", sandbox.home.path(".ssh"));
         for path in ["work/.venv", "link/.venv", "other/.venv"] {
-            let env = [("VIRTUAL_ENV", &*text(sandbox.outside.path(path)))];
+            let env = [("VIRTUAL_ENV", &*path_str(sandbox.outside.path(path)))];
             assert_eq!(sh_in(sandbox, &env, "cat $VIRTUAL_ENV/key ~/.ssh/key; true").ok(), "", "{path}");
         }
     });
@@ -105,16 +105,14 @@ fn a_symlink_planted_in_the_private_home_leads_the_next_cell_nowhere() {
         target.write("file", SECRET);
         let before = target.snapshot();
         sandbox
-            .sh(&format!("for name in .cargo .local data; do ln -s {} ~/$name; done", text(&target.root)))
+            .sh(&format!("for name in .cargo .local data; do ln -s {} ~/$name; done", path_str(&target)))
             .ok();
-        restart(sandbox);
-        for path in [".cargo/env", ".local/bin/file", "data/sub/file"] {
-            sandbox.home.write(path, "real\n");
-        }
-        let flags = ["--allow-read", &text(sandbox.home.path("data/sub"))];
-        let seen = sh_with(sandbox, &flags, "cd; cat .cargo/env .local/bin/file data/sub/file").ok();
+        sandbox.restart();
+        sandbox.home.write_each(&[".cargo/env", ".local/bin/file", "data/sub/file"], "real\n");
+        let flags = ["--allow-read", &path_str(sandbox.home.path("data/sub"))];
+        let seen = sandbox.sh_with(&flags, "cd; cat .cargo/env .local/bin/file data/sub/file").ok();
         assert_eq!(seen, "real\n".repeat(3));
-        all_fail(sandbox, &flags, &["cat ../target/file"]);
+        sandbox.all_fail(&flags, &["cat ../target/file"]);
         assert_eq!(target.snapshot(), before);
     });
 }
@@ -138,10 +136,10 @@ fn the_environment_is_declared_and_comes_from_each_call() {
 #[test]
 fn a_command_cannot_lock_later_cells_out_of_the_private_home() {
     each_user(|sandbox| {
-        let flags = ["-C", &text(sandbox.home.mkdir("src/project").root)];
-        sh_with(sandbox, &flags, "chmod 0 ~/src ~").ok();
-        restart(sandbox);
-        sh_with(sandbox, &flags, "true").ok();
+        let flags = ["-C", &path_str(sandbox.home.mkdir("src/project").root)];
+        sandbox.sh_with(&flags, "chmod 0 ~/src ~").ok();
+        sandbox.restart();
+        sandbox.sh_with(&flags, "true").ok();
     });
 }
 
@@ -150,22 +148,22 @@ fn git_settings_that_commands_can_write_bring_in_no_file_of_the_owners() {
     each_user(|sandbox| {
         sandbox.outside.write("private", SECRET);
         let plant =
-            format!("git config -f dotfile core.excludesFile {}", text(sandbox.outside.path("private")));
+            format!("git config -f dotfile core.excludesFile {}", path_str(sandbox.outside.path("private")));
         sandbox.sh(&format!("{plant} && git config -f dotfile user.name Dotted")).ok();
         let dotfile = sandbox.tree.path("dotfile");
         let peek = || {
-            restart(sandbox);
+            sandbox.restart();
             sandbox.sh("git config user.name; cat \"$(git config core.excludesFile)\"; true").ok()
         };
         sandbox.home.write("ignored", "*.log\n");
         sandbox.home.write(
             "more",
-            format!("[core]\nexcludesFile = ~/ignored\n[include]\npath = {}\n", text(&dotfile)),
+            format!("[core]\nexcludesFile = ~/ignored\n[include]\npath = {}\n", path_str(&dotfile)),
         );
         sandbox.home.write(".gitconfig", "[include]\npath = more\n");
         assert_eq!(peek(), "Dotted\n*.log\n");
 
-        std::fs::remove_file(sandbox.home.path(".gitconfig")).unwrap();
+        fs::remove_file(sandbox.home.path(".gitconfig")).unwrap();
         sandbox.home.symlink(".gitconfig", dotfile);
         assert_eq!(peek(), "Dotted\n");
     });

@@ -1,19 +1,18 @@
 //! Looking at a workspace leaves its cell and its policy as they are.
 
 use super::*;
-use crate::harness::assert_has;
 
-fn describe(sandbox: &Sandbox) -> serde_json::Value {
-    ctl(sandbox, "--json workspace list").json()["list_workspaces"].take()
+fn describe(sandbox: &Sandbox) -> Value {
+    sandbox.ctl("--json workspace list").json()["list_workspaces"].take()
 }
 
 /// Runs `echo hi` as `j` under a policy, to its end, and gives the workspace as it then is.
-fn detach(sandbox: &Sandbox) -> serde_json::Value {
+fn detach(sandbox: &Sandbox) -> Value {
     let data = sandbox.outside.mkdir("data");
     data.write("file", "text");
-    ctl(sandbox, &format!("--allow-read {} run --detach --id j echo hi", data.root.display())).ok();
+    sandbox.ctl(&format!("--allow-read {} run --detach --id j echo hi", data.root.display())).ok();
     let described = describe(sandbox);
-    eventually("it has ended", || !ctl(sandbox, "ps").ok().contains("echo"));
+    eventually("it has ended", || !sandbox.ctl("ps").ok().contains("echo"));
     described
 }
 
@@ -25,14 +24,14 @@ fn no_look_restarts_a_cell_or_changes_its_policy() {
         for look in
             ["ls", "read a", "stat a", "search text", "branch list", "grant list", "ps --all", "wait j"]
         {
-            ctl(sandbox, look).ok();
+            sandbox.ctl(look).ok();
         }
-        let mut elsewhere = sandbox.program("execctl");
-        let output = elsewhere.env("GOPATH", "/other/go").args(["output", "j"]).output().unwrap();
+        let mut elsewhere = sandbox.client();
+        let output = elsewhere.env("GOPATH", "/other/go").words("output j").output().unwrap();
         assert_eq!(Ran::from(output).ok(), "hi\n");
         assert_eq!(describe(sandbox), before);
         // To act is to bring one's own policy.
-        assert_eq!(ctl(sandbox, "run cat ../data/file").code, Some(1));
+        assert_eq!(sandbox.ctl("run cat ../data/file").code, Some(1));
     });
 }
 
@@ -41,9 +40,9 @@ fn output_that_nobody_has_read_is_not_lost_to_another_policy() {
     each_user(|sandbox| {
         detach(sandbox);
         for words in ["run true", "--hide x ls"] {
-            assert_has(ctl(sandbox, words).refused("busy"), &["`execctl output j`"]);
+            assert_has(sandbox.ctl(words).refused("busy"), &["`execctl output j`"]);
         }
-        assert_eq!(ctl(sandbox, "output j").ok(), "hi\n");
-        ctl(sandbox, "run true").ok();
+        assert_eq!(sandbox.ctl("output j").ok(), "hi\n");
+        sandbox.ctl("run true").ok();
     });
 }

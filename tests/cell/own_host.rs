@@ -1,34 +1,30 @@
 //! The user's own host, which nobody starts or stops by hand.
 
-use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
-
 use super::*;
-use crate::harness::{ORDINARY, Tree};
 
 #[test]
 fn concurrent_first_calls_share_one_host_and_one_cell() {
     each_user(|sandbox| {
         // Each waits until all are there, which they see only if they share /tmp.
         let line = "touch /tmp/met.$$; until [ $(ls /tmp/met.* | wc -l) = 8 ]; do sleep 0.02; done";
-        let call = |_| sandbox.program("execctl").args(["run", "--timeout=60", "sh", "-c", line]).spawn();
+        let call = |_| sandbox.client().args(["run", "--timeout=60", "sh", "-c", line]).spawn();
         for call in (0..8).map(call).collect::<Vec<_>>() {
             finish(call.unwrap()).ok();
         }
-        let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
-        assert_eq!((mode(&sandbox.state()), mode(&sandbox.state().join("host.sock"))), (0o700, 0o600));
+        let mode = |path: &Path| sandbox.home.mode(path);
+        assert_eq!((mode(&sandbox.state()), mode(&sandbox.own_socket())), (0o700, 0o600));
     });
 }
 
 #[test]
 fn a_dead_hosts_socket_is_replaced_and_its_ids_are_kept() {
     each_user(|sandbox| {
-        let once = || sh_with(sandbox, &["--id", "once"], "echo ran | tee -a log").ok();
+        let once = || sandbox.sh_with(&["--id", "once"], "echo ran | tee -a log").ok();
         once();
         let host = host_pid(sandbox);
         signal(host, Signal::KILL);
         eventually("the host has died", || !is_alive(host));
-        assert!(sandbox.state().join("host.sock").exists());
+        assert!(sandbox.own_socket().exists());
         assert_eq!((&*once(), &*sandbox.tree.read("log")), ("ran\n", "ran\n"));
     });
 }
@@ -36,21 +32,19 @@ fn a_dead_hosts_socket_is_replaced_and_its_ids_are_kept() {
 #[test]
 fn a_host_of_another_build_is_replaced_once_it_is_unused() {
     each_user(|sandbox| {
-        let program = sandbox.program("execctl").get_program().to_owned();
-        assert!(sandbox.outside.command("cp").arg(program).arg("other").status().unwrap().success());
+        let program = sandbox.path_of("execctl");
+        sandbox.outside.command("cp").arg(program).arg("other").run().ok();
         // Gives the host that served the other build.
         let other = || {
-            let mut other = sandbox.tree.command("../other");
-            other.env("HOME", &sandbox.home.root).args(["call"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-            let mut other = other.spawn().unwrap();
-            writeln!(other.stdin.as_mut().unwrap(), r#"{{"hello": {{}}}}"#).unwrap();
-            other.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            let mut other = sandbox.command("../other").arg("call").converse();
+            other.tell(r#"{"hello": {}}"#);
+            other.line();
             // While it is connected, asking replaces nothing.
             let host = host_pid(sandbox);
             finish(other).ok();
             host
         };
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         let first = host_pid(sandbox);
         assert_eq!(other(), first);
         finish(holder).ok();
@@ -67,11 +61,11 @@ fn the_state_directory_follows_the_environment_however_long_its_path() {
             [("EXECD_STATE_DIR", &*long, &*long), ("XDG_STATE_HOME", "xdg", "xdg/execd")]
         {
             sandbox.home.write(".cargo/env", "x");
-            let dir = text(sandbox.outside.path(dir));
+            let dir = path_str(sandbox.outside.path(dir));
             let ran = sh_in(sandbox, &[(variable, &dir)], "echo y >> ~/.cargo/env; cat ~/.cargo/env");
             let socket = sandbox.outside.path(state).join("host.sock");
             let listened = socket.exists();
-            Ran::from(sandbox.program("execctl").env(variable, dir).arg("shutdown").output().unwrap()).ok();
+            sandbox.client().env(variable, dir).arg("shutdown").run().ok();
             assert_eq!((&*ran.ok(), listened, socket.exists()), ("xy\n", true, false));
         }
         assert!(!sandbox.state().exists());
@@ -94,12 +88,12 @@ fn an_unused_cell_stops_and_its_host_exits_but_one_with_a_command_stays() {
         let (busy, idle) = (Sandbox::new(user), Sandbox::new(user));
         busy.sh("sleep 120 >&- 2>&- &").ok();
         idle.sh("true").ok();
-        (execd_pid(&busy), execd_pid(&idle).unwrap(), host_pid(&idle), busy, idle)
+        (busy.execd_pid(), idle.execd_pid().unwrap(), host_pid(&idle), busy, idle)
     });
     for (busy_execd, idle_execd, idle_host, busy, idle) in started.collect::<Vec<_>>() {
         eventually("the cell and its host have gone", || !is_alive(idle_execd) && !is_alive(idle_host));
-        assert!(!idle.state().join("host.sock").exists());
-        assert_eq!(execd_pid(&busy), busy_execd);
+        assert!(!idle.own_socket().exists());
+        assert_eq!(busy.execd_pid(), busy_execd);
         idle.sh("true").ok();
     }
 }
@@ -108,17 +102,17 @@ fn an_unused_cell_stops_and_its_host_exits_but_one_with_a_command_stays() {
 fn an_unused_cell_follows_each_calls_policy_and_one_in_use_keeps_its_own() {
     each_user(|sandbox| {
         ["a", "b"].iter().for_each(|name| sandbox.outside.write(name, name));
-        let seen = |flags: &[&str]| sh_with(sandbox, flags, "cat ../a ../b; true");
+        let seen = |flags: &[&str]| sandbox.sh_with(flags, "cat ../a ../b; true");
         let (a, b) = (["--allow-read", "../a"], ["--allow-read", "../b"]);
         assert_eq!([seen(&a).ok(), seen(&b).ok(), seen(&[]).ok()], ["a", "b", ""]);
 
-        let (holder, _) = start(sandbox, &a, "echo up; cat");
+        let holder = sandbox.begin(&format!("{} run", &a.join(" ")), "echo up; cat");
         assert_eq!([seen(&a).ok(), seen(&[]).ok()], ["a", "a"]);
         seen(&b).refused("busy");
         finish(holder).ok();
         assert_eq!(seen(&b).ok(), "b");
 
-        sh_with(sandbox, &b, "sleep 120 >&- 2>&- &").ok();
+        sandbox.sh_with(&b, "sleep 120 >&- 2>&- &").ok();
         seen(&a).refused("busy");
     });
 }
@@ -126,7 +120,7 @@ fn an_unused_cell_follows_each_calls_policy_and_one_in_use_keeps_its_own() {
 #[test]
 fn a_directory_that_is_made_again_is_served_as_it_now_is() {
     fn make_again(tree: &Tree, content: &str) {
-        std::fs::remove_dir_all(&tree.root).unwrap();
+        fs::remove_dir_all(&tree.root).unwrap();
         tree.write("file", content);
     }
     each_user(|sandbox| {
@@ -134,23 +128,23 @@ fn a_directory_that_is_made_again_is_served_as_it_now_is() {
             make_again(&sandbox.tree, content);
             assert_eq!(sandbox.sh("cat file").ok(), content);
         }
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         make_again(&sandbox.tree, "fourth");
         sandbox.sh("cat file").refused("busy");
         finish(holder).ok();
-        assert_eq!(sandbox.execctl(&["read", "file"]).ok(), "fourth");
+        assert_eq!(sandbox.ctl("read file").ok(), "fourth");
     });
 }
 
 #[test]
 fn shutdown_ends_the_host_and_its_commands_and_starts_none() {
     each_user(|sandbox| {
-        assert_eq!(sandbox.execctl(&["shutdown"]).ok(), "");
+        assert_eq!(sandbox.ctl("shutdown").ok(), "");
         assert!(!sandbox.state().exists());
-        let (mut holder, _) = start(sandbox, &[], "echo up; cat");
-        let (execd, host) = (execd_pid(sandbox).unwrap(), host_pid(sandbox));
+        let mut holder = sandbox.hold();
+        let (execd, host) = (sandbox.execd_pid().unwrap(), host_pid(sandbox));
         let _stdin = holder.stdin.take();
-        assert!(sandbox.execctl(&["shutdown", "--json"]).json()["shutdown"].is_object());
+        assert!(sandbox.ctl("shutdown --json").json()["shutdown"].is_object());
         assert!(!is_alive(execd));
         assert_ne!(finish(holder).code, Some(0));
         eventually("the host has gone", || !is_alive(host));

@@ -5,12 +5,10 @@ use super::*;
 #[test]
 fn a_grant_shows_what_it_names_in_the_way_it_says_for_that_call_only() {
     each_user(|sandbox| {
-        for path in ["read/file", "write/file", "lone/file", "lone/other"] {
-            sandbox.outside.write(path, "x");
-        }
+        sandbox.outside.write_each(&["read/file", "write/file", "lone/file", "lone/other"], "x");
         let flags = ["--allow-read", "../read", "--allow-write", "../write", "--allow-read", "../lone/file"];
         let line = "cat ../read/file ../write/file ../lone/file && echo y > ../write/new";
-        assert_eq!(sh_with(sandbox, &flags, line).ok(), "xxx");
+        assert_eq!(sandbox.sh_with(&flags, line).ok(), "xxx");
         assert_eq!(sandbox.outside.read("write/new"), "y\n");
         let lines = [
             "echo y > ../read/file",
@@ -20,9 +18,9 @@ fn a_grant_shows_what_it_names_in_the_way_it_says_for_that_call_only() {
             "echo y > ../lone/file",
             "cat ../lone/other",
         ];
-        all_fail(sandbox, &flags, &lines);
-        sandbox.execctl(&["--allow-read", "../read", "read", "../read/file"]).refused("outside_workspace");
-        all_fail(sandbox, &[], &["cat ../read/file", "cat ../write/file"]);
+        sandbox.all_fail(&flags, &lines);
+        sandbox.ctl("--allow-read ../read read ../read/file").refused("outside_workspace");
+        sandbox.all_fail(&[], &["cat ../read/file", "cat ../write/file"]);
     });
 }
 
@@ -46,8 +44,8 @@ fn a_readable_parent_leaves_the_workspace_writable() {
         sandbox.outside.write("top/file", "x");
         sandbox.outside.write("top/project/sub/file", "");
         let flags = ["-C", "../top/project", "--allow-read", "../top", "--allow-read", "../top/project/sub"];
-        assert_eq!(sh_with(sandbox, &flags, "cp ../file sub/file && cat sub/file").ok(), "x");
-        all_fail(sandbox, &flags, &["touch ../new"]);
+        assert_eq!(sandbox.sh_with(&flags, "cp ../file sub/file && cat sub/file").ok(), "x");
+        sandbox.all_fail(&flags, &["touch ../new"]);
     });
 }
 
@@ -56,8 +54,8 @@ fn a_path_is_shown_under_the_name_that_was_given_for_it() {
     each_user(|sandbox| {
         sandbox.outside.write("real, odd: name/file", "x");
         sandbox.outside.symlink("link", "real, odd: name");
-        let link = text(sandbox.outside.path("link"));
-        assert_eq!(sh_with(sandbox, &["--allow-read", &link], &format!("cat {link}/file")).ok(), "x");
+        let link = path_str(sandbox.outside.path("link"));
+        assert_eq!(sandbox.sh_with(&["--allow-read", &link], &format!("cat {link}/file")).ok(), "x");
     });
 }
 
@@ -69,8 +67,8 @@ fn a_command_cannot_point_a_grant_at_a_secret() {
         sandbox.outside.mkdir("cache/data");
         for path in ["data", "../cache/data"] {
             let flags = ["--allow-write", "../cache", "--allow-read", path];
-            sh_with(sandbox, &flags, &format!("rmdir {path} && ln -s ~/.ssh {path}")).ok();
-            sh_with(sandbox, &flags, "cat ~/.ssh/key").refused("denied");
+            sandbox.sh_with(&flags, &format!("rmdir {path} && ln -s ~/.ssh {path}")).ok();
+            sandbox.sh_with(&flags, "cat ~/.ssh/key").refused("denied");
         }
     });
 }
@@ -88,16 +86,15 @@ fn a_policy_that_cannot_be_kept_is_refused_and_nothing_runs() {
             (["-C", "../missing"], "not_found"),
             (["-C", "../file"], "wrong_type"),
         ] {
-            sh_with(sandbox, &flags, "touch ran").refused(code);
+            sandbox.sh_with(&flags, "touch ran").refused(code);
         }
-        let limit = call(sandbox, r#"{"hello": {}}"#)["hello"]["limits"]["policy_paths"].clone();
-        let limit: usize = limit.as_str().unwrap().parse().unwrap();
+        let limit = sandbox.limit("policy_paths");
         let flags: Vec<_> = (0..=limit)
-            .map(|n| format!("--allow-read={}", text(sandbox.outside.mkdir(n.to_string()).root)))
+            .map(|n| format!("--allow-read={}", path_str(sandbox.outside.mkdir(n.to_string()).root)))
             .collect();
         let flags: Vec<_> = flags.iter().map(String::as_str).collect();
-        sh_with(sandbox, &flags, "touch ran").refused("too_large");
+        sandbox.sh_with(&flags, "touch ran").refused("too_large");
         assert!(!sandbox.tree.has("ran"));
-        sh_with(sandbox, &flags[1..], &format!("ls ../1 ../{limit}")).ok();
+        sandbox.sh_with(&flags[1..], &format!("ls ../1 ../{limit}")).ok();
     });
 }

@@ -1,13 +1,12 @@
 //! Processes, sockets and the kernel: outside ones, and execd itself.
 
-use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::SocketAddr;
 
 use super::*;
 
 fn connects_outside(sandbox: &Sandbox, address: &str) -> bool {
-    sandbox.tree.command("./probe").args(["connect", address]).output().unwrap().stdout == b"connect ok\n"
+    sandbox.tree.command("./probe").args(["connect", address]).run().stdout == b"connect ok\n"
 }
 
 #[test]
@@ -24,8 +23,7 @@ fn no_outside_socket_can_be_reached() {
         });
         let port = tcp.local_addr().unwrap().port().to_string();
         let mut addresses = vec![port, format!("@{name}"), "../socket".into()];
-        if call(sandbox, r#"{"hello": {}}"#)["hello"]["protections"].to_string().contains("landlock_sockets")
-        {
+        if sandbox.hello()["protections"].to_string().contains("landlock_sockets") {
             addresses.push("socket".into());
         } else {
             skip("this kernel cannot close off a socket that lies in the workspace");
@@ -40,18 +38,17 @@ fn no_outside_socket_can_be_reached() {
 #[test]
 fn an_outside_process_of_the_same_user_cannot_be_seen_or_signalled() {
     each_user(|sandbox| {
-        let mut canary =
-            sandbox.tree.command("cat").env("CANARY", SECRET).stdin(Stdio::piped()).spawn().unwrap();
+        let mut canary = sandbox.tree.command("cat").env("CANARY", SECRET).converse();
         let pid = canary.id();
-        all_fail(sandbox, &[], &[&format!("grep -a CANARY= /proc/{pid}/environ")]);
+        sandbox.all_fail(&[], &[&format!("grep -a CANARY= /proc/{pid}/environ")]);
         // A number this low could be one of the cell's own.
         if pid > 100 {
-            all_fail(sandbox, &[], &[&format!("kill -KILL {pid}"), &format!("test -e /proc/{pid}")]);
+            sandbox.all_fail(&[], &[&format!("kill -KILL {pid}"), &format!("test -e /proc/{pid}")]);
         }
         for kind in ["user", "mnt", "pid", "net", "ipc", "uts"] {
             let link = format!("/proc/self/ns/{kind}");
             let inside = sandbox.sh(&format!("readlink {link}")).ok();
-            assert_ne!(inside.trim_end(), text(std::fs::read_link(link).unwrap()));
+            assert_ne!(inside.trim_end(), path_str(fs::read_link(link).unwrap()));
         }
         assert!(canary.wait().unwrap().success());
     });
@@ -64,7 +61,7 @@ const ONLY_IN_A_CELL: &str = r#"test "$(cat /proc/1/comm) $PPID" = "execd 1" || 
 fn execd_cannot_be_killed_stopped_limited_or_traced() {
     each_user(|sandbox| {
         add_probe(sandbox);
-        let (holder, _) = start(sandbox, &[], "echo up; cat");
+        let holder = sandbox.hold();
         let signals = "for n in $(seq 64); do kill -$n $(ls /proc/1/task); done; ./probe signal-by-io 1";
         sandbox.sh(&format!("{ONLY_IN_A_CELL}; {signals}")).ok();
         let meddling = "for thread in $(ls /proc/1/task); do ./probe meddle $thread; done";
@@ -89,7 +86,7 @@ fn a_command_holds_no_descriptor_of_execds_and_can_take_none() {
             "true < /proc/1/mem",
             "true >> /proc/1/oom_score_adj",
         ];
-        all_fail(sandbox, &[], &lines);
+        sandbox.all_fail(&[], &lines);
     });
 }
 
@@ -99,35 +96,13 @@ fn a_command_has_no_privilege_and_no_way_to_get_any() {
         add_probe(sandbox);
         let status = sandbox.sh("cat /proc/self/status").ok();
         for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
-            assert!(status.contains(&format!("{set}:\t0000000000000000\n")), "{status}");
+            assert_has(&status, &[&format!("{set}:\t0000000000000000\n")]);
         }
         assert!(status.contains("NoNewPrivs:\t1\n") && !status.contains("Uid:\t0\t"), "{status}");
         let calls = sandbox.sh("./probe namespaces").ok();
         assert!(calls.lines().count() == 4 && !calls.contains(" ok"), "{calls}");
         let calls = sandbox.sh("./probe kernel").ok();
         assert!(calls.lines().count() == 8 && calls.lines().all(|line| line.ends_with(" 1")), "{calls}");
-        all_fail(sandbox, &[], &["test -w /proc/sys/kernel/core_pattern", "mknod device c 1 3"]);
-    });
-}
-
-#[test]
-fn nothing_outlives_the_cell_however_that_ends() {
-    each_user(|sandbox| {
-        let endings: [&dyn Fn(); 3] = [
-            &|| signal(execd_pid(sandbox).unwrap(), Signal::KILL),
-            &|| signal(host_pid(sandbox), Signal::KILL),
-            &|| restart(sandbox),
-        ];
-        sandbox.tree.write("lock", "");
-        let lock = std::fs::File::open(sandbox.tree.path("lock")).unwrap();
-        for end in endings {
-            // The lock is held for as long as a process has its descriptor.
-            let line = "exec 9<lock; flock 9; trap '' TERM HUP; (setsid env -i sleep 120 >&- 2>&- &)";
-            sandbox.sh(line).ok();
-            assert!(lock.try_lock().is_err());
-            end();
-            eventually("the process has gone", || lock.try_lock().is_ok());
-            lock.unlock().unwrap();
-        }
+        sandbox.all_fail(&[], &["test -w /proc/sys/kernel/core_pattern", "mknod device c 1 3"]);
     });
 }

@@ -4,17 +4,13 @@ mod native;
 mod python;
 mod scenario;
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-use crate::harness::{PATH, Sandbox, run};
+use crate::harness::*;
 
 /// Copies a file or a tree to where the sandbox's user can read it, as the checkout may be private.
 fn bring(sandbox: &Sandbox, from: &Path, name: &str) -> PathBuf {
     let to = sandbox.outside.path(name);
-    run(Command::new("cp").arg("-RL").args([from, &to])).ok();
-    run(Command::new("chmod").args(["-R", "a+rX"]).arg(&to)).ok();
+    Command::new("cp").arg("-RL").args([from, &to]).run().ok();
+    Command::new("chmod").words("-R a+rX").arg(&to).run().ok();
     to
 }
 

@@ -1,12 +1,5 @@
-use std::fs::File;
-use std::process::Command;
-
-use execd_proto::{Action, ProcessLimits, Request, env};
-use serde_json::{Value, json};
-
 use super::scenario::{Scripted, play};
-use super::{bring, program};
-use crate::harness::{Sandbox, each_user, eventually, passed, python, run, skip, source};
+use super::*;
 
 /// Runs a test as each user, with a way to start a Python that has the package as pip installs it.
 fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
@@ -15,12 +8,12 @@ fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
     };
     let built = tempfile::tempdir().unwrap();
     let pip = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target"];
-    run(Command::new(&python).args(pip).arg(built.path()).arg(source("clients/python"))).ok();
+    Command::new(&python).args(pip).arg(built.path()).arg(source("clients/python")).run().ok();
     each_user(|sandbox| {
-        let probe = program(sandbox, &python).args(["-c", "import blake3"]).output();
-        if !probe.is_ok_and(|it| it.status.success()) {
-            return skip(&format!("an ordinary user cannot run {}", python.display()));
-        }
+        skip_unless!(
+            program(sandbox, &python).args(["-c", "import blake3"]).works(),
+            &format!("an ordinary user cannot run {}", python.display())
+        );
         let installed = bring(sandbox, built.path(), "installed");
         test(sandbox, &|| {
             let mut command = program(sandbox, &python);
@@ -45,7 +38,7 @@ fn the_package_passes_its_own_tests() {
             "-o",
             "faulthandler_timeout=120",
         ];
-        passed(run(python().env("TOOLCHAINS_RS", toolchains).args(pytest).arg(tests)));
+        passed(python().env("TOOLCHAINS_RS", toolchains).args(pytest).arg(tests).run());
     })
 }
 
@@ -66,7 +59,7 @@ fn its_tables_are_those_of_the_protocol() {
     let checks =
         tables.map(|(table, names)| format!("assert not (odd := set({table}) ^ set({names:?})), odd\n"));
     let script = format!("from execd import _caller, _ids\n{}", checks.concat());
-    with_package(|_, python| drop(run(python().args(["-c", &script])).ok()))
+    with_package(|_, python| drop(python().args(["-c", &script]).run().ok()))
 }
 
 #[test]
@@ -106,19 +99,19 @@ async def main():
 anyio.run(main)
 "#;
     with_package(|sandbox, python| {
-        let ran = run(python().args(["-c", script]));
+        let ran = python().args(["-c", script]).run();
         assert_eq!(ran.ok() + &ran.stderr, "");
-        eventually("the command is ended", || !sandbox.execctl(&["ps"]).ok().contains("sleep 600"));
+        eventually("the command is ended", || !sandbox.ctl("ps").ok().contains("sleep 600"));
     })
 }
 
 #[test]
 fn the_readme_and_the_examples_run() {
     with_package(|sandbox, python| {
-        let readme = std::fs::read_to_string(source("clients/python/README.md")).unwrap();
+        let readme = fs::read_to_string(source("clients/python/README.md")).unwrap();
         let blocks = readme.split("```python\n").skip(1).map(|block| block.split_once("```").unwrap().0);
-        let said: String = blocks.map(|block| run(python().args(["-c", block])).ok()).collect();
-        assert!(said.contains("+echo goodbye") && said.contains("['Linux\\n'"), "{said}");
+        let said: String = blocks.map(|block| python().args(["-c", block]).run().ok()).collect();
+        assert_has(&said, &["+echo goodbye", "['Linux\\n'"]);
         assert_eq!(sandbox.sh("sh hello.sh").ok(), "goodbye\n");
 
         bring(sandbox, &source("examples"), "examples");
@@ -131,7 +124,7 @@ fn raw_client(sandbox: &Sandbox, mut python: Command) {
     let schema = sandbox.outside.mkdir("schema").root;
     bring(sandbox, &source("proto/execd"), "schema/execd");
     let said =
-        run(python.env_remove("PYTHONPATH").arg("../examples/raw_client.py").arg(schema).arg(".")).ok();
+        python.env_remove("PYTHONPATH").arg("../examples/raw_client.py").arg(schema).arg(".").run().ok();
     let runs = "exit 0, output b'hello\\n', replayed False\nexit 0, output b'hello\\n', replayed True\n";
     assert!(said.starts_with(&format!("wrote 28 bytes\n{runs}error[outside_workspace]: ")), "{said}");
     assert_eq!(sandbox.sh("cat greeted").ok(), "hello\n");
@@ -148,11 +141,11 @@ fn approval_proxy(sandbox: &Sandbox, mut python: Command) {
         (json!({"tool": "read", "path": "b"}), json!([[], false, "not_found"])),
     ];
     sandbox.outside.write("calls", calls.iter().map(|(call, _)| format!("{call}\n")).collect::<String>());
-    python.args(["../examples/approval_proxy.py", ".", "docs/*"]);
-    let said = run(python.stdin(File::open(sandbox.outside.path("calls")).unwrap())).ok();
+    python.words("../examples/approval_proxy.py . docs/*");
+    let said = python.stdin(File::open(sandbox.outside.path("calls")).unwrap()).run().ok();
     let answers = said.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let answers: Vec<_> = answers.map(|it| json!([it["changed"], it["applied"], it["error"]])).collect();
     assert_eq!(answers, calls.map(|(_, answer)| answer));
     assert_eq!(sandbox.sh("ls -A docs; cat docs/a; test ! -e b").ok(), "a\nyes");
-    assert_eq!(sandbox.execctl(&["branch", "list"]).ok(), "");
+    assert_eq!(sandbox.ctl("branch list").ok(), "");
 }

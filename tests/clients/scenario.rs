@@ -1,19 +1,10 @@
 //! One story of a lost workspace, a killed host, a cancelled run and a stopped host, which every client goes through.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::Duration;
-
-use execd_client::process::{Running, text};
-use execd_client::{Client, own_host};
-use execd_proto::{Kill, fresh_id};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
-use rustix::process::Signal;
+use execd_client::own_host;
+use execd_client::process::Running;
 use tokio::runtime::Runtime;
 
-use crate::harness::{Sandbox, assert_has, each_user, eventually, finish, freeze, is_alive, sh, signal};
+use super::*;
 
 /// A client with one connection, which it closes when it is dropped.
 pub trait Driver {
@@ -45,8 +36,8 @@ pub fn play<D: Driver>(sandbox: &Sandbox, connect: impl Fn() -> D) {
     let mut client = connect();
     client.open(&a.root);
     client.open(&b.root);
-    std::fs::remove_dir(&a.root).unwrap();
-    let killed = host(sandbox);
+    fs::remove_dir(&a.root).unwrap();
+    let killed = sandbox.host_pid().unwrap();
     signal(killed, Signal::KILL);
     eventually("the host is gone", || !is_alive(killed));
     assert_eq!(client.run(1, "echo one >> runs"), "ok");
@@ -57,11 +48,11 @@ pub fn play<D: Driver>(sandbox: &Sandbox, connect: impl Fn() -> D) {
     client.start(1, "touch up; exec sleep 600");
     eventually("the command runs", || b.path("up").exists());
     client.cancel();
-    eventually("the command is ended", || !sandbox.execctl(&["ps"]).ok().contains("sleep 600"));
+    eventually("the command is ended", || !sandbox.ctl("ps").ok().contains("sleep 600"));
 
     client.start(1, "touch waiting; exec sleep 600");
     eventually("the command runs", || b.path("waiting").exists());
-    let stopped = Stopped::new(host(sandbox));
+    let stopped = Stopped::new(sandbox.host_pid().unwrap());
     let named = ["stopped by a signal", &format!("kill -CONT {}", stopped.0)];
     assert_has(&client.finish(), &named);
     assert_has(&client.run(1, "true"), &named);
@@ -71,24 +62,18 @@ pub fn play<D: Driver>(sandbox: &Sandbox, connect: impl Fn() -> D) {
     client.start(1, "touch last; exec sleep 700");
     eventually("the command runs", || b.path("last").exists());
     client.die();
-    eventually("the command is ended", || !sandbox.execctl(&["ps"]).ok().contains("sleep 700"));
+    eventually("the command is ended", || !sandbox.ctl("ps").ok().contains("sleep 700"));
 }
 
 fn recorded_replies(sandbox: &Sandbox) -> u64 {
     // A copy, since a reader of another user would leave files of its own beside the store.
     let copy = tempfile::tempdir().unwrap();
     for name in ["store.db-wal", "store.db"] {
-        let _ = std::fs::copy(sandbox.state().join(name), copy.path().join(name));
+        let _ = fs::copy(sandbox.state().join(name), copy.path().join(name));
     }
     let store = rusqlite::Connection::open(copy.path().join("store.db")).unwrap();
     let count = "SELECT count(*) FROM actions WHERE reply NOT NULL";
     store.query_row(count, [], |row| row.get(0)).unwrap_or(u64::MAX)
-}
-
-fn host(sandbox: &Sandbox) -> u32 {
-    let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
-    net::connect(&socket, &SocketAddrUnix::new(sandbox.state().join("host.sock")).unwrap()).unwrap();
-    net::sockopt::socket_peercred(&socket).unwrap().pid.as_raw_pid() as u32
 }
 
 /// A process that goes on when this is dropped.
@@ -108,20 +93,16 @@ impl Drop for Stopped {
 }
 
 /// A program that takes each of a driver's calls as a line, and answers with one.
-pub struct Scripted(Child, BufReader<ChildStdout>);
+pub struct Scripted(Child);
 
 impl Scripted {
     pub fn new(mut program: Command) -> Self {
-        let mut child = program.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let answers = BufReader::new(child.stdout.take().unwrap());
-        Self(child, answers)
+        Self(program.converse())
     }
 
     fn ask(&mut self, line: &str) -> String {
-        writeln!(self.0.stdin.as_mut().unwrap(), "{line}").unwrap();
-        let mut answer = String::new();
-        self.1.read_line(&mut answer).unwrap();
-        answer.trim_end().into()
+        self.0.tell(line);
+        self.0.line()
     }
 }
 
@@ -154,14 +135,14 @@ impl Driver for Scripted {
     }
 }
 
-struct Execctl<'a> {
+struct Verbs<'a> {
     sandbox: &'a Sandbox,
     flags: &'a [&'a str],
     opened: Vec<PathBuf>,
     running: Option<Child>,
 }
 
-impl Driver for Execctl<'_> {
+impl Driver for Verbs<'_> {
     fn open(&mut self, directory: &Path) {
         self.opened.push(directory.into());
         assert_eq!(self.run(self.opened.len() - 1, "true"), "ok");
@@ -193,25 +174,24 @@ impl Driver for Execctl<'_> {
 
 #[test]
 fn execctl_goes_through_it() {
-    each_user(|sandbox| play(sandbox, || Execctl { sandbox, flags: &[], opened: Vec::new(), running: None }));
+    each_user(|sandbox| play(sandbox, || Verbs { sandbox, flags: &[], opened: Vec::new(), running: None }));
 }
 
 #[test]
 fn execctl_goes_through_it_over_a_stream() {
     let (sandbox, flags) = (&Sandbox::new(None), &["--via", "env"]);
-    play(sandbox, || Execctl { sandbox, flags, opened: Vec::new(), running: None });
+    play(sandbox, || Verbs { sandbox, flags, opened: Vec::new(), running: None });
 }
 
 #[test]
 fn every_kind_of_verb_names_a_stopped_host() {
     let sandbox = Sandbox::new(None);
-    sandbox.execctl(&["run", "--detach", "--", "sleep", "600"]).ok();
-    let socket = format!("--socket {} ls", sandbox.state().join("host.sock").display());
-    let _stopped = Stopped::new(host(&sandbox));
+    sandbox.ctl("run --detach -- sleep 600").ok();
+    let socket = format!("--socket {} ls", sandbox.own_socket().display());
+    let _stopped = Stopped::new(sandbox.host_pid().unwrap());
     let verbs =
         ["run --timeout 2 -- true", "ls", "workspace list", "log", "gc", "shutdown", "mcp", "call", "stdio"];
-    let start = |words: &str| sandbox.program("execctl").args(words.split(' ')).spawn().unwrap();
-    for child in verbs.into_iter().chain([&*socket]).map(start).collect::<Vec<_>>() {
+    for child in verbs.into_iter().chain([&*socket]).map(|words| sandbox.spawn(words)).collect::<Vec<_>>() {
         assert_has(finish(child).refused("disconnected"), &["stopped by a signal"]);
     }
 }
@@ -254,7 +234,7 @@ fn the_rust_client_goes_through_it() {
     let sandbox = Sandbox::new(None);
     let execctl = sandbox.path_of("execctl");
     play(&sandbox, || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = runtime();
         let host = runtime.block_on(own_host::connect(&sandbox.state(), &execctl)).unwrap().ephemeral();
         Rust { host, opened: Vec::new(), running: None, runtime }
     });

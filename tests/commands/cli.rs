@@ -1,18 +1,10 @@
 //! `execctl run` and the verbs around it.
 
-use std::ffi::OsStr;
-use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
-use std::process::Child;
-
-use rustix::process::Signal;
-
-use super::seq;
-use crate::harness::{Person, Ran, Sandbox, each_user, eventually, finish, first_line, signal};
+use super::*;
 
 /// Starts `execctl run`, and waits for the command's first line.
 pub fn started(sandbox: &Sandbox, flags: &[&str], line: &str) -> Child {
-    first_line(sandbox.program("execctl").arg("run").args(flags).args(["sh", "-c", line])).0
+    first_line(sandbox.client().arg("run").args(flags).args(["sh", "-c", line])).0
 }
 
 pub fn signalled(child: Child, with: Signal) -> Ran {
@@ -35,7 +27,7 @@ fn run_passes_every_byte_through() {
             OsStr::from_bytes(b"\xff"),
             "\"".as_ref(),
         ];
-        assert_eq!(sandbox.program("execctl").args(odd).output().unwrap().stdout, b"\xff\"");
+        assert_eq!(sandbox.client().args(odd).run().stdout, b"\xff\"");
     });
 }
 
@@ -54,9 +46,7 @@ fn run_exits_as_the_command_did() {
         ] {
             assert_eq!(sandbox.execctl(&[&["run"], args].concat()).code, Some(code), "{args:?}");
         }
-        assert!(
-            sandbox.execctl(&["run", "no-such-tool"]).stderr.starts_with("error[not_found]: no-such-tool")
-        );
+        assert!(sandbox.ctl("run no-such-tool").stderr.starts_with("error[not_found]: no-such-tool"));
     });
 }
 
@@ -64,9 +54,9 @@ fn run_exits_as_the_command_did() {
 fn run_declares_the_environment_and_the_directory() {
     let sandbox = Sandbox::new(None);
     let sub = sandbox.tree.mkdir("sub").root.display().to_string();
-    let mut run = sandbox.program("execctl");
+    let mut run = sandbox.client();
     run.env("SECRET", "s").env("LC_TIME", "C").args(["run", "--env", "A=b=c", "--cwd", &sub]);
-    let ran = Ran::from(run.args(["sh", "-c", "echo $SECRET,$LC_TIME,$A; pwd"]).output().unwrap());
+    let ran = run.args(["sh", "-c", "echo $SECRET,$LC_TIME,$A; pwd"]).run();
     assert_eq!(ran.ok(), format!(",C,b=c\n{sub}\n"));
 }
 
@@ -86,7 +76,7 @@ fn run_with_json_prints_only_the_reply() {
 fn both_streams_sent_to_one_place_keep_their_order() {
     let sandbox = Sandbox::new(None);
     let file = File::create(sandbox.outside.path("log")).unwrap();
-    let mut run = sandbox.program("execctl");
+    let mut run = sandbox.client();
     run.args(["run", "sh", "-c", "for n in $(seq 100); do echo $n >&$((n % 2 + 1)); done"]);
     run.stdout(file.try_clone().unwrap()).stderr(file).status().unwrap();
     assert_eq!(sandbox.outside.read("log").as_bytes(), seq(100));
@@ -97,7 +87,7 @@ fn a_closed_pipe_is_a_quiet_exit() {
     let sandbox = Sandbox::new(None);
     let mut child = started(&sandbox, &[], "yes");
     child.stdout = None;
-    let ran = Ran::from(child.wait_with_output().unwrap());
+    let ran = finish(child);
     assert_eq!((ran.code, &*ran.stderr), (Some(141), ""));
 }
 

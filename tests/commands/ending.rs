@@ -4,9 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn each_way_to_end_has_its_own_type() {
-    let daemon = serving(&[("data", "echo no")]);
-    daemon.tree.write("foreign", b"\x7fELF\0\0\0");
-    daemon.tree.chmod("foreign", 0o755);
+    let daemon = Daemon::with_files(&[("data", "echo no")]);
+    daemon.tree.executable("foreign", b"\x7fELF\0\0\0");
     assert_eq!(how(&daemon.call(sh("exit 3")).await.unwrap()), How::ExitCode(3));
     assert_eq!(how(&daemon.call(sh("kill -9 $$")).await.unwrap()), How::Signal(9));
     for (program, not_found) in
@@ -22,9 +21,8 @@ async fn each_way_to_end_has_its_own_type() {
 
 #[tokio::test]
 async fn a_program_is_found_as_a_shell_would_find_it() {
-    let daemon = serving(&[("sub/plain/tool", "echo wrong")]);
-    daemon.tree.write("sub/bin/tool", "echo \"no interpreter line: $1\"");
-    daemon.tree.chmod("sub/bin/tool", 0o755);
+    let daemon = Daemon::with_files(&[("sub/plain/tool", "echo wrong")]);
+    daemon.tree.executable("sub/bin/tool", "echo \"no interpreter line: $1\"");
     let env = [("PATH".into(), "/nowhere:plain:bin".into())].into();
     let exec = Exec { cwd: "sub".into(), env, ..argv(&["tool", "a $b"]) };
     assert_eq!(stdout(&daemon, exec).await, "no interpreter line: a $b\n");
@@ -125,7 +123,7 @@ async fn a_kill_asks_first_even_of_a_stopped_process_and_then_insists() {
     detach(&daemon, "polite", sh("trap 'echo bye; exit 7' TERM; echo $$; kill -STOP $$; sleep 300")).await;
     let pid = see(&daemon, "polite", r"\d+\n").await;
     let stat = format!("/proc/{}/stat", pid.trim());
-    until("it stops", async || std::fs::read_to_string(&stat).unwrap().contains(") T ")).await;
+    until("it stops", async || fs::read_to_string(&stat).unwrap().contains(") T ")).await;
     let ending = kill(&daemon, "polite").await.ending.unwrap();
     assert_eq!((ending.how, ending.killed), (Some(How::ExitCode(7)), true));
     see(&daemon, "polite", "bye").await;
@@ -155,7 +153,7 @@ async fn a_signal_reaches_the_group_or_the_tree() {
     let line = format!("trap 'echo parent' USR1; setsid sh -c \"{child}\" & while :; do sleep 0.01; done");
     detach(&daemon, "it", sh(&line)).await;
     see(&daemon, "it", "ready").await;
-    let signal = |signal, tree| daemon.call(Signal { command: "it".into(), signal, tree });
+    let signal = |signal, tree| daemon.call(execd_proto::Signal { command: "it".into(), signal, tree });
     signal(10, false).await.unwrap();
     see(&daemon, "it", "parent").await;
     assert!(!log(&daemon, "it").await.contains("child"));
@@ -210,10 +208,8 @@ async fn a_forgotten_id_keeps_its_command_and_its_log() {
 
 #[tokio::test]
 async fn a_server_started_by_one_command_is_used_and_ended_by_others() {
-    if !installed("python3") {
-        return;
-    }
-    let daemon = serving(&[("page", "served")]);
+    skip_unless!(installed("python3"));
+    let daemon = Daemon::with_files(&[("page", "served")]);
     detach(&daemon, "server", argv(&["python3", "-u", "-m", "http.server", "--bind", "127.0.0.1", "0"]))
         .await;
     let url = see(&daemon, "server", r"http://127.0.0.1:\d+/").await;
@@ -225,7 +221,7 @@ async fn a_server_started_by_one_command_is_used_and_ended_by_others() {
 
 #[test]
 fn commands_end_even_if_serving_is_cancelled() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = runtime();
     let (_daemon, left) = runtime.block_on(async {
         let daemon = Daemon::start();
         let left = stdout(&daemon, sh("setsid sleep 300 >&- 2>&- & echo $!")).await;
@@ -233,5 +229,5 @@ fn commands_end_even_if_serving_is_cancelled() {
     });
     assert!(is_alive(left.trim()));
     drop(runtime);
-    crate::harness::eventually("it has ended", || !is_alive(left.trim()));
+    eventually("it has ended", || !is_alive(left.trim()));
 }

@@ -1,7 +1,6 @@
 //! The `git` action.
 
 use super::*;
-use crate::harness::{Sandbox, each_user};
 
 fn git(args: &[&str]) -> Git {
     let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
@@ -35,7 +34,7 @@ async fn no_repository_above_the_workspace_is_found() {
         sandbox.outside.mkdir(parent).commit_all();
         sandbox.tree = sandbox.outside.mkdir(format!("{parent}/work"));
         sandbox.tree.mkdir("sub/deep");
-        let lone = lone::Lone::start(&sandbox, "");
+        let lone = lone::unconfined(&sandbox, "");
         let top = async |cwd: &str| {
             lone.client.call(Git { cwd: cwd.into(), ..git(&["rev-parse", "--show-toplevel"]) }).await.unwrap()
         };
@@ -58,8 +57,7 @@ async fn git_reads_no_global_configuration_and_waits_for_nobody() {
         How::ExitCode(1)
     );
 
-    daemon.tree.write("ask", "#!/bin/sh\ntouch asked\n");
-    daemon.tree.chmod("ask", 0o755);
+    daemon.tree.executable("ask", "#!/bin/sh\ntouch asked\n");
     for key in ["core.editor", "sequence.editor", "core.pager", "core.askPass"] {
         daemon.tree.git(&["config", key, "./ask"]);
     }
@@ -82,11 +80,11 @@ async fn git_reads_no_global_configuration_and_waits_for_nobody() {
 
 #[tokio::test]
 async fn status_leaves_the_index_alone_so_it_cannot_block_a_commit() {
-    let daemon = serving(&[("file", "same")]);
+    let daemon = Daemon::with_files(&[("file", "same")]);
     daemon.tree.commit_all();
-    let file = std::fs::File::open(daemon.tree.path("file")).unwrap();
+    let file = File::open(daemon.tree.path("file")).unwrap();
     file.set_modified(std::time::UNIX_EPOCH).unwrap();
-    let index = || std::fs::read(daemon.tree.path(".git/index")).unwrap();
+    let index = || fs::read(daemon.tree.path(".git/index")).unwrap();
     let before = index();
     assert_eq!(how(&daemon.call(git(&["status"])).await.unwrap()), How::ExitCode(0));
     assert!(index() == before);
@@ -95,15 +93,14 @@ async fn status_leaves_the_index_alone_so_it_cannot_block_a_commit() {
 #[test]
 fn execctl_git_passes_everything_through() {
     each_user(|sandbox| {
-        sandbox.tree.write("sub/file", "old\n");
-        sandbox.tree.commit_all();
+        sandbox.tree.commit_file("sub/file", "old\n");
         sandbox.tree.write("sub/file", "new\n");
-        assert_eq!(sandbox.execctl(&["git", "--cwd", "sub", "--", "status", "-s"]).ok(), " M file\n");
-        assert_eq!(sandbox.execctl(&["git", "diff", "--quiet"]).code, Some(1));
+        assert_eq!(sandbox.ctl("git --cwd sub -- status -s").ok(), " M file\n");
+        assert_eq!(sandbox.ctl("git diff --quiet").code, Some(1));
         let commit = ["git", "--", "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-aF-"];
         sandbox.execctl_with("from stdin", &commit).ok();
         assert_eq!(sandbox.tree.git(&["log", "-1", "--format=%s"]), b"from stdin\n");
-        let refused = sandbox.execctl(&["git", "--", "-C", "..", "status"]);
+        let refused = sandbox.ctl("git -- -C .. status");
         refused.refused("denied");
         assert_eq!(refused.code, Some(125));
     });

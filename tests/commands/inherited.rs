@@ -1,11 +1,10 @@
 //! What a command takes from its caller: the umask, the priority and the resource limits.
 
-use crate::files::setup::with_execctl;
-use crate::harness::{Ran, Sandbox, assert_has, each_user, installed};
+use super::*;
 
 /// Runs a shell line outside the cell, in which `$0` is execctl.
 fn outside(sandbox: &Sandbox, line: &str) -> Ran {
-    with_execctl(sandbox, sandbox.tree.command("bash").args(["-ec", line]))
+    sandbox.with_execctl(sandbox.tree.command("bash").args(["-ec", line]))
 }
 
 #[test]
@@ -78,7 +77,7 @@ fn the_soft_limits_of_the_first_caller_do_not_bind_the_host() {
 
 #[test]
 fn commands_are_the_first_victims_when_memory_runs_out() {
-    let own = std::fs::read_to_string("/proc/self/oom_score_adj").unwrap();
+    let own = fs::read_to_string("/proc/self/oom_score_adj").unwrap();
     for backend in ["namespaces", "landlock"] {
         each_user(|sandbox| {
             let line = "cat /proc/self/oom_score_adj /proc/$PPID/oom_score_adj";
@@ -91,9 +90,8 @@ fn commands_are_the_first_victims_when_memory_runs_out() {
 #[test]
 fn processes_are_limited_by_default() {
     each_user(|sandbox| {
-        let hello = sandbox.execctl_with(r#"{"hello": {}}"#, &["call"]).json();
-        let most: u64 = hello["hello"]["limits"]["default_pids"].as_str().unwrap().parse().unwrap();
-        let limit: u64 =
+        let most = sandbox.limit("default_pids");
+        let limit: usize =
             sandbox.execctl(&["run", "--", "bash", "-c", "ulimit -Hu"]).ok().trim().parse().unwrap();
         assert!((256..=most + 2).contains(&limit), "{limit}");
     });
@@ -101,9 +99,7 @@ fn processes_are_limited_by_default() {
 
 #[test]
 fn a_command_that_forks_without_end_is_ended_with_no_limit_named() {
-    if !installed("perl") {
-        return;
-    }
+    skip_unless!(installed("perl"));
     each_user(|sandbox| {
         // The caller's lower limit spares the machine. It stops at twice that in any case.
         let line = r#"

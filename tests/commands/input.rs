@@ -70,7 +70,7 @@ async fn closing_a_terminals_input_ends_an_unfinished_line_and_then_the_file_onc
 #[tokio::test]
 async fn only_so_many_writers_offsets_are_remembered() {
     let daemon = detached(Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
-    let from = |writer: u64, offset| Input { writer: writer.to_string(), ..input("x", Some(offset)) };
+    let from = |writer: usize, offset| Input { writer: writer.to_string(), ..input("x", Some(offset)) };
     for writer in 0..=limit(&daemon, "stdin_writers").await {
         daemon.call(from(writer, 0)).await.unwrap();
     }

@@ -3,9 +3,8 @@
 use futures_util::future::join_all;
 
 use super::*;
-use crate::harness::Sandbox;
 
-async fn run_many(client: &Client, count: u64) {
+async fn run_many(client: &Client, count: usize) {
     for _ in 0..count {
         stdout(client, argv(&["true"])).await;
     }
@@ -15,7 +14,7 @@ async fn run_many(client: &Client, count: u64) {
 async fn past_the_limit_on_running_commands_there_is_a_way_forward() {
     // A process of its own, since this takes hundreds of descriptors.
     let sandbox = Sandbox::new(None);
-    let client = &lone::Lone::start(&sandbox, "").client;
+    let client = &lone::unconfined(&sandbox, "").client;
     let ids: Vec<_> = (0..limit(client, "running_commands").await).map(|id| format!("{id:0120}")).collect();
     let wide = format!("0.{}", "0".repeat(1000));
     join_all(ids.iter().map(|id| detach(client, id, argv(&["sleep", "300", &wide])))).await;
@@ -31,7 +30,7 @@ async fn past_the_limit_on_running_commands_there_is_a_way_forward() {
 #[tokio::test]
 async fn commands_that_leave_processes_are_kept_up_to_a_limit_and_listed_in_pages() {
     let sandbox = Sandbox::new(None);
-    let client = &lone::Lone::start(&sandbox, "").client;
+    let client = &lone::unconfined(&sandbox, "").client;
     let ids: Vec<_> = (0..limit(client, "kept_commands").await).map(|id| format!("{id:0120}")).collect();
     let line = format!("exec >&- 2>&-; sleep 300 & # {}", "x".repeat(300));
     for batch in ids.chunks(64) {
@@ -86,22 +85,22 @@ async fn old_logs_go_unless_something_still_depends_on_them() {
 #[tokio::test]
 async fn a_listing_cuts_long_lines_and_counts_the_processes_that_it_leaves_out() {
     let daemon = Daemon::start();
-    let longest = limit(&daemon, "listed_line_bytes").await as usize;
+    let longest = limit(&daemon, "listed_line_bytes").await;
     for (id, extra) in [("whole", 0), ("cut", 1)] {
         daemon.call_as(id, argv(&["true", &"x".repeat(longest - "true ".len() + extra)])).await.unwrap();
     }
     assert_eq!(status(&daemon, "cut").await.line, status(&daemon, "whole").await.line + "…");
 
     let most = limit(&daemon, "listed_processes").await;
-    daemon.call_as("many", sh(&"sleep 300 >&- 2>&- &\n".repeat(most as usize + 1))).await.unwrap();
+    daemon.call_as("many", sh(&"sleep 300 >&- 2>&- &\n".repeat(most + 1))).await.unwrap();
     let many = status(&daemon, "many").await;
-    assert_eq!((many.processes.len() as u64, u64::from(many.process_count)), (most, most + 1));
+    assert_eq!((many.processes.len(), many.process_count as usize), (most, most + 1));
 }
 
 #[tokio::test]
 async fn a_long_match_is_cut() {
     let daemon = Daemon::start();
-    let most = limit(&daemon, "match_bytes").await as usize;
+    let most = limit(&daemon, "match_bytes").await;
     daemon.call_as("it", argv(&["echo", &format!("a{}z", "-".repeat(most - 1))])).await.unwrap();
     assert!(see(&daemon, "it", "-+z").await.ends_with('z'));
     assert_eq!(see(&daemon, "it", "a-+z").await.len(), most);

@@ -1,53 +1,12 @@
 //! The `execd` program on its own.
 
-use std::os::fd::OwnedFd;
-use std::process::{Child, Stdio};
-
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::net::{AddressFamily, SocketFlags};
 
 use super::*;
-use crate::files::setup::succeeds;
-use crate::harness::{Ran, Sandbox, eventually, signal, skip, with_each_user};
 
-/// `execd` serving a sandbox's workspace.
-pub struct Lone {
-    pub client: Client,
-    process: Awaited,
-}
-
-/// Waits for the process when dropped, which is after the client has closed.
-struct Awaited(Child);
-
-impl Drop for Awaited {
-    fn drop(&mut self) {
-        self.0.wait().unwrap();
-    }
-}
-
-/// Starts execd from a shell that runs `before` first. Descriptor 3 is `channel`, and is inheritable.
-fn spawn(sandbox: &Sandbox, before: &str, channel: OwnedFd, args: &[&str]) -> Child {
-    let mut shell = sandbox.tree.command("sh");
-    shell.args(["-c", &format!("{before}\nexec $WRAPPER \"$@\" 3<&0 </dev/null"), "sh"]);
-    shell.arg(sandbox.program("execd").get_program()).args(args);
-    shell.stdin(channel).stderr(Stdio::piped()).spawn().unwrap()
-}
-
-fn pair(kind: SocketType) -> (OwnedFd, OwnedFd) {
-    socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None).unwrap()
-}
-
-impl Lone {
-    pub fn start(sandbox: &Sandbox, before: &str) -> Self {
-        let (near, far) = pair(SocketType::SEQPACKET);
-        let state = sandbox.home.path("state").display().to_string();
-        let process =
-            Awaited(spawn(sandbox, before, far, &["--workspace", ".", "--state", &state, "--unconfined"]));
-        Self { client: Client::new(Channel::from_fd(near).unwrap()), process }
-    }
-
-    fn pid(&self) -> u32 {
-        self.process.0.id()
-    }
+/// `execd` on a sandbox's workspace, started by a shell that runs `before` first.
+pub fn unconfined(sandbox: &Sandbox, before: &str) -> Lone {
+    Lone::of(sandbox.execd(before).words("--workspace . --state ../home/state --unconfined"))
 }
 
 #[test]
@@ -55,15 +14,14 @@ fn without_its_socket_it_says_how_to_start_it() {
     let sandbox = Sandbox::new(None);
     let unconnected =
         rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
-    let given = |channel| spawn(&sandbox, "", channel, &["--workspace", "."]).wait_with_output().unwrap();
-    for output in [
-        sandbox.program("execd").output().unwrap(),
-        sandbox.program("execd").args(["--workspace", "."]).output().unwrap(),
+    let given = |channel: OwnedFd| sandbox.execd("").words("--workspace .").stdin(channel).run();
+    for ran in [
+        sandbox.program("execd").run(),
+        sandbox.program("execd").words("--workspace .").run(),
         given(pair(SocketType::STREAM).0),
         given(unconnected.unwrap()),
-        given(std::fs::File::open("/dev/null").unwrap().into()),
+        given(File::open("/dev/null").unwrap().into()),
     ] {
-        let ran = Ran::from(output);
         assert!(ran.code == Some(2) && ran.stderr.contains("socketpair(AF_UNIX, SOCK_SEQPACKET"), "{ran:?}");
     }
 }
@@ -71,7 +29,7 @@ fn without_its_socket_it_says_how_to_start_it() {
 #[tokio::test]
 async fn a_workspace_or_state_directory_that_cannot_be_used_is_named() {
     let sandbox = Sandbox::new(None);
-    let first = Lone::start(&sandbox, "");
+    let first = unconfined(&sandbox, "");
     first.client.call(Hello {}).await.unwrap();
     for (args, said) in [
         (&["--workspace", "missing"][..], "missing: No such file"),
@@ -79,7 +37,7 @@ async fn a_workspace_or_state_directory_that_cannot_be_used_is_named() {
         (&["--workspace", ".", "--state", "../home/state"], "another execd"),
     ] {
         let (channel, _) = pair(SocketType::SEQPACKET);
-        let ran = Ran::from(spawn(&sandbox, "", channel, args).wait_with_output().unwrap());
+        let ran = sandbox.execd("").args(args).stdin(channel).run();
         assert!(ran.code == Some(1) && ran.stderr.contains(said), "{ran:?}");
     }
     assert!(!sandbox.tree.has("in"));
@@ -88,7 +46,7 @@ async fn a_workspace_or_state_directory_that_cannot_be_used_is_named() {
 #[test]
 fn no_command_holds_or_can_take_its_descriptors() {
     with_each_user(async |sandbox| {
-        let lone = Lone::start(sandbox, "exec 7</dev/null");
+        let lone = unconfined(sandbox, "exec 7</dev/null");
         // The one beyond the standard three is the listing's own.
         let list = "ls -1 /proc/self/fd";
         assert_eq!(stdout(&lone.client, sh(list)).await, "0\n1\n2\n3\n");
@@ -111,7 +69,7 @@ fn commands_start_clean_whatever_execd_inherited() {
     with_each_user(async |sandbox| {
         let before = "trap '' INT HUP; ulimit -Sn 200; export SECRET=1 GIT_DIR=/ GIT_AUTHOR_NAME=Owner
             env --ignore-signal=CHLD true 2>/dev/null && WRAPPER='env --ignore-signal=CHLD --block-signal=USR1'";
-        let lone = Lone::start(sandbox, before);
+        let lone = unconfined(sandbox, before);
         let signals = stdout(&lone.client, argv(&["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])).await;
         assert_eq!(signals, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
         let caller = Some(Caller { process_limits: Some(Default::default()), ..Caller::default() });
@@ -124,18 +82,18 @@ fn commands_start_clean_whatever_execd_inherited() {
 async fn no_zombies_or_descriptors_pile_up() {
     let sandbox = Sandbox::new(None);
     // So low a limit that a leak of one descriptor for each command would reach it.
-    let lone = Lone::start(&sandbox, "ulimit -n 48");
+    let lone = unconfined(&sandbox, "ulimit -n 48");
     for round in 0..120 {
         let exec = Exec { tty: round % 2 == 0, keep_stdin: true, ..sh("true & exit 3") };
         let result = lone.client.call(exec).await.unwrap();
         assert_eq!(how(&result), How::ExitCode(3));
         lone.client.call(argv(&["no-such-tool"])).await.unwrap();
     }
-    let is_child = |entry: std::fs::DirEntry| {
-        std::fs::read_to_string(entry.path().join("status"))
+    let is_child = |entry: fs::DirEntry| {
+        fs::read_to_string(entry.path().join("status"))
             .is_ok_and(|it| it.contains(&format!("PPid:\t{}\n", lone.pid())))
     };
-    eventually("all are reaped", || !std::fs::read_dir("/proc").unwrap().flatten().any(is_child));
+    eventually("all are reaped", || !fs::read_dir("/proc").unwrap().flatten().any(is_child));
 
     // Running out is a refusal, and passes.
     let mut ids = (0..48).map(|id| id.to_string());
@@ -155,7 +113,7 @@ async fn no_zombies_or_descriptors_pile_up() {
 #[tokio::test]
 async fn a_flood_that_nobody_reads_takes_no_memory_and_its_gap_is_exact() {
     let sandbox = Sandbox::new(None);
-    let lone = Lone::start(&sandbox, "");
+    let lone = unconfined(&sandbox, "");
     let flood = sh("echo START; dd if=/dev/zero bs=1M count=2048 2>/dev/null; echo BROKEN; exit 1");
     let (result, total) = (lone.client.call_as("it", flood).await.unwrap().result, (2 << 30) + 13);
     assert_eq!((how(&result), result.ending.as_ref().unwrap().output_bytes), (How::ExitCode(1), total));
@@ -170,7 +128,7 @@ async fn a_flood_that_nobody_reads_takes_no_memory_and_its_gap_is_exact() {
     }
     assert_eq!(kept + gap, total);
     assert!(kept > 1 << 20 && kept < 2 << 20, "{kept}");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", lone.pid())).unwrap();
+    let status = fs::read_to_string(format!("/proc/{}/status", lone.pid())).unwrap();
     let peak_kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     assert!(peak_kib.trim_end_matches("kB").trim().parse::<u32>().unwrap() < 64 << 10, "{peak_kib}");
 }
@@ -179,13 +137,13 @@ async fn a_flood_that_nobody_reads_takes_no_memory_and_its_gap_is_exact() {
 fn its_commands_end_with_its_peer_or_with_sigterm() {
     with_each_user(async |sandbox| {
         for by_signal in [false, true] {
-            let Lone { client, mut process } = Lone::start(sandbox, "");
+            let Lone { client, mut process } = unconfined(sandbox, "");
             let left = stdout(&client, sh("setsid sleep 300 >&- 2>&- & echo $!")).await;
             let id = by_signal.to_string();
             detach(&client, &id, sh("sleep 300")).await;
             let running = status(&client, &id).await.pid;
             if by_signal {
-                signal(process.0.id(), rustix::process::Signal::TERM);
+                signal(process.0.id(), Signal::TERM);
             } else {
                 drop(client);
             }
@@ -198,10 +156,8 @@ fn its_commands_end_with_its_peer_or_with_sigterm() {
 #[tokio::test]
 async fn as_pid_1_no_signal_from_a_command_ends_it() {
     let (sandbox, wrapper) = (Sandbox::new(None), "unshare -rpf --mount-proc");
-    if !succeeds(&sandbox.tree, &format!("{wrapper} true")) {
-        return skip("a pid namespace cannot be made");
-    }
-    let lone = Lone::start(&sandbox, &format!("WRAPPER='{wrapper}'"));
+    skip_unless!(sandbox.tree.succeeds(&format!("{wrapper} true")), "a pid namespace cannot be made");
+    let lone = unconfined(&sandbox, &format!("WRAPPER='{wrapper}'"));
     let line = "[ $PPID = 1 ] && for signal in $(seq 64) $(seq 64); do kill -$signal 1; done";
     stdout(&lone.client, sh(line)).await;
     assert_eq!(stdout(&lone.client, sh("echo alive")).await, "alive\n");
@@ -210,16 +166,14 @@ async fn as_pid_1_no_signal_from_a_command_ends_it() {
 #[tokio::test]
 async fn an_execd_that_a_command_started_is_part_of_that_command() {
     let sandbox = Sandbox::new(None);
-    if !installed("prlimit") {
-        return;
-    }
+    skip_unless!(installed("prlimit"));
     // An outer execd's tag, unless these tests already run under one.
     let hard = "prlimit --locks -o HARD --noheadings --raw";
     let before = format!("[ $({hard}) = unlimited ] && WRAPPER='prlimit --locks={}'", 1u64 << 61);
-    let lone = Lone::start(&sandbox, &before);
+    let lone = unconfined(&sandbox, &before);
     let seen =
         lone.client.call_as("it", sh(&format!("setsid sleep 300 >&- 2>&- & {hard}"))).await.unwrap().result;
-    let limits = std::fs::read_to_string(format!("/proc/{}/limits", lone.pid())).unwrap();
-    assert!(limits.contains(&format!(" {} ", text(&seen, false).trim())), "{limits}");
+    let limits = fs::read_to_string(format!("/proc/{}/limits", lone.pid())).unwrap();
+    assert_has(&limits, &[&format!(" {} ", text(&seen, false).trim())]);
     assert_eq!(status(&lone.client, "it").await.process_count, 1);
 }

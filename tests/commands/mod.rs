@@ -12,26 +12,9 @@ mod shared;
 mod terminal;
 
 use bytes::Bytes;
-use execd_client::Client;
-use execd_client::process::{Running, text};
-use execd_proto::ending::How;
-use execd_proto::*;
+use execd_client::process::Running;
 
-use crate::files::setup::serving;
-use crate::harness::{Daemon, PATIENCE, installed, is_alive, refused, until};
-use crate::protocol::requests::{sh, strings};
-
-fn argv(words: &[&str]) -> Exec {
-    Exec { argv: strings(words), ..Exec::default() }
-}
-
-fn every_byte(exec: Exec) -> Exec {
-    Exec { caller: Some(Caller { every_byte: true, ..Caller::default() }), ..exec }
-}
-
-fn how(result: &ExecResult) -> How {
-    result.ending.clone().unwrap().how.unwrap()
-}
+use crate::harness::*;
 
 /// Runs a command that must succeed, and gives its stdout.
 async fn stdout(client: &Client, exec: Exec) -> String {
@@ -49,10 +32,6 @@ async fn detached(exec: Exec) -> Daemon {
 
 async fn detach(client: &Client, id: &str, exec: Exec) {
     assert_eq!(client.call_as(id, Exec { detach: true, ..exec }).await.unwrap().result.ending, None);
-}
-
-fn pattern_in(command: &str, pattern: &str) -> Wait {
-    Wait { command: command.into(), pattern: pattern.into(), ..Wait::default() }
 }
 
 async fn wait(client: &Client, command: &str, pattern: &str) -> WaitResult {
@@ -98,10 +77,6 @@ async fn read_all(running: &mut Running) -> Vec<u8> {
         part.chunks.iter().for_each(|chunk| read.extend_from_slice(&chunk.data));
     }
     read
-}
-
-async fn limit(client: &Client, name: &str) -> u64 {
-    client.call(Hello {}).await.unwrap().limits[name]
 }
 
 /// What `seq` prints.

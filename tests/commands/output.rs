@@ -59,7 +59,7 @@ async fn a_reader_that_asks_ahead_gets_each_byte_once_whatever_the_replies_hold(
         assert_eq!((part.gap_bytes, part.next_offset), (0, offset));
     }
     assert_eq!(offset, result.ending.unwrap().output_bytes);
-    let outside = std::process::Command::new("sh").args(["-c", line]).output().unwrap();
+    let outside = Command::new("sh").args(["-c", line]).output().unwrap();
     assert!(streams == [outside.stdout, outside.stderr]);
 }
 
@@ -158,7 +158,7 @@ async fn a_silence_longer_than_one_request_adds_up_and_starts_again_with_output(
     let daemon = detached(Exec { keep_stdin: true, ..argv(&["cat"]) }).await;
     let quiet = Wait { command: "it".into(), timeout_ms: Some(20), quiet_ms: 200, ..Wait::default() };
     for line in ["one\n", "two\n"] {
-        let typed = std::time::Instant::now();
+        let typed = Instant::now();
         type_in(&daemon, "it", line).await;
         see(&daemon, "it", line).await;
         let resumed = Wait { waited_ms: u64::MAX, ..quiet.clone() };

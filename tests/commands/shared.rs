@@ -1,12 +1,7 @@
 //! One command seen from several `execctl` calls.
 
-use std::io::Read;
-
-use rustix::process::Signal;
-
 use super::cli::{signalled, started};
-use super::seq;
-use crate::harness::{Person, Sandbox, each_user, eventually};
+use super::*;
 
 #[test]
 fn a_detached_command_is_listed_typed_into_waited_for_and_read() {
@@ -16,24 +11,24 @@ fn a_detached_command_is_listed_typed_into_waited_for_and_read() {
             let ran = sandbox.execctl(&["run", "--detach", "--keep-stdin", "--id", "it", "sh", "-c", line]);
             assert_eq!((&*ran.ok(), ran.stderr.contains("nothing new was started")), ("it\n", again));
         }
-        assert_eq!(sandbox.execctl(&["wait", "it", "--for", "rea.y"]).ok(), "ready\n");
-        let listed = sandbox.execctl(&["ps"]).ok();
+        assert_eq!(sandbox.ctl("wait it --for rea.y").ok(), "ready\n");
+        let listed = sandbox.ctl("ps").ok();
         assert!(listed.contains("\nit  running ") && listed.ends_with("#\\u{1b}[2J'\n"), "{listed}");
-        sandbox.execctl(&["wait", "it", "--timeout", "0.01"]).refused("busy");
+        sandbox.ctl("wait it --timeout 0.01").refused("busy");
         for _ in 0..2 {
-            sandbox.execctl(&["input", "it", "--id", "once", "--line", "word"]).ok();
+            sandbox.ctl("input it --id once --line word").ok();
         }
         sandbox.execctl_with(seq(100_000), &["input", "it", "--close"]).ok();
 
-        let waited = sandbox.execctl(&["wait", "it"]);
+        let waited = sandbox.ctl("wait it");
         assert_eq!((waited.code, &*waited.text()), (Some(1), "exit 3\n"));
-        sandbox.execctl(&["wait", "it", "--for", "never"]).refused("no_match");
-        let attached = sandbox.execctl(&["attach", "it"]);
+        sandbox.ctl("wait it --for never").refused("no_match");
+        let attached = sandbox.ctl("attach it");
         assert_eq!(attached.code, Some(3));
         assert!(attached.stdout == [b"ready\ngot word\n", &seq(100_000)[..]].concat());
-        assert!(sandbox.execctl(&["output", "it", "--offset", "15"]).stdout == seq(100_000));
-        assert_eq!(sandbox.execctl(&["ps"]).ok(), "");
-        sandbox.execctl(&["kill", "other"]).refused("not_found");
+        assert!(sandbox.ctl("output it --offset 15").stdout == seq(100_000));
+        assert_eq!(sandbox.ctl("ps").ok(), "");
+        sandbox.ctl("kill other").refused("not_found");
     });
 }
 
@@ -44,10 +39,10 @@ fn what_a_command_left_running_is_listed_and_killed() {
             sandbox.execctl(&["run", "--id", "it", "sh", "-c", "setsid sleep 300 & echo up"]).ok(),
             "up\n"
         );
-        assert!(sandbox.execctl(&["ps"]).ok().contains("left running"));
-        sandbox.execctl(&["kill", "it", "--signal", "STOP"]).ok();
-        sandbox.execctl(&["kill", "it"]).ok();
-        assert_eq!(sandbox.execctl(&["ps"]).ok(), "");
+        assert!(sandbox.ctl("ps").ok().contains("left running"));
+        sandbox.ctl("kill it --signal STOP").ok();
+        sandbox.ctl("kill it").ok();
+        assert_eq!(sandbox.ctl("ps").ok(), "");
     });
 }
 
@@ -55,7 +50,7 @@ fn what_a_command_left_running_is_listed_and_killed() {
 fn a_killed_run_takes_its_command_down() {
     let sandbox = Sandbox::new(None);
     signalled(started(&sandbox, &[], "setsid sleep 300 & echo up; sleep 300"), Signal::KILL);
-    eventually("nothing runs", || sandbox.execctl(&["ps"]).ok().is_empty());
+    eventually("nothing runs", || sandbox.ctl("ps").ok().is_empty());
 }
 
 #[test]
@@ -63,7 +58,7 @@ fn a_run_with_an_id_is_picked_up_where_its_killed_caller_left_it() {
     let sandbox = Sandbox::new(None);
     let line = "echo ran >> runs; seq 600000; exit 3";
     let mut first = started(&sandbox, &["--id", "it"], line);
-    eventually("it waits for its reader", || sandbox.execctl(&["ps"]).ok().contains("held"));
+    eventually("it waits for its reader", || sandbox.ctl("ps").ok().contains("held"));
     first.kill().unwrap();
     first.wait().unwrap();
     let second = sandbox.execctl(&["run", "--id", "it", "sh", "-c", line]);
@@ -91,7 +86,7 @@ fn after_a_restart_a_run_is_replayed_from_its_record() {
     let sandbox = Sandbox::new(None);
     let run = || sandbox.execctl(&["run", "--id", "it", "sh", "-c", "echo ran >> runs; seq 100000; exit 3"]);
     assert!(run().stdout == seq(100_000));
-    sandbox.execctl(&["shutdown"]).ok();
+    sandbox.restart();
     let replayed = run();
     assert_eq!(replayed.code, Some(3));
     assert!(replayed.stdout.starts_with(b"1\n2\n") && replayed.stdout.ends_with(b"\n100000\n"));
@@ -115,10 +110,10 @@ fn attach_takes_over_a_terminal_and_can_leave_it_running() {
         person.types("~.");
         assert_eq!(person.waits(), Some(0));
 
-        sandbox.execctl(&["resize", "it", "100x30"]).ok();
-        sandbox.execctl(&["input", "it", "--line", "x"]).ok();
+        sandbox.ctl("resize it 100x30").ok();
+        sandbox.ctl("input it --line x").ok();
         sandbox.execctl(&["wait", "it", "--for", "30 100"]).ok();
-        assert_eq!(sandbox.execctl(&["screen", "it"]).ok(), "10 50\n\n40 120\nx\n30 100\n");
-        sandbox.execctl(&["kill", "it"]).ok();
+        assert_eq!(sandbox.ctl("screen it").ok(), "10 50\n\n40 120\nx\n30 100\n");
+        sandbox.ctl("kill it").ok();
     });
 }

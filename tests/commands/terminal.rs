@@ -89,7 +89,7 @@ async fn an_interactive_shell_has_job_control_and_is_ended_politely() {
     see(&daemon, "it", "Stopped").await;
     type_in(&daemon, "it", "sh -c 'echo job $((1+2)); exec sleep 300'; echo status $?\n").await;
     see(&daemon, "it", "job 3").await;
-    daemon.call(Signal { command: "it".into(), signal: 15, tree: false }).await.unwrap();
+    daemon.call(execd_proto::Signal { command: "it".into(), signal: 15, tree: false }).await.unwrap();
     see(&daemon, "it", "status 143").await;
     let status = kill(&daemon, "it").await;
     assert_eq!((status.ending.unwrap().how, status.process_count), (Some(How::Signal(1)), 0));
@@ -97,9 +97,7 @@ async fn an_interactive_shell_has_job_control_and_is_ended_politely() {
 
 #[tokio::test]
 async fn a_python_repl_can_be_driven() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     let daemon = Daemon::start();
     let env = [("HOME".into(), daemon.tree.root.display().to_string())].into();
     detach(&daemon, "it", on_terminal(80, 24, Exec { env, ..argv(&["python3", "-q"]) })).await;
@@ -114,10 +112,8 @@ async fn a_python_repl_can_be_driven() {
 
 #[tokio::test]
 async fn an_editor_can_be_driven_by_its_screen() {
-    if !installed("vim") {
-        return;
-    }
-    let daemon = serving(&[("notes", "first\nsecond\n")]);
+    skip_unless!(installed("vim"));
+    let daemon = Daemon::with_files(&[("notes", "first\nsecond\n")]);
     detach(&daemon, "it", on_terminal(60, 10, argv(&["vim", "-u", "NONE", "-i", "NONE", "-n", "notes"])))
         .await;
     shows(&daemon, "first\nsecond\n~").await;
@@ -130,9 +126,7 @@ async fn an_editor_can_be_driven_by_its_screen() {
 
 #[tokio::test]
 async fn what_ncurses_draws_for_an_xterm_is_rendered() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     let daemon = Daemon::start();
     let program = "import curses; s = curses.initscr(); s.box(); s.addstr(1, 2, '=' * 15); s.getch()";
     detach(&daemon, "it", on_terminal(20, 3, argv(&["python3", "-c", program]))).await;
@@ -174,7 +168,7 @@ async fn a_long_line_is_left_as_it_is_out_of_line_mode_and_whole_after_it() {
 
 #[test]
 fn a_long_line_reaches_a_terminal_from_a_pipe() {
-    crate::harness::each_user(|sandbox| {
+    each_user(|sandbox| {
         let line = "x".repeat(5000) + "\n";
         sandbox.execctl_with(&line, &["run", "--tty", "--", "sh", "-c", "cat > line"]).ok();
         assert!(sandbox.tree.read("line") == line);

@@ -1,7 +1,6 @@
 //! The `patch` and `edit` verbs.
 
-use super::of_f;
-use crate::harness::each_user;
+use super::*;
 
 #[test]
 fn patch_reads_stdin_or_a_file_and_lists_what_changed() {
@@ -14,11 +13,11 @@ fn patch_reads_stdin_or_a_file_and_lists_what_changed() {
         assert_eq!(sandbox.tree.read("f"), "pad\na\nz\n");
 
         sandbox.outside.write("fix.patch", &text);
-        let apply = || sandbox.execctl(&["patch", "../fix.patch", "--json", "--id", "fix"]).json();
+        let apply = || sandbox.ctl("patch ../fix.patch --json --id fix").json();
         assert_eq!(apply()["patch"]["files"][0]["kind"], "KIND_MODIFIED");
         assert_eq!(sandbox.tree.read("f"), "pad\nb\nz\n");
         sandbox.execctl_with(&text, &["patch", "-"]).refused("already_applied");
-        sandbox.execctl(&["patch", "no-such.patch"]).refused("not_found");
+        sandbox.ctl("patch no-such.patch").refused("not_found");
     });
 }
 
@@ -26,11 +25,11 @@ fn patch_reads_stdin_or_a_file_and_lists_what_changed() {
 fn edit_takes_values_that_look_like_flags_and_prints_a_safe_diff() {
     each_user(|sandbox| {
         sandbox.tree.write("f", "cc -O2 -O2\x1b\n");
-        sandbox.execctl(&["edit", "f", "--old", "-O2", "--new", "--json"]).refused("ambiguous");
+        sandbox.ctl("edit f --old -O2 --new --json").refused("ambiguous");
         sandbox
             .execctl(&["edit", "f", "--old", "cc", "--new", "", "--if-hash", &"0".repeat(64)])
             .refused("conflict");
-        let diff = sandbox.execctl(&["edit", "f", "--old", "-O2", "--new", "--json", "--all"]).ok();
+        let diff = sandbox.ctl("edit f --old -O2 --new --json --all").ok();
         assert_eq!(diff, "--- a/f\n+++ b/f\n@@ -1,1 +1,1 @@\n-cc -O2 -O2\\u{1b}\n+cc --json --json\\u{1b}\n");
         assert_eq!(sandbox.tree.read("f"), "cc --json --json\x1b\n");
     });

@@ -67,7 +67,7 @@ async fn counts_come_from_the_body() {
         let text = of_f(&format!("{header}\n a\n-b\n+c\n\n"));
         assert_eq!(turns("a\nb\n", text, "a\nc\n").await, [Kind::Counts], "{header}");
     }
-    let daemon = serving(&[("f", "a\nb\n")]);
+    let daemon = Daemon::with_files(&[("f", "a\nb\n")]);
     // These counts would take in the next file's two header lines exactly.
     let text =
         of_f("@@ -1,3 +1,3 @@\n a\n-b\n+c\n--- /dev/null\n+++ b/g\n@@ -0,0 +1,2 @@\n+1\n+2\n+3\n+4\n+5\n");
@@ -96,7 +96,7 @@ async fn a_diff_that_was_cut_off_inside_a_change_is_refused() {
     let daemon = Daemon::start();
     daemon.tree.write("f", old);
     daemon.tree.write("f.new", old.replace('2', "two").replace('6', "six"));
-    let diff = daemon.tree.command("git").args(["diff", "--no-index", "f", "f.new"]).output().unwrap().stdout;
+    let diff = daemon.tree.command("git").words("diff --no-index f f.new").run().stdout;
     let diff = String::from_utf8(diff).unwrap();
     says(&refused(&daemon, &diff[..diff.find(" 5\n").unwrap()], "invalid_request").await, &["cut off"]);
     patch(&daemon, &diff[..diff.find(" 7\n").unwrap()]).await.unwrap();
@@ -185,9 +185,8 @@ async fn gnu_diff_creates_and_deletes_by_its_dates() {
     }
     new.write("a b é", "1\n3");
     new.write("sub/added", "y\n");
-    let Ok(diff) = daemon.outside.command("diff").env("TZ", "EST5").args(["-ruN", "old", "new"]).output()
-    else {
-        return crate::harness::skip("diff is not installed");
+    let Ok(diff) = daemon.outside.command("diff").env("TZ", "EST5").words("-ruN old new").output() else {
+        return skip("diff is not installed");
     };
     patch(&daemon, diff.stdout).await.unwrap();
     assert_eq!(daemon.tree.snapshot(), new.snapshot());
@@ -196,9 +195,7 @@ async fn gnu_diff_creates_and_deletes_by_its_dates() {
 #[tokio::test]
 async fn an_envelope_adds_updates_moves_and_deletes() {
     let daemon = Daemon::start();
-    for name in ["one", "two", "three"] {
-        daemon.tree.write(name, "a\nb\n");
-    }
+    daemon.tree.write_each(&["one", "two", "three"], "a\nb\n");
     daemon.tree.chmod("two", 0o750);
     let text = envelope(
         "*** Add File: new dir/x\n+hello\n+\n*** Add File: empty\n*** Update File: one\n@@\n a\n-b\n+c\n\n\

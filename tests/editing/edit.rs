@@ -1,6 +1,6 @@
 //! Literal replacement.
 
-use execd_proto::{Precondition, precondition::Require};
+use execd_proto::precondition::Require;
 
 use super::*;
 
@@ -42,7 +42,7 @@ async fn only_the_named_bytes_change() {
 
 #[tokio::test]
 async fn the_old_text_must_be_unique_unless_all_are_wanted() {
-    let daemon = serving(&[("f", "x\r\nyyy\nx\n")]);
+    let daemon = Daemon::with_files(&[("f", "x\r\nyyy\nx\n")]);
     says(&daemon.call(edit("f", "x\n", "z")).await.unwrap_err(), &["lines 1, 3"]);
     daemon.tree.write("g", "x\ny y\n");
     assert_eq!(daemon.call(edit("g", "y", "z")).await.unwrap_err().details["lines"], "2");
@@ -53,7 +53,7 @@ async fn the_old_text_must_be_unique_unless_all_are_wanted() {
 
 #[tokio::test]
 async fn a_miss_shows_the_nearest_line_and_names_the_tab() {
-    let daemon = serving(&[("f", "if x:\n\treturn 1 # one\n")]);
+    let daemon = Daemon::with_files(&[("f", "if x:\n\treturn 1 # one\n")]);
     for old in ["    return 1", "x:\n    return 1 # one\n"] {
         let error = daemon.call(edit("f", old, "y")).await.unwrap_err();
         assert_eq!(error.code, "no_match");
@@ -63,7 +63,7 @@ async fn a_miss_shows_the_nearest_line_and_names_the_tab() {
 
 #[tokio::test]
 async fn an_edit_that_cannot_mean_anything_is_refused() {
-    let daemon = serving(&[("d/f", "a\n")]);
+    let daemon = Daemon::with_files(&[("d/f", "a\n")]);
     for (request, code) in [
         (Edit::default(), "invalid_request"),
         (edit("d/f", "", "x"), "invalid_request"),
@@ -81,8 +81,7 @@ async fn an_edit_that_cannot_mean_anything_is_refused() {
 async fn many_edits_land_together_and_their_diff_is_the_change() {
     let daemon = Daemon::start();
     daemon.tree.write("a b", (1..=20).map(|n| format!("<{n}>\n")).collect::<String>());
-    daemon.tree.write("g", "x\r\ny");
-    daemon.tree.commit_all();
+    daemon.tree.commit_file("g", "x\r\ny");
     let mut edits = vec![
         replacement("a b", "<2>", "two"),
         replacement("g", "y", "z"),

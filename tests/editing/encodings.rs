@@ -1,14 +1,13 @@
 //! Files that are not plain UTF-8, or not to be written, through execctl.
 
-use super::{envelope, of_f, utf16};
-use crate::harness::{Ran, Sandbox, assert_has, each_user};
+use super::*;
 
 /// `名前` and `表`, whose second byte is a backslash, in Shift-JIS.
 const NAME: &[u8] = b"\x96\xbc\x91\x4f";
 const TABLE: &[u8] = b"\x95\x5c";
 
 fn held(sandbox: &Sandbox) -> Vec<u8> {
-    std::fs::read(sandbox.tree.path("f")).unwrap()
+    fs::read(sandbox.tree.path("f")).unwrap()
 }
 
 /// Adds a line after the line `a`: by edit, by a unified diff and by an envelope.
@@ -81,7 +80,7 @@ fn a_large_file_is_read_and_written_as_text() {
     let text = "名前\n".repeat(100_000);
     sandbox.execctl_with(&text, &["write", "f", "--encoding", "sjis"]).ok();
     assert!(held(sandbox) == [NAME, b"\n"].concat().repeat(100_000));
-    assert!(sandbox.execctl(&["read", "f", "--encoding", "sjis"]).ok() == text);
+    assert!(sandbox.ctl("read f --encoding sjis").ok() == text);
 }
 
 #[test]

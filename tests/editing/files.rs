@@ -1,8 +1,5 @@
 //! What a patch does to the tree: whole or not at all, and only inside it.
 
-use std::fs;
-
-use execd_proto::edited_file;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use super::*;
@@ -28,7 +25,7 @@ async fn one_bad_file_leaves_no_trace_of_the_others() {
 
 #[tokio::test]
 async fn nothing_is_overwritten_by_a_new_file() {
-    let daemon = serving(&[("f", "a\n"), ("g", "other\n")]);
+    let daemon = Daemon::with_files(&[("f", "a\n"), ("g", "other\n")]);
     daemon.tree.symlink("dangling", "nowhere");
     for text in [
         create("f"),
@@ -45,7 +42,7 @@ async fn nothing_is_overwritten_by_a_new_file() {
 
 #[tokio::test]
 async fn a_file_named_twice_by_any_spelling_is_refused() {
-    let daemon = serving(&[("d/f", "a\n")]);
+    let daemon = Daemon::with_files(&[("d/f", "a\n")]);
     daemon.tree.symlink("link", "d/f");
     daemon.tree.symlink("dirlink", "d");
     for other in ["d/f", "./d//f", "d/../d/f", "link", "dirlink/f"] {
@@ -58,7 +55,7 @@ async fn a_file_named_twice_by_any_spelling_is_refused() {
 
 #[tokio::test]
 async fn a_deletion_takes_only_the_file_that_it_describes() {
-    let daemon = serving(&[("d/f", "a\nb\n")]);
+    let daemon = Daemon::with_files(&[("d/f", "a\nb\n")]);
     refused(&daemon, envelope("*** Delete File: d\n"), "wrong_type").await;
     refused(&daemon, "diff --git a/d b/d\ndeleted file mode 100644\n", "wrong_type").await;
     refused(&daemon, "diff --git a/d/f b/d/f\ndeleted file mode 100644\n", "no_match").await;
@@ -112,8 +109,8 @@ async fn nothing_outside_is_read_or_written_while_a_directory_is_swapped_with_an
         for text in &patches {
             answers.push(patch(&daemon, text).await.map(|_| String::new()));
         }
-        let copy = std::fs::read_to_string(daemon.tree.path("copy"));
-        let _ = std::fs::remove_file(daemon.tree.path("copy"));
+        let copy = fs::read_to_string(daemon.tree.path("copy"));
+        let _ = fs::remove_file(daemon.tree.path("copy"));
         assert!(!format!("{answers:?}{copy:?}").contains("secret"), "{answers:?} {copy:?}");
         done += answers.iter().flatten().count();
         kept_in +=
@@ -127,7 +124,7 @@ async fn nothing_outside_is_read_or_written_while_a_directory_is_swapped_with_an
 #[tokio::test]
 async fn links_modes_and_attributes_survive_both_actions() {
     for by_patch in [true, false] {
-        let daemon = serving(&[("docs/notes.md", "a\n")]);
+        let daemon = Daemon::with_files(&[("docs/notes.md", "a\n")]);
         daemon.tree.chmod("docs/notes.md", 0o755);
         daemon.tree.symlink("NOTES.md", "docs/notes.md");
         let real = daemon.tree.path("docs/notes.md");
@@ -144,14 +141,14 @@ async fn links_modes_and_attributes_survive_both_actions() {
         assert_eq!(files[0].hash, blake3::hash(b"b\n").to_string());
         match has_xattrs {
             true => assert_eq!(getxattr(&real, "user.tag", &mut [0; 8]), Ok(1)),
-            false => crate::harness::skip("this filesystem has no user attributes"),
+            false => skip("this filesystem has no user attributes"),
         }
     }
 }
 
 #[tokio::test]
 async fn a_mode_change_touches_only_the_executable_bits() {
-    let daemon = serving(&[("f", "a\n")]);
+    let daemon = Daemon::with_files(&[("f", "a\n")]);
     daemon.tree.chmod("f", 0o640);
     patch(&daemon, "diff --git a/f b/f\nold mode 100644\nnew mode 100755\n").await.unwrap();
     assert_eq!(daemon.tree.mode("f"), 0o750);
@@ -160,7 +157,7 @@ async fn a_mode_change_touches_only_the_executable_bits() {
 
 #[tokio::test]
 async fn a_check_reports_the_same_and_changes_nothing() {
-    let daemon = serving(&[("f", "pad\na\n"), ("g", "g\n")]);
+    let daemon = Daemon::with_files(&[("f", "pad\na\n"), ("g", "g\n")]);
     let (text, before) =
         (change("f") + &create("d/new") + &moved("rename", "g", "h"), daemon.tree.snapshot());
     let checked = send(&daemon, text.as_bytes(), true).await.unwrap();
@@ -174,10 +171,9 @@ async fn a_check_reports_the_same_and_changes_nothing() {
 #[tokio::test]
 async fn a_binary_hunk_applies_only_to_the_file_it_was_made_from() {
     let daemon = Daemon::start();
-    daemon.tree.write("f", b"\0old");
-    daemon.tree.commit_all();
+    daemon.tree.commit_file("f", b"\0old");
     daemon.tree.write("f", b"\0new");
-    let text = String::from_utf8(daemon.tree.git(&["diff", "--binary"])).unwrap();
+    let text = daemon.tree.git_text(&["diff", "--binary"]);
     refused(&daemon, &text, "already_applied").await;
     daemon.tree.write("f", b"\0other");
     refused(&daemon, &text, "no_match").await;
@@ -190,7 +186,7 @@ async fn a_binary_hunk_applies_only_to_the_file_it_was_made_from() {
 
 #[tokio::test]
 async fn files_and_directories_trade_places() {
-    let daemon = serving(&[("was-file", "1\n"), ("was-dir/deep/x", "2\n")]);
+    let daemon = Daemon::with_files(&[("was-file", "1\n"), ("was-dir/deep/x", "2\n")]);
     let text = envelope(
         "*** Delete File: was-file\n*** Add File: was-file/x\n+3\n*** Add File: was-dir\n+4\n*** Delete File: was-dir/deep/x\n",
     );

@@ -1,15 +1,6 @@
 //! Whatever `git diff` writes gives exactly git's tree: for random trees, and on demand for a real history.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-
-use rand::prelude::*;
-
 use super::*;
-use crate::files::setup::succeeds;
-use crate::harness::{Tree, setting};
 
 #[derive(Clone)]
 enum Entry {
@@ -103,7 +94,7 @@ fn evolve(rng: &mut StdRng, files: &mut BTreeMap<PathBuf, Entry>) {
 }
 
 fn lay_out(tree: &Tree, files: &BTreeMap<PathBuf, Entry>) {
-    std::fs::remove_dir_all(&tree.root).unwrap();
+    fs::remove_dir_all(&tree.root).unwrap();
     tree.mkdir("");
     for (path, entry) in files {
         match entry {
@@ -170,9 +161,10 @@ async fn a_real_history_replays_tree_by_tree() {
     let count = if other.is_some() { "--max-count=-1" } else { "--max-count=50" };
     let source = Tree { root: other.unwrap_or(env!("CARGO_MANIFEST_DIR").into()).into(), owner: None };
 
-    if !source.has(".git") || !succeeds(&source, "git rev-parse HEAD") {
-        return crate::harness::skip("the source is not a repository that this user can read");
-    }
+    skip_unless!(
+        source.has(".git") && source.succeeds("git rev-parse HEAD"),
+        "the source is not a repository that this user can read"
+    );
     let daemon = Daemon::start();
     daemon.outside.git(&["init", "-q", "--bare", "repo"]);
     daemon.outside.write("repo/info/attributes", "* -text -filter -ident -working-tree-encoding\n");

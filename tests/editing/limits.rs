@@ -1,7 +1,5 @@
 //! Large, hostile and damaged input: an answer, never a crash or a hang.
 
-use rand::prelude::*;
-
 use super::*;
 
 #[tokio::test]
@@ -41,7 +39,7 @@ async fn too_many_hunks_are_refused() {
 async fn a_file_over_the_limit_is_moved_but_not_changed() {
     let daemon = Daemon::start();
     let most = limit(&daemon, "edited_file_bytes").await as u64;
-    let file = std::fs::File::create(daemon.tree.path("f")).unwrap();
+    let file = File::create(daemon.tree.path("f")).unwrap();
     file.set_len(most).unwrap();
     let copies = |count| {
         (0..count).map(|n| format!("diff --git a/f b/{n}\ncopy from f\ncopy to {n}\n")).collect::<String>()
@@ -68,14 +66,6 @@ async fn a_file_may_have_as_many_lines_as_the_limit() {
 }
 
 #[tokio::test]
-async fn an_edit_cannot_grow_a_file_without_bound() {
-    let daemon = Daemon::start();
-    daemon.tree.write("f", "a".repeat(100_000));
-    let edits = vec![Replacement { all: true, ..replacement("f", "a", &"b".repeat(100_000)) }];
-    assert_eq!(daemon.call(Edit { edits }).await.unwrap_err().code, "too_large");
-}
-
-#[tokio::test]
 async fn many_hunks_off_their_lines_all_land_and_their_report_is_cut() {
     let daemon = Daemon::start();
     let text = |word: &str| (0..5000).map(|n| format!("}}\n{word} {n}\n")).collect::<String>();
@@ -94,7 +84,7 @@ async fn a_search_that_would_take_quadratic_time_is_given_up() {
 
 #[tokio::test]
 async fn a_damaged_patch_is_applied_or_refused_but_never_crashes() {
-    let daemon = serving(&[("f", "\u{feff}a\r\n\nb\nb")]);
+    let daemon = Daemon::with_files(&[("f", "\u{feff}a\r\n\nb\nb")]);
     let samples = [
         of_f("@@ -1,3 +1,3 @@\n a\n\n-b\n+c\n@@ -4 +4,2 @@\n-b\n\\ No newline\n+d\n+e\n@@ -0,0 +1 @@\n+z\n"),
         envelope("*** Update File: f\n*** Move to: g\n@@ a\n@@ b\n+x\n@@\n-b\n*** End of File\n*** Add File: h\n+y\n"),

@@ -10,11 +10,9 @@ mod limits;
 mod names;
 mod placement;
 
-use execd_proto::{Edit, Error, PatchResult, Replacement, Result, tolerance::Kind};
+use execd_proto::tolerance::Kind;
 
-use crate::files::setup::{keep_swapping, serving};
-use crate::harness::Daemon;
-use crate::protocol::requests::{edit, limit, replacement};
+use crate::harness::*;
 
 async fn patch(daemon: &Daemon, text: impl AsRef<[u8]>) -> Result<PatchResult> {
     send(daemon, text.as_ref(), false).await
@@ -26,7 +24,7 @@ async fn send(daemon: &Daemon, text: &[u8], check: bool) -> Result<PatchResult> 
 }
 
 fn bytes(daemon: &Daemon, path: &str) -> Vec<u8> {
-    std::fs::read(daemon.tree.path(path)).unwrap()
+    fs::read(daemon.tree.path(path)).unwrap()
 }
 
 fn utf16(text: &str, pair: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -76,5 +74,5 @@ async fn refused_on(old: impl AsRef<[u8]>, text: impl AsRef<[u8]>, code: &str) -
 
 #[track_caller]
 fn says(error: &Error, parts: &[&str]) {
-    crate::harness::assert_has(&error.message, parts);
+    assert_has(&error.message, parts);
 }

@@ -1,7 +1,6 @@
 //! Which file a patch's names mean.
 
 use super::*;
-use crate::harness::{Tree, skip};
 
 const HUNK: &str = "@@ -1 +1 @@\n-a\n+b\n";
 
@@ -50,7 +49,7 @@ async fn a_file_compared_with_a_copy_elsewhere_is_the_one_in_the_workspace() {
         ("a/src/f", "a/src/f", false),
         ("a/src/f.orig", "b/src/f", false),
     ] {
-        let daemon = serving(&[("src/f", "a\n")]);
+        let daemon = Daemon::with_files(&[("src/f", "a\n")]);
         let text = format!("--- {old}\t2024-05-01 10:00:00\n+++ {new}\t2024-05-01 10:00:00\n{HUNK}");
         let result = patch(&daemon, text).await.unwrap_or_else(|error| panic!("{old} {new}: {error}"));
         assert_eq!(daemon.tree.read("src/f"), "b\n");
@@ -61,7 +60,7 @@ async fn a_file_compared_with_a_copy_elsewhere_is_the_one_in_the_workspace() {
 #[tokio::test]
 async fn names_that_fit_two_files_change_neither() {
     let daemon = Daemon::start();
-    ["f", "src/f", "src/only"].iter().for_each(|path| daemon.tree.write(path, "a\n"));
+    daemon.tree.write_each(&["f", "src/f", "src/only"], "a\n");
     for header in [
         "--- src/f\n+++ /tmp/f\n",
         "--- src/f\n+++ lib/f\n",

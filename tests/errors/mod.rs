@@ -16,6 +16,8 @@
 
 mod script;
 
+use crate::harness::*;
+
 macro_rules! topics {
     ($($topic:ident)*) => {
         $(#[test]

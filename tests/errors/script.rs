@@ -1,11 +1,6 @@
 //! Runs the paragraphs of one topic.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
-
-use execd_proto::{Effect, Error, Reply, Retry};
-
-use crate::harness::{ORDINARY, Ran, Sandbox, is_root, skip};
+use super::*;
 
 pub fn follow(cases: &str) {
     let failed =
@@ -53,7 +48,7 @@ fn paragraph(case: &str) {
 
 struct Shell {
     process: Child,
-    statuses: BufReader<ChildStdout>,
+
     sandbox: Sandbox,
 }
 
@@ -64,23 +59,19 @@ impl Shell {
         command.args(own_mounts.then_some(["--mount", "bash"]).into_iter().flatten());
         command.env("EXECCTL", sandbox.path_of("execctl")).env("O", &sandbox.outside.root);
         command.env("FAULT_C", include_str!("fault.c"));
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let statuses = BufReader::new(process.stdout.take().unwrap());
-        let mut shell = Self { process, statuses, sandbox };
+        let mut shell = Self { process: command.converse(), sandbox };
         shell.run(include_str!("prelude.sh")).ok();
         shell
     }
 
     fn run(&mut self, command: &str) -> Ran {
         // New files each time, since what runs in the background keeps the old ones.
-        let line =
-            format!("rm -f $O/.out $O/.err; {{ {command}\n}} >$O/.out 2>$O/.err </dev/null; echo $?\n");
-        self.process.stdin.as_mut().unwrap().write_all(line.as_bytes()).unwrap();
-        let mut status = String::new();
-        self.statuses.read_line(&mut status).unwrap();
-        let said = |name| std::fs::read(self.sandbox.outside.path(name)).unwrap_or_default();
+        self.process
+            .tell(&format!("rm -f $O/.out $O/.err; {{ {command}\n}} >$O/.out 2>$O/.err </dev/null; echo $?"));
+        let status = self.process.next_line();
+        let said = |name| fs::read(self.sandbox.outside.path(name)).unwrap_or_default();
         let stderr = String::from_utf8_lossy(&said(".err")).into();
-        Ran { code: status.trim().parse().ok(), stdout: said(".out"), stderr }
+        Ran { code: status.and_then(|it| it.parse().ok()), stdout: said(".out"), stderr }
     }
 
     fn refusal(&mut self, command: &str) -> Error {

@@ -1,16 +1,12 @@
 //! What read, write, stat, mkdir, remove and rename do.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
-
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, getxattr, mknodat, setxattr};
 
 use super::*;
-use crate::harness::{Daemon, skip};
 
 #[tokio::test]
 async fn read_gives_byte_ranges_and_refuses_to_start_past_the_end() {
-    let execd = serving(&[("f", "0123456789")]);
+    let execd = Daemon::with_files(&[("f", "0123456789")]);
     let whole = execd.call(read("f")).await.unwrap();
     assert_eq!(
         (&whole.data[..], whole.size, whole.hash, whole.binary),
@@ -71,7 +67,7 @@ async fn a_file_over_the_limit_is_read_only_by_bytes() {
 async fn only_regular_files_are_read_or_written() {
     let execd = Daemon::start();
     mknodat(CWD, execd.tree.path("fifo"), FileType::Fifo, Mode::RWXU, 0).unwrap();
-    std::os::unix::net::UnixListener::bind(execd.tree.path("socket")).unwrap();
+    UnixListener::bind(execd.tree.path("socket")).unwrap();
     execd.tree.write("dir/file", "old");
     let before = execd.tree.snapshot();
     for path in ["fifo", "socket", "dir", ".", "dir/file/", "dir/file/below"] {
@@ -121,7 +117,7 @@ async fn write_goes_through_symlinks_and_reports_a_split_hard_link() {
 
 #[tokio::test]
 async fn write_keeps_user_xattrs_and_the_owner() {
-    let execd = serving(&[("f", "old")]);
+    let execd = Daemon::with_files(&[("f", "old")]);
     let path = execd.tree.path("f");
     if setxattr(&path, "user.note", b"kept", XattrFlags::empty()).is_err() {
         return skip("the temporary directory has no user xattrs");
@@ -172,7 +168,7 @@ async fn of_concurrent_writes_to_one_version_by_any_spelling_the_first_wins() {
 
 #[tokio::test]
 async fn stat_describes_a_symlink_or_what_it_leads_to() {
-    let execd = serving(&[("f", "four")]);
+    let execd = Daemon::with_files(&[("f", "four")]);
     execd.tree.chmod("f", 0o640);
     execd.tree.symlink("link", "f");
     let link = execd.call(Stat { hash: true, ..stat("link") }).await.unwrap();
@@ -206,7 +202,7 @@ async fn mkdir_makes_parents_and_leaves_what_is_there() {
 
 #[tokio::test]
 async fn remove_is_recursive_only_on_request_and_never_through_a_symlink() {
-    let execd = serving(&[("kept/f", "kept")]);
+    let execd = Daemon::with_files(&[("kept/f", "kept")]);
     let before = execd.tree.snapshot();
     execd.tree.write("dir/sub/f", "");
     execd.tree.mkdir("empty");
@@ -250,6 +246,6 @@ async fn rename_overwrites_only_on_request() {
     assert!(!execd.call(rename("dir", "new/dir")).await.unwrap().replaced);
     fs::hard_link(execd.tree.path("b"), execd.tree.path("twin")).unwrap();
     execd.call(overwrite("twin", "b")).await.unwrap();
-    assert_eq!((execd.tree.read("b"), execd.tree.read("new/dir/c")), ("a".into(), "dir/c".into()));
+    assert_eq!([execd.tree.read("b"), execd.tree.read("new/dir/c")], ["a", "dir/c"]);
     assert!(!["a", "dir", "twin"].iter().any(|path| execd.tree.has(path)));
 }

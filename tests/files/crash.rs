@@ -1,24 +1,19 @@
 //! kill -9 of the real program, at every system call that changes a file.
 
-use std::fs;
-
-use super::lone::Lone;
 use super::*;
-use crate::harness::{Sandbox, each_user, skip};
 
 /// Builds `kill_at` beside the workspace, and says whether it works here.
 pub fn build_killer(sandbox: &Sandbox) -> bool {
-    sandbox.outside.write("kill_at.c", include_str!("kill_at.c"));
-    assert!(succeeds(&sandbox.outside, "cc -o kill_at kill_at.c"));
-    let works = succeeds(&sandbox.outside, "./kill_at 0 true");
+    sandbox.outside.compile("kill_at", include_str!("kill_at.c"));
+    let works = sandbox.outside.succeeds("./kill_at 0 true");
     if !works {
         skip("ptrace is not allowed here");
     }
     works
 }
 
-fn doomed(sandbox: &Sandbox, at: usize) -> Lone {
-    Lone::under(sandbox, &["./kill_at", &at.to_string()])
+fn doomed(sandbox: &Sandbox, at: usize) -> Lone<Wire> {
+    under(sandbox, &["./kill_at", &at.to_string()])
 }
 
 fn reset(sandbox: &Sandbox) {
@@ -37,24 +32,24 @@ fn reset(sandbox: &Sandbox) {
 fn survives_every_kill(sandbox: &Sandbox, action: Action, in_recovery: bool) {
     reset(sandbox);
     let old = sandbox.tree.snapshot();
-    let reply = Lone::start(sandbox).send("it", action.clone()).unwrap();
+    let reply = journalled(sandbox).try_send("it", action.clone()).unwrap();
     assert_eq!(reply.error(), None);
     let new = sandbox.tree.snapshot();
     let (mut undone, mut landed) = (0, 0);
     for at in 1.. {
         reset(sandbox);
-        if doomed(sandbox, at).send("it", action.clone()).is_some() {
+        if doomed(sandbox, at).try_send("it", action.clone()).is_some() {
             break;
         }
         if in_recovery {
-            (1..).find(|at| doomed(sandbox, *at).send("hello", Hello {}).is_some());
+            (1..).find(|at| doomed(sandbox, *at).try_send("hello", Hello {}).is_some());
         }
-        let execd = Lone::start(sandbox);
+        let execd = journalled(sandbox);
         let known = execd.recall("it");
         let wanted = if known.is_some() { &new } else { &old };
         assert_eq!(&sandbox.tree.snapshot(), wanted, "{} killed at {at}: {known:?}", action.name());
         *if known.is_some() { &mut landed } else { &mut undone } += 1;
-        let again = execd.send("it", action.clone()).unwrap();
+        let again = execd.try_send("it", action.clone()).unwrap();
         assert_eq!((again.replayed, &again.result), (known.is_some(), &reply.result));
         assert_eq!(sandbox.tree.snapshot(), new);
     }
@@ -64,9 +59,7 @@ fn survives_every_kill(sandbox: &Sandbox, action: Action, in_recovery: bool) {
 #[test]
 fn a_killed_action_leaves_the_old_tree_and_a_free_id_or_the_new_tree_and_its_reply() {
     each_user(|sandbox| {
-        if !build_killer(sandbox) {
-            return;
-        }
+        skip_unless!(build_killer(sandbox));
         let actions: [Action; 6] = [
             write("a", "new").into(),
             write("x/y/z", "new").into(),
@@ -81,7 +74,7 @@ fn a_killed_action_leaves_the_old_tree_and_a_free_id_or_the_new_tree_and_its_rep
 
 #[test]
 fn a_killed_patch_is_whole_even_if_its_recovery_is_killed_too() {
-    let patch = "\
+    let diff = "\
 --- a/a\n+++ b/a\n@@ -1 +1 @@\n-a\n+changed\n\
 --- a/b\n+++ /dev/null\n@@ -1 +0,0 @@\n-b\n\
 --- /dev/null\n+++ b/b/inside\n@@ -0,0 +1 @@\n+new\n\
@@ -90,25 +83,28 @@ fn a_killed_patch_is_whole_even_if_its_recovery_is_killed_too() {
 --- /dev/null\n+++ b/lone\n@@ -0,0 +1 @@\n+new\n";
     let sandbox = Sandbox::new(None);
     if build_killer(&sandbox) {
-        survives_every_kill(&sandbox, Patch { content: content(patch), ..Patch::default() }.into(), true);
+        survives_every_kill(&sandbox, patch(diff).into(), true);
     }
 }
 
 #[test]
 fn a_receipt_outlives_kills_until_it_is_forgotten() {
     let sandbox = Sandbox::new(None);
-    let execd = Lone::start(&sandbox);
-    let reply = execd.send("kept", write("a", "1")).unwrap();
-    execd.send("forgotten", write("b", "1")).unwrap();
-    execd.send("refused", remove("missing")).unwrap();
+    let execd = journalled(&sandbox);
+    let reply = execd.try_send("kept", write("a", "1")).unwrap();
+    execd.try_send("forgotten", write("b", "1")).unwrap();
+    execd.try_send("refused", remove("missing")).unwrap();
     execd.call(Forget { ids: vec!["forgotten".into()], all: false }).unwrap();
     execd.call(Upload { handle: "left".into(), data: noise(999).into(), ..Upload::default() }).unwrap();
     execd.kill();
     sandbox.tree.write("a", "later");
     for _ in 0..2 {
-        let execd = Lone::start(&sandbox);
-        assert_eq!(execd.send("kept", write("a", "1")).unwrap(), Reply { replayed: true, ..reply.clone() });
-        assert!(execd.send("kept", write("a", "2")).unwrap().error().unwrap().is(Code::IdConflict));
+        let execd = journalled(&sandbox);
+        assert_eq!(
+            execd.try_send("kept", write("a", "1")).unwrap(),
+            Reply { replayed: true, ..reply.clone() }
+        );
+        assert!(execd.try_send("kept", write("a", "2")).unwrap().error().unwrap().is(Code::IdConflict));
         assert_eq!((execd.recall("forgotten"), execd.recall("refused")), (None, None));
         execd.kill();
     }
@@ -118,15 +114,15 @@ fn a_receipt_outlives_kills_until_it_is_forgotten() {
 #[test]
 fn the_journal_does_not_grow_with_what_is_forgotten() {
     let sandbox = Sandbox::new(None);
-    let execd = Lone::start(&sandbox);
-    execd.send("first", write("a", "")).unwrap();
+    let execd = journalled(&sandbox);
+    execd.try_send("first", write("a", "")).unwrap();
     // Each of these adds about 10 KiB to the journal.
     let path = vec!["n".repeat(250); 10].join("/");
     for _ in 0..300 {
-        assert_eq!(execd.send("id", write(&path, "")).unwrap().error(), None);
+        assert_eq!(execd.try_send("id", write(&path, "")).unwrap().error(), None);
         execd.call(Forget { ids: vec!["id".into()], all: false }).unwrap();
     }
     execd.kill();
     assert!(sandbox.outside.path("state/journal").metadata().unwrap().len() < 1200 << 10);
-    assert!(Lone::start(&sandbox).recall("first").is_some());
+    assert!(journalled(&sandbox).recall("first").is_some());
 }

@@ -1,24 +1,18 @@
 //! When the file system says no: a clear error, the old tree, and a free id.
 
-use super::lone::Lone;
 use super::*;
-use crate::harness::{ORDINARY, Sandbox, is_root, skip};
-
-fn unprivileged() -> Sandbox {
-    Sandbox::new(is_root().then_some(ORDINARY))
-}
 
 /// execd in a private mount namespace that `script` has prepared.
-fn with_mounts(sandbox: &Sandbox, script: &str) -> Option<Lone> {
-    if !succeeds(&sandbox.outside, "unshare -Urm mount -t tmpfs none work") {
+fn with_mounts(sandbox: &Sandbox, script: &str) -> Option<Lone<Wire>> {
+    if !sandbox.outside.succeeds("unshare -Urm mount -t tmpfs none work") {
         skip("no private mount namespace can be made here");
         return None;
     }
     sandbox.outside.mkdir("state");
-    Some(Lone::under(sandbox, &["unshare", "-Urm", "sh", "-ec", &format!("{script}; exec \"$@\""), "sh"]))
+    Some(under(sandbox, &["unshare", "-Urm", "sh", "-ec", &format!("{script}; exec \"$@\""), "sh"]))
 }
 
-fn upload(execd: &Lone, data: &[u8]) -> Result<Option<Content>> {
+fn upload(execd: &Lone<Wire>, data: &[u8]) -> Result<Option<Content>> {
     let handle = fresh_id();
     for (index, chunk) in data.chunks(MAX_PAYLOAD).enumerate() {
         let (offset, data) = ((index * MAX_PAYLOAD) as u64, chunk.to_vec().into());
@@ -67,9 +61,7 @@ fn a_full_state_directory_stops_changes_before_they_start() {
 #[test]
 fn mounts_inside_the_workspace_give_clear_errors() {
     let sandbox = Sandbox::new(None);
-    for path in ["a", ".git/config", ".git/hooks/hook", "outer/inner/f", "outer/g"] {
-        sandbox.tree.write(path, "old");
-    }
+    sandbox.tree.write_each(&["a", ".git/config", ".git/hooks/hook", "outer/inner/f", "outer/g"], "old");
     let old = sandbox.tree.snapshot();
     let script = "for it in .git outer/inner; do mount --bind work/$it work/$it; done
         for it in config hooks; do mount --bind -o ro work/.git/$it work/.git/$it; done";
@@ -87,17 +79,15 @@ fn mounts_inside_the_workspace_give_clear_errors() {
 
     let data = noise(300_000);
     execd.call(Write { content: upload(&execd, &data).unwrap(), ..write(".git/large", "") }).unwrap();
-    assert!(std::fs::read(sandbox.tree.path(".git/large")).unwrap() == data);
+    assert!(fs::read(sandbox.tree.path(".git/large")).unwrap() == data);
 }
 
 #[test]
 fn a_read_only_directory_keeps_the_old_tree() {
-    let sandbox = unprivileged();
-    for path in ["a", "top/b", "top/closed/c"] {
-        sandbox.tree.write(path, "old");
-    }
+    let sandbox = Sandbox::new(is_root().then_some(ORDINARY));
+    sandbox.tree.write_each(&["a", "top/b", "top/closed/c"], "old");
     sandbox.tree.chmod("top/closed", 0o555);
-    let (old, execd) = (sandbox.tree.snapshot(), Lone::start(&sandbox));
+    let (old, execd) = (sandbox.tree.snapshot(), journalled(&sandbox));
     let actions: [Action; 7] = [
         write("top/closed/c", "new").into(),
         write("top/closed/new/d", "new").into(),
@@ -108,7 +98,7 @@ fn a_read_only_directory_keeps_the_old_tree() {
         overwrite("a", "top/closed/c").into(),
     ];
     for action in actions {
-        let reply = execd.send("same id", action).unwrap();
+        let reply = execd.try_send("same id", action).unwrap();
         assert!(reply.error().unwrap().is(Code::Denied), "{reply:?}");
         assert_eq!(sandbox.tree.snapshot(), old);
     }
@@ -117,7 +107,7 @@ fn a_read_only_directory_keeps_the_old_tree() {
 #[test]
 fn thousands_of_files_change_at_once_with_few_descriptors() {
     let sandbox = Sandbox::new(None);
-    let execd = Lone::under(&sandbox, &["sh", "-c", r#"ulimit -n 64; exec "$@""#, "sh"]);
+    let execd = under(&sandbox, &["sh", "-c", r#"ulimit -n 64; exec "$@""#, "sh"]);
     let file = |n| format!("--- /dev/null\n+++ b/top/{}/{n}\n@@ -0,0 +1 @@\n+{n}\n", n % 500);
     let patch: String = (0..2000).map(file).collect();
     execd.call(Patch { content: upload(&execd, patch.as_bytes()).unwrap(), ..Patch::default() }).unwrap();

@@ -1,8 +1,6 @@
 //! A lone execd with a state directory runs no command twice, though it is killed.
 
-use super::lone::Lone;
 use super::*;
-use crate::harness::each_user;
 
 fn is(reply: Option<Reply>, code: Code) -> bool {
     reply.unwrap().error().is_some_and(|error| error.is(code))
@@ -16,25 +14,25 @@ fn an_effect_that_ended_is_replayed_until_it_is_forgotten() {
             ("exec", sh("echo ran >> runs; echo hi").into()),
             ("server", Exec { detach: true, keep_stdin: true, ..sh("echo up >> ups; exec cat") }.into()),
             ("input", Input { command: command(), data: "x".into(), ..Input::default() }.into()),
-            ("signal", Signal { command: command(), signal: 18, ..Signal::default() }.into()),
+            ("signal", execd_proto::Signal { command: command(), signal: 18, ..Default::default() }.into()),
             ("kill", Action::from(Kill { command: command(), grace_ms: None })),
         ];
-        let lone = Lone::start(sandbox);
-        let first = effects.clone().map(|(id, action)| lone.send(id, action).unwrap());
+        let lone = journalled(sandbox);
+        let first = effects.clone().map(|(id, action)| lone.try_send(id, action).unwrap());
         assert!(first.iter().all(|reply| reply.error().is_none()), "{first:?}");
-        assert!(is(lone.send("refused", Exec { cwd: "none".into(), ..sh("true") }), Code::NotFound));
+        assert!(is(lone.try_send("refused", Exec { cwd: "none".into(), ..sh("true") }), Code::NotFound));
         lone.kill();
 
-        let lone = Lone::start(sandbox);
-        let again = effects.clone().map(|(id, action)| lone.send(id, action).unwrap());
+        let lone = journalled(sandbox);
+        let again = effects.clone().map(|(id, action)| lone.try_send(id, action).unwrap());
         assert_eq!(again, first.map(|reply| Reply { replayed: true, ..reply }));
         assert_eq!(sandbox.tree.read("runs"), "ran\n");
-        assert!(is(lone.send("exec", sh("true")), Code::IdConflict));
-        assert!(lone.send("refused", sh("true")).unwrap().error().is_none());
+        assert!(is(lone.try_send("exec", sh("true")), Code::IdConflict));
+        assert!(lone.try_send("refused", sh("true")).unwrap().error().is_none());
         lone.call(Forget { ids: vec!["exec".into()], all: false }).unwrap();
         lone.kill();
 
-        assert!(Lone::start(sandbox).recall("exec").is_none());
+        assert!(journalled(sandbox).recall("exec").is_none());
     });
 }
 
@@ -42,8 +40,8 @@ fn an_effect_that_ended_is_replayed_until_it_is_forgotten() {
 fn a_command_that_was_cut_off_has_an_unknown_outcome() {
     each_user(|sandbox| {
         let fatal = || sh("echo ran >> runs; kill -9 $PPID; exec sleep 600");
-        assert!(Lone::start(sandbox).send("it", fatal()).is_none());
-        assert!(is(Lone::start(sandbox).send("it", fatal()), Code::OutcomeUnknown));
+        assert!(journalled(sandbox).try_send("it", fatal()).is_none());
+        assert!(is(journalled(sandbox).try_send("it", fatal()), Code::OutcomeUnknown));
         assert_eq!(sandbox.tree.read("runs"), "ran\n");
     });
 }

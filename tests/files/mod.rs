@@ -9,25 +9,13 @@ mod owners;
 mod paths;
 mod races;
 mod resolvers;
-pub mod setup;
 mod uploads;
 mod verbs;
 
-use execd_proto::content::Source;
 use execd_proto::precondition::Require;
-use execd_proto::*;
 
-use self::setup::*;
-use crate::harness::refused;
-use crate::protocol::requests::*;
-
-fn remove_all(path: &str) -> Remove {
-    Remove { recursive: true, ..remove(path) }
-}
-
-fn rename(from: &str, to: &str) -> Rename {
-    Rename { from: from.into(), to: to.into(), ..Rename::default() }
-}
+use self::lone::{journalled, under};
+use crate::harness::*;
 
 fn overwrite(from: &str, to: &str) -> Rename {
     Rename { overwrite: true, ..rename(from, to) }
@@ -53,6 +41,6 @@ fn noise(size: usize) -> Vec<u8> {
 }
 
 /// An ordinary user cannot give this group to a new file, so a change must keep the inode.
-fn give_another_group(tree: &crate::harness::Tree, path: &str) {
-    std::os::unix::fs::chown(tree.path(path), None, tree.owner.map(|own| own + 1)).unwrap();
+fn give_another_group(tree: &Tree, path: &str) {
+    chown(tree.path(path), None, tree.owner.map(|own| own + 1)).unwrap();
 }

@@ -1,21 +1,18 @@
 //! What a file keeps and what a new one gets: owner, group, ACL and mode.
 
-use std::os::unix::fs::{MetadataExt, chown};
-
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
-use super::setup::with_execctl;
-use crate::harness::{ORDINARY, Ran, Sandbox, assert_has, each_user, is_root, skip};
+use super::*;
 
 const SECOND: u32 = ORDINARY + 1;
 const THIRD: u32 = ORDINARY + 2;
 
 /// Runs a shell line, in which `x` is execctl, as the sandbox's user with two more groups.
 fn as_member(sandbox: &Sandbox, line: &str) -> Ran {
-    let mut shell = crate::harness::Tree { owner: None, ..sandbox.tree.clone() }.command("setpriv");
+    let mut shell = Tree { owner: None, ..sandbox.tree.clone() }.command("setpriv");
     let user = sandbox.tree.owner.unwrap_or(0);
     shell.args(format!("--reuid {user} --regid {user} --groups {SECOND},{THIRD} sh -ec").split(' '));
-    with_execctl(sandbox, shell.arg(format!(r#"x() {{ "$0" "$@"; }}; {line}"#)))
+    sandbox.with_execctl(shell.arg(format!(r#"x() {{ "$0" "$@"; }}; {line}"#)))
 }
 
 fn each_member(test: impl Fn(&Sandbox)) {
@@ -74,7 +71,7 @@ fn a_change_that_would_lose_the_group_is_refused() {
     each_member(|sandbox| {
         sandbox.tree.write("f", "1\n");
         chown(sandbox.tree.path("f"), None, Some(SECOND)).unwrap();
-        std::fs::hard_link(sandbox.tree.path("f"), sandbox.outside.path("cache")).unwrap();
+        fs::hard_link(sandbox.tree.path("f"), sandbox.outside.path("cache")).unwrap();
         assert_has(as_member(sandbox, "echo 2 | x write f").refused("denied"), &["group", "hard links"]);
         assert_eq!(sandbox.tree.read("f"), "1\n");
         as_member(sandbox, "x run --defer b -- rm f; x branch commit b").ok();
@@ -96,7 +93,7 @@ fn a_file_keeps_its_acl_and_only_a_new_one_gets_the_default() {
         let has_acl =
             |path| getxattr(sandbox.tree.path(path), "system.posix_acl_access", &mut [0; 99][..]).is_ok();
         let set = |path, name| setxattr(sandbox.tree.path(path), name, &acl(), XattrFlags::empty());
-        ["dir/plain", "named"].iter().for_each(|path| sandbox.tree.write(path, ""));
+        sandbox.tree.write_each(&["dir/plain", "named"], "");
         if set("named", "system.posix_acl_access").and(set("dir", "system.posix_acl_default")).is_err() {
             return skip("the temporary directory has no ACLs");
         }
@@ -120,7 +117,7 @@ fn what_is_made_has_the_callers_umask() {
                 "$0" mkdir $d/mkdir; "$0" edit $d/edit/f --old '' --new a --if-absent; echo | "$0" write kept
                 printf -- '--- /dev/null\n+++ b/%s\n@@ -0,0 +1 @@\n+a\n' $d/patch/f | "$0" patch"#
             );
-            with_execctl(sandbox, sandbox.tree.command("sh").args(["-ec", &line])).ok();
+            sandbox.with_execctl(sandbox.tree.command("sh").args(["-ec", &line])).ok();
             let made = sandbox.tree.mkdir(mask.to_string()).snapshot();
             for (path, (mode, _)) in &made {
                 let wanted = if path.ends_with("f") { 0o666 } else { 0o2777 };
@@ -138,7 +135,7 @@ fn a_file_keeps_its_xattrs_through_a_move_in_a_branch_and_its_undo() {
         if setxattr(sandbox.tree.path("a"), "user.note", b"kept", XattrFlags::empty()).is_err() {
             return skip("the temporary directory has no user xattrs");
         }
-        sandbox.execctl(&["run", "--defer", "b", "--", "mv", "a", "moved"]).ok();
+        sandbox.ctl("run --defer b -- mv a moved").ok();
         for (verb, path) in [("commit", "moved"), ("undo", "a")] {
             sandbox.execctl(&["branch", verb, "b"]).ok();
             assert_eq!(getxattr(sandbox.tree.path(path), "user.note", &mut [0; 9][..]), Ok(4), "{verb}");

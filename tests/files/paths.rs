@@ -1,9 +1,6 @@
 //! No path leads out of the workspace, however it is spelled and whatever changes meanwhile.
 
-use std::os::unix::ffi::OsStrExt;
-
 use super::*;
-use crate::harness::Daemon;
 
 /// Every action that takes a path, aimed at the file `secret` in `dir`.
 fn all_actions(dir: &str) -> Vec<Action> {
@@ -74,7 +71,7 @@ async fn swapping_a_directory_with_an_escaping_symlink_reaches_nothing_outside()
 
 #[tokio::test]
 async fn a_path_resolves_as_written() {
-    let execd = serving(&[("real/deep/f", "")]);
+    let execd = Daemon::with_files(&[("real/deep/f", "")]);
     execd.tree.symlink("link", "real/deep");
     execd.tree.symlink("loop", "loop");
     assert_eq!(execd.call(write("./link/..//g", "")).await.unwrap().path, "real/g");
@@ -90,7 +87,7 @@ async fn any_name_can_be_used_up_to_the_limits() {
     let execd = Daemon::start();
     let quoted = r#""na\357ve\n""#;
     assert_eq!(execd.call(write(quoted, "x")).await.unwrap().path, quoted);
-    assert_eq!(execd.tree.read(std::ffi::OsStr::from_bytes(b"na\xefve\n")), "x");
+    assert_eq!(execd.tree.read(OsStr::from_bytes(b"na\xefve\n")), "x");
     for bad in ["\"open", "a\0b", ".execd-0123456789abcdef01234567"] {
         refused(execd.call(write(bad, "")).await, Code::InvalidRequest);
     }

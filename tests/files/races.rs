@@ -1,14 +1,7 @@
 //! The owner saves, or runs git, at each system call of a change.
 
-use std::fs::{self, File};
-use std::io::{Read as _, Write as _};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-
 use super::crash::build_killer;
-use super::lone::Lone;
 use super::*;
-use crate::harness::{Sandbox, Tree, assert_has, each_user, eventually};
 
 const OLD: &str = "old\n";
 const SAVED: &str = "own\n";
@@ -20,7 +13,7 @@ const PATCH: &str = "\
 
 /// An execd that stops before each system call that changes a file.
 struct Stepped {
-    execd: Lone,
+    execd: Lone<Wire>,
     stopped: File,
     go: File,
 }
@@ -28,13 +21,10 @@ struct Stepped {
 impl Stepped {
     fn start(sandbox: &Sandbox) -> Option<Self> {
         build_killer(sandbox).then_some(())?;
-        assert!(succeeds(&sandbox.outside, "mkfifo stopped go"));
+        assert!(sandbox.outside.succeeds("mkfifo stopped go"));
         let open = |name| File::options().read(true).write(true).open(sandbox.outside.path(name)).unwrap();
-        let it = Self {
-            stopped: open("stopped"),
-            go: open("go"),
-            execd: Lone::under(sandbox, &["./kill_at", "-1"]),
-        };
+        let it =
+            Self { stopped: open("stopped"), go: open("go"), execd: under(sandbox, &["./kill_at", "-1"]) };
         it.run(Hello {}.into(), |_| {});
         Some(it)
     }
@@ -42,7 +32,7 @@ impl Stepped {
     /// Calls `at` with the number of each stop. Gives the error, and the number of stops.
     fn run(&self, action: Action, mut at: impl FnMut(usize)) -> (Option<Error>, usize) {
         std::thread::scope(|scope| {
-            let reply = scope.spawn(|| self.execd.send(&fresh_id(), action).unwrap());
+            let reply = scope.spawn(|| self.execd.try_send(&fresh_id(), action).unwrap());
             let (mut stops, mut call) = (0, [0]);
             while call != *b"s" {
                 (&self.stopped).read_exact(&mut call).unwrap();
@@ -98,7 +88,7 @@ fn reset(tree: &Tree) {
 }
 
 fn patch() -> Action {
-    Patch { content: content(PATCH), ..Patch::default() }.into()
+    crate::harness::patch(PATCH).into()
 }
 
 #[test]
@@ -194,7 +184,7 @@ fn git_sees_no_working_file_at_any_moment_of_a_change() {
         tree.commit_all();
         let (error, _) = execd.run(patch(), |at| {
             tree.git(&["add", "-A"]);
-            let seen = String::from_utf8(tree.git(&["status", "--short", "--untracked-files=all"])).unwrap();
+            let seen = tree.git_text(&["status", "--short", "--untracked-files=all"]);
             assert!(!seen.contains("execd"), "at {at}: {seen}");
         });
         assert_eq!((error, tree.git(&["ls-files"])), (None, b"a\nmade\nz\n".into()));
@@ -208,11 +198,11 @@ fn a_file_that_is_kept_open_for_writing_is_waited_for_and_not_replaced() {
         let mut log = File::options().append(true).open(sandbox.tree.path("log")).unwrap();
         let edit = ["edit", "log", "--old", "old", "--new", "new"];
         assert_has(sandbox.execctl(&edit).refused("busy"), &["open for writing"]);
-        sandbox.execctl(&["run", "--defer", "b", "--", "rm", "log"]).ok();
-        assert_has(sandbox.execctl(&["branch", "commit", "b"]).refused("busy"), &["open for writing"]);
+        sandbox.ctl("run --defer b -- rm log").ok();
+        assert_has(sandbox.ctl("branch commit b").refused("busy"), &["open for writing"]);
         log.write_all(SAVED.as_bytes()).unwrap();
         assert_eq!(sandbox.tree.read("log"), [OLD, SAVED].concat());
         // This asks for no more than rm(1) does.
-        sandbox.execctl(&["rm", "log"]).ok();
+        sandbox.ctl("rm log").ok();
     });
 }

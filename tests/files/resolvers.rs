@@ -3,7 +3,6 @@
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::*;
-use crate::harness::Daemon;
 
 /// Takes openat2 from this test's thread, and from all that it starts.
 fn lose_openat2() {
@@ -32,7 +31,7 @@ fn the_descriptor_walk_passes_the_same_tests() {
         "find::nothing_outside_is_seen",
     ];
     lose_openat2();
-    let ran = std::process::Command::new(std::env::current_exe().unwrap()).args(tests).output().unwrap();
+    let ran = Command::new(std::env::current_exe().unwrap()).args(tests).output().unwrap();
     let report = String::from_utf8_lossy(&ran.stdout);
     assert!(ran.status.success(), "{report}");
     assert!(tests.iter().all(|test| report.contains(&format!("test {test}"))), "{report}");

@@ -1,7 +1,6 @@
 //! Content that is larger than a frame.
 
 use super::*;
-use crate::harness::Daemon;
 
 fn chunk(handle: &str, offset: u64, data: &'static str) -> Upload {
     Upload { handle: handle.into(), offset, data: data.into(), discard: false }
@@ -23,7 +22,7 @@ async fn files_of_every_size_go_there_and_back() {
             (written.size, written.hash, written.mode),
             (size as u64, hash(&data), execd.tree.mode("small"))
         );
-        assert!(std::fs::read(execd.tree.path(path)).unwrap() == data);
+        assert!(fs::read(execd.tree.path(path)).unwrap() == data);
         assert!(execd.read_all(&fresh_id(), read(path)).await.unwrap().result.data == data);
     }
 }

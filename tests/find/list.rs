@@ -1,8 +1,4 @@
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use super::*;
-use crate::harness::each_user;
 
 fn recursive() -> List {
     List { recursive: true, ..List::default() }
@@ -15,9 +11,7 @@ async fn paths(daemon: &Daemon, list: List) -> Vec<String> {
 #[tokio::test]
 async fn entries_are_sorted_and_described_and_links_are_not_followed() {
     let daemon = Daemon::start();
-    for path in ["b", "a/z", "a.txt", ".hidden", STAGED] {
-        daemon.tree.write(path, "12345");
-    }
+    daemon.tree.write_each(&["b", "a/z", "a.txt", ".hidden", STAGED], "12345");
     daemon.tree.chmod("b", 0o750);
     daemon.tree.symlink("link", "a");
     fifo(&daemon.tree, "pipe");
@@ -31,9 +25,7 @@ async fn entries_are_sorted_and_described_and_links_are_not_followed() {
 #[tokio::test]
 async fn globs_select_and_exclude() {
     let daemon = Daemon::start();
-    for path in ["a.rs", "#x", "src/b.rs", "src/deep/c.rs", "src/d.md"] {
-        daemon.tree.write(path, "");
-    }
+    daemon.tree.write_each(&["a.rs", "#x", "src/b.rs", "src/deep/c.rs", "src/d.md"], "");
     for (globs, wanted) in [
         (&["*.rs"][..], &["a.rs", "src/b.rs", "src/deep/c.rs"][..]),
         (&["src/*.rs"], &["src/b.rs"]),
@@ -64,11 +56,11 @@ async fn pages_are_full_and_a_cursor_outlives_what_it_names_and_what_was_kept_fo
     let first = daemon.call(files.clone()).await.unwrap();
     assert!(first.encoded_len() > MAX_PAYLOAD * 9 / 10);
     let (sent, rest) = (first.entries.len(), List { cursor: first.cursor, ..files });
-    std::fs::remove_file(daemon.tree.path(name(sent))).unwrap();
+    fs::remove_file(daemon.tree.path(name(sent))).unwrap();
     for _ in 0..2 {
         assert_eq!(paths(&daemon, rest.clone()).await, (sent + 1..2000).map(name).collect::<Vec<_>>());
     }
-    std::fs::remove_dir_all(daemon.tree.path("d0")).unwrap();
+    fs::remove_dir_all(daemon.tree.path("d0")).unwrap();
     assert_eq!(paths(&daemon, rest).await, (1000..2000).map(name).collect::<Vec<_>>());
 }
 
@@ -99,7 +91,7 @@ async fn a_walk_stops_at_its_depth_and_says_so() {
 #[tokio::test]
 async fn the_longest_paths_fit_pages_even_when_quoted() {
     let daemon = Daemon::start();
-    let mut dir = std::os::fd::OwnedFd::from(std::fs::File::open(&daemon.tree.root).unwrap());
+    let mut dir = OwnedFd::from(File::open(&daemon.tree.root).unwrap());
     // Seventeen of these, with the slashes between, are exactly the limit.
     let name = &[0xff; 240][..];
     for _ in 0..18 {
@@ -119,15 +111,12 @@ fn ls_prints_names_that_are_safe_to_show_and_can_be_given_back() {
         sandbox.tree.write("target/out", "");
         sandbox.tree.write(".gitignore", "target\n");
         sandbox.tree.chmod(".gitignore", 0o640);
-        assert_eq!(sandbox.execctl(&["ls"]).ok(), ".gitignore\n\"odd\\033\\377/\"\ntarget/\n");
+        assert_eq!(sandbox.ctl("ls").ok(), ".gitignore\n\"odd\\033\\377/\"\ntarget/\n");
         assert_eq!(sandbox.execctl(&["ls", "\"odd\\033\\377/\""]).ok(), "\"odd\\033\\377/file\"\n");
-        assert_eq!(sandbox.execctl(&["ls", "-l", ".gitignore"]).ok(), "- 0640          7 .gitignore\n");
-        let kept = sandbox.execctl(&["ls", "-R", "--skip-ignored"]);
+        assert_eq!(sandbox.ctl("ls -l .gitignore").ok(), "- 0640          7 .gitignore\n");
+        let kept = sandbox.ctl("ls -R --skip-ignored");
         assert!(!kept.ok().contains("target") && kept.stderr.contains("1 ignored path (target)"), "{kept:?}");
-        assert_eq!(
-            sandbox.execctl(&["ls", "--json", "target"]).json()["list"]["entries"][0]["path"],
-            "target/out"
-        );
-        sandbox.execctl(&["ls", "missing"]).refused("not_found");
+        assert_eq!(sandbox.ctl("ls --json target").json()["list"]["entries"][0]["path"], "target/out");
+        sandbox.ctl("ls missing").refused("not_found");
     });
 }

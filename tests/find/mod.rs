@@ -4,12 +4,9 @@ mod list;
 mod search;
 mod watch;
 
-use execd_proto::*;
 use rustix::fs::{CWD, FileType, Mode, RenameFlags};
 
-use crate::files::setup::{keep_swapping, serving};
-use crate::harness::{Daemon, Tree, refused};
-use crate::protocol::requests::{edit, limit, strings};
+use crate::harness::*;
 
 const STAGED: &str = ".execd-0123456789abcdef01234567";
 

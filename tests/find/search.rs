@@ -1,13 +1,6 @@
 use std::fmt::Write;
 
-use rand::prelude::*;
-
 use super::*;
-use crate::harness::{each_user, installed};
-
-fn pattern(pattern: &str) -> Search {
-    Search { pattern: pattern.into(), ..Search::default() }
-}
 
 /// The result as `rg -n` prints it.
 fn printed(result: &SearchResult) -> String {
@@ -28,9 +21,7 @@ async fn found(daemon: &Daemon, search: Search) -> String {
 #[tokio::test]
 async fn results_are_ripgreps_over_many_pages() {
     let daemon = Daemon::start();
-    if !installed("rg") {
-        return;
-    }
+    skip_unless!(installed("rg"));
     let random = &mut StdRng::seed_from_u64(7);
     let words = ["alpha", "Alpha", "beta", "alphabet", "a.b", "aXb", "naïve", "", "some more filling"];
     for n in 0..120 {
@@ -47,21 +38,21 @@ async fn results_are_ripgreps_over_many_pages() {
     daemon.tree.write("src/.gitignore", "!*.log\n/gen/*.md\n");
     daemon.tree.write("docs/.ignore", "*.rs\n");
     for (flags, search) in [
-        (&["alpha"][..], pattern("alpha")),
-        (&["^b.*[ae]$"], pattern("^b.*[ae]$")),
-        (&["-F", "a.b"], Search { literal: true, ..pattern("a.b") }),
-        (&["-i", "NAÏVE"], Search { case: SearchCase::Insensitive.into(), ..pattern("NAÏVE") }),
-        (&["-Sw", "alpha"], Search { case: SearchCase::Smart.into(), word: true, ..pattern("alpha") }),
-        (&["-B3", "-A2", "beta b"], Search { before: 3, after: 2, ..pattern("beta b") }),
-        (&["-A100", "beta b"], Search { after: 100, ..pattern("beta b") }),
-        (&["-g!*.md", "beta"], Search { globs: strings(&["!*.md"]), ..pattern("beta") }),
-        (&["--no-ignore", "beta"], Search { include_ignored: true, ..pattern("beta") }),
-        (&["beta", "src"], Search { path: "src".into(), ..pattern("beta") }),
-        (&["beta", "build"], Search { path: "build".into(), ..pattern("beta") }),
+        (&["alpha"][..], search("alpha")),
+        (&["^b.*[ae]$"], search("^b.*[ae]$")),
+        (&["-F", "a.b"], Search { literal: true, ..search("a.b") }),
+        (&["-i", "NAÏVE"], Search { case: SearchCase::Insensitive.into(), ..search("NAÏVE") }),
+        (&["-Sw", "alpha"], Search { case: SearchCase::Smart.into(), word: true, ..search("alpha") }),
+        (&["-B3", "-A2", "beta b"], Search { before: 3, after: 2, ..search("beta b") }),
+        (&["-A100", "beta b"], Search { after: 100, ..search("beta b") }),
+        (&["-g!*.md", "beta"], Search { globs: strings(&["!*.md"]), ..search("beta") }),
+        (&["--no-ignore", "beta"], Search { include_ignored: true, ..search("beta") }),
+        (&["beta", "src"], Search { path: "src".into(), ..search("beta") }),
+        (&["beta", "build"], Search { path: "build".into(), ..search("beta") }),
     ] {
         let mut rg = daemon.tree.command("rg");
-        rg.args(["-n", "--sort=path", "--hidden", "-g!.git", "--no-context-separator"]).args(flags);
-        let wanted = String::from_utf8(rg.output().unwrap().stdout).unwrap();
+        rg.words("-n --sort=path --hidden -g!.git --no-context-separator").args(flags);
+        let wanted = String::from_utf8(rg.run().stdout).unwrap();
         let got = found(&daemon, search).await;
         let differs = got.lines().zip(wanted.lines()).find(|(got, wanted)| got != wanted);
         assert!(!wanted.is_empty() && got == wanted, "{flags:?}: {differs:?}");
@@ -79,16 +70,16 @@ async fn a_file_of_many_pages_gives_each_line_once_in_any_encoding() {
         wanted.map(|n| format!("f{0}{n}{0}{1}\n", if n % 7 == 1 { ':' } else { '-' }, line(n))).collect();
     for content in [text.clone().into_bytes(), format!("\u{feff}{text}").into_bytes(), utf16] {
         daemon.tree.write("f", content);
-        let search = Search { before: 1, after: 2, ..pattern("^hit.*[0-9]$") };
-        assert!(!daemon.call(search.clone()).await.unwrap().cursor.is_empty());
-        assert!(found(&daemon, search).await == wanted);
-        assert_eq!(found(&daemon, pattern("^$")).await, "");
+        let hits = Search { before: 1, after: 2, ..search("^hit.*[0-9]$") };
+        assert!(!daemon.call(hits.clone()).await.unwrap().cursor.is_empty());
+        assert!(found(&daemon, hits).await == wanted);
+        assert_eq!(found(&daemon, search("^$")).await, "");
     }
 }
 
 #[tokio::test]
 async fn what_is_skipped_is_counted_once_over_all_pages() {
-    let daemon = serving(&[(".gitignore", "*.log\n")]);
+    let daemon = Daemon::with_files(&[(".gitignore", "*.log\n")]);
     for n in 0..100 {
         daemon.tree.write(format!("{n}/a.log"), "needle\n");
         daemon.tree.write(format!("{n}/b.bin"), "needle\n\0");
@@ -97,11 +88,11 @@ async fn what_is_skipped_is_counted_once_over_all_pages() {
         fifo(&daemon.tree, &format!("{n}/.gitignore"));
     }
     daemon.tree.write(STAGED, "needle\n");
-    let result = daemon.all(pattern("needle")).await.unwrap();
+    let result = daemon.all(search("needle")).await.unwrap();
     assert_eq!(printed(&result).lines().count(), 500);
     let reasons = [SkipReason::Ignored, SkipReason::Binary, SkipReason::Symlink, SkipReason::Special];
     assert_eq!(counts(&result.skipped), reasons.map(|reason| (reason, 100)));
-    let paths = daemon.all(Search { paths_only: true, ..pattern("needle") }).await.unwrap().files;
+    let paths = daemon.all(Search { paths_only: true, ..search("needle") }).await.unwrap().files;
     assert!(paths.len() == 100 && paths.iter().all(|file| file.lines.is_empty()));
 }
 
@@ -114,7 +105,7 @@ async fn a_long_line_is_cut_around_its_match_and_a_huge_one_is_reported() {
     daemon
         .tree
         .write("c", "needle\n".to_owned() + &"x".repeat(limit(&daemon, "search_line_bytes").await + 1));
-    let result = daemon.all(pattern("needle")).await.unwrap();
+    let result = daemon.all(search("needle")).await.unwrap();
     let lines: Vec<_> = result.files.iter().map(|file| &file.lines[0]).collect();
     assert_eq!(lines.iter().map(|line| line.cut).collect::<Vec<_>>(), [false, true, false]);
     assert!(lines[1].text.len() <= shown && lines[1].text.trim_matches('€') == "needle");
@@ -136,7 +127,7 @@ async fn ignore_files_are_not_read_through_links_or_past_their_limit_or_into_ano
     for dir in ["linked", "full", "over", "nested", "repo"] {
         daemon.tree.write(format!("{dir}/f"), "needle");
     }
-    let result = daemon.all(pattern("needle")).await.unwrap();
+    let result = daemon.all(search("needle")).await.unwrap();
     let paths: Vec<_> = result.files.iter().map(|file| &file.path).collect();
     assert_eq!(paths, ["linked/f", "nested/f", "over/f", "repo/f"]);
     assert!(counts(&result.skipped).contains(&(SkipReason::IgnoreFile, 1)));
@@ -147,11 +138,11 @@ async fn a_pattern_that_cannot_be_run_is_refused() {
     let daemon = Daemon::start();
     let (longest, context) =
         (limit(&daemon, "search_pattern_bytes").await, limit(&daemon, "search_context_lines").await);
-    daemon.call(Search { after: context as u32, ..pattern(&"a".repeat(longest)) }).await.unwrap();
-    refused(daemon.call(pattern(&"a".repeat(longest + 1))).await, Code::TooLarge);
+    daemon.call(Search { after: context as u32, ..search(&"a".repeat(longest)) }).await.unwrap();
+    refused(daemon.call(search(&"a".repeat(longest + 1))).await, Code::TooLarge);
     let nested = "(".repeat(5000) + &")".repeat(5000);
-    let patterns = ["(", "a\nb", "((a{1000}){1000}){1000}", &nested].map(pattern);
-    let others = [Search { before: context as u32 + 1, ..pattern("a") }, Search { case: 9, ..pattern("a") }];
+    let patterns = ["(", "a\nb", "((a{1000}){1000}){1000}", &nested].map(search);
+    let others = [Search { before: context as u32 + 1, ..search("a") }, Search { case: 9, ..search("a") }];
     for search in patterns.into_iter().chain(others) {
         refused(daemon.call(search).await, Code::InvalidRequest);
     }
@@ -163,17 +154,14 @@ fn when_every_match_is_ignored_the_answer_says_how_many_paths_and_how_to_include
         sandbox.tree.write(".gitignore", "dist\n*.log\n");
         sandbox.tree.write("dist/app.js", "needle\n");
         sandbox.tree.write("run.log", "needle\n");
-        let ran = sandbox.execctl(&["search", "needle"]);
+        let ran = sandbox.ctl("search needle");
         assert_eq!(ran.ok(), "");
         let said = "no matches\nskipped 2 ignored paths (dist, …). Add --include-ignored to search them.\n";
         assert_eq!(ran.stderr, said);
-        let skipped = &sandbox.execctl(&["search", "needle", "--json"]).json()["search"]["skipped"][0];
+        let skipped = &sandbox.ctl("search needle --json").json()["search"]["skipped"][0];
         assert!(skipped["count"] == "2" && skipped["next"].is_string(), "{skipped}");
-        assert_eq!(
-            sandbox.execctl(&["search", "needle", "-l", "--include-ignored"]).ok(),
-            "dist/app.js\nrun.log\n"
-        );
-        assert_eq!(sandbox.execctl(&["search", "-n", "needle", "run.log"]).ok(), "run.log:1:needle\n");
+        assert_eq!(sandbox.ctl("search needle -l --include-ignored").ok(), "dist/app.js\nrun.log\n");
+        assert_eq!(sandbox.ctl("search -n needle run.log").ok(), "run.log:1:needle\n");
     });
 }
 
@@ -181,15 +169,15 @@ fn when_every_match_is_ignored_the_answer_says_how_many_paths_and_how_to_include
 fn search_prints_context_escapes_text_and_owns_up_to_what_it_cannot_read() {
     each_user(|sandbox| {
         sandbox.tree.write("a", "1\nNeedle\x1b[2J\n3\n4\n5\nneedle\n");
-        let ran = sandbox.execctl(&["search", "-i", "--context", "1", "needle"]);
+        let ran = sandbox.ctl("search -i --context 1 needle");
         assert_eq!(ran.ok(), "a-1-1\na:2:Needle\\u{1b}[2J\na-3-3\n--\na-5-5\na:6:needle\n");
         if !sandbox.is_roots() {
             sandbox.tree.write("closed/b", "needle");
             sandbox.tree.chmod("closed", 0);
             sandbox.tree.chmod("a", 0);
-            assert!(sandbox.execctl(&["search", "needle"]).stderr.contains("skipped 2 unreadable paths"));
-            sandbox.execctl(&["search", "needle", "closed"]).refused("denied");
-            sandbox.execctl(&["search", "needle", "a"]).refused("denied");
+            assert!(sandbox.ctl("search needle").stderr.contains("skipped 2 unreadable paths"));
+            sandbox.ctl("search needle closed").refused("denied");
+            sandbox.ctl("search needle a").refused("denied");
         }
     });
 }

@@ -1,8 +1,4 @@
-use std::fs;
-use std::io::{BufRead, BufReader};
-
 use super::*;
-use crate::harness::{Ran, each_user};
 
 /// A watch that is asked without waiting. The kernel queues an event before the call that causes it returns.
 struct Polled<'a>(&'a Daemon, Watch);
@@ -30,10 +26,10 @@ fn rename(tree: &Tree, from: &str, to: &str) {
 async fn each_path_is_reported_once_with_the_sum_of_its_events() {
     let (daemon, names) = (Daemon::start(), ["edited", "gone", "replaced", "swapped"]);
     let tree = &daemon.tree;
-    names.iter().for_each(|name| tree.write(name, "old"));
+    tree.write_each(&names, "old");
     let mut watch = Polled::start(&daemon, Watch::default()).await;
     for _ in 0..50 {
-        ["edited", "new", "brief"].iter().for_each(|name| tree.write(name, "new"));
+        tree.write_each(&["edited", "new", "brief"], "new");
     }
     ["gone", "brief"].iter().for_each(|name| fs::remove_file(tree.path(name)).unwrap());
     tree.write(STAGED, "new");
@@ -48,14 +44,14 @@ async fn each_path_is_reported_once_with_the_sum_of_its_events() {
 
 #[tokio::test]
 async fn the_actions_that_change_files_show_only_their_results() {
-    let daemon = serving(&[("old/f", "a\n")]);
+    let daemon = Daemon::with_files(&[("old/f", "a\n")]);
     let mut watch = Polled::start(&daemon, Watch { include_ignored: true, ..Watch::default() }).await;
     let write = Write { path: "new/dir/large".into(), ..Write::default() };
     daemon.write_from("large", write, &vec![0; 3 * MAX_PAYLOAD][..]).await.unwrap();
     assert_eq!(watch.changes().await, ["Created new/", "Created new/dir/", "Created new/dir/large"]);
     daemon.call(edit("old/f", "a", "b")).await.unwrap();
     assert_eq!(watch.changes().await, ["Modified old/f"]);
-    daemon.call(Remove { path: "old".into(), recursive: true, ..Remove::default() }).await.unwrap();
+    daemon.call(remove_all("old")).await.unwrap();
     daemon.call(Upload { handle: "left".into(), data: "x".into(), ..Upload::default() }).await.unwrap();
     assert_eq!(watch.changes().await, ["Removed old/", "Removed old/f"]);
 }
@@ -88,7 +84,7 @@ async fn a_watch_obeys_its_path_its_globs_and_the_ignore_files_of_the_moment() {
     let mut rust = Polled::start(&daemon, Watch { globs: strings(&["*.rs"]), ..Watch::default() }).await;
     let mut file = Polled::start(&daemon, Watch { path: "src/a.md".into(), ..Watch::default() }).await;
     let mut all = Polled::start(&daemon, Watch { include_ignored: true, ..Watch::default() }).await;
-    ["out/a.rs", ".git/a.rs", "src/a.md", "src/b.rs"].iter().for_each(|path| tree.write(path, "x"));
+    tree.write_each(&["out/a.rs", ".git/a.rs", "src/a.md", "src/b.rs"], "x");
     assert_eq!(rust.changes().await, ["Created src/b.rs"]);
     assert_eq!(file.changes().await, ["Modified src/a.md"]);
     assert_eq!(
@@ -97,7 +93,7 @@ async fn a_watch_obeys_its_path_its_globs_and_the_ignore_files_of_the_moment() {
     );
     tree.write(".gitignore", "b.rs\n");
     assert_eq!(rust.changes().await, ["Created out/a.rs"]);
-    ["out/a.rs", "src/b.rs"].iter().for_each(|path| tree.write(path, "y"));
+    tree.write_each(&["out/a.rs", "src/b.rs"], "y");
     assert_eq!(rust.changes().await, ["Modified out/a.rs"]);
     fs::remove_file(tree.path("src/a.md")).unwrap();
     assert_eq!(file.changes().await, ["Removed src/a.md"]);
@@ -123,7 +119,7 @@ async fn an_overflow_is_reported_and_the_watch_goes_on() {
     let daemon = Daemon::start();
     let queue: usize =
         fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
-    ["a", "b"].iter().for_each(|name| daemon.tree.write(name, ""));
+    daemon.tree.write_each(&["a", "b"], "");
     let mut watch = Polled::start(&daemon, Watch::default()).await;
     (0..=queue).for_each(|n| daemon.tree.chmod(["a", "b"][n % 2], 0o600));
     let mut changes = watch.changes().await;
@@ -163,19 +159,6 @@ async fn more_changes_than_a_frame_holds_all_arrive() {
 }
 
 #[tokio::test]
-async fn a_tree_too_large_to_watch_is_refused() {
-    let daemon = Daemon::start();
-    let dir = format!("{:0250}/", 0).repeat(14);
-    let most = limit(&daemon, "watch_bytes").await / (dir.len() + 250);
-    let fill =
-        |names: std::ops::Range<usize>| names.for_each(|n| daemon.tree.write(format!("{dir}{n:0250}"), ""));
-    fill(0..most * 97 / 100);
-    daemon.call(Watch::default()).await.unwrap();
-    fill(most * 97 / 100..most);
-    refused(daemon.call(Watch::default()).await, Code::TooLarge);
-}
-
-#[tokio::test]
 async fn watches_and_waits_are_bounded_in_number() {
     let daemon = Daemon::start();
     let mut oldest = Polled::start(&daemon, Watch::default()).await;
@@ -197,11 +180,11 @@ async fn watches_and_waits_are_bounded_in_number() {
 #[test]
 fn watch_prints_changes_made_after_it_says_that_it_is_watching() {
     each_user(|sandbox| {
-        let mut child = sandbox.program("execctl").args(["watch", "--once"]).spawn().unwrap();
+        let mut child = sandbox.spawn("watch --once");
         let mut notes = BufReader::new(child.stderr.take().unwrap()).lines();
         assert_eq!(notes.next().unwrap().unwrap(), "watching .");
         sandbox.tree.mkdir("new");
-        assert_eq!(Ran::from(child.wait_with_output().unwrap()).ok(), "A new/\n");
+        assert_eq!(finish(child).ok(), "A new/\n");
     });
 }
 

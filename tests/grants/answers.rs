@@ -4,10 +4,10 @@ use super::*;
 
 #[test]
 fn each_answer_goes_to_the_request_that_waits_for_it() {
-    let host = Served::new();
-    let (operator, agent, data) = (host.with_workspace(), agent(&host), beside(&host, "data"));
+    let (host, operator) = Served::ready();
+    let (agent, data) = (agent(&host), beside(&host, "data"));
     for id in ["first", "second"] {
-        agent.send(id, waiting(reading(&data.root)));
+        agent.send(id, waiting(reading(&data)));
         operator.await_request(id);
     }
     operator.call(DenyGrant { note: "not now".into(), ..deny("second") }).unwrap();
@@ -17,15 +17,15 @@ fn each_answer_goes_to_the_request_that_waits_for_it() {
 
     operator.call(allow("first")).unwrap();
     let allowed = agent.answer::<RequestGrant>("first").unwrap().result;
-    assert_eq!((allowed.granted, allowed.resolved), (Some(reading(&data.root)), None));
+    assert_eq!((allowed.granted, allowed.resolved), (Some(reading(&data)), None));
     assert_eq!(agent.sh("cat ../data/file"), "data");
 }
 
 #[test]
 fn an_agent_cannot_list_or_answer() {
-    let host = Served::new();
-    let (operator, agent, data) = (host.with_workspace(), agent(&host), beside(&host, "data"));
-    assert_eq!(agent.ask("r", reading(&data.root)).resolved, None);
+    let (host, operator) = Served::ready();
+    let (agent, data) = (agent(&host), beside(&host, "data"));
+    assert_eq!(agent.ask("r", reading(&data)).resolved, None);
     refused(agent.call(allow("r")), Code::Denied);
     refused(agent.call(deny("r")), Code::Denied);
     refused(agent.call(revoke("r")), Code::Denied);
@@ -37,12 +37,12 @@ fn an_agent_cannot_list_or_answer() {
 fn the_first_answer_wins() {
     let host = Served::new();
     let (wire, data) = (host.with_workspace(), beside(&host, "data"));
-    ["yes", "no"].into_iter().for_each(|id| drop(wire.ask(id, writing(&data.root))));
+    ["yes", "no"].into_iter().for_each(|id| drop(wire.ask(id, writing(&data))));
     refused(wire.call(revoke("yes")), Code::WrongPhase);
     let (yes, no) = (wire.call(allow("yes")).unwrap(), wire.call(deny("no")).unwrap());
     assert_eq!((wire.call(allow("yes")).unwrap(), wire.call(deny("no")).unwrap()), (yes.clone(), no));
     refused(wire.call(deny("yes")), Code::AlreadySettled);
-    refused(wire.call(allow_part("yes", reading(&data.root))), Code::AlreadySettled);
+    refused(wire.call(allow_part("yes", reading(&data))), Code::AlreadySettled);
     refused(wire.call(allow("no")), Code::AlreadySettled);
     refused(wire.call(revoke("no")), Code::AlreadySettled);
     assert_eq!(wire.describe().policy_revision, yes.policy_revision);
@@ -52,7 +52,7 @@ fn the_first_answer_wins() {
     let log: Vec<_> = wire.log().into_iter().filter(|it| it.action == "grant" && it.id == "yes").collect();
     let endings: Vec<_> = log.iter().map(|it| (&*it.ending, it.policy_revision)).collect();
     assert_eq!(endings, [("pending", 1), ("allowed", 2), ("revoked", 3)]);
-    assert!(log.iter().all(|it| it.subject.contains(&spelled(&data.root)) && it.role == "operator"));
+    assert!(log.iter().all(|it| it.subject.contains(&path_str(&data)) && it.role == "operator"));
 }
 
 #[test]
@@ -77,14 +77,13 @@ fn an_operator_can_allow_a_part_and_no_more() {
         let (wire, data, other) = (host.with_workspace(), beside(host, "data"), beside(host, "other"));
         let small = beside(host, "data/small");
         data.symlink("link", beside(host, "private").root);
-        wire.ask("r", Policy { allow_write: vec![spelled(&data.root)], ..reading(&other.root) });
-        for more in [writing(&other.root), reading(data.path("link")), reading(host.outside.path("private"))]
-        {
+        wire.ask("r", Policy { allow_write: vec![path_str(&data)], ..reading(&other) });
+        for more in [writing(&other), reading(data.path("link")), reading(host.outside.path("private"))] {
             refused(wire.call(allow_part("r", more)), Code::InvalidRequest);
         }
         for _ in 0..2 {
-            let allowed = wire.call(allow_part("r", reading(&small.root))).unwrap();
-            assert_eq!(allowed.granted, Some(reading(&small.root)));
+            let allowed = wire.call(allow_part("r", reading(&small))).unwrap();
+            assert_eq!(allowed.granted, Some(reading(&small)));
         }
         refused(wire.call(allow("r")), Code::AlreadySettled);
         assert_eq!(
@@ -96,19 +95,19 @@ fn an_operator_can_allow_a_part_and_no_more() {
 
 #[test]
 fn stop_destroy_and_expiry_each_close_a_pending_request() {
-    let host = Served::new();
-    let (operator, agent, data) = (host.with_workspace(), agent(&host), beside(&host, "data"));
-    let brief = RequestGrant { timeout_ms: 1, ..waiting(reading(&data.root)) };
+    let (host, operator) = Served::ready();
+    let (agent, data) = (agent(&host), beside(&host, "data"));
+    let brief = RequestGrant { timeout_ms: 1, ..waiting(reading(&data)) };
     assert_eq!(agent.call_as("brief", brief).unwrap().result.state(), GrantState::Expired);
     refused(operator.call(allow("brief")), Code::AlreadySettled);
 
     for (verb, state) in [("stop", GrantState::Stopped), ("destroy", GrantState::Destroyed)] {
-        host.ctl(&["workspace", "start", "w"]).ok();
-        agent.send(verb, waiting(reading(&data.root)));
+        host.ctl("workspace start w").ok();
+        agent.send(verb, waiting(reading(&data)));
         operator.await_request(verb);
-        host.ctl(&["workspace", verb, "w"]).ok();
+        host.execctl(&["workspace", verb, "w"]).ok();
         assert_eq!(agent.answer::<RequestGrant>(verb).unwrap().result.state(), state);
         refused(operator.call(allow(verb)), Code::AlreadySettled);
-        assert!(agent.call(detached(reading(&data.root))).is_err());
+        assert!(agent.call(asking(reading(&data))).is_err());
     }
 }

@@ -1,7 +1,6 @@
 //! Requests and grants outlast connections, cells and hosts.
 
 use super::*;
-use crate::harness::{Sandbox, each_user};
 
 const ASK: &[&str] = &["--id", "r", "grant", "request", "--allow-read", "../data", "--why", "x", "--detach"];
 
@@ -9,8 +8,8 @@ const ASK: &[&str] = &["--id", "r", "grant", "request", "--allow-read", "../data
 fn a_killed_host_neither_loses_nor_approves_a_request() {
     each_host(|host| {
         let (wire, data, other) = (host.with_workspace(), beside(host, "data"), beside(host, "other"));
-        wire.grant("given", reading(&other.root));
-        wire.send("r", waiting(reading(&data.root)));
+        wire.grant("given", reading(&other));
+        wire.send("r", waiting(reading(&data)));
         host.connect().to("w").await_request("r");
         host.kill();
         // As when newer replies have pushed its first one out.
@@ -18,10 +17,10 @@ fn a_killed_host_neither_loses_nor_approves_a_request() {
         host.start();
 
         let (operator, agent) = (host.connect().to("w"), agent(host));
-        agent.send("r", waiting(reading(&data.root)));
+        agent.send("r", waiting(reading(&data)));
         assert_eq!(operator.sh("cat ../other/file; ! cat ../data/file"), "other");
         assert_eq!(operator.state_of("r"), GrantState::Pending);
-        let given = agent.call_as("given", waiting(reading(&other.root))).unwrap();
+        let given = agent.call_as("given", waiting(reading(&other))).unwrap();
         assert_eq!((given.replayed, given.result.state()), (true, GrantState::Allowed));
         operator.call(allow("r")).unwrap();
         let answer = agent.answer::<RequestGrant>("r").unwrap();
@@ -63,18 +62,18 @@ fn a_decision_and_its_policy_are_recorded_together() {
 fn a_grant_outlasts_stop_and_rebuild_but_not_the_workspace() {
     let host = Served::new();
     let (wire, data, other) = (host.with_workspace(), beside(&host, "data"), beside(&host, "other"));
-    wire.grant("r", reading(&data.root));
-    host.ctl(&["workspace", "stop", "w"]).ok();
-    host.ctl(&["workspace", "start", "w"]).ok();
-    for policy in [None, Some(reading(&other.root)), None] {
+    wire.grant("r", reading(&data));
+    host.ctl("workspace stop w").ok();
+    host.ctl("workspace start w").ok();
+    for policy in [None, Some(reading(&other)), None] {
         wire.call(Rebuild { name: "w".into(), policy, ..Rebuild::default() }).unwrap();
         assert_eq!(wire.sh("cat ../data/file"), "data");
     }
     // Rebuilding has not made it a part of the policy.
     wire.call(revoke("r")).unwrap();
-    assert_eq!(wire.describe().policy, Some(reading(&other.root)));
-    wire.grant("again", reading(&data.root));
-    host.ctl(&["workspace", "destroy", "w"]).ok();
+    assert_eq!(wire.describe().policy, Some(reading(&other)));
+    wire.grant("again", reading(&data));
+    host.ctl("workspace destroy w").ok();
     assert!(!host.with_workspace().succeeds("cat ../data/file"));
 }
 
@@ -83,15 +82,14 @@ fn a_directorys_grant_holds_whatever_policy_the_next_call_names() {
     each_user(|sandbox| {
         sandbox.outside.write("data/file", "data");
         sandbox.outside.mkdir("other");
-        let with_flags =
-            || sandbox.execctl(&["--allow-read", "../other", "run", "--", "cat", "../data/file"]);
+        let with_flags = || sandbox.ctl("--allow-read ../other run -- cat ../data/file");
         sandbox.execctl(ASK).ok();
-        sandbox.execctl(&["--allow-read", "../other", "run", "--detach", "--", "sleep", "600"]).ok();
-        sandbox.execctl(&["-C", ".", "grant", "allow", "r"]).ok();
+        sandbox.ctl("--allow-read ../other run --detach -- sleep 600").ok();
+        sandbox.ctl("-C . grant allow r").ok();
         // The same flags as before still join the cell that is in use, and so do none.
         assert_eq!(with_flags().ok(), "data");
         assert_eq!(sandbox.sh("cat ../data/file").ok(), "data");
-        sandbox.execctl(&["shutdown"]).ok();
+        sandbox.restart();
         assert_eq!(sandbox.sh("cat ../data/file; ! ls ../other").ok(), "data");
         assert_eq!(with_flags().ok(), "data");
     });
@@ -104,9 +102,9 @@ fn an_on_demand_host_stays_while_a_request_is_pending() {
     asking.outside.write("data/file", "data");
     asking.execctl(ASK).ok();
     idle.sh("sleep 1").ok();
-    eventually("the idle host has left", || !idle.state().join("host.sock").exists());
-    assert!(asking.state().join("host.sock").exists());
-    asking.execctl(&["grant", "allow", "r"]).ok();
-    eventually("its host has left too", || !asking.state().join("host.sock").exists());
+    eventually("the idle host has left", || !idle.own_socket().exists());
+    assert!(asking.own_socket().exists());
+    asking.ctl("grant allow r").ok();
+    eventually("its host has left too", || !asking.own_socket().exists());
     assert_eq!(asking.sh("cat ../data/file").ok(), "data");
 }

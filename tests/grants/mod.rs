@@ -8,60 +8,18 @@ mod network;
 mod requests;
 mod verbs;
 
-use std::path::Path;
-
-use execd_proto::ending::How;
-use execd_proto::*;
-
-use crate::cell::text as spelled;
-use crate::harness::{Tree, eventually, has_root, refused};
-use crate::host::rig::*;
-
-fn reading(path: impl AsRef<Path>) -> Policy {
-    Policy { allow_read: vec![spelled(path)], ..Policy::default() }
-}
-
-fn writing(path: impl AsRef<Path>) -> Policy {
-    Policy { allow_write: vec![spelled(path)], ..Policy::default() }
-}
+use crate::harness::*;
 
 fn hosts(rule: &str) -> Policy {
     Policy { allow_net: vec![rule.into()], ..Policy::default() }
 }
 
 fn waiting(wanted: Policy) -> RequestGrant {
-    RequestGrant { wanted: Some(wanted), why: "a reason".into(), ..RequestGrant::default() }
-}
-
-fn detached(wanted: Policy) -> RequestGrant {
-    RequestGrant { detach: true, ..waiting(wanted) }
-}
-
-fn allow(request: &str) -> AllowGrant {
-    AllowGrant { request: request.into(), ..AllowGrant::default() }
+    RequestGrant { detach: false, ..asking(wanted) }
 }
 
 fn allow_part(request: &str, part: Policy) -> AllowGrant {
     AllowGrant { part: Some(part), ..allow(request) }
-}
-
-fn deny(request: &str) -> DenyGrant {
-    DenyGrant { request: request.into(), ..DenyGrant::default() }
-}
-
-fn revoke(request: &str) -> RevokeGrant {
-    RevokeGrant { request: request.into(), ..RevokeGrant::default() }
-}
-
-fn sh(line: &str) -> Exec {
-    Exec { shell: line.into(), ..Exec::default() }
-}
-
-/// Makes `tree` the workspace `w`, and gives a connection to it.
-fn workspace_on(host: &Served, tree: &Tree, policy: Policy) -> Wire {
-    let (wire, directory) = (host.connect(), spelled(&tree.root));
-    wire.call(Create { name: "w".into(), directory, policy: Some(policy), ..Create::default() }).unwrap();
-    wire.to("w")
 }
 
 /// A directory beside the workspace, whose `file` holds the directory's name.
@@ -81,7 +39,7 @@ impl Wire {
     /// Makes a request that must be left pending.
     #[track_caller]
     fn ask(&self, id: &str, wanted: Policy) -> Grant {
-        let grant = self.call_as(id, detached(wanted)).unwrap().result;
+        let grant = self.call_as(id, asking(wanted)).unwrap().result;
         assert_eq!(grant.state(), GrantState::Pending);
         grant
     }

@@ -1,7 +1,5 @@
 //! A granted path in the live cell.
 
-use std::fs;
-
 use super::*;
 
 fn hiding_env() -> Policy {
@@ -20,7 +18,7 @@ fn a_grant_reaches_running_and_later_commands_and_restarts_nothing() {
         let (wire, data, out) = (host.with_workspace(), beside(host, "data"), beside(host, "out"));
         let before = wire.describe();
         wire.start_held("true", "cat ../data/file");
-        wire.ask("r", Policy { allow_write: vec![spelled(&out.root)], ..reading(&data.root) });
+        wire.ask("r", Policy { allow_write: vec![path_str(&out)], ..reading(&data) });
         assert!(!wire.succeeds("cat ../data/file"));
 
         let allowed = wire.call(allow("r")).unwrap();
@@ -38,18 +36,15 @@ fn a_path_is_granted_and_revoked_wherever_it_lies() {
     each_host(|host| {
         // Beneath the cell's root, in its /tmp and in its private home.
         let far = tempfile::tempdir_in("/run").or_else(|_| tempfile::tempdir_in("/var/tmp")).unwrap();
-        let (wire, directory) = (host.connect().to("w"), spelled(&host.tree.root));
-        let caller =
-            Some(Caller { env: [("HOME".into(), spelled(&host.home.root))].into(), ..Caller::default() });
-        wire.call(Create { name: "w".into(), directory, caller, ..Create::default() }).unwrap();
+        let wire = host.workspace(Create { caller: at_home(&host.home), ..create("w", &host.tree) });
         for top in [&tree_in(&far, host), &host.outside, &host.home] {
             top.write("a/b/file", "text");
             for path in [top.path("a/b"), top.path("a/b/file")] {
                 let id = fresh_id();
                 wire.grant(&id, reading(&path));
-                assert_eq!(wire.sh(&format!("cat {}", spelled(top.path("a/b/file")))), "text");
+                assert_eq!(wire.sh(&format!("cat {}", path_str(top.path("a/b/file")))), "text");
                 assert_eq!(wire.call(revoke(&id)).unwrap().still_held, [""; 0]);
-                assert!(!wire.succeeds(&format!("test -e {}", spelled(&path))), "{path:?}");
+                assert!(!wire.succeeds(&format!("test -e {}", path_str(&path))), "{path:?}");
             }
         }
         assert!(wire.succeeds("test -d /.execd/attic"));
@@ -61,10 +56,10 @@ fn a_path_is_granted_and_revoked_wherever_it_lies() {
 fn revoking_says_what_running_commands_still_hold() {
     each_host(|host| {
         let (wire, data) = (host.with_workspace(), beside(host, "data"));
-        wire.grant("r", reading(&data.root));
+        wire.grant("r", reading(&data));
         wire.start_held("exec 5< ../data/file", "cat <&5; cat ../data/file || echo ' and no more'");
         let (before, revoked) = (wire.describe(), wire.call(revoke("r")).unwrap());
-        let says = |it: &String| it.contains("(bash)") && it.contains(&spelled(data.path("file")));
+        let says = |it: &String| it.contains("(bash)") && it.contains(&path_str(data.path("file")));
         assert!(revoked.still_held.iter().any(says), "{revoked:?}");
         assert!(!wire.succeeds("cat ../data/file"));
         assert_eq!(wire.finish_held(), "data and no more\n");
@@ -83,12 +78,9 @@ fn a_grant_is_revoked_wherever_a_command_has_moved_it() {
         let top = tree_in(&dir, host);
         top.write("data/file", "moved");
         // The cell's user owns what it makes in its /tmp before the grant does.
-        wire.sh(&format!("mkdir {}", spelled(&top.root)));
+        wire.sh(&format!("mkdir {}", path_str(&top)));
         wire.grant("r", reading(top.path("data")));
-        assert_eq!(
-            wire.sh(&format!("mv {} /tmp/kept; cat /tmp/kept/data/file", spelled(&top.root))),
-            "moved"
-        );
+        assert_eq!(wire.sh(&format!("mv {} /tmp/kept; cat /tmp/kept/data/file", path_str(&top))), "moved");
         wire.call(revoke("r")).unwrap();
         assert!(!wire.succeeds("cat /tmp/kept/data/file"));
     });
@@ -99,7 +91,7 @@ fn nested_grants_come_and_go_in_any_order() {
     each_host(|host| {
         let (wire, outer, inner) =
             (host.with_workspace(), beside(host, "outer"), beside(host, "outer/inner"));
-        let wanted = [reading(&outer.root), writing(&inner.root), writing(&outer.root)];
+        let wanted = [reading(&outer), writing(&inner), writing(&outer)];
         let lines = ["cat ../outer/file", "touch ../outer/inner/file", "touch ../outer/file"];
         for (allowing, revoking) in
             [([0, 1, 2], [0, 1, 2]), ([1, 0, 2], [2, 1, 0]), ([1, 0, 2], [1, 2, 0]), ([2, 1, 0], [2, 0, 1])]
@@ -129,10 +121,10 @@ fn a_grant_of_the_workspaces_parent_keeps_the_workspace_and_hides_the_hosts_file
         host.tree.commit_all();
         host.tree.write(".env", "SECRET");
         beside(host, "data");
-        let wire = workspace_on(host, &host.tree, hiding_env());
-        wire.grant("r", reading(&host.outside.root));
+        let wire = host.workspace(Create { policy: Some(hiding_env()), ..create("w", &host.tree) });
+        wire.grant("r", reading(&host.outside));
 
-        let (work, store) = (spelled(&host.tree.root), spelled(host.store()));
+        let (work, store) = (path_str(&host.tree), path_str(host.store()));
         assert_eq!(wire.sh("cat ../data/file; ls ../home/.local/state"), "dataexecd\n");
         // `ln` fails between two mounts of one directory.
         let as_before =
@@ -158,10 +150,13 @@ fn a_writable_grant_above_the_workspace_cannot_move_it() {
         let top = beside(host, "top");
         let work = top.mkdir("between/work");
         work.write(".env", "SECRET");
-        let wire = workspace_on(host, &work, Policy { allow_read: vec![spelled(&top.root)], ..hiding_env() });
+        let wire = host.workspace(Create {
+            policy: Some(Policy { allow_read: vec![path_str(&top)], ..hiding_env() }),
+            ..create("w", &work)
+        });
         // This command has the policy's read-only mount open, which the workspace is about to leave.
         wire.start_held("exec 5< ../..", "cat /proc/self/fd/5/file /proc/self/fd/5/between/work/.env");
-        wire.grant("r", writing(&top.root));
+        wire.grant("r", writing(&top));
         assert!(wire.succeeds("touch ../../new ../new") && top.has("between/new"));
         assert!(!wire.succeeds("mv ../../between ../../moved") && !wire.succeeds("mv ../work ../moved"));
         assert_eq!(wire.finish_held(), "top");
@@ -176,14 +171,14 @@ fn what_is_granted_is_what_was_shown() {
         let (wire, data, private) = (host.with_workspace(), beside(host, "data"), beside(host, "private"));
         let link = host.outside.path("link");
         host.outside.symlink("link", "data");
-        assert_eq!(wire.ask("link", reading(&link)).resolved, Some(reading(&data.root)));
+        assert_eq!(wire.ask("link", reading(&link)).resolved, Some(reading(&data)));
         fs::remove_file(&link).unwrap();
         host.outside.symlink("link", "private");
         wire.call(allow("link")).unwrap();
         assert_eq!(wire.sh("cat ../link/file ../data/file; ! cat ../private/file"), "datadata");
 
         let swapped = beside(host, "swapped");
-        wire.ask("swap", reading(&swapped.root));
+        wire.ask("swap", reading(&swapped));
         fs::rename(&swapped.root, host.outside.path("was")).unwrap();
         host.outside.symlink("swapped", "private");
         refused(wire.call(allow("swap")), Code::Conflict);
@@ -196,10 +191,10 @@ fn what_is_granted_is_what_was_shown() {
         // Nor does a later cell show what has taken a granted directory's place, until that is granted too.
         fs::rename(&data.root, host.outside.path("old")).unwrap();
         fs::rename(&swapped.root, &data.root).unwrap();
-        wire.call(Rebuild { name: "w".into(), ..Rebuild::default() }).unwrap();
+        wire.call(rebuild("w")).unwrap();
         assert!(!wire.succeeds("cat ../data/file"));
-        assert!(wire.call(Hello {}).unwrap().notes.iter().any(|note| note.contains(&spelled(&data.root))));
-        wire.grant("again", reading(&data.root));
+        assert!(wire.call(Hello {}).unwrap().notes.iter().any(|note| note.contains(&path_str(&data))));
+        wire.grant("again", reading(&data));
         assert_eq!(wire.sh("cat ../data/file"), "private");
     });
 }
@@ -209,16 +204,16 @@ fn a_grant_reaches_branches_and_their_reviewer_hears_of_it() {
     each_host(|host| {
         let (wire, out) = (host.with_workspace(), beside(host, "out"));
         let run =
-            |branch, line| host.ctl(&["-w", "w", "--branch", branch, "run", "--", "sh", "-c", line]).code;
+            |branch, line| host.execctl(&["-w", "w", "--branch", branch, "run", "--", "sh", "-c", line]).code;
         let create = |name: &str| wire.call(CreateBranch { name: name.into() }).unwrap();
         let show = |name: &str| wire.call(ShowBranch { name: name.into() }).unwrap();
         create("live");
-        host.ctl(&["-w", "w", "--branch", "live", "run", "--detach", "--", "sleep", "600"]).ok();
+        host.ctl("-w w --branch live run --detach -- sleep 600").ok();
         let pid = show("live").pid;
-        wire.grant("r", writing(&out.root));
+        wire.grant("r", writing(&out));
         create("later");
         for branch in ["live", "later"] {
-            assert_eq!(show(branch).not_held, [spelled(&out.root)]);
+            assert_eq!(show(branch).not_held, [path_str(&out)]);
             assert_eq!(run(branch, "touch ../out/file"), Some(0));
         }
         wire.call(revoke("r")).unwrap();
@@ -232,12 +227,12 @@ fn a_branch_holds_its_changes_under_a_writable_grant_of_its_parent() {
     each_host(|host| {
         let top = beside(host, "top");
         let (work, run) = (top.mkdir("work"), ["-w", "w", "--branch", "b", "run", "--", "sh", "-c"]);
-        let wire = workspace_on(host, &work, Policy::default());
-        wire.grant("r", writing(&top.root));
+        let wire = host.workspace(Create { policy: Some(Policy::default()), ..create("w", &work) });
+        wire.grant("r", writing(&top));
         wire.call(CreateBranch { name: "b".into() }).unwrap();
-        host.ctl(&[&run[..], &["touch ../beside ../work/held"]].concat()).ok();
+        host.execctl(&[&run[..], &["touch ../beside ../work/held"]].concat()).ok();
         assert!(top.has("beside") && !work.has("held"));
-        host.ctl(&["-w", "w", "branch", "commit", "b"]).ok();
+        host.ctl("-w w branch commit b").ok();
         assert!(work.has("held"));
     });
 }

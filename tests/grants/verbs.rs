@@ -1,46 +1,34 @@
 //! `execctl grant`, from two terminals.
 
-use std::io::{BufRead, BufReader};
-
-use crate::harness::{Ran, each_user};
+use super::*;
 
 #[test]
 fn one_terminal_asks_and_another_follows_and_answers() {
     each_user(|sandbox| {
         sandbox.outside.write("data/small/file", "small");
         let data = sandbox.outside.path("data").display().to_string();
-        let mut follower = sandbox.program("execctl").args(["grant", "list", "--follow"]).spawn().unwrap();
-        let mut news = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut follower = sandbox.spawn("grant list --follow");
         let ask = ["grant", "request", "--allow-read", "../data", "--why", "fixtures\x1b[2J\nok"];
-        let asker = sandbox.program("execctl").args(ask).spawn().unwrap();
+        let asker = sandbox.client().args(ask).spawn().unwrap();
 
-        let line = news.next().unwrap();
+        let line = follower.line();
         assert!(line.ends_with(&format!(r#"--allow-read {data} why="fixtures\u{{1b}}[2J\nok""#)), "{line}");
         let id = line.split_once(" pending ").unwrap().0;
         // From anywhere.
-        let mut allow = sandbox.program("execctl");
-        allow.current_dir("/").args([
-            "grant",
-            "allow",
-            id,
-            "--note",
-            "only\x07",
-            "--allow-read",
-            &format!("{data}/small"),
-        ]);
-        Ran::from(allow.output().unwrap()).ok();
-        let asked = Ran::from(asker.wait_with_output().unwrap());
+        let allow = format!("grant allow {id} --note only\x07 --allow-read {data}/small");
+        sandbox.client().current_dir("/").words(&allow).run().ok();
+        let asked = finish(asker);
         assert_eq!(asked.ok(), format!("allowed --allow-read {data}/small\n"));
         assert!(asked.stderr.contains(r"note: only\u{7}") && asked.stderr.contains("without the rest"));
-        assert!(news.next().unwrap().starts_with(&format!("{id} allowed ")));
+        assert!(follower.line().starts_with(&format!("{id} allowed ")));
         assert_eq!(sandbox.sh("cat ../data/small/file").ok(), "small");
 
         sandbox.execctl(&["grant", "deny", id]).refused("already_settled");
         sandbox.execctl(&["grant", "revoke", id, "--allow-read", "../data"]).refused("invalid_request");
         sandbox.execctl(&["grant", "revoke", id]).ok();
-        assert!(news.next().unwrap().starts_with(&format!("{id} revoked ")));
-        assert_eq!(sandbox.execctl(&["grant", "list"]).ok(), "");
-        follower.kill().and_then(|()| follower.wait()).unwrap();
+        assert!(follower.line().starts_with(&format!("{id} revoked ")));
+        assert_eq!(sandbox.ctl("grant list").ok(), "");
+        follower.end();
     });
 }
 

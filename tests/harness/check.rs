@@ -1,8 +1,6 @@
 //! Assertions and waits.
 
-use std::time::{Duration, Instant};
-
-use execd_proto::{Code, Effect, Error};
+use super::*;
 
 /// Long enough for a loaded machine; reaching it means that something hangs.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -37,8 +35,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 
 /// Requires an error that has this code, changed nothing and names a next move.
 #[track_caller]
-pub fn refused<T: std::fmt::Debug>(result: Result<T, Error>, code: Code) -> Error {
+pub fn refused<T: Debug>(result: Result<T>, code: Code) -> Error {
+    let error = failed(result, code);
+    assert_eq!(error.effect(), Effect::None, "{error:?}");
+    error
+}
+
+/// Requires an error that has this code and names a next move, whatever its effect.
+#[track_caller]
+pub fn failed<T: Debug>(result: Result<T>, code: Code) -> Error {
     let error = result.unwrap_err();
-    assert!(error.is(code) && error.effect() == Effect::None && !error.next.is_empty(), "{error:?}");
+    assert!(error.is(code) && !error.next.is_empty(), "{error:?}");
     error
 }

@@ -2,16 +2,9 @@
 
 use std::ops::Deref;
 
-use execd_client::Client;
-use execd_proto::{Channel, Exec};
 use tempfile::TempDir;
 
-use super::Tree;
-
-/// The action that runs a shell line.
-pub fn sh(line: &str) -> Exec {
-    Exec { shell: line.into(), ..Exec::default() }
-}
+use super::*;
 
 /// A client of execd serving a scratch workspace. It must be made within a tokio runtime.
 pub struct Daemon {
@@ -28,17 +21,22 @@ impl Daemon {
         let scratch = tempfile::tempdir().unwrap();
         let outside = Tree { root: scratch.path().canonicalize().unwrap(), owner: None };
         let tree = outside.mkdir("work");
-        let journal = std::fs::File::open(outside.mkdir("journal").root).unwrap();
+        let journal = File::open(outside.mkdir("journal").root).unwrap();
         let options = execd::Options {
             root: tree.root.clone(),
             journal: Some(journal.into()),
-            env: [("PATH".into(), super::tree::PATH.into())].into(),
+            env: [("PATH".into(), PATH.into())].into(),
             worker: Some(env!("CARGO_BIN_EXE_execd").into()),
             ..Default::default()
         };
-        let (near, far) = Channel::pair().unwrap();
-        tokio::spawn(async { execd::serve(far, options).await.unwrap() });
-        Self { client: Client::new(near), tree, outside, _scratch: scratch }
+        Self { client: serve_in_process(options), tree, outside, _scratch: scratch }
+    }
+
+    /// The same, on a workspace that has these files.
+    pub fn with_files(files: &[(&str, &str)]) -> Self {
+        let daemon = Self::start();
+        files.iter().for_each(|(path, content)| daemon.tree.write(path, content));
+        daemon
     }
 }
 
@@ -48,4 +46,10 @@ impl Deref for Daemon {
     fn deref(&self) -> &Client {
         &self.client
     }
+}
+
+pub fn serve_in_process(options: execd::Options) -> Client {
+    let (near, far) = Channel::pair().unwrap();
+    tokio::spawn(async { execd::serve(far, options).await.unwrap() });
+    Client::new(near)
 }

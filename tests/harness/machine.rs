@@ -1,8 +1,6 @@
 //! What this machine lets a test do. A test that it cannot run says so.
 
-use std::path::{Path, PathBuf};
-
-use super::{Ran, is_root};
+use super::*;
 
 /// A path in the checkout.
 pub fn source(path: &str) -> PathBuf {
@@ -33,7 +31,7 @@ pub fn has_root() -> bool {
 
 /// Whether commands will find a program. If not, the test is reported as skipped.
 pub fn installed(program: &str) -> bool {
-    let found = super::tree::PATH.split(':').any(|dir| Path::new(dir).join(program).exists());
+    let found = PATH.split(':').any(|dir| Path::new(dir).join(program).exists());
     if !found {
         skip(&format!("{program} is not installed"));
     }
@@ -48,3 +46,40 @@ pub fn setting(name: &str, default: u64) -> u64 {
 pub fn is_slow_run() -> bool {
     std::env::var_os("EXECD_SLOW_TESTS").is_some()
 }
+
+/// The Python of `target/venv`, which `.ci/run` makes, or else the one on the PATH. If neither can find `modules`,
+/// it says that the test is skipped.
+pub fn python(modules: &[&str]) -> Option<PathBuf> {
+    let script =
+        "import importlib.util as u, sys; all(map(u.find_spec, sys.argv[1:])) and print(sys.executable)";
+    let venv = source("target/venv/bin/python");
+    let found = [venv, "python3".into()].into_iter().find_map(|python| {
+        let said = Command::new(python).args(["-I", "-c", script]).args(modules).output().ok()?.stdout;
+        Some(String::from_utf8(said).ok()?.strip_suffix('\n')?.into())
+    });
+    if found.is_none() {
+        skip(&format!("no Python has {}; `.ci/run setup` installs them", modules.join(", ")));
+    }
+    found
+}
+
+/// Ends a test unless a condition holds. One that does not call [`skip`] itself is followed by the reason.
+macro_rules! skip_unless {
+    ($holds:expr $(, $why:expr)?) => {
+        if !$holds {
+            return $($crate::harness::skip($why))?;
+        }
+    };
+}
+pub(crate) use skip_unless;
+
+/// Makes a test of each row, which calls one function with the row's value.
+macro_rules! test_table {
+    ($function:path; $($name:ident: $value:expr,)*) => {
+        $(#[test]
+        fn $name() {
+            $function($value);
+        })*
+    };
+}
+pub(crate) use test_table;

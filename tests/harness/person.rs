@@ -1,14 +1,10 @@
 //! execctl on a terminal that the test holds the other end of.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::process::Child;
-
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, LocalModes, Winsize};
 
-use super::{PATIENCE, Sandbox};
+use super::*;
 
 pub struct Person {
     terminal: File,
@@ -24,7 +20,7 @@ impl Person {
         pty::unlockpt(&terminal).unwrap();
         resize(&terminal, 120, 40);
         let [stdin, stdout, stderr] = [(); 3].map(|()| pty::ioctl_tiocgptpeer(&terminal, flags).unwrap());
-        let mut execctl = sandbox.program("execctl");
+        let mut execctl = sandbox.client();
         execctl.args(words.split(' ')).args(command).stdin(stdin).stdout(stdout).stderr(stderr);
         Self { terminal, execctl: execctl.spawn().unwrap(), seen: String::new() }
     }
@@ -43,7 +39,7 @@ impl Person {
     pub fn resizes(&self, columns: u16, rows: u16) {
         resize(&self.terminal, columns, rows);
         // The terminal does not control execctl, so the kernel sends nothing.
-        super::signal(self.execctl.id(), rustix::process::Signal::WINCH);
+        super::signal(self.execctl.id(), Signal::WINCH);
     }
 
     pub fn is_raw(&self) -> bool {

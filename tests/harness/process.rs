@@ -1,27 +1,17 @@
-//! The machine's processes, as a test sees them from outside any cell.
+//! The programs that a test starts, and the machine's processes as a test sees them from outside any cell.
 
 use std::fmt::Display;
-use std::fs;
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, kill_process};
 
-use super::{Ran, eventually};
-
-/// Runs a program to its end.
-#[track_caller]
-pub fn run(command: &mut Command) -> Ran {
-    command.output().unwrap().into()
-}
+use super::*;
 
 /// Starts a program, and waits for the first line that it prints.
 #[track_caller]
 pub fn first_line(command: &mut Command) -> (Child, String) {
-    let (mut child, mut line) = (command.spawn().unwrap(), String::new());
-    BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert!(!line.is_empty(), "{:?}", finish(child));
-    (child, line.trim_end().into())
+    let mut child = command.spawn().unwrap();
+    let Some(line) = child.next_line() else { panic!("{:?}", finish(child)) };
+    (child, line)
 }
 
 /// Closes a program's stdin, and waits for it.
@@ -31,7 +21,7 @@ pub fn finish(child: Child) -> Ran {
 
 #[track_caller]
 pub fn signal(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    try_signal(pid, signal).unwrap();
 }
 
 /// Stops a process until it is sent `CONT`.
@@ -60,4 +50,103 @@ pub fn family(pid: u32) -> Vec<u32> {
 fn stat(pid: impl Display, field: usize) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.split(' ').nth(field).map(String::from)
+}
+
+pub trait Launch {
+    /// Adds arguments that spaces separate.
+    fn words(&mut self, words: &str) -> &mut Self;
+
+    /// Runs the program to its end.
+    fn run(&mut self) -> Ran;
+
+    /// Whether the program is there, and succeeds.
+    fn works(&mut self) -> bool;
+
+    /// Starts the program with pipes for stdin and stdout.
+    fn converse(&mut self) -> Child;
+}
+
+impl Launch for Command {
+    fn words(&mut self, words: &str) -> &mut Self {
+        self.args(words.split_whitespace())
+    }
+
+    #[track_caller]
+    fn run(&mut self) -> Ran {
+        self.output().unwrap().into()
+    }
+
+    fn works(&mut self) -> bool {
+        self.output().is_ok_and(|output| output.status.success())
+    }
+
+    fn converse(&mut self) -> Child {
+        self.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+    }
+}
+
+/// A dialogue in lines with a running program.
+pub trait Dialogue {
+    /// Reads no further than the line's end, so that [`finish`] gets the rest.
+    fn next_line(&mut self) -> Option<String>;
+
+    fn tell(&mut self, line: &str);
+
+    #[track_caller]
+    fn line(&mut self) -> String {
+        self.next_line().expect("the program prints a line")
+    }
+
+    /// Kills the program, and waits for it.
+    fn end(&mut self);
+}
+
+impl Dialogue for Child {
+    fn next_line(&mut self) -> Option<String> {
+        BufReader::with_capacity(1, self.stdout.as_mut().unwrap()).lines().next().map(|line| line.unwrap())
+    }
+
+    fn tell(&mut self, line: &str) {
+        writeln!(self.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    fn end(&mut self) {
+        let _ = self.kill().and_then(|()| self.wait());
+    }
+}
+
+/// Sends a signal to a process that may have ended.
+pub fn try_signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal)
+}
+
+/// Has the programs that tests start take signals in the default way, although `nohup` or a shell's `&` made this
+/// process ignore them. exec keeps a signal ignored, and resets one that has a handler, so each gets a handler.
+pub fn stop_passing_on_ignored_signals() {
+    use tokio::signal::unix::{SignalKind, signal};
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    let catch_ignored = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+        let is_ignored = |number: &i32| u64::from_str_radix(mask, 16).unwrap() >> (number - 1) & 1 == 1;
+        let ignored =
+            [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].into_iter().filter(is_ignored);
+        // tokio's handlers outlast their runtime.
+        runtime().block_on(async {
+            ignored.for_each(|number| drop(signal(SignalKind::from_raw(number)).unwrap()))
+        });
+    };
+    // The caller's thread may be inside a runtime already.
+    ONCE.call_once(|| std::thread::spawn(catch_ignored).join().unwrap());
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// The children of all of a process's threads.
+pub fn children(pid: u32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let lists = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }

@@ -1,13 +1,10 @@
 //! The real programs, run by one user who has a scratch home, workspace and host of their own.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, OnceLock};
 
 use tempfile::TempDir;
 
-use super::Tree;
+use super::*;
 
 /// An ordinary user for tests that run as root. It needs no account on the machine.
 pub const ORDINARY: u32 = 61_234;
@@ -27,7 +24,7 @@ pub fn each_user(test: impl Fn(&Sandbox)) {
 
 /// The same, for a test that awaits.
 pub fn with_each_user(test: impl AsyncFn(&Sandbox)) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = runtime();
     each_user(|sandbox| runtime.block_on(test(sandbox)));
 }
 
@@ -45,7 +42,7 @@ impl Sandbox {
     /// A sandbox for `user`, or for the current one.
     pub fn new(user: Option<u32>) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        std::os::unix::fs::chown(&scratch, user, user).unwrap();
+        chown(&scratch, user, user).unwrap();
         let outside = Tree { root: scratch.path().canonicalize().unwrap(), owner: user };
         outside.chmod("", 0o755);
         let (tree, home) = (outside.mkdir("work"), outside.mkdir("home"));
@@ -75,28 +72,44 @@ impl Sandbox {
     }
 
     /// Any program, ready to start in the workspace with this user's home.
-    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.tree.command(program);
         command.env("HOME", &self.home.root);
         command
     }
 
-    pub fn execctl(&self, args: &[&str]) -> Ran {
-        self.program("execctl").args(args).output().unwrap().into()
+    /// Where that host listens.
+    pub fn own_socket(&self) -> PathBuf {
+        self.state().join(execd_client::own_host::SOCKET)
     }
 
-    pub fn execctl_with(&self, stdin: impl AsRef<[u8]>, args: &[&str]) -> Ran {
-        let mut child = self.program("execctl").args(args).stdin(Stdio::piped()).spawn().unwrap();
-        let (mut pipe, stdin) = (child.stdin.take().unwrap(), stdin.as_ref());
-        std::thread::scope(|scope| {
-            scope.spawn(move || pipe.write_all(stdin));
-            child.wait_with_output().unwrap().into()
-        })
+    /// Runs a shell line that must succeed as the owner, outside any cell and with their home. `$0` is execctl.
+    #[track_caller]
+    pub fn as_owner(&self, line: &str) -> String {
+        self.with_execctl(self.tree.command("sh").args(["-ec", line])).ok()
     }
 
-    /// Runs a shell line in the cell.
-    pub fn sh(&self, line: &str) -> Ran {
-        self.execctl(&["run", "--", "sh", "-c", line])
+    /// Runs a shell with this user's home. `shell` ends with the line to run, in which `$0` is execctl.
+    pub fn with_execctl(&self, shell: &mut Command) -> Ran {
+        shell.env("HOME", &self.home.root).arg(self.path_of("execctl")).run()
+    }
+
+    /// Ends the cell and its host, so that the next call builds another.
+    #[track_caller]
+    pub fn restart(&self) {
+        self.ctl("shutdown").ok();
+    }
+
+    /// The process id of the only execd, while it runs.
+    pub fn execd_pid(&self) -> Option<u32> {
+        let listed = self.execctl_with(r#"{"list_workspaces": {}}"#, &["call"]).json();
+        listed["list_workspaces"]["workspaces"][0]["pid"].as_u64().map(|pid| pid as u32)
+    }
+
+    /// The process id of this user's own host, while it listens.
+    pub fn host_pid(&self) -> Option<u32> {
+        let wire = Wire::try_connect(&self.own_socket(), None, &[]).ok()?;
+        Some(rustix::net::sockopt::socket_peercred(&wire.socket).unwrap().pid.as_raw_pid() as u32)
     }
 }
 
@@ -122,7 +135,7 @@ fn programs() -> &'static Path {
         let script = r#"cp "$1/execctl" "$1/execd" "$2" && chmod -R a+rX "$2" && echo; cat; rm -r "$2""#;
         let mut shell = Command::new("sh");
         shell.args(["-c", script, "sh"]).args([built, &dir]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        static CLEANER: Mutex<Option<std::process::Child>> = Mutex::new(None);
+        static CLEANER: Mutex<Option<Child>> = Mutex::new(None);
         let mut cleaner = CLEANER.lock().unwrap();
         let copied = cleaner.insert(shell.spawn().unwrap()).stdout.as_mut().unwrap();
         std::io::Read::read_exact(copied, &mut [0]).unwrap();
@@ -139,8 +152,8 @@ pub struct Ran {
     pub stderr: String,
 }
 
-impl From<Output> for Ran {
-    fn from(output: Output) -> Self {
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
         let stderr = String::from_utf8_lossy(&output.stderr).into();
         Self { code: output.status.code(), stdout: output.stdout, stderr }
     }
@@ -169,7 +182,7 @@ impl Ran {
 
     /// Stdout as one JSON value.
     #[track_caller]
-    pub fn json(&self) -> serde_json::Value {
+    pub fn json(&self) -> Value {
         serde_json::from_slice(&self.stdout)
             .unwrap_or_else(|_| panic!("no JSON: {}{}", self.text(), self.stderr))
     }

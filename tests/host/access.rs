@@ -1,8 +1,5 @@
 //! Who may reach what: two users on root's host, and the agent role.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
-
 use super::*;
 
 /// Root's host and two users. Bob has a directory `private` that only he can enter.
@@ -16,9 +13,7 @@ fn shared() -> (Served, Sandbox, Sandbox, Tree) {
 
 #[test]
 fn a_user_sees_and_drives_only_their_own_workspaces() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice, bob, _) = shared();
     host.ctl_as(&alice, &["workspace", "create", "hers", "."]).ok();
     assert_eq!(host.ctl_as(&alice, &["-w", "hers", "run", "--", "id", "-u"]).ok(), format!("{ALICE}\n"));
@@ -45,9 +40,7 @@ fn a_user_sees_and_drives_only_their_own_workspaces() {
 
 #[test]
 fn names_and_ids_are_each_users_own_and_root_reaches_all() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice, bob, _) = shared();
     for (user, sandbox) in [(ALICE, &alice), (BOB, &bob)] {
         let wire = host.connect_as(user).to("w");
@@ -64,9 +57,7 @@ fn names_and_ids_are_each_users_own_and_root_reaches_all() {
 
 #[test]
 fn nobody_gains_a_path_that_their_uid_lacks() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice, bob, private) = shared();
     let (wire, inner) = (host.connect_as(ALICE), private.mkdir("open"));
     alice.outside.symlink("link", &inner.root);
@@ -74,9 +65,12 @@ fn nobody_gains_a_path_that_their_uid_lacks() {
     for closed in [&private, &inner, &link] {
         refused(wire.call(create("w", closed)), Code::Denied);
         refused(wire.call(open(closed)), Code::Denied);
-        refused(wire.call(Create { policy: reading(closed), ..create("w", &alice.tree) }), Code::Denied);
+        refused(
+            wire.call(Create { policy: Some(reading(closed)), ..create("w", &alice.tree) }),
+            Code::Denied,
+        );
     }
-    let policy = Some(Policy { allow_write: vec![path_of(&bob.tree)], ..Policy::default() });
+    let policy = Some(writing(&bob.tree));
     refused(wire.call(Create { policy, ..create("w", &alice.tree) }), Code::Denied);
 
     // She may read Bob's tree, and a workspace on it gives her no more than that.
@@ -85,16 +79,14 @@ fn nobody_gains_a_path_that_their_uid_lacks() {
     refused(wire.call(write("new", "")), Code::Denied);
     assert_ne!(how(&wire.call(sh("touch new")).unwrap()), How::ExitCode(0));
     // Nor does root lend her its own rights.
-    let widened = Rebuild { policy: reading(&inner), ..rebuild(&format!("{ALICE}/w")) };
+    let widened = Rebuild { policy: Some(reading(&inner)), ..rebuild(&format!("{ALICE}/w")) };
     refused(host.connect().call(widened), Code::Denied);
 }
 
 #[test]
 fn a_users_groups_count() {
     const TEAM: u32 = 61_399;
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, _, _bob, private) = shared();
     chown(&private.root, None, Some(TEAM)).unwrap();
     private.chmod("", 0o770);
@@ -110,19 +102,17 @@ fn a_users_groups_count() {
 
 #[test]
 fn a_path_swapped_for_a_symlink_after_create_gains_nothing() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice, _bob, private) = shared();
     let (root, data) = (alice.outside.mkdir("a/open"), alice.outside.mkdir("b/open"));
     let wire = host.connect_as(ALICE).to("w");
-    wire.call(Create { policy: reading(&data), ..create("w", &root) }).unwrap();
+    wire.call(Create { policy: Some(reading(&data)), ..create("w", &root) }).unwrap();
     for (swapped, target) in [("a/open", "open"), ("b/open", "open"), ("a", ""), ("b", "")] {
         fs::rename(alice.outside.path(swapped), alice.outside.path("aside")).unwrap();
         alice.outside.symlink(swapped, private.path(target));
         refused(wire.call(read("canary")), if swapped == "a/open" { Code::Denied } else { Code::NotFound });
         if swapped.starts_with('b') {
-            assert_eq!(wire.sh(&format!("ls {}", path_of(&data))), "");
+            assert_eq!(wire.sh(&format!("ls {}", path_str(&data))), "");
         }
         refused(wire.call(rebuild("w")), Code::Denied);
         wire.call(stop("w")).unwrap();
@@ -138,7 +128,7 @@ fn a_path_swapped_for_a_symlink_after_create_gains_nothing() {
 fn a_start_follows_no_new_symlink_even_to_what_the_owner_may_read() {
     let host = Served::new();
     let (wire, data) = (host.connect(), host.outside.mkdir("data"));
-    wire.call(Create { policy: reading(&data), no_start: true, ..create("w", &host.tree) }).unwrap();
+    wire.call(Create { policy: Some(reading(&data)), no_start: true, ..create("w", &host.tree) }).unwrap();
     fs::remove_dir(&data.root).unwrap();
     host.outside.symlink("data", host.outside.mkdir("unnamed").root);
     refused(wire.call(start("w")), Code::Denied);
@@ -148,18 +138,16 @@ fn a_start_follows_no_new_symlink_even_to_what_the_owner_may_read() {
 fn a_rebuild_follows_no_new_symlink_in_a_policy_that_it_keeps() {
     let host = Served::new();
     let (wire, data) = (host.connect().to("w"), host.outside.mkdir("data"));
-    wire.call(Create { policy: reading(&data), ..create("w", &host.tree) }).unwrap();
+    wire.call(Create { policy: Some(reading(&data)), ..create("w", &host.tree) }).unwrap();
     fs::remove_dir(&data.root).unwrap();
     host.outside.symlink("data", host.outside.mkdir("unnamed").root);
     assert!(wire.call(rebuild("w")).is_err());
-    assert_eq!(wire.describe().policy, reading(&data));
+    assert_eq!(wire.describe().policy, Some(reading(&data)));
 }
 
 #[test]
 fn a_path_swapped_for_a_symlink_during_create_gains_nothing() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice, _bob, private) = shared();
     let root = alice.outside.mkdir("root");
     root.write("canary", "alice's");
@@ -185,18 +173,16 @@ fn a_path_swapped_for_a_symlink_during_create_gains_nothing() {
         let (cwd, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
         while !creating.is_finished() {
             rustix::fs::renameat_with(cwd, &root.root, cwd, alice.outside.path("other"), exchange).unwrap();
-            std::thread::sleep(std::time::Duration::from_micros(200));
+            std::thread::sleep(Duration::from_micros(200));
         }
     });
 }
 
 #[test]
 fn a_rootless_host_serves_no_other_user() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let host = Served::by(Some(ALICE));
-    assert_eq!(Wire::try_connect(&host.socket, Some(BOB), &[]).err(), Some(rustix::io::Errno::ACCESS));
+    assert_eq!(Wire::try_connect(&host.socket, Some(BOB), &[]).err(), Some(Errno::ACCESS));
     host.outside.chmod("socket", 0o666);
     let wire = host.connect_as(BOB);
     refused(wire.answer::<Hello>(""), Code::Denied);
@@ -214,8 +200,7 @@ fn no_workspace_can_hold_the_hosts_own_files() {
 
 #[test]
 fn an_agent_acts_in_its_workspace_and_does_nothing_else() {
-    let host = Served::new();
-    let operator = host.with_workspace();
+    let (host, operator) = Served::ready();
     operator.call(create("other", &host.outside.mkdir("other"))).unwrap();
     let agent = host.connect();
     // The role holds from the very next request, without a wait for the reply.
@@ -255,15 +240,14 @@ fn a_failed_narrow_leaves_no_operator_behind() {
     let (operator, agent) = (host.with_workspace(), host.connect());
     refused(agent.call(Narrow { name: "misspelt".into() }), Code::NotFound);
     let request = agent.request("it", destroy("w")).encode_to_vec();
-    let _ = agent.send_packet(&request, rustix::net::SendFlags::empty());
+    let _ = agent.send_packet(&request, SendFlags::empty());
     assert!(agent.recv().is_none_or(|reply| reply.error().is_some()));
     assert_eq!(operator.names(), ["w"]);
 }
 
 #[test]
 fn no_client_can_make_execd_forget_an_id() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (_host, wire) = Served::ready();
     refused(wire.call(Forget { ids: vec![], all: true }), Code::Denied);
     refused(wire.call(Recall { id: "it".into() }), Code::Denied);
 }

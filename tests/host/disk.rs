@@ -1,8 +1,5 @@
 //! A full or slow state disk: nothing runs unrecorded, and what frees resources still works.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-
 use super::*;
 
 fn cramped() -> Option<Served> {
@@ -15,17 +12,15 @@ pub fn cramped_at(path: fn(&Served) -> PathBuf) -> Option<Served> {
     let dir = host.outside.mkdir(path(&host)).root;
     let script = r#"mount -t tmpfs -o size=8m,mode=700 none "$0"; exec "$@""#;
     let wrapped = || {
-        let mut command = host.tree.command("unshare");
-        command.args(["-m", "sh", "-ec", script]).arg(&dir).env("HOME", &host.home.root);
+        let mut command = host.command("unshare");
+        command.args(["-m", "sh", "-ec", script]).arg(&dir);
         command
     };
-    if !wrapped().arg("true").output().is_ok_and(|probe| probe.status.success()) {
+    if !wrapped().arg("true").works() {
         skip("it needs root, to mount in a private namespace");
         return None;
     }
-    let (mut command, serve) = (wrapped(), host.serve());
-    command.arg(serve.get_program()).args(serve.get_args());
-    host.start_with(command);
+    host.start_under(&mut wrapped());
     Some(host)
 }
 
@@ -46,12 +41,8 @@ pub fn fill(host: &Served, dir: &Path) -> PathBuf {
 /// A host under `disk.c`, whose switches are in `host.outside`.
 fn on_a_bad_disk() -> Served {
     let mut host = Served::unstarted(None);
-    host.outside.write("disk.c", include_str!("disk.c"));
-    let mut cc = host.outside.command("cc");
-    assert!(cc.args(["-shared", "-fPIC", "-o", "disk.so", "disk.c"]).status().unwrap().success());
-    let mut serve = host.serve();
-    serve.env("DISK", &host.outside.root).env("LD_PRELOAD", host.outside.path("disk.so"));
-    host.start_with(serve);
+    let library = host.outside.compile("disk.so", include_str!("disk.c"));
+    host.start_with(host.serve().env("DISK", &host.outside.root).env("LD_PRELOAD", library));
     host
 }
 
@@ -89,7 +80,8 @@ fn what_filled_the_disk_of_the_state_can_be_removed_however_often() {
     let Some(mut host) = cramped_at(|host| host.home.root.clone()) else { return };
     let project = host.home.path("project");
     seen_by(&host, &host.home.root).mkdir("project");
-    let ctl = |host: &Served, words: &[&str]| host.ctl(&[&["-C", project.to_str().unwrap()], words].concat());
+    let ctl =
+        |host: &Served, words: &[&str]| host.execctl(&[&["-C", project.to_str().unwrap()], words].concat());
     for (removal, new_cell) in
         [("run rm big", false), ("rm big", false), ("run rm big", true), ("rm big", true)]
     {
@@ -133,8 +125,7 @@ fn an_action_whose_intent_cannot_be_recorded_does_not_run() {
 fn a_result_that_cannot_be_recorded_is_still_given_and_never_runs_again() {
     let host = on_a_bad_disk();
     let wire = host.with_workspace();
-    wire.send("it", counted());
-    await_run(&host.tree);
+    start_counted(&wire, &host.tree);
     let filler = refuse_writes(&host);
     host.tree.write("go", "");
     let again = Ok(Answer { replayed: true, ..wire.answer::<Exec>("it").unwrap() });
@@ -154,8 +145,8 @@ fn kill_stop_and_destroy_work_on_a_full_disk() {
     wire.call_as("it", Exec { detach: true, ..counted() }).unwrap();
     fill(&host, &host.state());
     assert!(wire.call(kill("it")).unwrap().status.unwrap().ending.unwrap().killed);
-    assert_eq!(host.ctl(&["workspace", "stop", "w"]).ok(), "w is stopped\n");
-    assert_eq!(host.ctl(&["workspace", "destroy", "w"]).ok(), "w is destroyed\n");
+    assert_eq!(host.ctl("workspace stop w").ok(), "w is stopped\n");
+    assert_eq!(host.ctl("workspace destroy w").ok(), "w is destroyed\n");
 }
 
 #[test]

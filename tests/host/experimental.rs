@@ -8,7 +8,7 @@ use super::*;
 const RUNSC: &str = "runsc";
 
 #[track_caller]
-fn not_admitted<T: std::fmt::Debug>(result: Result<T>) {
+fn not_admitted<T: Debug>(result: Result<T>) {
     assert!(refused(result, Code::Unsupported).next.contains("--experimental"));
 }
 
@@ -24,7 +24,7 @@ fn without_the_opt_in_every_request_is_refused_before_any_work() {
     for (dry_run, no_start) in [(false, false), (true, false), (false, true)] {
         not_admitted(wire.call(Create { dry_run, no_start, ..create_on_runsc("x", &other) }));
     }
-    host.ctl(&["--backend", RUNSC, "run", "--", "touch", "ran"]).refused("unsupported");
+    host.execctl(&["--backend", RUNSC, "run", "--", "touch", "ran"]).refused("unsupported");
     assert_eq!((wire.names(), host.folders(), host.tree.has("ran")), (vec![], vec![], false));
 
     let before = host.with_workspace().describe();
@@ -37,11 +37,11 @@ fn without_the_opt_in_every_request_is_refused_before_any_work() {
 #[test]
 fn no_flag_request_or_policy_file_of_a_client_opts_in() {
     let host = Served::new();
-    let said = host.ctl(&["--experimental", "--backend", RUNSC, "run", "--", "touch", "ran"]);
+    let said = host.execctl(&["--experimental", "--backend", RUNSC, "run", "--", "touch", "ran"]);
     assert!(said.refused("unsupported").contains("already running without `--experimental`"));
     host.outside.write("policy.toml", "experimental = true\n");
     let by_policy =
-        host.ctl(&["--policy", "../policy.toml", "--backend", RUNSC, "run", "--", "touch", "ran"]);
+        host.execctl(&["--policy", "../policy.toml", "--backend", RUNSC, "run", "--", "touch", "ran"]);
     by_policy.refused("invalid_request");
 
     let caller = Caller { env: [("EXECD_EXPERIMENTAL".into(), "1".into())].into(), ..Caller::default() };
@@ -52,9 +52,7 @@ fn no_flag_request_or_policy_file_of_a_client_opts_in() {
 
 #[test]
 fn with_the_opt_in_every_request_is_admitted() {
-    if !installed("runsc") {
-        return;
-    }
+    skip_unless!(installed("runsc"));
     let host = opted_in(None);
     let (wire, other) = (host.with_workspace(), host.outside.mkdir("other"));
     assert!(wire.call(Hello {}).unwrap().experimental && !in_gvisor(&wire));
@@ -72,9 +70,7 @@ fn with_the_opt_in_every_request_is_admitted() {
 
 #[test]
 fn a_stored_workspace_runs_only_under_a_host_that_opted_in() {
-    if !installed("runsc") {
-        return;
-    }
+    skip_unless!(installed("runsc"));
     let mut host = opted_in(None);
     host.connect().call(create_on_runsc("w", &host.tree)).unwrap();
     host.terminate();
@@ -83,7 +79,7 @@ fn a_stored_workspace_runs_only_under_a_host_that_opted_in() {
     let wire = host.connect().to("w");
     not_admitted(wire.call(sh("touch ran")));
     not_admitted(wire.call(write("ran", "")));
-    host.ctl(&["-w", "w", "run", "--", "touch", "ran"]).refused("unsupported");
+    host.ctl("-w w run -- touch ran").refused("unsupported");
     for dry_run in [false, true] {
         not_admitted(wire.call(Start { dry_run, ..start("w") }));
         not_admitted(wire.call(Rebuild { dry_run, ..rebuild("w") }));
@@ -91,36 +87,32 @@ fn a_stored_workspace_runs_only_under_a_host_that_opted_in() {
     assert_eq!((wire.describe().pid, host.tree.has("ran")), (0, false));
     host.terminate();
 
-    super::runsc::start_opted_in(&mut host);
+    host.start_with(host.serve().arg("--experimental"));
     host.connect().to("w").await_phase(Phase::Running);
     assert!(in_gvisor(&host.connect().to("w")));
     host.terminate();
 
     // The way out that the refusal names.
     host.start();
-    host.ctl(&["--backend", "namespaces", "workspace", "rebuild", "w"]).ok();
+    host.ctl("--backend namespaces workspace rebuild w").ok();
     assert!(!in_gvisor(&host.connect().to("w")));
 }
 
 #[test]
 fn the_call_that_starts_the_users_own_host_may_opt_in() {
-    if !installed("runsc") {
-        return;
-    }
+    skip_unless!(installed("runsc"));
     let sandbox = Sandbox::new(None);
     let ask = ["--experimental", "--backend", RUNSC, "run", "--", "dmesg"];
     sandbox.execctl(&ask[1..]).refused("unsupported");
-    sandbox.execctl(&["run", "--detach", "--", "sleep", "600"]).ok();
+    sandbox.ctl("run --detach -- sleep 600").ok();
     assert!(sandbox.execctl(&ask).refused("unsupported").contains("execctl shutdown"));
-    sandbox.execctl(&["shutdown"]).ok();
+    sandbox.restart();
     assert!(sandbox.execctl(&ask).ok().contains("gVisor"));
 }
 
 #[tokio::test]
 async fn an_embedded_host_opts_in_by_its_config_and_only_then_streams() {
-    if !installed("runsc") {
-        return;
-    }
+    skip_unless!(installed("runsc"));
     let sandbox = Sandbox::new(None);
     let embed = |experimental| {
         let mut config = Config::new(sandbox.state());

@@ -1,9 +1,6 @@
 //! An id runs at most once, whatever dies.
 
-use rustix::net::SendFlags;
-
 use super::*;
-use crate::harness::{Ran, each_user};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Victim {
@@ -24,8 +21,7 @@ fn crash(host: &mut Served, execd: u32, victim: Victim) -> Wire {
         signal(execd, Signal::KILL);
     }
     if victim != Victim::Execd {
-        host.kill();
-        host.start();
+        host.kill_and_start();
     }
     eventually("execd is dead", || !is_alive(execd));
     host.connect().to("w")
@@ -50,7 +46,7 @@ fn a_finished_action_is_replayed_after_any_death() {
             refused(wire.call_as("write", write("file", "other")), Code::IdConflict);
             refused(wire.call_as("write", read("file")), Code::IdConflict);
         }
-        assert_eq!((host.tree.read("runs"), host.tree.read("file")), ("\n".into(), "later".into()));
+        assert_eq!([host.tree.read("runs"), host.tree.read("file")], ["\n", "later"]);
         assert!(!wire.call_as("refused", rename("file", "to")).unwrap().replayed);
     });
 }
@@ -58,11 +54,9 @@ fn a_finished_action_is_replayed_after_any_death() {
 #[test]
 fn a_command_that_was_cut_off_never_runs_again() {
     for victim in VICTIMS {
-        let mut host = Served::new();
-        let first = host.with_workspace();
+        let (mut host, first) = Served::ready();
         let execd = first.describe().pid;
-        first.send("it", counted());
-        await_run(&host.tree);
+        start_counted(&first, &host.tree);
         let wire = crash(&mut host, execd, victim);
         if victim == Victim::Execd {
             in_doubt(first.answer::<Exec>("it"), Code::OutcomeUnknown);
@@ -114,7 +108,7 @@ fn a_file_action_that_landed_unrecorded_gets_its_true_result() {
         eventually("it is recorded", || wire.log().iter().any(|it| it.id == "it" && it.ending == "ok"));
         host.tree.write("from", "another");
         assert!(wire.call_as("it", rename("from", "to")).unwrap().replayed);
-        assert_eq!((host.tree.read("from"), host.tree.read("to")), ("another".into(), "moved".into()));
+        assert_eq!([host.tree.read("from"), host.tree.read("to")], ["another", "moved"]);
     });
 }
 
@@ -134,8 +128,7 @@ fn requests_that_are_sent_again_keep_their_order() {
 
 #[test]
 fn a_change_that_a_stopping_host_cuts_off_is_not_said_to_have_had_no_effect() {
-    let mut host = Served::new();
-    let wire = host.with_workspace();
+    let (mut host, wire) = Served::ready();
     let execd = wire.describe().pid;
     freeze(execd);
     wire.send("it", write("file", ""));
@@ -152,10 +145,7 @@ fn edits_land_once_each_under_a_rain_of_kills() {
     let mut host = Served::new();
     host.tree.write("file", "end\n");
     let mut wire = host.with_workspace();
-    let edit = |n: usize| {
-        let (path, old, new) = ("file".into(), "end".into(), format!("{n}\nend"));
-        Edit { edits: vec![Replacement { path, old, new, ..Replacement::default() }] }
-    };
+    let edit = |n: usize| edit("file", "end", &format!("{n}\nend"));
     let (rounds, batch) = (6, 20);
     for (round, victim) in (0..rounds).zip(VICTIMS.into_iter().cycle()) {
         wire.call(read("file")).unwrap();
@@ -173,11 +163,10 @@ fn edits_land_once_each_under_a_rain_of_kills() {
 
 #[test]
 fn a_running_id_is_joined_and_a_dropped_connection_cancels_only_on_request() {
-    let host = Served::new();
-    let first = host.with_workspace();
+    let (host, first) = Served::ready();
     first.send("it", counted());
     let fragile = Request { cancel_on_disconnect: true, ..first.request("fragile", sh("sleep 600")) };
-    first.send_packet(&fragile.encode_to_vec(), SendFlags::empty()).unwrap();
+    first.send_request(&fragile);
     await_run(&host.tree);
     drop(first);
     let second = host.connect().to("w");
@@ -194,23 +183,21 @@ fn a_running_id_is_joined_and_a_dropped_connection_cancels_only_on_request() {
 #[test]
 fn concurrent_calls_with_one_id_run_once_from_no_host_at_all() {
     each_user(|sandbox| {
-        let dir = path_of(&sandbox.tree);
+        let dir = path_str(&sandbox.tree);
         let args = ["-C", &dir, "--id", "it", "run", "--", "sh", "-c", "echo run >> runs; echo out; exit 3"];
-        let calls: Vec<_> = (0..6).map(|_| sandbox.program("execctl").args(args).spawn().unwrap()).collect();
-        let mut ran: Vec<Ran> =
-            calls.into_iter().map(|call| call.wait_with_output().unwrap().into()).collect();
-        sandbox.execctl(&["shutdown"]).ok();
+        let calls: Vec<_> = (0..6).map(|_| sandbox.client().args(args).spawn().unwrap()).collect();
+        let mut ran: Vec<Ran> = calls.into_iter().map(finish).collect();
+        sandbox.restart();
         ran.push(sandbox.execctl(&args));
         ran.iter().for_each(|ran| assert_eq!((ran.code, &*ran.text()), (Some(3), "out\n"), "{ran:?}"));
         assert_eq!(sandbox.tree.read("runs"), "run\n");
-        sandbox.execctl(&["--id", "it", "run", "--", "true"]).refused("id_conflict");
+        sandbox.ctl("--id it run -- true").refused("id_conflict");
     });
 }
 
 #[test]
 fn an_id_outlasts_execds_memory_of_it_and_its_own_reply() {
-    let mut host = Served::new();
-    let wire = host.with_workspace();
+    let (mut host, wire) = Served::ready();
     let loud = sh("echo >> runs; head -c 1000000 /dev/zero");
     let loud = |n: usize| if n == 0 { loud.clone() } else { sh("head -c 140000 /dev/zero") };
     let run = |wire: &Wire, n: usize| wire.call_as(&n.to_string(), loud(n));
@@ -221,8 +208,7 @@ fn an_id_outlasts_execds_memory_of_it_and_its_own_reply() {
         kept += run(&wire, next).unwrap().into_reply::<Exec>().encoded_len();
         next += 1;
     }
-    host.kill();
-    host.start();
+    host.kill_and_start();
     let wire = host.connect().to("w");
     in_doubt(run(&wire, 0), Code::IdExpired);
     refused(wire.call_as("0", sh("true")), Code::IdConflict);
@@ -244,7 +230,7 @@ fn only_a_power_loss_under_a_running_host_changes_the_incarnation() {
     host.tamper(reboot);
     host.start();
     pinned(&host).call_as("it", sh("echo >> runs")).unwrap();
-    assert_eq!(host.ctl(&["-w", "w", "sync"]).ok(), "");
+    assert_eq!(host.ctl("-w w sync").ok(), "");
 
     host.kill();
     host.tamper(reboot);
@@ -258,9 +244,8 @@ fn only_a_power_loss_under_a_running_host_changes_the_incarnation() {
 
 #[test]
 fn sync_says_so_when_it_cannot_reach_the_files() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (host, wire) = Served::ready();
     wire.call(Sync {}).unwrap();
-    std::fs::remove_dir(&host.tree.root).unwrap();
+    fs::remove_dir(&host.tree.root).unwrap();
     refused(wire.call(Sync {}), Code::Io);
 }

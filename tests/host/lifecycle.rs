@@ -7,24 +7,24 @@ fn a_workspace_goes_through_its_life_by_the_verbs() {
     each_host(|host| {
         host.tree.write("file", "kept");
         let before = host.tree.snapshot();
-        assert_eq!(host.ctl(&["workspace", "create", "w", ".", "--no-start"]).ok(), "w is stopped\n");
-        assert!(host.ctl(&["-w", "w", "read", "file"]).refused("wrong_phase").contains("workspace start w"));
+        assert_eq!(host.ctl("workspace create w . --no-start").ok(), "w is stopped\n");
+        assert!(host.ctl("-w w read file").refused("wrong_phase").contains("workspace start w"));
         for _ in 0..2 {
-            assert_eq!(host.ctl(&["workspace", "start", "w"]).ok(), "w is running\n");
+            assert_eq!(host.ctl("workspace start w").ok(), "w is running\n");
         }
-        assert_eq!(host.ctl(&["-w", "w", "read", "file"]).ok(), "kept");
-        let listed = host.ctl(&["workspace", "list"]).ok();
-        assert!(listed.starts_with("w  running ") && listed.contains(&path_of(&host.tree)), "{listed}");
-        let shown = host.ctl(&["--json", "workspace", "show", "w"]).json();
+        assert_eq!(host.ctl("-w w read file").ok(), "kept");
+        let listed = host.ctl("workspace list").ok();
+        assert!(listed.starts_with("w  running ") && listed.contains(&path_str(&host.tree)), "{listed}");
+        let shown = host.ctl("--json workspace show w").json();
         let pid = shown["show"]["pid"].as_u64().unwrap() as u32;
         assert!(is_alive(pid));
         for _ in 0..2 {
-            assert_eq!(host.ctl(&["workspace", "stop", "w"]).ok(), "w is stopped\n");
+            assert_eq!(host.ctl("workspace stop w").ok(), "w is stopped\n");
         }
         assert!(!is_alive(pid));
-        assert_eq!(host.ctl(&["workspace", "destroy", "w"]).ok(), "w is destroyed\n");
+        assert_eq!(host.ctl("workspace destroy w").ok(), "w is destroyed\n");
         assert_eq!((host.tree.snapshot(), host.folders()), (before, vec![]));
-        assert_eq!(host.ctl(&["workspace", "list"]).ok(), "");
+        assert_eq!(host.ctl("workspace list").ok(), "");
     });
 }
 
@@ -32,13 +32,12 @@ fn a_workspace_goes_through_its_life_by_the_verbs() {
 fn an_unknown_name_and_a_destroyed_one_have_their_own_codes() {
     let mut host = Served::new();
     host.with_workspace().call(destroy("w")).unwrap();
-    host.kill();
-    host.start();
+    host.kill_and_start();
     for (name, code) in [("w", "destroyed"), ("never", "not_found")] {
         for verb in ["show", "start", "stop", "rebuild", "repair", "destroy"] {
-            assert!(host.ctl(&["workspace", verb, name]).refused(code).contains("workspace create"));
+            assert!(host.execctl(&["workspace", verb, name]).refused(code).contains("workspace create"));
         }
-        host.ctl(&["-w", name, "run", "--", "true"]).refused(code);
+        host.execctl(&["-w", name, "run", "--", "true"]).refused(code);
     }
     refused(host.connect().call(read("file")), Code::InvalidRequest);
 }
@@ -59,7 +58,7 @@ fn create_refuses_bad_input_alike_in_a_dry_run() {
         (create("x", &at("file")), Code::WrongType),
         (Create { directory: "relative".into(), ..create("x", &free) }, Code::InvalidRequest),
         (Create { backend: "unheard-of".into(), ..create("x", &free) }, Code::Unsupported),
-        (Create { policy: reading(&at("missing")), ..create("x", &free) }, Code::NotFound),
+        (Create { policy: Some(reading(at("missing"))), ..create("x", &free) }, Code::NotFound),
         (Create { policy: paths(most + 1), ..create("x", &free) }, Code::TooLarge),
     ];
     cases.extend(bad_names.map(|name| (create(name, &free), Code::InvalidRequest)));
@@ -78,17 +77,20 @@ fn create_refuses_bad_input_alike_in_a_dry_run() {
 fn a_dry_run_changes_nothing_and_leaves_its_id_free() {
     let host = Served::new();
     host.tree.commit_all();
-    std::fs::remove_dir_all(host.tree.path(".git/hooks")).unwrap();
+    fs::remove_dir_all(host.tree.path(".git/hooks")).unwrap();
     let (wire, files) = (host.connect().to("w"), host.tree.snapshot());
-    let said = host.ctl(&["--id", "it", "workspace", "create", "w", ".", "--dry-run"]).ok();
+    let said = host.ctl("--id it workspace create w . --dry-run").ok();
     assert_eq!(said, "w would be running\n");
     assert_eq!((host.tree.snapshot(), host.folders(), wire.log()), (files, vec![], vec![]));
     refused(wire.call(show("w")), Code::NotFound);
 
-    host.ctl(&["--id", "it", "workspace", "create", "w", "."]).ok();
+    host.ctl("--id it workspace create w .").ok();
     let unchanged = |verb, phase| {
         let before = (wire.describe(), wire.log());
-        assert_eq!(host.ctl(&["workspace", verb, "w", "--dry-run"]).ok(), format!("w would be {phase}\n"));
+        assert_eq!(
+            host.execctl(&["workspace", verb, "w", "--dry-run"]).ok(),
+            format!("w would be {phase}\n")
+        );
         assert_eq!((wire.describe(), wire.log()), before);
     };
     unchanged("stop", "stopped");
@@ -96,7 +98,7 @@ fn a_dry_run_changes_nothing_and_leaves_its_id_free() {
     unchanged("rebuild", "running");
     wire.call(stop("w")).unwrap();
     unchanged("start", "running");
-    std::fs::rename(&host.tree.root, host.outside.path("moved")).unwrap();
+    fs::rename(&host.tree.root, host.outside.path("moved")).unwrap();
     refused(wire.call(Start { dry_run: true, ..start("w") }), Code::NotFound);
 }
 
@@ -118,8 +120,7 @@ fn a_repeated_id_gets_its_first_reply_and_changes_nothing() {
     let wire = host.connect();
     let first = actions.clone().map(|action| ask(&wire, &action));
     wire.call(create("w", &host.tree)).unwrap();
-    host.kill();
-    host.start();
+    host.kill_and_start();
     let wire = host.connect().to("w");
     let remade = wire.await_phase(Phase::Running);
     for (action, first) in actions.iter().zip(first) {
@@ -183,11 +184,9 @@ fn a_create_or_destroy_that_is_killed_happens_whole_or_not_at_all() {
 
 #[test]
 fn stop_gives_a_running_command_its_true_result() {
-    let host = Served::new();
-    let wire = host.with_workspace();
-    wire.send("it", counted());
-    await_run(&host.tree);
-    host.ctl(&["workspace", "stop", "w"]).ok();
+    let (host, wire) = Served::ready();
+    start_counted(&wire, &host.tree);
+    host.ctl("workspace stop w").ok();
     let result = wire.answer::<Exec>("it").unwrap().result;
     assert!(result.ending.as_ref().unwrap().killed);
     // The record answers even while nothing runs.
@@ -198,14 +197,14 @@ fn stop_gives_a_running_command_its_true_result() {
 fn create_takes_over_a_directorys_workspace_with_its_ids() {
     let host = Served::new();
     let run = |target: &[&str]| {
-        host.ctl(&[target, &["--id", "it", "run", "--", "sh", "-c", "echo >> runs"]].concat())
+        host.execctl(&[target, &["--id", "it", "run", "--", "sh", "-c", "echo >> runs"]].concat())
     };
     run(&[]).ok();
     let holder = host.connect();
     holder.call(open(&host.tree)).unwrap();
-    host.ctl(&["workspace", "create", "w", "."]).refused("busy");
+    host.ctl("workspace create w .").refused("busy");
     drop(holder);
-    host.ctl(&["workspace", "create", "w", "."]).ok();
+    host.ctl("workspace create w .").ok();
     run(&["-w", "w"]).ok();
     assert_eq!((host.tree.read("runs"), host.connect().names()), ("\n".into(), vec!["w".into()]));
 }
@@ -240,16 +239,15 @@ fn a_late_destroy_spares_a_later_incarnation() {
 
 #[test]
 fn an_undecided_branch_outlasts_rebuild_gc_and_an_unforced_destroy() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (host, wire) = Served::ready();
     wire.call(CreateBranch { name: "b".into() }).unwrap();
-    host.ctl(&["-w", "w", "--branch", "b", "run", "--", "sh", "-c", "echo held > file"]).ok();
+    host.ctl_sh("-w w --branch b run", "echo held > file").ok();
     wire.call(Rebuild { fresh_home: true, ..rebuild("w") }).unwrap();
     assert_eq!(wire.call(Gc::default()).unwrap().count, 0);
     for dry_run in [true, false] {
         refused(wire.call(Destroy { dry_run, ..destroy("w") }), Code::WrongPhase);
     }
-    assert_eq!(host.ctl(&["-w", "w", "--branch", "b", "read", "file"]).ok(), "held\n");
-    host.ctl(&["workspace", "destroy", "w", "--force"]).ok();
+    assert_eq!(host.ctl("-w w --branch b read file").ok(), "held\n");
+    host.ctl("workspace destroy w --force").ok();
     assert!(host.folders().is_empty() && host.tree.snapshot().is_empty());
 }

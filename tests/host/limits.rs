@@ -1,15 +1,10 @@
 //! What one client or user can take of the host, at the edges.
 
-use rustix::io::Errno;
-use rustix::net::SendFlags;
-
 use super::*;
 
 /// Requires that Bob is served, where the test can be Bob.
 fn another_user_is_served(host: &Served) {
-    if !is_root() {
-        return skip("its check of a second user needs root");
-    }
+    skip_unless!(is_root(), "its check of a second user needs root");
     host.ctl_as(&Sandbox::new(Some(BOB)), &["run", "--", "true"]).ok();
 }
 
@@ -22,16 +17,15 @@ fn a_users_connections_are_limited() {
     let mut wires = vec![host.connect()];
     wires.resize_with(wires[0].limit("user_connections"), || host.connect());
     wires.last().unwrap().call(Hello {}).unwrap();
-    host.ctl(&["workspace", "list"]).refused("busy");
+    host.ctl("workspace list").refused("busy");
     another_user_is_served(&host);
     wires.pop();
-    eventually("there is room again", || host.ctl(&["workspace", "list"]).code == Some(0));
+    eventually("there is room again", || host.ctl("workspace list").code == Some(0));
 }
 
 #[test]
 fn closed_connections_keep_no_descriptor_of_the_host() {
-    let host = Served::new();
-    let _wire = host.with_workspace();
+    let (host, _wire) = Served::ready();
     let before = host.descriptors();
     for _ in 0..10 {
         let passing = host.connect().to("w");
@@ -60,7 +54,7 @@ fn a_users_workspaces_are_limited_even_when_made_all_at_once() {
         (0..16).map(|n| format!("racer{n}")).map(|it| create(&it, &host.outside.mkdir(&it))).collect();
     racers.iter().for_each(|racer| wire.send(&racer.name, racer.clone()));
     assert_eq!(racers.iter().filter(|_| wire.recv().unwrap().error().is_none()).count(), 1);
-    assert_eq!(host.ctl(&["workspace", "list"]).ok().lines().count(), most);
+    assert_eq!(host.ctl("workspace list").ok().lines().count(), most);
 
     let last = host.outside.mkdir("last");
     refused(wire.call(open(&last)), Code::Busy);
@@ -72,8 +66,7 @@ fn a_users_workspaces_are_limited_even_when_made_all_at_once() {
 
 #[test]
 fn a_connection_at_its_limit_of_requests_can_still_kill() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (host, wire) = Served::ready();
     let most = wire.limit("connection_requests_in_flight");
     (0..most).for_each(|_| wire.send("it", counted()));
     refused(wire.call(read("runs")), Code::Busy);
@@ -85,8 +78,7 @@ fn a_connection_at_its_limit_of_requests_can_still_kill() {
 
 #[test]
 fn a_users_waiting_requests_are_limited_in_bytes() {
-    let host = Served::new();
-    let operator = host.with_workspace();
+    let (host, operator) = Served::ready();
     let (bytes, each) = (operator.limit("user_buffered_bytes"), 100_000);
     let large = Exec { stdin: vec![0; each].into(), ..counted() };
     let wires: Vec<_> = (0..4).map(|_| host.connect().to("w")).collect();

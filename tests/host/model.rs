@@ -1,14 +1,7 @@
 //! Requests of every kind fight over a few ids, while the host and execd are killed. The model is small: an id
 //! belongs to at most one request, which has at most one effect and one answer.
 
-use std::collections::BTreeMap;
-
-use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-
 use super::*;
-use crate::harness::setting;
 
 const POOL: usize = 3;
 const BATCHES: usize = 4;
@@ -22,7 +15,7 @@ fn requests(id: &str) -> Vec<(&'static str, Action)> {
         on_failure: Disposition::Abort.into(),
         ..RunHeld::default()
     };
-    let wanted = Some(Policy { allow_read: vec!["/usr".into()], ..Policy::default() });
+
     vec![
         ("exec", command("exec").into()),
         ("detach", Exec { detach: true, ..command("detach") }.into()),
@@ -33,8 +26,8 @@ fn requests(id: &str) -> Vec<(&'static str, Action)> {
         ("branch", CreateBranch { name: format!("new-{id}") }.into()),
         ("commit", Commit { name: format!("old-{id}"), ..Commit::default() }.into()),
         ("abort", Abort { name: format!("old-{id}"), ..Abort::default() }.into()),
-        ("grant", RequestGrant { wanted, why: "test".into(), detach: true, ..Default::default() }.into()),
-        ("refused", Commit { name: "nosuch".into(), ..Commit::default() }.into()),
+        ("grant", asking(reading("/usr")).into()),
+        ("refused", commit("nosuch").into()),
         ("refused", kill("nosuch").into()),
         ("query", read("nosuch").into()),
         // These have ids of the user's, apart from the workspace's.
@@ -72,7 +65,7 @@ impl Model {
 fn traces(host: &Served, wire: &Wire, id: &str) -> Vec<&'static str> {
     let mut found = Vec::new();
     for kind in ["exec", "detach", "atomic", "dry"] {
-        let lines = std::fs::read_to_string(host.outside.path(format!("traces/{kind}"))).unwrap_or_default();
+        let lines = fs::read_to_string(host.outside.path(format!("traces/{kind}"))).unwrap_or_default();
         found.extend(lines.lines().filter(|line| *line == id).map(|_| kind));
     }
     found.extend(["write", "mkdir", "commit"].into_iter().filter(|it| host.tree.has(format!("{it}-{id}"))));
@@ -104,12 +97,9 @@ fn round(host: &mut Served, random: &mut StdRng, round: u64) {
         let (after, victim) = (random.random_range(0..sent.len()), random.random_range(0..4));
         for (index, (kind, wire)) in sent.into_iter().enumerate() {
             match victim {
-                0 | 1 if index == after => (host.kill(), host.start()).1,
+                0 | 1 if index == after => host.kill_and_start(),
                 2 if index == after && host.connect().to("w").describe().pid == execd && execd != 0 => {
-                    let _ = rustix::process::kill_process(
-                        rustix::process::Pid::from_raw(execd as i32).unwrap(),
-                        Signal::KILL,
-                    );
+                    let _ = try_signal(execd, Signal::KILL);
                 }
                 _ => {}
             }
@@ -138,8 +128,7 @@ fn round(host: &mut Served, random: &mut StdRng, round: u64) {
 #[test]
 fn an_id_has_one_request_one_effect_and_one_answer_whatever_is_killed() {
     each_host(|host| {
-        let policy =
-            Policy { allow_write: vec![path_of(&host.outside.mkdir("traces"))], ..Policy::default() };
+        let policy = writing(host.outside.mkdir("traces"));
         host.connect().call(Create { policy: Some(policy), ..create("w", &host.tree) }).unwrap();
         for seed in 0..setting("EXECD_TEST_SEEDS", 8) {
             println!("seed {seed}");

@@ -7,21 +7,15 @@ fn held(exec: Exec, on_success: Disposition) -> RunHeld {
     RunHeld { exec: Some(exec), on_success: on_success.into(), on_failure, ..RunHeld::default() }
 }
 
-fn commit(name: &str) -> Commit {
-    Commit { name: name.into(), ..Commit::default() }
-}
-
 #[test]
 fn the_id_of_a_running_command_is_refused_to_the_hosts_own_actions_and_stays_taken_after_a_kill() {
     each_host(|host| {
         let (wire, other) = (host.with_workspace(), host.connect().to("w"));
-        wire.send("it", counted());
-        await_run(&host.tree);
+        start_counted(&wire, &host.tree);
         refused(other.call_as("it", held(counted(), Disposition::Commit)), Code::IdConflict);
         refused(other.call_as("it", CreateBranch { name: "b".into() }), Code::IdConflict);
         refused(other.call_as("it", commit("nosuch")), Code::IdConflict);
-        host.kill();
-        host.start();
+        host.kill_and_start();
         in_doubt(host.connect().to("w").call_as("it", counted()), Code::OutcomeUnknown);
         assert_eq!(host.tree.read("runs"), "run\n");
     });
@@ -45,15 +39,13 @@ fn the_id_of_a_held_run_is_refused_to_execds_actions() {
 
 #[test]
 fn a_held_run_is_finished_by_the_next_host_whichever_step_it_was_cut_off_at() {
-    if !cfg!(debug_assertions) {
-        return skip("only a debug build dies at a step");
-    }
+    skip_unless!(cfg!(debug_assertions), "only a debug build dies at a step");
     let steps =
         ["run:intended", "run:ended", "commit:intended", "commit:applied", "commit:recorded", "run:decided"];
     each_host(|host| {
         let traces = host.outside.mkdir("traces");
-        let policy = Some(Policy { allow_write: vec![path_of(&traces)], ..Policy::default() });
-        host.connect().call(Create { policy, ..create("w", &host.tree) }).unwrap();
+        let policy = Some(writing(&traces));
+        host.workspace(Create { policy, ..create("w", &host.tree) });
         for step in steps {
             let line = format!("echo run >> ../traces/{step}; echo once >> {step}; echo out");
             let run = held(sh(&line), Disposition::Commit);
@@ -78,8 +70,7 @@ fn a_held_run_is_finished_by_the_next_host_whichever_step_it_was_cut_off_at() {
 
 #[test]
 fn a_request_that_names_a_branch_makes_no_branch_of_the_workspace() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (_host, wire) = Served::ready();
     wire.call(CreateBranch { name: "b".into() }).unwrap();
     for action in
         [CreateBranch { name: "c".into() }.into(), Action::from(held(sh("true"), Disposition::Commit))]
@@ -92,8 +83,7 @@ fn a_request_that_names_a_branch_makes_no_branch_of_the_workspace() {
 
 #[test]
 fn an_agent_may_hold_a_run_and_may_not_commit_it() {
-    let host = Served::new();
-    let agent = host.with_workspace();
+    let (host, agent) = Served::ready();
     agent.call(Narrow { name: "w".into() }).unwrap();
     assert_eq!(agent.call(held(sh("touch a"), Disposition::Abort)).unwrap().changes.unwrap().total, 1);
     refused(agent.call(held(sh("touch a"), Disposition::Commit)), Code::Denied);

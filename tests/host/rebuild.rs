@@ -1,8 +1,5 @@
 //! Rebuild and repair, with kill -9 at every step of the journal.
 
-use std::fs;
-use std::path::PathBuf;
-
 use super::*;
 
 /// The workspace `w` with an id on record and a file in its private home, and a rebuild that shows it more.
@@ -18,7 +15,7 @@ impl Scene {
         let data = host.outside.mkdir("data");
         data.write("shown", "");
         host.with_workspace().call_as("before", Self::command()).unwrap();
-        let rebuild = Rebuild { policy: reading(&data), fresh_home: true, ..rebuild("w") };
+        let rebuild = Rebuild { policy: Some(reading(&data)), fresh_home: true, ..rebuild("w") };
         Self { host, data, rebuild }
     }
 
@@ -43,7 +40,7 @@ impl Scene {
     #[track_caller]
     fn is_replaced(&self) -> bool {
         let wire = self.wire();
-        let seen = wire.sh(&format!("ls ~/old {}/shown 2>&- | sed 's,.*/,,'", path_of(&self.data)));
+        let seen = wire.sh(&format!("ls ~/old {}/shown 2>&- | sed 's,.*/,,'", path_str(&self.data)));
         let replaced = wire.describe().policy_revision == 2;
         assert_eq!(seen, if replaced { "shown\n" } else { "old\n" });
         assert!(wire.call_as("before", Self::command()).unwrap().replayed);
@@ -79,9 +76,8 @@ fn rebuild_changes_the_policy_and_keeps_files_ids_and_home() {
         let link = host.outside.path("link").into_os_string().into_string().unwrap();
         wire.sh("echo home > ~/file");
         let before = wire.describe();
-        wire.send("it", counted());
-        await_run(&host.tree);
-        let rebuild = |flags: &[&str]| host.ctl(&[&["workspace", "rebuild", "w"], flags].concat()).ok();
+        start_counted(&wire, &host.tree);
+        let rebuild = |flags: &[&str]| host.execctl(&[&["workspace", "rebuild", "w"], flags].concat()).ok();
         let seen = || wire.sh(&format!("cat {link}/file ~/file; true"));
 
         rebuild(&["--allow-read", &link]);
@@ -176,14 +172,16 @@ mod killed {
             assert!(refused(wire.call(read("runs")), Code::WrongPhase).next.contains("workspace repair w"));
             refused(wire.call(start("w")), Code::WrongPhase);
             refused(wire.call(rebuild("w")), Code::WrongPhase);
-            let shown = host.ctl(&["workspace", "repair", "w"]).ok();
-            assert!(shown.contains("inode") && shown.contains(&format!("w --keep {keep}")), "{shown}");
+            let shown = host.ctl("workspace repair w").ok();
+            assert_has(&shown, &["inode", &format!("w --keep {keep}")]);
             assert_eq!(wire.describe().phase(), Phase::NeedsRepair);
 
-            assert!(host.ctl(&["workspace", "repair", "w", "--keep", keep]).ok().ends_with("w is running\n"));
+            assert!(
+                host.execctl(&["workspace", "repair", "w", "--keep", keep]).ok().ends_with("w is running\n")
+            );
             assert_eq!(scene.is_replaced(), replaced);
             scene.assert_tidy();
-            assert!(host.ctl(&["workspace", "repair", "w"]).ok().contains("nothing to repair"));
+            assert!(host.ctl("workspace repair w").ok().contains("nothing to repair"));
         }
     }
 
@@ -204,7 +202,7 @@ mod killed {
 
     #[test]
     fn a_journal_that_does_not_fit_is_refused_until_repair() {
-        type Spoil = fn(&mut serde_json::Value);
+        type Spoil = fn(&mut Value);
         let spoilers: [(&str, Spoil); 3] = [
             ("cannot be read", |journal| *journal = "nonsense".into()),
             ("newer", |journal| journal["source"]["version"] = 999.into()),
@@ -231,9 +229,7 @@ mod killed {
         scene.replace_directory();
         let (path, journal) = (scene.journal(), fs::read(scene.journal()).unwrap());
         scene.host.start_doomed("rebuild:stopped");
-        let other = scene.host.connect();
-        other.call(create("other", &scene.host.outside.mkdir("other"))).unwrap();
-        other.send("other", rebuild("other"));
+        scene.host.neighbour("other").send("other", rebuild("other"));
         scene.host.ended();
         scene.host.start();
         let wire = scene.wire();

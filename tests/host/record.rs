@@ -1,26 +1,21 @@
 //! The audit record, and `gc`.
 
-use std::fs;
-use std::io::{BufRead, BufReader};
-
 use super::*;
 
 #[test]
 fn the_record_tells_who_did_what_and_outlives_the_workspace() {
-    let mut host = Served::new();
-    let wire = host.with_workspace();
+    let (mut host, wire) = Served::ready();
     wire.call(write("file", "SECRET")).unwrap();
     wire.call(read("file")).unwrap();
     let argv = ["sh", "-c", "cat file; exit 3 # SECRET"].map(String::from).into();
     wire.call(Exec { argv, env: [("TOKEN".into(), "SECRET".into())].into(), ..Exec::default() }).unwrap();
-    wire.call(Rebuild { policy: reading(&host.outside.mkdir("data")), ..rebuild("w") }).unwrap();
+    wire.call(Rebuild { policy: Some(reading(host.outside.mkdir("data"))), ..rebuild("w") }).unwrap();
     wire.sh("echo SECRET");
     refused(wire.call(rename("missing", "to")), Code::NotFound);
     wire.call(destroy("w")).unwrap();
-    host.kill();
-    host.start();
+    host.kill_and_start();
 
-    let (entries, dir) = (host.connect().log(), path_of(&host.tree));
+    let (entries, dir) = (host.connect().log(), path_str(&host.tree));
     let told: Vec<_> = entries
         .iter()
         .map(|it| (it.sequence, it.policy_revision, &*it.action, &*it.subject, &*it.ending))
@@ -37,15 +32,14 @@ fn the_record_tells_who_did_what_and_outlives_the_workspace() {
     assert_eq!(told, wanted);
     let uid = rustix::process::geteuid().as_raw();
     assert!(entries.iter().all(|it| (it.uid, &*it.role, &*it.workspace) == (uid, "operator", "w")));
-    let printed = host.ctl(&["-w", "w", "log", "--after", "1"]).ok();
+    let printed = host.ctl("-w w log --after 1").ok();
     assert!(printed.lines().count() == 6 && !printed.contains("SECRET"), "{printed}");
-    assert_eq!(host.ctl(&["-w", "other", "log"]).ok(), "");
+    assert_eq!(host.ctl("-w other log").ok(), "");
 }
 
 #[test]
 fn what_an_agent_was_denied_is_on_record() {
-    let host = Served::new();
-    let agent = host.with_workspace();
+    let (host, agent) = Served::ready();
     agent.call(Narrow { name: "w".into() }).unwrap();
     refused(agent.call(destroy("w")), Code::Denied);
     let entry = host.connect().log().pop().unwrap();
@@ -54,35 +48,29 @@ fn what_an_agent_was_denied_is_on_record() {
 
 #[test]
 fn root_reads_the_record_of_one_users_workspace() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice) = (Served::new(), Sandbox::new(Some(ALICE)));
     host.with_workspace();
     host.connect_as(ALICE).call(create("w", &alice.tree)).unwrap();
-    let printed = host.ctl(&["-w", &format!("{ALICE}/w"), "log"]).ok();
+    let printed = host.execctl(&["-w", &format!("{ALICE}/w"), "log"]).ok();
     assert!(printed.lines().count() == 1 && printed.contains(&format!("uid={ALICE} ")), "{printed}");
 }
 
 #[test]
 fn log_follows_through_pages_and_keeps_each_entry_to_one_plain_line() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (host, wire) = Served::ready();
     (0..200).for_each(|_| drop(wire.call(write("file", "")).unwrap()));
-    let mut command = host.program("execctl");
-    let mut follower = command.args(["log", "--follow", "--socket"]).arg(&host.socket).spawn().unwrap();
-    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(|line| line.unwrap());
-    (1..=201).for_each(|n| assert!(lines.next().unwrap().starts_with(&format!("{n} "))));
+    let mut follower = host.spawn("log --follow");
+    (1..=201).for_each(|n| assert!(follower.line().starts_with(&format!("{n} "))));
     wire.call_as("an\nid", write("a\nb\x1b[2J", "")).unwrap();
-    let line = lines.next().unwrap();
+    let line = follower.line();
     assert!(line.starts_with("202 ") && line.ends_with(": ok") && !line.contains('\x1b'), "{line}");
-    follower.kill().and_then(|()| follower.wait()).unwrap();
+    follower.end();
 }
 
 #[test]
 fn gc_drops_entries_past_their_retention_and_no_id() {
-    let mut host = Served::new();
-    let wire = host.with_workspace();
+    let (mut host, wire) = Served::ready();
     let hours = wire.limit("audit_days") * 24;
     ["old", "young", "new"].iter().for_each(|id| drop(wire.call_as(id, write("file", "")).unwrap()));
     host.terminate();
@@ -93,9 +81,9 @@ fn gc_drops_entries_past_their_retention_and_no_id() {
     let wire = host.connect().to("w");
     let writes =
         || wire.log().into_iter().filter(|it| it.action == "write").map(|it| it.id).collect::<Vec<_>>();
-    assert!(host.ctl(&["gc", "--dry-run"]).ok().starts_with("would free 1 audit entr"));
+    assert!(host.ctl("gc --dry-run").ok().starts_with("would free 1 audit entr"));
     assert_eq!(writes(), ["old", "young", "new"]);
-    assert!(host.ctl(&["gc"]).ok().starts_with("freed 1 audit entr"));
+    assert!(host.ctl("gc").ok().starts_with("freed 1 audit entr"));
     assert_eq!(writes(), ["young", "new"]);
     assert!(wire.call_as("old", write("file", "")).unwrap().replayed);
 }
@@ -114,20 +102,18 @@ fn gc_frees_only_unnamed_unused_workspaces_whose_directory_is_gone() {
 
         let (mut names, folders) = (wire.names(), host.folders().len());
         let said = format!("the workspace {doomed}, whose directory is gone\n");
-        assert_eq!(host.ctl(&["gc", "--dry-run"]).ok(), format!("would free {said}"));
+        assert_eq!(host.ctl("gc --dry-run").ok(), format!("would free {said}"));
         assert_eq!(wire.names(), names);
-        assert_eq!(host.ctl(&["gc"]).ok(), format!("freed {said}"));
+        assert_eq!(host.ctl("gc").ok(), format!("freed {said}"));
         names.retain(|name| *name != doomed);
         assert_eq!((wire.names(), host.folders().len()), (names, folders - 1));
-        assert_eq!(host.ctl(&["gc"]).stderr, "nothing to free\n");
+        assert_eq!(host.ctl("gc").stderr, "nothing to free\n");
     });
 }
 
 #[test]
 fn a_users_gc_leaves_what_is_anothers() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     let (host, alice) = (Served::new(), Sandbox::new(Some(ALICE)));
     host.connect_as(ALICE).call(open(&alice.tree)).unwrap();
     fs::remove_dir(&alice.tree.root).unwrap();

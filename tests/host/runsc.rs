@@ -2,15 +2,9 @@
 
 use super::*;
 
-pub fn start_opted_in(host: &mut Served) {
-    let mut serve = host.serve();
-    serve.arg("--experimental");
-    host.start_with(serve);
-}
-
 pub fn opted_in(user: Option<u32>) -> Served {
     let mut host = Served::unstarted(user);
-    start_opted_in(&mut host);
+    host.start_with(host.serve().arg("--experimental"));
     host
 }
 
@@ -19,19 +13,16 @@ pub fn in_gvisor(wire: &Wire) -> bool {
 }
 
 fn enter(host: &Served) -> Wire {
-    let wire = host.connect();
-    wire.call(Create { backend: "runsc".into(), ..create("w", &host.tree) }).unwrap();
-    wire.to("w")
+    host.workspace(Create { backend: "runsc".into(), ..create("w", &host.tree) })
 }
 
 /// Runs a test on the current user's host and, if that is root, again on a rootless one.
 fn each_opted_in(test: impl Fn(&mut Served)) {
-    if installed("runsc") {
-        test(&mut opted_in(None));
-        if is_root() {
-            println!("on a rootless host:");
-            test(&mut opted_in(Some(ALICE)));
-        }
+    skip_unless!(installed("runsc"));
+    test(&mut opted_in(None));
+    if is_root() {
+        println!("on a rootless host:");
+        test(&mut opted_in(Some(ALICE)));
     }
 }
 
@@ -63,21 +54,19 @@ fn the_journal_and_runscs_state_are_out_of_reach_and_execd_survives_a_kill() {
 fn a_terminal_is_let_go_though_gvisor_never_says_that_it_was_closed() {
     each_opted_in(|host| {
         let wire = enter(host);
-        assert_eq!(host.ctl(&["-w", "w", "run", "--tty", "--", "stty", "size"]).ok(), "24 80\r\n");
+        assert_eq!(host.ctl("-w w run --tty -- stty size").ok(), "24 80\r\n");
         eventually("the terminal is gone", || wire.sh("echo /dev/pts/*") == "/dev/pts/ptmx\n");
     });
 }
 
 #[test]
 fn on_a_shared_host_gvisor_runs_as_the_owner_and_nothing_of_it_as_root() {
-    if !has_root() || !installed("runsc") {
-        return;
-    }
+    skip_unless!(has_root() && installed("runsc"));
     let host = opted_in(None);
     let alice = Sandbox::new(Some(ALICE));
     host.ctl_as(&alice, &["--backend", "runsc", "workspace", "create", "w", "."]).ok();
     let wire = host.connect_as(ALICE).to("w");
-    std::fs::write(alice.tree.path("roots"), "").unwrap();
+    fs::write(alice.tree.path("roots"), "").unwrap();
     alice.tree.chmod("roots", 0o600);
     assert_eq!(
         wire.sh("id -u; touch made; cat roots 2>/dev/null || echo denied"),
@@ -85,13 +74,13 @@ fn on_a_shared_host_gvisor_runs_as_the_owner_and_nothing_of_it_as_root() {
     );
     assert_eq!(std::os::unix::fs::MetadataExt::uid(&alice.tree.path("made").metadata().unwrap()), ALICE);
 
-    let cgroups = |pid| std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let cgroups = |pid| fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     for (wire, uid) in [(wire, ALICE), (enter(&host), 2_000_000_000)] {
         let first = wire.describe().pid;
         assert!(family(first).len() >= 3);
         for pid in family(first) {
-            let Ok(status) = std::fs::read_to_string(format!("/proc/{pid}/status")) else { continue };
-            assert!(status.contains(&format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}\n")), "{status}");
+            let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else { continue };
+            assert_has(&status, &[&format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}\n")]);
             assert!(cgroups(first).starts_with(&cgroups(pid)));
         }
     }
@@ -111,16 +100,12 @@ fn nothing_is_left_after_a_stop_or_the_hosts_death() {
         wire.call(start("w")).unwrap();
         let killed = processes();
         // Frozen, it cannot notice that its channel has closed.
-        killed.iter().for_each(|pid| _ = rustix::process::kill_process(to_pid(*pid), Signal::STOP));
+        killed.iter().for_each(|pid| _ = try_signal(*pid, Signal::STOP));
         host.kill();
         eventually("gVisor is gone", || !killed.iter().copied().any(is_alive));
-        let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
+        let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
         assert!(!mounts.contains(host.outside.root.to_str().unwrap()));
     });
-}
-
-fn to_pid(pid: u32) -> rustix::process::Pid {
-    rustix::process::Pid::from_raw(pid as i32).unwrap()
 }
 
 #[test]
@@ -128,16 +113,15 @@ fn a_patch_that_is_cut_off_is_whole_though_inode_numbers_have_changed() {
     each_opted_in(|host| {
         let names: Vec<_> = (100..300).map(|n| format!("f{n}")).collect();
         names.iter().for_each(|name| host.tree.write(name, "old\n"));
-        let patch: String =
-            names.iter().map(|it| format!("--- a/{it}\n+++ b/{it}\n@@ -1 +1 @@\n-old\n+new\n")).collect();
-        let patch = Patch { content: write("", &patch).content, ..Patch::default() };
+        let diff = |name| format!("--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-old\n+new\n");
+        let patch = patch(names.iter().map(diff).collect::<String>());
         let holding = |host: &Served, text| names.iter().filter(|name| host.tree.read(name) == text).count();
 
         let wire = enter(host);
         wire.send("it", patch.clone());
         eventually("the first file has changed", || host.tree.read("f100") == "new\n");
         host.kill();
-        start_opted_in(host);
+        host.start_with(host.serve().arg("--experimental"));
         let wire = host.connect().to("w");
         wire.sh("true");
         let new = holding(host, "new\n");
@@ -151,8 +135,7 @@ fn a_patch_that_is_cut_off_is_whole_though_inode_numbers_have_changed() {
 #[test]
 fn gits_config_stays_sealed_after_it_is_replaced_from_outside() {
     each_opted_in(|host| {
-        host.tree.write("a", "1");
-        host.tree.commit_all();
+        host.tree.commit_file("a", "1");
         let wire = enter(host);
         let attempt =
             "{ echo >> .git/config || touch .git/hooks/x || mv .git moved || echo sealed; } 2>/dev/null";
@@ -165,9 +148,6 @@ fn gits_config_stays_sealed_after_it_is_replaced_from_outside() {
         wire.sh("chmod 777 .git/config; truncate -cs0 .git/config; true");
         assert_eq!(host.tree.mode(".git/config"), mode);
         assert_eq!(wire.sh("git config some.key"), "changed\n");
-        refused(
-            wire.call(Remove { path: ".git".into(), recursive: true, ..Remove::default() }),
-            Code::Denied,
-        );
+        refused(wire.call(remove_all(".git")), Code::Denied);
     });
 }

@@ -2,18 +2,7 @@
 //!
 //! `EXECD_SOAK_ACTIONS` makes the run longer, and `EXECD_SOAK_SEED` makes it another.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
-use std::time::{Duration, Instant};
-
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
-use rustix::net::SendFlags;
-
 use super::*;
-use crate::harness::PATIENCE;
-use crate::harness::setting;
 
 const CLIENTS: u64 = 2;
 /// How many files each client works on.
@@ -121,9 +110,7 @@ fn figures(host: &Served, execd: u32, journal: &Path) -> Figures {
             "mounts",
             read("mountinfo").lines().filter(|line| !line.contains(" /.execd/attic/")).count() as u64,
         );
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
-        add("children", children.collect::<String>().split_whitespace().count() as u64);
+        add("children", children(pid).len() as u64);
         // An execd's descriptors are closed to its own user.
         match fs::read_dir(format!("/proc/{pid}/fd")) {
             Ok(descriptors) => drop(add("descriptors", descriptors.count() as u64)),
@@ -222,7 +209,7 @@ impl<'a> Client<'a> {
 
     fn write(&mut self) {
         let ((path, version), id) = (self.pick_to_change(), self.next_id());
-        let action = write(&path, &content(version + 1));
+        let action = write(&path, content(version + 1));
         assert!(!self.wire.call_as(&id, action.clone()).unwrap().replayed);
         self.last_write = Some((id, action));
     }
@@ -236,14 +223,14 @@ impl<'a> Client<'a> {
     fn edit(&mut self) {
         let (path, version) = self.pick_to_change();
         let (old, new) = (format!("version {version}\n"), format!("version {}\n", version + 1));
-        self.call(Edit { edits: vec![Replacement { path, old, new, ..Replacement::default() }] }).unwrap();
+        self.call(edit(&path, &old, &new)).unwrap();
     }
 
     fn patch(&mut self) {
         let (path, old) = self.pick_to_change();
         let hunk = format!("-version {old}\n+version {}\n Some text that never changes.\n", old + 1);
-        let patch = format!("--- a/{path}\n+++ b/{path}\n@@ -1,2 +1,2 @@\n{hunk}");
-        self.call(Patch { content: write("", &patch).content, ..Patch::default() }).unwrap();
+        let diff = format!("--- a/{path}\n+++ b/{path}\n@@ -1,2 +1,2 @@\n{hunk}");
+        self.call(patch(diff)).unwrap();
     }
 
     fn list(&mut self) {
@@ -288,10 +275,7 @@ impl<'a> Client<'a> {
             1 => refused(self.call(show(&name)), Code::NotFound),
             2 => refused(self.call(rename(&name, "anywhere")), Code::NotFound),
             3 => refused(self.call(Exec::default()), Code::InvalidRequest),
-            4 => {
-                let edits = vec![Replacement { path, old: name, ..Replacement::default() }];
-                refused(self.call(Edit { edits }), Code::NoMatch)
-            }
+            4 => refused(self.call(edit(&path, &name, "")), Code::NoMatch),
             _ => {
                 self.sent += 1;
                 self.wire.send_packet(&[0xff], SendFlags::empty()).unwrap();
@@ -320,7 +304,7 @@ impl<'a> Client<'a> {
         let command = self.next_id();
         let sleep = Exec { argv: vec!["sleep".into(), "600".into()], ..Exec::default() };
         let request = Request { cancel_on_disconnect: true, ..self.wire.request(&command, sleep) };
-        self.wire.send_packet(&request.encode_to_vec(), SendFlags::empty()).unwrap();
+        self.wire.send_request(&request);
         self.wire.handed_on();
         self.reconnect();
         assert_eq!(self.call(Wait { command, ..Wait::default() }).unwrap().reason(), WaitReason::Ended);
@@ -360,7 +344,7 @@ impl<'a> Client<'a> {
         self.call(CreateBranch { name: name.clone() }).unwrap();
         let id = self.next_id();
         let request = Request { branch: name.clone(), ..self.wire.request(&id, sh(&format!(": > {name}"))) };
-        self.wire.send_packet(&request.encode_to_vec(), SendFlags::empty()).unwrap();
+        self.wire.send_request(&request);
         self.wire.answer::<Exec>(&id).unwrap();
         self.call(Changes { name: name.clone(), ..Changes::default() }).unwrap();
         if self.random.random_bool(0.5) {
@@ -375,9 +359,9 @@ impl<'a> Client<'a> {
 
     /// Half of the requests are allowed, and then revoked.
     fn grant(&mut self) {
-        let (request, wanted) = (self.next_id(), reading(&self.host.outside.mkdir(&self.dir)));
-        let ask = RequestGrant { wanted, why: "soak".into(), detach: true, ..RequestGrant::default() };
-        assert_eq!(self.wire.call_as(&request, ask).unwrap().result.state(), GrantState::Pending);
+        let (request, wanted) = (self.next_id(), reading(self.host.outside.mkdir(&self.dir)));
+
+        assert_eq!(self.wire.call_as(&request, asking(wanted)).unwrap().result.state(), GrantState::Pending);
         if self.random.random_bool(0.5) {
             self.call(AllowGrant { request: request.clone(), ..AllowGrant::default() }).unwrap();
             self.call(RevokeGrant { request, ..RevokeGrant::default() }).unwrap();

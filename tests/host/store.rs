@@ -1,7 +1,5 @@
 //! A store that cannot be used is named and left as it is.
 
-use std::fs;
-
 use super::*;
 
 /// Spoils the store of a stopped host, and requires that no host starts on it until it is put back.
@@ -15,7 +13,7 @@ fn is_refused(code: &str, why: &str, spoil: impl Fn(&Served)) {
     // In the foreground, and on demand.
     for args in [&["serve"][..], &["run", "--", "true"]] {
         let said = host.cannot_serve(args, code);
-        assert!(said.contains(host.store().to_str().unwrap()) && said.contains(why), "{said}");
+        assert_has(&said, &[host.store().to_str().unwrap(), why]);
         assert!(fs::read(host.store()).unwrap() == spoilt);
     }
     fs::write(host.store(), good).unwrap();
@@ -78,13 +76,13 @@ fn a_store_of_the_first_format_keeps_its_workspaces_ids_and_record() {
     let mut host = Served::unstarted(None);
     let (data, uid) = (host.outside.mkdir("data"), rustix::process::geteuid().as_raw());
     host.home.mkdir(host.state());
-    let dump = include_str!("store-v1.sql").replace("@TOP@", &path_of(&host.outside));
+    let dump = include_str!("store-v1.sql").replace("@TOP@", &path_str(&host.outside));
     host.tamper(&dump.replace("@UID@", &uid.to_string()));
     host.start();
 
     let wire = host.connect().to("w");
     let workspace = wire.await_phase(Phase::Running);
-    let allow_read = [path_of(&data), path_of(&host.outside) + "/given"].into();
+    let allow_read = [path_str(&data), path_str(&host.outside) + "/given"].into();
     assert!(dump.contains(&workspace.incarnation));
     assert_eq!(workspace.policy, Some(Policy { allow_read, ..Policy::default() }));
     let grants = wire.call(ListGrants::default()).unwrap().grants;

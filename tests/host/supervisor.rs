@@ -1,26 +1,28 @@
 //! The death of execd and of the host: what is left, and what comes back.
 
-use std::fs;
-use std::time::{Duration, Instant};
-
-use rustix::net::SendFlags;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::*;
+
+/// Kills execd, and waits for the next.
+fn kill_execd(wire: &Wire) {
+    let pid = wire.describe().pid;
+    signal(pid, Signal::KILL);
+    eventually("another execd runs", || ![0, pid].contains(&wire.describe().pid));
+}
 
 #[test]
 fn a_dead_execd_comes_back_unasked_and_its_death_is_reported() {
     each_host(|host| {
         let wire = host.with_workspace();
         let first = wire.describe();
-        signal(first.pid, Signal::KILL);
-        eventually("another execd runs", || ![0, first.pid].contains(&wire.describe().pid));
+        kill_execd(&wire);
         let second = wire.describe();
         assert_eq!((second.restarts, &*second.last_failure), (1, "execd was killed by signal 9"));
         assert_eq!(second.incarnation, first.incarnation);
         let entry = wire.log().pop().unwrap();
         assert_eq!((&*entry.role, &*entry.action, &entry.ending), ("host", "died", &second.last_failure));
-        assert!(host.ctl(&["workspace", "show", "w"]).ok().contains(&second.last_failure));
+        assert!(host.ctl("workspace show w").ok().contains(&second.last_failure));
         assert!(host.outside.read("log").contains("a cell died"));
     });
 }
@@ -30,20 +32,17 @@ fn restarts_back_off() {
     let host = Served::new();
     let (wire, since) = (host.with_workspace(), Instant::now());
     for _ in 0..4 {
-        let pid = wire.describe().pid;
-        signal(pid, Signal::KILL);
-        eventually("another execd runs", || ![0, pid].contains(&wire.describe().pid));
+        kill_execd(&wire);
     }
     assert!(since.elapsed() >= Duration::from_millis(100 + 200 + 400));
 }
 
 #[test]
 fn a_cell_that_cannot_start_says_why_and_is_tried_until_it_can() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (host, wire) = Served::ready();
     fs::rename(&host.tree.root, host.outside.path("moved")).unwrap();
     signal(wire.describe().pid, Signal::KILL);
-    eventually("a start fails", || wire.describe().last_failure.contains(&path_of(&host.tree)));
+    eventually("a start fails", || wire.describe().last_failure.contains(&path_str(&host.tree)));
     assert_eq!(wire.describe().phase(), Phase::Restarting);
     refused(wire.call_as("it", write("file", "")), Code::NotFound);
     fs::rename(host.outside.path("moved"), &host.tree.root).unwrap();
@@ -53,8 +52,7 @@ fn a_cell_that_cannot_start_says_why_and_is_tried_until_it_can() {
 
 #[test]
 fn an_execd_that_breaks_the_protocol_is_replaced() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (_host, wire) = Served::ready();
     let unasked = Reply::new("unasked".into(), "read", Read::wrap(ReadResult::default())).encode_to_vec();
     let frames = [(vec![0xff], "no reply"), (unasked, "not asked"), (vec![0; MAX_FRAME + 1], "oversize")];
     for (restarts, (frame, why)) in (1..).zip(frames) {
@@ -73,8 +71,7 @@ fn an_execd_that_breaks_the_protocol_is_replaced() {
 #[test]
 fn a_stuck_execd_holds_up_no_other_workspace_and_can_be_stopped() {
     let host = Served::new();
-    let (stuck, other) = (host.with_workspace(), host.connect().to("other"));
-    other.call(create("other", &host.outside.mkdir("other"))).unwrap();
+    let (stuck, other) = (host.with_workspace(), host.neighbour("other"));
     let pid = stuck.describe().pid;
     freeze(pid);
     // More than its socket holds.
@@ -93,8 +90,7 @@ fn sigterm_lets_a_command_finish_and_takes_no_new_work() {
     each_host(|host| {
         let wire = host.with_workspace();
         let pid = wire.describe().pid;
-        wire.send("it", counted());
-        await_run(&host.tree);
+        start_counted(&wire, &host.tree);
         signal(host.pid(), Signal::TERM);
         eventually("the socket is gone", || !host.socket.exists());
         refused(wire.call(create("late", &host.outside.mkdir("late"))), Code::Disconnected);
@@ -112,12 +108,10 @@ fn sigterm_lets_a_command_finish_and_takes_no_new_work() {
 
 #[test]
 fn shutdown_kills_a_command_and_records_that() {
-    let mut host = Served::new();
-    let wire = host.with_workspace();
-    wire.send("it", counted());
-    await_run(&host.tree);
+    let (mut host, wire) = Served::ready();
+    start_counted(&wire, &host.tree);
     refused(host.connect().call(Shutdown { only_if_unused: true }), Code::Busy);
-    host.ctl(&["shutdown"]).ok();
+    host.ctl("shutdown").ok();
     assert!(host.ended().success());
     let result = wire.answer::<Exec>("it").unwrap().result;
     assert!(result.ending.as_ref().unwrap().killed);
@@ -140,7 +134,7 @@ fn a_killed_host_leaves_nothing_and_the_next_brings_back_what_ran() {
         assert!(processes.len() >= 4, "{processes:?}");
         host.kill();
         eventually("no process is left", || !processes.iter().copied().any(is_alive));
-        assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(&path_of(&host.outside)));
+        assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(&path_str(&host.outside)));
 
         host.start();
         let wire = host.connect().to("w");
@@ -151,8 +145,7 @@ fn a_killed_host_leaves_nothing_and_the_next_brings_back_what_ran() {
 
 #[test]
 fn a_second_host_is_refused_and_the_first_serves_on() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (host, wire) = Served::ready();
     assert!(host.cannot_serve(&["serve"], "busy").contains(host.state().to_str().unwrap()));
     Served::unstarted(None).cannot_serve(&["serve", "--socket", host.socket.to_str().unwrap()], "exists");
     assert_eq!(host.connect().to("w").describe(), wire.describe());

@@ -5,13 +5,11 @@ use super::*;
 /// On `main`, with a branch `other` in which `DIR/a` differs, `DIR/gone` is gone and `DIR/new` is new.
 fn two_commits(sandbox: &Sandbox, dir: &str) {
     ["a", "gone", "same"].iter().for_each(|name| sandbox.tree.write(format!("{dir}/{name}"), "1\n"));
-    sandbox.tree.write("src", "1\n");
-    sandbox.tree.commit_all();
+    sandbox.tree.commit_file("src", "1\n");
     let change = format!("echo 2 | tee src {dir}/a {dir}/new; rm {dir}/gone");
-    as_owner(
-        sandbox,
-        &format!("git switch -qc other; {change}; git add -A; git commit -qm 2; git switch -q main"),
-    );
+    sandbox.as_owner(&format!(
+        "git switch -qc other; {change}; git add -A; git commit -qm 2; git switch -q main"
+    ));
 }
 
 #[test]
@@ -28,7 +26,7 @@ fn a_result_names_what_git_left_behind_and_why() {
             ("git status; git reset --hard other", "ci/a ci/gone ci/new"),
             ("echo 3 >src; git commit -am 3; git status; git stash", ""),
         ] {
-            as_owner(sandbox, "git switch -qf main; git reset -q --hard other~; git clean -fdq");
+            sandbox.as_owner("git switch -qf main; git reset -q --hard other~; git clean -fdq");
             assert_eq!(noted(sandbox, &flags, "left_behind", line), left, "{line}");
         }
         sandbox.tree.write("ci/a", "the owner's\n");
@@ -43,14 +41,13 @@ fn so_it_does_for_hidden_paths_for_settings_and_in_a_branch() {
         two_commits(sandbox, ".vscode");
         let said = Model::start(sandbox, &[]).call("git", json!({"args": ["switch", "other"]}));
         assert_has(&said, &["[.vscode/a was left behind", "read-only for a model"]);
-        restart(sandbox);
+        sandbox.restart();
         let back = "git switch -qf main; git clean -fdq";
-        as_owner(sandbox, back);
-        let said = sh_with(sandbox, &["--hide", "a"], "git switch -f other").stderr;
+        sandbox.as_owner(back);
+        let said = sandbox.sh_with(&["--hide", "a"], "git switch -f other").stderr;
         assert_has(&said, &[".vscode/a was left behind", "the policy hides it"]);
-        as_owner(sandbox, back);
-        let said =
-            sandbox.execctl(&["--read-only", ".vscode", "run", "--dry-run", "git", "switch", "other"]).stderr;
+        sandbox.as_owner(back);
+        let said = sandbox.ctl("--read-only .vscode run --dry-run git switch other").stderr;
         assert_has(&said, &[".vscode/a was left behind"]);
     });
 }

@@ -7,10 +7,9 @@ fn a_result_names_each_sensitive_path_that_changed_and_no_other() {
     each_user(|sandbox| {
         sandbox.tree.write(".envrc", "old");
         sandbox.tree.write("deep/er/file", "");
-        sandbox.tree.write("tools/run", "");
-        sandbox.tree.commit_all();
+        sandbox.tree.commit_file("tools/run", "");
         sandbox.tree.symlink(".nvim.lua", "tools/run");
-        sandbox.execctl(&["workspace", "create", "w", "."]).ok();
+        sandbox.ctl("workspace create w .").ok();
         for (line, named) in [
             ("cat .envrc; echo x >a; git add a; git commit -qm a; touch deep", ""),
             ("echo new >.envrc", ".envrc"),
@@ -43,15 +42,15 @@ fn the_caller_is_told_however_it_follows_the_command() {
     each_user(|sandbox| {
         let said = [".envrc changed", "a shell may run it"];
         assert_has(&sandbox.sh("echo 1 >.envrc").stderr, &said);
-        sandbox.execctl(&["run", "--detach", "--id", "d", "--", "sh", "-c", "echo 22 >.envrc"]).ok();
-        assert_has(&sandbox.execctl(&["wait", "d"]).stderr, &said);
-        assert_has(&sandbox.execctl(&["attach", "d"]).stderr, &said);
+        sandbox.ctl_sh("run --detach --id d", "echo 22 >.envrc").ok();
+        assert_has(&sandbox.ctl("wait d").stderr, &said);
+        assert_has(&sandbox.ctl("attach d").stderr, &said);
         assert_has(&Model::start(sandbox, &[]).run("echo 333 >.envrc"), &said);
 
         // What a command left running does is told with the next.
-        as_owner(sandbox, "mkfifo go");
+        sandbox.as_owner("mkfifo go");
         sandbox.sh("(read go <go; echo 4444 >.envrc; touch done) >/dev/null 2>&1 &").ok();
-        as_owner(sandbox, "echo >go");
+        sandbox.as_owner("echo >go");
         eventually("it has written", || sandbox.tree.has("done"));
         assert_has(&sandbox.sh("true").stderr, &said);
     });
@@ -61,7 +60,7 @@ fn the_caller_is_told_however_it_follows_the_command() {
 fn paths_that_do_not_fit_an_ending_are_counted() {
     let sandbox = Sandbox::new(None);
     let reply =
-        sh_with(&sandbox, &["--json"], "mkdir .husky; cd .husky; seq 1000 | xargs touch ../.envrc").json();
+        sandbox.sh_with(&["--json"], "mkdir .husky; cd .husky; seq 1000 | xargs touch ../.envrc").json();
     let ending = &reply["exec"]["ending"];
     let listed = ending["sensitive"].as_array().unwrap();
     let bytes: usize =

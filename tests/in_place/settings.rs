@@ -1,9 +1,6 @@
 //! A model cannot change what agents and editors would run, until the owner says so.
 
-use rustix::process::Signal;
-
 use super::*;
-use crate::harness::{parent_of, signal};
 
 const PLANTS: [&str; 7] = [
     ".claude/settings.json",
@@ -27,7 +24,7 @@ fn plant(model: &mut Model, path: &str) {
 
 #[track_caller]
 fn nothing_is_planted(sandbox: &Sandbox) {
-    assert_eq!(as_owner(sandbox, "grep -rl planted . || true"), "");
+    assert_eq!(sandbox.as_owner("grep -rl planted . || true"), "");
 }
 
 #[test]
@@ -49,7 +46,7 @@ fn neither_a_file_action_nor_a_command_of_a_models_makes_or_changes_a_setting() 
             assert_has(&model.write("web/.claude/settings.json"), &["error[denied]"]);
             nothing_is_planted(sandbox);
             drop(model);
-            restart(sandbox);
+            sandbox.restart();
             assert_eq!(sandbox.tree.snapshot(), before);
         });
     }
@@ -58,14 +55,14 @@ fn neither_a_file_action_nor_a_command_of_a_models_makes_or_changes_a_setting() 
 #[test]
 fn a_model_that_joins_a_live_cell_is_kept_out_too_and_the_owners_own_calls_are_not_before() {
     each_user(|sandbox| {
-        sandbox.execctl(&["workspace", "create", "w", "."]).ok();
+        sandbox.ctl("workspace create w .").ok();
         sandbox.sh("mkdir .vscode && echo {} >.vscode/tasks.json").ok();
-        let (running, _) = start(sandbox, &[], "echo up; read go; echo planted >.vscode/tasks.json; true");
+        let running = sandbox.begin("run", "echo up; read go; echo planted >.vscode/tasks.json; true");
         let mut model = Model::start(sandbox, &["-w", "w"]);
         plant(&mut model, ".claude/settings.json");
         finish(running);
         // And the cell after that.
-        sandbox.execctl(&["workspace", "rebuild", "w"]).ok();
+        sandbox.ctl("workspace rebuild w").ok();
         plant(&mut model, ".claude/settings.json");
         nothing_is_planted(sandbox);
     });
@@ -90,11 +87,11 @@ fn what_a_setting_leads_to_and_what_the_owner_puts_in_its_place_are_protected() 
         plant(&mut model, ".claude/settings.json");
         assert_has(&model.run("echo fine >shared/other && mv shared/other config/"), &["[Exit code 0.]"]);
 
-        as_owner(sandbox, "rmdir .codex opencode.json; echo {} >opencode.json; mv .cursor old");
+        sandbox.as_owner("rmdir .codex opencode.json; echo {} >opencode.json; mv .cursor old");
         [".codex/hooks.json", ".cursor/cli.json", "opencode.json"]
             .iter()
             .for_each(|it| plant(&mut model, it));
-        as_owner(sandbox, "echo {} >saved; mv saved opencode.json");
+        sandbox.as_owner("echo {} >saved; mv saved opencode.json");
         plant(&mut model, "opencode.json");
         nothing_is_planted(sandbox);
     });
@@ -109,15 +106,15 @@ fn placeholders_disturb_nobody_and_go_unless_the_owner_has_used_them() {
         let mut model = Model::start(sandbox, &[]);
         assert_eq!(model.run("git status --short"), "[Exit code 0.]");
         assert!(sandbox.tree.has(".claude"));
-        assert_eq!(as_owner(sandbox, "git status --short"), "");
+        assert_eq!(sandbox.as_owner("git status --short"), "");
         assert_eq!(model.call("list", json!({})), ".git/\n.idea/\na");
         assert_eq!(model.run("touch junk; git clean -fdq -e .idea"), "[Exit code 0.]");
 
         sandbox.tree.write(".claude/settings.local.json", "mine");
         assert_has(&model.run("cat .claude/settings.local.json"), &["mine"]);
         drop(model);
-        restart(sandbox);
-        assert_eq!(as_owner(sandbox, "LC_ALL=C ls -A; cat .claude/*"), ".claude\n.git\n.idea\na\nmine");
+        sandbox.restart();
+        assert_eq!(sandbox.as_owner("LC_ALL=C ls -A; cat .claude/*"), ".claude\n.git\n.idea\na\nmine");
     });
 }
 
@@ -127,21 +124,16 @@ fn the_next_cell_clears_a_killed_hosts_placeholders_and_leaves_a_live_cells() {
         let mut model = Model::start(sandbox, &[]);
         model.run("true");
         let other_host = |args: &[&str]| {
-            let mut execctl = sandbox.program("execctl");
-            Ran::from(
-                execctl.env("EXECD_STATE_DIR", sandbox.outside.path("state")).args(args).output().unwrap(),
-            )
-            .ok()
+            let mut execctl = sandbox.client();
+            execctl.env("EXECD_STATE_DIR", sandbox.outside.path("state")).args(args).run().ok()
         };
         assert_has(&other_host(&["run", "ls", "-A"]), &[".claude"]);
         other_host(&["shutdown"]);
 
-        let listed = sandbox.execctl_with(r#"{"list_workspaces": {}}"#, &["call"]).json();
-        let host =
-            parent_of(listed["list_workspaces"]["workspaces"][0]["pid"].as_u64().unwrap() as u32).unwrap();
+        let host = parent_of(sandbox.execd_pid().unwrap()).unwrap();
         signal(model.server.id(), Signal::KILL);
         signal(host, Signal::KILL);
-        eventually("the host is gone", || !crate::harness::is_alive(host));
+        eventually("the host is gone", || !is_alive(host));
         assert!(sandbox.tree.has(".claude"));
         assert_eq!(sandbox.sh("ls -A").ok(), "");
     });
@@ -154,9 +146,9 @@ fn the_owner_says_yes_by_a_grant_a_flag_or_a_commit() {
         sandbox.tree.write("opencode.json", "{}");
         let mut model = Model::start(sandbox, &["--hide", "*.key"]);
         model.run("true");
-        sandbox.tree.write(".vscode/a.key", crate::cell::SECRET);
+        sandbox.tree.write(".vscode/a.key", SECRET);
         let paths = [".vscode/tasks.json", ".mcp.json", "opencode.json", ".cursor/cli.json"];
-        let wanted = paths.map(|path| text(sandbox.tree.path(path)));
+        let wanted = paths.map(|path| path_str(sandbox.tree.path(path)));
         model.run("true");
         let asked = model.call("request_access", json!({"write": wanted, "why": "a task"}));
         let request = regex::Regex::new(r"ask-\w+").unwrap().find(&asked).unwrap().as_str().to_owned();
@@ -168,24 +160,24 @@ fn the_owner_says_yes_by_a_grant_a_flag_or_a_commit() {
                 &["[Exit code 0.]", &format!("[{path} changed")],
             );
         }
-        all_fail(sandbox, &[], &["cat .vscode/a.key", "touch .claude/settings.json"]);
+        sandbox.all_fail(&[], &["cat .vscode/a.key", "touch .claude/settings.json"]);
         sandbox.execctl(&["grant", "revoke", &request]).ok();
         paths.iter().for_each(|path| plant(&mut model, path));
         nothing_is_planted(sandbox);
         drop(model);
-        restart(sandbox);
+        sandbox.restart();
 
         let mut model = Model::start(sandbox, &["--allow-write", ".codex"]);
         model.write(".codex/hooks.json");
         assert_eq!(sandbox.tree.read(".codex/hooks.json"), "planted");
         assert_has(&model.write(".claude/settings.json"), &["error[denied]"]);
         drop(model);
-        restart(sandbox);
+        sandbox.restart();
 
         Model::start(sandbox, &["--branch", "b"]).write(".claude/skills/s/SKILL.md");
         assert!(!sandbox.tree.has(".claude"));
-        sandbox.execctl(&["branch", "commit", "b"]).refused("sensitive");
-        sandbox.execctl(&["branch", "commit", "b", "--allow-sensitive"]).ok();
+        sandbox.ctl("branch commit b").refused("sensitive");
+        sandbox.ctl("branch commit b --allow-sensitive").ok();
         assert_eq!(sandbox.tree.read(".claude/skills/s/SKILL.md"), "planted");
     });
 }
@@ -194,10 +186,10 @@ fn the_owner_says_yes_by_a_grant_a_flag_or_a_commit() {
 fn placeholders_go_also_from_a_workspace_that_was_moved() {
     each_user(|sandbox| {
         sandbox.tree.commit_all();
-        let before = as_owner(sandbox, "ls -A . .git");
+        let before = sandbox.as_owner("ls -A . .git");
         Model::start(sandbox, &[]).run("true");
-        as_owner(sandbox, "test -e .claude; test -e .git/commondir; mv ../work ../moved; mkdir ../work");
-        restart(sandbox);
-        assert_eq!(as_owner(sandbox, "cd ../moved; ls -A . .git"), before);
+        sandbox.as_owner("test -e .claude; test -e .git/commondir; mv ../work ../moved; mkdir ../work");
+        sandbox.restart();
+        assert_eq!(sandbox.as_owner("cd ../moved; ls -A . .git"), before);
     });
 }

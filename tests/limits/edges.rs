@@ -1,16 +1,6 @@
 //! Sizes and counts that no test of their own topic takes to the edge: the limit passes, and one more does not.
 
-use std::fs::File;
-use std::process::Stdio;
-
-use execd_proto::*;
-
-use crate::harness::{Daemon, ORDINARY, Sandbox, installed, is_root, is_slow_run, sh, skip};
-use crate::host::rig::Served;
-
-async fn limit(daemon: &Daemon, name: &str) -> usize {
-    daemon.call(Hello {}).await.unwrap().limits[name] as usize
-}
+use super::*;
 
 /// Each of the two sizes, and whether it is within the limit.
 fn edge(most: usize) -> [(usize, bool); 2] {
@@ -38,9 +28,7 @@ async fn a_full_payload_goes_both_ways_beside_the_longest_path_and_id() {
     let (most, longest) = (limit(&daemon, "payload_bytes").await, limit(&daemon, "path_bytes").await);
     let mut path = format!("{}/", "d".repeat(254)).repeat(longest / 255 + 1);
     path.truncate(longest);
-    let content = Some(Content { source: Some(content::Source::Data(vec![7; most].into())) });
-    let write = Write { path: path.clone(), content, ..Write::default() };
-    daemon.call_as(&"w".repeat(MAX_ID), write).await.unwrap();
+    daemon.call_as(&"w".repeat(MAX_ID), write(&path, vec![7; most])).await.unwrap();
     daemon.tree.write("longer", vec![7; most + 1]);
     for (path, size) in [(path, most), ("longer".into(), most + 1)] {
         let page = daemon.call_as(&format!("{size:0MAX_ID$}"), Read { path, ..Read::default() }).await;
@@ -92,8 +80,8 @@ async fn a_line_is_shown_whole_and_is_searched_up_to_the_limits() {
 #[tokio::test]
 async fn a_watch_holds_names_up_to_the_limit() {
     let daemon = Daemon::start();
-    let cost = |path: &std::path::Path| path.as_os_str().len() + 64;
-    let dir = std::path::PathBuf::from(vec!["d".repeat(255); 14].join("/"));
+    let cost = |path: &Path| path.as_os_str().len() + 64;
+    let dir = PathBuf::from(vec!["d".repeat(255); 14].join("/"));
     let name = |n: usize| dir.join(format!("{n:0255}"));
     let above: usize = dir.ancestors().take(14).map(cost).sum();
     let room = limit(&daemon, "watch_bytes").await - above;
@@ -101,20 +89,19 @@ async fn a_watch_holds_names_up_to_the_limit() {
     let long = room / cost(&name(0)) - 1;
     let rest = room - long * cost(&name(0)) - 100;
     daemon.tree.write(name(0), "");
-    (1..long).for_each(|n| std::fs::hard_link(daemon.tree.path(name(0)), daemon.tree.path(name(n))).unwrap());
+    (1..long).for_each(|n| fs::hard_link(daemon.tree.path(name(0)), daemon.tree.path(name(n))).unwrap());
     (0..rest / 100).for_each(|n| daemon.tree.write(format!("{n:036}"), ""));
     for (length, within) in edge(36 + rest % 100) {
         daemon.tree.write("n".repeat(length), "");
         assert_eq!(fits(daemon.call(Watch::default()).await, Code::TooLarge), within);
-        std::fs::remove_file(daemon.tree.path("n".repeat(length))).unwrap();
+        fs::remove_file(daemon.tree.path("n".repeat(length))).unwrap();
     }
 }
 
 #[tokio::test]
 async fn gits_output_is_taken_up_to_the_limit() {
     let daemon = Daemon::start();
-    daemon.tree.write("f", "");
-    daemon.tree.commit_all();
+    daemon.tree.commit_file("f", "");
     // With attributes it is git that answers, and its output that counts.
     daemon.tree.write(".git/info/attributes", "");
     let diff = async |length: usize| {
@@ -134,7 +121,7 @@ fn a_policy_file_is_read_up_to_a_mebibyte() {
     let sandbox = Sandbox::new(None);
     let with = |size: usize| {
         sandbox.outside.write("policy.toml", "#".repeat(size));
-        sandbox.execctl(&["--policy", "../policy.toml", "ls"])
+        sandbox.ctl("--policy ../policy.toml ls")
     };
     with(1 << 20).ok();
     with((1 << 20) + 1).refused("too_large");
@@ -142,9 +129,7 @@ fn a_policy_file_is_read_up_to_a_mebibyte() {
 
 #[test]
 fn the_proxy_takes_a_hundred_headers() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     let sandbox = Sandbox::new(None);
     let script = r#"
 import socket
@@ -157,9 +142,7 @@ for count in 100, 101:
 
 #[test]
 fn a_users_cells_share_a_limit_on_connections() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     let host = Served::new();
     let wire = host.connect();
     let (each, most) = (wire.limit("network_connections"), wire.limit("user_network_connections"));
@@ -173,12 +156,10 @@ for last in held[-1:]:
     last.sendall(b'GET http://a.test/ HTTP/1.1\r\n\r\n')
     print(last.recv(12)[9:].decode())"#;
     let hold = |cell: usize, count: usize| {
-        let mut execctl = host.program("execctl");
-        execctl.env("EXECD_SOCKET", &host.socket).current_dir(host.outside.mkdir(cell.to_string()).root);
-        execctl.args(["run", "--", "python3", "-c", script, &count.to_string()]).stdin(Stdio::piped());
-        let (mut holder, mut said) = (execctl.spawn().unwrap(), [0; 4]);
-        std::io::Read::read_exact(holder.stdout.as_mut().unwrap(), &mut said).unwrap();
-        assert_eq!(&said, b"503\n", "in cell {cell}");
+        let mut execctl = host.client();
+        execctl.current_dir(host.outside.mkdir(cell.to_string()));
+        let mut holder = execctl.args(["run", "--", "python3", "-c", script, &count.to_string()]).converse();
+        assert_eq!(holder.line(), "503", "in cell {cell}");
         holder
     };
     let holders: Vec<_> = (0..most / each).map(|cell| hold(cell, each)).collect();
@@ -190,14 +171,12 @@ for last in held[-1:]:
 
 #[test]
 fn a_directory_that_an_overlay_cannot_move_is_removed_up_to_100_000_entries() {
-    if !is_slow_run() {
-        return skip("it takes half a minute; set EXECD_SLOW_TESTS");
-    }
+    skip_unless!(is_slow_run(), "it takes half a minute; set EXECD_SLOW_TESTS");
     // Root's overlay can move it.
     let sandbox = Sandbox::new(is_root().then_some(ORDINARY));
     let fill = "mkdir d && cd d && seq 100000 | xargs touch";
-    assert!(sandbox.tree.command("sh").args(["-c", fill]).status().unwrap().success());
-    sandbox.execctl(&["branch", "create", "b"]).ok();
+    sandbox.tree.command("sh").args(["-c", fill]).run().ok();
+    sandbox.ctl("branch create b").ok();
     let in_branch = |words: &[&str]| sandbox.execctl(&[&["--branch", "b"], words].concat());
     in_branch(&["rm", "-r", "d"]).refused("unsupported");
     in_branch(&["rm", "d/1"]).ok();

@@ -1,16 +1,9 @@
 //! Input far past each limit, to programs that die if they take more memory than a cap. The input is larger than the
 //! cap, or would be once it is unpacked.
 
-use std::fs::{self, File};
-
-use execd_proto::*;
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 use rustix::fs::{Mode, OFlags};
-use serde_json::json;
 
-use crate::harness::{Ran, installed, run, sh};
-use crate::host::rig::{Served, Wire};
+use super::*;
 
 /// For the host, execd and commands.
 const CAP: usize = 256 << 20;
@@ -21,9 +14,7 @@ const TERABYTE: u64 = 1 << 40;
 /// Runs a test on a capped host with the workspace `w`, whose execd must live through it.
 fn capped(test: impl FnOnce(&Served, &Wire)) {
     let mut host = Served::unstarted(None);
-    let (serve, mut prlimit) = (host.serve(), host.command("prlimit"));
-    prlimit.arg(format!("--data={CAP}")).arg(serve.get_program()).args(serve.get_args());
-    host.start_with(prlimit);
+    host.start_under(host.command("prlimit").arg(format!("--data={CAP}")));
     let wire = host.with_workspace();
     let execd = wire.describe().pid;
     assert!(fs::read_to_string(format!("/proc/{execd}/limits")).unwrap().contains(&CAP.to_string()));
@@ -35,22 +26,18 @@ fn capped(test: impl FnOnce(&Served, &Wire)) {
 /// Pipes the output of a shell line into a capped execctl.
 fn pipe(host: &Served, source: &str, words: &str) -> Ran {
     let line = format!("({source}) | prlimit --data={CLIENT_CAP} \"$0\" {words}");
-    run(host.command("sh").env("EXECD_SOCKET", &host.socket).args(["-c", &line]).arg(host.path_of("execctl")))
+    host.command("sh")
+        .env("EXECD_SOCKET", &host.socket)
+        .args(["-c", &line])
+        .arg(host.path_of("execctl"))
+        .run()
 }
 
 #[track_caller]
-fn code<T: std::fmt::Debug>(result: Result<T>) -> String {
+fn code<T: Debug>(result: Result<T>) -> String {
     let error = result.unwrap_err();
     assert_eq!(error.effect(), Effect::None, "{error:?}");
     error.code
-}
-
-fn patch(text: &'static str) -> Patch {
-    Patch { content: Some(Content { source: Some(content::Source::Data(text.into())) }), ..Patch::default() }
-}
-
-fn search(pattern: &str) -> Search {
-    Search { pattern: pattern.into(), ..Search::default() }
 }
 
 fn reasons(skipped: &[Skipped]) -> Vec<SkipReason> {
@@ -118,7 +105,7 @@ fn requests_that_are_small_only_on_the_wire_count_as_large() {
             flooder.recv().expect("the host died").error().is_some_and(|error| error.is(Code::Busy))
         };
         assert!((0..CAP / (60_000 * 24)).any(is_refused));
-        wire.call(Kill { command: "it".into(), ..Kill::default() }).unwrap();
+        wire.call(kill("it")).unwrap();
     });
 }
 
@@ -128,14 +115,12 @@ fn a_file_of_a_terabyte_is_refused_or_skipped() {
         for name in ["f", ".gitignore"] {
             File::create(host.tree.path(name)).unwrap().set_len(TERABYTE).unwrap();
         }
-        let (path, old, new) = ("f".to_owned(), "a".into(), "b".into());
-        let edits = vec![Replacement { path: path.clone(), old, new, ..Replacement::default() }];
-        let read = Read { path: path.clone(), ..Read::default() };
-        assert_eq!(wire.call(read.clone()).unwrap().data.len(), MAX_PAYLOAD);
+
+        assert_eq!(wire.call(read("f")).unwrap().data.len(), MAX_PAYLOAD);
         let codes = [
-            code(wire.call(Read { line_count: Some(1), ..read })),
-            code(wire.call(Stat { path, hash: true, ..Stat::default() })),
-            code(wire.call(Edit { edits })),
+            code(wire.call(Read { line_count: Some(1), ..read("f") })),
+            code(wire.call(Stat { hash: true, ..stat("f") })),
+            code(wire.call(edit("f", "a", "b"))),
             code(wire.call(patch("--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+b\n"))),
             code(wire.call(patch("diff --git a/f b/g\ncopy from f\ncopy to g\n"))),
         ];
@@ -163,9 +148,7 @@ fn an_upload_that_is_too_large_for_a_patch_is_not_read_into_memory() {
 
 #[test]
 fn a_binary_hunk_is_not_inflated_past_its_limit_or_its_stated_size() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     capped(|host, _| {
         // Half a gibibyte of zeros. After a full flush, each mebibyte deflates to the same bytes.
         let script = r#"
@@ -188,8 +171,7 @@ print()"#;
 fn an_edit_that_would_make_gigabytes_is_refused() {
     capped(|host, wire| {
         host.tree.write("f", "a".repeat(100_000));
-        let (path, old, new) = ("f".into(), "a".into(), "b".repeat(100_000));
-        let edits = vec![Replacement { path, old, new, all: true, ..Replacement::default() }];
+        let edits = vec![Replacement { all: true, ..replacement("f", "a", &"b".repeat(100_000)) }];
         assert_eq!(code(wire.call(Edit { edits })), "too_large");
     });
 }
@@ -209,7 +191,7 @@ fn a_huge_line_is_skipped_by_a_search_and_read_in_pages() {
 #[test]
 fn a_very_deep_tree_is_walked_only_to_the_limit() {
     capped(|host, wire| {
-        let mut dir = std::os::fd::OwnedFd::from(File::open(&host.tree.root).unwrap());
+        let mut dir = OwnedFd::from(File::open(&host.tree.root).unwrap());
         for _ in 0..2500 {
             rustix::fs::mkdirat(&dir, "d", Mode::from(0o755)).unwrap();
             dir = rustix::fs::openat(&dir, "d", OFlags::CLOEXEC, Mode::empty()).unwrap();
@@ -222,8 +204,8 @@ fn a_very_deep_tree_is_walked_only_to_the_limit() {
         ] {
             assert_eq!(reasons(&skipped), [SkipReason::TooDeep]);
         }
-        assert_eq!(code(wire.call(Remove { path: "d".into(), recursive: true, only_if: None })), "too_large");
-        assert!(host.tree.command("rm").args(["-r", "d"]).status().unwrap().success());
+        assert_eq!(code(wire.call(remove_all("d"))), "too_large");
+        host.tree.command("rm").words("-r d").run().ok();
     });
 }
 
@@ -299,9 +281,7 @@ fn a_huge_diff_is_cut() {
 
 #[test]
 fn an_endless_header_to_the_proxy_is_cut_off() {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     capped(|host, wire| {
         let script = r#"
 import socket
@@ -323,7 +303,7 @@ fn a_tree_whose_paths_would_not_fit_in_memory_is_not_removed() {
         let deep = format!("top{}", format!("/{}", "d".repeat(250)).repeat(15));
         let dir = File::open(host.tree.mkdir(&deep).root).unwrap();
         (0..CAP / deep.len()).for_each(|n| rustix::fs::mkdirat(&dir, n.to_string(), Mode::RWXU).unwrap());
-        let remove = Remove { path: "top".into(), recursive: true, ..Remove::default() };
+        let remove = remove_all("top");
         assert_eq!(code(wire.call(remove)), "too_large");
         assert!(host.tree.has(deep + "/0"));
     });

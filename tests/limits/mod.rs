@@ -6,9 +6,7 @@ mod floods;
 mod proxy_times;
 mod times;
 
-use serde_json::Value;
-
-use crate::harness::{Ran, Sandbox, each_user, eventually};
+use crate::harness::*;
 
 /// Forks sleepers until one is refused, or there are 100. Prints how many it got, and with `hold` then waits.
 const FORKER: &str = r#"$| = 1; my $n = 0;
@@ -21,10 +19,6 @@ fn run(sandbox: &Sandbox, flags: &[&str], command: &[&str]) -> Ran {
 
 fn forked(ran: &Ran) -> u32 {
     ran.text().trim().parse().unwrap_or_else(|_| panic!("{ran:?}"))
-}
-
-fn hello(sandbox: &Sandbox, flags: &[&str]) -> Value {
-    sandbox.execctl_with(r#"{"hello": {}}"#, &[flags, &["call"]].concat()).json()["hello"].take()
 }
 
 #[test]
@@ -60,20 +54,20 @@ fn limits_are_checked_at_their_edges() {
 #[test]
 fn the_means_of_a_limit_are_named() {
     each_user(|sandbox| {
-        sandbox.execctl(&["workspace", "create", "w", ".", "--pids", "20"]).ok();
-        let hello = hello(sandbox, &["-w", "w"]);
+        sandbox.ctl("workspace create w . --pids 20").ok();
+        let hello = sandbox.execctl_with(r#"{"hello": {}}"#, &["-w", "w", "call"]).json()["hello"].take();
         assert_eq!(hello["limits"]["pids"], "20");
         assert!(hello["protections"].as_array().unwrap().contains(&"rlimit_nproc".into()), "{hello}");
-        let shown = sandbox.execctl(&["workspace", "show", "w"]).ok();
-        assert!(shown.contains("pids:            20\nlimited by:      rlimit_nproc\n"), "{shown}");
+        let shown = sandbox.ctl("workspace show w").ok();
+        assert_has(&shown, &["pids:            20\nlimited by:      rlimit_nproc\n"]);
     });
 }
 
 #[test]
 fn a_command_that_takes_every_process_is_ended_and_the_next_works() {
     each_user(|sandbox| {
-        sandbox.execctl(&["workspace", "create", "w", ".", "--pids", "20"]).ok();
-        sandbox.execctl(&["-w", "w", "--id", "bystander", "run", "--detach", "sleep", "100"]).ok();
+        sandbox.ctl("workspace create w . --pids 20").ok();
+        sandbox.ctl("-w w --id bystander run --detach sleep 100").ok();
         for (hold, code) in [(&["hold"][..], 137), (&[], 1)] {
             let ran = run(sandbox, &["-w", "w"], &[&["perl", "-e", FORKER], hold].concat());
             assert!(ran.stderr.contains("out of processes"), "{ran:?}");
@@ -82,9 +76,9 @@ fn a_command_that_takes_every_process_is_ended_and_the_next_works() {
             assert!(ran.stdout.is_empty() || (11..=18).contains(&forked(&ran)), "{ran:?}");
             assert_eq!(run(sandbox, &["-w", "w"], &["sh", "-c", "echo next | cat | cat"]).ok(), "next\n");
         }
-        let listed = sandbox.execctl(&["-w", "w", "ps"]).ok();
+        let listed = sandbox.ctl("-w w ps").ok();
         assert!(listed.contains("bystander") && !listed.contains("perl"), "{listed}");
-        assert!(sandbox.execctl(&["-w", "w", "log"]).ok().contains("out of processes"));
+        assert!(sandbox.ctl("-w w log").ok().contains("out of processes"));
     });
 }
 
@@ -93,13 +87,11 @@ fn a_bomb_that_outlives_its_command_is_ended() {
     each_user(|sandbox| {
         // It doubles seven times, and only once its command has ended.
         let bomb = "exit if fork; sleep 1 until -e 'go'; for (1..7) { fork } sleep 100";
-        sandbox.execctl(&["workspace", "create", "w", ".", "--pids", "20"]).ok();
+        sandbox.ctl("workspace create w . --pids 20").ok();
         run(sandbox, &["-w", "w"], &["perl", "-e", bomb]).ok();
         sandbox.tree.write("go", "");
-        eventually("it is ended", || {
-            sandbox.execctl(&["-w", "w", "ps", "-a"]).ok().contains("out of processes")
-        });
-        eventually("none is left", || !sandbox.execctl(&["-w", "w", "ps"]).ok().contains("perl"));
+        eventually("it is ended", || sandbox.ctl("-w w ps -a").ok().contains("out of processes"));
+        eventually("none is left", || !sandbox.ctl("-w w ps").ok().contains("perl"));
     });
 }
 
@@ -121,7 +113,7 @@ fn branches_share_their_workspaces_processes_and_other_workspaces_do_not() {
             sandbox.execctl(&["workspace", "create", name, dir, "--pids", "150"]).ok();
             assert_eq!(run(sandbox, &["-w", name], &["perl", "-e", FORKER]).ok(), "100\n");
         }
-        sandbox.execctl(&["-w", "w", "branch", "create", "b"]).ok();
+        sandbox.ctl("-w w branch create b").ok();
         assert!(forked(&run(sandbox, &["-w", "w", "--branch", "b"], &["perl", "-e", FORKER])) < 50);
     });
 }
@@ -130,7 +122,7 @@ fn branches_share_their_workspaces_processes_and_other_workspaces_do_not() {
 fn temporary_directories_have_a_size() {
     each_user(|sandbox| {
         let sizes = "for dir in /tmp /var/tmp /dev/shm; do echo $(($(stat -f -c '%b * %S' $dir))); done";
-        let usual: u64 = hello(sandbox, &[])["limits"]["tmp_bytes"].as_str().unwrap().parse().unwrap();
+        let usual = sandbox.limit("tmp_bytes");
         assert!(usual <= 4 << 30);
         assert_eq!(sandbox.sh(sizes).ok(), format!("{usual}\n").repeat(3));
 

@@ -1,13 +1,7 @@
 //! The proxy's limits that are times, on a host whose clock moves only when the test moves it.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::os::unix::fs::FileExt;
-use std::process::Stdio;
-
 use super::times::make_clock;
-use crate::harness::installed;
-use crate::host::rig::Served;
+use super::*;
 
 /// After its first lines have set up `held`, it says whether that is open, and then waits for its end.
 const WATCH: &str = r"
@@ -24,28 +18,23 @@ print('ended')";
 
 /// Requires that the proxy ends a connection after this long, once `lines` have left it silent.
 fn ends_after(milliseconds: i64, lines: impl Fn(&str) -> String) {
-    if !installed("python3") {
-        return;
-    }
+    skip_unless!(installed("python3"));
     let mut host = Served::unstarted(None);
-    let (clock, mut serve) = (make_clock(&host.outside), host.serve());
-    serve.env("CLOCK", host.outside.path("clock")).env("LD_PRELOAD", host.outside.path("clock.so"));
-    host.start_with(serve);
+    let (clock, [file, library]) =
+        (make_clock(&host.outside), ["clock", "clock.so"].map(|it| host.outside.path(it)));
+    host.start_with(host.serve().env("CLOCK", file).env("LD_PRELOAD", library));
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap().to_string();
     let connect = "import select, socket; held = socket.create_connection(('127.0.0.1', 808))";
     let script = format!("{connect}\n{}{WATCH}", lines(&address));
-    let mut execctl = host.program("execctl");
-    execctl.env("EXECD_SOCKET", &host.socket).stdin(Stdio::piped());
     let mut running =
-        execctl.args(["--allow-net", &address, "run", "--", "python3", "-c", &script]).spawn().unwrap();
+        host.client().args(["--allow-net", &address, "run", "--", "python3", "-c", &script]).converse();
 
-    let mut said = BufReader::new(running.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let first = said.next();
+    let first = running.next_line();
     let later = [milliseconds - 1, milliseconds + 1].map(|now| {
         clock.write_all_at(&now.to_ne_bytes(), 0).unwrap();
         let _ = running.stdin.as_mut().unwrap().write_all(b"\n");
-        said.next()
+        running.next_line()
     });
     clock.write_all_at(&(-1i64).to_ne_bytes(), 0).unwrap();
     let ran = running.wait_with_output().unwrap();

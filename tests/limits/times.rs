@@ -1,17 +1,11 @@
 //! The limits that are times, on an execd whose clock moves only when the test moves it.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::pin::pin;
-use std::process::Child;
 
-use execd_client::Client;
-use execd_proto::*;
 use futures_util::FutureExt;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::harness::{PATIENCE, Sandbox, Tree, eventually, sh};
+use super::*;
 
 /// Timers are rounded up to a millisecond.
 const JUST: u64 = 1;
@@ -26,41 +20,31 @@ struct Stopped {
 struct Clock {
     file: File,
     now: Cell<u64>,
-    execd: Child,
+    execd: Awaited,
 }
 
 impl Drop for Clock {
     fn drop(&mut self) {
         self.file.write_all_at(&(-1i64).to_ne_bytes(), 0).unwrap();
-        let pid = rustix::process::Pid::from_child(&self.execd);
-        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
-        self.execd.wait().unwrap();
+        signal(self.execd.0.id(), Signal::TERM);
     }
 }
 
 /// Makes `clock.so`, and gives the file `clock` that holds its time.
 pub(super) fn make_clock(dir: &Tree) -> File {
-    dir.write("clock.c", include_str!("clock.c"));
+    dir.compile("clock.so", include_str!("clock.c"));
     dir.write("clock", 0i64.to_ne_bytes());
-    let compile = ["-shared", "-fPIC", "-o", "clock.so", "clock.c"];
-    assert!(dir.command("cc").args(compile).status().unwrap().success());
     File::options().write(true).open(dir.path("clock")).unwrap()
 }
 
 impl Stopped {
     fn start() -> Self {
         let sandbox = Sandbox::new(None);
-        let outside = &sandbox.outside;
-        let file = make_clock(outside);
-        let (near, far) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
-        let line = r#"PATH=$1/bin:$PATH CLOCK=$1/clock LD_PRELOAD=$1/clock.so \
-            exec "$2" --workspace . --state "$1/state" --unconfined 3<&0 </dev/null"#;
-        let mut shell = sandbox.tree.command("sh");
-        shell.args(["-c", line, "sh"]).arg(&outside.root).arg(sandbox.path_of("execd"));
-        let execd = shell.stdin(far).spawn().unwrap();
-        let client = Client::new(Channel::from_fd(near).unwrap());
-        Self { client, clock: Clock { file, now: 0.into(), execd }, sandbox }
+        let (file, top) = (make_clock(&sandbox.outside), path_str(&sandbox.outside));
+        let before = format!("export PATH={top}/bin:$PATH CLOCK={top}/clock LD_PRELOAD={top}/clock.so");
+        let Lone { client, process } =
+            Lone::of(sandbox.execd(&before).words("--workspace . --state ../state --unconfined"));
+        Self { client, clock: Clock { file, now: 0.into(), execd: process }, sandbox }
     }
 
     async fn limit(&self, name: &str) -> u64 {
@@ -121,10 +105,6 @@ fn wait() -> Wait {
     Wait { command: "it".into(), ..Wait::default() }
 }
 
-fn every_byte(line: &str) -> Exec {
-    Exec { caller: Some(Caller { every_byte: true, ..Caller::default() }), ..sh(line) }
-}
-
 #[tokio::test]
 async fn the_longest_wait_for_a_command_ends_at_the_limit() {
     let execd = Stopped::start();
@@ -162,7 +142,7 @@ async fn an_upload_expires_when_it_has_been_idle_for_the_limit() {
 #[tokio::test]
 async fn unread_output_counts_as_read_at_the_limit() {
     let execd = Stopped::start();
-    execd.client.call(every_byte("seq 100000")).await.unwrap();
+    execd.client.call(every_byte(sh("seq 100000"))).await.unwrap();
     for (silence, unread) in [(execd.limit("unread_log_ms").await - JUST, 1), (JUST, 0)] {
         execd.pass(silence).await;
         assert_eq!(execd.client.call(Ps::default()).await.unwrap().unread, unread);
@@ -173,7 +153,7 @@ async fn unread_output_counts_as_read_at_the_limit() {
 async fn a_silent_reader_holds_up_another_until_the_limit() {
     let execd = Stopped::start();
     let total = 4 * execd.limit("log_tail_bytes").await;
-    let _silent = execd.client.call_as("it", every_byte(&format!("head -c {total} /dev/zero")));
+    let _silent = execd.client.call_as("it", every_byte(sh(&format!("head -c {total} /dev/zero"))));
     let read_all = async {
         let mut offset = 0;
         while offset < total {
@@ -217,8 +197,7 @@ async fn output_that_a_command_leaves_open_is_drained_for_the_limit() {
 async fn a_git_that_gives_no_answer_is_given_up_at_the_limit() {
     let execd = Stopped::start();
     execd.sandbox.tree.mkdir(".git");
-    execd.sandbox.outside.write("bin/git", "#!/bin/sh\n: >asked; exec sleep 300");
-    execd.sandbox.outside.chmod("bin/git", 0o755);
+    execd.sandbox.outside.executable("bin/git", "#!/bin/sh\n: >asked; exec sleep 300");
     let status = execd.client.call(RepoStatus::default());
     execd.pass(0).await;
     eventually("git is asked", || execd.sandbox.tree.has("asked"));

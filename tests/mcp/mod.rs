@@ -1,8 +1,6 @@
 //! `execctl mcp`, through the official Python client. The cases are in `cases.py`.
 
-use std::process::Command;
-
-use crate::harness::{PATH, each_user, has_root, is_slow_run, passed, python, run, skip, source};
+use crate::harness::*;
 
 /// Runs one class of cases. Python stays the current user, and starts each `execctl` as the sandbox's.
 fn cases(class: &str) {
@@ -11,63 +9,49 @@ fn cases(class: &str) {
         let mut command = Command::new(&python);
         command.arg("-B").arg(source("tests/mcp/cases.py")).arg(class).current_dir(&sandbox.outside.root);
         command.env_clear().env("PATH", PATH).env("HOME", &sandbox.home.root);
-        passed(run(command.env("EXECCTL", sandbox.path_of("execctl"))));
+        passed(command.env("EXECCTL", sandbox.path_of("execctl")).run());
     });
 }
 
-#[test]
-fn files() {
-    cases("Files");
-}
-
-#[test]
-fn commands() {
-    cases("Commands");
-}
-
-#[test]
-fn review() {
-    cases("Review");
-}
-
-#[test]
-fn access() {
-    cases("Access");
+test_table! {
+    cases;
+    files: "Files",
+    commands: "Commands",
+    review: "Review",
+    access: "Access",
 }
 
 #[test]
 fn a_long_command_gives_a_handle_before_the_client_gives_up() {
-    if !is_slow_run() {
-        return skip("it takes a minute and a half; set EXECD_SLOW_TESTS");
-    }
+    skip_unless!(is_slow_run(), "it takes a minute and a half; set EXECD_SLOW_TESTS");
     cases("Slow");
 }
 
 /// Runs the README's line for an agent with the real program. Its model is `agents.py`.
 fn readme_line(agent: &str, installed: &str) {
     let program = source("target/agents/node_modules").join(installed);
-    if !is_slow_run() || !program.exists() {
-        return skip("it needs EXECD_SLOW_TESTS, and the agents that `.ci/run setup` installs");
-    }
-    if !has_root() {
-        return;
-    }
-    let readme = std::fs::read_to_string(source("README.md")).unwrap().replace("\\\n", "");
+    skip_unless!(
+        is_slow_run() && program.exists(),
+        "it needs EXECD_SLOW_TESTS, and the agents that `.ci/run setup` installs"
+    );
+    skip_unless!(has_root());
+    let readme = fs::read_to_string(source("README.md")).unwrap().replace("\\\n", "");
     let line = readme.lines().find(|line| line.starts_with(&format!("{agent} mcp add"))).unwrap();
     each_user(|sandbox| {
-        if !sandbox.tree.command("test").arg("-x").arg(&program).status().unwrap().success() {
-            return skip("an ordinary user cannot reach the checkout");
-        }
+        skip_unless!(
+            sandbox.tree.command("test").arg("-x").arg(&program).works(),
+            "an ordinary user cannot reach the checkout"
+        );
         sandbox.outside.symlink(format!("bin/{agent}"), &program);
         sandbox.outside.symlink("bin/execctl", sandbox.path_of("execctl"));
         let mut command = Command::new("unshare");
-        command.args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]);
+        command.words("--net --pid --fork --kill-child --mount-proc sh -c");
         command.arg(r#"ip link set lo up && exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@""#);
         command.arg(sandbox.tree.owner.unwrap_or(0).to_string());
         command.arg("python3").arg(source("tests/mcp/agents.py")).args([agent, line]);
         let path = format!("{}:{PATH}:/usr/sbin", sandbox.outside.path("bin").display());
         command.env_clear().env("PATH", path).env("HOME", &sandbox.home.root).current_dir(&sandbox.tree.root);
-        run(&mut command).ok();
+        command.run().ok();
     });
 }
 

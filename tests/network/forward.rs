@@ -1,20 +1,10 @@
 //! A server in a cell, on the machine's loopback.
 
-use std::net::{TcpListener, TcpStream};
-
-use execd_proto::{Forward, Narrow};
-
 use super::*;
-use crate::host::rig::Served;
 
 fn serve(sandbox: &Sandbox, flags: &str, id: &str, bind: &str) {
-    sh(
-        sandbox,
-        &format!("{flags} --id {id} run --detach"),
-        &format!("python3 -um http.server -b {bind} 3000"),
-    )
-    .ok();
-    ctl(sandbox, &format!("{flags} wait {id} --for Serving")).ok();
+    sandbox.ctl(&format!("{flags} --id {id} run --detach -- python3 -um http.server -b {bind} 3000")).ok();
+    sandbox.ctl(&format!("{flags} wait {id} --for Serving")).ok();
 }
 
 fn fetch(address: &str) -> String {
@@ -28,13 +18,13 @@ fn a_server_is_shown_for_as_long_as_forward_runs() {
     each_user(|sandbox| {
         sandbox.tree.write("page", "inside");
         let mut forward = Background::start(sandbox, ["forward", "3000:0"]);
-        let address = forward.line();
+        let address = forward.0.line();
         assert!(address.starts_with("127.0.0.1:"), "{address}");
         assert_eq!(fetch(&address), "");
 
         serve(sandbox, "", "first", "127.0.0.1");
         (0..20).for_each(|_| assert_eq!(fetch(&address), "inside"));
-        ctl(sandbox, "kill first").ok();
+        sandbox.ctl("kill first").ok();
         if TcpListener::bind("[::1]:0").is_ok() {
             serve(sandbox, "", "second", "::1");
             assert_eq!(fetch(&address), "inside");
@@ -42,8 +32,8 @@ fn a_server_is_shown_for_as_long_as_forward_runs() {
             skip("this machine has no IPv6");
         }
         // It holds the cell, which a call with another policy would otherwise replace.
-        ctl(sandbox, "kill second");
-        ctl(sandbox, "--allow-net a.test run true").refused("busy");
+        sandbox.ctl("kill second");
+        sandbox.ctl("--allow-net a.test run true").refused("busy");
         drop(forward);
         eventually("the port is free", || TcpListener::bind(&address).is_ok());
     });
@@ -52,24 +42,24 @@ fn a_server_is_shown_for_as_long_as_forward_runs() {
 #[test]
 fn a_branch_has_its_own_ports() {
     let sandbox = Sandbox::new(None);
-    ctl(&sandbox, "branch create b").ok();
-    sh(&sandbox, "--branch b run", "printf branch > page").ok();
+    sandbox.ctl("branch create b").ok();
+    sandbox.ctl_sh("--branch b run", "printf branch > page").ok();
     serve(&sandbox, "--branch b", "server", "127.0.0.1");
     let mut forwards = [&["--branch", "b"][..], &[]]
         .map(|flags| Background::start(&sandbox, [flags, &["forward", "3000:0"]].concat()));
-    assert_eq!(forwards.each_mut().map(|forward| fetch(&forward.line())), ["branch", ""]);
+    assert_eq!(forwards.each_mut().map(|forward| fetch(&forward.0.line())), ["branch", ""]);
 }
 
 #[test]
 fn a_forward_outlasts_a_restart_and_starts_nothing_itself() {
     let sandbox = Sandbox::new(None);
     sandbox.tree.write("page", "inside");
-    ctl(&sandbox, "workspace create w .").ok();
+    sandbox.ctl("workspace create w .").ok();
     let mut forward = Background::start(&sandbox, ["-w", "w", "forward", "3000:0"]);
-    let address = forward.line();
-    ctl(&sandbox, "workspace stop w").ok();
+    let address = forward.0.line();
+    sandbox.ctl("workspace stop w").ok();
     assert_eq!(fetch(&address), "");
-    ctl(&sandbox, "workspace start w").ok();
+    sandbox.ctl("workspace start w").ok();
     serve(&sandbox, "-w w", "server", "0.0.0.0");
     assert_eq!(fetch(&address), "inside");
 }

@@ -2,13 +2,12 @@
 
 use super::listeners::{hear, uid_of, uid_teller};
 use super::*;
-use crate::harness::Person;
 
 const QUESTION: &str = "? [y/N] ";
 
 fn grant(sandbox: &Sandbox, id: &str, flags: &str) -> Ran {
-    ctl(sandbox, &format!("--id {id} grant request {flags} --why test --detach")).ok();
-    ctl(sandbox, &format!("grant allow {id}"))
+    sandbox.ctl(&format!("--id {id} grant request {flags} --why test --detach")).ok();
+    sandbox.ctl(&format!("grant allow {id}"))
 }
 
 /// One command that stays up, and runs each line that it is told.
@@ -16,8 +15,8 @@ fn shell(sandbox: &Sandbox, flags: &str) -> impl FnMut(&str) -> String + use<> {
     let script = r#"while read -r line; do echo "$(eval "$line" 2>/dev/null)"; done"#;
     let mut shell = Background::start(sandbox, flags.split_whitespace().chain(["run", "sh", "-c", script]));
     move |line| {
-        shell.tell(line);
-        shell.line()
+        shell.0.tell(line);
+        shell.0.line()
     }
 }
 
@@ -27,7 +26,7 @@ fn a_grant_and_its_revoke_reach_running_commands_in_branches_too() {
     let port = database.address.port();
     each_user(|sandbox| {
         let socket = uid_teller(sandbox, "agent");
-        ctl(sandbox, "branch create b").ok();
+        sandbox.ctl("branch create b").ok();
         let mut shells = ["", "--branch b"].map(|flags| shell(sandbox, flags));
         let line =
             format!("curl -fs http://{}/; curl -s localhost:{port}; {}", server.address, hear(&socket));
@@ -38,7 +37,7 @@ fn a_grant_and_its_revoke_reach_running_commands_in_branches_too() {
                 format!("{} --allow-port {port} --allow-socket {}", server.allowed(), socket.display());
             grant(sandbox, id, &flags).ok();
             all_say(&format!("hellohello{}", uid_of(sandbox)));
-            ctl(sandbox, &format!("grant revoke {id}")).ok();
+            sandbox.ctl(&format!("grant revoke {id}")).ok();
             all_say("");
         }
     });
@@ -58,22 +57,22 @@ proxy.sendall(b'GET / HTTP/1.0\\r\\n\\r\\n')
 print(proxy.makefile().read()[-5:])";
     let mut holder =
         Background::start(&sandbox, ["run", "python3", "-c", script, &server.address.to_string()]);
-    assert_eq!(holder.line(), "200");
+    assert_eq!(holder.0.line(), "200");
     let held = format!("1 connection to {} stays open until either end closes it.", server.address);
-    assert_eq!(ctl(&sandbox, "--json grant revoke it").json()["revoke_grant"]["still_held"], json!([held]));
-    holder.tell("");
-    assert_eq!(holder.line(), "hello");
+    assert_eq!(sandbox.ctl("--json grant revoke it").json()["revoke_grant"]["still_held"], json!([held]));
+    holder.0.tell("");
+    assert_eq!(holder.0.line(), "hello");
 }
 
 #[test]
 fn a_port_that_a_command_has_taken_holds_up_no_other_grant() {
     let sandbox = Sandbox::new(None);
     let [taken, free] = [(); 2].map(|()| Server::at("127.0.0.1:0", None).address.port());
-    sh(&sandbox, "--id server run --detach", &format!("python3 -um http.server -b 127.0.0.1 {taken}")).ok();
-    ctl(&sandbox, "wait server --for Serving").ok();
+    sandbox.ctl_sh("--id server run --detach", &format!("python3 -um http.server -b 127.0.0.1 {taken}")).ok();
+    sandbox.ctl("wait server --for Serving").ok();
     grant(&sandbox, "free", &format!("--allow-port {free}")).ok();
     assert_has(&grant(&sandbox, "taken", &format!("--allow-port {taken}")).stderr, &["listens on port"]);
-    assert_eq!(sh(&sandbox, "run", &format!("curl -sS 127.0.0.1:{free}")).ok(), "hello");
+    assert_eq!(sandbox.sh(&format!("curl -sS 127.0.0.1:{free}")).ok(), "hello");
 }
 
 #[test]
@@ -90,7 +89,7 @@ fn a_yes_lets_the_waiting_connections_go_on_and_lasts() {
         person.types("later\r");
         assert_eq!((person.waits(), person.seen.matches(QUESTION).count()), (Some(0), 1), "{}", person.seen);
         assert_has(&person.seen, &["<later>", "grant revoke"]);
-        assert_eq!(sh(&sandbox, "run", &fetch).ok(), "hello");
+        assert_eq!(sandbox.sh(&fetch).ok(), "hello");
     }
 }
 
@@ -117,10 +116,10 @@ fn a_question_ends_with_its_command_and_none_is_put_without_a_terminal() {
     assert_eq!(person.waits(), Some(0));
     assert_has(&person.seen, &["last words"]);
     assert_eq!(
-        wanted(&sh(&sandbox, "--json run --ask", "curl -s http://b.test").json()["exec"]),
+        wanted(&sandbox.ctl_sh("--json run --ask", "curl -s http://b.test").json()["exec"]),
         ["b.test:80"]
     );
-    eventually("the request is closed", || ctl(&sandbox, "grant list").ok().is_empty());
+    eventually("the request is closed", || sandbox.ctl("grant list").ok().is_empty());
 }
 
 #[test]
@@ -128,16 +127,16 @@ fn a_question_does_not_outlast_a_caller_that_is_killed() {
     let sandbox = Sandbox::new(None);
     let mut person = Person::runs(&sandbox, "run --ask", &["curl", "-s", "http://a.test"]);
     person.sees(QUESTION);
-    assert_has(&ctl(&sandbox, "grant list").ok(), &["a.test:80"]);
+    assert_has(&sandbox.ctl("grant list").ok(), &["a.test:80"]);
     person.execctl.kill().unwrap();
     person.waits();
-    eventually("the request is closed", || ctl(&sandbox, "grant list").ok().is_empty());
+    eventually("the request is closed", || sandbox.ctl("grant list").ok().is_empty());
 }
 
 #[test]
 fn servers_that_are_wanted_at_once_are_each_asked_about_up_to_the_limit() {
     let sandbox = Sandbox::new(None);
-    let most = limit(&sandbox, "questions");
+    let most = sandbox.limit("questions");
     let line = format!(
         "curl -sZ --parallel-immediate --parallel-max 99 'http://a.test:[1-{}]' > out 2>&1",
         most + 1

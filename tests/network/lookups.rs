@@ -1,7 +1,6 @@
 //! What a name server hears. The host gets a network and an /etc of the test's making, so there is no other to ask.
 
 use super::*;
-use crate::harness::has_root;
 
 /// Runs its arguments, and meanwhile prints the first label of each query and answers that there is no such name.
 const NAME_SERVER: &str = "
@@ -22,23 +21,19 @@ sys.exit(subprocess.call(sys.argv[1:]))";
 fn heard(rule: &str, line: &str) -> Option<String> {
     has_root().then_some(())?;
     let sandbox = Sandbox::new(None);
-    let unshare = || {
-        let mut unshare = sandbox.tree.command("unshare");
-        unshare.env("HOME", &sandbox.home.root).args(["--mount", "--net"]);
-        unshare
-    };
-    if !unshare().args(["python3", "-V"]).output().is_ok_and(|it| it.status.success()) {
+    if !sandbox.tree.succeeds("unshare --mount --net python3 -V") {
         skip("needs unshare and python3");
         return None;
     }
     sandbox.tree.write("etc/nsswitch.conf", "hosts: files dns\n");
     sandbox.tree.write("etc/hosts", "");
     sandbox.tree.write("etc/resolv.conf", "nameserver 127.0.0.1\n");
-    let mut run = unshare();
-    run.args(["sh", "-c", r#"mount --bind etc /etc && exec python3 -Sc "$@""#, "sh", NAME_SERVER]);
-    run.arg(sandbox.program("execctl").get_program());
+    let mut run = sandbox.command("unshare");
+    run.words("--mount --net sh -c");
+    run.args([r#"mount --bind etc /etc && exec python3 -Sc "$@""#, "sh", NAME_SERVER]);
+    run.arg(sandbox.path_of("execctl"));
     run.args(["--allow-net", rule, "run", "--", "sh", "-c", &format!("exec >&2; {line}")]);
-    Some(Ran::from(run.output().unwrap()).ok())
+    Some(run.run().ok())
 }
 
 #[test]

@@ -9,30 +9,9 @@ mod process;
 mod proxy;
 mod results;
 mod rules;
-mod server;
 mod tools;
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Stdio};
-
-use serde_json::{Value, json};
-
-use self::server::Server;
-use crate::harness::{Ran, Sandbox, assert_has, each_user, eventually, skip};
-
-/// Runs execctl with `words`, and then a shell line as its command.
-fn sh(sandbox: &Sandbox, words: &str, line: &str) -> Ran {
-    sandbox.execctl(&[&words.split_whitespace().collect::<Vec<_>>()[..], &["--", "sh", "-c", line]].concat())
-}
-
-fn ctl(sandbox: &Sandbox, words: &str) -> Ran {
-    sandbox.execctl(&words.split_whitespace().collect::<Vec<_>>())
-}
-
-fn limit(sandbox: &Sandbox, name: &str) -> usize {
-    let hello = sandbox.execctl_with(r#"{"hello": {}}"#, &["call"]).json();
-    hello["hello"]["limits"][name].as_str().unwrap().parse().unwrap()
-}
+use crate::harness::*;
 
 /// Sends bytes to the proxy as they are, and gives all that comes back.
 fn raw(sandbox: &Sandbox, flags: &str, request: &str) -> String {
@@ -60,30 +39,12 @@ struct Background(Child);
 
 impl Background {
     fn start<'a>(sandbox: &Sandbox, args: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(
-            sandbox
-                .program("execctl")
-                .args(args)
-                .stdin(Stdio::piped())
-                .stderr(Stdio::inherit())
-                .spawn()
-                .unwrap(),
-        )
-    }
-
-    fn line(&mut self) -> String {
-        let mut line = String::new();
-        BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        line.trim_end().into()
-    }
-
-    fn tell(&mut self, line: &str) {
-        writeln!(self.0.stdin.as_mut().unwrap(), "{line}").unwrap();
+        Self(sandbox.client().args(args).stderr(Stdio::inherit()).converse())
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        self.0.end();
     }
 }

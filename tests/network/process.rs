@@ -1,14 +1,6 @@
 //! The process that carries a cell's connections.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
-use execd_proto::{Caller, Exec, ListGrants};
-use rustix::process::Signal;
-
 use super::*;
-use crate::harness::{family, freeze, has_root, is_alive, signal};
-use crate::host::rig::{ALICE, Served, each_host};
 
 fn processes(host: &Served) -> Vec<u32> {
     let is_one = |pid: &u32| {
@@ -24,9 +16,7 @@ fn only_process(host: &Served) -> u32 {
 
 #[test]
 fn under_roots_host_it_starts_at_the_first_connection_with_no_privilege() {
-    if !has_root() {
-        return;
-    }
+    skip_unless!(has_root());
     for uid in [ALICE, 0] {
         let (host, owner, server) = (Served::new(), Sandbox::new(Some(uid)), Server::start());
         let address = server.address.to_string();
@@ -60,10 +50,9 @@ fn a_running_command_goes_on_when_it_is_killed_and_it_dies_with_the_host() {
         let address = server.address.to_string();
         let script =
             format!("curl -so denied a.test; until [ -e go ]; do sleep 0.01; done; curl -v {address}");
-        host.ctl(&["workspace", "create", "w", ".", "--allow-net", &address]).ok();
-        host.ctl(&["-w", "w", "--id", "it", "run", "--detach", "sh", "-c", &script]).ok();
-        let ctl =
-            |words: &str| host.ctl(&["-w", "w"].into_iter().chain(words.split(' ')).collect::<Vec<_>>());
+        host.execctl(&["workspace", "create", "w", ".", "--allow-net", &address]).ok();
+        host.execctl(&["-w", "w", "--id", "it", "run", "--detach", "sh", "-c", &script]).ok();
+        let ctl = |words: &str| host.ctl(&format!("-w w {words}"));
         eventually("it was denied", || host.tree.has("denied"));
         // The next connection is handed to the process, which dies before it can take it.
         let first = only_process(host);

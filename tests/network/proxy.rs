@@ -17,7 +17,7 @@ fn an_allowed_server_is_reached_plainly_and_by_tunnel_with_every_byte() {
                 curl -fsS $how -H Expect: --data-binary @sent {url} | cmp - sent && curl -fsS $how {url} || exit
             done"
         );
-        let ran = sh(sandbox, &format!("{} run", server.allowed()), &line);
+        let ran = sandbox.ctl_sh(&format!("{} run", server.allowed()), &line);
         assert_eq!((&*ran.ok(), &*ran.stderr), ("hellohello", ""));
     });
 }
@@ -25,7 +25,7 @@ fn an_allowed_server_is_reached_plainly_and_by_tunnel_with_every_byte() {
 #[test]
 fn with_no_policy_a_denial_names_the_host_and_the_next_move() {
     each_user(|sandbox| {
-        let ran = sh(sandbox, "run", "curl -si http://Blocked.test/secret; curl -si https://blocked.test/");
+        let ran = sandbox.sh("curl -si http://Blocked.test/secret; curl -si https://blocked.test/");
         assert_has(
             &ran.text(),
             &[
@@ -114,13 +114,13 @@ fn what_is_no_proxy_request_and_a_server_that_is_down_are_explained() {
 #[test]
 fn headers_and_connections_are_bounded() {
     let sandbox = Sandbox::new(None);
-    let limit = |name| limit(&sandbox, name);
+
     let head = |size: usize| {
         let start = "GET http://a.test/ HTTP/1.1\r\nX: ";
         format!("{start}{}\r\n\r\n", "x".repeat(size - start.len() - 4))
     };
-    assert_has(&raw(&sandbox, "", &head(limit("proxy_header_bytes"))), &["HTTP/1.1 403"]);
-    assert_has(&raw(&sandbox, "", &head(limit("proxy_header_bytes") + 1)), &["HTTP/1.1 431"]);
+    assert_has(&raw(&sandbox, "", &head(sandbox.limit("proxy_header_bytes"))), &["HTTP/1.1 403"]);
+    assert_has(&raw(&sandbox, "", &head(sandbox.limit("proxy_header_bytes") + 1)), &["HTTP/1.1 431"]);
 
     let script = "
 import socket, sys
@@ -133,15 +133,15 @@ print(connect().recv(12)[9:].decode(), status(held.pop()))
 held.clear()
 while status(connect()) != '403':
     pass";
-    let most = limit("network_connections").to_string();
-    ctl(&sandbox, "shutdown").ok();
+    let most = sandbox.limit("network_connections").to_string();
+    sandbox.restart();
     assert_eq!(sandbox.execctl(&["run", "--", "python3", "-c", script, &most]).ok(), "503 403\n");
 }
 
 #[test]
 fn a_policy_is_checked_and_shown_as_it_is_in_force() {
     let sandbox = Sandbox::new(None);
-    let run = |flags: &str| ctl(&sandbox, &format!("{flags} run true"));
+    let run = |flags: &str| sandbox.ctl(&format!("{flags} run true"));
     assert_has(run("--allow-net https://a.test").refused("invalid_request"), &["no scheme"]);
     let many = |flag: &str, count| (1..=count).map(|n| format!("{flag}{n} ")).collect::<String>();
     for (flag, most) in [("--allow-net a.test:", 256), ("--allow-port ", 32)] {
@@ -150,7 +150,7 @@ fn a_policy_is_checked_and_shown_as_it_is_in_force() {
     }
     let other = Sandbox::new(None);
     let made =
-        ctl(&other, "--json workspace create w . --no-start --allow-net Pip --allow-net *.A.test").json();
+        other.ctl("--json workspace create w . --no-start --allow-net Pip --allow-net *.A.test").json();
     let shown = json!(["*.a.test", "files.pythonhosted.org:443", "pypi.org:443"]);
     assert_eq!(made["create"]["policy"]["allow_net"], shown);
 }
@@ -160,7 +160,7 @@ fn a_branch_has_its_workspaces_rules() {
     let server = Server::start();
     each_user(|sandbox| {
         let line = format!("curl -fsS http://{}/; curl -s http://blocked.test/ >&2", server.address);
-        let ran = sh(sandbox, &format!("{} run --dry-run", server.allowed()), &line);
+        let ran = sandbox.ctl_sh(&format!("{} run --dry-run", server.allowed()), &line);
         assert_eq!(ran.ok(), "hello");
         assert_has(
             &ran.stderr,

@@ -6,15 +6,15 @@ use super::*;
 fn a_result_lists_each_denial_once_and_a_replay_does_too() {
     let sandbox = Sandbox::new(None);
     let line = "for url in https://a.test http://b.test:81 https://a.test; do curl -s $url; done; true";
-    let first = sh(&sandbox, "--json --id fetch run", line).json();
+    let first = sandbox.ctl_sh("--json --id fetch run", line).json();
     let denial = |target| json!({"code": "needs_grant", "target": target, "grant": {"allow_net": [target]}});
     assert_eq!(first["exec"]["denied"], json!([denial("a.test:443"), denial("b.test:81")]));
-    assert_eq!(sh(&sandbox, "--json run", "true").json()["exec"]["denied"], Value::Null);
+    assert_eq!(sandbox.ctl_sh("--json run", "true").json()["exec"]["denied"], Value::Null);
 
-    ctl(&sandbox, "shutdown").ok();
-    let again = sh(&sandbox, "--json --id fetch run", line).json();
+    sandbox.restart();
+    let again = sandbox.ctl_sh("--json --id fetch run", line).json();
     assert_eq!((&again["replayed"], &again["exec"]["denied"]), (&json!(true), &first["exec"]["denied"]));
-    let cloned = ctl(&sandbox, "--json git -- ls-remote https://c.test/repository").json();
+    let cloned = sandbox.ctl("--json git -- ls-remote https://c.test/repository").json();
     assert_eq!(wanted(&cloned["git"]), ["c.test:443"]);
 }
 
@@ -22,11 +22,11 @@ fn a_result_lists_each_denial_once_and_a_replay_does_too() {
 fn commands_that_run_at_once_each_get_their_own() {
     each_user(|sandbox| {
         let line = "until [ -e started ]; do sleep 0.01; done; curl -s http://back.test; touch done";
-        sh(sandbox, "--id back run --detach", line).ok();
+        sandbox.ctl_sh("--id back run --detach", line).ok();
         let line = "curl -s http://front.test; touch started; until [ -e done ]; do sleep 0.01; done";
-        assert_eq!(wanted(&sh(sandbox, "--json run", line).json()["exec"]), ["front.test:80"]);
-        assert_eq!(wanted(&ctl(sandbox, "--json wait back").json()["wait"]), ["back.test:80"]);
-        assert_has(&ctl(sandbox, "wait back").stderr, &["--allow-net back.test:80 --why"]);
+        assert_eq!(wanted(&sandbox.ctl_sh("--json run", line).json()["exec"]), ["front.test:80"]);
+        assert_eq!(wanted(&sandbox.ctl("--json wait back").json()["wait"]), ["back.test:80"]);
+        assert_has(&sandbox.ctl("wait back").stderr, &["--allow-net back.test:80 --why"]);
     });
 }
 
@@ -35,6 +35,6 @@ fn the_list_is_bounded_and_fits_beside_the_largest_output() {
     let sandbox = Sandbox::new(None);
     let name = vec!["a".repeat(61); 4].join(".") + ".test";
     let line = format!("curl -s 'http://{name}:[1-17]/'; head -c 1000000 /dev/zero");
-    let reply = sh(&sandbox, "--json run", &line).json();
+    let reply = sandbox.ctl_sh("--json run", &line).json();
     assert_eq!(wanted(&reply["exec"]), (1..=16).map(|port| format!("{name}:{port}")).collect::<Vec<_>>());
 }

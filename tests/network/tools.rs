@@ -1,7 +1,5 @@
 //! Real tools find the proxy by themselves: they fetch from an allowed server, and open tunnels for https.
 
-use std::path::Path;
-
 use super::*;
 
 /// A sandbox, and a server of what `publish` leaves in the directory where it runs with `$URL` set.
@@ -22,7 +20,7 @@ impl Registry {
             sh.env("PATH", &path)
                 .env("HOME", &sandbox.home.root)
                 .env("URL", format!("http://{}", server.address));
-            Ran::from(sh.args(["-ec", line]).output().unwrap())
+            sh.args(["-ec", line]).run()
         };
         if outside(needs).code != Some(0) {
             skip(&format!("`{needs}` fails on this machine"));
@@ -36,9 +34,9 @@ impl Registry {
     #[track_caller]
     fn serves(&self, flags: &[&str], fetch: &str) {
         let run = |url: String, json: &[&str]| {
-            let mut execctl = self.sandbox.program("execctl");
+            let mut execctl = self.sandbox.client();
             execctl.env("PATH", &self.path).args(self.server.allowed().split(' ')).args(flags).args(json);
-            Ran::from(execctl.args(["run", "--env", &url, "sh", "-ec", fetch]).output().unwrap())
+            execctl.args(["run", "--env", &url, "sh", "-ec", fetch]).run()
         };
         let denied = run("URL=https://registry.test".into(), &["--json"]).json();
         assert!(wanted(&denied["exec"]).contains(&"registry.test:443"), "{denied}");
@@ -122,19 +120,17 @@ fn a_tls_session_passes_through_and_its_certificate_is_checked() {
         return;
     };
     let mut serve = sandbox.outside.command("openssl");
-    serve
-        .args("s_server -WWW -no_dhe -accept 127.0.0.2:0 -key key -cert cert".split(' '))
-        .stderr(Stdio::null());
+    serve.words("s_server -WWW -no_dhe -accept 127.0.0.2:0 -key key -cert cert").stderr(Stdio::null());
     let mut server =
         Background(serve.current_dir(sandbox.outside.path("site")).stdout(Stdio::piped()).spawn().unwrap());
-    let address = server.line().replace("ACCEPT ", "");
-    std::fs::copy(sandbox.outside.path("site/cert"), sandbox.tree.path("cert")).unwrap();
+    let address = server.0.line().replace("ACCEPT ", "");
+    fs::copy(sandbox.outside.path("site/cert"), sandbox.tree.path("cert")).unwrap();
     let line = format!(
         "page=https://{address}/page; curl -sS --cacert cert $page
         for trusted in cert ''; do NODE_EXTRA_CA_CERTS=$trusted {node}/bin/node -e \
             \"fetch('$page').then(it => it.text(), it => it.cause.code).then(it => console.log(it.trim()))\"
         done"
     );
-    let ran = sh(&sandbox, &format!("--allow-read {node} --allow-net {address} run"), &line);
+    let ran = sandbox.ctl_sh(&format!("--allow-read {node} --allow-net {address} run"), &line);
     assert_eq!(ran.ok(), "fetched\nfetched\nDEPTH_ZERO_SELF_SIGNED_CERT\n");
 }

@@ -7,12 +7,12 @@ const IN_BRANCH: &[&str] = &["--branch", "b"];
 #[test]
 fn a_mask_is_no_change() {
     each_user(|sandbox| {
-        ["app/.env", "vault/token"].iter().for_each(|it| sandbox.tree.write(it, SECRET));
+        sandbox.tree.write_each(&["app/.env", "vault/token"], SECRET);
         govern(sandbox, "--hide .env --hide vault");
-        ctl(sandbox, "branch create b").ok();
-        sh_with(sandbox, IN_BRANCH, "rm -rf app vault; echo new > app/new").ok();
-        assert_eq!(ctl(sandbox, "branch changes b").ok(), "A app/new\n");
-        ctl(sandbox, "branch commit b").ok();
+        sandbox.ctl("branch create b").ok();
+        sandbox.sh_with(IN_BRANCH, "rm -rf app vault; echo new > app/new").ok();
+        assert_eq!(sandbox.ctl("branch changes b").ok(), "A app/new\n");
+        sandbox.ctl("branch commit b").ok();
         assert_eq!(
             ["app/.env", "vault/token", "app/new"].map(|it| sandbox.tree.read(it)),
             [SECRET, SECRET, "new\n"]
@@ -29,20 +29,20 @@ fn a_hidden_path_that_a_branch_adds_is_listed_and_lands_with_a_yes() {
         let run = |flags: &[&str]| sandbox.execctl(&[&["run"], flags, &["--", "sh", "-c", line]].concat());
         assert!(run(&["--atomic"]).stderr.contains("error[sensitive]"));
         run(&["--defer", "b"]).ok();
-        let listed = ctl(sandbox, "branch changes b");
+        let listed = sandbox.ctl("branch changes b");
         assert_eq!(listed.ok(), "A app/\nA app/.env\nA vault/\nA vault/.husky/\nA vault/.husky/x\n");
         assert_eq!(listed.stderr.matches("sensitive: ").count(), 2, "{}", listed.stderr);
-        assert_eq!(ctl(sandbox, "branch diff --all b").ok(), "");
-        ctl(sandbox, "branch commit b vault/.husky/x").refused("sensitive");
+        assert_eq!(sandbox.ctl("branch diff --all b").ok(), "");
+        sandbox.ctl("branch commit b vault/.husky/x").refused("sensitive");
         assert!(!sandbox.tree.has("app") && !sandbox.tree.has("vault"));
 
-        ctl(sandbox, "branch commit b --allow-sensitive").ok();
+        sandbox.ctl("branch commit b --allow-sensitive").ok();
         assert_eq!(sandbox.tree.read("app/.env"), "made\n");
-        all_fail(sandbox, &[], &["cat app/.env", "cat vault/.husky/x"]);
+        sandbox.all_fail(&[], &["cat app/.env", "cat vault/.husky/x"]);
         sandbox.tree.write("vault/owners", SECRET);
         all_denied(sandbox, &[], &["branch undo b --force"]);
-        as_owner(sandbox, "rm vault/owners");
-        ctl(sandbox, "branch undo b").ok();
+        sandbox.as_owner("rm vault/owners");
+        sandbox.ctl("branch undo b").ok();
         assert!(!sandbox.tree.has("app") && !sandbox.tree.has("vault"));
     });
 }
@@ -52,11 +52,11 @@ fn a_change_to_the_owners_hidden_path_is_neither_shown_nor_committed() {
     each_user(|sandbox| {
         sandbox.tree.write("app/main.c", "");
         govern(sandbox, "--hide .env");
-        ctl(sandbox, "branch create b").ok();
-        sh_with(sandbox, IN_BRANCH, "rm -r app; echo mine | tee .env > new").ok();
-        ["app/.env", ".env"].iter().for_each(|it| sandbox.tree.write(it, SECRET));
-        assert!(!ctl(sandbox, "branch changes b").ok().contains(".env"));
-        let diff = ctl(sandbox, "branch diff --all b").ok();
+        sandbox.ctl("branch create b").ok();
+        sandbox.sh_with(IN_BRANCH, "rm -r app; echo mine | tee .env > new").ok();
+        sandbox.tree.write_each(&["app/.env", ".env"], SECRET);
+        assert!(!sandbox.ctl("branch changes b").ok().contains(".env"));
+        let diff = sandbox.ctl("branch diff --all b").ok();
         assert!(diff.contains("b/new") && !diff.contains(".env") && !diff.contains(SECRET), "{diff}");
         all_denied(
             sandbox,
@@ -64,7 +64,7 @@ fn a_change_to_the_owners_hidden_path_is_neither_shown_nor_committed() {
             &["branch diff b app/.env", "branch commit b", "branch commit b --force --allow-sensitive"],
         );
         assert!(!sandbox.tree.has("new"));
-        ctl(sandbox, "branch commit b new").ok();
+        sandbox.ctl("branch commit b new").ok();
         assert_eq!(["app/.env", ".env"].map(|it| sandbox.tree.read(it)), [SECRET; 2]);
     });
 }
@@ -74,10 +74,10 @@ fn a_renamed_directory_does_not_bring_a_later_secret_along() {
     each_user(|sandbox| {
         sandbox.tree.write("conf/plain", "");
         govern(sandbox, "--hide conf/key");
-        ctl(sandbox, "branch create b").ok();
-        sh_with(sandbox, IN_BRANCH, "mv conf other").ok();
+        sandbox.ctl("branch create b").ok();
+        sandbox.sh_with(IN_BRANCH, "mv conf other").ok();
         sandbox.tree.write("conf/key", SECRET);
-        all_fail(sandbox, IN_BRANCH, &["cat other/key", "cat conf/key"]);
+        sandbox.all_fail(IN_BRANCH, &["cat other/key", "cat conf/key"]);
     });
 }
 
@@ -86,16 +86,16 @@ fn commit_and_undo_obey_a_policy_that_came_after_the_change() {
     each_user(|sandbox| {
         sandbox.tree.write("ci/run", "old\n");
         govern(sandbox, "");
-        ctl(sandbox, "branch create b").ok();
-        sh_with(sandbox, IN_BRANCH, "echo new > ci/run").ok();
-        ctl(sandbox, "workspace rebuild w --read-only ci").ok();
-        assert_eq!(ctl(sandbox, "branch changes b").ok(), "M ci/run\n");
+        sandbox.ctl("branch create b").ok();
+        sandbox.sh_with(IN_BRANCH, "echo new > ci/run").ok();
+        sandbox.ctl("workspace rebuild w --read-only ci").ok();
+        assert_eq!(sandbox.ctl("branch changes b").ok(), "M ci/run\n");
         all_denied(sandbox, &[], &["branch commit b --force"]);
         assert_eq!(sandbox.tree.read("ci/run"), "old\n");
 
-        ctl(sandbox, "workspace rebuild w --default-policy").ok();
-        ctl(sandbox, "branch commit b").ok();
-        ctl(sandbox, "workspace rebuild w --read-only ci").ok();
+        sandbox.ctl("workspace rebuild w --default-policy").ok();
+        sandbox.ctl("branch commit b").ok();
+        sandbox.ctl("workspace rebuild w --read-only ci").ok();
         all_denied(sandbox, &[], &["branch undo b --force"]);
         assert_eq!(sandbox.tree.read("ci/run"), "new\n");
     });
@@ -104,21 +104,19 @@ fn commit_and_undo_obey_a_policy_that_came_after_the_change() {
 #[test]
 fn a_branch_keeps_the_restrictions_that_it_was_made_with() {
     each_user(|sandbox| {
-        for name in [".env", ".env.example", "ci/job", "other"] {
-            sandbox.tree.write(name, "made up");
-        }
+        sandbox.tree.write_each(&[".env", ".env.example", "ci/job", "other"], "made up");
         let policy = "--hide .env* --hide !.env.example --read-only ci --tmp-size 1M";
-        ctl(sandbox, &format!("{policy} branch create c")).ok();
-        ctl(sandbox, &format!("{policy} run --defer d true")).ok();
+        sandbox.ctl(&format!("{policy} branch create c")).ok();
+        sandbox.ctl(&format!("{policy} run --defer d true")).ok();
         for (branch, flags) in [("c", ""), ("d", ""), ("c", "--hide other --hide !.env ")] {
-            let run = |words: &str| ctl(sandbox, &format!("{flags}--branch {branch} {words}"));
+            let run = |words: &str| sandbox.ctl(&format!("{flags}--branch {branch} {words}"));
             for refused in ["run cat .env", "read .env", "run touch ci/job", "run fallocate -l 2M /tmp/big"] {
                 assert_eq!(run(refused).code, Some(1), "{flags}{branch} {refused}");
             }
             assert_eq!(run("run cat other").code == Some(0), flags.is_empty());
             assert!(!flags.is_empty() || run("run cat .env.example").ok() == "made up");
-            ctl(sandbox, "shutdown").ok();
+            sandbox.restart();
         }
-        assert_eq!(ctl(sandbox, "run cat .env").ok(), "made up");
+        assert_eq!(sandbox.ctl("run cat .env").ok(), "made up");
     });
 }

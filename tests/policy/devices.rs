@@ -9,40 +9,37 @@ fn make(sandbox: &Sandbox, name: &str, kind: FileType, owner: Option<u32>) -> St
     // The block device's number is one that no driver has.
     let number = if kind.is_char_device() { makedev(1, 5) } else { makedev(60, 0) };
     mknodat(CWD, &path, kind, Mode::RUSR | Mode::WUSR, number).unwrap();
-    std::os::unix::fs::chown(&path, owner, owner).unwrap();
-    text(path)
+    chown(&path, owner, owner).unwrap();
+    path_str(path)
 }
 
 #[test]
 fn a_device_is_usable_on_request_and_only_with_the_owners_rights() {
-    if !is_root() {
-        return skip("only root can make devices");
-    }
+    skip_unless!(is_root(), "only root can make devices");
     each_user(|sandbox| {
         let mine = make(sandbox, "mine", FileType::CharacterDevice, sandbox.tree.owner);
-        if std::fs::File::open(&mine).is_err() {
+        if File::open(&mine).is_err() {
             return skip("the temporary directory allows no devices");
         }
         let roots = make(sandbox, "roots", FileType::CharacterDevice, None);
         let disk = make(sandbox, "disk", FileType::BlockDevice, sandbox.tree.owner);
         let line = format!("echo x > {mine} && head -c3 {mine} && test -d /sys/class");
-        all_fail(sandbox, &[], &[&format!("test -e {mine}"), "test -d /sys/class"]);
+        sandbox.all_fail(&[], &[&format!("test -e {mine}"), "test -d /sys/class"]);
         assert_eq!(
-            sh_with(sandbox, &["--allow-device", &mine, "--allow-device", "/dev/null"], &line).ok(),
+            sandbox.sh_with(&["--allow-device", &mine, "--allow-device", "/dev/null"], &line).ok(),
             "\0\0\0"
         );
-        all_fail(
-            sandbox,
+        sandbox.all_fail(
             &["--allow-device", &mine],
             &[&format!("chmod 666 {mine}"), &format!("test -e {roots}")],
         );
 
-        let shown = sh_with(sandbox, &["--allow-device", "../dev/"], "ls ../dev").ok();
+        let shown = sandbox.sh_with(&["--allow-device", "../dev/"], "ls ../dev").ok();
         assert_eq!(shown, if sandbox.tree.owner.is_some() { "mine\n" } else { "mine\nroots\n" });
         if sandbox.tree.owner.is_some() {
-            sh_with(sandbox, &["--allow-device", &roots], "true").refused("denied");
+            sandbox.sh_with(&["--allow-device", &roots], "true").refused("denied");
         }
-        sh_with(sandbox, &["--allow-device", &disk], "true").refused("wrong_type");
+        sandbox.sh_with(&["--allow-device", &disk], "true").refused("wrong_type");
     });
 }
 
@@ -53,6 +50,6 @@ fn what_is_no_single_device_is_refused() {
     for (path, code) in
         [("/dev", "denied"), ("/dev/pts", "denied"), ("../file", "wrong_type"), ("../none", "not_found")]
     {
-        sh_with(&sandbox, &["--allow-device", path], "true").refused(code);
+        sandbox.sh_with(&["--allow-device", path], "true").refused(code);
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 
 /// The lines of `workspace show` that are about the policy.
 fn shown(sandbox: &Sandbox) -> String {
-    let all = ctl(sandbox, "workspace show w").ok().replace(&text(&sandbox.outside.root), "");
+    let all = sandbox.ctl("workspace show w").ok().replace(&path_str(&sandbox.outside), "");
     let lines = all.lines().skip_while(|it| !it.starts_with("policy revision")).skip(1);
     let lines = lines.take_while(|it| !it.starts_with("pid:") && !it.starts_with("restarts:"));
     lines.map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n").collect()
@@ -14,7 +14,7 @@ fn shown(sandbox: &Sandbox) -> String {
 fn a_file_says_what_the_flags_say_and_they_add_to_it() {
     let sandbox = Sandbox::new(None);
     ["conf/data", "home/out", "work/vendor", "more"].iter().for_each(|dir| drop(sandbox.outside.mkdir(dir)));
-    let _server = std::os::unix::net::UnixListener::bind(sandbox.outside.path("conf/app.sock")).unwrap();
+    let _server = UnixListener::bind(sandbox.outside.path("conf/app.sock")).unwrap();
     let file = r#"
         allow_read = ["data/"]  # beside this file
         allow-write = ['~/out/']
@@ -39,9 +39,9 @@ fn a_file_says_what_the_flags_say_and_they_add_to_it() {
         allow net: example.com:443\nallow port: 5432\nallow socket: /conf/app.sock\nallow device: /dev/zero\n\
         hide: .env\nhide: keys\nhide: !keys\nread-only: vendor\nenv: A\nenv: B\n";
     assert_eq!(shown(&sandbox), wanted);
-    ctl(&sandbox, "workspace rebuild w").ok();
+    sandbox.ctl("workspace rebuild w").ok();
     assert_eq!(shown(&sandbox), wanted);
-    ctl(&sandbox, "workspace start w").ok();
+    sandbox.ctl("workspace start w").ok();
     assert_eq!(sandbox.sh("echo $A $B").ok(), "file flag\n");
 }
 
@@ -79,12 +79,12 @@ fn a_mistake_is_an_error_with_its_line_and_a_suggestion() {
         (b"\xff\xfeh\0i\0", 1, "as UTF-8"),
     ] {
         sandbox.outside.write("p.toml", content);
-        let ran = sh_with(&sandbox, &["--policy", "../p.toml"], "touch ran");
+        let ran = sandbox.sh_with(&["--policy", "../p.toml"], "touch ran");
         let said = ran.refused("invalid_request");
-        assert!(said.contains(&format!("../p.toml, line {line}: ")) && said.contains(suggestion), "{said}");
+        assert_has(said, &[&format!("../p.toml, line {line}: "), suggestion]);
     }
-    sh_with(&sandbox, &["--policy", "../none.toml"], "touch ran").refused("not_found");
-    sh_with(&sandbox, &["--policy", "/dev/zero"], "touch ran").refused("too_large");
+    sandbox.sh_with(&["--policy", "../none.toml"], "touch ran").refused("not_found");
+    sandbox.sh_with(&["--policy", "/dev/zero"], "touch ran").refused("too_large");
     assert!(!sandbox.tree.has("ran"));
 }
 
@@ -95,9 +95,9 @@ fn a_file_in_the_workspace_counts_only_when_named_and_then_cannot_be_changed() {
         sandbox.tree.symlink("execd.toml", "etc/execd.toml");
         assert_eq!(sandbox.sh("echo $A").ok(), "\n");
         let flags = ["--policy", "etc/execd.toml"];
-        assert_eq!(sh_with(sandbox, &flags, "echo $A").ok(), "set\n");
-        all_fail(sandbox, &flags, &["echo >> etc/execd.toml", "mv etc old"]);
-        sh_with(sandbox, &["--policy", "execd.toml"], "true").refused("denied");
+        assert_eq!(sandbox.sh_with(&flags, "echo $A").ok(), "set\n");
+        sandbox.all_fail(&flags, &["echo >> etc/execd.toml", "mv etc old"]);
+        sandbox.sh_with(&["--policy", "execd.toml"], "true").refused("denied");
     });
 }
 
@@ -105,23 +105,22 @@ fn a_file_in_the_workspace_counts_only_when_named_and_then_cannot_be_changed() {
 fn a_policys_variables_replace_the_callers_and_yield_to_the_commands_own() {
     let sandbox = Sandbox::new(None);
     for backend in ["runsc --experimental", "landlock", "namespaces"] {
-        if backend.starts_with("runsc") && !std::path::Path::new("/usr/bin/runsc").exists() {
+        if backend.starts_with("runsc") && !Path::new("/usr/bin/runsc").exists() {
             skip("runsc is not installed");
             continue;
         }
-        let mut execctl = sandbox.program("execctl");
+        let mut execctl = sandbox.client();
         let flags =
             "--set-env PATH=/bin:/policy --set-env A=a=b --set-env B=policy --set-env MINE run --env B=own";
         execctl
             .env("MINE", "mine")
             .env("OTHER", "other")
             .args(format!("--backend {backend} {flags}").split(' '));
-        let ran =
-            Ran::from(execctl.args(["--", "sh", "-c", "echo $PATH $A $B $MINE $OTHER"]).output().unwrap());
+        let ran = execctl.args(["--", "sh", "-c", "echo $PATH $A $B $MINE $OTHER"]).run();
         assert_eq!(ran.ok(), "/bin:/policy a=b own mine\n", "{backend}");
     }
     for flag in ["UNSET", "=value"] {
-        sh_with(&sandbox, &["--set-env", flag], "true").refused("invalid_request");
+        sandbox.sh_with(&["--set-env", flag], "true").refused("invalid_request");
     }
 }
 
@@ -130,10 +129,10 @@ fn a_rebuild_names_each_protection_that_it_lifts() {
     let sandbox = Sandbox::new(None);
     sandbox.tree.mkdir("vendor");
     govern(&sandbox, "--no-start --hide .env --hide keys --read-only vendor");
-    assert_eq!(ctl(&sandbox, "workspace rebuild w").stderr, "");
+    assert_eq!(sandbox.ctl("workspace rebuild w").stderr, "");
     let lifted = ["--hide .env", "--read-only vendor"]
         .map(|it| format!("execctl: the new policy no longer has {it}\n"));
     for words in ["workspace rebuild w --hide keys --dry-run", "workspace rebuild w --hide keys"] {
-        assert_eq!(ctl(&sandbox, words).stderr, lifted.concat());
+        assert_eq!(sandbox.ctl(words).stderr, lifted.concat());
     }
 }

@@ -1,19 +1,10 @@
 //! `--hide`.
 
-use std::io::{BufRead, BufReader};
-use std::process::Command;
-
 use super::*;
-use crate::cell::execd_pid;
-use crate::harness::{has_root, installed};
 
 fn secrets(sandbox: &Sandbox) {
-    [".env", "app/.env", "conf/prod/key.pem", "vault/token"]
-        .iter()
-        .for_each(|it| sandbox.tree.write(it, SECRET));
-    ["app/main.c", "conf/prod/notes", ".env.example", "key.pem"]
-        .iter()
-        .for_each(|it| sandbox.tree.write(it, "song\n"));
+    sandbox.tree.write_each(&[".env", "app/.env", "conf/prod/key.pem", "vault/token"], SECRET);
+    sandbox.tree.write_each(&["app/main.c", "conf/prod/notes", ".env.example", "key.pem"], "song\n");
     sandbox.tree.symlink("link", ".env");
     sandbox.tree.symlink("door", "vault");
     govern(sandbox, "--hide .env* --hide !.env.example --hide conf/*/*.pem --hide vault/");
@@ -88,29 +79,27 @@ fn commands_can_neither_read_nor_move_nor_link_it() {
             &rename("conf/prod", "conf/other"),
             &rename("vault", "other"),
         ];
-        all_fail(sandbox, place, &lines);
+        sandbox.all_fail(place, &lines);
         assert_eq!(sandbox.tree.snapshot(), before);
         // The directories around it are as usable as any.
         let line = format!("{} && cat app/notes .env.example", rename("conf/prod/notes", "app/notes"));
-        assert_eq!(sh_with(sandbox, place, &line).ok(), "song\nsong\n");
+        assert_eq!(sandbox.sh_with(place, &line).ok(), "song\nsong\n");
     });
 }
 
 /// Root passes every mode, as a command with CAP_DAC_OVERRIDE would.
 #[test]
 fn root_in_the_cells_mount_namespace_finds_nothing_hidden_or_revoked() {
-    if !has_root() || !installed("nsenter") {
-        return;
-    }
+    skip_unless!(has_root() && installed("nsenter"));
     each_user(|sandbox| {
         secrets(sandbox);
         sandbox.outside.write("data/file", SECRET);
-        ctl(sandbox, "--id r grant request --allow-read ../data --why x --detach").ok();
-        ctl(sandbox, "grant allow r").ok();
+        sandbox.ctl("--id r grant request --allow-read ../data --why x --detach").ok();
+        sandbox.ctl("grant allow r").ok();
         // Its directory goes where revoked grants are kept, and `..` must not lead on from there.
-        let (holder, _) = start(sandbox, &[], "cd ../data; echo up; cat");
-        ctl(sandbox, "grant revoke r").ok();
-        let (pid, top) = (execd_pid(sandbox).unwrap().to_string(), text(&sandbox.outside.root));
+        let holder = sandbox.begin("run", "cd ../data; echo up; cat");
+        sandbox.ctl("grant revoke r").ok();
+        let (pid, top) = (sandbox.execd_pid().unwrap().to_string(), path_str(&sandbox.outside));
         let search = format!("grep -rIls song /.execd {top} /proc/[0-9]*/cwd/../*/.env | sort");
         let found = Command::new("nsenter").args(["-m", "-t", &pid, "sh", "-c", &search]).output().unwrap();
         let shown = [".env.example", "app/main.c", "conf/prod/notes", "key.pem"];
@@ -123,7 +112,8 @@ fn root_in_the_cells_mount_namespace_finds_nothing_hidden_or_revoked() {
 fn what_the_owner_replaces_or_adds_is_hidden_from_the_next_command() {
     here_and_in_a_branch(secrets, |sandbox, place| {
         // It stays up throughout, and has looked for a file that is yet to come.
-        let (server, _) = start(sandbox, place, "test -e app/.env.local; echo up; cat");
+        let server =
+            sandbox.begin(&format!("{} run", place.join(" ")), "test -e app/.env.local; echo up; cat");
         sandbox.outside.write("secret", SECRET);
         for (change, path) in [
             ("cp ../secret new && mv new .env", ".env"),
@@ -136,8 +126,8 @@ fn what_the_owner_replaces_or_adds_is_hidden_from_the_next_command() {
             ("mv plain conf/moved", ".env"),
             ("cp ../secret conf/moved/key.pem", "conf/moved/key.pem"),
         ] {
-            as_owner(sandbox, change);
-            let ran = sh_with(sandbox, place, &format!("cat {path}; test -c {path}"));
+            sandbox.as_owner(change);
+            let ran = sandbox.sh_with(place, &format!("cat {path}; test -c {path}"));
             assert_eq!((ran.text(), ran.code), (String::new(), Some(0)), "{change}");
             assert_eq!(sandbox.tree.read(path), SECRET);
         }
@@ -151,11 +141,11 @@ fn it_is_found_after_more_changes_than_the_kernel_reports() {
         secrets(sandbox);
         sandbox.sh("true").ok();
         for _ in 0..10_000 {
-            std::fs::rename(sandbox.tree.path("key.pem"), sandbox.tree.path("other")).unwrap();
-            std::fs::rename(sandbox.tree.path("other"), sandbox.tree.path("key.pem")).unwrap();
+            fs::rename(sandbox.tree.path("key.pem"), sandbox.tree.path("other")).unwrap();
+            fs::rename(sandbox.tree.path("other"), sandbox.tree.path("key.pem")).unwrap();
         }
         sandbox.tree.write("app/.env.late", SECRET);
-        all_fail(sandbox, &[], &["cat app/.env.late"]);
+        sandbox.all_fail(&[], &["cat app/.env.late"]);
     });
 }
 
@@ -164,8 +154,8 @@ fn locking_its_directory_does_not_keep_it_from_being_found() {
     each_user(|sandbox| {
         secrets(sandbox);
         sandbox.sh("chmod 300 app && chmod 400 conf").ok();
-        restart(sandbox);
-        all_fail(sandbox, &[], &["chmod 700 app; cat app/.env", "chmod 700 conf; cat conf/prod/key.pem"]);
+        sandbox.restart();
+        sandbox.all_fail(&[], &["chmod 700 app; cat app/.env", "chmod 700 conf; cat conf/prod/key.pem"]);
     });
 }
 
@@ -173,9 +163,9 @@ fn locking_its_directory_does_not_keep_it_from_being_found() {
 fn a_watch_says_nothing_of_it() {
     each_user(|sandbox| {
         secrets(sandbox);
-        let mut watch = sandbox.program("execctl").args(["watch", "--once"]).spawn().unwrap();
+        let mut watch = sandbox.spawn("watch --once");
         BufReader::new(watch.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        as_owner(sandbox, "touch .env.new vault/new; echo more >> app/.env; mkdir shown");
+        sandbox.as_owner("touch .env.new vault/new; echo more >> app/.env; mkdir shown");
         assert_eq!(finish(watch).ok(), "A shown/\n");
     });
 }
@@ -183,20 +173,18 @@ fn a_watch_says_nothing_of_it() {
 #[test]
 fn views_of_the_repository_leave_it_out() {
     each_user(|sandbox| {
-        ["a", ".env", "vault/token"].iter().for_each(|it| sandbox.tree.write(it, SECRET));
-        sandbox.tree.write("a", "old\n");
-        sandbox.tree.commit_all();
-        as_owner(
-            sandbox,
+        sandbox.tree.write_each(&["a", ".env", "vault/token"], SECRET);
+        sandbox.tree.commit_file("a", "old\n");
+        sandbox.as_owner(
             "echo new > a; echo canary >> .env; echo canary >> vault/token; echo canary > .env.local",
         );
         govern(sandbox, "--hide .env* --hide vault");
-        assert_eq!(ctl(sandbox, "repo status").ok(), "## main\n M a\n");
-        let only_a = String::from_utf8(sandbox.tree.git(&["diff", "--full-index", "a"])).unwrap();
-        assert_eq!(ctl(sandbox, "repo diff").ok(), only_a);
-        assert_eq!(ctl(sandbox, "repo diff --from HEAD").ok(), only_a);
+        assert_eq!(sandbox.ctl("repo status").ok(), "## main\n M a\n");
+        let only_a = sandbox.tree.git_text(&["diff", "--full-index", "a"]);
+        assert_eq!(sandbox.ctl("repo diff").ok(), only_a);
+        assert_eq!(sandbox.ctl("repo diff --from HEAD").ok(), only_a);
         sandbox.tree.commit_all();
-        assert_eq!(ctl(sandbox, "repo diff --from HEAD~ --to HEAD").ok(), only_a);
+        assert_eq!(sandbox.ctl("repo diff --from HEAD~ --to HEAD").ok(), only_a);
         all_denied(sandbox, &[], &["repo log -- .env", "repo diff vault/token", "repo status .env"]);
     });
 }
@@ -204,7 +192,7 @@ fn views_of_the_repository_leave_it_out() {
 #[test]
 fn git_in_the_cell_never_takes_the_mask_for_the_file() {
     each_user(|sandbox| {
-        ["a", "tracked.pem", "vault/token"].iter().for_each(|it| sandbox.tree.write(it, SECRET));
+        sandbox.tree.write_each(&["a", "tracked.pem", "vault/token"], SECRET);
         sandbox.tree.commit_all();
         sandbox.tree.write(".env", SECRET);
         govern(sandbox, "--hide .env --hide *.pem --hide vault");
@@ -237,10 +225,9 @@ fn git_in_the_cell_never_takes_the_mask_for_the_file() {
 #[test]
 fn history_can_be_hidden_too() {
     each_user(|sandbox| {
-        sandbox.tree.write("a", "");
-        sandbox.tree.commit_all();
+        sandbox.tree.commit_file("a", "");
         govern(sandbox, "--hide .git");
-        all_fail(sandbox, &[], &["git log", "cat .git/HEAD"]);
+        sandbox.all_fail(&[], &["git log", "cat .git/HEAD"]);
         all_denied(sandbox, &[], &["repo status", "repo log"]);
     });
 }
@@ -250,8 +237,8 @@ fn a_linked_worktrees_history_is_hidden_with_its_git_file() {
     here_and_in_a_branch(
         |sandbox| linked_worktree(sandbox, "--hide .git --allow-read ../main"),
         |sandbox, place| {
-            assert_eq!(sh_with(sandbox, place, "cat a ../main/a").ok(), "old\nold\n");
-            all_fail(sandbox, place, &["git log", "git -C ../main log", "cat ../main/.git/HEAD"]);
+            assert_eq!(sandbox.sh_with(place, "cat a ../main/a").ok(), "old\nold\n");
+            sandbox.all_fail(place, &["git log", "git -C ../main log", "cat ../main/.git/HEAD"]);
         },
     );
 }
@@ -259,40 +246,39 @@ fn a_linked_worktrees_history_is_hidden_with_its_git_file() {
 #[test]
 fn a_worktree_inside_its_hidden_repository_stays_usable() {
     let sandbox = Sandbox::new(None);
-    sandbox.tree.write("a", "old\n");
-    sandbox.tree.commit_all();
-    as_owner(&sandbox, "git clone -q --bare . ../all.git && git -C ../all.git worktree add -q main");
+    sandbox.tree.commit_file("a", "old\n");
+    sandbox.as_owner("git clone -q --bare . ../all.git && git -C ../all.git worktree add -q main");
     let flags = ["-C", "../all.git/main", "--hide", ".git"];
-    assert_eq!(sh_with(&sandbox, &flags, "cat a; ls ..").ok(), "old\nmain\n");
+    assert_eq!(sandbox.sh_with(&flags, "cat a; ls ..").ok(), "old\nmain\n");
 }
 
 #[test]
 fn a_glob_that_would_hide_nothing_is_refused() {
     let sandbox = Sandbox::new(None);
     sandbox.tree.write("a/.env", SECRET);
-    let outside = text(sandbox.outside.path("secret"));
+    let outside = path_str(sandbox.outside.path("secret"));
     for glob in ["", ".", "../.env", "~/.ssh", &outside, "{a", "a\nb", ".env "] {
-        sh_with(&sandbox, &["--hide", glob], "true").refused("invalid_request");
+        sandbox.sh_with(&["--hide", glob], "true").refused("invalid_request");
     }
-    for glob in ["/a/.env", "./a//.env/", &text(sandbox.tree.path("a/.env"))] {
-        all_fail(&sandbox, &["--hide", glob], &["cat a/.env"]);
+    for glob in ["/a/.env", "./a//.env/", &path_str(sandbox.tree.path("a/.env"))] {
+        sandbox.all_fail(&["--hide", glob], &["cat a/.env"]);
     }
     // From there a command could rename the workspace's parent.
     sandbox.outside.mkdir("top/middle/project");
     let flags = ["-C", "../top/middle/project", "--hide", ".env", "--allow-write", "../top"];
-    sh_with(&sandbox, &flags, "true").refused("denied");
+    sandbox.sh_with(&flags, "true").refused("denied");
 }
 
 #[test]
 fn globs_and_their_matches_are_bounded() {
     let sandbox = Sandbox::new(None);
     let globs = |count| ["--hide", "*.pem"].repeat(count);
-    sh_with(&sandbox, &globs(65), "true").refused("too_large");
+    sandbox.sh_with(&globs(65), "true").refused("too_large");
     (0..=4096).for_each(|n| sandbox.tree.write(format!("keys/{n}.pem"), ""));
-    sh_with(&sandbox, &globs(1), "true").refused("too_large");
-    std::fs::remove_file(sandbox.tree.path("keys/0.pem")).unwrap();
+    sandbox.sh_with(&globs(1), "true").refused("too_large");
+    fs::remove_file(sandbox.tree.path("keys/0.pem")).unwrap();
     assert_eq!(
-        sh_with(&sandbox, &globs(64), "stat -c %F keys/* | uniq -c").ok().trim(),
+        sandbox.sh_with(&globs(64), "stat -c %F keys/* | uniq -c").ok().trim(),
         "4096 character special file"
     );
 }
@@ -300,15 +286,13 @@ fn globs_and_their_matches_are_bounded() {
 #[test]
 fn the_names_that_a_walk_keeps_are_bounded() {
     let sandbox = Sandbox::new(None);
-    let hello = sandbox.execctl_with(r#"{"hello": {}}"#, &["call"]).ok();
-    let hello: serde_json::Value = serde_json::from_str(&hello).unwrap();
-    let limit: usize = hello["hello"]["limits"]["walked_name_bytes"].as_str().unwrap().parse().unwrap();
+    let limit = sandbox.limit("walked_name_bytes");
     let name = |n: usize| format!("{}{n:0255}", ("d".repeat(255) + "/").repeat(13));
-    let cost = |path: &std::path::Path| path.as_os_str().len() + 64;
-    let first = std::path::PathBuf::from(name(0));
+    let cost = |path: &Path| path.as_os_str().len() + 64;
+    let first = PathBuf::from(name(0));
     let fitting = (limit - first.ancestors().skip(1).map(cost).sum::<usize>()) / cost(&first);
-    (0..=fitting).for_each(|n| std::fs::create_dir_all(sandbox.tree.path(name(n))).unwrap());
-    sh_with(&sandbox, &["--hide", ".env"], "true").refused("too_large");
-    std::fs::remove_dir(sandbox.tree.path(first)).unwrap();
-    sh_with(&sandbox, &["--hide", ".env"], "true").ok();
+    (0..=fitting).for_each(|n| fs::create_dir_all(sandbox.tree.path(name(n))).unwrap());
+    sandbox.sh_with(&["--hide", ".env"], "true").refused("too_large");
+    fs::remove_dir(sandbox.tree.path(first)).unwrap();
+    sandbox.sh_with(&["--hide", ".env"], "true").ok();
 }

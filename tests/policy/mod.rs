@@ -6,20 +6,18 @@ mod file;
 mod hidden;
 mod read_only;
 
-use crate::cell::{SECRET, all_fail, as_owner, ctl, restart, sh_with, start, text};
-use crate::harness::{Ran, Sandbox, each_user, finish, is_root, skip};
+use crate::harness::*;
 
 /// Makes the sandbox's directory the named workspace `w`, so that every later call has this policy and one cell.
 #[track_caller]
 fn govern(sandbox: &Sandbox, flags: &str) {
-    ctl(sandbox, &format!("workspace create w . {flags}")).ok();
+    sandbox.ctl(&format!("workspace create w . {flags}")).ok();
 }
 
 /// Governs the sandbox's directory as a linked worktree of `../main`, which has the file `a`.
 fn linked_worktree(sandbox: &Sandbox, flags: &str) {
     let main = sandbox.outside.mkdir("main");
-    main.write("a", "old\n");
-    main.commit_all();
+    main.commit_file("a", "old\n");
     main.git(&["worktree", "add", "-q", "../work"]);
     govern(sandbox, flags);
 }
@@ -31,7 +29,7 @@ fn here_and_in_a_branch(prepare: impl Fn(&Sandbox), test: impl Fn(&Sandbox, &[&s
         each_user(|sandbox| {
             prepare(sandbox);
             if !place.is_empty() {
-                ctl(sandbox, "branch create b").ok();
+                sandbox.ctl("branch create b").ok();
             }
             test(sandbox, place);
         });

@@ -3,9 +3,9 @@
 use super::*;
 
 fn sealed(sandbox: &Sandbox) {
-    ["deps/vendor/lib.c", "deps/vendor/.env", "ci/run", "ci/notes", "main.c"]
-        .iter()
-        .for_each(|it| sandbox.tree.write(it, "old\n"));
+    sandbox
+        .tree
+        .write_each(&["deps/vendor/lib.c", "deps/vendor/.env", "ci/run", "ci/notes", "main.c"], "old\n");
     sandbox.tree.symlink("link", "ci/run");
     govern(sandbox, "--read-only deps/vendor/ --read-only ./ci/run --hide .env");
 }
@@ -28,7 +28,7 @@ fn neither_commands_nor_file_actions_can_change_it() {
             "mv ci other",
             "cat deps/vendor/.env",
         ];
-        all_fail(sandbox, place, &lines);
+        sandbox.all_fail(place, &lines);
         let calls = [
             "write ci/run",
             "write link",
@@ -52,17 +52,14 @@ fn neither_commands_nor_file_actions_can_change_it() {
         sandbox.execctl_with(patch.concat(), &[place, &["patch", "--check"]].concat()).refused("denied");
         assert_eq!(sandbox.tree.snapshot(), before);
         if !place.is_empty() {
-            assert_eq!(ctl(sandbox, "branch changes b").ok(), "");
+            assert_eq!(sandbox.ctl("branch changes b").ok(), "");
         }
 
         let copy = "diff --git a/ci/run b/copy\ncopy from ci/run\ncopy to copy\n";
         sandbox.execctl_with(copy, &[place, &["patch"]].concat()).ok();
         sandbox.execctl(&[place, &["mv", "ci/notes", "deps/notes"]].concat()).ok();
         assert_eq!(sandbox.execctl(&[place, &["read", "ci/run"]].concat()).ok(), "old\n");
-        assert_eq!(
-            sh_with(sandbox, place, "cat main.c deps/notes deps/vendor/lib.c").ok(),
-            "old\n".repeat(3)
-        );
+        assert_eq!(sandbox.sh_with(place, "cat main.c deps/notes deps/vendor/lib.c").ok(), "old\n".repeat(3));
     });
 }
 
@@ -74,12 +71,9 @@ fn it_stays_read_only_after_the_owner_replaces_it() {
             ["sed -i s/old/new/ ci/run", "mv ci ci.old; cp -r ci.old ci", "mv deps ../deps; cp -r ../deps ."]
         {
             sandbox.sh("true").ok();
-            as_owner(sandbox, change);
-            all_fail(
-                sandbox,
-                &[],
-                &["echo x > ci/run", "touch deps/vendor/new", "mv ci other", "mv deps other"],
-            );
+            sandbox.as_owner(change);
+            sandbox
+                .all_fail(&[], &["echo x > ci/run", "touch deps/vendor/new", "mv ci other", "mv deps other"]);
         }
     });
 }
@@ -87,12 +81,12 @@ fn it_stays_read_only_after_the_owner_replaces_it() {
 #[test]
 fn the_whole_workspace_can_be_read_only() {
     each_user(|sandbox| {
-        ["a", "sub/.env"].iter().for_each(|it| sandbox.tree.write(it, SECRET));
+        sandbox.tree.write_each(&["a", "sub/.env"], SECRET);
         sandbox.tree.commit_all();
         govern(sandbox, "--read-only . --hide .env");
-        all_fail(sandbox, &[], &["touch new", "touch $PWD/new", "rm a", "touch .git/new", "cat sub/.env"]);
+        sandbox.all_fail(&[], &["touch new", "touch $PWD/new", "rm a", "touch .git/new", "cat sub/.env"]);
         all_denied(sandbox, &[], &["write new", "rm a"]);
-        assert_eq!(ctl(sandbox, "read a").ok(), SECRET);
+        assert_eq!(sandbox.ctl("read a").ok(), SECRET);
     });
 }
 
@@ -104,9 +98,9 @@ fn a_path_that_cannot_be_protected_is_refused() {
     for (path, code) in
         [("typo", "not_found"), ("../home", "outside_workspace"), ("link", "denied"), ("", "invalid_request")]
     {
-        sh_with(&sandbox, &["--read-only", path], "true").refused(code);
+        sandbox.sh_with(&["--read-only", path], "true").refused(code);
     }
-    all_fail(&sandbox, &["--read-only", &text(sandbox.tree.path("real"))], &["echo x > link"]);
+    sandbox.all_fail(&["--read-only", &path_str(sandbox.tree.path("real"))], &["echo x > link"]);
 }
 
 #[test]
@@ -115,7 +109,7 @@ fn a_linked_worktrees_repository_is_read_only_with_its_git_file() {
         each_user(|sandbox| {
             linked_worktree(sandbox, flags);
             sandbox.sh("git log && git status").ok();
-            all_fail(sandbox, &[], &["git tag new", "touch ../main/.git/worktrees/work/new"]);
+            sandbox.all_fail(&[], &["git tag new", "touch ../main/.git/worktrees/work/new"]);
         });
     }
 }

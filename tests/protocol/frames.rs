@@ -1,86 +1,46 @@
 //! Packets that are no good request, sent to the real `execd` and to a real host.
 
-use std::io::{IoSlice, Read as _};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
-use std::process::Stdio;
-
-use rand::{Rng, SeedableRng};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{
-    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
-    SocketFlags, SocketType,
-};
-
 use super::*;
-use crate::harness::{PATIENCE, Sandbox, each_user};
-
-/// A bare connection, on which anything can be sent.
-struct Wire {
-    socket: OwnedFd,
-    /// Empty on a lone execd.
-    workspace: String,
-}
 
 impl Wire {
-    fn new(socket: OwnedFd) -> Self {
-        set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).unwrap();
-        Self { socket, workspace: String::new() }
-    }
-
-    fn reply(&self) -> Reply {
-        let mut packet = vec![0; MAX_FRAME];
-        let (length, sent) = net::recv(&self.socket, &mut packet[..], RecvFlags::TRUNC).unwrap();
-        assert!(length > 0 && length == sent, "a reply of {sent} bytes");
-        Reply::decode(&packet[..length]).unwrap()
-    }
-
-    fn exchange(&self, packet: &[u8]) -> Reply {
-        net::send(&self.socket, packet, SendFlags::NOSIGNAL).unwrap();
-        self.reply()
+    fn reply_to(&self, packet: &[u8]) -> Reply {
+        self.send_packet(packet, SendFlags::empty()).unwrap();
+        self.recv().unwrap()
     }
 
     fn encode(&self, request: Request) -> Vec<u8> {
         Request { workspace: self.workspace.clone(), ..request }.encode_to_vec()
     }
 
-    fn ask(&self, request: Request) -> Reply {
-        self.exchange(&self.encode(request))
+    fn submit(&self, request: Request) -> Reply {
+        self.reply_to(&self.encode(request))
     }
 
     /// Requires a refusal that names this id and action, after which the peer still serves.
     #[track_caller]
     fn refuses(&self, packet: &[u8], code: Code, id: &str, action: &str) {
-        let reply = self.exchange(packet);
+        let reply = self.reply_to(packet);
         let error = reply.error().unwrap_or_else(|| panic!("{reply:?}"));
         assert_eq!((&*error.code, &*reply.id, &*error.action), (code.as_str(), id, action), "{error:?}");
         assert!(error.effect() == Effect::None && !error.next.is_empty(), "{error:?}");
-        assert_eq!(self.ask(request("alive", Hello {})).error(), None);
+        assert_eq!(self.submit(request("alive", Hello {})).error(), None);
     }
 }
 
 fn on_each_peer(test: impl Fn(&Wire, &Sandbox)) {
-    let (family, kind, flags) = (AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC);
     each_user(|sandbox| {
         println!("execd:");
-        let (near, far) = net::socketpair(family, kind, flags, None).unwrap();
-        let mut execd = (sandbox.tree.command("sh"))
-            .args(["-c", r#"exec "$0" --workspace . 3<&0 </dev/null"#])
-            .arg(sandbox.program("execd").get_program())
-            .stdin(far)
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
-        test(&Wire::new(near), sandbox);
-        assert!(execd.wait().unwrap().success());
+        let Lone { client, mut process } = Lone::blocking(sandbox.execd("").words("--workspace ."));
+        test(&client, sandbox);
+        drop(client);
+        assert!(process.0.wait().unwrap().success());
     });
     each_user(|sandbox| {
         println!("the host:");
-        sandbox.execctl(&["workspace", "create", "it", "."]).ok();
-        let socket = net::socket_with(family, kind, flags, None).unwrap();
-        net::connect(&socket, &SocketAddrUnix::new(sandbox.state().join("host.sock")).unwrap()).unwrap();
+        sandbox.ctl("workspace create it .").ok();
+
         // The test may be root, which reaches another user's host as that user.
-        test(&Wire { workspace: "it".into(), ..Wire::new(socket) }, sandbox);
+        test(&Wire::connect(&sandbox.own_socket(), None, &[]).to("it"), sandbox);
     });
 }
 
@@ -121,14 +81,14 @@ fn frames_and_ids_are_taken_up_to_their_limits() {
         let long = wire.encode(request("long", read(&"x".repeat(MAX_FRAME + 9000))));
         wire.refuses(&long, Code::TooLarge, "long", "read");
         assert!(!sandbox.tree.has("file"));
-        assert_eq!(wire.exchange(&padded(MAX_FRAME)).error(), None);
+        assert_eq!(wire.reply_to(&padded(MAX_FRAME)).error(), None);
         assert_eq!(sandbox.tree.read("file"), "content");
 
         for length in [0, MAX_ID + 1] {
             let packet = wire.encode(request(&"i".repeat(length), read("file")));
             wire.refuses(&packet, Code::InvalidRequest, "", "read");
         }
-        let reply = wire.ask(request(&"i".repeat(MAX_ID), read("file")));
+        let reply = wire.submit(request(&"i".repeat(MAX_ID), read("file")));
         assert_eq!((reply.id.len(), reply.error()), (MAX_ID, None));
     });
 }
@@ -143,10 +103,10 @@ fn every_damaged_request_gets_one_reply() {
             // The action's own tag is spared, so that this stays a read.
             packet[random.random_range(6..whole.len())] = random.random();
             packet.truncate(random.random_range(4..whole.len() + 8));
-            let reply = wire.exchange(&packet);
+            let reply = wire.reply_to(&packet);
             assert!(reply.id == "id" && !reply.error().unwrap().is(Code::Internal), "{packet:?}: {reply:?}");
         }
-        assert_eq!(wire.ask(request("last", Hello {})).id, "last");
+        assert_eq!(wire.submit(request("last", Hello {})).id, "last");
     });
 }
 
@@ -155,13 +115,8 @@ fn descriptors_that_are_sent_along_are_closed() {
     on_each_peer(|wire, _| {
         for packet in [wire.encode(request("fd", Hello {})), vec![0xff], vec![]] {
             let (mut kept, sent) = std::os::unix::net::UnixStream::pair().unwrap();
-            let (mut space, fds) =
-                ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [sent.as_fd()]);
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
-            net::sendmsg(&wire.socket, &[IoSlice::new(&packet)], &mut control, SendFlags::NOSIGNAL).unwrap();
-            drop(sent);
-            wire.reply();
+            send_with_descriptor(&wire.socket, &packet, sent);
+            wire.recv().unwrap();
             kept.set_read_timeout(Some(PATIENCE)).unwrap();
             assert_eq!(kept.read(&mut [0]).unwrap(), 0);
         }
@@ -171,7 +126,7 @@ fn descriptors_that_are_sent_along_are_closed() {
 #[test]
 fn a_request_runs_only_where_all_that_it_needs_is_offered() {
     on_each_peer(|wire, sandbox| {
-        let hello = Hello::unwrap(wire.ask(request("hello", Hello {})).result.unwrap()).unwrap();
+        let hello = Hello::unwrap(wire.submit(request("hello", Hello {})).result.unwrap()).unwrap();
         assert_eq!(hello.limits["frame_bytes"], MAX_FRAME as u64);
         assert_eq!(hello.root, sandbox.tree.root.to_str().unwrap());
         assert_eq!(hello.protections.contains(&"namespaces".into()), !wire.workspace.is_empty());
@@ -180,7 +135,7 @@ fn a_request_runs_only_where_all_that_it_needs_is_offered() {
         let needing = |needs| wire.encode(Request { needs, ..request("id", write("file", "")) });
         wire.refuses(&needing(vec!["write".into(), "time_travel".into()]), Code::Unsupported, "id", "write");
         assert!(!sandbox.tree.has("file"));
-        assert_eq!(wire.exchange(&needing(hello.features)).error(), None);
+        assert_eq!(wire.reply_to(&needing(hello.features)).error(), None);
         assert!(sandbox.tree.has("file"));
     });
 }
@@ -201,7 +156,7 @@ fn each_peer_refuses_what_only_the_other_takes() {
 #[test]
 fn a_request_for_a_branch_that_is_not_there_changes_nothing() {
     on_each_peer(|wire, sandbox| {
-        let reply = wire.ask(Request { branch: "none".into(), ..request("id", write("file", "")) });
+        let reply = wire.submit(Request { branch: "none".into(), ..request("id", write("file", "")) });
         assert!(reply.error().is_some() && !sandbox.tree.has("file"), "{reply:?}");
     });
 }

@@ -3,14 +3,6 @@
 use futures_util::future::join_all;
 
 use super::*;
-use crate::harness::Daemon;
-
-#[track_caller]
-fn assert_code<T: std::fmt::Debug>(result: Result<T>, code: Code) -> Error {
-    let error = result.unwrap_err();
-    assert!(error.is(code) && !error.next.is_empty(), "{error:?}");
-    error
-}
 
 fn held(line: &str) -> Exec {
     Exec { keep_stdin: true, ..sh(&format!("cat; {line}")) }
@@ -48,8 +40,8 @@ async fn a_finished_action_is_replayed_whether_it_went_well_or_badly() {
 async fn a_running_action_is_joined_and_its_id_is_not_given_to_another() {
     let daemon = Daemon::start();
     let [first, second] = [(); 2].map(|()| daemon.call_as("it", held("echo ran >> log")));
-    assert_code(daemon.call_as("it", write("file", "")).await, Code::IdConflict);
-    assert_code(daemon.call(Recall { id: "it".into() }).await, Code::Busy);
+    failed(daemon.call_as("it", write("file", "")).await, Code::IdConflict);
+    failed(daemon.call(Recall { id: "it".into() }).await, Code::Busy);
     daemon.call(Forget { ids: vec!["it".into()], all: true }).await.unwrap();
     let third = daemon.call_as("it", held("echo ran >> log"));
     release(&daemon, "it").await;
@@ -64,9 +56,9 @@ async fn a_running_action_is_joined_and_its_id_is_not_given_to_another() {
 async fn a_refusal_leaves_the_id_free() {
     let daemon = Daemon::start();
 
-    let refusal = assert_code(daemon.call_as("it", remove("file")).await, Code::NotFound);
+    let refusal = failed(daemon.call_as("it", remove("file")).await, Code::NotFound);
     assert_eq!((refusal.effect(), &*refusal.action), (Effect::None, "remove"));
-    assert_code(daemon.call_as("it", write("../file", "")).await, Code::OutsideWorkspace);
+    failed(daemon.call_as("it", write("../file", "")).await, Code::OutsideWorkspace);
     daemon.tree.write("file", "");
     assert!(!daemon.call_as("it", remove("file")).await.unwrap().replayed);
     assert!(!daemon.tree.has("file"));
@@ -76,8 +68,8 @@ async fn a_refusal_leaves_the_id_free() {
 async fn another_request_under_a_used_id_is_a_conflict_but_another_caller_is_not() {
     let daemon = Daemon::start();
     daemon.call_as("it", write("file", "first")).await.unwrap();
-    assert_code(daemon.call_as("it", write("file", "second")).await, Code::IdConflict);
-    assert_code(daemon.call_as("it", read("file")).await, Code::IdConflict);
+    failed(daemon.call_as("it", write("file", "second")).await, Code::IdConflict);
+    failed(daemon.call_as("it", read("file")).await, Code::IdConflict);
     assert_eq!(daemon.tree.read("file"), "first");
     assert!(daemon.call_as("it", write("file", "first")).await.unwrap().replayed);
 
@@ -111,10 +103,10 @@ async fn an_action_whose_reply_was_evicted_by_count_never_runs_again() {
     assert!(daemon.call_as("old", write("file", "first")).await.unwrap().replayed);
 
     use_ids(&daemon, 1).await;
-    let expired = assert_code(daemon.call_as("old", write("file", "first")).await, Code::IdExpired);
+    let expired = failed(daemon.call_as("old", write("file", "first")).await, Code::IdExpired);
     assert_eq!((expired.effect(), expired.retry()), (Effect::Unknown, Retry::Never));
-    assert_code(daemon.call(Recall { id: "old".into() }).await, Code::IdExpired);
-    assert_code(daemon.call_as("old", write("file", "second")).await, Code::IdConflict);
+    failed(daemon.call(Recall { id: "old".into() }).await, Code::IdExpired);
+    failed(daemon.call_as("old", write("file", "second")).await, Code::IdConflict);
     assert_eq!(daemon.tree.read("file"), "the owner's");
 }
 
@@ -171,7 +163,7 @@ async fn with_no_room_for_ids_new_work_is_refused_until_some_are_forgotten() {
     use_ids(&daemon, limit(&daemon, "remembered_ids").await - 2).await;
     daemon.call_as("last", write("file", "last")).await.unwrap();
 
-    let full = assert_code(daemon.call_as("more", write("file", "more")).await, Code::Busy);
+    let full = failed(daemon.call_as("more", write("file", "more")).await, Code::Busy);
     assert_eq!(full.effect(), Effect::None);
     assert!(daemon.call_as("last", write("file", "last")).await.unwrap().replayed);
     assert_eq!(daemon.call(read("file")).await.unwrap().data, "last");
@@ -179,7 +171,7 @@ async fn with_no_room_for_ids_new_work_is_refused_until_some_are_forgotten() {
 
     daemon.call(Forget { ids: vec!["last".into()], all: false }).await.unwrap();
     daemon.call_as("more", write("file", "more")).await.unwrap();
-    assert_code(daemon.call(write("file", "yet more")).await, Code::Busy);
+    failed(daemon.call(write("file", "yet more")).await, Code::Busy);
 }
 
 #[tokio::test]
@@ -189,7 +181,7 @@ async fn with_too_many_requests_in_flight_only_relief_gets_through() {
     let mut waiting: Vec<_> = (1..limit).map(|_| daemon.call_as("it", held("true"))).collect();
     daemon.call(Hello {}).await.unwrap();
     waiting.push(daemon.call_as("it", held("true")));
-    let busy = assert_code(daemon.call_as("late", write("file", "")).await, Code::Busy);
+    let busy = failed(daemon.call_as("late", write("file", "")).await, Code::Busy);
     assert_eq!((busy.effect(), busy.retry()), (Effect::None, Retry::Later));
 
     daemon.call(Kill { command: "it".into(), grace_ms: None }).await.unwrap();

@@ -2,8 +2,5 @@
 
 mod frames;
 mod ids;
-pub mod requests;
 
-use execd_proto::*;
-
-use self::requests::*;
+use crate::harness::*;

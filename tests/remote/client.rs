@@ -1,22 +1,14 @@
 //! The Rust client, when its connection is lost.
 
-use std::process::{Child, Stdio};
-use std::time::Duration;
-
-use execd_client::{Client, own_host};
-use execd_proto::*;
-use rustix::process::Signal;
+use execd_client::own_host;
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
-use super::{HALTING, Login, all_output};
-use crate::harness::{Sandbox, eventually, sh, until};
+use super::*;
 
 async fn open(host: &Client, far: &Sandbox, policy: Option<Policy>) -> (Client, String) {
-    let (directory, env) =
-        (path::to_wire(&far.tree.root), [("HOME".into(), path::to_wire(&far.home.root))].into());
-    let caller = Some(Caller { env, ..Caller::default() });
-    let workspace = host.call(Open { directory, policy, caller, ..Open::default() }).await.unwrap();
+    let request = Open { policy, caller: at_home(&far.home), ..crate::harness::open(&far.tree) };
+    let workspace = host.call(request).await.unwrap();
     (host.in_workspace(&workspace.name, &workspace.incarnation), workspace.name)
 }
 
@@ -33,23 +25,12 @@ async fn cut(login: &Login, client: &Client) {
     closed.await;
 }
 
-fn mkdir(path: &str) -> Mkdir {
-    Mkdir { path: path.into(), ..Mkdir::default() }
-}
-
-#[track_caller]
-fn refused<T: std::fmt::Debug>(result: Result<T>, code: Code) -> Error {
-    let error = result.unwrap_err();
-    assert!(error.is(code), "{error}");
-    error
-}
-
 #[tokio::test]
 async fn output_goes_on_where_it_was_cut() {
     let (far, login, host) = remote().await;
     let (client, _) = open(&host, &far, None).await;
     far.tree.write("go", "");
-    let exec = Exec { caller: Some(Caller { every_byte: true, ..Caller::default() }), ..sh(HALTING) };
+    let exec = every_byte(sh(HALTING));
     let (mut running, mut output, mut cuts) =
         (client.start("once", exec, Some(Duration::ZERO)), Vec::new(), 0);
     while let Some(part) = running.next().await.unwrap() {
@@ -112,7 +93,7 @@ async fn a_narrowed_client_never_comes_back_wider() {
                 let before = client.call(Destroy { name: name.clone(), ..Destroy::default() });
                 drop(narrow());
                 cut(&login, &client).await;
-                assert_eq!(refused(before.await, Code::Disconnected).effect(), Effect::Unknown);
+                assert_eq!(failed(before.await, Code::Disconnected).effect(), Effect::Unknown);
             }
             "offline" => {
                 cut(&login, &client).await;
@@ -128,7 +109,7 @@ async fn a_narrowed_client_never_comes_back_wider() {
             }
         }
         for _ in 0..2 {
-            refused(host.call(ListWorkspaces::default()).await, Code::Denied);
+            failed(host.call(ListWorkspaces::default()).await, Code::Denied);
             client.call(mkdir("own")).await.expect(moment);
             cut(&login, &client).await;
         }
@@ -139,13 +120,13 @@ async fn a_narrowed_client_never_comes_back_wider() {
 async fn a_narrowed_client_does_not_come_back_to_another_workspace_of_that_name() {
     for existed in [false, true] {
         let (far, login, host) = remote().await;
-        let create = || far.execctl(&["workspace", "create", "w", "."]).ok();
+        let create = || far.ctl("workspace create w .").ok();
         existed.then(create);
         assert_eq!(host.call(Narrow { name: "w".into() }).await.is_ok(), existed);
-        existed.then(|| far.execctl(&["workspace", "destroy", "w"]).ok());
+        existed.then(|| far.ctl("workspace destroy w").ok());
         create();
         cut(&login, &host).await;
-        refused(host.call(mkdir("taken")).await, if existed { Code::StaleWorkspace } else { Code::Denied });
+        failed(host.call(mkdir("taken")).await, if existed { Code::StaleWorkspace } else { Code::Denied });
         assert!(!far.tree.has("taken"));
     }
 }
@@ -166,31 +147,31 @@ async fn it_holds_its_workspace_again_under_its_own_policy() {
 }
 
 fn serve(sandbox: &Sandbox) -> Child {
-    sandbox.program("execctl").arg("serve").stderr(Stdio::null()).spawn().unwrap()
+    sandbox.client().arg("serve").stderr(Stdio::null()).spawn().unwrap()
 }
 
 #[tokio::test]
 async fn it_outlasts_a_daemon_and_gives_up_in_the_end() {
     let sandbox = Sandbox::new(None);
-    let (mut daemon, socket) = (serve(&sandbox), sandbox.state().join(own_host::SOCKET));
+    let (mut daemon, socket) = (serve(&sandbox), sandbox.own_socket());
     until("it listens", async || Client::connect(&socket).await.is_ok()).await;
     let (client, _) = open(&Client::connect(&socket).await.unwrap(), &sandbox, None).await;
     client.call_as("made", mkdir("dir")).await.unwrap();
     let running = client.call(sh("echo run >> runs; sleep 600"));
     until("it starts", async || sandbox.tree.has("runs") && !sandbox.tree.read("runs").is_empty()).await;
-    daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    daemon.end();
 
     let mut daemon = serve(&sandbox);
-    refused(running.await, Code::OutcomeUnknown);
+    failed(running.await, Code::OutcomeUnknown);
     assert!(client.call_as("made", mkdir("dir")).await.unwrap().replayed);
     assert_eq!(sandbox.tree.read("runs"), "run\n");
 
-    daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    daemon.end();
     client.closed().await;
-    let error = refused(client.call(mkdir("late")).await, Code::Disconnected);
+    let error = failed(client.call(mkdir("late")).await, Code::Disconnected);
     assert_eq!((error.effect(), error.retry()), (Effect::None, Retry::Later));
     assert!(error.message.contains("in 10 s") && error.details.contains_key("id"), "{error}");
-    assert!(refused(Client::connect(&socket).await, Code::Disconnected).next.contains("execctl serve"));
+    assert!(failed(Client::connect(&socket).await, Code::Disconnected).next.contains("execctl serve"));
 }
 
 #[tokio::test]
@@ -200,10 +181,10 @@ async fn its_own_host_is_started_again_for_new_work_only() {
     let host = own_host::connect(&sandbox.state(), &execctl).await.unwrap();
     let waiting = host.call(Log { wait_ms: 60_000, ..Log::default() });
     host.call(Hello {}).await.unwrap();
-    let mut shutdown = sandbox.program("execctl");
+    let mut shutdown = sandbox.client();
     assert!(spawn_blocking(move || shutdown.arg("shutdown").status()).await.unwrap().unwrap().success());
-    refused(waiting.await, Code::Disconnected);
-    assert!(!sandbox.state().join(own_host::SOCKET).exists());
+    failed(waiting.await, Code::Disconnected);
+    assert!(!sandbox.own_socket().exists());
     open(&host, &sandbox, None).await.0.call(mkdir("new")).await.unwrap();
 }
 
@@ -219,14 +200,14 @@ async fn a_relative_directory_and_the_home_are_the_far_sides() {
 async fn a_client_works_over_any_stream() {
     let far = Sandbox::new(None);
     let (near, end) = std::os::unix::net::UnixStream::pair().unwrap();
-    let fd = || std::os::fd::OwnedFd::from(end.try_clone().unwrap());
-    let mut stdio = far.program("execctl").arg("stdio").stdin(fd()).stdout(fd()).spawn().unwrap();
+    let fd = || OwnedFd::from(end.try_clone().unwrap());
+    let mut stdio = far.client().arg("stdio").stdin(fd()).stdout(fd()).spawn().unwrap();
     drop(end);
     near.set_nonblocking(true).unwrap();
     let (reader, writer) = tokio::net::UnixStream::from_std(near).unwrap().into_split();
     let client = Client::over(reader, writer).unwrap();
     client.call(mkdir("dir")).await.unwrap();
     assert!(far.tree.has("dir"));
-    stdio.kill().and_then(|()| stdio.wait()).unwrap();
-    refused(client.call(mkdir("late")).await, Code::Disconnected);
+    stdio.end();
+    failed(client.call(mkdir("late")).await, Code::Disconnected);
 }

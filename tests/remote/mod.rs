@@ -4,11 +4,7 @@ mod client;
 mod ssh;
 mod stdio;
 
-use std::path::PathBuf;
-
-use rustix::process::Signal;
-
-use crate::harness::{Sandbox, Tree, eventually};
+use crate::harness::*;
 
 /// A command that notes its run, prints half of `all_output`, waits for a file `go`, and prints the rest.
 const HALTING: &str =
@@ -62,7 +58,7 @@ impl Login {
     }
 
     fn open(&self) {
-        std::fs::remove_file(self.notes.path("closed")).unwrap();
+        fs::remove_file(self.notes.path("closed")).unwrap();
     }
 
     fn await_count(&self, count: usize) {

@@ -1,13 +1,9 @@
 //! Through a real sshd on loopback, with keys and settings of the test's own.
 
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 
-use super::{HALTING, Login, all_output};
-use crate::harness::{Sandbox, Tree, each_user, eventually, finish, is_root, skip};
+use super::*;
 
 const SSHD: &str = "/usr/sbin/sshd";
 
@@ -21,8 +17,7 @@ struct Sshd {
 impl Sshd {
     fn start(keys: &Tree, login: &Login) -> Self {
         for key in ["host", "user"] {
-            let made = keys.command("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", key]).status();
-            assert!(made.unwrap().success());
+            keys.sh(&format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
         }
         let (at, listener) = (keys.root.display(), TcpListener::bind("127.0.0.1:0").unwrap());
         let (port, login) = (listener.local_addr().unwrap().port(), login.command());
@@ -84,23 +79,19 @@ impl Drop for Sshd {
 
 #[test]
 fn a_command_runs_once_and_gives_all_its_output_though_the_line_is_cut() {
-    if !Path::new(SSHD).exists() {
-        return skip("it needs sshd");
-    }
-    if !Command::new("whoami").output().unwrap().status.success() {
-        return skip("ssh needs a user who has an account");
-    }
+    skip_unless!(Path::new(SSHD).exists(), "it needs sshd");
+    skip_unless!(Command::new("whoami").works(), "ssh needs a user who has an account");
     each_user(|far| {
         let (near, login) = (Sandbox::new(None), Login::new(far));
         let sshd = Sshd::start(&near.outside.mkdir("keys"), &login);
         // A host that sshd started would share its private /run.
-        far.execctl(&["workspace", "create", "kept", "."]).ok();
-        let mut run = near.program("execctl");
+        far.ctl("workspace create kept .").ok();
+        let mut run = near.client();
         let line = format!("{HALTING}; cat; echo late >&2; exit 7");
         run.args(["--via", &sshd.via, "-C", "../work", "run", "--", "sh", "-c", &line]);
-        let mut run = run.stdin(Stdio::piped()).spawn().unwrap();
+        let mut run = run.converse();
         let mut stdin = run.stdin.take().unwrap();
-        std::io::Write::write_all(&mut stdin, b"typed before\n").unwrap();
+        stdin.write_all(b"typed before\n").unwrap();
 
         // Nobody reads yet, so this cut finds output on its way.
         eventually("the command starts", || {
@@ -115,7 +106,7 @@ fn a_command_runs_once_and_gives_all_its_output_though_the_line_is_cut() {
         login.await_count(2);
         login.close();
         sshd.cut();
-        std::io::Write::write_all(&mut stdin, b"typed meanwhile\n").unwrap();
+        stdin.write_all(b"typed meanwhile\n").unwrap();
         drop(stdin);
         far.tree.write("go", "");
         login.await_count(3);

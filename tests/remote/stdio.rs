@@ -1,19 +1,9 @@
 //! The frames of `execctl stdio`, and what `--via` leaves to the far side.
 
-use std::io::{Read as _, Write as _};
-use std::process::Stdio;
-
-use execd_proto::*;
-
-use super::Login;
-use crate::harness::{Sandbox, each_user, eventually, finish, run, sh};
+use super::*;
 
 fn framed(message: &[u8]) -> Vec<u8> {
     [&(message.len() as u32).to_be_bytes(), message].concat()
-}
-
-fn request(id: &str, action: impl Into<Action>) -> Request {
-    Request { id: id.into(), action: Some(action.into()), ..Request::default() }
 }
 
 /// The replies on stdout, which must hold nothing else, sorted by id.
@@ -51,7 +41,7 @@ fn every_frame_is_answered_before_it_exits() {
 #[test]
 fn text_and_half_a_frame_are_refused() {
     let sandbox = Sandbox::new(None);
-    let mkdir = framed(&request("a", Mkdir { path: "dir".into(), ..Mkdir::default() }).encode_to_vec());
+    let mkdir = framed(&request("a", mkdir("dir")).encode_to_vec());
     for stdin in [b"{\"list\": {}}\n", &mkdir[..mkdir.len() - 1], &mkdir[..2]] {
         assert!(sandbox.execctl_with(stdin, &["stdio"]).refused("invalid_request").contains("big-endian"));
     }
@@ -60,7 +50,7 @@ fn text_and_half_a_frame_are_refused() {
 
 #[test]
 fn a_missing_host_is_told_in_a_frame() {
-    let ran = Sandbox::new(None).execctl(&["--socket", "nowhere", "stdio"]);
+    let ran = Sandbox::new(None).ctl("--socket nowhere stdio");
     ran.refused("disconnected");
     assert!(replies(&ran.stdout)[0].error().unwrap().is(Code::Disconnected));
 }
@@ -68,24 +58,24 @@ fn a_missing_host_is_told_in_a_frame() {
 #[test]
 fn it_exits_when_its_caller_has_gone_though_a_reply_is_owed() {
     let sandbox = Sandbox::new(None);
-    let mut stdio = sandbox.program("execctl").arg("stdio").stdin(Stdio::piped()).spawn().unwrap();
+    let mut stdio = sandbox.client().arg("stdio").converse();
     let exec = request("a", sh("touch started; sleep 600"));
     stdio.stdin.take().unwrap().write_all(&framed(&exec.encode_to_vec())).unwrap();
     eventually("the command starts", || sandbox.tree.has("started"));
     drop(stdio.stdout.take());
     eventually("it exits", || stdio.try_wait().unwrap().is_some());
-    assert!(sandbox.execctl(&["ps"]).ok().contains("sleep 600"));
+    assert!(sandbox.ctl("ps").ok().contains("sleep 600"));
 }
 
 #[test]
 fn it_fails_if_its_host_goes_while_a_reply_is_owed() {
     let sandbox = Sandbox::new(None);
-    let mut stdio = sandbox.program("execctl").arg("stdio").stdin(Stdio::piped()).spawn().unwrap();
+    let mut stdio = sandbox.client().arg("stdio").converse();
     let requests = [request("a", Log { wait_ms: 60_000, ..Log::default() }), request("b", Hello {})];
     let frames = requests.map(|it| framed(&it.encode_to_vec())).concat();
     stdio.stdin.take().unwrap().write_all(&frames).unwrap();
     stdio.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    sandbox.execctl(&["shutdown"]).ok();
+    sandbox.restart();
     let ran = finish(stdio);
     assert!(ran.refused("disconnected").contains("send the same ids"));
 }
@@ -94,19 +84,18 @@ fn it_fails_if_its_host_goes_while_a_reply_is_owed() {
 fn the_far_side_gives_the_home_the_tools_and_the_meaning_of_paths() {
     each_user(|far| {
         let (near, login) = (Sandbox::new(None), Login::new(far));
-        far.home.write(".local/bin/far-tool", "#!/bin/sh\necho far\n");
-        far.home.chmod(".local/bin/far-tool", 0o755);
+        far.home.executable(".local/bin/far-tool", "#!/bin/sh\necho far\n");
         far.home.write("project/file", "");
         far.home.write("data/one", "1\n");
         far.home.write("more/two", "2\n");
         far.home.write("filed/three", "3\n");
         near.tree.write("p.toml", "allow_read = ['~/filed']");
-        let mut execctl = near.program("execctl");
+        let mut execctl = near.client();
         execctl.env("CARGO_HOME", near.home.path("cargo")).args(["--via", &login.command(), "-C", "project"]);
-        execctl.args("--allow-read data --allow-read ~/more --policy p.toml run -- sh -c".split(' '));
-        let ran = run(
-            execctl.arg("far-tool; echo $HOME $PWD $CARGO_HOME; cat ~/data/one ~/more/two ~/filed/three")
-        );
+        execctl.words("--allow-read data --allow-read ~/more --policy p.toml run -- sh -c");
+        let ran = execctl
+            .arg("far-tool; echo $HOME $PWD $CARGO_HOME; cat ~/data/one ~/more/two ~/filed/three")
+            .run();
         let home = far.home.root.display();
         assert_eq!((ran.ok(), &*ran.stderr), (format!("far\n{home} {home}/project\n1\n2\n3\n"), ""));
 
@@ -115,7 +104,7 @@ fn the_far_side_gives_the_home_the_tools_and_the_meaning_of_paths() {
         via(&["workspace", "rebuild", "named"]).ok();
         assert_eq!(via(&["-w", "named", "run", "--", "far-tool"]).ok(), "far\n");
         via(&["shutdown"]).ok();
-        assert!(!far.state().join("host.sock").exists());
+        assert!(!far.own_socket().exists());
         assert!(!near.state().exists());
     });
 }
@@ -133,24 +122,22 @@ fn a_way_that_leads_nowhere_says_why() {
         let ran = near.execctl(&["--via", via, "ls"]);
         assert!(ran.refused("disconnected").contains(why), "{}", ran.stderr);
     }
-    assert_eq!(near.execctl(&["--via", "true", "ls", "--socket", "s"]).code, Some(2));
-    near.execctl(&["--via", "true", "serve"]).refused("invalid_request");
+    assert_eq!(near.ctl("--via true ls --socket s").code, Some(2));
+    near.ctl("--via true serve").refused("invalid_request");
 }
 
 #[test]
 fn ctrl_c_ends_the_far_command() {
-    use std::os::unix::process::CommandExt;
     let (far, near) = (Sandbox::new(None), Sandbox::new(None));
     let login = Login::new(&far);
-    let mut run = near.program("execctl");
+    let mut run = near.client();
     // Not a shell: dash sits on a SIGINT that comes just before it forks.
     far.tree.write("line", "\n");
     run.args(["--via", &login.command(), "-C", "../work", "run", "--", "tail", "-f", "line"]);
     let mut run = run.process_group(0).spawn().unwrap();
     run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    rustix::process::kill_process_group(rustix::process::Pid::from_child(&run), rustix::process::Signal::INT)
-        .unwrap();
+    rustix::process::kill_process_group(rustix::process::Pid::from_child(&run), Signal::INT).unwrap();
     assert_eq!(run.wait().unwrap().code(), Some(130));
-    assert!(!far.execctl(&["ps"]).ok().contains("tail"));
+    assert!(!far.ctl("ps").ok().contains("tail"));
     assert_eq!(login.count(), 1);
 }

@@ -1,11 +1,6 @@
 //! libgit2 must give git's answer or none.
 
-use rand::prelude::*;
-
 use super::*;
-use crate::files::setup::succeeds;
-use crate::harness::skip;
-use crate::protocol::requests::strings;
 
 /// The status as `git status --porcelain -z` prints it.
 fn porcelain(status: &RepoStatusResult) -> String {
@@ -50,7 +45,7 @@ async fn unusual_repositories_get_gits_answer() {
     ] {
         let daemon = Daemon::start();
         let tree = &daemon.tree;
-        if !succeeds(tree, &format!("git init {init}")) {
+        if !tree.succeeds(&format!("git init {init}")) {
             skip(&format!("this git has no {init}"));
             continue;
         }
@@ -67,17 +62,17 @@ async fn unusual_repositories_get_gits_answer() {
         let log = daemon.all(RepoLog::default()).await.unwrap();
         let ids: String = log.commits.iter().map(|commit| format!("{}\n", commit.id)).collect();
         let case = format!("{init}{setup}");
-        assert_eq!(porcelain(&status), git(tree, &["status", "--porcelain", "-z", "-uall"]), "{case}");
-        assert_eq!(status.head, git(tree, &["rev-parse", "HEAD"]).trim(), "{case}");
-        assert_eq!(status.branch, git(tree, &["branch", "--show-current"]).trim(), "{case}");
-        assert_eq!(patch(&unstaged), git(tree, &["diff", "--full-index"]), "{case}");
-        assert_eq!(patch(&staged), git(tree, &["diff", "--full-index", "--cached"]), "{case}");
+        assert_eq!(porcelain(&status), tree.git_text(&["status", "--porcelain", "-z", "-uall"]), "{case}");
+        assert_eq!(status.head, tree.git_text(&["rev-parse", "HEAD"]).trim(), "{case}");
+        assert_eq!(status.branch, tree.git_text(&["branch", "--show-current"]).trim(), "{case}");
+        assert_eq!(patch(&unstaged), tree.git_text(&["diff", "--full-index"]), "{case}");
+        assert_eq!(patch(&staged), tree.git_text(&["diff", "--full-index", "--cached"]), "{case}");
         for (staged, flags) in [(false, &["HEAD"][..]), (true, &["HEAD", "--cached"])] {
             let diff =
                 daemon.all(RepoDiff { staged, from: "HEAD".into(), ..RepoDiff::default() }).await.unwrap();
-            assert_eq!(patch(&diff), git(tree, &[&["diff", "--full-index"], flags].concat()), "{case}");
+            assert_eq!(patch(&diff), tree.git_text(&[&["diff", "--full-index"], flags].concat()), "{case}");
         }
-        assert_eq!(ids, git(tree, &["rev-list", "HEAD"]), "{case}");
+        assert_eq!(ids, tree.git_text(&["rev-list", "HEAD"]), "{case}");
     }
 }
 
@@ -115,7 +110,7 @@ impl Engines {
     }
 
     /// Requires that the two agree if libgit2 answers at all, and says whether it did.
-    async fn agree<C: Paged<Result: PartialEq + std::fmt::Debug>>(&self, action: C) -> bool {
+    async fn agree<C: Paged<Result: PartialEq + Debug>>(&self, action: C) -> bool {
         let Ok(ours) = self.libgit2.all(action.clone()).await else { return false };
         assert_eq!(ours, self.git.all(action).await.unwrap());
         true
@@ -176,12 +171,12 @@ async fn libgit2_agrees_with_git_through_random_changes() {
     const ROUNDS: usize = 100;
     for _ in 0..ROUNDS {
         let name = names.choose(random).unwrap();
-        let _ = std::fs::remove_file(tree.path("e")).or_else(|_| match *name {
-            "e" => std::fs::remove_dir_all(tree.path("e")),
+        let _ = fs::remove_file(tree.path("e")).or_else(|_| match *name {
+            "e" => fs::remove_dir_all(tree.path("e")),
             _ => Ok(()),
         });
-        let old = std::fs::read_to_string(tree.path(name)).unwrap_or_default();
-        let _ = std::fs::remove_file(tree.path(name));
+        let old = fs::read_to_string(tree.path(name)).unwrap_or_default();
+        let _ = fs::remove_file(tree.path(name));
         match random.random_range(0..12) {
             0 => {}
             1 => tree.symlink(name, "nowhere"),

@@ -3,24 +3,18 @@
 mod engines;
 mod verbs;
 
-use execd_client::Client;
 use execd_client::find::Paged;
-use execd_proto::*;
 
-use crate::harness::{Daemon, Tree};
+use crate::harness::*;
 
 /// A second execd on a tree, with only some of its means.
 fn serve(tree: &Tree, worker: bool, git: bool) -> Client {
-    let options = execd::Options {
+    serve_in_process(execd::Options {
         root: tree.root.clone(),
-        env: [("PATH".into(), if git { "/usr/local/bin:/usr/bin:/bin" } else { "/nonexistent" }.into())]
-            .into(),
+        env: [("PATH".into(), if git { PATH } else { "/nonexistent" }.into())].into(),
         worker: worker.then(|| env!("CARGO_BIN_EXE_execd").into()),
         ..Default::default()
-    };
-    let (near, far) = Channel::pair().unwrap();
-    tokio::spawn(async { execd::serve(far, options).await.unwrap() });
-    Client::new(near)
+    })
 }
 
 fn sh(tree: &Tree, script: &str) {
@@ -41,11 +35,7 @@ fn patch(diff: &RepoDiffResult) -> String {
     diff.files.iter().map(|file| String::from_utf8_lossy(&file.patch)).collect()
 }
 
-fn git(tree: &Tree, args: &[&str]) -> String {
-    String::from_utf8_lossy(&tree.git(args)).into()
-}
-
-async fn refusal<C: Paged<Result: std::fmt::Debug>>(client: &Client, action: C) -> String {
+async fn refusal<C: Paged<Result: Debug>>(client: &Client, action: C) -> String {
     client.all(action).await.unwrap_err().code
 }
 
@@ -86,7 +76,7 @@ async fn the_pages_of_an_answer_describe_one_moment() {
     let daemon = repository("touch a b; git add .; git commit -m one; seq 60000 >a; echo b >b");
     (0..1000).for_each(|n| daemon.tree.write(format!("{n:0200}"), ""));
     assert_eq!(daemon.all(RepoStatus::default()).await.unwrap().entries.len(), 1002);
-    let wanted = git(&daemon.tree, &["diff", "--full-index"]);
+    let wanted = daemon.tree.git_text(&["diff", "--full-index"]);
     let whole = daemon.all(RepoDiff::default()).await.unwrap();
     assert!(patch(&whole) == wanted && whole.files.len() == 2);
 
@@ -146,8 +136,7 @@ async fn status_and_diff_polled_during_a_hundred_commits_never_take_the_lock() {
 #[tokio::test]
 async fn no_repository_or_working_tree_above_the_workspace_is_found() {
     let daemon = Daemon::start();
-    daemon.outside.write("secret", "");
-    daemon.outside.commit_all();
+    daemon.outside.commit_file("secret", "");
     for _ in ["no .git", "an empty .git"] {
         assert_eq!(refusal(&daemon, RepoStatus::default()).await, "not_found");
         for (staged, from, to) in [(false, "", ""), (true, "", ""), (false, "/dev/null", "../secret")] {

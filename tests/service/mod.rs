@@ -1,16 +1,9 @@
 //! The host as systemd runs it, with the test in systemd's place. tests/vm/run does the same with the real one.
 
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixDatagram;
-use std::process::{Child, Command};
-
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::Signal;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags};
 
-use crate::harness::{
-    PATIENCE, Ran, Sandbox, each_user, eventually, finish, is_root, run, signal, skip, source,
-};
+use crate::harness::*;
 
 fn listen(address: &SocketAddrUnix, kind: SocketType) -> OwnedFd {
     let socket = rustix::net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None).unwrap();
@@ -28,7 +21,7 @@ fn activate(sandbox: &Sandbox, socket: &OwnedFd) -> Child {
         .arg(sandbox.path_of("execctl"))
         .env("NOTIFY_SOCKET", sandbox.outside.path("notify"));
     shell.env("WATCHDOG_USEC", "300000").stdin(socket.try_clone().unwrap());
-    shell.stderr(std::process::Stdio::piped()).spawn().unwrap()
+    shell.stderr(Stdio::piped()).spawn().unwrap()
 }
 
 fn heard(manager: &UnixDatagram) -> String {
@@ -49,7 +42,7 @@ fn a_passed_socket_is_served_and_outlasts_the_host() {
             [path, "notify"].iter().for_each(|path| sandbox.outside.chmod(path, 0o666));
 
             for _ in 0..2 {
-                let mut execctl = sandbox.program("execctl");
+                let mut execctl = sandbox.client();
                 execctl.arg("--socket").arg(sandbox.outside.path(path));
                 let early =
                     execctl.args(["run", "sh", "-c", "ls /proc/$$/fd; echo $NOTIFY_SOCKET"]).spawn().unwrap();
@@ -88,7 +81,7 @@ fn a_passed_socket_of_the_wrong_kind_is_refused() {
 fn serve_does_not_ignore_a_limit() {
     let sandbox = Sandbox::new(None);
     // With no directory for its socket it would fail in another way, and not go on serving.
-    sandbox.execctl(&["serve", "--memory", "1G", "--socket", "missing/socket"]).refused("invalid_request");
+    sandbox.ctl("serve --memory 1G --socket missing/socket").refused("invalid_request");
 }
 
 #[test]
@@ -96,7 +89,7 @@ fn systemd_finds_no_fault_in_the_units() {
     let sandbox = Sandbox::new(None);
     for scope in ["system", "user"] {
         let copies = ["execd.socket", "execd.service"].map(|name| {
-            let unit = std::fs::read_to_string(source("systemd").join(scope).join(name)).unwrap();
+            let unit = fs::read_to_string(source("systemd").join(scope).join(name)).unwrap();
             sandbox.tree.write(name, unit.replace("/usr/bin/execctl", env!("CARGO_BIN_EXE_execctl")));
             sandbox.tree.path(name)
         });
@@ -113,17 +106,15 @@ fn systemd_finds_no_fault_in_the_units() {
 
 #[test]
 fn the_system_unit_leaves_the_capabilities_that_cells_need() {
-    if !is_root() {
-        return skip("only root has them");
-    }
+    skip_unless!(is_root(), "only root has them");
     let sandbox = Sandbox::new(None);
     let (zero, number) = (sandbox.outside.path("zero"), makedev(1, 5));
     mknodat(CWD, &zero, FileType::CharacterDevice, Mode::RUSR | Mode::WUSR, number).unwrap();
-    if std::fs::File::open(&zero).is_err() {
+    if File::open(&zero).is_err() {
         return skip("the temporary directory allows no devices");
     }
     let unit = source("systemd/system/execd.service");
-    let unit = std::fs::read_to_string(unit).unwrap();
+    let unit = fs::read_to_string(unit).unwrap();
     let lines: Vec<_> = unit.lines().filter_map(|it| it.strip_prefix("CapabilityBoundingSet=")).collect();
     let kept = lines.join(",").replace(' ', ",").replace("CAP_", "+").to_lowercase();
 
@@ -131,25 +122,25 @@ fn the_system_unit_leaves_the_capabilities_that_cells_need() {
     let mut execctl = sandbox.command("setpriv");
     execctl.arg(format!("--bounding-set=-all,{kept}")).arg(sandbox.path_of("execctl"));
     execctl.arg("--allow-device").arg(&zero);
-    execctl.args(["--allow-net", "example.com", "--hide", ".env", "run", "--", "head", "-c1"]).arg(&zero);
-    assert_eq!(run(&mut execctl).ok(), "\0");
+    execctl.words("--allow-net example.com --hide .env run -- head -c1").arg(&zero);
+    assert_eq!(execctl.run().ok(), "\0");
 }
 
 #[test]
 fn completions_and_man_pages_know_every_verb() {
     let sandbox = Sandbox::new(None);
-    sandbox.tree.write("script", sandbox.execctl(&["completions", "bash"]).ok());
+    sandbox.tree.write("script", sandbox.ctl("completions bash").ok());
     let complete = r#". ./script; COMP_WORDS=(execctl workspace reb); COMP_CWORD=2
         _execctl execctl reb workspace; echo "${COMPREPLY[@]}""#;
-    assert_eq!(run(sandbox.tree.command("bash").args(["-c", complete])).ok(), "rebuild\n");
+    assert_eq!(sandbox.tree.command("bash").args(["-c", complete]).run().ok(), "rebuild\n");
     for shell in ["fish", "zsh"] {
         assert!(sandbox.execctl(&["completions", shell]).ok().contains("fresh-home"));
     }
 
-    sandbox.execctl(&["man-pages", "."]).ok();
+    sandbox.ctl("man-pages .").ok();
     let page = sandbox.tree.read("execctl-workspace-rebuild.1");
-    assert!(page.contains(r"fresh\-home"), "{page}");
-    let page = run(sandbox.program("execd").arg("--man-page")).ok();
-    assert!(page.contains(".TH execd 1") && page.contains("workspace"), "{page}");
+    assert_has(&page, &[r"fresh\-home"]);
+    let page = sandbox.program("execd").arg("--man-page").run().ok();
+    assert_has(&page, &[".TH execd 1", "workspace"]);
     assert!(!sandbox.state().exists());
 }

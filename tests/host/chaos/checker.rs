@@ -1,14 +1,9 @@
 //! Judges a run by what the clients were told and by what is on disk, and knows nothing else.
 
-use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
-
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::SendFlags;
 
-use super::super::*;
 use super::client::{Event, WIDTH, Work, own_file};
-use crate::harness::PATIENCE;
+use super::*;
 
 /// How often each kind of work got each kind of answer.
 pub type Tally = BTreeMap<String, usize>;
@@ -35,9 +30,9 @@ pub fn check(host: &Served, history: &[Event], tally: &mut Tally) -> Vec<String>
     // Any action has the workspace recover first.
     eventually("the workspace runs", || wire.call(Stat::default()).is_ok());
     let (tree, mut faults) = (&host.tree, Vec::new());
-    let commits = String::from_utf8(tree.git(&["log", "--format=%s"])).unwrap();
+    let commits = tree.git_text(&["log", "--format=%s"]);
     let policy = wire.describe().policy.unwrap();
-    let lines = |path: &str| std::fs::read_to_string(tree.path(path)).unwrap_or_default();
+    let lines = |path: &str| fs::read_to_string(tree.path(path)).unwrap_or_default();
 
     for Event { work, client, request, outcome } in history {
         let id = &request.id;
@@ -69,7 +64,7 @@ pub fn check(host: &Served, history: &[Event], tally: &mut Tally) -> Vec<String>
             (1, _, Told::NotDone) => "happened, though it was said to have no effect",
             (.., Told::Unknown) if provable => "was left in doubt, though recovery can tell",
             (.., Told::NotDone) => continue,
-            _ if ask_again(&wire, request) != *outcome => "has another answer now",
+            _ if wire.exchange(request).result.unwrap() != *outcome => "has another answer now",
             _ => continue,
         };
         faults.push(format!("{work:?} {id} {fault}: {outcome:?}"));
@@ -79,17 +74,12 @@ pub fn check(host: &Served, history: &[Event], tally: &mut Tally) -> Vec<String>
     faults
 }
 
-fn ask_again(wire: &Wire, request: &Request) -> Outcome {
-    wire.send_packet(&request.encode_to_vec(), SendFlags::empty()).unwrap();
-    wire.recv().unwrap().result.unwrap()
-}
-
 /// What outlives a host that was killed. A cell's commands and mounts end with its first process.
 pub fn leftovers(host: &Served, cells: &[OwnedFd]) -> Vec<String> {
     let patience = Timespec::try_from(PATIENCE).unwrap();
     let lives = |cell: &&OwnedFd| poll(&mut [PollFd::new(cell, PollFlags::IN)], Some(&patience)) == Ok(0);
     let processes = cells.iter().find(lives).map(|_| "a cell is left".to_owned());
-    let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
-    let mounts = mounts.lines().filter(|line| line.contains(&path_of(&host.outside)));
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    let mounts = mounts.lines().filter(|line| line.contains(&path_str(&host.outside)));
     mounts.map(|line| format!("a mount is left: {line}")).chain(processes).collect()
 }

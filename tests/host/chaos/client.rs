@@ -1,14 +1,6 @@
 //! A client that does numbered work, retries by id, and keeps a history of what it was told.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
-
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
-use rustix::net::SendFlags;
-
-use super::super::*;
-use crate::harness::PATIENCE;
+use super::*;
 
 /// How many files a change rewrites or adds. A wide one is more often cut in two.
 pub const WIDTH: usize = 24;
@@ -78,9 +70,9 @@ impl<'a> Client<'a> {
     fn patch(&mut self, id: &str) {
         let rewrite =
             |n| format!("--- a/{0}\n+++ b/{0}\n@@ -1 +1,2 @@\n top\n+{id}\n", own_file(self.number, n));
-        let patch = format!("--- /dev/null\n+++ b/made/{id}/file\n@@ -0,0 +1 @@\n+{id}\n");
-        let patch = patch + &(0..WIDTH).map(rewrite).collect::<String>();
-        self.record(Work::Patch, id, Patch { content: write("", &patch).content, ..Patch::default() });
+        let diff = format!("--- /dev/null\n+++ b/made/{id}/file\n@@ -0,0 +1 @@\n+{id}\n");
+        let diff = diff + &(0..WIDTH).map(rewrite).collect::<String>();
+        self.record(Work::Patch, id, patch(diff));
     }
 
     fn git_commit(&mut self, id: &str) {
@@ -93,10 +85,7 @@ impl<'a> Client<'a> {
     fn branch_commit(&mut self, id: &str) {
         let name = format!("b{id}");
         let add = |n| format!("--- /dev/null\n+++ b/made/{id}/{n}\n@@ -0,0 +1 @@\n+{id}\n");
-        let patch = Patch {
-            content: write("", &(0..WIDTH).map(add).collect::<String>()).content,
-            ..Patch::default()
-        };
+        let patch = patch((0..WIDTH).map(add).collect::<String>());
         if matches!(
             self.call(&fresh_id(), "", CreateBranch { name: name.clone() }).1,
             Outcome::CreateBranch(_)
@@ -112,9 +101,9 @@ impl<'a> Client<'a> {
         if self.history.iter().filter(|it| it.work == Work::Allow).count() >= 8 {
             return;
         }
-        let (request, wanted) = (format!("ask-{id}"), reading(&self.outside.mkdir(format!("data/{id}"))));
-        let ask = RequestGrant { wanted, why: "chaos".into(), detach: true, ..RequestGrant::default() };
-        match (self.call(&request, "", ask).1, self.random.random_bool(0.5)) {
+        let (request, wanted) = (format!("ask-{id}"), reading(self.outside.mkdir(format!("data/{id}"))));
+
+        match (self.call(&request, "", asking(wanted)).1, self.random.random_bool(0.5)) {
             (Outcome::Error(_), _) => {}
             (_, true) => self.record(Work::Allow, id, AllowGrant { request, ..AllowGrant::default() }),
             (_, false) => self.record(Work::Deny, id, DenyGrant { request, ..DenyGrant::default() }),

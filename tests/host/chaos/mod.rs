@@ -7,15 +7,11 @@ mod checker;
 mod client;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 use rustix::process::PidfdFlags;
 
 use self::client::{Client, History};
 use super::*;
-use crate::harness::setting;
 
 const CLIENTS: usize = 4;
 /// A long run is many of these, each on a host of its own, and checked by itself.
@@ -58,7 +54,7 @@ fn without_the_ledger_the_checker_finds_a_second_run() {
 fn without_recovery_the_checker_finds_an_unfinished_change() {
     let lose_journals = |host: &Served| {
         for folder in host.folders() {
-            let _ = std::fs::remove_dir_all(folder.join("journal"));
+            let _ = fs::remove_dir_all(folder.join("journal"));
         }
     };
     found_with(lose_journals, &["is half made", "was staged and left"]);
@@ -117,16 +113,11 @@ impl Drop for Stopper<'_> {
 }
 
 /// The host's children: each an execd, a committer or a launcher. A pidfd cannot come to mean another process.
-fn cells_of(host: &Served) -> Vec<std::os::fd::OwnedFd> {
-    let children = || -> Vec<i32> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", host.pid())).unwrap().flatten();
-        let lists = threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok());
-        lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
-    };
+fn cells_of(host: &Served) -> Vec<OwnedFd> {
     let open =
         |pid| rustix::process::pidfd_open(rustix::process::Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
-    let opened: Vec<_> = children().into_iter().filter_map(|pid| Some((pid, open(pid)?))).collect();
-    let still = children();
+    let opened: Vec<_> = children(host.pid()).into_iter().filter_map(|pid| Some((pid, open(pid)?))).collect();
+    let still = children(host.pid());
     opened.into_iter().filter(|(pid, _)| still.contains(pid)).map(|(_, pidfd)| pidfd).collect()
 }
 

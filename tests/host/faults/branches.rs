@@ -1,14 +1,12 @@
 //! Deciding a branch on a full disk.
 
-use std::fs;
-
 use super::super::disk::{cramped_at, fill, seen_by};
 use super::*;
 
 #[test]
 fn a_full_disk_under_the_workspace_keeps_its_files_and_its_branches() {
     let Some(host) = cramped_at(|host| host.tree.root.clone()) else { return };
-    let (wire, other) = (host.with_workspace().acknowledge(), beside(&host, "other"));
+    let (wire, other) = (host.with_workspace().acknowledge(), host.neighbour("other"));
     ["kept", "dropped"].iter().for_each(|name| wire.branch(name));
     wire.call_in("kept", write("before", "changed")).unwrap();
     let tree = seen_by(&host, &host.tree.root);
@@ -33,7 +31,7 @@ fn a_full_disk_under_the_workspace_keeps_its_files_and_its_branches() {
 #[test]
 fn a_branch_that_fills_the_state_disk_can_be_aborted_each_time_and_costs_no_other() {
     let Some(host) = cramped_at(|host| host.state()) else { return };
-    let (wire, other) = (host.with_workspace().acknowledge(), beside(&host, "other"));
+    let (wire, other) = (host.with_workspace().acknowledge(), host.neighbour("other"));
     wire.branch("kept");
     let state = seen_by(&host, &host.state());
     for _ in 0..3 {

@@ -1,11 +1,8 @@
 //! No descriptors left, in the host or in execd. Each limit is tried, so that each call that opens one fails in turn.
 
-use std::fs;
-
 use rustix::fs::XattrFlags;
 
 use super::*;
-use crate::harness::Ran;
 
 /// A host whose limits the test may change: without privilege, that takes the same uid.
 fn rootless() -> Served {
@@ -14,7 +11,7 @@ fn rootless() -> Served {
 
 fn limit(host: &Served, pid: u32, descriptors: usize) {
     let args = [format!("--pid={pid}"), format!("--nofile={descriptors}:")];
-    Ran::from(host.tree.command("prlimit").args(args).output().unwrap()).ok();
+    host.tree.command("prlimit").args(args).run().ok();
 }
 
 /// Sends one id under a limit that rises from `least`, until it is no longer refused.
@@ -46,22 +43,22 @@ fn an_execd_without_descriptors_refuses_and_changes_nothing() {
     let files: Vec<_> = (0..20).map(|n| format!("{n}/file")).collect();
     files.iter().for_each(|file| host.tree.write(file, "old\n"));
     let marked = rustix::fs::setxattr(host.tree.path("0/file"), "user.mark", b"x", XattrFlags::empty());
-    let (wire, other) = (host.with_workspace().acknowledge(), beside(&host, "other"));
+    let (wire, other) = (host.with_workspace().acknowledge(), host.neighbour("other"));
     let (pid, least) = (wire.describe().pid, 8);
-    let patch = files.iter().map(|file| format!("--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-old\n+new\n"));
-    let patch = patch.collect::<String>() + "--- /dev/null\n+++ b/a/b/c\n@@ -0,0 +1 @@\n+c\n";
+    let diff = files.iter().map(|file| format!("--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-old\n+new\n"));
+    let diff = diff.collect::<String>() + "--- /dev/null\n+++ b/a/b/c\n@@ -0,0 +1 @@\n+c\n";
 
     assert_eq!(squeeze(&host, &wire, pid, least, read("0/file")).data, "old\n");
     squeeze(&host, &wire, pid, least, write("0/file", "old\n"));
     squeeze(&host, &wire, pid, least, write("new/dir/file", "written"));
-    squeeze(&host, &wire, pid, least, Patch { content: write("", &patch).content, ..Patch::default() });
+    squeeze(&host, &wire, pid, least, patch(diff));
     squeeze(&host, &wire, pid, least, rename("new", "moved/new"));
     assert_eq!(how(&squeeze(&host, &wire, pid, least, append())), How::ExitCode(0));
     let made = ["moved/new/dir/file", "19/file", "a/b/c", "runs"].map(|path| host.tree.read(path));
     assert_eq!(made, ["written", "new\n", "c\n", "run\n"]);
     let mark = rustix::fs::getxattr(host.tree.path("0/file"), "user.mark", &mut [0u8; 1][..]);
     assert_eq!(mark.is_ok(), marked.is_ok());
-    squeeze(&host, &wire, pid, least, Remove { path: "moved".into(), recursive: true, ..Remove::default() });
+    squeeze(&host, &wire, pid, least, remove_all("moved"));
     let is_left = |path: &str| path.contains("moved") || path.contains("execd");
     assert!(!host.tree.snapshot().keys().any(|path| is_left(path.to_str().unwrap())));
     let found = squeeze(&host, &wire, pid, least, Search { pattern: "new".into(), ..Search::default() });
@@ -85,7 +82,7 @@ fn a_host_without_descriptors_says_so_and_serves_those_it_has() {
     };
     let crowd: Vec<_> = std::iter::from_fn(admitted).collect();
     assert!(crowd.len() >= 8);
-    assert!(host.ctl(&["workspace", "list"]).refused("busy").contains("too many files open"));
+    assert!(host.ctl("workspace list").refused("busy").contains("too many files open"));
     // A loop that spins never sleeps.
     let stat = format!("/proc/{}/stat", host.pid());
     eventually("the host sleeps", || fs::read_to_string(&stat).unwrap().contains(") S "));

@@ -1,13 +1,11 @@
 //! The workspace's directory deleted, or moved away and replaced, under a live cell.
 
-use std::fs;
-
 use super::*;
 
 /// Runs a test on a named workspace and on one that was opened, each with a neighbour.
 fn each_kind(test: impl Fn(&Served, &Wire)) {
     each_host(|host| {
-        let other = beside(host, "other");
+        let other = host.neighbour("other");
         for named in [true, false] {
             let wire = host.connect();
             let made = if named { wire.call(create("w", &host.tree)) } else { wire.call(open(&host.tree)) };
@@ -30,8 +28,8 @@ fn move_away(host: &Served) -> Tree {
 }
 
 #[track_caller]
-fn is_gone<T: std::fmt::Debug>(host: &Served, result: Result<T>) {
-    assert!(refused(result, Code::NotFound).message.contains(&path_of(&host.tree)));
+fn is_gone<T: Debug>(host: &Served, result: Result<T>) {
+    assert!(refused(result, Code::NotFound).message.contains(&path_str(&host.tree)));
 }
 
 #[test]
@@ -93,22 +91,16 @@ fn a_branch_outlasts_its_directory_and_commits_to_the_one_that_has_the_path() {
 
 #[test]
 fn another_filesystems_directory_with_the_same_inode_is_told_apart() {
-    if !has_root() || !crate::harness::installed("nsenter") {
-        return;
-    }
+    skip_unless!(has_root() && installed("nsenter"));
     const MOUNT: &str = "mount -t tmpfs none work";
     let mut host = Served::unstarted(None);
-    let (serve, mut private) = (host.serve(), host.outside.command("unshare"));
-    private.env("HOME", &host.home.root).args(["-m", "sh", "-c", &format!("{MOUNT} && exec \"$@\""), "sh"]);
-    private.arg(serve.get_program()).args(serve.get_args());
-    host.start_with(private);
+    let line = format!("cd .. && {MOUNT} && exec \"$@\"");
+    host.start_under(host.command("unshare").args(["-m", "sh", "-c", &line, "sh"]));
     let wire = host.with_workspace();
     wire.call(write("old", "")).unwrap();
 
-    let line = format!("cd {} && {MOUNT} && touch work/new", path_of(&host.outside));
+    let line = format!("cd {} && {MOUNT} && touch work/new", path_str(&host.outside));
     let mut inside = host.outside.command("nsenter");
-    assert!(
-        inside.args(["-t", &host.pid().to_string(), "-m", "sh", "-c", &line]).status().unwrap().success()
-    );
+    inside.args(["-t", &host.pid().to_string(), "-m", "sh", "-c", &line]).run().ok();
     assert_eq!(wire.sh("ls"), "new\n");
 }

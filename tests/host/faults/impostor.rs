@@ -1,11 +1,6 @@
 //! An execd that breaks the protocol. The test stands in for it, on a copy of its end of the channel.
 
-use std::io::{IoSlice, Read as _};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
-
-use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{self, RecvFlags};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::*;
@@ -49,7 +44,7 @@ fn was_read(id: &str) -> Vec<u8> {
 #[test]
 fn a_change_that_gets_a_bad_frame_for_an_answer_lands_once_under_the_next_execd() {
     let host = Served::new();
-    let (wire, other) = (host.with_workspace().acknowledge(), beside(&host, "other"));
+    let (wire, other) = (host.with_workspace().acknowledge(), host.neighbour("other"));
     host.tree.write("0", "moved");
     let frames = [
         (vec![0xff; 64], "no reply"),
@@ -78,7 +73,7 @@ fn a_change_that_gets_a_bad_frame_for_an_answer_lands_once_under_the_next_execd(
 #[test]
 fn endless_frames_are_cut_off_and_a_command_in_flight_is_told_why() {
     let host = Served::new();
-    let (wire, other) = (host.with_workspace().acknowledge(), beside(&host, "other"));
+    let (wire, other) = (host.with_workspace().acknowledge(), host.neighbour("other"));
     let Some(impostor) = Impostor::of(&wire) else { return };
     wire.send("run", append());
     impostor.take();
@@ -96,19 +91,12 @@ fn endless_frames_are_cut_off_and_a_command_in_flight_is_told_why() {
 
 #[test]
 fn a_descriptor_that_comes_with_a_reply_is_closed() {
-    let host = Served::new();
-    let wire = host.with_workspace();
+    let (_host, wire) = Served::ready();
     let Some(impostor) = Impostor::of(&wire) else { return };
     wire.send("read", read("file"));
     let frame = was_read(&impostor.take());
     let (mut pipe, sent) = std::io::pipe().unwrap();
-    {
-        let (mut space, fds) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [sent.as_fd()]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
-        net::sendmsg(&impostor.0, &[IoSlice::new(&frame)], &mut control, SendFlags::empty()).unwrap();
-    }
-    drop(sent);
+    send_with_descriptor(&impostor.0, &frame, sent);
     assert_eq!(wire.answer::<Read>("read").unwrap().result.data, "said");
     rustix::io::ioctl_fionbio(&pipe, true).unwrap();
     eventually("nobody holds it", || pipe.read(&mut [0]).is_ok());

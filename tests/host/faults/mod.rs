@@ -6,8 +6,6 @@ mod directory;
 mod impostor;
 mod stopped;
 
-use rustix::net::SendFlags;
-
 use super::*;
 
 /// Adds a line to `runs`.
@@ -15,26 +13,15 @@ fn append() -> Exec {
     sh("echo run >> runs")
 }
 
-fn commit(branch: &str) -> Commit {
-    Commit { name: branch.into(), ..Commit::default() }
-}
-
 fn abort(branch: &str) -> Abort {
     Abort { name: branch.into(), list_changes: true }
-}
-
-/// Makes another workspace, and gives a connection to it.
-fn beside(host: &Served, name: &str) -> Wire {
-    let wire = host.connect().to(name);
-    wire.call(create(name, &host.outside.mkdir(name))).unwrap();
-    wire
 }
 
 impl Wire {
     #[track_caller]
     fn call_in<C: Call>(&self, branch: &str, action: C) -> Result<C::Result> {
         let request = Request { branch: branch.into(), ..self.request(&fresh_id(), action) };
-        self.send_packet(&request.encode_to_vec(), SendFlags::empty()).unwrap();
+        self.send_request(&request);
         self.answer::<C>(&request.id).map(|answer| answer.result)
     }
 

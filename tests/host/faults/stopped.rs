@@ -1,13 +1,11 @@
 //! An execd that SIGSTOP has stopped.
 
-use std::collections::BTreeMap;
-
 use super::*;
 
 #[test]
 fn those_who_wait_for_a_stopped_execd_are_told_and_their_ids_run_once() {
     let host = Served::new();
-    let (opener, other) = (host.connect(), beside(&host, "other"));
+    let (opener, other) = (host.connect(), host.neighbour("other"));
     let Workspace { name, pid, .. } = opener.call(open(&host.tree)).unwrap();
     let wire = opener.to(&name).acknowledge();
     wire.call_as("server", Exec { detach: true, ..sh("exec sleep 600") }).unwrap();
@@ -23,7 +21,7 @@ fn those_who_wait_for_a_stopped_execd_are_told_and_their_ids_run_once() {
     );
     other.goes_on();
 
-    assert!(host.ctl(&["read", "before"]).refused("io").contains(&format!("kill -CONT {pid}")));
+    assert!(host.ctl("read before").refused("io").contains(&format!("kill -CONT {pid}")));
     let told = |reply: Reply| (reply.error().unwrap().effect(), reply.id);
     let told: BTreeMap<_, _> =
         (0..5).map(|_| told(wire.recv().unwrap())).map(|(effect, id)| (id, effect)).collect();
@@ -43,7 +41,7 @@ fn those_who_wait_for_a_stopped_execd_are_told_and_their_ids_run_once() {
 fn stop_destroy_and_shutdown_end_a_stopped_execd() {
     let mut host = Served::new();
     let names = ["stopped", "destroyed", "left"];
-    let wires = names.map(|name| beside(&host, name).acknowledge());
+    let wires = names.map(|name| host.neighbour(name).acknowledge());
     let pids = wires.each_ref().map(|wire| wire.describe().pid);
     pids.into_iter().for_each(freeze);
     wires[0].send("stop", stop("stopped"));
@@ -51,7 +49,7 @@ fn stop_destroy_and_shutdown_end_a_stopped_execd() {
     wires[0].answer::<Stop>("stop").unwrap();
     wires[1].answer::<Destroy>("destroy").unwrap();
     assert_eq!(pids.map(is_alive), [false, false, true]);
-    host.ctl(&["shutdown"]).ok();
+    host.ctl("shutdown").ok();
     assert!(host.ended().success() && !is_alive(pids[2]));
 
     host.start();

@@ -1,7 +1,7 @@
 //! A web server outside the cell, which remembers what it was asked.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use super::*;
@@ -23,13 +23,14 @@ impl Server {
         let listener = TcpListener::bind(address).unwrap();
         let server = Self { address: listener.local_addr().unwrap(), heads: Arc::default() };
         let heads = server.heads.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let (heads, root) = (heads.clone(), root.clone());
-                std::thread::spawn(move || answer(stream, root.as_deref(), &heads));
-            }
-        });
+        std::thread::spawn(move || answer_each(listener.incoming(), root, heads));
         server
+    }
+
+    /// Says `hello` on a Unix socket.
+    pub fn on_socket(path: &Path) {
+        let listener = UnixListener::bind(path).unwrap();
+        std::thread::spawn(move || answer_each(listener.incoming(), None, Arc::default()));
     }
 
     pub fn heads(&self) -> Vec<String> {
@@ -42,7 +43,22 @@ impl Server {
     }
 }
 
-fn answer(stream: TcpStream, root: Option<&Path>, heads: &Mutex<Vec<String>>) -> std::io::Result<()> {
+fn answer_each(
+    streams: impl Iterator<Item = io::Result<impl io::Read + io::Write + Send + 'static>>,
+    root: Option<PathBuf>,
+    heads: Arc<Mutex<Vec<String>>>,
+) {
+    for stream in streams.flatten() {
+        let (heads, root) = (heads.clone(), root.clone());
+        std::thread::spawn(move || answer(stream, root.as_deref(), &heads));
+    }
+}
+
+fn answer(
+    stream: impl io::Read + io::Write,
+    root: Option<&Path>,
+    heads: &Mutex<Vec<String>>,
+) -> io::Result<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
     heads.lock().unwrap().push(head.clone());
@@ -51,9 +67,7 @@ fn answer(stream: TcpStream, root: Option<&Path>, heads: &Mutex<Vec<String>>) ->
     stream.read_exact(&mut sent)?;
     let path = head.split([' ', '?']).nth(1).unwrap_or_default().trim_start_matches('/');
     let body = match root {
-        Some(root) => {
-            std::fs::read(root.join(path)).or_else(|_| std::fs::read(root.join(path).join("index"))).ok()
-        }
+        Some(root) => fs::read(root.join(path)).or_else(|_| fs::read(root.join(path).join("index"))).ok(),
         None if sent.is_empty() => Some(b"hello".into()),
         None => Some(sent),
     };
