@@ -17,7 +17,7 @@ impl Lone {
 
     /// What a line prints on both streams.
     async fn sh(&self, line: &str) -> String {
-        let ran = self.client.call(Exec { shell: line.into(), ..Exec::default() }).await.unwrap();
+        let ran = self.call(sh(line)).await.unwrap();
         ran.output.iter().map(|chunk| String::from_utf8_lossy(&chunk.data)).collect()
     }
 
@@ -63,22 +63,14 @@ fn a_refusal_names_its_own_flags() {
 /// As on NFS, and on a container's overlay before Linux 6.10.
 #[test]
 fn a_large_write_needs_neither_a_state_directory_nor_unnamed_files() {
-    use seccompiler::{
-        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-        SeccompRule,
-    };
+    use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
     let bits = libc::O_TMPFILE as u64;
     let unnamed =
         SeccompCondition::new(2, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(bits), bits).unwrap();
-    let calls = [(libc::SYS_openat, vec![SeccompRule::new(vec![unnamed]).unwrap()])];
-    let (refused, arch) =
-        (SeccompAction::Errno(libc::EOPNOTSUPP as u32), std::env::consts::ARCH.try_into().unwrap());
-    let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, refused, arch).unwrap();
-    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+    fail_system_call(libc::SYS_openat, vec![SeccompRule::new(vec![unnamed]).unwrap()], libc::EOPNOTSUPP);
     with_each_user(async |sandbox| {
         let (lone, content) = (Lone::of(&mut command(sandbox, &[])), "x".repeat(1 << 20));
-        let write = execd_proto::Write { path: "large".into(), ..Default::default() };
-        lone.client.write_from("it", write, content.as_bytes()).await.unwrap();
+        lone.write_from("it", write("large", ""), content.as_bytes()).await.unwrap();
         assert!(sandbox.tree.read("large") == content && sandbox.tree.snapshot().len() == 1);
         Lone::end(lone);
     });
@@ -93,7 +85,7 @@ fn nothing_outlives_either_of_its_processes() {
             let mut lone = Lone::start(sandbox, &[]);
             let execd = lone.sh(&format!("{}; echo $PPID", Tether::LINE)).await.trim().parse().unwrap();
             assert!(tether.is_held());
-            signal(if kills_reaper { lone.process.0.id() } else { execd }, Signal::KILL);
+            signal(if kills_reaper { lone.pid() } else { execd }, Signal::KILL);
             assert_eq!(lone.process.0.wait().unwrap().signal(), Some(9));
             eventually("every process is gone", || !tether.is_held());
         }

@@ -274,7 +274,7 @@ async fn the_library_takes_any_pair_of_dispositions() {
     let workspace = host.call(Open { caller: at_home(&sandbox.home), ..open(&sandbox.tree) }).await.unwrap();
     let client = host.in_workspace(&workspace.name, &workspace.incarnation);
     for (id, state) in [("true", BranchState::Committed), ("false", BranchState::Open)] {
-        let exec = Exec { shell: format!("touch {id}; {id}"), ..Exec::default() };
+        let exec = sh(&format!("touch {id}; {id}"));
         let plan = Plan::new(Disposition::Commit, Disposition::Keep);
         let result = client.run_held(id, exec, plan).await.unwrap().result;
         assert_eq!((result.branch.unwrap().state(), &*result.changes.unwrap().changes[0].path), (state, id));

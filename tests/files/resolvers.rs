@@ -1,15 +1,9 @@
 //! The tests of paths and races again, on a kernel that seems to lack openat2.
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
 use super::*;
 
-/// Takes openat2 from this test's thread, and from all that it starts.
 fn lose_openat2() {
-    let (calls, missing) = ([(libc::SYS_openat2, Vec::new())], SeccompAction::Errno(libc::ENOSYS as u32));
-    let arch = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, missing, arch).unwrap();
-    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+    fail_system_call(libc::SYS_openat2, Vec::new(), libc::ENOSYS);
 }
 
 #[tokio::test]
@@ -31,8 +25,6 @@ fn the_descriptor_walk_passes_the_same_tests() {
         "find::nothing_outside_is_seen",
     ];
     lose_openat2();
-    let ran = Command::new(std::env::current_exe().unwrap()).args(tests).output().unwrap();
-    let report = String::from_utf8_lossy(&ran.stdout);
-    assert!(ran.status.success(), "{report}");
+    let report = Command::new(std::env::current_exe().unwrap()).args(tests).run().ok();
     assert!(tests.iter().all(|test| report.contains(&format!("test {test}"))), "{report}");
 }

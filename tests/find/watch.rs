@@ -46,8 +46,7 @@ async fn each_path_is_reported_once_with_the_sum_of_its_events() {
 async fn the_actions_that_change_files_show_only_their_results() {
     let daemon = Daemon::with_files(&[("old/f", "a\n")]);
     let mut watch = Polled::start(&daemon, Watch { include_ignored: true, ..Watch::default() }).await;
-    let write = Write { path: "new/dir/large".into(), ..Write::default() };
-    daemon.write_from("large", write, &vec![0; 3 * MAX_PAYLOAD][..]).await.unwrap();
+    daemon.write_from("large", write("new/dir/large", ""), &vec![0; 3 * MAX_PAYLOAD][..]).await.unwrap();
     assert_eq!(watch.changes().await, ["Created new/", "Created new/dir/", "Created new/dir/large"]);
     daemon.call(edit("old/f", "a", "b")).await.unwrap();
     assert_eq!(watch.changes().await, ["Modified old/f"]);

@@ -70,12 +70,7 @@ impl Wire {
     fn start_held(&self, first: &str, then: &str) {
         let line =
             format!("{first}; : > up; until [ -e go ]; do sleep 0.01; done; ({then}) > said; : > ended");
-        self.call(Exec {
-            argv: ["bash", "-c", &line].map(String::from).into(),
-            detach: true,
-            ..Exec::default()
-        })
-        .unwrap();
+        self.call(Exec { detach: true, ..argv(&["bash", "-c", &line]) }).unwrap();
         self.sh("until [ -e up ]; do sleep 0.01; done");
     }
 

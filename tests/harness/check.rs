@@ -48,3 +48,14 @@ pub fn failed<T: Debug>(result: Result<T>, code: Code) -> Error {
     assert!(error.is(code) && !error.next.is_empty(), "{error:?}");
     error
 }
+
+/// Makes a test of each row, which calls one function with the row's value.
+macro_rules! test_table {
+    ($function:path; $($name:ident: $value:expr,)*) => {
+        $(#[test]
+        fn $name() {
+            $function($value);
+        })*
+    };
+}
+pub(crate) use test_table;

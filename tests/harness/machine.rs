@@ -72,14 +72,3 @@ macro_rules! skip_unless {
     };
 }
 pub(crate) use skip_unless;
-
-/// Makes a test of each row, which calls one function with the row's value.
-macro_rules! test_table {
-    ($function:path; $($name:ident: $value:expr,)*) => {
-        $(#[test]
-        fn $name() {
-            $function($value);
-        })*
-    };
-}
-pub(crate) use test_table;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use rustix::process::{Pid, kill_process};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 
 use super::*;
 
@@ -22,6 +23,18 @@ pub fn finish(child: Child) -> Ran {
 #[track_caller]
 pub fn signal(pid: u32, signal: Signal) {
     try_signal(pid, signal).unwrap();
+}
+
+/// Sends a signal to a process that may have ended.
+pub fn try_signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal)
+}
+
+/// The children of all of a process's threads.
+pub fn children(pid: u32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let lists = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
 /// Stops a process until it is sent `CONT`.
@@ -52,6 +65,7 @@ fn stat(pid: impl Display, field: usize) -> Option<String> {
     stat.rsplit_once(") ")?.1.split(' ').nth(field).map(String::from)
 }
 
+/// Shorthands for a `Command`.
 pub trait Launch {
     /// Adds arguments that spaces separate.
     fn words(&mut self, words: &str) -> &mut Self;
@@ -115,11 +129,6 @@ impl Dialogue for Child {
     }
 }
 
-/// Sends a signal to a process that may have ended.
-pub fn try_signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), signal)
-}
-
 /// Has the programs that tests start take signals in the default way, although `nohup` or a shell's `&` made this
 /// process ignore them. exec keeps a signal ignored, and resets one that has a handler, so each gets a handler.
 pub fn stop_passing_on_ignored_signals() {
@@ -144,9 +153,9 @@ pub fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// The children of all of a process's threads.
-pub fn children(pid: u32) -> Vec<i32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let lists = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
-    lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+/// Makes a system call fail on this thread, and in all that it starts. With no `rules` it always fails.
+pub fn fail_system_call(number: i64, rules: Vec<SeccompRule>, errno: i32) {
+    let (failure, arch) = (SeccompAction::Errno(errno as u32), std::env::consts::ARCH.try_into().unwrap());
+    let filter = SeccompFilter::new([(number, rules)].into(), SeccompAction::Allow, failure, arch).unwrap();
+    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
 }

@@ -19,6 +19,8 @@ mod soak;
 mod store;
 mod supervisor;
 
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
 use crate::harness::*;
 
 /// A command that adds a line to `runs`, and then lasts until there is a file `go`.
@@ -43,4 +45,11 @@ fn await_run(tree: &Tree) {
 fn start_counted(wire: &Wire, tree: &Tree) {
     wire.send("it", counted());
     await_run(tree);
+}
+
+/// A copy of execd's end of its channel.
+fn borrow_channel(execd: u32) -> Option<OwnedFd> {
+    let execd = pidfd_open(Pid::from_raw(execd as i32).unwrap(), PidfdFlags::empty()).unwrap();
+    let channel = pidfd_getfd(execd, 3, PidfdGetfdFlags::empty());
+    channel.inspect_err(|_| skip("this user cannot borrow a descriptor of execd")).ok()
 }

@@ -292,7 +292,7 @@ impl<'a> Client<'a> {
 
     fn drive_a_terminal(&mut self) {
         let command = self.next_id();
-        let cat = Exec { argv: vec!["cat".into()], tty: true, keep_stdin: true, ..Exec::default() };
+        let cat = Exec { tty: true, keep_stdin: true, ..argv(&["cat"]) };
         self.wire.call_as(&command, Exec { detach: true, ..cat }).unwrap();
         self.call(Input { command: command.clone(), data: "hi\n".into(), ..Input::default() }).unwrap();
         self.call(Wait { command: command.clone(), pattern: "hi".into(), ..Wait::default() }).unwrap();
@@ -302,7 +302,7 @@ impl<'a> Client<'a> {
 
     fn abandon_a_command(&mut self) {
         let command = self.next_id();
-        let sleep = Exec { argv: vec!["sleep".into(), "600".into()], ..Exec::default() };
+        let sleep = argv(&["sleep", "600"]);
         let request = Request { cancel_on_disconnect: true, ..self.wire.request(&command, sleep) };
         self.wire.send_request(&request);
         self.wire.handed_on();

@@ -1,7 +1,5 @@
 //! The death of execd and of the host: what is left, and what comes back.
 
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-
 use super::*;
 
 /// Kills execd, and waits for the next.
@@ -57,10 +55,7 @@ fn an_execd_that_breaks_the_protocol_is_replaced() {
     let frames = [(vec![0xff], "no reply"), (unasked, "not asked"), (vec![0; MAX_FRAME + 1], "oversize")];
     for (restarts, (frame, why)) in (1..).zip(frames) {
         // The test stands in for a faulty execd, on a copy of its end of the channel.
-        let execd = pidfd_open(Pid::from_raw(wire.describe().pid as i32).unwrap(), PidfdFlags::empty());
-        let Ok(channel) = pidfd_getfd(execd.unwrap(), 3, PidfdGetfdFlags::empty()) else {
-            return skip("this user cannot borrow a descriptor of execd");
-        };
+        let Some(channel) = borrow_channel(wire.describe().pid) else { return };
         rustix::net::send(channel, &frame, SendFlags::empty()).unwrap();
         eventually("it is ended", || wire.describe().restarts == restarts);
         assert!(wire.describe().last_failure.contains(why), "{:?}", wire.describe());

@@ -40,7 +40,7 @@ async fn a_full_payload_goes_both_ways_beside_the_longest_path_and_id() {
 #[tokio::test]
 async fn handles_and_writers_are_as_long_as_ids() {
     let daemon = Daemon::start();
-    let cat = Exec { argv: vec!["cat".into()], keep_stdin: true, detach: true, ..Exec::default() };
+    let cat = Exec { keep_stdin: true, detach: true, ..argv(&["cat"]) };
     daemon.call_as("it", cat).await.unwrap();
     for (length, within) in edge(MAX_ID) {
         let upload = Upload { handle: "h".repeat(length), ..Upload::default() };

@@ -76,7 +76,7 @@ fn a_connection_that_waits_for_an_answer_ends_with_it() {
     let host = Served::new();
     let (wire, operator) = (host.with_workspace(), host.connect());
     let caller = Some(Caller { ask: true, ..Caller::default() });
-    wire.send("it", Exec { argv: vec!["curl".into(), "a.test".into()], caller, ..Exec::default() });
+    wire.send("it", Exec { caller, ..argv(&["curl", "a.test"]) });
     let pending = || operator.call(ListGrants::default()).unwrap().grants.len();
     eventually("the question is put", || pending() == 1);
     signal(only_process(&host), Signal::KILL);

@@ -62,8 +62,7 @@ async fn an_upload_goes_on_with_the_chunks_that_were_lost() {
         feed.write_all(rest).await.unwrap();
         drop(feed);
     };
-    let write = Write { path: "large".into(), ..Write::default() };
-    tokio::join!(client.write_from("w", write, source), feeding).0.unwrap();
+    tokio::join!(client.write_from("w", write("large", ""), source), feeding).0.unwrap();
     assert!(far.tree.read("large") == content);
     assert_eq!(login.count(), 2);
 }

@@ -8,8 +8,6 @@ mod client;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::PidfdFlags;
-
 use self::client::{Client, History};
 use super::*;
 
@@ -114,8 +112,7 @@ impl Drop for Stopper<'_> {
 
 /// The host's children: each an execd, a committer or a launcher. A pidfd cannot come to mean another process.
 fn cells_of(host: &Served) -> Vec<OwnedFd> {
-    let open =
-        |pid| rustix::process::pidfd_open(rustix::process::Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
+    let open = |pid| pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
     let opened: Vec<_> = children(host.pid()).into_iter().filter_map(|pid| Some((pid, open(pid)?))).collect();
     let still = children(host.pid());
     opened.into_iter().filter(|(pid, _)| still.contains(pid)).map(|(_, pidfd)| pidfd).collect()

@@ -1,7 +1,6 @@
 //! An execd that breaks the protocol. The test stands in for it, on a copy of its end of the channel.
 
 use rustix::net::{self, RecvFlags};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::*;
 
@@ -10,9 +9,7 @@ struct Impostor(OwnedFd);
 impl Impostor {
     fn of(wire: &Wire) -> Option<Self> {
         let pid = wire.describe().pid;
-        let execd = pidfd_open(Pid::from_raw(pid as i32).unwrap(), PidfdFlags::empty()).unwrap();
-        let channel = pidfd_getfd(execd, 3, PidfdGetfdFlags::empty());
-        let channel = channel.inspect_err(|_| skip("this user cannot borrow a descriptor of execd")).ok()?;
+        let channel = borrow_channel(pid)?;
         freeze(pid);
         Some(Self(channel))
     }
