@@ -7,8 +7,8 @@ use super::*;
 
 /// For the host, execd and commands.
 const CAP: usize = 256 << 20;
-/// For an execctl that is a client.
-const CLIENT_CAP: usize = 64 << 20;
+/// For an execctl that is a client. Growing the buffer for a 16 MiB line of MCP can briefly take three times that.
+const CLIENT_CAP: usize = 96 << 20;
 const TERABYTE: u64 = 1 << 40;
 
 /// Runs a test on a capped host with the workspace `w`, whose execd must live through it.
