@@ -50,12 +50,8 @@ pub fn json(reply: &Reply) -> Result<()> {
 
 /// Prints an answer: as JSON, or else through `plain`.
 pub fn answer<C: Call>(as_json: bool, answer: Answer<C::Result>, plain: impl Print<C>) -> Result<ExitCode> {
-    if as_json {
-        json(&answer.into_reply::<C>())?
-    } else {
-        plain(answer.result)?
-    }
-    Ok(ExitCode::SUCCESS)
+    let printed = if as_json { json(&answer.into_reply::<C>()) } else { plain(answer.result) };
+    printed.map(|()| ExitCode::SUCCESS)
 }
 
 /// Says something on stderr, with control characters escaped.

@@ -26,9 +26,8 @@ impl Global {
 
     /// The socket of the host, if one is named.
     pub fn socket(&self) -> Option<PathBuf> {
-        self.socket
-            .clone()
-            .or_else(|| std::env::var_os("EXECD_SOCKET").filter(|it| !it.is_empty()).map(PathBuf::from))
+        let from_variable = || std::env::var_os("EXECD_SOCKET").filter(|it| !it.is_empty());
+        self.socket.clone().or_else(|| from_variable().map(PathBuf::from))
     }
 
     pub fn directory(&self) -> &Path {

@@ -53,7 +53,9 @@ impl Account {
         user: &User,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        user.acting_in_turn(&self.slow_work, work).await.map_err(Error::internal)
+        // Work that hangs keeps its permit.
+        let turn = self.slow_work.clone().acquire_owned().await;
+        user.acting_async(move || (work(), turn).0).await.map_err(Error::internal)
     }
 }
 

@@ -141,15 +141,9 @@ impl Context {
     pub fn hello(&self, mut hello: HelloResult) -> HelloResult {
         let HelloResult { version, build, features, limits, .. } = self.greeting.clone();
         hello.limits.extend(limits);
-        let process_limits = self.config.on_demand.then(ProcessLimits::own);
-        HelloResult {
-            version,
-            build,
-            features,
-            process_limits,
-            experimental: self.config.experimental,
-            ..hello
-        }
+        let Config { on_demand, experimental, .. } = self.config;
+        let process_limits = on_demand.then(ProcessLimits::own);
+        HelloResult { version, build, features, process_limits, experimental, ..hello }
     }
 
     /// Works on a user's paths, with their rights and off the event loop.

@@ -123,12 +123,8 @@ fn version(program: &str, fix: &str) -> Result<String> {
 
 /// Runs a command on each backend, through a host of its own.
 async fn try_cells(config: &Config, scratch: &Path) -> Result<Vec<Finding>> {
-    let config = Config {
-        launcher: config.launcher.clone(),
-        experimental: config.experimental,
-        ..Config::new(scratch.join("state"))
-    };
-    let host = Host::open(config)?;
+    let Config { launcher, experimental, .. } = config.clone();
+    let host = Host::open(Config { launcher, experimental, ..Config::new(scratch.join("state")) })?;
     let client = Peer::new(host.channel()?);
     let mut findings = Vec::new();
     for backend in Backend::ALL {

@@ -41,10 +41,8 @@ impl Outbox {
                 return Err(error);
             }
             let charge = self.account.buffered.charge(packet.len(), false);
-            queue.push_back((
-                packet.into(),
-                charge.ok_or_else(|| io::Error::other("it leaves its replies unread"))?,
-            ));
+            let charge = charge.ok_or_else(|| io::Error::other("it leaves its replies unread"))?;
+            queue.push_back((packet.into(), charge));
             self.changed.notify_waiters();
             Ok(())
         });

@@ -160,12 +160,8 @@ impl Listener {
             }
             let socket = UnixSeqpacketListener::bind_with_backlog(address.path(), libc::SOMAXCONN)?;
             fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-            Ok(Self {
-                socket,
-                path: path.into(),
-                inode: Some(path.symlink_metadata()?.ino()),
-                spare: spare(),
-            })
+            let inode = Some(path.symlink_metadata()?.ino());
+            Ok(Self { socket, path: path.into(), inode, spare: spare() })
         };
         bind.await.map_err(|error: io::Error| {
             let code = if error.kind() == io::ErrorKind::AddrInUse { Code::Exists } else { Code::Io };
@@ -179,12 +175,8 @@ impl Listener {
         // An abstract socket has no mode to keep anyone out.
         let path = address.path_bytes().ok_or_else(|| io::Error::other("it has no path"))?;
         rustix::io::ioctl_fionbio(&socket, true)?;
-        Ok(Self {
-            socket: socket.try_into()?,
-            path: OsStr::from_bytes(path).into(),
-            inode: None,
-            spare: spare(),
-        })
+        let path = OsStr::from_bytes(path).into();
+        Ok(Self { socket: socket.try_into()?, path, inode: None, spare: spare() })
     }
 
     async fn accept(&mut self, host: &Arc<Api>) {

@@ -20,21 +20,15 @@ const PRIVATE: [&str; 3] = ["/dev/pts", "/dev/ptmx", "/dev/shm"];
 pub fn resolve(names: &[String], shown: &[&HostPath]) -> Result<Vec<HostPath>> {
     let mut nodes = Vec::new();
     for name in names {
-        nodes.extend(if name == GPU {
-            gpus("/dev".as_ref())?
-        } else {
-            named(&HostPath::parse(name)?, shown)?
-        });
+        let found = if name == GPU { gpus("/dev".as_ref()) } else { named(&HostPath::parse(name)?, shown) };
+        nodes.extend(found?);
     }
     nodes.sort();
     nodes.dedup();
     if nodes.len() > MAX_PATHS {
         let message = format_args!("a policy can name {MAX_PATHS} devices");
-        return Err(Error::new(
-            Code::TooLarge,
-            message,
-            "Name only the devices that are needed, one by one.",
-        ));
+        let next = "Name only the devices that are needed, one by one.";
+        return Err(Error::new(Code::TooLarge, message, next));
     }
     Ok(nodes.into_iter().map(HostPath::from).collect())
 }
@@ -63,11 +57,8 @@ fn named(given: &HostPath, shown: &[&HostPath]) -> Result<Vec<PathBuf>> {
         return refuse(Code::Denied, "would open the walls of the cell", "Name one device, and no terminal.");
     }
     if shown.iter().any(|tree| real.starts_with(tree)) {
-        return refuse(
-            Code::Denied,
-            "is in a directory that commands see",
-            "Name the device's node in /dev.",
-        );
+        let next = "Name the device's node in /dev.";
+        return refuse(Code::Denied, "is in a directory that commands see", next);
     }
     // A block device is a whole disk, with all that the policy leaves out.
     if !real.is_dir() && !is_character_device(real) {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
+use execd_proto::path::to_wire;
 use execd_proto::{Code, Error, Policy, Result, text};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -61,23 +62,19 @@ pub fn read_far_policy(file: &Path, policy: &mut Policy) -> Result<()> {
 }
 
 fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<()> {
-    let name = text::encode_path(file.as_os_str().as_encoded_bytes());
+    let name = to_wire(file);
     let name = text::show_path(&name);
     let mut bytes = Vec::new();
-    std::fs::File::open(file).and_then(|it| it.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
-        |error| {
-            let code = match error.kind() {
-                std::io::ErrorKind::NotFound => Code::NotFound,
-                std::io::ErrorKind::PermissionDenied => Code::Denied,
-                _ => Code::WrongType,
-            };
-            Error::new(
-                code,
-                format_args!("cannot read the policy {name}: {error}"),
-                "Name a file that you can read.",
-            )
-        },
-    )?;
+    let read = std::fs::File::open(file).and_then(|it| it.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    if let Err(error) = read {
+        let code = match error.kind() {
+            std::io::ErrorKind::NotFound => Code::NotFound,
+            std::io::ErrorKind::PermissionDenied => Code::Denied,
+            _ => Code::WrongType,
+        };
+        let message = format_args!("cannot read the policy {name}: {error}");
+        return Err(Error::new(code, message, "Name a file that you can read."));
+    }
     if bytes.len() as u64 > MAX_BYTES {
         let message = format_args!("the policy {name} has over {MAX_BYTES} bytes");
         return Err(Error::new(Code::TooLarge, message, "Name the policy's TOML file."));
@@ -100,11 +97,8 @@ fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<()> {
     for (key, value) in entries {
         let known = source.key(key.get_ref(), key.span().start, value)?;
         if seen.contains(&known) {
-            return Err(source.error(
-                key.span().start,
-                format_args!("`{}` is given twice", known.0),
-                "Keep one.",
-            ));
+            let what = format_args!("`{}` is given twice", known.0);
+            return Err(source.error(key.span().start, what, "Keep one."));
         }
         seen.push(known);
         Setting { source: &source, key: known.0, example: known.1, value }.apply(policy)?;
@@ -117,9 +111,8 @@ fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<()> {
 pub fn policy_file_within(file: &Path, workspace: &Path) -> Option<String> {
     let root = HostPath::from(workspace.canonicalize().ok()?);
     let resolved = Resolved::of(&std::path::absolute(file).ok()?).ok()?;
-    let inner =
-        resolved.link_within([&root].into_iter()).unwrap_or(&resolved.real).strip_prefix(&root).ok()?;
-    Some(text::encode_path(inner.as_os_str().as_encoded_bytes()))
+    let changeable = resolved.link_within([&root].into_iter()).unwrap_or(&resolved.real);
+    changeable.strip_prefix(&root).ok().map(to_wire)
 }
 
 struct Source<'a> {

@@ -229,9 +229,9 @@ fn missing(path: &HostPath) -> Error {
 /// Refuses a policy with a field that no grant can carry.
 pub fn check_grantable(policy: &Policy) -> Result<()> {
     let Policy { allow_read, allow_write, allow_net, allow_port, allow_socket, .. } = policy.clone();
-    if *policy
-        == (Policy { allow_read, allow_write, allow_net, allow_port, allow_socket, ..Policy::default() })
-    {
+    let grantable =
+        Policy { allow_read, allow_write, allow_net, allow_port, allow_socket, ..Policy::default() };
+    if *policy == grantable {
         return Ok(());
     }
     let next = "Leave the rest out; only the workspace's owner can change it, in the policy.";

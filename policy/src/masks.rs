@@ -8,7 +8,7 @@ use execd_proto::{Code, Error, Policy, Result, Retry, text};
 use serde::{Deserialize, Serialize};
 
 use crate::resolve::{distrust_links, drop_covered, unreachable};
-use crate::{HostPath, PathRules, Resolved};
+use crate::{HostPath, PathRules, Resolved, workspace_path};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Masks {
@@ -66,12 +66,8 @@ impl Masks {
     }
 
     pub fn describe(&self, root: &Path, policy: &mut Policy) {
-        let spell = |path: &Path| match path.as_os_str().as_encoded_bytes() {
-            [] => ".".into(),
-            bytes => text::encode_path(bytes),
-        };
         policy.hide.clone_from(&self.hide);
-        policy.read_only = self.read_only_in(root).map(spell).collect();
+        policy.read_only = self.read_only_in(root).map(workspace_path::encode).collect();
     }
 
     fn read_only_in(&self, root: &Path) -> impl Iterator<Item = &Path> {
@@ -107,10 +103,8 @@ fn glob(given: &str, tops: [&Path; 2]) -> Result<String> {
 
 fn sealed(given: &str, root: &HostPath) -> Result<HostPath> {
     let bytes = text::decode_path(given).filter(|bytes| !bytes.is_empty()).ok_or_else(|| {
-        Error::invalid(
-            format_args!("{given:?} is not a path"),
-            "Give a path in the workspace, or `.` for all.",
-        )
+        let next = "Give a path in the workspace, or `.` for all.";
+        Error::invalid(format_args!("{given:?} is not a path"), next)
     })?;
     let path = root.join(OsStr::from_bytes(&bytes));
     let resolved = Resolved::of(&path).map_err(|error| unreachable(&path.clone().into(), error))?;

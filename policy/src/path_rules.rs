@@ -162,12 +162,8 @@ impl Hidden {
             stems.extend((!given.starts_with('!')).then_some(stem));
             lines.push(line);
         }
-        Ok(Self {
-            globs: compile(&lines).map_err(bad)?,
-            globs_in_git: compile(&in_git).map_err(bad)?,
-            lines,
-            stems,
-        })
+        let (globs, globs_in_git) = (compile(&lines).map_err(bad)?, compile(&in_git).map_err(bad)?);
+        Ok(Self { lines, globs, globs_in_git, stems })
     }
 
     /// Every path is taken for a directory, so that the answer never depends on what is there.
@@ -214,11 +210,8 @@ mod tests {
                 PathRules::new(&globs.split(' ').map(String::from).collect::<Vec<_>>(), vec![]).unwrap();
             for path in hidden.split(' ').map(Path::new) {
                 assert!(path_rules.hides(path), "{globs}: {path:?}");
-                let found = path
-                    .ancestors()
-                    .skip(1)
-                    .all(|dir| path_rules.hides(dir) || path_rules.may_lie_beneath(dir));
-                assert!(found, "{globs}: {path:?}");
+                let is_reached = |dir| path_rules.hides(dir) || path_rules.may_lie_beneath(dir);
+                assert!(path.ancestors().skip(1).all(is_reached), "{globs}: {path:?}");
             }
             assert_eq!(shown.split(' ').find(|path| path_rules.hides(path.as_ref())), None, "{globs}");
         }

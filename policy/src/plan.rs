@@ -346,15 +346,11 @@ mod tests {
             let grant = GrantedPath { real: path(real), read_only, is_dir: true, identity, alias };
             let is_mounted = |it: &CellPath| it.starts_with("/a") || it.ends_with(".cargo");
             let plan = GrantPlan::new(&policy, &grant, &[], &[path("/a/s")], None, is_mounted);
-            let [pin, mask] =
-                [plan.pinned, plan.masked].map(|it| Vec::from_iter(it.into_iter().map(String::from)));
-            let moved = Vec::from_iter(
-                plan.moved.iter().map(|(it, masks)| format!("{it}{}", &"!"[..*masks as usize])),
-            );
-            assert_eq!(
-                format!("pin [{}]; mask [{}]; move [{}]", pin.join(" "), mask.join(" "), moved.join(" ")),
-                wanted
-            );
+            let join = |paths: &[CellPath]| Vec::from_iter(paths.iter().map(CellPath::to_string)).join(" ");
+            let moved = plan.moved.iter().map(|(it, masks)| format!("{it}{}", if *masks { "!" } else { "" }));
+            let (pin, mask, moved) =
+                (join(&plan.pinned), join(&plan.masked), Vec::from_iter(moved).join(" "));
+            assert_eq!(format!("pin [{pin}]; mask [{mask}]; move [{moved}]"), wanted);
         }
     }
 }

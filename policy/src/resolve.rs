@@ -58,7 +58,8 @@ pub fn resolve_with_links(
     let home = env.remove("HOME").and_then(|home| resolver.home(&home, &root));
     let home = home.unwrap_or_else(|| PathBuf::from(SPARE_HOME).into());
     let net = NetPolicy::resolve(policy, |path| resolver.socket(path))?;
-    resolver.distrust_links(&root, &writable)?;
+    // A command could have put a symlink on the way to any of them.
+    resolver.followed.iter().try_for_each(|it| distrust_links(it, writable.iter().chain([&root])))?;
     let writable_git_config = policy.writable_git_config;
     let masks = Masks::resolve(policy, &root, &HostPath::parse(directory)?, &writable)?;
     let shown: Vec<_> = readable.iter().chain(&writable).chain([&root]).collect();
@@ -89,16 +90,12 @@ pub fn resolve_with_links(
 }
 
 fn checked_variables(env: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
-    match env
-        .iter()
-        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
-    {
-        Some((name, _)) => Err(Error::invalid(
-            format_args!("the policy cannot set the variable {name:?}"),
-            "Give it a name without `=`, and leave out NUL bytes.",
-        )),
-        None => Ok(env.clone()),
+    let is_malformed = |name: &str| name.is_empty() || name.contains(['=', '\0']);
+    if let Some((name, _)) = env.iter().find(|(name, value)| is_malformed(name) || value.contains('\0')) {
+        let next = "Give it a name without `=`, and leave out NUL bytes.";
+        return Err(Error::invalid(format_args!("the policy cannot set the variable {name:?}"), next));
     }
+    Ok(env.clone())
 }
 
 /// Refuses a path that went through a symlink in one of these trees.
@@ -144,31 +141,23 @@ impl Resolver<'_> {
             Err(Error::new(code, format_args!("{given} {why}"), next).with_retry(Retry::AfterChange))
         };
         // A readable tree can have the host's files masked. In a writable one their parent could be swapped.
-        if self
-            .host_paths
-            .iter()
-            .any(|own| real.starts_with(own) || (used != Use::Read && own.starts_with(&real)))
-        {
+        let overlaps =
+            |own: &HostPath| real.starts_with(own) || (used != Use::Read && own.starts_with(&real));
+        if self.host_paths.iter().any(overlaps) {
             let next = "Name a narrower directory, or move the host's files with EXECD_STATE_DIR.";
             return refuse(Code::Denied, "overlaps the host's state directory or socket", next);
         }
         if is_kernels(&real) {
-            return refuse(
-                Code::Denied,
-                "would open the walls of the cell",
-                "Name a directory outside /proc, /sys and /dev, and not / itself.",
-            );
+            let next = "Name a directory outside /proc, /sys and /dev, and not / itself.";
+            return refuse(Code::Denied, "would open the walls of the cell", next);
         }
         let kind = real.metadata().map_err(|error| unreachable(&given, error))?.file_type();
         if used == Use::Workspace && !kind.is_dir() {
             return refuse(Code::WrongType, "is not a directory", "Name the project's directory.");
         }
         if !kind.is_dir() && !kind.is_file() {
-            return refuse(
-                Code::WrongType,
-                "is neither a file nor a directory",
-                "Leave it out of the policy.",
-            );
+            let next = "Leave it out of the policy.";
+            return refuse(Code::WrongType, "is neither a file nor a directory", next);
         }
         let mut access = if used == Use::Write { Access::WRITE_OK } else { Access::READ_OK };
         access.set(Access::EXEC_OK, kind.is_dir());
@@ -184,9 +173,8 @@ impl Resolver<'_> {
     fn home(&mut self, home: &str, root: &HostPath) -> Option<HostPath> {
         let given = HostPath::parse(home).ok()?;
         let real = self.follow(&given).ok().filter(|real| real.is_dir())?;
-        let covers_system = SYSTEM
-            .iter()
-            .any(|dir| Path::new(dir).starts_with(&real) || real.parent() == Some("/usr".as_ref()));
+        let is_in_usr = real.parent() == Some("/usr".as_ref());
+        let covers_system = is_in_usr || SYSTEM.iter().any(|dir| Path::new(dir).starts_with(&real));
         if covers_system || is_kernels(&real) || (real.starts_with(root) && real != *root) {
             return None;
         }
@@ -199,11 +187,6 @@ impl Resolver<'_> {
         let real = resolved.real.clone().into();
         self.followed.push(resolved);
         Ok(real)
-    }
-
-    /// Refuses any path that went through a symlink which a command could have put there.
-    fn distrust_links(&self, root: &HostPath, writable: &[HostPath]) -> Result<()> {
-        self.followed.iter().try_for_each(|resolved| distrust_links(resolved, writable.iter().chain([root])))
     }
 
     pub fn note_alias(&mut self, given: HostPath, real: &HostPath) {

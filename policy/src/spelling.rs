@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
 
-use execd_proto::text;
+use execd_proto::path::to_wire;
 
 use crate::devices;
 
@@ -49,7 +49,7 @@ pub fn port(given: &str) -> Spelled<u32> {
 /// A path on the machine as it travels. A relative one starts at `base`, and `~` is this user's home.
 pub fn path(given: &OsStr, base: &Path) -> Spelled<String> {
     let path = std::path::absolute(base.join(expand(given)?)).or(Err("Give the full path."))?;
-    Ok(encode(&path.components().collect::<PathBuf>()))
+    Ok(to_wire(path.components().collect::<PathBuf>()))
 }
 
 /// A device's path, or `gpu`.
@@ -59,7 +59,7 @@ pub fn device(given: &OsStr, base: &Path) -> Spelled<String> {
 
 /// A path in the workspace as it travels. A relative one stays so.
 pub fn inner_path(given: &OsStr) -> Spelled<String> {
-    Ok(encode(&expand(given)?))
+    expand(given).map(to_wire)
 }
 
 /// A glob. Only `~/` is the home here, since `~*` is a fair glob for backups.
@@ -94,10 +94,6 @@ fn expand(given: &OsStr) -> Spelled<PathBuf> {
         }
         Err(_) => Ok(given.into()),
     }
-}
-
-fn encode(path: &Path) -> String {
-    text::encode_path(path.as_os_str().as_encoded_bytes())
 }
 
 #[cfg(test)]

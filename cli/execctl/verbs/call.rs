@@ -120,10 +120,8 @@ fn parse(line: &[u8]) -> Result<Request> {
     }
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     let mut request: Request = serde_json::from_slice(line).map_err(|error| {
-        Error::invalid(
-            format_args!("the line is no request: {error}"),
-            "Send one execd.v1.Request in JSON on each line.",
-        )
+        let next = "Send one execd.v1.Request in JSON on each line.";
+        Error::invalid(format_args!("the line is no request: {error}"), next)
     })?;
     if request.id.is_empty() {
         (request.id, request.ephemeral) = (fresh_id(), true);

@@ -25,10 +25,8 @@ pub async fn run(global: &Global) -> Result<ExitCode> {
     }
     let workspace = global.directory();
     let workspace = workspace.canonicalize().map_err(|error| {
-        Error::invalid(
-            format_args!("cannot use {workspace:?}: {error}"),
-            "Name a directory that exists with -C.",
-        )
+        let next = "Name a directory that exists with -C.";
+        Error::invalid(format_args!("cannot use {workspace:?}: {error}"), next)
     })?;
     let mut config = Config::new(own_host::state_dir()?);
     config.experimental = global.experimental;

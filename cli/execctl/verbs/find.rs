@@ -115,18 +115,17 @@ async fn ls(args: LsArgs, session: &Session) -> Result<()> {
     let LsArgs { scope: Scope { path, globs }, recursive, long, skip_ignored } = args;
     let list = List { path: session.path(&path), globs, recursive, skip_ignored, ..List::default() };
     let mut skipped = Vec::new();
-    session
-        .print_pages(list, |page, text| {
-            add_skipped(&mut skipped, page.skipped);
-            for entry in page.entries {
-                if long {
-                    write!(text, "{} {:04o} {:>10} ", kind_letter(entry.kind()), entry.mode, entry.size)?;
-                }
-                writeln!(text, "{}", show::entry(&entry.path, entry.kind() == FileKind::Directory))?;
+    let print = |page: ListResult, text: &mut String| {
+        add_skipped(&mut skipped, page.skipped);
+        for entry in page.entries {
+            if long {
+                write!(text, "{} {:04o} {:>10} ", kind_letter(entry.kind()), entry.mode, entry.size)?;
             }
-            Ok(())
-        })
-        .await?;
+            writeln!(text, "{}", show::entry(&entry.path, entry.kind() == FileKind::Directory))?;
+        }
+        Ok(())
+    };
+    session.print_pages(list, print).await?;
     note_skipped(&skipped, "Leave out --skip-ignored to list them.");
     Ok(())
 }
@@ -163,28 +162,27 @@ async fn search(args: SearchArgs, session: &Session) -> Result<()> {
         ..Search::default()
     };
     let (mut skipped, mut cut, mut previous) = (Vec::new(), 0, None::<(String, u64)>);
-    session
-        .print_pages(search, |page, text| {
-            add_skipped(&mut skipped, page.skipped);
-            for SearchFile { path, lines } in page.files {
-                let shown = show_path(&path);
-                if args.paths_only {
-                    writeln!(text, "{shown}")?;
-                }
-                let mut last = previous.take().map(|(file, number)| (file == path).then_some(number));
-                for line in lines {
-                    if (before > 0 || after > 0) && last.is_some_and(|it| it != line.number.checked_sub(1)) {
-                        writeln!(text, "--")?;
-                    }
-                    writeln!(text, "{}", show::found(&shown, &line))?;
-                    cut += u64::from(line.cut);
-                    last = Some(Some(line.number));
-                }
-                previous = Some((path, last.flatten().unwrap_or(0)));
+    let print = |page: SearchResult, text: &mut String| {
+        add_skipped(&mut skipped, page.skipped);
+        for SearchFile { path, lines } in page.files {
+            let shown = show_path(&path);
+            if args.paths_only {
+                writeln!(text, "{shown}")?;
             }
-            Ok(())
-        })
-        .await?;
+            let mut last = previous.take().map(|(file, number)| (file == path).then_some(number));
+            for line in lines {
+                if (before > 0 || after > 0) && last.is_some_and(|it| it != line.number.checked_sub(1)) {
+                    writeln!(text, "--")?;
+                }
+                writeln!(text, "{}", show::found(&shown, &line))?;
+                cut += u64::from(line.cut);
+                last = Some(Some(line.number));
+            }
+            previous = Some((path, last.flatten().unwrap_or(0)));
+        }
+        Ok(())
+    };
+    session.print_pages(search, print).await?;
     if previous.is_none() && !session.json {
         report::note("no matches");
     }

@@ -68,10 +68,8 @@ impl Verb {
     pub async fn run(self, global: &Global) -> Result<ExitCode> {
         let named = global.policy()?;
         if named.is_some() && !matches!(self, Self::Request { .. } | Self::Allow { .. }) {
-            return Err(Error::invalid(
-                "this verb takes the request as a whole",
-                "Leave out the policy flags.",
-            ));
+            let message = "this verb takes the request as a whole";
+            return Err(Error::invalid(message, "Leave out the policy flags."));
         }
         let (host, id) = (global.connect().await?, global.id());
         let done = |grant: Grant| report::line(line(&grant));

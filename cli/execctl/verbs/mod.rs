@@ -81,10 +81,8 @@ impl Verb {
             return Err(Error::invalid("this verb does not work in a branch", next));
         }
         if global.via.is_some() && matches!(self, Self::Serve(_) | Self::Stdio) {
-            return Err(Error::invalid(
-                "this verb works only on this machine",
-                "Leave out --via, and run it there.",
-            ));
+            let next = "Leave out --via, and run it there.";
+            return Err(Error::invalid("this verb works only on this machine", next));
         }
         let session = Session::open(global);
         match self {
@@ -110,18 +108,8 @@ impl Verb {
     /// Whether the verb honours `--branch`. One that is not named here refuses it.
     fn works_in_branch(&self) -> bool {
         use Verb::*;
-        matches!(
-            self,
-            Process(_)
-                | Files(_)
-                | Edit(_)
-                | Find(_)
-                | Repo(_)
-                | Forward(_)
-                | Call
-                | Mcp(_)
-                | Host(host::Verb::Sync)
-        )
+        matches!(self, Process(_) | Files(_) | Edit(_) | Find(_) | Repo(_) | Forward(_))
+            || matches!(self, Call | Mcp(_) | Host(host::Verb::Sync))
     }
 
     /// The exit code for execctl's own failure.

@@ -89,15 +89,14 @@ impl Verb {
 
 async fn status(session: &Session, status: RepoStatus) -> Result<()> {
     let (mut first, mut truncated) = (true, false);
-    session
-        .print_pages(status, |page, text| {
-            truncated |= page.truncated;
-            if std::mem::take(&mut first) {
-                writeln!(text, "## {}", show_line(&branch(&page)))?;
-            }
-            page.entries.iter().try_for_each(|entry| writeln!(text, "{}", show::status(entry)))
-        })
-        .await?;
+    let print = |page: RepoStatusResult, text: &mut String| {
+        truncated |= page.truncated;
+        if std::mem::take(&mut first) {
+            writeln!(text, "## {}", show_line(&branch(&page)))?;
+        }
+        page.entries.iter().try_for_each(|entry| writeln!(text, "{}", show::status(entry)))
+    };
+    session.print_pages(status, print).await?;
     note_truncated(truncated);
     Ok(())
 }
@@ -120,16 +119,15 @@ fn branch(status: &RepoStatusResult) -> String {
 
 async fn diff(session: &Session, diff: RepoDiff) -> Result<()> {
     let (stat_only, mut unmatched, mut truncated) = (diff.stat_only, diff.paths.clone(), false);
-    session
-        .print_pages(diff, |page, text| {
-            unmatched.retain(|_| page.files.is_empty());
-            truncated |= page.truncated;
-            page.files.iter().try_for_each(|file| match stat_only {
-                true => writeln!(text, "{}", show::stat(file)),
-                false => text.write_str(&show_text(&String::from_utf8_lossy(&file.patch))),
-            })
+    let print = |page: RepoDiffResult, text: &mut String| {
+        unmatched.retain(|_| page.files.is_empty());
+        truncated |= page.truncated;
+        page.files.iter().try_for_each(|file| match stat_only {
+            true => writeln!(text, "{}", show::stat(file)),
+            false => text.write_str(&show_text(&String::from_utf8_lossy(&file.patch))),
         })
-        .await?;
+    };
+    session.print_pages(diff, print).await?;
     note_truncated(truncated);
     // Git would have taken `HEAD` for a revision, so silence would read as "no changes".
     for path in unmatched.into_iter().filter(|_| !session.json) {
@@ -143,20 +141,18 @@ async fn diff(session: &Session, diff: RepoDiff) -> Result<()> {
 
 async fn log(session: &Session, log: RepoLog) -> Result<()> {
     let (mut passed, mut more) = (u64::from(log.skip), false);
-    session
-        .print_pages(log, |page, text| {
-            more |= page.more;
-            passed += page.commits.len() as u64;
-            page.commits.into_iter().try_for_each(|commit| {
-                let (author, subject) = (commit.author.unwrap_or_default(), commit.message.lines().next());
-                let local = show::time(author.time.saturating_add(i64::from(author.offset_minutes) * 60));
-                let (day, _) = local.split_once('T').unwrap_or_default();
-                let line =
-                    format!("{:.12} {day} {}: {}", commit.id, author.name, subject.unwrap_or_default());
-                writeln!(text, "{}", show_line(&line))
-            })
+    let print = |page: RepoLogResult, text: &mut String| {
+        more |= page.more;
+        passed += page.commits.len() as u64;
+        page.commits.into_iter().try_for_each(|commit| {
+            let (author, subject) = (commit.author.unwrap_or_default(), commit.message.lines().next());
+            let local = show::time(author.time.saturating_add(i64::from(author.offset_minutes) * 60));
+            let (day, _) = local.split_once('T').unwrap_or_default();
+            let line = format!("{:.12} {day} {}: {}", commit.id, author.name, subject.unwrap_or_default());
+            writeln!(text, "{}", show_line(&line))
         })
-        .await?;
+    };
+    session.print_pages(log, print).await?;
     if more {
         note!("older commits follow; --skip {passed} shows them");
     }

@@ -43,13 +43,8 @@ pub async fn run(global: &Global) -> Result<ExitCode> {
             return Err(error);
         }
     };
-    let relay = Relay {
-        global,
-        host,
-        stdout: stdout.into(),
-        pending: watch::Sender::default(),
-        narrowed: false.into(),
-    };
+    let (pending, narrowed) = Default::default();
+    let relay = Relay { global, host, stdout: stdout.into(), pending, narrowed };
     tokio::select! {
         ended = relay.requests() => ended,
         ended = relay.replies() => ended,
@@ -214,10 +209,8 @@ fn localize(directory: Option<&mut String>, policy: &mut Option<Policy>, caller:
     }
     directory.into_iter().for_each(|path| resolve(path, spelling::path));
     let Some(Policy { allow_read, allow_write, allow_socket, allow_device, .. }) = policy else { return };
-    [allow_read, allow_write, allow_socket]
-        .into_iter()
-        .flatten()
-        .for_each(|path| resolve(path, spelling::path));
+    let paths = [allow_read, allow_write, allow_socket].into_iter().flatten();
+    paths.for_each(|path| resolve(path, spelling::path));
     allow_device.iter_mut().for_each(|path| resolve(path, spelling::device));
 }
 

@@ -205,13 +205,8 @@ fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, S
 fn list(result: ListWorkspacesResult) -> Result<()> {
     let width = result.workspaces.iter().map(|workspace| workspace.name.len()).max().unwrap_or(0);
     result.workspaces.iter().try_for_each(|it| {
-        say!(
-            "{:<width$}  {:<12}  uid {:<6} {}",
-            it.name,
-            it.phase().name(),
-            it.owner,
-            show_path(&it.directory)
-        )
+        let (phase, directory) = (it.phase().name(), show_path(&it.directory));
+        say!("{:<width$}  {phase:<12}  uid {:<6} {directory}", it.name, it.owner)
     })
 }
 

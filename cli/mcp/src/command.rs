@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use execd_client::Client;
 use execd_client::process::Start;
-use execd_client::show;
+use execd_client::{Client, show};
 use execd_proto::command::{Part, contiguous, join};
 use execd_proto::text::show_line;
 use execd_proto::{Call as Answered, Chunk, Code, Error, ExecResult, Kill, Output, Ps, Request};
@@ -202,13 +201,12 @@ impl Command {
             (Ok(length), _) => length,
         };
         let mut text = self.excerpt(offset, length, budget, ending.is_some()).await?;
+        let handle = &self.handle;
         let _ = match ending {
             Some(ending) => writeln!(text, "[{}]", ending.sentence()),
-            None => writeln!(
-                text,
-                "[Still running, with the handle {}. Follow it with process_output.]",
-                self.handle
-            ),
+            None => {
+                writeln!(text, "[Still running, with the handle {handle}. Follow it with process_output.]")
+            }
         };
         for line in ending.into_iter().flat_map(show::noted_paths) {
             let _ = writeln!(text, "[{line}.]");
@@ -232,13 +230,7 @@ impl Command {
         Ok(text)
     }
 
-    async fn excerpt(
-        &self,
-        offset: Option<u64>,
-        length: u64,
-        budget: usize,
-        is_over: bool,
-    ) -> Result<String> {
+    async fn excerpt(&self, offset: Option<u64>, length: u64, budget: usize, ended: bool) -> Result<String> {
         let from = offset.unwrap_or_else(|| self.unseen.load(Ordering::Relaxed)).min(length);
         let (mut head, mut tail) = budget::ends(from..length, budget);
         if offset.is_some() {
@@ -247,14 +239,11 @@ impl Command {
         let mut text = String::new();
         let (start, first) = self.bytes_up_to(head, budget).await?;
         if start > from {
-            let _ = writeln!(
-                text,
-                "[{} bytes were too far from the start and the end to be kept.]",
-                start - from
-            );
+            let lost = start - from;
+            let _ = writeln!(text, "[{lost} bytes were too far from the start and the end to be kept.]");
         }
         let is_all = start + first.len() as u64 == length;
-        let first = match (is_all, is_over) {
+        let first = match (is_all, ended) {
             (true, true) => &first,
             (true, false) => budget::whole_characters(&first),
             (false, _) => budget::whole_head(&first),

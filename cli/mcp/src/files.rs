@@ -41,24 +41,14 @@ impl Tool for Read {
         let (path, first) = (call.path(&self.path), self.offset.unwrap_or(1).max(1));
         let line_count = self.limit.filter(|limit| *limit > 0);
         let (first_line, encoding) = (Some(first), self.encoding.unwrap_or_default());
-        let read = proto::Read {
-            path: path.clone(),
-            first_line,
-            line_count,
-            text: true,
-            encoding,
-            ..Default::default()
-        };
-        let page = call.client.call(read).await?;
+        let read = proto::Read { first_line, line_count, text: true, encoding, ..Default::default() };
+        let page = call.client.call(proto::Read { path: path.clone(), ..read }).await?;
         match image_type(&page.data).filter(|_| page.binary && first == 1) {
             Some(mime) => image(call, path, page.size, mime).await,
             None if page.binary => {
                 let message = format_args!("{} is binary, and has {} bytes", show_path(&path), page.size);
-                Err(Error::new(
-                    Code::WrongType,
-                    message,
-                    "Look at it with `run`, such as by `file` or `od -c`.",
-                ))
+                let next = "Look at it with `run`, such as by `file` or `od -c`.";
+                Err(Error::new(Code::WrongType, message, next))
             }
             None if page.size == 0 => call.say("[The file is empty.]"),
             None => call.say(numbered(&page, first, call.budget())),
@@ -107,10 +97,8 @@ fn numbered(page: &ReadResult, first: u64, budget: usize) -> String {
         text += "[The file is not UTF-8. Name its `encoding` to read or change it.]\n";
     }
     if any_cut {
-        let _ = writeln!(
-            text,
-            "[Long lines are cut. See the rest with `run`: sed -n LINEp FILE | cut -b {longest}-]"
-        );
+        let how = format_args!("sed -n LINEp FILE | cut -b {longest}-");
+        let _ = writeln!(text, "[Long lines are cut. See the rest with `run`: {how}]");
     }
     if let Some(lines) = page.lines.filter(|lines| number <= *lines) {
         let _ = writeln!(text, "[Lines {first} to {} of {lines}. Read on with offset {number}.]", number - 1);

@@ -227,10 +227,8 @@ impl Tool for Screen {
         let screen = command.client.call(proto::Screen { command: self.handle }).await?;
         let (row, column) = (screen.cursor_row.saturating_add(1), screen.cursor_column.saturating_add(1));
         let state = screen.ending.as_ref().map_or("Still running.".into(), proto::Ending::sentence);
-        call.say(format!(
-            "{}[The cursor is at row {row}, column {column}. {state}]",
-            budget::line(&screen.text)
-        ))
+        let text = budget::line(&screen.text);
+        call.say(format!("{text}[The cursor is at row {row}, column {column}. {state}]"))
     }
 }
 

@@ -139,9 +139,8 @@ impl Connection {
         let (waiter, receiver) = oneshot::channel();
         state.numbers.entry(request.id.clone()).or_default().push_back(number);
         let Request { id, workspace, .. } = request;
-        state
-            .pending
-            .insert(number, Pending { id, workspace, packet, times_sent: sent.into(), class, waiter });
+        let pending = Pending { id, workspace, packet, times_sent: sent.into(), class, waiter };
+        state.pending.insert(number, pending);
         Ok(receiver)
     }
 }
@@ -281,17 +280,16 @@ impl State {
 
     fn answer(&mut self, number: u64, mut reply: Reply) {
         let Some(Pending { id, class, times_sent, waiter, .. }) = self.take(number) else { return };
+        // These refusals come before the id is looked up, so they say nothing of the earlier attempt.
+        let precedes_lookup =
+            |it: &Error| it.is(Code::StaleWorkspace) || it.is(Code::Destroyed) || it.is(Code::Busy);
         match (class, &mut reply.result) {
             (RetryClass::Open(request), Some(Outcome::Open(workspace))) => {
                 self.session.hold(workspace, *request)
             }
             (RetryClass::Narrow, outcome) => self.session.settle_role(outcome.as_ref()),
-            // These refusals come before the id is looked up, so they say nothing of the earlier attempt.
             (RetryClass::Effectful, Some(Outcome::Error(error)))
-                if times_sent > 1
-                    && [Code::StaleWorkspace, Code::Destroyed, Code::Busy]
-                        .iter()
-                        .any(|code| error.is(*code)) =>
+                if times_sent > 1 && precedes_lookup(error) =>
             {
                 error.set_effect(Effect::Unknown);
             }

@@ -111,12 +111,8 @@ impl OpenUpload<'_> {
         loop {
             let (offset, data) = (hasher.count(), std::mem::take(&mut chunk).freeze());
             hasher.update(&data);
-            in_flight.push_back(self.client.call(Upload {
-                handle: self.handle.clone(),
-                offset,
-                data,
-                discard: false,
-            }));
+            let upload = Upload { handle: self.handle.clone(), offset, data, discard: false };
+            in_flight.push_back(self.client.call(upload));
             while in_flight.len() > if ended { 0 } else { WINDOW }
                 && let Some(sent) = in_flight.pop_front()
             {

@@ -56,17 +56,12 @@ pub(crate) async fn dial(state: &Path, execctl: &Path, experimental: bool) -> Re
     let limits = ProcessLimits::own();
     let is_stricter =
         |hello: &HelloResult| hello.process_limits.as_ref().is_some_and(|it| it.is_stricter_than(&limits));
+    let is_usable = |hello: &HelloResult| hello.build == build_of(execctl) && opted_in(hello);
     for _ in 0..ATTEMPTS {
         if let Ok(channel) = Address::connect(&socket).await {
             match ask(&channel, Hello {}).await {
                 // A host that this call started inherited our limits, so a replacement would be no better.
-                Ok(hello)
-                    if hello.build == build_of(execctl)
-                        && opted_in(&hello)
-                        && (started || !is_stricter(&hello)) =>
-                {
-                    return Ok(channel);
-                }
+                Ok(hello) if is_usable(&hello) && (started || !is_stricter(&hello)) => return Ok(channel),
                 Ok(hello) => match ask(&channel, Shutdown { only_if_unused: true }).await {
                     Err(error) if !error.is(Code::Disconnected) => {
                         let refusal = || not_experimental("End it with `execctl shutdown` and try again");

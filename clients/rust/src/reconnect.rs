@@ -45,9 +45,9 @@ impl Reconnector {
         let (deadline, mut pause, mut last) = (Instant::now() + self.timeout, FIRST_PAUSE, disconnected());
         let attempts = async {
             loop {
-                match async { session.restore(self.route.dial_again(waiting.cut_off).await?, waiting).await }
-                    .await
-                {
+                let attempt =
+                    async { session.restore(self.route.dial_again(waiting.cut_off).await?, waiting).await };
+                match attempt.await {
                     Err(error) if error.retry() == Retry::Later => last = error,
                     settled => return settled,
                 }

@@ -110,10 +110,8 @@ fn bridge(
 pub(crate) async fn dial(command: &str) -> Result<Channel> {
     // A bare `execctl stdio` would reach this machine's host.
     if command.trim().is_empty() {
-        return Err(Error::invalid(
-            "the way to the other machine is empty",
-            "Name a command such as `ssh box`.",
-        ));
+        let next = "Name a command such as `ssh box`.";
+        return Err(Error::invalid("the way to the other machine is empty", next));
     }
     let line = format!("{} execctl stdio", command.trim_end());
     let failed = |why: &dyn std::fmt::Display| {

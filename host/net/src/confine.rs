@@ -135,13 +135,8 @@ mod tests {
             };
             std::thread::scope(|scope| scope.spawn(attempts).join().unwrap())
         };
-        assert_eq!(
-            errors_under(|| restrict_files().unwrap()),
-            [Some(EACCES), Some(EACCES), Some(EACCES), None]
-        );
-        assert_eq!(
-            errors_under(|| restrict_calls().unwrap()),
-            [None, Some(ENOSYS), Some(ENOSYS), Some(ENOSYS)]
-        );
+        let (denied, missing) = (Some(EACCES), Some(ENOSYS));
+        assert_eq!(errors_under(|| restrict_files().unwrap()), [denied, denied, denied, None]);
+        assert_eq!(errors_under(|| restrict_calls().unwrap()), [None, missing, missing, missing]);
     }
 }

@@ -2,14 +2,12 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 
 use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
 use rustix::thread::{
     CapabilitySet, CapabilitySets, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 use tokio_seqpacket::UCred;
 
 /// The credentials that decide what someone may touch.
@@ -85,16 +83,6 @@ impl User {
     ) -> io::Result<T> {
         let user = self.clone();
         tokio::task::spawn_blocking(move || user.acting(work)).await?
-    }
-
-    /// The same, once one of `turns` is free. Work that hangs keeps its permit.
-    pub async fn acting_in_turn<T: Send + 'static>(
-        &self,
-        turns: &Arc<Semaphore>,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<T> {
-        let turn = turns.clone().acquire_owned().await;
-        self.acting_async(move || (work(), turn).0).await
     }
 
     /// Makes this thread the user, for good.

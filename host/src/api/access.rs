@@ -11,11 +11,8 @@ pub(super) fn check(who: Who, action: &Action) -> Result<()> {
         (_, Action::Forget(_) | Action::Recall(_)) => {
             refuse("a host remembers ids by itself", "Leave this out, and send an id again to get its reply.")
         }
-        (
-            Role::Agent,
-            Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_) | Action::ListBranches(_),
-        ) => Ok(()),
-        (Role::Agent, Action::Changes(_) | Action::BranchDiff(_)) => Ok(()),
+        (Role::Agent, Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_)) => Ok(()),
+        (Role::Agent, Action::ListBranches(_) | Action::Changes(_) | Action::BranchDiff(_)) => Ok(()),
         (Role::Agent, Action::RunHeld(run)) if !run.may_commit() => Ok(()),
         (Role::Agent, Action::RequestGrant(_) | Action::ShowGrant(_)) => Ok(()),
         (Role::Agent, _) if action.kind() == Kind::Host => {

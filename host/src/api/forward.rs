@@ -25,11 +25,10 @@ pub(crate) async fn forward(client: &Client, request: &Forward) -> Result<Forwar
         let message = format_args!("port {port} is the proxy's, which only the workspace may use");
         return Err(Error::invalid(message, "Name the port on which your server listens."));
     }
+    let base = client.workspace()?;
     let workspace = match &*request.branch {
-        "" => RunnerHandle::clone(client.workspace()?),
-        branch => RunnerHandle::clone(
-            &**client.host.workspaces.branches.find(client.workspace()?.key(), branch).await?,
-        ),
+        "" => RunnerHandle::clone(base),
+        branch => RunnerHandle::clone(&**client.host.workspaces.branches.find(base.key(), branch).await?),
     };
     let outbox = client.responder.outbox.clone();
     let counted = outbox.account.streams.charge(1, false).ok_or_else(|| {

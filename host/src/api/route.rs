@@ -96,7 +96,9 @@ fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Re
     let operation = |workspace, dry_run| Operation::new(*who, request, action, workspace, dry_run);
     let in_workspace = || Some(workspace.as_ref()?.operation(*who, request, action));
     let pass_on = |name: &'a str, dry_run, action| {
-        let handler = move |operation| workspaces::pass_on(client, name, action, operation);
+        let handler = move |operation| async move {
+            client.host.workspaces.find(*who, name).await?.perform(action, operation).await
+        };
         client.host.once(operation(name, dry_run), handler).boxed()
     };
     Some(match action {

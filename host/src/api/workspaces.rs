@@ -1,7 +1,5 @@
 //! Opening, making and managing workspaces: checks what a client asks, and hands it to the supervisor.
 
-use std::collections::BTreeMap;
-
 use execd_policy::{Backend, DirectoryId};
 use execd_proto::*;
 use execd_sandbox::user::User;
@@ -15,55 +13,32 @@ use crate::workspace::{Claim, Opening, WorkspaceAction};
 
 const MAX_NAME: usize = 64;
 
-/// A cell as a client asks for it.
-struct Wanted {
-    directory: String,
-    policy: Policy,
-    backend: String,
-    env: BTreeMap<String, String>,
-}
-
-impl Wanted {
-    fn new(directory: &str, policy: &Option<Policy>, backend: &str, caller: &Option<Caller>) -> Self {
-        let env = caller.as_ref().map(|caller| caller.env.clone()).unwrap_or_default();
-        Self {
-            directory: directory.into(),
-            policy: policy.clone().unwrap_or_default(),
-            backend: backend.into(),
-            env,
-        }
+/// Resolves the cell that a client wants, with `owner`'s rights.
+async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, Option<DirectoryId>)> {
+    let (policy, env) = (wanted.policy.unwrap_or_default(), wanted.caller.unwrap_or_default().env);
+    let (backend, host_paths) = (Backend::named(&wanted.backend)?, client.host.host_paths.clone());
+    client.host.config.admit(backend)?;
+    backend.admit(&policy)?;
+    let resolve = move || {
+        let (policy, linked) =
+            execd_policy::resolve_with_links(&wanted.directory, &policy, &env, &host_paths)?;
+        limits::means(&policy.limits)?;
+        let directory = DirectoryId::of(&policy.root);
+        Ok::<_, Error>((Setup::new(backend, policy), directory, linked))
+    };
+    let (setup, directory, linked) = client.host.acting_as(owner, resolve).await??;
+    // A symlink in a granted writable path is as untrusted as one in the workspace: commands can change it.
+    if !linked.is_empty()
+        && let Some(record) = client.host.store.record_on(owner.uid, &setup.policy.root.to_string()).await?
+    {
+        linked.iter().try_for_each(|it| execd_policy::distrust_links(it, record.setup.granted.writable()))?;
     }
-
-    /// Resolves it with `owner`'s rights.
-    async fn resolve(self, client: &Client, owner: &User) -> Result<(Setup, Option<DirectoryId>)> {
-        let (backend, host_paths) = (Backend::named(&self.backend)?, client.host.host_paths.clone());
-        client.host.config.admit(backend)?;
-        backend.admit(&self.policy)?;
-        let resolve = move || {
-            let (policy, linked) =
-                execd_policy::resolve_with_links(&self.directory, &self.policy, &self.env, &host_paths)?;
-            limits::means(&policy.limits)?;
-            let directory = DirectoryId::of(&policy.root);
-            Ok::<_, Error>((Setup::new(backend, policy), directory, linked))
-        };
-        let (setup, directory, linked) = client.host.acting_as(owner, resolve).await??;
-        // A symlink in a granted writable path is as untrusted as one in the workspace: commands can change it.
-        if !linked.is_empty()
-            && let Some(record) =
-                client.host.store.record_on(owner.uid, &setup.policy.root.to_string()).await?
-        {
-            linked
-                .iter()
-                .try_for_each(|path| execd_policy::distrust_links(path, record.setup.granted.writable()))?;
-        }
-        Ok((setup, directory))
-    }
+    Ok((setup, directory))
 }
 
 pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
     let Client { host, user, who, .. } = client;
-    let wanted = Wanted::new(&request.directory, &request.policy, &request.backend, &request.caller);
-    let (setup, directory) = wanted.resolve(client, user).await?;
+    let (setup, directory) = resolve(client, user, request.clone()).await?;
     let root = &setup.policy.root;
     let _turn = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
     let record = match host.store.record_on(user.uid, &root.to_string()).await? {
@@ -133,8 +108,8 @@ async fn reserve_slot(Client { host, user, responder, .. }: &Client) -> Result<C
 pub(crate) async fn create(client: &Client, request: &Create, operation: Operation) -> Result<Reply> {
     let (Client { host, user, .. }, name) = (client, &request.name);
     check_name(name, "workspace")?;
-    let wanted = Wanted::new(&request.directory, &request.policy, &request.backend, &request.caller);
-    let (setup, _) = wanted.resolve(client, user).await?;
+    let Create { directory, policy, backend, caller, .. } = request.clone();
+    let (setup, _) = resolve(client, user, Open { directory, policy, backend, caller }).await?;
     let root = setup.policy.root.clone();
     let _name = host.workspaces.claim(user.uid, Claim::Name(name.clone())).await;
     let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
@@ -161,32 +136,18 @@ pub(crate) async fn create(client: &Client, request: &Create, operation: Operati
     }
 }
 
-/// Hands an action that needs no checking to the workspace that it names.
-pub(crate) async fn pass_on(
-    client: &Client,
-    name: &str,
-    action: WorkspaceAction,
-    operation: Operation,
-) -> Result<Reply> {
-    client.host.workspaces.find(client.who, name).await?.perform(action, operation).await
-}
-
 pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Operation) -> Result<Reply> {
     let workspace = client.host.workspaces.find(client.who, &request.name).await?;
     let Record { owner, setup: current, .. } = workspace.record().await?;
     // If root rebuilds another user's workspace, root's environment must not shape it.
-    let caller = request.caller.as_ref().filter(|_| client.user.uid == owner.uid);
-    let wanted = Wanted {
+    let caller = request.caller.clone().filter(|_| client.user.uid == owner.uid);
+    let wanted = Open {
         directory: current.policy.root.to_string(),
-        policy: request.policy.clone().unwrap_or_else(|| current.policy.to_proto_as_given()),
-        backend: if request.backend.is_empty() {
-            current.backend.to_string()
-        } else {
-            request.backend.clone()
-        },
-        env: caller.map_or_else(|| current.policy.variables(), |caller| caller.env.clone()),
+        policy: request.policy.clone().or_else(|| Some(current.policy.to_proto_as_given())),
+        backend: if request.backend.is_empty() { current.backend.name() } else { &request.backend }.into(),
+        caller: caller.or_else(|| Some(Caller { env: current.policy.variables(), ..Caller::default() })),
     };
-    let (setup, _) = wanted.resolve(client, &owner).await?;
+    let (setup, _) = resolve(client, &owner, wanted).await?;
     if request.policy.is_none() && setup.policy.to_proto() != current.policy.to_proto() {
         let message = "a path in the workspace's policy now leads somewhere else";
         let next = "Check those paths, then rebuild with the policy named.";

@@ -13,13 +13,13 @@ use super::{BranchSupervisor, gone};
 use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::runner::Supervisor;
-use crate::store::{BranchRecord, Deciding, Operation};
+use crate::store::{BranchRecord, Change, Deciding, Operation};
 use crate::{crash, lock};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 impl BranchSupervisor {
-    pub(super) fn require(&self, state: BranchState) -> Result<()> {
+    pub fn require(&self, state: BranchState) -> Result<()> {
         let BranchRecord { name, state: actual, .. } = &self.branch;
         let (code, what, next) = match actual {
             _ if *actual == state => return Ok(()),
@@ -36,13 +36,13 @@ impl BranchSupervisor {
         Err(Error::new(code, format_args!("the branch {name:?} {what}"), next))
     }
 
-    pub(super) async fn committer_for(&mut self, holder: Arc<Outbox>) -> Result<Peer> {
+    pub async fn committer_for(&mut self, holder: Arc<Outbox>) -> Result<Peer> {
         let committer = self.open_committer().await?;
         self.runner.hold(holder);
         Ok(committer)
     }
 
-    pub(super) async fn list_changes(&mut self, question: Changes) -> Result<ChangesResult> {
+    pub async fn list_changes(&mut self, question: Changes) -> Result<ChangesResult> {
         let page = self.open_committer().await?.call(question).await;
         self.runner.last_used = Instant::now();
         page
@@ -64,7 +64,7 @@ impl BranchSupervisor {
         Ok(committer.ok_or_else(|| Error::internal("the branch has no committer"))?.peer.clone())
     }
 
-    pub(super) async fn decide(
+    pub async fn decide(
         &mut self,
         from: BranchState,
         state: BranchState,
@@ -111,7 +111,7 @@ impl BranchSupervisor {
     }
 
     /// Settles a commit or undo that was cut off, if there is one.
-    pub(super) async fn settle_decision(&mut self) -> Result<()> {
+    pub async fn settle_decision(&mut self) -> Result<()> {
         if self.branch.deciding.is_some() {
             self.recall_decision().await?;
         }
@@ -121,24 +121,18 @@ impl BranchSupervisor {
     async fn recall_decision(&mut self) -> Result<Reply> {
         self.runner.end_decided_cell().await;
         let id = self.branch.deciding.as_ref().map(|deciding| deciding.id.clone()).unwrap_or_default();
-        let recalled =
-            async { self.committer().await?.call(Recall { id }).await }.await.map_err(|error| {
-                let message = format_args!(
-                    "a commit or undo was cut off, and cannot be put right yet: {}",
-                    error.message
-                );
-                // Nothing is recorded for this answer: the same id gets the true one once recovery has run.
-                Error::new(Code::OutcomeUnknown, message, error.next)
-                    .with_retry(Retry::Later)
-                    .with_effect(Effect::Unknown)
-            })?;
-        let outcome = match Reply::decode(recalled.reply).map(|reply| reply.result) {
-            Ok(Some(outcome)) => outcome,
-            Ok(None) => Outcome::Error(Error::new(
-                Code::Busy,
-                "it was cut off, and changed nothing",
-                "Send it again.",
-            )),
+        let recalled = async { self.committer().await?.call(Recall { id }).await };
+        let recalled = recalled.await.map_err(|Error { message, next, .. }| {
+            let message =
+                format_args!("a commit or undo was cut off, and cannot be put right yet: {message}");
+            // Nothing is recorded for this answer: the same id gets the true one once recovery has run.
+            Error::new(Code::OutcomeUnknown, message, next)
+                .with_retry(Retry::Later)
+                .with_effect(Effect::Unknown)
+        })?;
+        let no_effect = || Error::new(Code::Busy, "it was cut off, and changed nothing", "Send it again.");
+        let outcome = match Reply::decode(recalled.reply) {
+            Ok(reply) => reply.result.unwrap_or_else(|| Outcome::Error(no_effect())),
             Err(_) => Outcome::Error(Error::outcome_unknown("its record cannot be read")),
         };
         self.conclude(outcome).await
@@ -151,10 +145,9 @@ impl BranchSupervisor {
             branch.deciding.take().ok_or_else(|| Error::internal("nothing is being decided"))?;
         branch.state = match (branch.state, &mut outcome) {
             (BranchState::Committing, Outcome::Commit(committed)) => {
-                committed
-                    .changes
-                    .iter_mut()
-                    .for_each(|changes| changes.not_held = self.branch.describe().not_held);
+                if let Some(changes) = &mut committed.changes {
+                    changes.not_held = self.branch.describe().not_held;
+                }
                 BranchState::Committed
             }
             (BranchState::Undoing, Outcome::Undo(_)) => BranchState::Undone,
@@ -170,7 +163,7 @@ impl BranchSupervisor {
         Ok(reply)
     }
 
-    pub(super) async fn abort(&mut self, list_changes: bool, operation: Operation) -> Result<Reply> {
+    pub async fn abort(&mut self, list_changes: bool, operation: Operation) -> Result<Reply> {
         self.settle_decision().await?;
         self.require(BranchState::Open)?;
         if self.runner.has_work().await {
@@ -178,20 +171,13 @@ impl BranchSupervisor {
         }
         let mut changes = None;
         if list_changes && let Ok(committer) = self.committer().await {
-            changes = committer.call(Changes::default()).await.ok();
-            changes = changes.map(|it| ChangesResult {
-                cursor: String::new(),
-                not_held: self.branch.describe().not_held,
-                ..it
-            });
+            let (page, not_held) =
+                (committer.call(Changes::default()).await, self.branch.describe().not_held);
+            changes = page.ok().map(|page| ChangesResult { cursor: String::new(), not_held, ..page });
         }
         let reply = operation.reply(Abort::wrap(AbortResult { changes }));
-        self.record_decision(
-            BranchRecord { state: BranchState::Aborted, ..self.branch.clone() },
-            &operation,
-            &reply,
-        )
-        .await?;
+        let aborted = BranchRecord { state: BranchState::Aborted, ..self.branch.clone() };
+        self.record_decision(aborted, &operation, &reply).await?;
         self.clean_up().await;
         Ok(reply)
     }
@@ -202,18 +188,17 @@ impl BranchSupervisor {
         operation: &Operation,
         reply: &Reply,
     ) -> Result<()> {
-        self.store()
-            .write_to_relieve(|change| {
-                change.save_branch(&branch)?;
-                operation.settle(change, Some(&self.runner.record), reply)
-            })
-            .await?;
+        let record = |change: &Change| {
+            change.save_branch(&branch)?;
+            operation.settle(change, Some(&self.runner.record), reply)
+        };
+        self.store().write_to_relieve(record).await?;
         self.set_branch(branch);
         Ok(())
     }
 
     /// Frees what a decided branch no longer needs. A commit keeps the committer's files, for undo.
-    pub(super) async fn clean_up(&mut self) {
+    pub async fn clean_up(&mut self) {
         if let Some(spec) = self.runner.branch_spec().filter(|_| self.branch.is_decided()) {
             self.runner.end_decided_cell().await;
             let (host, is_committed) = (&self.runner.host, self.branch.state == BranchState::Committed);
@@ -222,7 +207,7 @@ impl BranchSupervisor {
         }
     }
 
-    pub(super) async fn forget_if_decided(&mut self) -> Result<bool> {
+    pub async fn forget_if_decided(&mut self) -> Result<bool> {
         let decided = self.branch.is_decided();
         if decided {
             self.store().write_to_relieve(|change| change.forget_branch(self.runner.record.key)).await?;
@@ -231,7 +216,7 @@ impl BranchSupervisor {
         Ok(decided)
     }
 
-    pub(super) async fn discard(&mut self) {
+    pub async fn discard(&mut self) {
         self.runner.wind_down(Duration::ZERO).await;
         self.runner.vanish(gone(&self.branch.name)).await;
         self.branches.remove(self.branch.key);

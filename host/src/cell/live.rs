@@ -34,7 +34,7 @@ pub(crate) struct Cell {
     pub committer: Option<Committer>,
     /// The process whose death ends all the others.
     process: Process,
-    pub(super) built: Built,
+    pub built: Built,
     stderr: PipeReader,
     pub(super) walls: Walls,
     pub(super) refresher: Refresher,
@@ -76,21 +76,8 @@ impl Cell {
         };
         let channel = Channel::from_fd(socket.into_inner()).map_err(failed)?;
         let refresher = Refresher::new(spec, std::mem::take(&mut built.scanned));
-        let Launcher { process, stderr } = launcher;
-        Ok(Self {
-            channel,
-            committer,
-            process,
-            built,
-            stderr,
-            walls,
-            refresher,
-            settings: Settings::default(),
-        })
-    }
-
-    pub fn built(&self) -> &Built {
-        &self.built
+        let (Launcher { process, stderr }, settings) = (launcher, Settings::default());
+        Ok(Self { channel, committer, process, built, stderr, walls, refresher, settings })
     }
 
     /// execd's process id on the machine.

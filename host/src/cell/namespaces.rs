@@ -100,10 +100,9 @@ pub(super) async fn launch(
         _cgroup: cgroup,
         grants,
     };
-    let walls = if spec.backend == Backend::Runsc {
-        Walls::Runsc(held, Default::default())
-    } else {
-        Walls::Namespaces(held)
+    let walls = match spec.backend {
+        Backend::Runsc => Walls::Runsc(held, Default::default()),
+        _ => Walls::Namespaces(held),
     };
     Ok((Launcher { process, ..launcher }, socket, built, walls, committer))
 }

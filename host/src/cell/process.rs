@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::{OnceLock, mpsc};
 
 use execd_sandbox::sys;
+use futures_util::future::OptionFuture;
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
 };
@@ -62,10 +63,7 @@ impl Process {
 
     /// Waits for the end, and says what it was.
     pub async fn wait(&mut self) -> String {
-        let ended = match &self.0 {
-            Some(pidfd) => reap(pidfd).await,
-            None => None,
-        };
+        let ended = OptionFuture::from(self.0.as_ref().map(reap)).await.flatten();
         self.0 = None;
         ended.unwrap_or_else(|| "ended".into())
     }

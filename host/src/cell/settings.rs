@@ -123,16 +123,12 @@ impl Cell {
         }
     }
 
-    pub(super) async fn grant_settings(
-        &mut self,
-        program: &Path,
-        granted: &BTreeSet<HostPath>,
-    ) -> Result<()> {
+    pub(super) async fn grant_settings(&mut self, program: &Path, paths: &BTreeSet<HostPath>) -> Result<()> {
         let settings = &mut self.settings;
-        if settings.granted == *granted {
+        if settings.granted == *paths {
             return Ok(());
         }
-        settings.granted = granted.clone();
+        settings.granted = paths.clone();
         if !settings.protected.is_empty() {
             settings.choose(&self.refresher.order.spec.policy);
         }

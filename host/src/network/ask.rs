@@ -19,6 +19,7 @@ const ANSWER_MS: u32 = 600_000;
 pub(super) type Answer = Shared<BoxFuture<'static, bool>>;
 
 /// What has been asked for one command. Dropping it closes the request that is still open.
+#[derive(Default)]
 pub(super) struct Questions {
     command: String,
     asked: HashMap<String, Answer>,
@@ -29,12 +30,7 @@ pub(super) struct Questions {
 
 impl Questions {
     pub fn new(command: &str) -> Self {
-        Self {
-            command: command.into(),
-            asked: HashMap::new(),
-            turn: Arc::default(),
-            running: watch::Sender::new(()),
-        }
+        Self { command: command.into(), ..Self::default() }
     }
 
     /// Each question is put once, however many connections wait for it and however often they try again.

@@ -171,7 +171,7 @@ impl Runner {
             self.settle(intent, &reply).await;
         }
         if let (Some(Outcome::Hello(hello)), Some(relay)) = (&mut reply.result, self.relay()) {
-            let mut built = relay.cell.built().clone();
+            let mut built = relay.cell.built.clone();
             built.notes.append(&mut hello.notes);
             let cell =
                 HelloResult { protections: built.protections, notes: built.notes, ..std::mem::take(hello) };

@@ -217,9 +217,8 @@ impl Runner {
 
     /// Whether a job must keep its place behind one of its connection's that is waiting.
     fn awaits_deferred(&self, job: &super::Job) -> bool {
-        self.deferred
-            .iter()
-            .any(|message| matches!(message, RunnerMessage::Act(earlier) if earlier.shares_connection(job)))
+        let is_ahead = |it: &_| matches!(it, RunnerMessage::Act(earlier) if earlier.shares_connection(job));
+        self.deferred.iter().any(is_ahead)
     }
 
     /// Ends the cell without updating the baseline, which a committed or aborted branch no longer needs.

@@ -30,7 +30,7 @@ impl Runner {
     /// Whether this is the live cell's directory.
     pub(super) fn serves(&mut self, found: DevIno) -> bool {
         let Some(relay) = self.lifecycle.cell_mut() else { return false };
-        relay.cell.built().directory.is_none_or(|served| {
+        relay.cell.built.directory.is_none_or(|served| {
             served.inode == found.inode && *relay.directory.device.get_or_insert(found.device) == found.device
         })
     }

@@ -36,11 +36,9 @@ impl Runner {
     pub async fn apply_grants(&mut self) -> Result<Regranted> {
         let applied = async {
             let Some(relay) = self.lifecycle.cell_mut() else { return Ok(Regranted::default()) };
-            let (host, setup) = (&self.host, &self.record.setup);
-            let mut done = relay
-                .cell
-                .regrant(&host.config.launcher, &setup.policy, &setup.granted, &host.host_paths)
-                .await?;
+            let (host, Setup { policy, granted, .. }) = (&self.host, &self.record.setup);
+            let mut done =
+                relay.cell.regrant(&host.config.launcher, policy, granted, &host.host_paths).await?;
             self.regrant_network(&mut done).await.map(|()| done)
         };
         applied.await.inspect_err(|error| self.give_up_cell(error))

@@ -74,10 +74,8 @@ impl Job {
     pub fn own(action: impl Into<Action>) -> (Self, oneshot::Receiver<Reply>) {
         let (sender, reply) = oneshot::channel();
         let request = Request { id: fresh_id(), ephemeral: true, ..Request::default() };
-        (
-            Self { resent: true, ..Self::of(&request, action.into(), Who::host(), Recipient::Host(sender)) },
-            reply,
-        )
+        let job = Self::of(&request, action.into(), Who::host(), Recipient::Host(sender));
+        (Self { resent: true, ..job }, reply)
     }
 
     /// Whether its id is reserved. A query under a generated id can simply run again.

@@ -154,11 +154,8 @@ impl Runner {
             State::NeedsRepair => workspace.set_phase(Phase::NeedsRepair),
             _ => {}
         }
-        Workspace {
-            restarts: self.lifecycle.restarts,
-            last_failure: self.lifecycle.last_failure.clone(),
-            ..workspace
-        }
+        let Lifecycle { restarts, last_failure, .. } = &self.lifecycle;
+        Workspace { restarts: *restarts, last_failure: last_failure.clone(), ..workspace }
     }
 
     /// Updates the status that handles read.

@@ -106,10 +106,8 @@ impl Relay {
             self.backlog.push_back(id.clone());
         }
         self.arrivals += 1;
-        self.pending.insert(
-            id,
-            Pending { first: job, joined: Vec::new(), reservation, intent, sent, arrival: self.arrivals },
-        );
+        let (joined, arrival) = (Vec::new(), self.arrivals);
+        self.pending.insert(id, Pending { first: job, joined, reservation, intent, sent, arrival });
     }
 
     /// The next reply, or `None` once the cell is broken. Cancel safe.
@@ -185,16 +183,10 @@ pub(super) fn unhealthy(ended: &str) -> Error {
 }
 
 fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
-    let protected_settings = cell.protected_settings().into();
-    Request {
-        id: id.into(),
-        umask: job.umask,
-        ephemeral: job.ephemeral,
-        protected_settings,
-        action: Some(job.action.clone()),
-        ..Request::default()
-    }
-    .encode_to_vec()
+    let (id, action, protected_settings) =
+        (id.into(), Some(job.action.clone()), cell.protected_settings().into());
+    let &Job { umask, ephemeral, .. } = job;
+    Request { id, umask, ephemeral, protected_settings, action, ..Request::default() }.encode_to_vec()
 }
 
 /// All that execd may send: one reply to each request, of that request's kind. While a cell starts, the only
@@ -223,6 +215,7 @@ mod tests {
     fn only_a_fitting_reply_to_an_open_request_passes() {
         let reply = |id: &str, result| Reply { id: id.into(), replayed: false, result }.encode_to_vec();
         let read = || Some(Outcome::Read(ReadResult::default()));
+        let wrong_kind = Some("answered with the wrong kind of result");
         let cases = [
             (reply("a", read()), false, None),
             (reply("a", Some(Outcome::Error(Error::id_conflict()))), false, None),
@@ -230,12 +223,8 @@ mod tests {
             (vec![0xff], false, Some("sent a frame that is no reply")),
             (Vec::new(), false, Some("answered what it was not asked")),
             (reply("b", read()), false, Some("answered what it was not asked")),
-            (reply("a", None), false, Some("answered with the wrong kind of result")),
-            (
-                reply("a", Some(Outcome::Shutdown(Done {}))),
-                false,
-                Some("answered with the wrong kind of result"),
-            ),
+            (reply("a", None), false, wrong_kind),
+            (reply("a", Some(Outcome::Shutdown(Done {}))), false, wrong_kind),
         ];
         for (bytes, truncated, violation) in cases {
             let checked =

@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use execd_proto::{Action, ExecResult, LogEntry, LogResult, Outcome, Reply, Result, Workspace};
-use rusqlite::{Row, params};
+use rusqlite::Row;
 
 use super::{Change, Record, Store};
 
@@ -71,23 +71,14 @@ impl Entry {
         Self { who, owner: who.uid, workspace: String::new(), revision: 0, id, action, subject }
     }
 
-    pub fn within(self, workspace: &Workspace) -> Self {
-        Self {
-            owner: workspace.owner,
-            workspace: workspace.name.clone(),
-            revision: workspace.policy_revision,
-            ..self
-        }
+    pub fn within(self, Workspace { owner, name, policy_revision, .. }: &Workspace) -> Self {
+        Self { owner: *owner, workspace: name.clone(), revision: *policy_revision, ..self }
     }
 
     pub fn on(self, record: &Record) -> Self {
         let branch = record.branch.as_ref().map_or(String::new(), |branch| format!("@{}", branch.name));
-        Self {
-            owner: record.owner.uid,
-            workspace: record.name.clone() + &branch,
-            revision: record.setup.revision,
-            ..self
-        }
+        let workspace = record.name.clone() + &branch;
+        Self { owner: record.owner.uid, workspace, revision: record.setup.revision, ..self }
     }
 }
 
@@ -146,23 +137,10 @@ pub(super) fn expiry() -> i64 {
 impl Change<'_> {
     pub fn audit(&self, entry: &Entry, ending: &str) -> rusqlite::Result<()> {
         let Entry { who, owner, workspace, revision, id, action, subject } = entry;
-        let (workspace, ending) = (clip(workspace), clip(ending));
-        let row = params![
-            now_ms(),
-            who.uid,
-            who.role.name(),
-            owner,
-            workspace,
-            revision,
-            id,
-            action,
-            subject,
-            ending
-        ];
-        let sequence = self
-            .0
-            .prepare_cached("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-            .insert(row)?;
+        let (role, workspace, ending) = (who.role.name(), clip(workspace), clip(ending));
+        let row = (now_ms(), who.uid, role, owner, workspace, revision, id, action, subject, ending);
+        let sql = "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let sequence = self.0.prepare_cached(sql)?.insert(row)?;
         if sequence % PRUNE_EVERY == 0 {
             let sql = format!(
                 "DELETE FROM audit WHERE sequence < (SELECT min(sequence) FROM audit) + ?2 AND {EXPIRED}"
@@ -177,14 +155,7 @@ impl Store {
     /// The entries after `after` that `who` may see, of workspaces called `name` unless that is empty.
     pub async fn log(&self, who: Who, after: u64, name: &str) -> Result<LogResult> {
         let sql = "SELECT * FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?";
-        let mut entries: Vec<LogEntry> = self
-            .read(|database| {
-                database
-                    .prepare_cached(sql)?
-                    .query_map([after.min(i64::MAX as u64), PAGE], read_entry)?
-                    .collect()
-            })
-            .await?;
+        let mut entries = self.rows(sql, [after.min(i64::MAX as u64), PAGE], read_entry).await?;
         let (cursor, more) =
             (entries.last().map_or(after, |last| last.sequence), entries.len() as u64 == PAGE);
         let (owner, name) = super::qualified(name).map_or((None, name), |(uid, name)| (Some(uid), name));

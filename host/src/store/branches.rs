@@ -4,14 +4,14 @@ use std::path::Path;
 
 use execd_policy::{HostPath, Restrictions};
 use execd_proto::{Branch, BranchState, Result, fresh_id};
-use rusqlite::{Params, Row, params};
+use rusqlite::{Params, Row};
 
 use super::{Change, Operation, Store, from_json, to_json};
 
 /// The paths ride beside a full page of changes. Past this many bytes, a directory that holds them stands for all.
 const MAX_NOT_HELD: usize = 4096;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct BranchRecord {
     /// Names its folder and its ids, as a workspace's key does.
     pub key: i64,
@@ -39,18 +39,8 @@ pub(crate) struct Deciding {
 
 impl BranchRecord {
     pub fn new(base: i64, name: String) -> Self {
-        let (key, created_ms) = (super::records::fresh_key(), super::audit::now_ms());
-        Self {
-            key,
-            base,
-            name,
-            incarnation: fresh_id(),
-            created_ms,
-            state: BranchState::Open,
-            deciding: None,
-            not_held: Vec::new(),
-            restrictions: Restrictions::default(),
-        }
+        let (key, incarnation, created_ms) = (super::fresh_key(), fresh_id(), super::now_ms());
+        Self { key, base, name, incarnation, created_ms, state: BranchState::Open, ..Self::default() }
     }
 
     /// The same, once its commands can also write these paths. `None` if that is nothing new.
@@ -61,12 +51,7 @@ impl BranchRecord {
         if not_held.iter().map(|path| path.to_string().len() + 4).sum::<usize>() > MAX_NOT_HELD {
             let holds_all =
                 |dir: &&Path| dir.as_os_str().len() < 256 && not_held.iter().all(|it| it.starts_with(dir));
-            not_held = not_held[0]
-                .ancestors()
-                .find(holds_all)
-                .map(|dir| dir.to_path_buf().into())
-                .into_iter()
-                .collect();
+            not_held = Vec::from_iter(not_held[0].ancestors().find(holds_all).map(HostPath::from));
         }
         Some(Self { not_held, ..self.clone() })
     }
@@ -107,8 +92,7 @@ impl BranchRecord {
 impl Store {
     async fn branches_where(&self, condition: &str, params: impl Params) -> Result<Vec<BranchRecord>> {
         let sql = format!("SELECT * FROM branches WHERE {condition} ORDER BY created_ms, name");
-        self.read(|database| database.prepare_cached(&sql)?.query_map(params, BranchRecord::read)?.collect())
-            .await
+        self.rows(&sql, params, BranchRecord::read).await
     }
 
     /// A workspace's branches, oldest first.
@@ -133,35 +117,16 @@ impl Store {
 
 impl Change<'_> {
     pub fn save_branch(&self, branch: &BranchRecord) -> rusqlite::Result<()> {
-        let BranchRecord {
-            key,
-            base,
-            name,
-            incarnation,
-            created_ms,
-            state,
-            deciding,
-            not_held,
-            restrictions,
-        } = branch;
+        let BranchRecord { key, base, name, incarnation, created_ms, .. } = branch;
+        let (state, deciding) = (branch.state as i32, to_json(&branch.deciding)?);
+        let (not_held, restrictions) = (to_json(&branch.not_held)?, to_json(&branch.restrictions)?);
         let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                    ON CONFLICT (key) DO UPDATE SET state = ?6, deciding = ?7, not_held = ?8";
-        let row = params![
-            key,
-            base,
-            name,
-            incarnation,
-            created_ms,
-            *state as i32,
-            to_json(deciding)?,
-            to_json(not_held)?,
-            to_json(restrictions)?
-        ];
-        self.0.prepare_cached(sql)?.execute(row).map(drop)
+        self.execute(sql, (key, base, name, incarnation, created_ms, state, deciding, not_held, restrictions))
     }
 
     pub fn forget_branch(&self, key: i64) -> rusqlite::Result<()> {
-        self.0.execute("DELETE FROM intents WHERE scope = ?", [key])?;
-        self.0.execute("DELETE FROM branches WHERE key = ?", [key]).map(drop)
+        self.execute("DELETE FROM intents WHERE scope = ?", [key])?;
+        self.execute("DELETE FROM branches WHERE key = ?", [key])
     }
 }

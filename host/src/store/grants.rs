@@ -167,11 +167,10 @@ impl Change<'_> {
 
         let sql =
             "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?, (SELECT max(sequence) FROM audit), ?)";
-        let row = params![workspace, id, owner, name, *state as i32, expires_ms, to_json(terms)?];
-        self.0.prepare_cached(sql)?.execute(row)?;
+        self.execute(sql, (workspace, id, owner, name, *state as i32, expires_ms, to_json(terms)?))?;
         let sql = "DELETE FROM grants WHERE sequence IN (SELECT sequence FROM grants
                    WHERE workspace = ? AND state NOT IN (?, ?) ORDER BY sequence DESC LIMIT -1 OFFSET ?)";
-        self.0.prepare_cached(sql)?.execute(params![workspace, PENDING, ALLOWED, KEPT_CLOSED])?;
+        self.execute(sql, (workspace, PENDING, ALLOWED, KEPT_CLOSED))?;
         // Those who wake cannot read before this transaction ends.
         self.1.grant_changed.notify_waiters();
         Ok(())
@@ -193,13 +192,10 @@ impl Change<'_> {
     pub(super) fn destroy_grants(&self, workspace: i64, owner: u32) -> rusqlite::Result<()> {
         let open = select(self.0, "workspace = ? AND state IN (?, ?)", params![workspace, PENDING, ALLOWED])?;
         self.close(open, GrantState::Destroyed)?;
-        self.0.execute(
-            "DELETE FROM grants WHERE workspace = ? AND state != ?",
-            params![workspace, DESTROYED],
-        )?;
+        self.execute("DELETE FROM grants WHERE workspace = ? AND state != ?", (workspace, DESTROYED))?;
         let sql = "DELETE FROM grants WHERE sequence IN (SELECT sequence FROM grants
                    WHERE owner = ? AND state = ? ORDER BY sequence DESC LIMIT -1 OFFSET ?)";
-        self.0.execute(sql, params![owner, DESTROYED, KEPT_CLOSED]).map(drop)
+        self.execute(sql, (owner, DESTROYED, KEPT_CLOSED))
     }
 
     fn close(&self, grants: Vec<GrantRecord>, state: GrantState) -> rusqlite::Result<()> {

@@ -94,18 +94,13 @@ impl Store {
 
     /// The actions that have no result.
     pub async fn intents(&self, scope: Scope) -> Result<Vec<Intent>> {
-        let sql = "SELECT intent FROM intents WHERE scope = ?";
-        self.read(|database| {
-            database.prepare_cached(sql)?.query_map([scope.0], |row| from_json(row, 0))?.collect()
-        })
-        .await
+        self.rows("SELECT intent FROM intents WHERE scope = ?", [scope.0], |row| from_json(row, 0)).await
     }
 
     /// The held runs that have no result, each with its workspace's key.
     pub async fn unfinished_runs(&self) -> Result<Vec<(i64, Intent)>> {
         let sql = "SELECT scope, intent FROM intents WHERE intent -> 'run' IS NOT NULL";
-        let read = |row: &rusqlite::Row| Ok((row.get(0)?, from_json(row, 1)?));
-        self.read(|database| database.prepare(sql)?.query_map([], read)?.collect()).await
+        self.rows(sql, [], |row| Ok((row.get(0)?, from_json(row, 1)?))).await
     }
 
     /// What came of an id, whatever it asked for.
@@ -132,9 +127,8 @@ impl Store {
     pub async fn drop_received(&self) {
         let spent = std::mem::take(&mut lock(&self.unreceived).spent);
         if !spent.is_empty() {
-            let _ = self
-                .write(|change| spent.iter().try_for_each(|(scope, id)| change.drop_reply(*scope, id)))
-                .await;
+            let drop_all = |it: &Change| spent.iter().try_for_each(|(scope, id)| it.drop_reply(*scope, id));
+            let _ = self.write(drop_all).await;
         }
     }
 
@@ -146,27 +140,23 @@ impl Store {
     /// Deletes a destroyed workspace's ids, a few at a time so that others are served meanwhile.
     pub async fn drop_scope(&self, scope: Scope) -> Result<()> {
         let sql = "DELETE FROM actions WHERE rowid IN (SELECT rowid FROM actions WHERE scope = ? LIMIT ?)";
-        while self.write(|change| change.0.prepare_cached(sql)?.execute(params![scope.0, BATCH])).await?
-            == BATCH
-        {
+        while self.write(|change| change.0.prepare_cached(sql)?.execute((scope.0, BATCH))).await? == BATCH {
             tokio::task::yield_now().await;
         }
-        self.write(|change| change.0.execute("DELETE FROM reply_bytes WHERE scope = ?", [scope.0]).map(drop))
-            .await
+        self.write(|change| change.execute("DELETE FROM reply_bytes WHERE scope = ?", [scope.0])).await
     }
 }
 
 impl Change<'_> {
     /// Holds an id across a crash, until it is settled or released.
     pub fn intend(&self, scope: Scope, intent: &Intent) -> rusqlite::Result<()> {
-        let row = params![scope.0, intent.entry.id, to_json(intent)?];
-        self.0.prepare_cached("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)")?.execute(row).map(drop)
+        let row = (scope.0, &intent.entry.id, to_json(intent)?);
+        self.execute("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)", row)
     }
 
     /// Frees the id of an action that was taken back.
     pub fn release(&self, scope: Scope, id: &str) -> rusqlite::Result<()> {
-        let sql = "DELETE FROM intents WHERE scope = ? AND id = ?";
-        self.0.prepare_cached(sql)?.execute(params![scope.0, id]).map(drop)
+        self.execute("DELETE FROM intents WHERE scope = ? AND id = ?", (scope.0, id))
     }
 
     /// Records how an action ended. A refusal is audited, and leaves its id free.
@@ -199,8 +189,7 @@ impl Change<'_> {
     /// The id stays, so that whoever copies it from a result or the audit record runs nothing twice.
     fn drop_reply(&self, scope: Scope, id: &str) -> rusqlite::Result<()> {
         let sql = "SELECT rowid, length(reply) FROM actions WHERE scope = ? AND id = ? AND reply IS NOT NULL";
-        let found =
-            self.0.prepare_cached(sql)?.query_row(params![scope.0, id], |row| row.try_into()).optional()?;
+        let found = self.0.prepare_cached(sql)?.query_row((scope.0, id), |row| row.try_into()).optional()?;
         found.map_or(Ok(()), |found| self.count_bytes(scope, -self.evict(found)?).map(drop))
     }
 
@@ -214,10 +203,9 @@ impl Change<'_> {
 
     fn count_bytes(&self, scope: Scope, change: i64) -> rusqlite::Result<i64> {
         let sql = "INSERT INTO reply_bytes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET bytes = bytes + ?2";
-        self.0.prepare_cached(sql)?.execute([scope.0, change])?;
-        self.0
-            .prepare_cached("SELECT bytes FROM reply_bytes WHERE scope = ?")?
-            .query_row([scope.0], |row| row.get(0))
+        self.execute(sql, [scope.0, change])?;
+        let sql = "SELECT bytes FROM reply_bytes WHERE scope = ?";
+        self.0.prepare_cached(sql)?.query_row([scope.0], |row| row.get(0))
     }
 
     /// Drops one reply, and gives its size.
@@ -228,7 +216,6 @@ impl Change<'_> {
     }
 
     fn evict(&self, (row, size): (i64, i64)) -> rusqlite::Result<i64> {
-        self.0.prepare_cached("UPDATE actions SET reply = NULL WHERE rowid = ?")?.execute([row])?;
-        Ok(size)
+        self.execute("UPDATE actions SET reply = NULL WHERE rowid = ?", [row]).map(|()| size)
     }
 }

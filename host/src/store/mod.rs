@@ -40,7 +40,7 @@ pub(crate) use operation::Operation;
 pub(crate) use rebuild::{Fingerprint, Journal, Step};
 pub(crate) use records::{RECORDS_PAGE, Record, Setup, Unnamed, fresh_key, qualified};
 pub(crate) use reservation::Reservation;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, Params, Row};
 pub(crate) use state_dir::{StateDir, discard};
 use tokio::sync::Notify;
 
@@ -54,7 +54,7 @@ pub(crate) struct Store {
     path: PathBuf,
     database: Database,
     pub disk_reserve: Arc<Reserve>,
-    reservations: Reservations,
+    reserved: Arc<Reservations>,
     unreceived: Mutex<Unreceived>,
     /// The variables that unnamed workspaces' policies set, by key. Each caller brings its own, and they may be
     /// secrets, so they stay off the disk.
@@ -68,34 +68,36 @@ pub(crate) struct Store {
 /// A transaction. All of it is kept, or none.
 pub(crate) struct Change<'a>(&'a Connection, &'a Store);
 
+impl Change<'_> {
+    fn execute(&self, sql: &str, params: impl Params) -> rusqlite::Result<()> {
+        self.0.prepare_cached(sql)?.execute(params).map(drop)
+    }
+}
+
+type ReadRow<T> = fn(&Row) -> rusqlite::Result<T>;
+
 impl Store {
     /// Opens the store in a state directory, making it or bringing it up to date. If the disk is full, the room
     /// that was lent for starting comes with it.
     pub fn open(state: &Path) -> Result<(Self, Option<Loan>)> {
-        let (path, reserve) = (state.join("store.db"), Reserve::new(state));
-        let room = reserve.lend_if_full();
+        let (path, disk_reserve) = (state.join("store.db"), Reserve::new(state));
+        let room = disk_reserve.lend_if_full();
         let database = Database::new(open::open(&path)?);
-        reserve.refill();
-        let (reservations, unreceived, variables, written, grant_changed) = Default::default();
-        Ok((
-            Self {
-                path,
-                database,
-                disk_reserve: reserve,
-                reservations,
-                unreceived,
-                variables,
-                written,
-                grant_changed,
-            },
-            room,
-        ))
+        disk_reserve.refill();
+        let (reserved, unreceived, variables, written, grant_changed) = Default::default();
+        let store =
+            Self { path, database, disk_reserve, reserved, unreceived, variables, written, grant_changed };
+        Ok((store, room))
     }
 
     /// Runs a statement that reads a few rows.
     async fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let guard = self.database.lock().await;
         attempt(guard.as_ref(), query)?.map_err(|error| explain(&self.path, &error))
+    }
+
+    async fn rows<T>(&self, sql: &str, params: impl Params, read: ReadRow<T>) -> Result<Vec<T>> {
+        self.read(|database| database.prepare_cached(sql)?.query_map(params, read)?.collect()).await
     }
 
     /// Runs work that may wait for the disk.

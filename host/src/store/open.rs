@@ -56,10 +56,8 @@ fn open_with(path: &Path, migrations: &[&str]) -> Result<Connection> {
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let database = Connection::open_with_flags(
-        path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )?;
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let database = Connection::open_with_flags(path, flags)?;
     database.set_db_config(KEEP_LOG_ON_CLOSE, true)?;
     database.set_prepared_statement_cache_capacity(64);
     // There is one host, so no lock need be taken for each statement.

@@ -132,10 +132,8 @@ mod tests {
     use super::*;
 
     fn stop(name: &str) -> Operation {
-        let (request, who) = (
-            Request { id: "id".into(), ..Request::default() },
-            Who { uid: 7, role: super::super::Role::Operator },
-        );
+        let request = Request { id: "id".into(), ..Request::default() };
+        let who = Who { uid: 7, role: super::super::Role::Operator };
         Operation::new(who, &request, &Stop { name: name.into(), dry_run: false }.into(), name, false)
     }
 

@@ -3,7 +3,7 @@
 use execd_policy::{Ability, Backend, Granted, HostPath, ResolvedPolicy};
 use execd_proto::{BranchState, Code, Error, Result, fresh_id};
 use execd_sandbox::user::User;
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use rusqlite::{OptionalExtension, Params, Row};
 
 use super::{BranchRecord, Change, Scope, Store, from_json, now_ms, to_json};
 use crate::lock;
@@ -64,16 +64,8 @@ pub(crate) fn fresh_key() -> i64 {
 
 impl Record {
     pub fn new(name: String, owner: User, named: bool, setup: Setup) -> Self {
-        Self {
-            key: fresh_key(),
-            name,
-            incarnation: fresh_id(),
-            owner,
-            named,
-            running: false,
-            setup,
-            branch: None,
-        }
+        let (key, incarnation) = (fresh_key(), fresh_id());
+        Self { key, name, incarnation, owner, named, running: false, setup, branch: None }
     }
 
     pub fn for_branch(mut self, branch: &BranchRecord) -> Self {
@@ -129,10 +121,8 @@ impl Setup {
         if !self.granted.is_empty() {
             let next =
                 "Keep the backend, or first revoke the workspace's grants, which `execctl grant list` shows.";
-            other
-                .backend
-                .require(Ability::LiveGrants)
-                .map_err(|error| Error { next: next.into(), ..error })?;
+            let takes_grants = other.backend.require(Ability::LiveGrants);
+            takes_grants.map_err(|error| Error { next: next.into(), ..error })?;
         }
         let differs = other.backend != self.backend || other.policy.to_proto() != self.policy.to_proto();
         let revision = self.revision + u64::from(differs);
@@ -142,12 +132,8 @@ impl Setup {
 
 impl Store {
     async fn records(&self, condition: &str, params: impl Params) -> Result<Vec<Record>> {
-        let sql = format!(
-            "SELECT key, name, incarnation, named, running, owner, setup FROM workspaces WHERE {condition}"
-        );
-        let query =
-            |database: &Connection| database.prepare_cached(&sql)?.query_map(params, Record::read)?.collect();
-        let mut records: Vec<Record> = self.read(query).await?;
+        let select = "SELECT key, name, incarnation, named, running, owner, setup FROM workspaces";
+        let mut records = self.rows(&format!("{select} WHERE {condition}"), params, Record::read).await?;
         for record in &mut records {
             if let Some(variables) = lock(&self.variables).get(&record.key) {
                 record.setup.policy.policy_env.clone_from(variables);
@@ -193,8 +179,7 @@ impl Store {
     }
 
     pub async fn owners(&self) -> Result<Vec<u32>> {
-        let sql = "SELECT DISTINCT uid FROM workspaces";
-        self.read(|database| database.prepare(sql)?.query_map([], |row| row.get(0))?.collect()).await
+        self.rows("SELECT DISTINCT uid FROM workspaces", [], |row| row.get(0)).await
     }
 
     /// A user's unnamed workspaces, the last used first.
@@ -234,32 +219,27 @@ impl Change<'_> {
         let sql = "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
                    ON CONFLICT (key) DO UPDATE SET name = ?3, named = ?6, running = ?7, owner = ?8, setup = ?9";
         let (directory, owned_by, setup) = (setup.policy.root.to_string(), to_json(owner)?, to_json(&setup)?);
-        let row =
-            params![key, owner.uid, name, incarnation, directory, named, running, owned_by, setup, now_ms()];
-        self.0.prepare_cached(sql)?.execute(row)?;
-        let sql = "UPDATE grants SET name = ?2 WHERE workspace = ?1 AND name != ?2";
-        self.0.prepare_cached(sql)?.execute(params![key, name]).map(drop)
+        let row = (key, owner.uid, name, incarnation, directory, named, running, owned_by, setup, now_ms());
+        self.execute(sql, row)?;
+        self.execute("UPDATE grants SET name = ?2 WHERE workspace = ?1 AND name != ?2", (key, name))
     }
 
     pub fn note_use(&self, key: i64) -> rusqlite::Result<()> {
-        self.0
-            .prepare_cached("UPDATE workspaces SET used_ms = ? WHERE key = ?")?
-            .execute([now_ms(), key])
-            .map(drop)
+        self.execute("UPDATE workspaces SET used_ms = ? WHERE key = ?", [now_ms(), key])
     }
 
     /// Forgets a workspace. Its ids go separately, as there may be many.
     pub fn destroy(&self, record: &Record) -> rusqlite::Result<()> {
         self.destroy_grants(record.key, record.owner.uid)?;
         lock(&self.1.variables).remove(&record.key);
-        self.0.execute("DELETE FROM workspaces WHERE key = ?", [record.key])?;
-        self.0.execute("DELETE FROM intents WHERE scope = ?", [record.key]).map(drop)
+        self.execute("DELETE FROM workspaces WHERE key = ?", [record.key])?;
+        self.execute("DELETE FROM intents WHERE scope = ?", [record.key])
     }
 
     /// Remembers that a name was destroyed, for whoever uses it next.
     pub fn mark_destroyed(&self, record: &Record) -> rusqlite::Result<()> {
-        let row = params![record.owner.uid, record.name, now_ms()];
-        self.0.execute("INSERT OR REPLACE INTO destroyed VALUES (?, ?, ?)", row).map(drop)
+        let row = (record.owner.uid, &record.name, now_ms());
+        self.execute("INSERT OR REPLACE INTO destroyed VALUES (?, ?, ?)", row)
     }
 }
 

@@ -14,16 +14,12 @@ use super::{Known, Scope, Store};
 use crate::lock;
 
 type Key = (Scope, String);
-/// The sender is only ever dropped, which wakes those who wait.
-type Table = Mutex<HashMap<Key, (Digest, watch::Sender<()>)>>;
-
-/// The ids of the actions that are under way.
-#[derive(Default)]
-pub(crate) struct Reservations(Arc<Table>);
+/// The ids of the actions that are under way. A sender is only ever dropped, which wakes those who wait.
+pub(super) type Reservations = Mutex<HashMap<Key, (Digest, watch::Sender<()>)>>;
 
 /// The sole right to an id, until dropped.
 pub(crate) struct Reservation {
-    table: Arc<Table>,
+    table: Arc<Reservations>,
     key: Key,
     pub digest: Digest,
 }
@@ -37,25 +33,23 @@ impl Store {
         uid: u32,
         digest: Digest,
     ) -> Result<(Reservation, Known)> {
-        let reservation = self.reservations.take((scope, id.into()), digest).await?;
+        let reservation = self.take_id((scope, id.into()), digest).await?;
         Ok((reservation, self.look_up(scope, uid, id, digest).await?))
     }
 
     /// Takes an id that the host has just made up.
     pub fn reserve_fresh(&self, scope: Scope, id: &str, digest: Digest) -> Reservation {
-        let table = self.reservations.0.clone();
+        let table = self.reserved.clone();
         lock(&table).insert((scope, id.into()), (digest, watch::Sender::new(())));
         Reservation { table, key: (scope, id.into()), digest }
     }
-}
 
-impl Reservations {
-    async fn take(&self, key: Key, digest: Digest) -> Result<Reservation> {
+    async fn take_id(&self, key: Key, digest: Digest) -> Result<Reservation> {
         loop {
-            let mut released = match lock(&self.0).entry(key.clone()) {
+            let mut released = match lock(&self.reserved).entry(key.clone()) {
                 Entry::Vacant(free) => {
                     free.insert((digest, watch::Sender::new(())));
-                    return Ok(Reservation { table: self.0.clone(), key, digest });
+                    return Ok(Reservation { table: self.reserved.clone(), key, digest });
                 }
                 Entry::Occupied(taken) if taken.get().0 == digest => taken.get().1.subscribe(),
                 Entry::Occupied(_) => return Err(Error::id_conflict()),

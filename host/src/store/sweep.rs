@@ -47,10 +47,8 @@ impl Store {
     /// Gives the disk back the space that deleted rows took.
     pub async fn shrink(&self) -> Result<()> {
         self.slowly(|database| {
-            database
-                .prepare("PRAGMA incremental_vacuum")?
-                .query_map([], |_| Ok(()))?
-                .try_for_each(|step| step)?;
+            let mut vacuum = database.prepare("PRAGMA incremental_vacuum")?;
+            vacuum.query_map([], |_| Ok(()))?.try_for_each(|step| step)?;
             database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
             database::start_log(database)
         })

@@ -17,11 +17,7 @@ pub(crate) const KEPT_COMMITS: usize = 16;
 
 impl WorkspaceSupervisor {
     /// For a held run the operation stays open, since making its branch is only the first step.
-    pub(super) async fn create_branch(
-        &mut self,
-        mut branch: BranchRecord,
-        operation: Operation,
-    ) -> Result<Reply> {
+    pub async fn create_branch(&mut self, mut branch: BranchRecord, operation: Operation) -> Result<Reply> {
         let name = &branch.name;
         self.record().setup.backend.require(Ability::Branches)?;
         self.check_may_run().await?;
@@ -35,9 +31,8 @@ impl WorkspaceSupervisor {
         }
         if open.len() >= MAX_BRANCHES {
             let message = format_args!("the workspace has {MAX_BRANCHES} undecided branches");
-            return Err(
-                Error::new(Code::Busy, message, "Commit or abort one.").with_retry(Retry::AfterChange)
-            );
+            let error = Error::new(Code::Busy, message, "Commit or abort one.");
+            return Err(error.with_retry(Retry::AfterChange));
         }
 
         // It is mounted before it is recorded, so that one that cannot be mounted is never listed.
@@ -63,13 +58,13 @@ impl WorkspaceSupervisor {
         created
     }
 
-    pub(super) async fn live_branches(&self) -> Vec<BranchHandle> {
+    pub async fn live_branches(&self) -> Vec<BranchHandle> {
         let branches = self.store().branches(self.key()).await.unwrap_or_default();
         branches.iter().filter_map(|branch| self.workspaces.branches.get(branch.key)).collect()
     }
 
     /// Whether a client holds the workspace or has work in it, or in one of its branches.
-    pub(super) async fn in_use(&mut self) -> bool {
+    pub async fn in_use(&mut self) -> bool {
         let mut in_use = self.runner.in_use().await;
         for branch in self.live_branches().await {
             in_use = in_use || branch.ask_runner(RunnerMessage::InUse).await == Ok(true);
@@ -78,12 +73,12 @@ impl WorkspaceSupervisor {
     }
 
     /// Ends the branches' cells, which were built from the workspace's old setup.
-    pub(super) async fn end_branch_cells(&self) {
+    pub async fn end_branch_cells(&self) {
         join_all(self.live_branches().await.iter().map(|branch| branch.ask_runner(RunnerMessage::EndCell)))
             .await;
     }
 
-    pub(super) async fn check_no_undecided_branch(&self) -> Result<()> {
+    pub async fn check_no_undecided_branch(&self) -> Result<()> {
         let branches = self.store().branches(self.key()).await?;
         let undecided: Vec<_> = branches.iter().filter(|it| !it.is_decided()).map(|it| &*it.name).collect();
         if undecided.is_empty() {
@@ -93,7 +88,7 @@ impl WorkspaceSupervisor {
         Err(Error::new(Code::WrongPhase, message, "Commit or abort them, or throw them away with --force."))
     }
 
-    pub(super) async fn collect_branches(&mut self, dry_run: bool) -> Result<Vec<String>> {
+    pub async fn collect_branches(&mut self, dry_run: bool) -> Result<Vec<String>> {
         let mut decided = self.store().branches(self.key()).await?;
         decided.retain(BranchRecord::is_decided);
         let mut names = Vec::new();
@@ -110,7 +105,7 @@ impl WorkspaceSupervisor {
     }
 
     /// Ends and deletes branches that the store no longer has.
-    pub(super) async fn discard_branches(&self, branches: Vec<BranchRecord>) {
+    pub async fn discard_branches(&self, branches: Vec<BranchRecord>) {
         for branch in branches {
             let handle = self.workspaces.branches.supervise(self.record().clone(), branch);
             let _ = handle.ask(BranchMessage::Discard).await;

@@ -14,7 +14,7 @@ use crate::cell::{Regranted, clear_mount_points};
 use crate::context::{Context, Life};
 use crate::crash;
 use crate::runner::Supervisor;
-use crate::store::{GrantRecord, Operation, Record, now_ms};
+use crate::store::{Change, GrantRecord, Operation, Record, now_ms};
 
 /// Requests that wait for an answer, in one workspace.
 pub(crate) const MAX_PENDING: usize = 16;
@@ -26,7 +26,7 @@ const CHECK_CLOCK: Duration = Duration::from_secs(60);
 const MAX_HELD: usize = 64;
 
 impl WorkspaceSupervisor {
-    pub(super) async fn admit_grant(&mut self, grant: GrantRecord, operation: Operation) -> Result<Reply> {
+    pub async fn admit_grant(&mut self, grant: GrantRecord, operation: Operation) -> Result<Reply> {
         if let Some(recorded) = operation.replay(self.store()).await? {
             return Ok(recorded);
         }
@@ -38,12 +38,11 @@ impl WorkspaceSupervisor {
         }
         // The ledger only keeps the id from being used for anything else.
         let reply = operation.reply(RequestGrant::wrap(Grant::default()));
-        self.store()
-            .write(|change| {
-                operation.settle(change, Some(self.record()), &reply)?;
-                change.save_grant(&grant, operation.who())
-            })
-            .await?;
+        let record = |change: &Change| {
+            operation.settle(change, Some(self.record()), &reply)?;
+            change.save_grant(&grant, operation.who())
+        };
+        self.store().write(record).await?;
         if is_pending {
             expire_when_due(&self.runner.host, &grant);
         }
@@ -51,7 +50,7 @@ impl WorkspaceSupervisor {
     }
 
     /// `chosen` is what to grant, or why that cannot be.
-    pub(super) async fn allow_grant(
+    pub async fn allow_grant(
         &mut self,
         id: String,
         chosen: Result<Granted>,
@@ -86,19 +85,11 @@ impl WorkspaceSupervisor {
         let partly = operation.reply(Outcome::Error(error.with_effect(Effect::Applied)));
         // A replay must give the same answer. So if the error cannot be recorded, the recorded success is sent, and only
         // the notes of `hello` name what is missing.
-        let amended = self
-            .store()
-            .write_to_relieve(|change| operation.amend(change, Some(self.record()), &partly))
-            .await;
-        Ok(if amended.is_ok() { partly } else { reply })
+        let amend = |change: &Change| operation.amend(change, Some(self.record()), &partly);
+        Ok(if self.store().write_to_relieve(amend).await.is_ok() { partly } else { reply })
     }
 
-    pub(super) async fn deny_grant(
-        &mut self,
-        id: String,
-        note: String,
-        operation: Operation,
-    ) -> Result<Reply> {
+    pub async fn deny_grant(&mut self, id: String, note: String, operation: Operation) -> Result<Reply> {
         let mut grant = self.grant(&id).await?;
         let answer = |grant: &GrantRecord| DenyGrant::wrap(grant.describe(operation.who()));
         match grant.state {
@@ -110,7 +101,7 @@ impl WorkspaceSupervisor {
         self.decide_grant(self.record().clone(), &grant, &operation, Some(&reply)).await.map(|()| reply)
     }
 
-    pub(super) async fn revoke_grant(&mut self, id: String, operation: Operation) -> Result<Reply> {
+    pub async fn revoke_grant(&mut self, id: String, operation: Operation) -> Result<Reply> {
         self.recover_rebuild().await?;
         let mut grant = self.grant(&id).await?;
         let mut still_held = Vec::new();
@@ -162,13 +153,12 @@ impl WorkspaceSupervisor {
         reply: Option<&Reply>,
     ) -> Result<()> {
         crash::point("grant:deciding");
-        self.store()
-            .write_to_relieve(|change| {
-                change.save(&record)?;
-                reply.iter().try_for_each(|reply| operation.settle(change, Some(&record), reply))?;
-                change.save_grant(grant, operation.who())
-            })
-            .await?;
+        let decide = |change: &Change| {
+            change.save(&record)?;
+            reply.iter().try_for_each(|reply| operation.settle(change, Some(&record), reply))?;
+            change.save_grant(grant, operation.who())
+        };
+        self.store().write_to_relieve(decide).await?;
         crash::point("grant:decided");
         self.runner.record = record;
         self.runner.publish();

@@ -16,7 +16,7 @@ use crate::store::{self, Change, Operation, Record, Who};
 
 impl WorkspaceSupervisor {
     /// Makes the workspace exist. Until then only this supervisor knows of it.
-    pub(super) async fn create(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
+    pub async fn create(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
         let created = self.adopt(wanted, &operation, Create::wrap).await;
         if created.is_err() || operation.dry_run {
             self.vanish().await;
@@ -25,12 +25,10 @@ impl WorkspaceSupervisor {
     }
 
     /// Turns an on-demand workspace into the named one that is `wanted`, keeping its ids and private home.
-    pub(super) async fn take_name(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
+    pub async fn take_name(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
         if self.in_use().await {
-            let next = format_args!(
-                "Wait for its commands, or run `execctl workspace stop {}`.",
-                self.record().name
-            );
+            let name = &self.record().name;
+            let next = format_args!("Wait for its commands, or run `execctl workspace stop {name}`.");
             return Err(Error::new(Code::Busy, "the directory is in use without a name", next));
         }
         let Record { key, incarnation, setup, .. } = self.record().clone();
@@ -46,7 +44,7 @@ impl WorkspaceSupervisor {
         created
     }
 
-    pub(super) async fn start(&mut self, caller: User, operation: Operation) -> Result<Reply> {
+    pub async fn start(&mut self, caller: User, operation: Operation) -> Result<Reply> {
         self.runner.host.config.admit(self.record().setup.backend)?;
         self.recover_rebuild().await?;
         // The owner's groups may have changed since the last start.
@@ -85,7 +83,7 @@ impl WorkspaceSupervisor {
     }
 
     /// If the cell was `launched`, records the workspace and the operation's reply in one transaction.
-    pub(super) async fn record_launch(
+    pub async fn record_launch(
         &self,
         launched: Result<()>,
         operation: &Operation,
@@ -106,7 +104,7 @@ impl WorkspaceSupervisor {
         Workspace { phase: phase.into(), pid: 0, ..self.runner.describe() }
     }
 
-    pub(super) async fn stop(&mut self, operation: Operation) -> Result<Reply> {
+    pub async fn stop(&mut self, operation: Operation) -> Result<Reply> {
         if operation.dry_run {
             return Ok(operation.reply(Stop::wrap(self.describe_as(Phase::Stopped))));
         }
@@ -114,19 +112,17 @@ impl WorkspaceSupervisor {
         self.runner.record.running = false;
         self.runner.holders.clear();
         let reply = operation.reply(Stop::wrap(self.runner.describe()));
+        let record = |change: &Change| {
+            self.record_with(change, &operation, &reply)?;
+            change.stop_grants(self.key())
+        };
         // It has stopped either way. If the disk is too full to record that, the next host starts it again.
-        let _ = self
-            .store()
-            .write_to_relieve(|change| {
-                self.record_with(change, &operation, &reply)?;
-                change.stop_grants(self.key())
-            })
-            .await;
+        let _ = self.store().write_to_relieve(record).await;
         self.end_branch_cells().await;
         Ok(reply)
     }
 
-    pub(super) async fn destroy(&mut self, force: bool, operation: Operation) -> Result<Reply> {
+    pub async fn destroy(&mut self, force: bool, operation: Operation) -> Result<Reply> {
         if !force {
             self.check_no_undecided_branch().await?;
         }
@@ -141,7 +137,7 @@ impl WorkspaceSupervisor {
         Ok(reply)
     }
 
-    pub(super) async fn collect(&mut self, dry_run: bool) -> Result<bool> {
+    pub async fn collect(&mut self, dry_run: bool) -> Result<bool> {
         let unused =
             !self.record().named && self.check_no_undecided_branch().await.is_ok() && !self.in_use().await;
         if unused && !dry_run {
@@ -171,11 +167,8 @@ impl WorkspaceSupervisor {
         if erased.is_err() {
             // What fills the disk may be this very workspace's private home.
             store::discard(self.runner.home(&self.record().setup)).await;
-            erased = self
-                .store()
-                .write_to_relieve(forget)
-                .await
-                .map_err(|error| error.with_effect(Effect::Unknown).with_retry(Retry::Later));
+            let again = self.store().write_to_relieve(forget).await;
+            erased = again.map_err(|error| error.with_effect(Effect::Unknown).with_retry(Retry::Later));
         }
         erased.inspect_err(|_| self.runner.schedule_restart())?;
         crash::point("destroy:recorded");

@@ -25,7 +25,7 @@ pub(crate) struct Opening {
 }
 
 impl WorkspaceSupervisor {
-    pub(super) async fn open(&mut self, opening: Opening, may_wait: bool) -> Result<(Workspace, bool)> {
+    pub async fn open(&mut self, opening: Opening, may_wait: bool) -> Result<(Workspace, bool)> {
         let Opening { setup, insists, directory, owner, who, holder } = opening;
         let (name, current) = (self.record().name.clone(), &self.record().setup);
         let other_policy =
@@ -38,7 +38,7 @@ impl WorkspaceSupervisor {
         let setup = current.changed_to(setup)?;
         let differs = !self.record().named
             && (other_policy || !current.policy.serves(&setup.policy) || owner != self.record().owner);
-        let replaced = self.runner.cell().is_some_and(|cell| cell.built().directory != directory);
+        let replaced = self.runner.cell().is_some_and(|cell| cell.built.directory != directory);
         let must_restart = replaced || (insists && other_policy);
         if may_wait && differs && !must_restart && self.has_cell().await {
             self.runner.hold(holder);

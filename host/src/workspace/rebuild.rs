@@ -5,21 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use execd_policy::DirectoryId;
-use execd_proto::{Call, Code, Effect, Error, Keep, Rebuild, Repair, RepairResult, Reply, Result};
+use execd_proto::{Call, Code, Effect, Error, Keep, Rebuild, Repair, RepairResult, Reply, Result, Workspace};
 
 use super::WorkspaceSupervisor;
 use super::recovery::{Decision, decide};
 use crate::runner::Supervisor;
-use crate::store::{self, Fingerprint, Journal, Operation, Record, Setup, Step};
+use crate::store::{self, Change, Fingerprint, Journal, Operation, Record, Setup, Step};
 use crate::{crash, runner};
 
 impl WorkspaceSupervisor {
-    pub(super) async fn rebuild(
-        &mut self,
-        setup: Setup,
-        fresh_home: bool,
-        operation: Operation,
-    ) -> Result<Reply> {
+    pub async fn rebuild(&mut self, setup: Setup, fresh_home: bool, operation: Operation) -> Result<Reply> {
         self.recover_rebuild().await?;
         // Recovery may just have finished this very request.
         if let Some(recorded) = operation.replay(self.store()).await? {
@@ -31,10 +26,8 @@ impl WorkspaceSupervisor {
         if operation.dry_run {
             self.runner.prove(&replacement, true).await?;
             let would_be = runner::describe(&Record { setup: replacement, ..self.record().clone() });
-            return Ok(operation.reply(Rebuild::wrap(execd_proto::Workspace {
-                phase: self.runner.describe().phase,
-                ..would_be
-            })));
+            let phase = self.runner.describe().phase;
+            return Ok(operation.reply(Rebuild::wrap(Workspace { phase, ..would_be })));
         }
 
         let (source, directory) = (Fingerprint::of(self.record()), self.runner.directory().await);
@@ -55,14 +48,11 @@ impl WorkspaceSupervisor {
         crash::point("rebuild:tried");
         journal.step = Step::Proved;
         // Proving took time, so the source is identified again, by the test that recovery would apply.
-        match decide(Some(journal), self.record(), self.runner.directory().await) {
-            Decision::Continue => self.write_journal(journal),
-            _ => Err(Error::new(
-                Code::Conflict,
-                "the workspace changed during the rebuild",
-                "Rebuild it again.",
-            )),
+        if decide(Some(journal), self.record(), self.runner.directory().await) != Decision::Continue {
+            let message = "the workspace changed during the rebuild";
+            return Err(Error::new(Code::Conflict, message, "Rebuild it again."));
         }
+        self.write_journal(journal)
     }
 
     /// Puts a proved replacement in the source's place, or else goes back to the source.
@@ -94,7 +84,7 @@ impl WorkspaceSupervisor {
 
     /// Finishes or undoes a rebuild that was cut off. It is decided afresh each time, so putting right what
     /// caused a refusal lifts it.
-    pub(super) async fn recover_rebuild(&mut self) -> Result<()> {
+    pub async fn recover_rebuild(&mut self) -> Result<()> {
         if !self.runner.needs_repair() {
             return Ok(());
         }
@@ -103,11 +93,8 @@ impl WorkspaceSupervisor {
             (Decision::Refuse(why), _) => {
                 let next =
                     format_args!("Have its owner run `execctl workspace repair {}`.", self.record().name);
-                return Err(Error::new(
-                    Code::WrongPhase,
-                    format_args!("a rebuild was cut off, and {why}"),
-                    next,
-                ));
+                let message = format_args!("a rebuild was cut off, and {why}");
+                return Err(Error::new(Code::WrongPhase, message, next));
             }
             // A replacement that fails now leaves the source in place.
             (Decision::Continue, Some(journal)) => drop(self.replace(journal).await),
@@ -116,7 +103,7 @@ impl WorkspaceSupervisor {
         Ok(())
     }
 
-    pub(super) async fn repair(&mut self, keep: Keep, operation: Operation) -> Result<Reply> {
+    pub async fn repair(&mut self, keep: Keep, operation: Operation) -> Result<Reply> {
         let mut result = RepairResult::default();
         if let Err(refusal) = self.recover_rebuild().await {
             let journal = self.read_journal();
@@ -134,12 +121,9 @@ impl WorkspaceSupervisor {
                     self.replace(journal).await?;
                 }
                 (Keep::Replacement, None) => {
+                    let message = "the journal names no replacement for this workspace";
                     let next = "Repair it with `--keep current`, then rebuild it again.";
-                    return Err(Error::new(
-                        Code::NotFound,
-                        "the journal names no replacement for this workspace",
-                        next,
-                    ));
+                    return Err(Error::new(Code::NotFound, message, next));
                 }
             }
         }
@@ -149,10 +133,8 @@ impl WorkspaceSupervisor {
         let reply =
             operation.reply(Repair::wrap(RepairResult { workspace: Some(self.runner.describe()), ..result }));
         if !operation.dry_run {
-            let _ = self
-                .store()
-                .write_to_relieve(|change| operation.settle(change, Some(self.record()), &reply))
-                .await;
+            let record = |change: &Change| operation.settle(change, Some(self.record()), &reply);
+            let _ = self.store().write_to_relieve(record).await;
         }
         Ok(reply)
     }
@@ -165,17 +147,10 @@ impl WorkspaceSupervisor {
             |id: Option<DirectoryId>| id.map_or("missing".into(), |id| format!("inode {}", id.inode));
         let mut evidence =
             vec![refusal, format!("the current configuration is {}", build(&self.record().setup))];
-        if let Some(journal) = journal {
-            evidence.push(format!(
-                "the replacement is {}; its last step was {:?}",
-                build(&journal.replacement),
-                journal.step
-            ));
-            evidence.push(format!(
-                "the directory was {}, and is {}",
-                directory(journal.directory),
-                directory(self.runner.directory().await)
-            ));
+        if let Some(Journal { replacement, step, directory: before, .. }) = journal {
+            evidence.push(format!("the replacement is {}; its last step was {step:?}", build(replacement)));
+            let (before, now) = (directory(*before), directory(self.runner.directory().await));
+            evidence.push(format!("the directory was {before}, and is {now}"));
         }
         evidence
     }
@@ -185,7 +160,7 @@ impl WorkspaceSupervisor {
     }
 
     /// Notes whether a rebuild was cut off.
-    pub(super) fn find_rebuild(&mut self) {
+    pub fn find_rebuild(&mut self) {
         self.runner.set_needs_repair(self.rebuild_journal().symlink_metadata().is_ok());
     }
 

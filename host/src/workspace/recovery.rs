@@ -23,9 +23,8 @@ pub(super) fn decide(journal: Option<&Journal>, record: &Record, directory: Opti
     let Some(current) = fingerprint(record) else {
         return Decision::Refuse("its journal is from a newer execd");
     };
-    if Some(&current)
-        == fingerprint(&Record { setup: journal.replacement.clone(), ..record.clone() }).as_ref()
-    {
+    let replaced = Record { setup: journal.replacement.clone(), ..record.clone() };
+    if fingerprint(&replaced).as_ref() == Some(&current) {
         Decision::Accept
     } else if current != journal.source {
         Decision::Refuse("the workspace is neither what it began with nor what it asked for")

@@ -47,11 +47,8 @@ impl Workspaces {
 
     /// The runners of all workspaces and branches.
     pub fn runners(&self) -> Vec<RunnerHandle> {
-        lock(&self.supervised)
-            .values()
-            .map(|it| RunnerHandle::clone(it))
-            .chain(self.branches.runners())
-            .collect()
+        let supervised = lock(&self.supervised);
+        supervised.values().map(|it| RunnerHandle::clone(it)).chain(self.branches.runners()).collect()
     }
 
     /// Lets go of every supervisor, so that their tasks end.
@@ -114,11 +111,8 @@ impl Workspaces {
             (Some(only), true) => Ok(self.supervise(only)),
             (Some(_), false) => {
                 let next = format_args!("Name it as UID/{name}; `execctl workspace list` shows the owners.");
-                Err(Error::new(
-                    Code::Ambiguous,
-                    format_args!("several users have a workspace {name:?}"),
-                    next,
-                ))
+                let message = format_args!("several users have a workspace {name:?}");
+                Err(Error::new(Code::Ambiguous, message, next))
             }
             (None, _) if self.host.store.was_destroyed(uid, plain).await? => Err(destroyed(plain)),
             (None, _) => {

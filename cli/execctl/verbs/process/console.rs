@@ -174,11 +174,8 @@ mod tests {
             ("~~.", "~.", false),
             ("~/x", "~/x", false),
         ] {
-            assert_eq!(
-                super::Escape::default().filter(typed.as_bytes()),
-                (passed.into(), escaped),
-                "{typed:?}"
-            );
+            let filtered = super::Escape::default().filter(typed.as_bytes());
+            assert_eq!(filtered, (passed.into(), escaped), "{typed:?}");
         }
     }
 }

@@ -6,10 +6,7 @@ use std::process::ExitCode;
 
 use execd_client::Answer;
 use execd_proto::text::{show_line, show_text};
-use execd_proto::{
-    Call, Code, CommandStatus, Effect, Error, Input, Kill, MAX_PAYLOAD, Output, Ps, Resize, Result,
-};
-use execd_proto::{Screen, Signal, TerminalSize, Wait, WaitReason};
+use execd_proto::*;
 
 use super::{stdio, values};
 use crate::report::{self, Print};
@@ -214,10 +211,8 @@ impl InputArgs {
             if data.len() >= MAX_PAYLOAD {
                 // Too much for one request. Counted under this call's id, it is still sent only once.
                 let stream = stream.get_or_insert_with(|| session.client.stdin(&command, &session.id));
-                stream
-                    .write(std::mem::take(&mut data).into())
-                    .await
-                    .map_err(|it| it.with_effect(Effect::Unknown))?;
+                let written = stream.write(std::mem::take(&mut data).into()).await;
+                written.map_err(|error| error.with_effect(Effect::Unknown))?;
             }
             let Some(stdin) = &mut stdin else { break };
             let Some(read) = stdin.recv().await else { break };
@@ -245,7 +240,7 @@ pub struct ScreenArgs {
 
 impl ScreenArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
-        let print = |screen: execd_proto::ScreenResult| {
+        let print = |screen: ScreenResult| {
             if screen.partial {
                 report::note("a real terminal may show more than this");
             }

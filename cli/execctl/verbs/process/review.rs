@@ -76,8 +76,6 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
 fn sensitive_in_git(changes: &ChangesResult) -> Vec<String> {
     let in_git = |path: &[u8]| path.split(|byte| *byte == b'/').any(|name| name == b".git");
     let files = changes.changes.iter().filter(|it| !it.sensitive.is_empty() && !it.directory);
-    files
-        .filter(|it| decode_path(&it.path).is_some_and(|path| in_git(&path)))
-        .map(|it| it.path.clone())
-        .collect()
+    let files = files.filter(|it| decode_path(&it.path).is_some_and(|path| in_git(&path)));
+    files.map(|it| it.path.clone()).collect()
 }

@@ -89,9 +89,7 @@ pub async fn write_output(gap_bytes: u64, chunks: Vec<Chunk>) -> Result<bool> {
         if gap_bytes > 0 {
             note!("\n[execctl: {gap_bytes} bytes of output were not kept]");
         }
-        chunks
-            .iter()
-            .try_for_each(|chunk| write_all(if chunk.stderr { stderr() } else { stdout() }, &chunk.data))
+        chunks.iter().try_for_each(|it| write_all(if it.stderr { stderr() } else { stdout() }, &it.data))
     });
     match written.await.map_err(Error::internal)? {
         Ok(()) => Ok(true),

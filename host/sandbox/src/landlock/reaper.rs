@@ -106,12 +106,11 @@ fn children() -> Vec<Pid> {
             fs::read_dir("/proc/self/task")?.map(|task| fs::read_to_string(task?.path().join("children")));
         lists.collect()
     };
+    let is_child = |pid: &Pid| ProcStat::of(*pid).is_some_and(|it| it.parent == Some(getpid()));
     match listed() {
         Ok(listed) => listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect(),
         // Not every kernel keeps those lists.
-        Err(_) => all_pids()
-            .filter(|pid| ProcStat::of(*pid).is_some_and(|it| it.parent == Some(getpid())))
-            .collect(),
+        Err(_) => all_pids().filter(is_child).collect(),
     }
 }
 

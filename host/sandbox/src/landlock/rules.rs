@@ -91,9 +91,8 @@ impl Rules {
         let shared = fs::canonicalize(SHARED_MEMORY).ok();
         let holds_ours = |dir: &PathBuf| hidden.iter().chain([&all.scratch]).any(|it| it.starts_with(dir));
         rules.extend(shared.filter(|dir| !holds_ours(dir)).map(|dir| (dir, UNLISTED)));
-        rules.extend(
-            policy.writable_trees().chain(&git.layout.shared).map(|path| (path.to_path_buf(), WRITE)),
-        );
+        let writable = policy.writable_trees().chain(&git.layout.shared);
+        rules.extend(writable.map(|path| (path.to_path_buf(), WRITE)));
         rules.extend([&dirs.home, &dirs.tmp].map(|path| (path.clone(), WRITE | SOCKETS)));
         Ok(all)
     }

@@ -110,10 +110,8 @@ pub fn table() -> io::Result<Vec<PathBuf>> {
 }
 
 fn points_in(table: &[u8]) -> impl Iterator<Item = PathBuf> {
-    table
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| line.split(|byte| *byte == b' ').nth(4))
-        .map(unescape)
+    let lines = table.split(|byte| *byte == b'\n');
+    lines.filter_map(|line| line.split(|byte| *byte == b' ').nth(4)).map(unescape)
 }
 
 /// The kernel writes white space and the backslash itself as a backslash and three octal digits.

@@ -43,18 +43,14 @@ fn mount_one(layer @ Layer { lower, dir }: &Layer, spec: &Spec, privilege: &Priv
         mount::attach(overlay::new(&real, dir, None, spec, privilege)?, path::open(&layer.view())?)
     };
     mount().map_err(|error| {
+        let meet_conditions =
+            "Work without a branch, or meet the conditions under Limits in docs/branches.md.";
         let (code, next) = match error.kind() {
             io::ErrorKind::StorageFull => (Code::Io, "Free some space on the host's disk."),
-            _ => (
-                Code::Unsupported,
-                "Work without a branch, or meet the conditions under Limits in docs/branches.md.",
-            ),
+            _ => (Code::Unsupported, meet_conditions),
         };
-        Error::new(
-            code,
-            format_args!("cannot make a branch, as {} cannot be overlaid: {error}", lower.display()),
-            next,
-        )
+        let message = format!("cannot make a branch, as {} cannot be overlaid: {error}", lower.display());
+        Error::new(code, message, next)
     })
 }
 

@@ -43,12 +43,8 @@ fn fill(dir: &Path, file: &Path, text: &[u8]) -> io::Result<()> {
     // It exists already if an earlier version of the file was copied.
     let _ = rustix::fs::mkdir(dir, Mode::from_raw_mode(0o755));
     let dir = path::open(dir)?;
-    let how = OFlags::WRONLY
-        | OFlags::CREATE
-        | OFlags::TRUNC
-        | OFlags::NOFOLLOW
-        | OFlags::NONBLOCK
-        | OFlags::CLOEXEC;
+    let overwrite = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+    let how = overwrite | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     for (name, text) in [(PATH, file.as_os_str().as_bytes()), (COPY, text), (ORIGINAL, text)] {
         File::from(rustix::fs::openat(&dir, name, how, Mode::from_raw_mode(0o644))?).write_all(text)?;
     }

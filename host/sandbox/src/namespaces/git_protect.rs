@@ -87,9 +87,7 @@ fn seal_parent(path: &CellPath, cell: &Cell, error: io::Error) -> io::Result<()>
 }
 
 fn redact(files: &[(HostPath, Vec<u8>)], cell: &Cell) -> Result<()> {
-    files
-        .iter()
-        .try_for_each(|(file, text)| replace(&file.in_cell(), text, 0o444, cell).step_on("hide", file))
+    files.iter().try_for_each(|(it, text)| replace(&it.in_cell(), text, 0o444, cell).step_on("hide", it))
 }
 
 /// Mounts a read-only file that holds `text` on another, if the cell shows that.

@@ -116,11 +116,8 @@ fn add_account(Cell { user: User { uid, gid, .. }, attic }: &Cell, home: &Path) 
         if let (Ok(target), Ok(known)) = (path::open(file.as_ref()), fs::read_to_string(file))
             && environment::entry_of(&known, *id).is_none()
         {
-            attic.mount_file(
-                format!("{}\nexecd:x:{id}:{rest}\n", known.trim_end()).as_bytes(),
-                0o644,
-                &target,
-            )?;
+            let text = format!("{}\nexecd:x:{id}:{rest}\n", known.trim_end());
+            attic.mount_file(text.as_bytes(), 0o644, &target)?;
         }
     }
     Ok(())

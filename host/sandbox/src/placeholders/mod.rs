@@ -98,11 +98,8 @@ impl Placeholder {
     pub fn remove(self, path: &Path) -> Option<()> {
         let is_free = |dir: &OwnedFd| flock(dir, FlockOperation::NonBlockingLockExclusive).is_ok();
         let _lock = if self == Self::Setting { Some(open_setting(path).filter(is_free)?) } else { None };
-        let how = if self.content().is_none() {
-            AtFlags::REMOVEDIR
-        } else {
-            self.is_at(path).then(AtFlags::empty)?
-        };
+        let is_dir = self.content().is_none();
+        let how = if is_dir { AtFlags::REMOVEDIR } else { self.is_at(path).then(AtFlags::empty)? };
         rustix::fs::unlinkat(path::open(path.parent()?).ok()?, path.file_name()?, how).ok()
     }
 }

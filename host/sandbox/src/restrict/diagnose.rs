@@ -135,10 +135,8 @@ mod tests {
         let (print, _) = command.split_once(" | sudo").unwrap();
         let printed = std::process::Command::new("sh").args(["-c", print]).output().unwrap().stdout;
         let printed = String::from_utf8(printed).unwrap();
-        assert!(
-            printed.contains(" \"/home/o?b ??x?/bin/?execctl?\" flags=(unconfined) {\nuserns,\n"),
-            "{printed}"
-        );
+        let profile = " \"/home/o?b ??x?/bin/?execctl?\" flags=(unconfined) {\nuserns,\n";
+        assert!(printed.contains(profile), "{printed}");
         assert!(printed.starts_with("abi <abi/4.0>,\n") && !printed.contains(PACKAGED));
     }
 }

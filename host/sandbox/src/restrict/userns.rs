@@ -184,11 +184,8 @@ fn swap(id: u32) -> String {
         (high, low, u32::from(high != low)),
         (high.saturating_add(1), high.saturating_add(1), u32::MAX - high.saturating_add(1)),
     ];
-    ranges
-        .iter()
-        .filter(|range| range.2 > 0)
-        .map(|(from, to, count)| format!("{from} {to} {count}\n"))
-        .collect()
+    let ranges = ranges.iter().filter(|range| range.2 > 0);
+    ranges.map(|(from, to, count)| format!("{from} {to} {count}\n")).collect()
 }
 
 #[cfg(test)]
@@ -197,13 +194,8 @@ mod tests {
 
     #[test]
     fn a_swap_keeps_every_other_id() {
-        assert_eq!(
-            swap(0),
-            "0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n2000000001 2000000001 2294967294\n"
-        );
-        assert_eq!(
-            swap(2_000_000_000),
-            "0 0 2000000000\n2000000000 2000000000 1\n2000000001 2000000001 2294967294\n"
-        );
+        let above = "2000000001 2000000001 2294967294\n";
+        assert_eq!(swap(0), format!("0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n{above}"));
+        assert_eq!(swap(2_000_000_000), format!("0 0 2000000000\n2000000000 2000000000 1\n{above}"));
     }
 }

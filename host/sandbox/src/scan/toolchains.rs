@@ -98,9 +98,8 @@ fn mask_of(stats: &mut StatCache, dir: &Path, rules: &[Rule]) -> Option<Entries>
     for entry in fs::read_dir(dir).ok()? {
         let entry = entry.ok()?;
         let matching = rules.iter().filter(|rule| matches(rule.names[0], &entry));
-        let (here, mut beneath): (Vec<_>, Vec<_>) = matching
-            .map(|rule| Rule { names: &rule.names[1..], ..*rule })
-            .partition(|it| it.names.is_empty());
+        let rests = matching.map(|rule| Rule { names: &rule.names[1..], ..*rule });
+        let (here, mut beneath): (Vec<_>, Vec<_>) = rests.partition(|it| it.names.is_empty());
         let (kind, leads_on) = (entry.file_type().ok()?, beneath.iter().any(|rule| !rule.hides));
         // A symlink reaches only what the cell shows.
         let is_shown = shows_all || !here.is_empty() || (leads_on && (kind.is_dir() || kind.is_symlink()));

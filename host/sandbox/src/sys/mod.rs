@@ -125,18 +125,9 @@ pub fn mount_make_writable(mount: BorrowedFd) -> io::Result<()> {
 
 fn change_mount(mount: BorrowedFd, attr: libc::mount_attr, recursive: bool) -> io::Result<()> {
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (call, fd, path) = (libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr());
     // SAFETY: the path is a C string, and `attr` is readable for the size given.
-    let returned = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            mount.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &attr,
-            size_of_val(&attr),
-        )
-    };
-    check(returned).map(drop)
+    check(unsafe { libc::syscall(call, fd, path, flags, &attr, size_of_val(&attr)) }).map(drop)
 }
 
 /// The kernel's version of Landlock, or -1 if it has none.

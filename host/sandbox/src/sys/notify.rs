@@ -1,7 +1,7 @@
 //! Seccomp's user notification: system calls that wait for another thread to answer them.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -73,12 +73,10 @@ impl Listener {
         let (error, flags) = match verdict {
             Ok(Verdict::Done) => (0, 0),
             Ok(Verdict::Proceed) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Ok(Verdict::Descriptor(fd, closes)) => {
-                match self.give(call, rustix::fd::AsFd::as_fd(&fd), closes) {
-                    Ok(()) => return,
-                    Err(error) => (error.raw_os_error().unwrap_or(libc::EIO), 0),
-                }
-            }
+            Ok(Verdict::Descriptor(fd, closes)) => match self.give(call, fd.as_fd(), closes) {
+                Ok(()) => return,
+                Err(error) => (error.raw_os_error().unwrap_or(libc::EIO), 0),
+            },
             Err(errno) => (errno.raw_os_error(), 0),
         };
         let response = libc::seccomp_notif_resp { id: call.id, val: 0, error: -error, flags };

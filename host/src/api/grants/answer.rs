@@ -35,11 +35,8 @@ pub(crate) async fn revoke(client: &Client, request: &RevokeGrant, operation: Op
 }
 
 /// Askers choose their ids, so two workspaces may have the same one. No guess is made between them.
-async fn find(
-    Client { host, who, .. }: &Client,
-    name: &str,
-    id: &str,
-) -> Result<(WorkspaceHandle, GrantRecord)> {
+async fn find(client: &Client, name: &str, id: &str) -> Result<(WorkspaceHandle, GrantRecord)> {
+    let Client { host, who, .. } = client;
     let mut found = match name {
         "" => host.store.grants_with_id(who.uid, id).await?,
         name => {

@@ -83,7 +83,7 @@ impl<'a> RunBranch<'a> {
             _ => None,
         };
         let listed = unless_stopping(self.host.listings.read(&self.handle, &self.plan.branch).await)?;
-        let is_empty = listed.as_ref().is_ok_and(|listing| listing.total() == 0);
+        let is_empty = listed.as_ref().is_ok_and(|listing| listing.whole.total == 0);
         let decided = match disposition {
             Disposition::Commit => Some(self.commit().await),
             Disposition::Abort => Some(self.abort(listed.is_err()).await),
@@ -104,9 +104,7 @@ impl<'a> RunBranch<'a> {
         };
         let listing = match (listed, page) {
             // The owner may have changed the workspace since the list was read.
-            (Ok(listing), Some(page))
-                if disposition == Disposition::Commit && listing.digest() != page.digest =>
-            {
+            (Ok(it), Some(page)) if disposition == Disposition::Commit && it.whole.digest != page.digest => {
                 Some(Listing::of(page))
             }
             (Ok(listing), _) => Some(listing),

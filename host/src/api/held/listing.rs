@@ -28,7 +28,7 @@ pub(crate) struct Listings {
 }
 
 pub(super) struct Listing {
-    whole: ChangesResult,
+    pub whole: ChangesResult,
     charges: Vec<Charge>,
 }
 
@@ -87,14 +87,6 @@ impl Listings {
 impl Listing {
     pub fn of(page: ChangesResult) -> Self {
         Self { whole: page, charges: Vec::new() }
-    }
-
-    pub fn total(&self) -> u64 {
-        self.whole.total
-    }
-
-    pub fn digest(&self) -> &str {
-        &self.whole.digest
     }
 
     fn page(&self, name: &str, from: usize, room: usize) -> ChangesResult {

@@ -116,10 +116,8 @@ impl Run {
     pub(super) async fn execute(&self, client: &Client, branch: &RunBranch<'_>, exec: &Exec) -> Result<Ran> {
         let (job, reply) = Job::for_run(&client.request, exec.clone().into(), client.who);
         branch.handle.submit(job);
-        self.state.send_replace(State {
-            stage: Stage::In(RunnerHandle::clone(&branch.handle)),
-            ..State::default()
-        });
+        let stage = Stage::In(RunnerHandle::clone(&branch.handle));
+        self.state.send_replace(State { stage, ..State::default() });
         let cancels = client.request.cancel_on_disconnect;
         let cancelling = async {
             self.callers.empty().await;

@@ -35,10 +35,8 @@ pub fn carried(setting: &Setting) -> Option<Setting> {
     }
     if setting.section == "filter" && holds_secret(&setting.text()) {
         // Without it, git would commit what it was to encrypt.
-        return Some(
-            setting
-                .with("echo 'This filter holds a credential, so it runs only outside the cell.' >&2; false"),
-        );
+        let refusal = "echo 'This filter holds a credential, so it runs only outside the cell.' >&2; false";
+        return Some(setting.with(refusal));
     }
     (is_wanted && !is_secret(&setting)).then_some(setting)
 }

@@ -32,20 +32,17 @@ impl Layout {
         } else {
             layout.add(&dot_git, PinKind::ReadOnly);
             let Some(dirs) = follow(&policy.root) else {
-                layout.note = Some(
-                    "`.git` names a directory that is not known to be this checkout's, so it is not shown."
-                        .into(),
-                );
+                let note =
+                    "`.git` names a directory that is not known to be this checkout's, so it is not shown.";
+                layout.note = Some(note.into());
                 return layout;
             };
             dirs
         };
 
         // A pin does not stop its parent from being renamed, unless that is pinned too.
-        let parents: Vec<_> = common
-            .ancestors()
-            .take_while(|it| it.starts_with(&policy.root) && *it != &*policy.root)
-            .collect();
+        let is_inside = |it: &&Path| it.starts_with(&policy.root) && *it != &*policy.root;
+        let parents: Vec<_> = common.ancestors().take_while(is_inside).collect();
         parents.into_iter().rev().for_each(|parent| layout.add(parent, PinKind::Writable));
         if !common.starts_with(&policy.root) {
             layout.shared = Some(common.clone().into());
@@ -120,9 +117,8 @@ fn is_work_tree_of(root: &Path, dir: &Path) -> bool {
 /// A submodule's `core.worktree`, as git writes it.
 pub fn configured_work_tree(dir: &Path) -> Option<PathBuf> {
     let config = read_small(&dir.join("config"))?;
-    let back = config
-        .split(|&byte| byte == b'\n')
-        .find_map(|line| line.trim_ascii().strip_prefix(b"worktree = "))?;
+    let mut lines = config.split(|&byte| byte == b'\n');
+    let back = lines.find_map(|line| line.trim_ascii().strip_prefix(b"worktree = "))?;
     let back = execd_proto::text::unquote(back).map_or_else(|| back.to_vec(), |(name, _)| name);
     Some(OsStr::from_bytes(&back).into())
 }

@@ -178,9 +178,8 @@ impl<'a> Finder<'a> {
             return self.pins.stats.add(&dot_git, Aspect::Identity);
         }
         // A command may have added it, and may then remove it.
-        let is_new = self
-            .started
-            .is_some_and(|it| dir.metadata().and_then(|dir| dir.created()).is_ok_and(|born| born > it));
+        let born = || dir.metadata().and_then(|dir| dir.created());
+        let is_new = self.started.is_some_and(|started| born().is_ok_and(|born| born > started));
         if is_new && checkout.starts_with(&self.policy.root) {
             return;
         }
@@ -309,11 +308,8 @@ impl<'a> Finder<'a> {
                 continue;
             }
             let Ok(found) = dot_git.symlink_metadata() else { continue };
-            self.pins.follow(
-                &dot_git,
-                if found.is_dir() { PinKind::Writable } else { PinKind::ReadOnly },
-                None,
-            );
+            let kind = if found.is_dir() { PinKind::Writable } else { PinKind::ReadOnly };
+            self.pins.follow(&dot_git, kind, None);
             self.rewritten.insert(dot_git);
             if let Some(dir) = layout::git_directory(&checkout).filter(|dir| is_repository(dir)) {
                 self.repository(&dir, Some(&checkout));

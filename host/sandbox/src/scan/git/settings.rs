@@ -96,22 +96,17 @@ impl<'a, 'v> Copier<'a, 'v> {
         self.done.unseen_hooks = repository.and_then(|(_, own)| self.unseen_hooks(own)).unwrap_or_default();
 
         let mut all = Vec::new();
-        all.extend(
-            self.ignore_file(&xdg.join("ignore")).and_then(|it| Setting::new("core.excludesfile", it)),
-        );
+        let ignore_file = self.ignore_file(&xdg.join("ignore"));
+        all.extend(ignore_file.and_then(|it| Setting::new("core.excludesfile", it)));
         all.extend(self.file(&xdg.join("attributes")).and_then(|it| Setting::new("core.attributesfile", it)));
         for (key, program) in SIGNERS {
             all.extend(Setting::new(key, self.signer(key, program.as_ref())));
         }
         // A filter's program may be missing here, and git passes over one that fails unless it is required.
+        let pass_through = [("filter.clean", "cat"), ("filter.smudge", "cat"), ("filter.required", "true")];
         for filter in std::mem::take(&mut self.filters) {
-            for (key, value) in
-                [("filter.clean", "cat"), ("filter.smudge", "cat"), ("filter.required", "true")]
-            {
-                all.extend(
-                    Setting::new(key, value).map(|it| Setting { subsection: Some(filter.clone()), ..it }),
-                );
-            }
+            let settings = pass_through.iter().filter_map(|(key, value)| Setting::new(key, value));
+            all.extend(settings.map(|it| Setting { subsection: Some(filter.clone()), ..it }));
         }
         all.extend(includes);
         // Last, so that it is written after all that it names.
@@ -186,10 +181,8 @@ impl<'a, 'v> Copier<'a, 'v> {
             name: "path".into(),
             value: Some(copy.as_os_str().as_bytes().into()),
         });
-        Setting::new(
-            "include.path",
-            self.keep(name_for("repository", &file), Node::File(config::write(&both))),
-        )
+        let includes = self.keep(name_for("repository", &file), Node::File(config::write(&both)));
+        Setting::new("include.path", includes)
     }
 
     /// The executable hooks under a `core.hooksPath` that the cell does not show. They are not copied, since
@@ -344,10 +337,9 @@ impl<'a, 'v> Copier<'a, 'v> {
 
     /// A program that runs `program`, and says how to let it sign if it cannot.
     fn signer(&mut self, key: &str, program: &OsStr) -> PathBuf {
-        let hint = if key == "gpg.ssh.program" {
-            include_str!("ssh-signing.txt")
-        } else {
-            include_str!("gpg-signing.txt")
+        let hint = match key {
+            "gpg.ssh.program" => include_str!("ssh-signing.txt"),
+            _ => include_str!("gpg-signing.txt"),
         };
         let script = [
             b"#!/bin/sh\n",
