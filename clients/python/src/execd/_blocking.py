@@ -24,6 +24,9 @@ class _Wrapper(Generic[Inner_co]):
     def __init__(self, inner: Inner_co) -> None:
         self._inner = inner
 
+    def __enter__(self: W) -> W:
+        return self
+
 
 def _giving(
     wrap: Callable[[R], W], method: Callable[Concatenate[A, P], Coroutine[Any, Any, R]]
@@ -65,9 +68,6 @@ class Process(_Wrapper[aio.Process]):
     @property
     def id(self) -> str:
         return self._inner.id
-
-    def __enter__(self) -> Process:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -123,9 +123,6 @@ class Branch(_Tree[aio.Branch]):
     def name(self) -> str:
         return self._inner.name
 
-    def __enter__(self) -> Branch:
-        return self
-
     def __exit__(self, *_: object) -> None:
         pass
 
@@ -144,9 +141,6 @@ class Workspace(_Tree[aio.Workspace]):
     def name(self) -> str:
         return self._inner.name
 
-    def __enter__(self) -> Workspace:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -160,9 +154,6 @@ class Workspace(_Tree[aio.Workspace]):
 
 class Host(_Client[aio.Host]):
     """A connection to a host. Its workspaces and branches share it, and any thread may use them."""
-
-    def __enter__(self) -> Host:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

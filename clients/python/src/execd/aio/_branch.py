@@ -1,19 +1,12 @@
-"""A branch, and a run that has one of its own."""
+"""A branch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
-
-from blake3 import blake3
 
 from .. import v1
 from .._paths import AnyPath
 from ._tree import Tree
-
-Disposition = Literal["commit", "abort", "keep"]
-
-_DISPOSITIONS = {"commit": v1.DISPOSITION_COMMIT, "abort": v1.DISPOSITION_ABORT, "keep": v1.DISPOSITION_KEEP}
 
 
 class Branch(Tree):
@@ -66,22 +59,3 @@ class Branch(Tree):
     async def undo(self, *, force: bool = False, id: str | None = None) -> v1.UndoResult:
         """Takes the commit back."""
         return await self.call(v1.Undo(name=self.name, force=force), id=id)
-
-
-def held(
-    command: v1.Exec, on_success: Disposition, on_failure: Disposition, name: str, allow_sensitive: bool
-) -> v1.RunHeld:
-    """The action that runs a command on a branch of its own."""
-    if on_success not in _DISPOSITIONS or on_failure not in _DISPOSITIONS:
-        raise ValueError(f"`on_success` and `on_failure` are each one of {tuple(_DISPOSITIONS)}")
-    return v1.RunHeld(
-        exec=command,
-        on_success=_DISPOSITIONS[on_success],
-        on_failure=_DISPOSITIONS[on_failure],
-        name=name,
-        allow_sensitive=allow_sensitive,
-    )
-
-
-def hexdigest(text: str) -> str:
-    return blake3(text.encode()).hexdigest()

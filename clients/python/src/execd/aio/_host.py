@@ -8,7 +8,9 @@ import os
 import shlex
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from blake3 import blake3
 
 from .. import _channel, v1
 from .._caller import FOR_COMMAND, FOR_WORKSPACE, variables
@@ -16,13 +18,17 @@ from .._connection import Connection, Dial
 from .._errors import Error, refusal
 from .._ids import fresh_id
 from .._paths import AnyPath, decode_path, encode_path
-from ._branch import Branch, Disposition, held, hexdigest
+from ._branch import Branch
 from ._client import Client
 from ._process import Result
 from ._tree import Command, Options, Tree
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+Disposition = Literal["commit", "abort", "keep"]
+
+_DISPOSITIONS = {"commit": v1.DISPOSITION_COMMIT, "abort": v1.DISPOSITION_ABORT, "keep": v1.DISPOSITION_KEEP}
 
 
 class Route(TypedDict, total=False):
@@ -193,7 +199,8 @@ class Workspace(Tree):
     async def branch(self, name: str | None = None, *, id: str | None = None) -> Branch:
         """Makes a branch, copying nothing."""
         id = id or fresh_id()
-        return Branch(self, await self.call(v1.CreateBranch(name=name or f"b-{hexdigest(id)[:12]}"), id=id))
+        name = name or f"b-{blake3(id.encode()).hexdigest()[:12]}"
+        return Branch(self, await self.call(v1.CreateBranch(name=name), id=id))
 
     async def open_branch(self, name: str) -> Branch:
         """The branch that has this name now, and no later one."""
@@ -214,7 +221,10 @@ class Workspace(Tree):
         **options: Unpack[Options],
     ) -> Result:
         """Runs a command on a branch of its own, and then decides that. An interruption keeps the branch."""
-        action = held(self._exec(command, options), on_success, on_failure, name or "", allow_sensitive)
+        action = v1.RunHeld(exec=self._exec(command, options), name=name, allow_sensitive=allow_sensitive)
+        if on_success not in _DISPOSITIONS or on_failure not in _DISPOSITIONS:
+            raise ValueError(f"`on_success` and `on_failure` are each one of {tuple(_DISPOSITIONS)}")
+        action.on_success, action.on_failure = _DISPOSITIONS[on_success], _DISPOSITIONS[on_failure]
         async with await self._start(action, options, awaited=True) as process:
             result = await process.wait()
         if cursor := result.proto.changes.cursor:
