@@ -6,15 +6,14 @@ use rustix::io::Errno;
 
 pub(crate) fn notes(root: &Root) -> Vec<String> {
     let opened = fs::openat2(root, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::BENEATH);
-    let lacks = [
-        (
-            matches!(opened, Err(Errno::NOSYS)),
-            "This kernel lacks openat2, so paths are resolved by a descriptor walk.",
-        ),
-        (
-            matches!(fs::statat(root, ".", AtFlags::NO_AUTOMOUNT), Err(Errno::INVAL)),
+    let mut notes = Vec::new();
+    if matches!(opened, Err(Errno::NOSYS)) {
+        notes.push("This kernel lacks openat2, so paths are resolved by a descriptor walk.");
+    }
+    if matches!(fs::statat(root, ".", AtFlags::NO_AUTOMOUNT), Err(Errno::INVAL)) {
+        notes.push(
             "This kernel refuses AT_NO_AUTOMOUNT, so GNU `ls` and `stat` fail on any path; use `find`.",
-        ),
-    ];
-    lacks.into_iter().filter(|(lacking, _)| *lacking).map(|(_, note)| note.into()).collect()
+        );
+    }
+    notes.into_iter().map(String::from).collect()
 }

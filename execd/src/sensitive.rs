@@ -159,22 +159,10 @@ impl Triggers {
 /// A cheap filter for directory walks. A path can be sensitive only if one of its names passes this, if it lies beside
 /// or beneath a `HEAD`, or if [`Triggers::affects`] its directory.
 pub(crate) fn is_suspect(name: &[u8]) -> bool {
-    let mut rest = name;
-    while let [_, later @ ..] = rest {
-        if let [b'h' | b'H', b'o' | b'O', b'o' | b'O', b'k' | b'K', ..] = rest {
-            return true;
-        }
-        rest = later;
-    }
     let starts = |start: &[u8]| name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
-    match name {
-        [b'.', ..] => true,
-        [.., b'e' | b'E'] if name.to_ascii_lowercase().ends_with(b".code-workspace") => true,
-        [b'm' | b'M', ..] => starts(b"mise"),
-        [b'o' | b'O', ..] => starts(b"opencode"),
-        [b'p' | b'P', ..] => starts(b"prek"),
-        _ => starts(b"hk."),
-    }
+    [&b"."[..], b"mise", b"opencode", b"prek", b"hk."].into_iter().any(starts)
+        || name.windows(4).any(|it| it.eq_ignore_ascii_case(b"hook"))
+        || name.last_chunk::<15>().is_some_and(|it| it.eq_ignore_ascii_case(b".code-workspace"))
 }
 
 /// Whether `name` matches one component of a pattern in the tables.
@@ -284,9 +272,8 @@ pub fn command_words(command: &str) -> impl Iterator<Item = &str> {
 
 /// Whether a word of a command looks like a file's path, even if no such file exists.
 pub fn looks_like_path(word: &str) -> bool {
-    let is_script = [".sh", ".bash", ".py", ".pl", ".rb", ".js", ".mjs", ".awk", ".sed"]
-        .iter()
-        .any(|it| word.ends_with(it));
+    let scripts = [".sh", ".bash", ".py", ".pl", ".rb", ".js", ".mjs", ".awk", ".sed"];
+    let is_script = scripts.iter().any(|it| word.ends_with(it));
     let is_plain =
         word.chars().all(|it| it.is_alphanumeric() || "/._-+@".contains(it) || (it == ' ' && is_script));
     let is_for_sed = word.starts_with("s/") && word.matches('/').count() == 3 && !is_script;

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use execd_policy::PathRules;
-
 use execd_tree::Root;
 
 use crate::files::Files;

@@ -266,18 +266,9 @@ impl Action {
 
     /// Whether the action frees resources, and so must get through when they have run out.
     pub fn relieves(&self) -> bool {
-        matches!(
-            self,
-            Self::Kill(_)
-                | Self::Forget(_)
-                | Self::Stop(_)
-                | Self::Destroy(_)
-                | Self::Abort(_)
-                | Self::DenyGrant(_)
-                | Self::RevokeGrant(_)
-                | Self::Gc(_)
-                | Self::Shutdown(_)
-        )
+        use Action::*;
+        let of_workspaces = matches!(self, Stop(_) | Destroy(_) | Gc(_) | Shutdown(_));
+        of_workspaces || matches!(self, Kill(_) | Forget(_) | Abort(_) | DenyGrant(_) | RevokeGrant(_))
     }
 }
 

@@ -51,7 +51,8 @@ pub fn text(result: &ExecResult, stderr: bool) -> String {
 }
 
 impl Chunk {
-    fn end(&self) -> u64 {
+    /// The offset after its last byte.
+    pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.data.len() as u64)
     }
 }

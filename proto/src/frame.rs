@@ -128,9 +128,6 @@ impl Reply {
 
     /// The error, if the action was refused or failed.
     pub fn error(&self) -> Option<&Error> {
-        match &self.result {
-            Some(Outcome::Error(error)) => Some(error),
-            _ => None,
-        }
+        if let Some(Outcome::Error(error)) = &self.result { Some(error) } else { None }
     }
 }

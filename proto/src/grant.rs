@@ -31,16 +31,12 @@ impl Denial {
     pub fn flags(&self) -> String {
         self.grant.as_ref().map(Policy::grant_flags).unwrap_or_default()
     }
-
-    fn rules(&self) -> &[String] {
-        self.grant.as_ref().map_or(&[], |grant| &grant.allow_net)
-    }
 }
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "error[{}]: the workspace's policy does not allow {}", self.code, self.target)?;
-        match self.rules() {
+        match self.grant.as_ref().map_or(&[][..], |grant| &grant.allow_net) {
             [] => f.write_str(", and it is above this host's ceiling for grants"),
             [address] if *address != self.target => write!(f, " at {address}, which is no public address"),
             _ => Ok(()),

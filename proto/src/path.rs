@@ -66,11 +66,8 @@ mod tests {
             ("/w/a", "w", None),
             ("/a", "", None),
         ] {
-            assert_eq!(
-                super::relative(path.as_bytes(), root.as_bytes()),
-                wanted.map(str::as_bytes),
-                "{path}"
-            );
+            let found = super::relative(path.as_bytes(), root.as_bytes());
+            assert_eq!(found, wanted.map(str::as_bytes), "{path}");
         }
     }
 }

@@ -217,11 +217,8 @@ impl Baseline {
         self.file.write_all_at(&self.unsaved, self.length).map_err(|error| {
             let message =
                 format_args!("cannot record the branch's progress in execd's state directory: {error}");
-            Error::new(
-                Code::Io,
-                message,
-                "Free some space on that disk or tell the operator, then send this again.",
-            )
+            let next = "Free some space on that disk or tell the operator, then send this again.";
+            Error::new(Code::Io, message, next)
         })?;
         self.length += std::mem::take(&mut self.unsaved).len() as u64;
         Ok(())

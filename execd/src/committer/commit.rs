@@ -7,7 +7,7 @@ use execd_proto::{Code, Commit, CommitResult, Effect, Error, Result};
 use execd_tree::errors::{leads_outside, path_error};
 use execd_tree::path::{decode, locate, show};
 
-use super::apply::{self, Meter, refuse, refuse_protected};
+use super::apply::{self, refuse, refuse_protected};
 use super::content::{FileState, Reader};
 use super::listing::Listing;
 use super::scan::{Change, Scan, digest};
@@ -18,25 +18,17 @@ use crate::context::Context;
 use crate::git::in_git_directory;
 use crate::workspace::Workspace;
 
-pub(super) fn commit(
-    state: &mut State,
-    meter: &Meter,
-    cx: &Context<Workspace>,
-    commit: &Commit,
-) -> Result<CommitResult> {
-    let State { view, baseline, journal, state_dir, .. } = state;
+pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit) -> Result<CommitResult> {
+    let (view, state_dir, meter) = (&state.view, &state.state_dir, &state.meter);
     meter.start(0);
     let selection = Selection::new(view, &commit.paths)?;
     // A write through mmap need not change a file's times, so a commit reads every file again, with an empty cache.
     let reader = &Reader::default();
-    let mut scan = Scan::run(view, baseline, reader)?;
+    let mut scan = Scan::run(view, &mut state.baseline, reader)?;
     if !commit.digest.is_empty() && scan.read_all(reader) != commit.digest {
         let message = "the branch's changes are no longer those that have this digest";
-        return Err(Error::new(
-            Code::Conflict,
-            message,
-            "Look at the changes again, and commit with their new digest.",
-        ));
+        let next = "Look at the changes again, and commit with their new digest.";
+        return Err(Error::new(Code::Conflict, message, next));
     }
     if let Some((_, error)) = scan.unread.iter().find(|(dir, _)| selection.covers(dir)) {
         return Err(error.clone());
@@ -59,8 +51,8 @@ pub(super) fn commit(
 
     meter.start(scan.changes.len());
     let transaction = apply::transaction(&view.base, &scan, commit.force, meter)?;
-    let undo_data = UndoData::gather(&view.base, state_dir, &scan, reader, meter);
-    let committed = transaction.commit(&view.base, journal, |report| {
+    let undo_data = UndoData::gather(state, &scan, reader);
+    let committed = transaction.commit(&view.base, &mut state.journal, |report| {
         for Change { path, new, .. } in &mut scan.changes {
             let placed = report.at(path);
             let (Some(new), Some(copy)) = (new, placed.copy.filter(|it| !it.is_dir())) else { continue };

@@ -39,16 +39,8 @@ pub(super) struct FileState {
 
 impl From<Meta> for FileState {
     fn from(Meta { kind, mode, size, modified_ns, changed_ns, inode, gid, .. }: Meta) -> Self {
-        Self {
-            kind: kind.into(),
-            mode: mode & MODE_BITS,
-            size,
-            modified_ns,
-            changed_ns,
-            inode,
-            content: Vec::new(),
-            group: Some(gid),
-        }
+        let (kind, mode) = (kind.into(), mode & MODE_BITS);
+        Self { kind, mode, size, modified_ns, changed_ns, inode, content: Vec::new(), group: Some(gid) }
     }
 }
 

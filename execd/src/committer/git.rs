@@ -13,7 +13,6 @@ use execd_tree::path::as_path;
 
 use super::scan::Change;
 use super::view::MAX_PATH_BYTES;
-
 use crate::git::{GIT, index, is_object_id};
 use crate::process::{Commands, Helper, git_environment};
 
@@ -35,11 +34,11 @@ impl Ignored {
             return Self::default();
         }
         // `--no-index`, because otherwise git searches the whole index for each path.
-        let matched = paths(ask(commands, "check-ignore --no-index -z --stdin", [], input).await);
+        let matched = paths(ask(commands, "check-ignore --no-index -z --stdin", vec![], input).await);
         if matched.is_empty() {
             return Self::default();
         }
-        let listed = ask(commands, "ls-files -z --cached --ignored --exclude-standard", [], Vec::new()).await;
+        let listed = ask(commands, "ls-files -z --cached --ignored --exclude-standard", vec![], vec![]).await;
         if listed.is_none() {
             return Self::default();
         }
@@ -49,10 +48,8 @@ impl Ignored {
 
     /// The outermost of `path` and its parents that is ignored.
     pub fn top<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        path.ancestors()
-            .filter(|it| self.matched.contains(*it))
-            .last()
-            .filter(|_| !self.tracked.contains(path))
+        let top = path.ancestors().filter(|it| self.matched.contains(*it)).last();
+        top.filter(|_| !self.tracked.contains(path))
     }
 }
 
@@ -102,32 +99,22 @@ pub(super) async fn gained_commits(commands: &Commands, refs: &[RefChange]) -> V
     }
     let old = refs.iter().map(|it| &*it.old).filter(is_id).map(String::from);
     let moved = refs.iter().map(|it| format!("--exclude={}", it.name));
-    let range = new
-        .into_iter()
-        .chain(["--not".into()])
-        .chain(old)
-        .chain(moved)
-        .chain(["--glob=refs/*".into(), "--".into()]);
+    let mut range = Vec::from_iter(new);
+    range.extend(["--not".into()].into_iter().chain(old).chain(moved));
+    range.extend(["--glob=refs/*", "--"].map(String::from));
     let log = format!(
         "log -z --format=%H%x20%s --encoding=UTF-8 --no-show-signature --ignore-missing --max-count={MAX_COMMITS}"
     );
-    let answer = ask(commands, &log, range.collect::<Vec<_>>(), Vec::new()).await.unwrap_or_default();
+    let answer = ask(commands, &log, range, Vec::new()).await.unwrap_or_default();
     let commit = |line: &str| {
         let (id, subject) = line.split_once(' ').filter(|(id, _)| is_id(id))?;
-        Some(GainedCommit {
-            id: id.into(),
-            subject: subject[..subject.floor_char_boundary(SUBJECT_BYTES)].into(),
-        })
+        let subject = &subject[..subject.floor_char_boundary(SUBJECT_BYTES)];
+        Some(GainedCommit { id: id.into(), subject: subject.into() })
     };
     String::from_utf8_lossy(&answer).split('\0').filter_map(commit).take(MAX_COMMITS).collect()
 }
 
-async fn ask(
-    commands: &Commands,
-    words: &str,
-    more: impl IntoIterator<Item = String>,
-    stdin: Vec<u8>,
-) -> Option<Vec<u8>> {
+async fn ask(commands: &Commands, words: &str, more: Vec<String>, stdin: Vec<u8>) -> Option<Vec<u8>> {
     let words = format!("git --no-replace-objects --work-tree=. -c core.fsmonitor=false {words}");
     let argv = words.split(' ').map(String::from).chain(more);
     let git = Helper::start(commands, argv, git_environment(commands).ok()?, stdin.into(), TIMEOUT).ok()?;

@@ -63,12 +63,7 @@ impl Listing {
         Self {
             token: format!("{digest}-{}", entries.len()),
             entries: entries.into_iter().map(|(_, entry)| entry).collect(),
-            head: ChangesResult {
-                digest,
-                total: changes.len() as u64,
-                sensitive,
-                ..ChangesResult::default()
-            },
+            head: ChangesResult { digest, total: changes.len() as u64, sensitive, ..Default::default() },
         }
     }
 
@@ -107,10 +102,8 @@ pub(super) fn parse_cursor<const N: usize>(cursor: &str) -> Result<Option<(&str,
         Some((token, numbers?.try_into().ok()?))
     });
     if parsed.is_none() && !cursor.is_empty() {
-        return Err(Error::invalid(
-            "the cursor is not one that a page gave",
-            "Start again without a cursor.",
-        ));
+        let next = "Start again without a cursor.";
+        return Err(Error::invalid("the cursor is not one that a page gave", next));
     }
     Ok(parsed)
 }

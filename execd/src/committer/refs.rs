@@ -36,13 +36,8 @@ pub(super) fn moved(view: &View, changes: &[Change]) -> Vec<RefChange> {
         old: value(&view.base, &old, name),
         new: value(&view.merged, &new, name),
     };
-    names
-        .into_iter()
-        .filter(|name| name.len() <= NAME_BYTES)
-        .map(change)
-        .filter(|it| it.old != it.new)
-        .take(MAX_REFS)
-        .collect()
+    let changed = names.into_iter().filter(|name| name.len() <= NAME_BYTES).map(change);
+    changed.filter(|it| it.old != it.new).take(MAX_REFS).collect()
 }
 
 /// Marks a new loose ref as a conflict if the owner has since set and packed the same ref. Packing deletes the loose
@@ -76,10 +71,8 @@ fn text(root: &Root, name: &str, limit: u64) -> Option<String> {
 
 fn packed(text: &str) -> BTreeMap<&str, &str> {
     let lines = text.lines().filter_map(|line| line.split_once(' '));
-    lines
-        .filter(|(id, name)| id.len() <= NAME_BYTES && name.starts_with("refs/"))
-        .map(|(id, name)| (name, id))
-        .collect()
+    let refs = lines.filter(|(id, name)| id.len() <= NAME_BYTES && name.starts_with("refs/"));
+    refs.map(|(id, name)| (name, id)).collect()
 }
 
 /// An object's id, or the name of another ref.

@@ -98,7 +98,7 @@ impl Scan {
                 if (stays && unseen && pair.branch.is_none() && !pair.in_upper) || is_git_lock(&pair) {
                     continue;
                 }
-                let (base, branch) = read(view, reader, &pair, &origin);
+                let [base, branch] = read(view, reader, &pair, &origin);
                 // Git's files hold values such as object ids, so the same write on both sides is no conflict there.
                 let is_work = pair.in_upper && !in_git_directory(&pair.path);
                 let verdict = match compare(&origin, base.as_ref(), branch.as_ref()) {
@@ -160,10 +160,8 @@ impl Scan {
             let next = changes.get(changes.partition_point(|it| it.path < dir.path));
             next.is_some_and(|next| next.path.starts_with(&dir.path))
         });
-        if !lost_parents.is_empty() {
-            changes.append(&mut lost_parents);
-            changes.sort_by(|a, b| a.path.cmp(&b.path));
-        }
+        changes.append(&mut lost_parents);
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
     }
 
     /// Reads every new file, and returns the digest.
@@ -194,12 +192,7 @@ pub(super) fn digest(changes: &[Change]) -> String {
 }
 
 /// The base's and the branch's state of a path, with contents read where the comparison needs them.
-fn read(
-    view: &View,
-    reader: &Reader,
-    pair: &Pair,
-    origin: &Origin,
-) -> (Option<FileState>, Option<FileState>) {
+fn read(view: &View, reader: &Reader, pair: &Pair, origin: &Origin) -> [Option<FileState>; 2] {
     let path = &pair.path;
     let (mut base, mut branch) = (pair.base.map(FileState::from), pair.branch.map(FileState::from));
     // An entry with the cell's own group is copied without one, and so gets the group that it would have got in place.
@@ -226,7 +219,7 @@ fn read(
     {
         reader.fill(view.branch(pair.in_upper), path, branch);
     }
-    (base, branch)
+    [base, branch]
 }
 
 /// The mtime to give an entry that is not replaced, so that build tools see the same times as in the branch.

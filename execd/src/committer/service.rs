@@ -1,6 +1,8 @@
 //! The committer's request handlers. Those that read the branch run one at a time, on a blocking thread.
 
+use std::collections::HashSet;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use execd_policy::PathRules;
@@ -29,7 +31,7 @@ type Shared = (Arc<Committer>, Context<Workspace>);
 
 pub(super) struct Committer {
     state: Arc<Mutex<State>>,
-    meter: Meter,
+    meter: Arc<Meter>,
 }
 
 /// All that lasts from one action to the next.
@@ -38,6 +40,7 @@ pub(super) struct State {
     pub state_dir: Arc<Root>,
     pub baseline: Baseline,
     pub journal: Journal,
+    pub meter: Arc<Meter>,
     reader: Reader,
     /// The most recent listing and patch, kept for their later pages.
     listing: Option<Listing>,
@@ -54,16 +57,9 @@ impl Committer {
         let dir = state_dir.open_resolved("".as_ref(), OFlags::RDONLY | OFlags::DIRECTORY)?;
         let (journal, receipts) = Journal::open(dir, &view.base)?;
         let baseline = Baseline::open(&state_dir, &view)?;
-        let state = State {
-            view,
-            state_dir,
-            baseline,
-            journal,
-            reader: Reader::default(),
-            listing: None,
-            patch: None,
-        };
-        Ok((Self { state: Arc::new(state.into()), meter: Meter::default() }, receipts))
+        let (meter, reader) = (Arc::<Meter>::default(), Reader::default());
+        let state = State { view, state_dir, baseline, journal, meter, reader, listing: None, patch: None };
+        Ok((Self { meter: state.meter.clone(), state: Arc::new(state.into()) }, receipts))
     }
 
     async fn with_state<T: Send + 'static>(
@@ -110,17 +106,11 @@ async fn sync(committer: Arc<Committer>, _: execd_proto::Sync) -> Result<Done> {
 }
 
 async fn commit((committer, cx): Shared, it: Commit) -> Result<CommitResult> {
-    committer
-        .clone()
-        .with_state(move |state| retry_races(|| commit::commit(state, &committer.meter, &cx, &it)))
-        .await
+    committer.with_state(move |state| retry_races(|| commit::commit(state, &cx, &it))).await
 }
 
 async fn undo((committer, cx): Shared, it: Undo) -> Result<UndoResult> {
-    committer
-        .clone()
-        .with_state(move |state| retry_races(|| undo::undo(state, &committer.meter, &cx, &it)))
-        .await
+    committer.with_state(move |state| retry_races(|| undo::undo(state, &cx, &it))).await
 }
 
 async fn changes((committer, cx): Shared, it: Changes) -> Result<ChangesResult> {
@@ -134,15 +124,14 @@ async fn changes((committer, cx): Shared, it: Changes) -> Result<ChangesResult> 
         let mut scan = Scan::run(&state.view, &mut state.baseline, &state.reader)?;
         let digest = scan.read_all(&state.reader);
         let refs = if it.summary { refs::moved(&state.view, &scan.changes) } else { Vec::new() };
-        let tracked =
-            (it.summary && state.has_repository()).then(|| tracked_in_base(&state.view.base, &scan.changes));
+        let tracked = it.summary.then(|| state.tracked(&scan.changes)).flatten();
         Ok((scan.changes, digest, refs, tracked))
     });
     let (changes, digest, refs, tracked) = look.await?;
     let listing = if let Some(tracked) = tracked {
-        let commits = gained_commits(&cx.shared.commands, &refs);
+        let commands = &cx.shared.commands;
         let (ignored, commits) =
-            tokio::join!(Ignored::among(&cx.shared.commands, &changes, tracked), commits);
+            tokio::join!(Ignored::among(commands, &changes, tracked), gained_commits(commands, &refs));
         Listing::summary(&changes, digest, &ignored, refs, commits)
     } else if it.summary {
         Listing::summary(&changes, digest, &Ignored::default(), refs, Vec::new())
@@ -167,42 +156,37 @@ async fn diff((committer, cx): Shared, it: BranchDiff) -> Result<BranchDiffResul
         Some(patch) => patch,
         None => new_patch(&committer, &cx, it).await?,
     };
-    committer
-        .with_state(move |state| {
-            let page = match cursor {
-                Some((token, _)) if token != patch.token => return Err(stale_cursor()),
-                _ => patch.page(cursor.map_or([0; 3], |(_, index)| index))?,
-            };
-            if !page.cursor.is_empty() {
-                state.patch = Some(patch);
-            }
-            Ok(page)
-        })
-        .await
+    let page = committer.with_state(move |state| {
+        let page = match cursor {
+            Some((token, _)) if token != patch.token => return Err(stale_cursor()),
+            _ => patch.page(cursor.map_or([0; 3], |(_, index)| index))?,
+        };
+        if !page.cursor.is_empty() {
+            state.patch = Some(patch);
+        }
+        Ok(page)
+    });
+    page.await
 }
 
-async fn new_patch(
-    committer: &Committer,
-    cx: &Context<Workspace>,
-    BranchDiff { paths, all, .. }: BranchDiff,
-) -> Result<Patch> {
+async fn new_patch(committer: &Committer, cx: &Context<Workspace>, diff: BranchDiff) -> Result<Patch> {
     let look = committer.with_state(move |state| {
-        let (selection, path_rules) = (Selection::new(&state.view, &paths)?, &state.view.path_rules);
+        let (selection, path_rules) = (Selection::new(&state.view, &diff.paths)?, &state.view.path_rules);
         selection.paths().try_for_each(|path| path_rules.check(path))?;
         let mut scan = Scan::run(&state.view, &mut state.baseline, &state.reader)?;
-        let tracked = state.has_repository().then(|| tracked_in_base(&state.view.base, &scan.changes));
+        let tracked = state.tracked(&scan.changes);
         scan.changes.retain(|it| selection.covers(&it.path) && !path_rules.hides(&it.path));
         Ok((scan.changes, selection, state.view.base.clone(), tracked))
     });
     let (mut changes, selection, base, tracked) = look.await?;
-    if !all {
+    if !diff.all {
         let ignored = match tracked {
             Some(tracked) => Ignored::among(&cx.shared.commands, &changes, tracked).await,
             None => Ignored::default(),
         };
         // An ignored path is shown if the request names it. A sensitive one is always shown, since the branch controls
         // the ignore rules.
-        let is_left_out = |change: &Change, path: &std::path::Path| {
+        let is_left_out = |change: &Change, path: &Path| {
             path.ends_with(GIT)
                 || in_git_directory(path)
                 || (change.sensitive.is_none() && ignored.top(path).is_some())
@@ -216,7 +200,8 @@ async fn new_patch(
 }
 
 impl State {
-    fn has_repository(&self) -> bool {
-        self.view.merged.look(GIT.as_ref()).is_ok_and(|found| found.is_some())
+    /// The changed paths that the base tracks, or `None` if the branch has no repository.
+    fn tracked(&self, changes: &[Change]) -> Option<HashSet<PathBuf>> {
+        self.view.merged.look(GIT.as_ref()).ok().flatten().map(|_| tracked_in_base(&self.view.base, changes))
     }
 }

@@ -16,7 +16,7 @@ use execd_tree::path::{as_path, show, split, to_bytes};
 use execd_tree::{Root, copy_xattrs};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
-use super::apply::{self, Meter, refuse, refuse_protected};
+use super::apply::{self, refuse, refuse_protected};
 use super::compare::{Origin, Verdict, compare};
 use super::content::{FileState, Reader};
 use super::refs::packed_paths;
@@ -64,13 +64,8 @@ pub(super) struct UndoData(Vec<Option<FileState>>);
 
 impl UndoData {
     /// Copies the files that the commit will replace or delete.
-    pub fn gather(
-        base: &Root,
-        state_dir: &Root,
-        scan: &Scan,
-        reader: &Reader,
-        meter: &Meter,
-    ) -> std::result::Result<Self, String> {
+    pub fn gather(state: &State, scan: &Scan, reader: &Reader) -> std::result::Result<Self, String> {
+        let (base, state_dir) = (&*state.view.base, &*state.state_dir);
         Self::discard(state_dir);
         let files = scan.changes.iter().filter_map(|it| it.old).filter(|old| old.kind == FileKind::File);
         let bytes = files.fold(0, |sum: u64, old| sum.saturating_add(old.size.next_multiple_of(BLOCK)));
@@ -90,7 +85,7 @@ impl UndoData {
             }
             reader.fill(base, path, &mut old);
             if new.is_none() {
-                meter.count_deletion();
+                state.meter.count_deletion();
             }
             Ok(Some(old).filter(|old| !matches!(old.kind(), FileKind::Socket | FileKind::Device)))
         };
@@ -134,13 +129,8 @@ fn cannot_store(error: impl Into<io::Error>) -> String {
     format!("the old files could not be kept: {}", error.into())
 }
 
-pub(super) fn undo(
-    state: &mut State,
-    meter: &Meter,
-    cx: &Context<Workspace>,
-    undo: &Undo,
-) -> Result<UndoResult> {
-    let State { view, journal, state_dir, .. } = state;
+pub(super) fn undo(state: &mut State, cx: &Context<Workspace>, undo: &Undo) -> Result<UndoResult> {
+    let State { view, journal, state_dir, meter, .. } = state;
     meter.start(0);
     let mut scan = reverse(&view.base, state_dir, load(state_dir, cx)?)?;
     // An undo may delete a hidden path, if the commit added it and it is unchanged since.
@@ -211,15 +201,8 @@ fn reverse(base: &Root, state_dir: &Arc<Root>, list: List) -> Result<Scan> {
             budget.spend(&path)?;
             let old = base.look(&path)?.ok_or_else(|| os_error("reach", &path, rustix::io::Errno::AGAIN))?;
             emptied.extend(old.is_dir().then(|| path.clone()));
-            let source = (state_dir.clone(), None);
-            scan.changes.push(Change {
-                path,
-                old: Some(old),
-                new: None,
-                source,
-                conflict: true,
-                sensitive: None,
-            });
+            let (old, source) = (Some(old), (state_dir.clone(), None));
+            scan.changes.push(Change { path, old, new: None, source, conflict: true, sensitive: None });
         }
     }
     scan.changes.sort_by(|a, b| a.path.cmp(&b.path));

@@ -48,12 +48,7 @@ pub(super) struct Pair {
 }
 
 impl View {
-    pub fn open(
-        tree: Layer,
-        git: Option<Layer>,
-        mounted: SystemTime,
-        path_rules: PathRules,
-    ) -> io::Result<Self> {
+    pub fn open(tree: Layer, git: Option<Layer>, mounted: SystemTime, rules: PathRules) -> io::Result<Self> {
         let roots = |it: Layer| io::Result::Ok([it.base.into(), Root::open(&it.path)?, it.upper.into()]);
         let path = tree.path.clone();
         let mut all = roots(tree)?;
@@ -61,7 +56,7 @@ impl View {
             root.graft(GIT, git);
         }
         let [base, merged, upper] = all.map(Arc::new);
-        Ok(Self { base, merged, upper, mounted_ns: since_1970(mounted), path_rules, path })
+        Ok(Self { base, merged, upper, mounted_ns: since_1970(mounted), path_rules: rules, path })
     }
 
     /// The top directory of each overlay.

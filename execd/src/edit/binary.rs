@@ -40,10 +40,8 @@ impl Binary<'_> {
 }
 
 pub fn corrupt() -> Error {
-    Error::invalid(
-        "the binary hunk is damaged",
-        "Make it again with `git diff --binary`, and send it unchanged.",
-    )
+    let next = "Make it again with `git diff --binary`, and send it unchanged.";
+    Error::invalid("the binary hunk is damaged", next)
 }
 
 fn base85(lines: &[u8]) -> Option<Vec<u8>> {

@@ -31,10 +31,8 @@ struct Draft {
 
 pub(crate) async fn edit(cx: Context<Files>, Edit { edits }: Edit) -> Result<EditResult> {
     if edits.is_empty() {
-        return Err(Error::invalid(
-            "the request has no edits",
-            "Give a path, the old text and the new text.",
-        ));
+        let next = "Give a path, the old text and the new text.";
+        return Err(Error::invalid("the request has no edits", next));
     }
     let change = Change::begin(&cx).await?;
     let weight = match &edits[..] {
@@ -101,10 +99,8 @@ impl Draft {
     /// Returns the number of replacements.
     fn apply(&mut self, Replacement { old, new, all, .. }: &Replacement, work: &mut Work) -> Result<u64> {
         if old == new {
-            return Err(Error::invalid(
-                "the old and the new text are the same",
-                "Give a different new text.",
-            ));
+            let next = "Give a different new text.";
+            return Err(Error::invalid("the old and the new text are the same", next));
         }
         if self.opaque && !(old.is_ascii() && new.is_ascii()) {
             return Err(encoding::unknown(encoding::MIXED));

@@ -99,11 +99,8 @@ impl<'a> Lines<'a> {
         }
         let length = hunk.side(side).count();
         if hunk.at_end {
-            return self
-                .len()
-                .checked_sub(length)
-                .and_then(|at| self.fit(hunk, side, at))
-                .ok_or(Miss::Nowhere);
+            let start = self.len().checked_sub(length);
+            return start.and_then(|at| self.fit(hunk, side, at)).ok_or(Miss::Nowhere);
         }
         let scopes = self.scopes(hunk, before.start)?;
         if length == 0 {
@@ -125,12 +122,10 @@ impl<'a> Lines<'a> {
         };
         if scopes.is_empty() {
             // Hunks may share context, and models do not always keep them in order.
-            let starts = [before.end, 0];
-            let found = starts
-                .into_iter()
-                .map(|from| only(fits_from(from)))
-                .find(|it| !matches!(it, Err(Miss::Nowhere)));
-            return found.unwrap_or(Err(Miss::Nowhere));
+            return match only(fits_from(before.end)) {
+                Err(Miss::Nowhere) => only(fits_from(0)),
+                found => found,
+            };
         }
         // An anchor selects the first match after it. If it names several lines, all must lead to the same match.
         let mut found: Vec<_> = scopes
@@ -185,11 +180,8 @@ impl<'a> Lines<'a> {
 
     /// The line of a hunk that is rarest in the file: its offset in the hunk, and the lines that it may be.
     fn rarest(&self, hunk: &Hunk, side: Side) -> (usize, &[(u32, u32)]) {
-        hunk.side(side)
-            .map(|line| self.like(line.text))
-            .enumerate()
-            .min_by_key(|(_, like)| like.len())
-            .unwrap_or_default()
+        let alike = hunk.side(side).map(|line| self.like(line.text));
+        alike.enumerate().min_by_key(|(_, like)| like.len()).unwrap_or_default()
     }
 
     fn like(&self, line: &[u8]) -> &[(u32, u32)] {

@@ -107,12 +107,8 @@ fn by_letters(text: &[u8], wanted: &[&[u8]]) -> Option<usize> {
 fn contrast(line: usize, ours: &[u8], theirs: &[u8]) -> String {
     let common = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
     let why = difference(ours, theirs).map(|why| format!(", where {why}")).unwrap_or_default();
-    format!(
-        "the nearest text is at line {}{why}\n  file: {}\n  sent: {}",
-        line + 1,
-        excerpt(ours, common),
-        excerpt(theirs, common)
-    )
+    let [ours, theirs] = [ours, theirs].map(|it| excerpt(it, common));
+    format!("the nearest text is at line {}{why}\n  file: {ours}\n  sent: {theirs}", line + 1)
 }
 
 /// Names a difference that is hard to see.

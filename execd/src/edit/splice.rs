@@ -37,11 +37,8 @@ pub fn splice(
             Error::invalid(message, "Join the two hunks into one.").with_detail("hunk", index + 1)
         })?;
         if adapted || !found.exact {
-            notes.hunk(
-                Kind::LineEndings,
-                index,
-                "was fitted to the file's line endings, byte order mark or final newline",
-            );
+            let what = "was fitted to the file's line endings, byte order mark or final newline";
+            notes.hunk(Kind::LineEndings, index, what);
         }
     }
     out.keep_until(file.len());
@@ -89,9 +86,8 @@ impl Output<'_> {
             self.set_bom(wanted);
         }
         // A missing final newline stays missing, unless the hunk has a `\ No newline` marker.
-        let unended = file.len() > 0
-            && !text::without_bom(file.line(file.len() - 1)).is_empty()
-            && text::ending(file.line(file.len() - 1)).is_none();
+        let last = file.span(file.len().saturating_sub(1)..file.len());
+        let unended = !text::without_bom(last).is_empty() && text::ending(last).is_none();
         if changed && !verbatim && unended && self.done == file.len() && hunk.lines().all(|line| line.newline)
         {
             self.bytes.truncate(self.bytes.len() - text::ending(&self.bytes).map_or(0, <[u8]>::len));

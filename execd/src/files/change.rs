@@ -53,6 +53,11 @@ impl Change {
         &self.cx.shared.root
     }
 
+    /// The root's real, absolute path.
+    pub fn root_path(&self) -> &[u8] {
+        self.cx.shared.monitor.path.as_os_str().as_encoded_bytes()
+    }
+
     /// Resolves a path that is to be changed.
     pub fn resolve(&self, path: &Path, follow: Follow) -> Result<Entry> {
         let entry = self.root().resolve(path, follow)?;
@@ -86,10 +91,8 @@ impl Change {
             Some(Require::Hash(wanted)) => {
                 let wanted = parse_hash(wanted)?;
                 if entry.found.is_none_or(|meta| meta.kind != FileKind::File) {
-                    return Err(stale(
-                        "is gone, or is not a regular file",
-                        "Use `stat` to see what is there.",
-                    ));
+                    let next = "Use `stat` to see what is there.";
+                    return Err(stale("is gone, or is not a regular file", next));
                 }
                 let (file, size) = self.open(entry, MAX_FILE)?;
                 let hash = hash_file(&file, size).map_err(|error| os_error("read", &entry.path, error))?;

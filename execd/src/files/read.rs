@@ -30,15 +30,14 @@ pub(crate) async fn read(files: Arc<Files>, read: Read) -> Result<ReadResult> {
         let start = read_range(&file, 0, 3).map_err(|error| os_error("read", &path, error))?;
         let encoding = Encoding::named(&read.encoding)?.or_marked(&start);
         if encoding.converts() {
-            let page =
-                move |path: &Path, file: &File| read_converted(path, file, meta, encoding, &read, lines);
+            let page = move |path: &Path, file: &File| read_converted(path, file, meta, encoding, &read);
             return read_consistently(path, file, meta, page).await;
         }
     }
     if lines.is_none() && !read.hash {
-        return read_page(&path, &file, meta, &read, None);
+        return read_page(&path, &file, meta, &read);
     }
-    read_consistently(path, file, meta, move |path, file| read_page(path, file, meta, &read, lines)).await
+    read_consistently(path, file, meta, move |path, file| read_page(path, file, meta, &read)).await
 }
 
 pub(crate) async fn stat(files: Arc<Files>, Stat { path, follow, hash }: Stat) -> Result<StatResult> {
@@ -97,35 +96,22 @@ fn line_range(read: &Read) -> Result<Option<Range<u64>>> {
 }
 
 /// A page of a file's text in UTF-8.
-fn read_converted(
-    path: &Path,
-    file: &File,
-    meta: Meta,
-    encoding: Encoding,
-    read: &Read,
-    lines: Option<Range<u64>>,
-) -> Result<ReadResult> {
+fn read_converted(path: &Path, file: &File, meta: Meta, from: Encoding, read: &Read) -> Result<ReadResult> {
     if meta.size > MAX_TEXT {
         return Err(too_large(path, meta.size, MAX_TEXT));
     }
     let failed = |error| os_error("read", path, error);
     let bytes = read_range(file, 0, meta.size).map_err(failed)?;
-    let text = encoding.decode(&bytes).map_err(|error| about(path.as_os_str().as_encoded_bytes(), error))?;
+    let text = from.decode(&bytes).map_err(|error| about(path.as_os_str().as_encoded_bytes(), error))?;
     let text = without_bom(&text);
     let mut converted =
         File::from(memfd_create("text", MemfdFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?);
     converted.write_all(text).map_err(failed)?;
-    let page = read_page(path, &converted, Meta { size: text.len() as u64, ..meta }, read, lines)?;
+    let page = read_page(path, &converted, Meta { size: text.len() as u64, ..meta }, read)?;
     Ok(ReadResult { hash: blake3::hash(&bytes).to_string(), ..page })
 }
 
-fn read_page(
-    path: &Path,
-    file: &File,
-    meta: Meta,
-    read: &Read,
-    lines: Option<Range<u64>>,
-) -> Result<ReadResult> {
+fn read_page(path: &Path, file: &File, meta: Meta, read: &Read) -> Result<ReadResult> {
     let failed = |error| os_error("read", path, error);
     let past_the_end = |what: &str, start, count| {
         let message =
@@ -133,7 +119,7 @@ fn read_page(
         path_error(Code::InvalidRequest, path, message, "Start the range inside the file.")
     };
     let (mut hash, mut line_count) = (None, None);
-    let range = if let Some(lines) = lines {
+    let range = if let Some(lines) = line_range(read)? {
         let found = find_lines(file, meta.size, &lines).map_err(failed)?;
         if lines.start >= found.count.max(1) {
             return Err(past_the_end("line", lines.start + 1, found.count));

@@ -26,16 +26,12 @@ pub(super) const MAX_UPLOADS: usize = 64;
 pub(super) const MAX_UPLOAD_BYTES: u64 = 4 << 30;
 pub(super) const UPLOAD_IDLE: Duration = Duration::from_secs(120);
 
-pub(crate) async fn upload(
-    files: Arc<Files>,
-    Upload { handle, offset, data, discard }: Upload,
-) -> Result<UploadResult> {
-    let Files { root, uploads, .. } = &*files;
-    if discard {
-        uploads.discard(&handle);
+pub(crate) async fn upload(files: Arc<Files>, upload: Upload) -> Result<UploadResult> {
+    if upload.discard {
+        files.uploads.discard(&upload.handle);
         return Ok(UploadResult { size: 0 });
     }
-    Ok(UploadResult { size: uploads.add(root, &handle, offset, &data)? })
+    Ok(UploadResult { size: files.uploads.add(&files.root, &upload.handle, upload.offset, &upload.data)? })
 }
 
 pub(super) struct Uploads {
@@ -59,13 +55,8 @@ struct Partial {
 
 impl Uploads {
     pub fn new(spare: Option<OwnedFd>) -> Self {
-        Self {
-            open: Arc::default(),
-            spare,
-            idle: UPLOAD_IDLE,
-            file_bytes: MAX_FILE,
-            total_bytes: MAX_UPLOAD_BYTES,
-        }
+        let (idle, file_bytes, total_bytes) = (UPLOAD_IDLE, MAX_FILE, MAX_UPLOAD_BYTES);
+        Self { open: Arc::default(), spare, idle, file_bytes, total_bytes }
     }
 
     /// Adds a chunk, and gives the upload's size.
@@ -110,10 +101,8 @@ impl Uploads {
         let spooled = Spooled { file: upload.file, size: upload.size, hash: upload.hasher.finalize() };
         if parse_hash(hash)? != spooled.hash {
             let message = format_args!("the {} bytes uploaded have the hash {}", spooled.size, spooled.hash);
-            return Err(Error::invalid(
-                message,
-                "Upload all of the content again, and give its BLAKE3 hash.",
-            ));
+            let next = "Upload all of the content again, and give its BLAKE3 hash.";
+            return Err(Error::invalid(message, next));
         }
         Ok(spooled)
     }
@@ -136,13 +125,8 @@ impl Uploads {
         }
         let file = self.unnamed_file(root).map_err(cannot_store)?;
         let timer = tokio::spawn(expire(Arc::downgrade(&self.open), handle.into())).abort_handle();
-        Ok(Partial {
-            file,
-            size: 0,
-            hasher: blake3::Hasher::new(),
-            expires: Instant::now() + self.idle,
-            timer,
-        })
+        let expires = Instant::now() + self.idle;
+        Ok(Partial { file, size: 0, hasher: blake3::Hasher::new(), expires, timer })
     }
 
     fn unnamed_file(&self, root: &Root) -> io::Result<File> {

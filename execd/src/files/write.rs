@@ -81,10 +81,8 @@ pub(crate) async fn mkdir(cx: Context<Files>, Mkdir { path, mode, only_if }: Mkd
     })
 }
 
-pub(crate) async fn remove(
-    cx: Context<Files>,
-    Remove { path, recursive, only_if }: Remove,
-) -> Result<RemoveResult> {
+pub(crate) async fn remove(cx: Context<Files>, remove: Remove) -> Result<RemoveResult> {
+    let Remove { path, recursive, only_if } = remove;
     let path = decode(&path)?;
     let change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::Parents)?;
@@ -116,10 +114,8 @@ pub(crate) async fn remove(
     change.run(work, remove).await
 }
 
-pub(crate) async fn rename(
-    cx: Context<Files>,
-    Rename { from, to, overwrite, only_if }: Rename,
-) -> Result<RenameResult> {
+pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameResult> {
+    let Rename { from, to, overwrite, only_if } = rename;
     let (from, to) = (decode(&from)?, decode(&to)?);
     let change = Change::begin(&cx).await?;
     // Break hard links to an installer's cache first: the monitor looks for them only in installed trees, and this may
@@ -145,18 +141,12 @@ pub(crate) async fn rename(
                 return refuse(code, "that is a directory", "Give the whole new path, with the file's name.");
             }
             Some(_) if !overwrite => {
-                return refuse(
-                    Code::Exists,
-                    "that already exists",
-                    "Choose another path, or ask to overwrite.",
-                );
+                let next = "Choose another path, or ask to overwrite.";
+                return refuse(Code::Exists, "that already exists", next);
             }
             Some(old) if moved.is_dir() && !old.is_dir() => {
-                return refuse(
-                    Code::WrongType,
-                    "that is not a directory",
-                    "Choose another path, or remove it first.",
-                );
+                let next = "Choose another path, or remove it first.";
+                return refuse(Code::WrongType, "that is not a directory", next);
             }
             _ if !moved.is_dir() && names_a_directory(&to) => return Err(not_a_file_name(&to)),
             _ => {}

@@ -63,10 +63,8 @@ pub(super) struct Filter {
 impl Filter {
     pub fn new(globs: &[String], omit: Omit, path_rules: &PathRules) -> Result<Self> {
         if globs.len() > MAX_GLOBS {
-            return Err(Error::invalid(
-                format_args!("at most {MAX_GLOBS} globs are taken"),
-                "Use fewer globs.",
-            ));
+            let next = "Use fewer globs.";
+            return Err(Error::invalid(format_args!("at most {MAX_GLOBS} globs are taken"), next));
         }
         let bad = |error| Error::invalid(error, "Write the glob as in .gitignore, such as `src/**/*.rs`.");
         let lines: Vec<_> = globs.iter().map(|glob| ignore_line(glob).0).collect();

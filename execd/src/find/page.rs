@@ -48,7 +48,7 @@ pub(super) struct Page {
     room: usize,
     deadline: Instant,
     pub skips: SkipCounts,
-    next: Option<Cursor>,
+    pub next: Option<Cursor>,
 }
 
 impl Page {
@@ -59,10 +59,6 @@ impl Page {
 
     pub fn is_late(&self) -> bool {
         Instant::now() > self.deadline
-    }
-
-    pub fn is_last(&self) -> bool {
-        self.next.is_none()
     }
 
     /// Ends the page before this position in `path`.

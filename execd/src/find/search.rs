@@ -2,10 +2,9 @@
 
 use std::mem;
 use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use execd_proto::{MAX_PAYLOAD, Message, Result, Search, SearchFile, SearchResult, SkipReason, text};
 use execd_tree::data::hash64;
@@ -35,9 +34,10 @@ pub(crate) async fn search(finder: Arc<Finder>, mut request: Search) -> Result<S
         if let Some((dir, name)) = walk.named() {
             open_file(dir, name).map_err(|errno| page::unreachable(&request.path, errno))?;
         }
-        let reports = ParallelSearch::new(walk, cursor, page).run(&pattern);
+        let (queue, found, last) = (Mutex::new((walk, 0)), 0.into(), usize::MAX.into());
+        let reports = ParallelSearch { queue, cursor, page, found, last }.run(&pattern);
         let files = assemble(reports, pattern.paths_only, page);
-        if !page.is_last() {
+        if page.next.is_some() {
             patterns.put(key, pattern);
         }
         Ok(files)
@@ -69,11 +69,7 @@ struct ParallelSearch<'a, 'w> {
     last: AtomicUsize,
 }
 
-impl<'a, 'w> ParallelSearch<'a, 'w> {
-    fn new(walk: &'a mut Walk<'w>, cursor: &'a Cursor, page: &'a Page) -> Self {
-        Self { queue: Mutex::new((walk, 0)), cursor, page, found: 0.into(), last: usize::MAX.into() }
-    }
-
+impl ParallelSearch<'_, '_> {
     fn run(&self, pattern: &Pattern) -> Vec<Report> {
         let first = self.take();
         // A small search is not worth more threads.

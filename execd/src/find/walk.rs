@@ -140,9 +140,7 @@ impl<'a> Walk<'a> {
             if !there || walk.step().is_none_or(|entry| entry.entered.is_none()) {
                 break;
             }
-            if walk.position(inner, &mut cached).is_err() {
-                break;
-            }
+            let Ok(()) = walk.position(inner, &mut cached) else { break };
         }
         // The previous page has already reported these.
         (walk.skips, walk.inside) = Default::default();

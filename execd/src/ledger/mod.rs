@@ -12,7 +12,7 @@
 pub(crate) mod effects;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use execd_proto::{Code, Digest, Error, Kind, Message, Outcome, Reply, Result, Retry};
@@ -81,7 +81,7 @@ impl Ledger {
     /// Decides whether a request runs. One that `relieves` (frees resources) runs even when no more ids can be
     /// remembered.
     pub fn admit(&self, id: &str, digest: Digest, kind: Kind, relieves: bool) -> Result<Admission> {
-        let mut table = self.table();
+        let mut table = lock(&self.0);
         let query = kind == Kind::Query;
         match table.entries.get_mut(id) {
             Some(entry) if entry.digest != digest => Err(Error::id_conflict()),
@@ -107,7 +107,7 @@ impl Ledger {
     /// Records how an admitted request ended, tells those who joined it, and gives the encoded reply.
     pub fn complete(&self, reply: &Reply) -> Bytes {
         let encoded = Bytes::from(reply.encode_to_vec());
-        let mut table = self.table();
+        let mut table = lock(&self.0);
         let Some(Entry { state: State::Running(joined), query, .. }) = table.entries.get_mut(&*reply.id)
         else {
             return encoded;
@@ -127,7 +127,7 @@ impl Ledger {
 
     /// The encoded reply to a finished action, or `None` if the id is free.
     pub fn recall(&self, id: &str) -> Result<Option<Bytes>> {
-        let table = self.table();
+        let table = lock(&self.0);
         match table.entries.get(id).map(|entry| &entry.state) {
             None => Ok(None),
             Some(State::Running(_)) => Err(Error::new(Code::Busy, "it is still running", "Ask again later.")),
@@ -137,21 +137,17 @@ impl Ledger {
 
     /// Every id that is remembered.
     pub fn ids(&self) -> Vec<String> {
-        self.table().entries.keys().map(|id| id.to_string()).collect()
+        lock(&self.0).entries.keys().map(|id| id.to_string()).collect()
     }
 
     /// Frees the id of a finished action, and says whether there was one.
     pub fn forget(&self, id: &str) -> bool {
-        let mut table = self.table();
+        let mut table = lock(&self.0);
         let finished = matches!(table.entries.get(id), Some(Entry { state: State::Finished(_), .. }));
         if finished {
             table.remove(id);
         }
         finished
-    }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        lock(&self.0)
     }
 }
 

@@ -17,6 +17,7 @@ use execd_tree::{Meta, Root};
 use memchr::memmem;
 use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
 
+use super::Noted;
 use crate::context::blocking;
 use crate::git::index::{self, MAX_INDEX};
 use crate::git::{self, GIT};
@@ -55,19 +56,14 @@ impl Index {
         Some(Self { earlier: git::open(&path, OFlags::empty()), path })
     }
 
-    pub async fn left_behind(
-        self,
-        root: &Arc<Root>,
-        complaints: BTreeSet<PathBuf>,
-    ) -> Vec<(PathBuf, &'static str)> {
-        let mut paths = complaints;
+    /// The protected paths among `paths`, which git complained of, and among those that it did not check out.
+    pub async fn left_behind(self, root: &Arc<Root>, mut paths: BTreeSet<PathBuf>) -> Noted {
         let inode = |file: &File| file.metadata().ok().map(|it| it.ino());
         let now = git::open(&self.path, OFlags::empty());
         if let Some(now) = now.filter(|now| inode(now) != self.earlier.as_ref().and_then(inode)) {
             let root = root.clone();
-            paths.extend(
-                blocking(move || Ok(not_checked_out(&root, self.earlier, &now))).await.unwrap_or_default(),
-            );
+            let stale = blocking(move || Ok(not_checked_out(&root, self.earlier, &now))).await;
+            paths.extend(stale.unwrap_or_default());
         }
         paths.into_iter().filter_map(|path| root.path_rules.obstacle(&path).map(|why| (path, why))).collect()
     }
@@ -75,23 +71,21 @@ impl Index {
 
 /// The paths among git's complaints that the policy does not protect, and that are read-only because git's config names
 /// them.
-pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Vec<(PathBuf, &'static str)> {
+pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Noted {
     let is_read_only = |path: &Path| {
         let found =
             path.ancestors().find_map(|it| root.open_resolved(it, OFlags::PATH | OFlags::NOFOLLOW).ok());
         found.is_some_and(|it| fstatvfs(it).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY)))
     };
-    complaints
-        .iter()
-        .filter(|path| path.is_relative() && root.path_rules.obstacle(path).is_none() && is_read_only(path))
-        .map(|path| {
-            (path.clone(), "git's settings lead to it, so it is read-only without --allow-git-config")
-        })
-        .collect()
+    let is_pinned = |path: &&PathBuf| {
+        path.is_relative() && root.path_rules.obstacle(path).is_none() && is_read_only(path)
+    };
+    let why = "git's settings lead to it, so it is read-only without --allow-git-config";
+    complaints.iter().filter(is_pinned).map(|path| (path.clone(), why)).collect()
 }
 
 /// Git's own protected files that the output complains of, and the worktrees and submodules that hold one.
-pub(super) fn refused(root: &Root, top: &Path, text: &[u8]) -> Vec<(PathBuf, &'static str)> {
+pub(super) fn refused(root: &Root, top: &Path, text: &[u8]) -> Noted {
     const MOST: usize = 64;
     let ends = [": Device or resource busy", ": Read-only file system"].map(|it| memmem::find_iter(text, it));
     // `git rm` gives no reason.

@@ -37,6 +37,9 @@ const ROUNDS: usize = 16;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[("noted_path_bytes", NOTED_BYTES as u64)];
 
+/// Paths for a command's ending, each with its reason.
+type Noted = Vec<(PathBuf, &'static str)>;
+
 /// How changes to the workspace are found.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Monitoring {
@@ -146,7 +149,7 @@ impl Monitor {
         }
     }
 
-    async fn changed_since(&self, earlier: Snapshot) -> Result<Vec<(PathBuf, &'static str)>> {
+    async fn changed_since(&self, earlier: Snapshot) -> Result<Noted> {
         let mut state = self.state.clone().lock_owned().await;
         if state.tracker.has_events() {
             let update = move || {

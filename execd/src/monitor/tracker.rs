@@ -39,7 +39,7 @@ pub(super) struct Mark {
 
 /// The paths that are new or changed in `now`, except those inside a directory that is itself listed. The shallowest
 /// come first.
-pub(super) fn changes(earlier: &Snapshot, now: &Snapshot) -> Vec<(PathBuf, &'static str)> {
+pub(super) fn changes(earlier: &Snapshot, now: &Snapshot) -> super::Noted {
     if Arc::ptr_eq(earlier, now) {
         return Vec::new();
     }
@@ -146,7 +146,9 @@ impl Tracker {
         }
         let earlier = self.sensitive.clone();
         let rechecked = earlier.iter().filter(|(_, mark)| mark.why != UNREADABLE).take(RECHECKED);
-        rechecked.for_each(|(path, _)| self.recheck(path));
+        for (path, _) in rechecked {
+            self.note(path, self.root.stat(path).ok().and_then(|meta| self.mark_of(path, meta)));
+        }
         let mut ahead = Vec::new();
         for (watch, name) in events {
             let Some(dir) = self.watched.get_mut(&watch) else { continue };
@@ -194,7 +196,7 @@ impl Tracker {
             let is_whole =
                 found.as_ref().is_ok_and(|it| sensitive.len() + it.sensitive.len() <= MAX_SENSITIVE);
             if !is_whole && sensitive.len() < 2 * MAX_SENSITIVE {
-                let changed = self.stat(&dir.path).map_or(0, |it| it.changed_ns);
+                let changed = self.root.stat(&dir.path).map_or(0, |it| it.changed_ns);
                 let mark = Mark { why: UNREADABLE, version: (0, 0, changed) };
                 Arc::make_mut(&mut sensitive).insert(dir.path.clone(), mark);
             }
@@ -220,11 +222,6 @@ impl Tracker {
         links
     }
 
-    fn recheck(&mut self, path: &Path) {
-        let mark = self.stat(path).and_then(|meta| self.mark_of(path, meta));
-        self.note(path, mark);
-    }
-
     /// Sets a path's mark. The snapshot stays the same `Arc` unless it changes, so callers can compare pointers.
     fn note(&mut self, path: &Path, mark: Option<Mark>) {
         if self.sensitive.get(path) == mark.as_ref() {
@@ -240,20 +237,13 @@ impl Tracker {
         }
     }
 
-    fn stat(&self, path: &Path) -> Option<Meta> {
-        self.root.stat(path).ok()
-    }
-
     fn mark_of(&self, path: &Path, meta: Meta) -> Option<Mark> {
         let version =
             if meta.is_dir() { (meta.inode, 0, 0) } else { (meta.inode, meta.size, meta.changed_ns) };
+        let exists = &|path: &Path| self.root.stat(path).is_ok();
+        let why = self.triggers.why(&Evidence { path, new: Some(meta.kind), was_dir: false, exists })?;
         // A hidden file's mask is a device.
-        self.why(path, meta.kind).filter(|_| meta.kind != FileKind::Device).map(|why| Mark { why, version })
-    }
-
-    fn why(&self, path: &Path, kind: FileKind) -> Option<&'static str> {
-        let exists = |path: &Path| self.stat(path).is_some();
-        self.triggers.why(&Evidence { path, new: Some(kind), was_dir: false, exists: &exists })
+        (meta.kind != FileKind::Device).then_some(Mark { why, version })
     }
 
     fn read_triggers(&self) -> Triggers {

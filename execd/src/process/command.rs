@@ -67,16 +67,13 @@ impl State {
         if let Phase::Ended(ending) = &self.phase { Some(ending) } else { None }
     }
 
-    /// Changes the ending, if there is one yet.
-    pub fn amend(&mut self, change: impl FnOnce(&mut Ending)) {
-        if let Phase::Ended(ending) = &mut self.phase {
-            change(ending);
-        }
-    }
-
     /// Whether there is nothing more to wait for.
     pub fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Refused(_) | Phase::Ended(_))
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(self.phase, Phase::Refused(_))
     }
 
     pub fn pid_number(&self) -> u32 {

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use execd_proto::{
-    Code, Effect, Error, Kill, KillResult, MAX_PAYLOAD, Ps, PsResult, Result, Signal, SignalResult,
-};
+use execd_proto::*;
 use rustix::process::kill_process_group;
 
 use super::Commands;
@@ -50,7 +48,7 @@ pub(crate) async fn ps(commands: Arc<Commands>, Ps { all, command: handle, curso
     let members = commands.members().await?;
     let (mut result, mut room) = (PsResult::default(), MAX_PAYLOAD);
     for (running, command) in listed {
-        if matches!(command.state.borrow().phase, Phase::Refused(_)) {
+        if command.state.borrow().is_refused() {
             continue;
         }
         let (tag, mut status) = (command.tree.tag(), command.status(&members));

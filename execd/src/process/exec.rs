@@ -55,13 +55,8 @@ pub(super) async fn run(cx: &Context<Commands>, launch: Launch, detach: bool) ->
             // The reply has every byte.
             state.release(u64::MAX);
         }
-        ExecResult {
-            ending: state.ending().cloned(),
-            output,
-            omitted_bytes,
-            pid: state.pid_number(),
-            ..ExecResult::default()
-        }
+        let (ending, pid) = (state.ending().cloned(), state.pid_number());
+        ExecResult { ending, output, omitted_bytes, pid, ..ExecResult::default() }
     }))
 }
 

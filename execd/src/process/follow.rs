@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_proto::{
-    Error, Input, InputResult, MAX_PAYLOAD, Output, OutputResult, Result, Wait, WaitReason, WaitResult,
-};
+use execd_proto::*;
 use regex::bytes::Regex;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::command::{Command, Phase, State};
+use super::Commands;
+use super::command::{Command, State};
 use super::table::not_found;
-use super::{Commands, log};
 use crate::context::blocking;
 
 /// The longest that any request waits, so that one whose caller has gone does not hold its slot for long.
@@ -48,13 +46,13 @@ pub(crate) async fn output(commands: Arc<Commands>, output: Output) -> Result<Ou
     }
 
     let state = command.state.borrow();
-    if matches!(state.phase, Phase::Refused(_)) {
+    if state.is_refused() {
         return Err(not_found(&handle));
     }
     let chunks = state.log.read(offset, MAX_PAYLOAD);
     Ok(OutputResult {
         gap_bytes: chunks.first().map_or(0, |first| first.offset - offset),
-        next_offset: chunks.last().map_or(offset, log::end),
+        next_offset: chunks.last().map_or(offset, Chunk::end),
         chunks,
         output_bytes: state.log.len(),
         ending: state.ending().cloned(),
@@ -155,11 +153,11 @@ impl Search {
             let chunks = {
                 let log = &command.state.borrow().log;
                 let with_context = log.read(self.offset.saturating_sub(1), usize::MAX);
-                let is_new = with_context.last().is_some_and(|last| log::end(last) > self.searched);
+                let is_new = with_context.last().is_some_and(|last| last.end() > self.searched);
                 if is_new { with_context } else { log.read(self.searched, usize::MAX) }
             };
             let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else { break };
-            let (start, end, pattern) = (first.offset, log::end(last), pattern.clone());
+            let (start, end, pattern) = (first.offset, last.end(), pattern.clone());
             let skip = self.offset.saturating_sub(start) as usize;
             self.gap_bytes += start.saturating_sub(self.searched);
             let found = blocking(move || {

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use super::command::Command;
 use super::exec::directory;
 use super::launch::{Env, Launch};
-use super::{Commands, inherit, log};
+use super::{Commands, inherit};
 
 const KEPT_STDERR: usize = 16 << 10;
 
@@ -22,14 +22,6 @@ pub(crate) struct Helper {
     command: Arc<Command>,
     offset: u64,
     stderr: Vec<u8>,
-}
-
-/// How a program ended.
-pub(crate) struct Finished {
-    /// `None` if its exit status was lost.
-    pub how: Option<How>,
-    /// The start of its stderr.
-    pub stderr: String,
 }
 
 impl Helper {
@@ -67,7 +59,7 @@ impl Helper {
                 state.log.read(self.offset, MAX_PAYLOAD).into_iter().next().filter(|_| !ended)
             });
             let Some(chunk) = chunk else { return Ok(None) };
-            self.offset = log::end(&chunk);
+            self.offset = chunk.end();
             if !chunk.stderr {
                 return Ok(Some(chunk.data));
             }
@@ -75,11 +67,11 @@ impl Helper {
         }
     }
 
-    /// Waits for the end, and discards stdout that was not read.
-    pub async fn finish(mut self) -> Result<Finished> {
+    /// Discards unread stdout, and returns how it ended (`None` if that was lost) and the start of its stderr.
+    pub async fn finish(mut self) -> Result<(Option<How>, String)> {
         while self.read().await?.is_some() {}
         let how = self.command.state.borrow().ending().and_then(|ending| ending.how.clone());
-        Ok(Finished { how, stderr: String::from_utf8_lossy(&self.stderr).into() })
+        Ok((how, String::from_utf8_lossy(&self.stderr).into()))
     }
 
     /// All of stdout, if the program exits with 0 and writes at most `limit` bytes.
@@ -91,7 +83,7 @@ impl Helper {
             }
             stdout.extend_from_slice(&part);
         }
-        (self.finish().await.ok()?.how == Some(How::ExitCode(0))).then_some(stdout)
+        (self.finish().await.ok()?.0 == Some(How::ExitCode(0))).then_some(stdout)
     }
 }
 

@@ -46,10 +46,8 @@ impl Launch {
     /// Checks the arguments and the environment, and opens the standard descriptors.
     pub fn prepare(mut self) -> Result<(Image, Ends)> {
         let Some(program) = self.argv.first().filter(|program| !program.is_empty()) else {
-            return Err(Error::invalid(
-                "no program is named",
-                "Give a program in `argv`, or a `shell` line.",
-            ));
+            let next = "Give a program in `argv`, or a `shell` line.";
+            return Err(Error::invalid("no program is named", next));
         };
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
             let next = "Use a name that is not empty and has no `=`.";
@@ -64,10 +62,8 @@ impl Launch {
         let (stdio, ends) = self.open_stdio().map_err(|error| cannot_start(&error))?;
         let (argv, terminal) = (c_strings(self.argv)?, self.terminal.is_some());
         let Self { cwd, attributes, .. } = self;
-        Ok((
-            Image { paths, argv, env, cwd, stdio, terminal, attributes, limits: Vec::new(), cgroup: None },
-            ends,
-        ))
+        let (limits, cgroup) = (Vec::new(), None);
+        Ok((Image { paths, argv, env, cwd, stdio, terminal, attributes, limits, cgroup }, ends))
     }
 
     fn open_stdio(&self) -> io::Result<([OwnedFd; 3], Ends)> {

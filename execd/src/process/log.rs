@@ -30,10 +30,6 @@ fn cost(chunk: &Chunk) -> usize {
     chunk.data.len() + CHUNK_COST
 }
 
-pub(super) fn end(chunk: &Chunk) -> u64 {
-    chunk.offset + chunk.data.len() as u64
-}
-
 impl Log {
     /// With `every_byte`, nothing is dropped until it is released.
     pub fn new(every_byte: bool) -> Self {
@@ -68,7 +64,7 @@ impl Log {
 
     pub fn push(&mut self, stderr: bool, data: Bytes) {
         let mut chunk = Chunk { offset: self.len, stderr, data };
-        self.len = end(&chunk);
+        self.len = chunk.end();
         let joins = |last: &mut Chunk| last.stderr == stderr && last.data.len() + chunk.data.len() <= SMALL;
         if let Some(last) = self.tail.pop_back_if(joins) {
             self.tail_cost -= cost(&last);
@@ -83,7 +79,7 @@ impl Log {
     fn trim(&mut self) {
         while let Some(mut oldest) = self.tail.pop_front_if(|oldest| {
             self.tail_cost - cost(oldest) >= TAIL_BYTES
-                && self.keep_from.is_none_or(|kept| end(oldest) <= kept)
+                && self.keep_from.is_none_or(|kept| oldest.end() <= kept)
         }) {
             self.tail_cost -= cost(&oldest);
             if self.head_cost < HEAD_BYTES {
@@ -98,11 +94,11 @@ impl Log {
 
     /// Unbroken output that costs at most `budget`, from the first byte kept at or after `offset`.
     pub fn read(&self, offset: u64, mut budget: usize) -> Vec<Chunk> {
-        let head = &self.head[self.head.partition_point(|chunk| end(chunk) <= offset)..];
-        let tail = self.tail.range(self.tail.partition_point(|chunk| end(chunk) <= offset)..);
+        let head = &self.head[self.head.partition_point(|chunk| chunk.end() <= offset)..];
+        let tail = self.tail.range(self.tail.partition_point(|chunk| chunk.end() <= offset)..);
         let mut read: Vec<Chunk> = Vec::new();
         for chunk in head.iter().chain(tail) {
-            if budget <= CHUNK_COST || read.last().is_some_and(|last| end(last) != chunk.offset) {
+            if budget <= CHUNK_COST || read.last().is_some_and(|last| last.end() != chunk.offset) {
                 break;
             }
             let from = offset.saturating_sub(chunk.offset) as usize;
@@ -116,7 +112,7 @@ impl Log {
     /// The head and tail that go in a reply, and how many bytes lie between. Neither cut splits a character.
     pub fn summary(&self) -> (Vec<Chunk>, u64) {
         let mut head = joined(self.read(0, REPLY_HEAD_BYTES));
-        let head_end = head.last().map_or(0, end);
+        let head_end = head.last().map_or(0, Chunk::end);
         let (mut from, mut budget) = (self.len, REPLY_TAIL_BYTES);
         for chunk in self.tail.iter().rev() {
             let fits = chunk.data.len().min(budget.saturating_sub(CHUNK_COST));
@@ -139,7 +135,7 @@ impl Log {
 
 /// Makes one chunk of each unbroken run from one stream.
 fn joined(chunks: Vec<Chunk>) -> Vec<Chunk> {
-    let runs = chunks.chunk_by(|a, b| a.stderr == b.stderr && end(a) == b.offset);
+    let runs = chunks.chunk_by(|a, b| a.stderr == b.stderr && a.end() == b.offset);
     runs.map(|run| match run {
         [only] => only.clone(),
         _ => Chunk { data: execd_proto::command::join(run).into(), ..run[0] },
@@ -176,20 +172,20 @@ mod tests {
                 log.push(random.random(), source.slice(at..at + random.random_range(1..=largest)));
                 assert!(log.cost() <= HEAD_BYTES + TAIL_BYTES + largest.max(SMALL) + 2 * CHUNK_COST);
             }
-            let is_true = |it: &Chunk| it.data == source[it.offset as usize..end(it) as usize];
+            let is_true = |it: &Chunk| it.data == source[it.offset as usize..it.end() as usize];
             let (mut offset, mut gaps) = (0, 0);
             while offset < log.len() {
                 let chunks = log.read(offset, MAX_PAYLOAD);
                 assert!(chunks.iter().all(is_true));
                 gaps += u32::from(chunks[0].offset != offset);
-                offset = end(chunks.last().unwrap());
+                offset = chunks.last().unwrap().end();
             }
             assert!(gaps <= 1);
 
             let (output, omitted_bytes) = log.summary();
             assert!(output.iter().all(is_true));
-            assert_eq!((output[0].offset, end(output.last().unwrap())), (0, log.len()));
-            assert_eq!(omitted_bytes, output.windows(2).map(|it| it[1].offset - end(&it[0])).sum::<u64>());
+            assert_eq!((output[0].offset, output.last().unwrap().end()), (0, log.len()));
+            assert_eq!(omitted_bytes, output.windows(2).map(|it| it[1].offset - it[0].end()).sum::<u64>());
             assert!(ExecResult { output, ..Default::default() }.encoded_len() < MAX_PAYLOAD);
         }
     }
@@ -224,7 +220,7 @@ mod tests {
         while !log.is_full() {
             log.push(false, vec![0; 50_000].into());
         }
-        assert_eq!(end(log.read(0, usize::MAX).last().unwrap()), log.len());
+        assert_eq!(log.read(0, usize::MAX).last().unwrap().end(), log.len());
         log.release(log.len());
         assert!(!log.is_full());
     }

@@ -29,7 +29,7 @@ pub(crate) use control::{kill, ps, signal};
 pub(crate) use exec::exec;
 pub(crate) use follow::{input, output, wait};
 pub(crate) use git::{git, git_environment};
-pub(crate) use helper::{Finished, Helper};
+pub(crate) use helper::Helper;
 pub(crate) use inherit::INHERITED_NOFILE;
 pub(crate) use launch::Env;
 pub(crate) use screen::screen;

@@ -94,12 +94,8 @@ impl Stdin {
         if self.writers.len() == MAX_WRITERS {
             self.writers.pop_front();
         }
-        let taken = taken + new.len() as u64;
-        self.writers.push_back(Writer {
-            name: input.writer.clone(),
-            taken,
-            closed: was_closed || input.close,
-        });
+        let (taken, closed) = (taken + new.len() as u64, was_closed || input.close);
+        self.writers.push_back(Writer { name: input.writer.clone(), taken, closed });
         Ok(taken)
     }
 

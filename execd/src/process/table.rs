@@ -1,7 +1,7 @@
 //! The workspace's commands: starting them, finding them by handle, and letting old ones go.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use execd_proto::{Code, Error, Result};
@@ -104,8 +104,8 @@ impl Commands {
 
     /// Starts a command that other actions can find by `handle` from now on.
     pub(super) fn start(&self, handle: &str, launch: Launch, detached: bool) -> Result<Arc<Command>> {
-        let mut listed = self.listed();
-        listed.retain(|entry| !matches!(entry.command.state.borrow().phase, Phase::Refused(_)));
+        let mut listed = lock(&self.listed);
+        listed.retain(|entry| !entry.command.state.borrow().is_refused());
         let running = || listed.iter().filter(|entry| !entry.command.state.borrow().is_over());
         if running().any(|entry| entry.command.handle == handle) {
             return Err(Error::id_conflict());
@@ -169,15 +169,8 @@ impl Commands {
             used: Usage::default(),
             last_read: every_byte.then_some(asked),
         });
-        let command = Arc::new(Command {
-            handle: handle.into(),
-            line,
-            tree,
-            bound,
-            asked,
-            display: Mutex::default(),
-            state,
-        });
+        let (handle, display) = (handle.into(), Mutex::default());
+        let command = Arc::new(Command { handle, line, tree, bound, asked, display, state });
         if command.bound.is_some() {
             main_loop.spawn(bounds::watch(command.clone()));
         }
@@ -191,14 +184,13 @@ impl Commands {
 
     pub(super) fn find(&self, handle: &str) -> Result<Arc<Command>> {
         // Once an id is forgotten it may be used again, and then means the newer command.
-        let found = self.listed().iter().rfind(|it| it.command.handle == handle).map(|it| it.command.clone());
-        found
-            .filter(|it| !matches!(it.state.borrow().phase, Phase::Refused(_)))
-            .ok_or_else(|| not_found(handle))
+        let listed = lock(&self.listed);
+        let found = listed.iter().map(|it| &it.command).rfind(|it| it.handle == handle);
+        found.filter(|it| !it.state.borrow().is_refused()).cloned().ok_or_else(|| not_found(handle))
     }
 
     pub(super) fn list(&self) -> Vec<Arc<Command>> {
-        self.listed().iter().map(|entry| entry.command.clone()).collect()
+        lock(&self.listed).iter().map(|entry| entry.command.clone()).collect()
     }
 
     /// The live processes of all commands.
@@ -214,12 +206,12 @@ impl Commands {
         }
         let Ok(members) = self.members().await else { return };
         let gone = |tag| surplus.contains(&tag) && !members.iter().any(|member| member.tag == tag);
-        self.listed().retain(|entry| !gone(entry.command.tree.tag()));
+        lock(&self.listed).retain(|entry| !gone(entry.command.tree.tag()));
     }
 
     /// The tags of finished commands beyond those that are kept, and whether they must be dropped now for lack of room.
     fn surplus(&self) -> (Vec<u64>, bool) {
-        let listed = self.listed();
+        let listed = lock(&self.listed);
         let crowded = listed.len() + BATCH >= MAX_KEPT;
         let (mut surplus, mut surplus_bytes, mut kept) = (Vec::new(), 0, [(0, 0); 2]);
         for Entry { command, detached } in listed.iter().rev() {
@@ -235,10 +227,6 @@ impl Commands {
             }
         }
         (surplus, surplus_bytes > KEPT_LOG_BYTES / 4 || crowded)
-    }
-
-    fn listed(&self) -> MutexGuard<'_, Vec<Entry>> {
-        lock(&self.listed)
     }
 }
 

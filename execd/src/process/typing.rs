@@ -106,11 +106,8 @@ fn length_after(line: usize, key: u8, modes: &Termios) -> usize {
 }
 
 fn edits_line(key: u8, modes: &Termios) -> bool {
-    is_any(
-        key,
-        [Key::VERASE, Key::VWERASE, Key::VKILL, Key::VLNEXT, Key::VINTR, Key::VQUIT, Key::VSUSP],
-        modes,
-    )
+    let editing = [Key::VERASE, Key::VWERASE, Key::VKILL, Key::VLNEXT, Key::VINTR, Key::VQUIT, Key::VSUSP];
+    is_any(key, editing, modes)
 }
 
 fn is_any<const N: usize>(key: u8, special: [Key; N], modes: &Termios) -> bool {

@@ -49,14 +49,12 @@ pub(super) fn open() -> Attempt<Repository> {
 }
 
 fn harmless_variable(name: &str) -> bool {
-    name.strip_prefix("GIT_").is_none_or(|name| {
-        ["AUTHOR_", "CONFIG_GLOBAL", "CONFIG_SYSTEM", "COMMITTER_", "SSH", "SSL_"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-            || ["CEILING_DIRECTORIES", "OPTIONAL_LOCKS", "TERMINAL_PROMPT", "ASKPASS", "PAGER"]
-                .contains(&name)
-            || name.ends_with("EDITOR")
-    })
+    let Some(name) = name.strip_prefix("GIT_") else { return true };
+    let prefixes = ["AUTHOR_", "CONFIG_GLOBAL", "CONFIG_SYSTEM", "COMMITTER_", "SSH", "SSL_"];
+    let names = ["CEILING_DIRECTORIES", "OPTIONAL_LOCKS", "TERMINAL_PROMPT", "ASKPASS", "PAGER"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+        || names.contains(&name)
+        || name.ends_with("EDITOR")
 }
 
 fn harmless_setting(name: &str, value: &str) -> bool {
@@ -82,9 +80,8 @@ pub(super) fn index(repo: &Repository) -> Attempt<Index> {
     for entry in index.iter() {
         require(entry.flags & STAGE_AND_ASSUME_UNCHANGED == 0)?;
         require(entry.flags_extended & SKIP_WORKTREE_AND_INTENT_TO_ADD == 0)?;
-        require(
-            matches!(entry.mode, 0o100644 | 0o100755 | 0o120000) && !entry.path.ends_with(b".gitattributes"),
-        )?;
+        require(matches!(entry.mode, 0o100644 | 0o100755 | 0o120000))?;
+        require(!entry.path.ends_with(b".gitattributes"))?;
         paths.push(entry.path);
     }
     absent(Path::new("/etc/gitattributes"))?;
@@ -127,11 +124,8 @@ fn directories<'a>(paths: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item 
 
 fn user_file(name: &str) -> PathBuf {
     let home = || env::home_dir().unwrap_or_default().join(".config");
-    env::var_os("XDG_CONFIG_HOME")
-        .filter(|it| !it.is_empty())
-        .map_or_else(home, PathBuf::from)
-        .join("git")
-        .join(name)
+    let named = env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty());
+    named.map_or_else(home, PathBuf::from).join("git").join(name)
 }
 
 pub(super) fn absent(path: &Path) -> Attempt<()> {

@@ -16,7 +16,7 @@ use super::Repo;
 use super::libgit2::WORKER_FLAG;
 use super::parse::fields;
 use super::query::{GIT, Query, View};
-use crate::process::{Env, Finished, Helper, git_environment};
+use crate::process::{Env, Helper, git_environment};
 
 pub(super) const MAX_OUTPUT: usize = 32 << 20;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
@@ -58,7 +58,7 @@ async fn ask_git(repo: &Repo, query: &Query, command: Vec<OsString>, env: Env) -
             return Ok((output.into(), true));
         }
     }
-    let Finished { how, stderr } = git.finish().await?;
+    let (how, stderr) = git.finish().await?;
     match how {
         Some(How::ExitCode(0)) => Ok((output.into(), false)),
         Some(How::NotStarted(why)) => {

@@ -130,9 +130,8 @@ fn status(repo: &Repository, options: &mut DiffOptions, out: &mut impl Write) ->
     let tracked = tracked.into_iter().map(|(path, [x, y])| (format!("1 {x}{y} - - - - - - "), path));
     let untracked =
         others.into_iter().filter(|(_, letter)| *letter == '?').map(|(path, _)| ("? ".into(), path));
-    Ok(tracked
-        .chain(untracked)
-        .try_for_each(|(head, path)| out.write_all(&[head.as_bytes(), path, b"\0"].concat()))?)
+    let mut records = tracked.chain(untracked);
+    Ok(records.try_for_each(|(head, path)| out.write_all(&[head.as_bytes(), path, b"\0"].concat()))?)
 }
 
 fn branch(repo: &Repository, out: &mut impl Write) -> Attempt<()> {
@@ -144,11 +143,8 @@ fn branch(repo: &Repository, out: &mut impl Write) -> Attempt<()> {
     }
     let name = head.name().and_then(|name| name.strip_prefix("refs/heads/")).ok_or(Declined)?.to_owned();
     write!(out, "# branch.head {name}\0")?;
-    if repo
-        .config()?
-        .get_entry(&format!("branch.{name}.merge"))
-        .is_err_and(|it| it.code() == ErrorCode::NotFound)
-    {
+    let merge = format!("branch.{name}.merge");
+    if repo.config()?.get_entry(&merge).is_err_and(|it| it.code() == ErrorCode::NotFound) {
         return Ok(());
     }
     let upstream = Branch::wrap(head).upstream()?.into_reference();

@@ -44,14 +44,14 @@ fn clipped(bytes: &[u8], most: usize, cut: &mut bool) -> String {
 }
 
 /// Both paths of a change in wire encoding, unless either is hidden. Sets `cut` if one is too long to send.
-fn paths(path_rules: &PathRules, old: &[u8], new: &[u8], cut: &mut bool) -> Option<(String, String)> {
+fn paths(rules: &PathRules, old: &[u8], new: &[u8], cut: &mut bool) -> Option<(String, String)> {
     let fit = old.len().max(new.len()) <= MAX_PATH;
     *cut |= !fit;
-    (fit && path_rules.shows(old) && path_rules.shows(new)).then(|| (encode_path(old), encode_path(new)))
+    (fit && rules.shows(old) && rules.shows(new)).then(|| (encode_path(old), encode_path(new)))
 }
 
 /// Reads `git status --porcelain=v2 -z --branch`.
-pub(super) fn status(path_rules: &PathRules, output: &[u8], truncated: bool) -> Vec<Outcome> {
+pub(super) fn status(rules: &PathRules, output: &[u8], truncated: bool) -> Vec<Outcome> {
     let mut about = RepoStatusResult { truncated, ..RepoStatusResult::default() };
     let (mut entries, mut records) = (Vec::new(), fields(output));
     while let Some(record) = records.next() {
@@ -68,7 +68,7 @@ pub(super) fn status(path_rules: &PathRules, output: &[u8], truncated: bool) -> 
         };
         let path = record.splitn(fields_before_path + 1, |&byte| byte == b' ').last().unwrap_or_default();
         let old_path = if record[0] == b'2' { records.next().unwrap_or_default() } else { &[] };
-        let Some((old_path, path)) = paths(path_rules, old_path, path, &mut about.truncated) else {
+        let Some((old_path, path)) = paths(rules, old_path, path, &mut about.truncated) else {
             continue;
         };
         if entries.len() == MAX_ENTRIES {
@@ -112,12 +112,7 @@ const FILE_HEADER: &[u8] = b"diff --git ";
 const UNMERGED: &[u8] = b"* Unmerged path ";
 
 /// Reads `git diff --patch`.
-pub(super) fn diff(
-    path_rules: &PathRules,
-    output: &Bytes,
-    mut truncated: bool,
-    stat_only: bool,
-) -> Vec<Outcome> {
+pub(super) fn diff(rules: &PathRules, output: &Bytes, mut truncated: bool, stat_only: bool) -> Vec<Outcome> {
     let mut files: Vec<RepoFileDiff> = Vec::new();
     let mut rest = &output[..];
     while !rest.is_empty() && files.len() < MAX_ENTRIES {
@@ -127,7 +122,7 @@ pub(super) fn diff(
         let end = memchr::memchr_iter(b'\n', rest).map(|at| at + 1).find(starts_file);
         let section;
         (section, rest) = rest.split_at(end.unwrap_or(rest.len()));
-        let Some(mut file) = file_diff(path_rules, section, &mut truncated) else { continue };
+        let Some(mut file) = file_diff(rules, section, &mut truncated) else { continue };
         if !stat_only && !file.conflicted {
             file.patch = output.slice_ref(section);
         }
@@ -139,19 +134,17 @@ pub(super) fn diff(
     pages(files.into_iter().flat_map(pieces)).map(page).collect()
 }
 
-fn file_diff(path_rules: &PathRules, section: &[u8], cut: &mut bool) -> Option<RepoFileDiff> {
+fn file_diff(rules: &PathRules, section: &[u8], cut: &mut bool) -> Option<RepoFileDiff> {
     let mut lines = section.split(|&byte| byte == b'\n');
     let first = lines.next()?;
     let mut file = RepoFileDiff { change: RepoChange::Modified.into(), ..RepoFileDiff::default() };
-    let (mut old_path, mut path) = (Vec::new(), Vec::new());
     if let Some(name) = first.strip_prefix(UNMERGED) {
-        (path, file.conflicted) = (name.into(), true);
-        (file.old_path, file.path) = paths(path_rules, &old_path, &path, cut)?;
-        return Some(file);
+        let (old_path, path) = paths(rules, b"", name, cut)?;
+        return Some(RepoFileDiff { old_path, path, conflicted: true, ..file });
     }
     // Unless it is a rename, which names both sides later, the two halves are the same name.
     let both = first.strip_prefix(FILE_HEADER)?;
-    path.extend(name(&both[..both.len() / 2]).get(2..)?);
+    let (mut old_path, mut path) = (Vec::new(), name(&both[..both.len() / 2]).get(2..)?.to_vec());
     for line in lines.by_ref().take_while(|line| !line.starts_with(b"@@")) {
         if let Some(from) = line.strip_prefix(b"rename from ") {
             old_path = name(from);
@@ -169,7 +162,7 @@ fn file_diff(path_rules: &PathRules, section: &[u8], cut: &mut bool) -> Option<R
         file.added += u64::from(line.starts_with(b"+"));
         file.removed += u64::from(line.starts_with(b"-"));
     }
-    (file.old_path, file.path) = paths(path_rules, &old_path, &path, cut)?;
+    (file.old_path, file.path) = paths(rules, &old_path, &path, cut)?;
     Some(file)
 }
 

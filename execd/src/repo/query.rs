@@ -26,21 +26,11 @@ pub(super) struct Query {
     pub paths: Vec<PathBuf>,
 }
 
+/// For a `Log`, one commit over `limit` is asked for, to learn whether there are more.
 pub(super) enum View {
     Status,
-    Diff {
-        staged: bool,
-        from: Option<String>,
-        to: Option<String>,
-        context: u32,
-        stat_only: bool,
-    },
-    /// One commit over `limit` is asked for, to learn whether there are more.
-    Log {
-        revision: Option<String>,
-        skip: u32,
-        limit: u32,
-    },
+    Diff { staged: bool, from: Option<String>, to: Option<String>, context: u32, stat_only: bool },
+    Log { revision: Option<String>, skip: u32, limit: u32 },
 }
 
 impl Query {
@@ -116,11 +106,8 @@ impl View {
     fn log(log: &RepoLog) -> Result<Self> {
         if log.limit > MAX_COMMITS {
             let message = format_args!("at most {MAX_COMMITS} commits are given at once");
-            return Err(Error::new(
-                Code::TooLarge,
-                message,
-                "Ask for fewer, and reach the rest with `skip`.",
-            ));
+            let next = "Ask for fewer, and reach the rest with `skip`.";
+            return Err(Error::new(Code::TooLarge, message, next));
         }
         let limit = if log.limit == 0 { USUAL_COMMITS } else { log.limit };
         Ok(Self::Log { revision: revision(&log.revision)?, skip: log.skip.min(i32::MAX as u32), limit })

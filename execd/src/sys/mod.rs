@@ -76,19 +76,16 @@ pub fn signal_for_others(number: u32) -> Option<Signal> {
 
 /// What a signal does when it has no handler.
 #[derive(Clone, Copy)]
+#[repr(usize)]
 pub enum Disposition {
-    Default,
-    Ignore,
+    Default = libc::SIG_DFL,
+    Ignore = libc::SIG_IGN,
 }
 
 /// Sets what a signal does, unless it is one that cannot be changed. Unlike libc's, this reaches the signals
 /// that libc reserves.
 pub fn set_disposition(signal: c_int, disposition: Disposition) {
-    let handler = match disposition {
-        Disposition::Default => libc::SIG_DFL,
-        Disposition::Ignore => libc::SIG_IGN,
-    };
-    let action = [handler, 0, 0, 0, 0];
+    let action = [disposition as usize, 0, 0, 0, 0];
     // SAFETY: the kernel's sigaction starts with the handler and fits in `action`. No code is installed.
     unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &action, 0usize, size_of::<u64>()) };
 }

@@ -33,12 +33,8 @@ pub fn from_bytes(bytes: &[u8]) -> Result<PathBuf> {
     }
     if path.is_absolute() {
         let message = format_args!("{} is an absolute path", show(path));
-        return Err(path_error(
-            Code::OutsideWorkspace,
-            path,
-            message,
-            "Give a path relative to the workspace.",
-        ));
+        let next = "Give a path relative to the workspace.";
+        return Err(path_error(Code::OutsideWorkspace, path, message, next));
     }
     Ok(path.into())
 }

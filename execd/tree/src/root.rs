@@ -304,8 +304,17 @@ impl Meta {
 impl From<fs::Stat> for Meta {
     #[allow(clippy::unnecessary_cast, reason = "the field types differ between architectures")]
     fn from(stat: fs::Stat) -> Self {
+        let kind = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => FileKind::File,
+            FileType::Directory => FileKind::Directory,
+            FileType::Symlink => FileKind::Symlink,
+            FileType::Fifo => FileKind::Fifo,
+            FileType::Socket => FileKind::Socket,
+            FileType::CharacterDevice | FileType::BlockDevice => FileKind::Device,
+            FileType::Unknown => FileKind::Unspecified,
+        };
         Self {
-            kind: kind_of(FileType::from_raw_mode(stat.st_mode)),
+            kind,
             mode: stat.st_mode & 0o7777,
             size: stat.st_size as u64,
             modified_ns: nanoseconds(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
@@ -321,17 +330,4 @@ impl From<fs::Stat> for Meta {
 /// Joins seconds and nanoseconds, saturating.
 pub fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
     seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
-}
-
-/// The protocol's name for a file type.
-fn kind_of(file_type: FileType) -> FileKind {
-    match file_type {
-        FileType::RegularFile => FileKind::File,
-        FileType::Directory => FileKind::Directory,
-        FileType::Symlink => FileKind::Symlink,
-        FileType::Fifo => FileKind::Fifo,
-        FileType::Socket => FileKind::Socket,
-        FileType::CharacterDevice | FileType::BlockDevice => FileKind::Device,
-        FileType::Unknown => FileKind::Unspecified,
-    }
 }

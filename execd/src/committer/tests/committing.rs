@@ -61,6 +61,7 @@ fn a_commit_gives_the_branchs_tree_and_an_undo_the_old_one() {
 #[test]
 fn only_changes_to_the_same_path_conflict() {
     on_overlays(|| {
+        let object = "mkdir -p .git/objects/a; echo 2 >.git/objects/a/b";
         // What the owner does before and after the branch's action, and the paths that conflict.
         for (early, script, late, conflicts) in [
             ("", "echo 2 >a", "echo 3 >a", "a"),
@@ -81,12 +82,7 @@ fn only_changes_to_the_same_path_conflict() {
             ("", "echo 2 >>a", "echo 2 >>a", "a"),
             ("", "echo 2 >>n", "echo 2 >>n", "n"),
             ("", "chmod 700 a; rm b; mkdir n; : >n/x", "chmod 700 a; rm b; mkdir n; : >n/x", ""),
-            (
-                "",
-                "mkdir -p .git/objects/a; echo 2 >.git/objects/a/b",
-                "mkdir -p .git/objects/a; echo 2 >.git/objects/a/b",
-                "",
-            ),
+            ("", object, object, ""),
             ("", ": >>a; : >>d/f", "echo 3 >a; rm -r d", ""),
         ] {
             let mut scene = Scene::new(BASE);
@@ -264,10 +260,8 @@ fn what_is_kept_for_an_undo_is_bounded() {
             let scene = Scene::new(&format!("truncate -s {size} big"));
             scene.branch("rm big; truncate -s 1T sparse");
             assert_eq!(scene.commit().unwrap().no_undo.is_empty(), is_kept);
-            assert_eq!(
-                (scene.path("state/undo").exists(), scene.call(Undo::default()).is_ok()),
-                (is_kept, is_kept)
-            );
+            assert_eq!(scene.path("state/undo").exists(), is_kept);
+            assert_eq!(scene.call(Undo::default()).is_ok(), is_kept);
         }
     });
 }

@@ -41,12 +41,8 @@ pub fn on_overlays(test: impl FnOnce()) {
             command.arg(namespaces).env(OVERLAY, options);
             command
         };
-        if !unshare()
-            .args(["sh", "-c", &probe])
-            .current_dir(&dir)
-            .output()
-            .is_ok_and(|it| it.status.success())
-        {
+        let probed = unshare().args(["sh", "-c", &probe]).current_dir(&dir).output();
+        if !probed.is_ok_and(|it| it.status.success()) {
             writeln!(std::io::stderr(), "SKIPPED {name}: cannot mount an overlay with {options}").unwrap();
             continue;
         }
@@ -116,11 +112,8 @@ impl Scene {
         let mut layers = self.lowers.iter().enumerate().map(|(n, lower)| {
             let dirs = format!("lowerdir={lower},upperdir=upper{n},workdir=work{n}");
             self.sh(".", &format!("mount -t overlay -o {dirs},{options},index=off,metacopy=off x merged{n}"));
-            Layer {
-                path: self.path(&format!("merged{n}")),
-                base: open(lower),
-                upper: open(&format!("upper{n}")),
-            }
+            let (path, upper) = (self.path(&format!("merged{n}")), open(&format!("upper{n}")));
+            Layer { path, base: open(lower), upper }
         });
         let layers =
             Layers { tree: layers.next().unwrap(), git: layers.next(), state: open("state"), mounted };
@@ -158,13 +151,9 @@ impl Scene {
 
     pub fn call_as<C: Call>(&self, id: &str, action: C) -> Result<C::Result> {
         let channel = &self.committer.as_ref().unwrap().0;
-        let packet = self.runtime.block_on(async {
-            channel
-                .send(&Request { id: id.into(), action: Some(action.into()), ..Request::default() })
-                .await
-                .unwrap();
-            channel.recv().await.unwrap().unwrap()
-        });
+        let request = Request { id: id.into(), action: Some(action.into()), ..Request::default() };
+        self.runtime.block_on(channel.send(&request)).unwrap();
+        let packet = self.runtime.block_on(channel.recv()).unwrap().unwrap();
         C::unwrap(Reply::decode(packet.bytes).unwrap().result.unwrap())
     }
 

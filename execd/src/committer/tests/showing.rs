@@ -146,11 +146,7 @@ fn pages_show_one_look_at_the_branch() {
         assert_eq!((second.digest, second.total), (first.digest, 1000));
         scene.restart();
         assert!(scene.call(next).unwrap_err().is(Code::Conflict));
-        assert!(
-            scene
-                .call(Changes { cursor: "x".into(), ..Changes::default() })
-                .unwrap_err()
-                .is(Code::InvalidRequest)
-        );
+        let made_up = Changes { cursor: "x".into(), ..Changes::default() };
+        assert!(scene.call(made_up).unwrap_err().is(Code::InvalidRequest));
     });
 }

@@ -1,7 +1,7 @@
 //! The `*** Begin Patch` envelope that OpenAI's models write.
 
-use execd_proto::Result;
 use execd_proto::tolerance::Kind;
+use execd_proto::{Error, Result};
 
 use super::hunk::{self, is_blank, is_body};
 use super::{Body, Hunk, Reader, Section, Verb, names, push};
@@ -13,20 +13,16 @@ pub(super) fn opens(line: &[u8]) -> bool {
 
 pub(super) fn parse<'a>(mut reader: Reader<'a>, notes: &mut Notes) -> Result<Vec<Section<'a>>> {
     let (mut sections, mut wrapped) = (Vec::new(), false);
+    let changes = ["*** Add ", "*** Update ", "*** Delete ", "*** Move ", "diff --git ", "@@", "+"];
     while let Some(line) = reader.peek() {
         if opens(line) {
             reader.next();
             while let Some(section) = section(&mut reader, notes)? {
                 push(&mut sections, section)?;
             }
-        } else if ["*** Add ", "*** Update ", "*** Delete ", "*** Move ", "diff --git ", "@@", "+"]
-            .iter()
-            .any(|it| reader.at(it))
-        {
-            return Err(reader.invalid(
-                "is outside the envelope",
-                "Put every change between `*** Begin Patch` and `*** End Patch`.",
-            ));
+        } else if reader.at_any(&changes) {
+            let next = "Put every change between `*** Begin Patch` and `*** End Patch`.";
+            return Err(reader.invalid("is outside the envelope", next));
         } else {
             wrapped |= !is_blank(line);
             reader.next();
@@ -54,18 +50,15 @@ fn section<'a>(reader: &mut Reader<'a>, notes: &mut Notes) -> Result<Option<Sect
                 Section { verb: Verb::Rename, path: to, from: Some(path), body, ..Section::default() }
             }
             (None, Body::None) => {
-                return Err(
-                    header.invalid("names a file but no change to it", "Add a hunk, or remove the line.")
-                );
+                let next = "Add a hunk, or remove the line.";
+                return Err(header.invalid("names a file but no change to it", next));
             }
             (None, body) => Section { path, body, ..Section::default() },
         }
     } else if reader.rest.is_empty() {
         let message = "the patch has no `*** End Patch` line, so it may have been cut off";
-        return Err(execd_proto::Error::invalid(
-            message,
-            "Send the whole patch, ending with `*** End Patch`.",
-        ));
+        let next = "Send the whole patch, ending with `*** End Patch`.";
+        return Err(Error::invalid(message, next));
     } else {
         let next = "Start each file with `*** Add File:`, `*** Update File:` or `*** Delete File:`, and each line of a hunk with a space, `-` or `+`.";
         return Err(header.invalid("is not understood", next));
@@ -107,10 +100,8 @@ fn added<'a>(reader: &mut Reader<'a>) -> Result<Body<'a>> {
     }
     let (hunk, end) = (Hunk { body: reader.since(start), ..Hunk::default() }, *reader);
     if !body(reader).is_empty() {
-        return Err(end.invalid(
-            "is in a new file but has no `+`",
-            "Start each line of a new file with `+`, blank ones too.",
-        ));
+        let next = "Start each line of a new file with `+`, blank ones too.";
+        return Err(end.invalid("is in a new file but has no `+`", next));
     }
     hunk.check_markers(start)?;
     reader.take_after("*** End of File");

@@ -139,7 +139,7 @@ pub(super) fn at_signature(mut reader: Reader) -> bool {
 }
 
 fn at_structure(reader: Reader) -> bool {
-    ["@@", "diff ", "Index: ", "```", "~~~"].iter().any(|start| reader.at(start))
+    reader.at_any(&["@@", "diff ", "Index: ", "```", "~~~"])
 }
 
 /// Skips the lines that could belong to a hunk, except for trailing blank ones.

@@ -193,6 +193,10 @@ impl<'a> Reader<'a> {
         self.rest.starts_with(prefix.as_bytes())
     }
 
+    fn at_any(self, prefixes: &[&str]) -> bool {
+        prefixes.iter().any(|prefix| self.at(prefix))
+    }
+
     /// Takes the next line if it starts with `prefix`, and gives the rest of it.
     fn take_after(&mut self, prefix: &str) -> Option<&'a [u8]> {
         if self.at(prefix) { self.next().map(|line| &line[prefix.len()..]) } else { None }

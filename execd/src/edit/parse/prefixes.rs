@@ -152,10 +152,9 @@ impl<'t> Prefixes<'t> {
 /// Takes its side's prefix off each of a section's paths, if they all have it.
 fn strip(section: &mut Section, prefixes: &Two) -> bool {
     let has = section.paths().all(|(side, path)| path.starts_with(&prefixes[side as usize]));
-    section
-        .paths()
-        .filter(|_| has)
-        .for_each(|(side, path)| drop(path.drain(..prefixes[side as usize].len())));
+    for (side, path) in section.paths().filter(|_| has) {
+        path.drain(..prefixes[side as usize].len());
+    }
     has
 }
 
@@ -184,11 +183,8 @@ fn choose(prefixes: &Two, paths: &[&[u8]], tree: &Tree) -> Result<Reading> {
     let within = meant.map_or(vec![old, new], |meant| vec![meant]).into_iter().filter(|dir| (tree.has)(dir));
     let mut others: Vec<_> = within.map(|add| Reading { add: add.into(), drop: Vec::new() }).collect();
     let Some(first) = paths.first() else {
-        return if meant.is_some() && !others.is_empty() {
-            Err(unclear(prefixes))
-        } else {
-            Ok(Reading::default())
-        };
+        let is_unclear = meant.is_some() && !others.is_empty();
+        return if is_unclear { Err(unclear(prefixes)) } else { Ok(Reading::default()) };
     };
     let found = |reading: &Reading| {
         paths.iter().filter(|path| reading.of(path).is_some_and(|path| (tree.has)(&path))).count()
@@ -219,11 +215,8 @@ fn unclear([old, new]: &Two) -> Error {
         show(old),
         show(new)
     );
-    Error::new(
-        Code::Ambiguous,
-        message,
-        "Give each file's path from the workspace's root in both its headers.",
-    )
+    let next = "Give each file's path from the workspace's root in both its headers.";
+    Error::new(Code::Ambiguous, message, next)
 }
 
 fn show(directory: &[u8]) -> String {

@@ -48,7 +48,8 @@ pub(super) fn parse<'a>(mut reader: Reader<'a>, tree: &Tree, notes: &mut Notes) 
 
 /// Classifies a line that belongs to no file, and refuses one that looks like a change.
 fn pass<'a>(reader: Reader<'a>, line: &[u8], between: Between<'a>) -> Result<Between<'a>> {
-    let any = |starts: &[&str]| starts.iter().any(|start| reader.at(start));
+    let any = |starts: &[&str]| reader.at_any(starts);
+    let git_headers = ["rename from ", "copy from ", "new file mode ", "deleted file mode ", "new mode "];
     let unsupported = |what, next| Err(reader.refuse(Code::Unsupported, what, next));
     match between {
         _ if any(&["diff --cc ", "diff --combined ", "@@@ "]) => {
@@ -77,16 +78,7 @@ fn pass<'a>(reader: Reader<'a>, line: &[u8], between: Between<'a>) -> Result<Bet
             "describes a change that the patch does not hold",
             "Remove that line, and make that change another way.",
         ),
-        _ if any(&[
-            "*** Begin Patch",
-            "rename from ",
-            "copy from ",
-            "new file mode ",
-            "deleted file mode ",
-            "new mode ",
-            "GIT binary patch",
-        ]) =>
-        {
+        _ if any(&["*** Begin Patch", "GIT binary patch"]) || any(&git_headers) => {
             Err(reader.invalid("is out of place", "Send one diff as `git diff` writes it, or one envelope."))
         }
         Between::Tail(start) if any(&["+", "-"]) => Err(hunk::unsigned(first_text(start))),
@@ -128,11 +120,8 @@ fn is_other_change(reader: Reader, line: &[u8]) -> bool {
 }
 
 fn without_bytes(reader: Reader) -> Error {
-    reader.refuse(
-        Code::Unsupported,
-        "names a binary file without its bytes",
-        "Make the diff with `git diff --binary`.",
-    )
+    let next = "Make the diff with `git diff --binary`.";
+    reader.refuse(Code::Unsupported, "names a binary file without its bytes", next)
 }
 
 fn disagree(header: Reader) -> Error {
@@ -162,10 +151,8 @@ fn hunks<'a>(reader: &mut Reader<'a>, git: bool, notes: &mut Notes) -> Result<Ve
         let line = ahead.number;
         let (hunk, counted) = hunk::read(&mut ahead, git)?;
         if !counted {
-            notes.add(
-                Kind::Counts,
-                format_args!("the hunk at line {line} of the patch was counted from its body"),
-            );
+            let what = format_args!("the hunk at line {line} of the patch was counted from its body");
+            notes.add(Kind::Counts, what);
         }
         hunk.note_bare_blanks(line, notes);
         hunks.extend(Some(hunk).filter(|hunk| !hunk.body.is_empty()));
@@ -369,30 +356,21 @@ fn binary<'a>(reader: &mut Reader<'a>) -> Result<Binary<'a>> {
 fn checked<'a>(section: Section<'a>, header: Reader) -> Result<Section<'a>> {
     let has = |side| matches!(&section.body, Body::Text(hunks) if hunks.iter().any(|it| it.side(side).next().is_some()));
     let is_link = |mode| mode == Mode::Symlink;
-    match section.verb {
-        Verb::Create if has(Side::Old) => Err(header.invalid(
-            "creates a file, but its hunk has old lines",
-            "Start each line of a new file with `+`.",
-        )),
-        Verb::Delete if has(Side::New) => Err(header.invalid(
-            "deletes a file, but its hunk keeps lines",
-            "Start each line of a deleted file with `-`.",
-        )),
-        Verb::Change if matches!(section.body, Body::None) && section.new_mode.is_none() => Err(header
-            .invalid(
-                "names a file but no change to it",
-                "Add a hunk that starts with `@@`, or remove the header.",
-            )),
-        _ if section
-            .old_mode
-            .zip(section.new_mode)
-            .is_some_and(|(old, new)| is_link(old) != is_link(new)) =>
-        {
-            Err(header.invalid(
-                "changes a file's type by its mode",
-                "Delete the file and create it again, as `git diff` does.",
-            ))
+    let modes = section.old_mode.zip(section.new_mode);
+    let (what, next) = match section.verb {
+        Verb::Create if has(Side::Old) => {
+            ("creates a file, but its hunk has old lines", "Start each line of a new file with `+`.")
         }
-        _ => Ok(section),
-    }
+        Verb::Delete if has(Side::New) => {
+            ("deletes a file, but its hunk keeps lines", "Start each line of a deleted file with `-`.")
+        }
+        Verb::Change if matches!(section.body, Body::None) && section.new_mode.is_none() => {
+            ("names a file but no change to it", "Add a hunk that starts with `@@`, or remove the header.")
+        }
+        _ if modes.is_some_and(|(old, new)| is_link(old) != is_link(new)) => {
+            ("changes a file's type by its mode", "Delete the file and create it again, as `git diff` does.")
+        }
+        _ => return Ok(section),
+    };
+    Err(header.invalid(what, next))
 }

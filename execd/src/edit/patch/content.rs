@@ -18,18 +18,14 @@ use crate::text::{self, MAX_TEXT};
 const FULL_ID: usize = 40;
 
 pub struct Contents<'a> {
-    change: &'a Change,
+    pub change: &'a Change,
     /// The encoding that the request names.
-    encoding: Encoding,
-    work: Work,
+    pub encoding: Encoding,
+    pub(super) work: Work,
     pub notes: Notes,
 }
 
-impl<'a> Contents<'a> {
-    pub fn new(change: &'a Change, encoding: Encoding, notes: Notes) -> Self {
-        Self { change, encoding, work: Work::default(), notes }
-    }
-
+impl Contents<'_> {
     /// The file's new bytes.
     pub fn make(&mut self, target: &Target) -> Result<Vec<u8>> {
         let old = if target.verb == Verb::Create { Bytes::new() } else { self.read(target, &target.old)? };
@@ -78,7 +74,30 @@ impl<'a> Contents<'a> {
     fn apply(&mut self, target: &Target, old: &[u8]) -> Result<Vec<u8>> {
         // A symlink's target is a name, and not text.
         let named = if target.is_symlink() { Encoding::Utf8 } else { self.encoding };
-        apply(target.section, old, named, &mut self.notes)
+        let Section { body, blobs, verb, .. } = target.section;
+        match body {
+            Body::None | Body::Any => Ok(old.into()),
+            Body::Text(hunks) => hunks::apply(old, hunks, *blobs, named, &mut self.notes),
+            // A binary hunk has no context, so only git's ids tie it to a file.
+            Body::Binary(_) if blobs.old.len() != FULL_ID => {
+                let message = "a binary hunk needs an `index` line with whole SHA-1 ids";
+                Err(Error::new(Code::Unsupported, message, "Send the file with `write`."))
+            }
+            Body::Binary(hunk) if *verb == Verb::Create || is_blob(old, blobs.old) => {
+                let new = hunk.apply(old)?;
+                if *verb == Verb::Delete || is_blob(&new, blobs.new) {
+                    Ok(new)
+                } else {
+                    Err(binary::corrupt())
+                }
+            }
+            Body::Binary(_) if is_blob(old, blobs.new) => Err(hunks::already_applied()),
+            Body::Binary(_) => {
+                let message = "it is not the file that the binary hunk was made from";
+                let next = "Make the diff against this file, or send it with `write`.";
+                Err(Error::new(Code::NoMatch, message, next))
+            }
+        }
     }
 
     fn read(&mut self, target: &Target, entry: &Entry) -> Result<Bytes> {
@@ -91,35 +110,5 @@ impl<'a> Contents<'a> {
             _ => self.change.read(entry, MAX_TEXT)?,
         };
         self.work.add(&bytes).map(|()| bytes)
-    }
-}
-
-fn apply(
-    Section { body, blobs, verb, .. }: &Section,
-    old: &[u8],
-    named: Encoding,
-    notes: &mut Notes,
-) -> Result<Vec<u8>> {
-    match body {
-        Body::None | Body::Any => Ok(old.into()),
-        Body::Text(hunks) => hunks::apply(old, hunks, *blobs, named, notes),
-        // A binary hunk has no context, so only git's ids tie it to a file.
-        Body::Binary(_) if blobs.old.len() != FULL_ID => {
-            let message = "a binary hunk needs an `index` line with whole SHA-1 ids";
-            Err(Error::new(Code::Unsupported, message, "Send the file with `write`."))
-        }
-        Body::Binary(hunk) if *verb == Verb::Create || is_blob(old, blobs.old) => {
-            let new = hunk.apply(old)?;
-            if *verb == Verb::Delete || is_blob(&new, blobs.new) { Ok(new) } else { Err(binary::corrupt()) }
-        }
-        Body::Binary(_) if is_blob(old, blobs.new) => Err(hunks::already_applied()),
-        Body::Binary(_) => {
-            let message = "it is not the file that the binary hunk was made from";
-            Err(Error::new(
-                Code::NoMatch,
-                message,
-                "Make the diff against this file, or send it with `write`.",
-            ))
-        }
     }
 }

@@ -15,9 +15,9 @@ use rustix::io::Errno;
 
 use self::content::Contents;
 use self::targets::Target;
-use super::MAX_PATCH;
 use super::parse::{self, Body, Mode, Tree, Verb};
 use super::report::{List, Notes, written};
+use super::{MAX_PATCH, Work};
 use crate::context::Context;
 use crate::files::change::Change;
 use crate::files::{Files, INLINE_BYTES};
@@ -27,25 +27,23 @@ use crate::text::encoding::Encoding;
 /// What a file costs beyond its bytes, for deciding whether to leave the event loop.
 const FILE_WEIGHT: u64 = 32 << 10;
 
-pub(crate) async fn patch(
-    cx: Context<Files>,
-    Patch { content, check, encoding }: Patch,
-) -> Result<PatchResult> {
+pub(crate) async fn patch(cx: Context<Files>, patch: Patch) -> Result<PatchResult> {
+    let Patch { content, check, encoding } = patch;
     let data = cx.shared.content(content)?;
     let encoding = Encoding::named(&encoding)?;
     let change = Change::begin(&cx).await?;
-    let root = cx.shared.monitor.path.as_os_str().as_encoded_bytes().to_vec();
-    let weight = weigh(&change, &root, &data).unwrap_or(u64::MAX);
-    change.run(weight, move |change| run(change, &root, &data.into_bytes(MAX_PATCH)?, encoding, check)).await
+    let weight = weigh(&change, &data).unwrap_or(u64::MAX);
+    change.run(weight, move |change| run(change, &data.into_bytes(MAX_PATCH)?, encoding, check)).await
 }
 
 /// Estimates the bytes that a small patch will process. `None` if it is large or binary, or if resolving its names
 /// needs the file system.
-fn weigh(change: &Change, root: &[u8], data: &Data) -> Option<u64> {
+fn weigh(change: &Change, data: &Data) -> Option<u64> {
     let Data::Bytes(patch) = data else { return None };
     let asked = Cell::new(false);
     let has = |_: &[u8]| asked.replace(true);
-    let sections = parse::parse(patch, &Tree { root, has: &has }, &mut Notes::default()).ok()?;
+    let sections =
+        parse::parse(patch, &Tree { root: change.root_path(), has: &has }, &mut Notes::default()).ok()?;
     let base = FILE_WEIGHT * sections.len() as u64;
     if asked.get() || base > INLINE_BYTES || sections.iter().any(|it| matches!(it.body, Body::Binary(_))) {
         return None;
@@ -54,23 +52,16 @@ fn weigh(change: &Change, root: &[u8], data: &Data) -> Option<u64> {
     Some(targets.iter().map(|it| change.weigh(&it.old)).fold(base, u64::saturating_add))
 }
 
-fn run(
-    mut change: Change,
-    root: &[u8],
-    patch: &[u8],
-    encoding: Encoding,
-    check: bool,
-) -> Result<PatchResult> {
+fn run(mut change: Change, patch: &[u8], encoding: Encoding, check: bool) -> Result<PatchResult> {
     let mut notes = Notes::default();
     let patch = parse::unwrap(patch, &mut notes)?;
     let has = |name: &[u8]| {
-        from_bytes(name)
-            .and_then(|path| change.root().resolve(&path, Follow::Parents))
-            .is_ok_and(|it| it.found.is_some())
+        let entry = from_bytes(name).and_then(|path| change.root().resolve(&path, Follow::Parents));
+        entry.is_ok_and(|it| it.found.is_some())
     };
-    let sections = parse::parse(&patch, &Tree { root, has: &has }, &mut notes)?;
-    let mut plan =
-        Plan { contents: Contents::new(&change, encoding, notes), transaction: Transaction::default() };
+    let sections = parse::parse(&patch, &Tree { root: change.root_path(), has: &has }, &mut notes)?;
+    let contents = Contents { change: &change, encoding, work: Work::default(), notes };
+    let mut plan = Plan { contents, transaction: Transaction::default() };
     let states = targets::resolve(&change, &sections)?
         .iter()
         .map(|target| plan.add(target).map_err(|error| about(&target.section.path, error)))

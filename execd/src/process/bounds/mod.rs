@@ -12,12 +12,11 @@ use std::time::Duration;
 use std::{fs, io};
 
 use execd_proto::Ending;
-use execd_proto::ending::How;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit};
 use tokio::time::{sleep, timeout};
 
 use self::cgroup::Cgroup;
-use super::command::{Command, State};
+use super::command::{Command, Phase, State};
 use super::inherit::lower;
 use crate::sys::{self, Image};
 
@@ -55,11 +54,8 @@ impl Bounds {
     /// The limit on processes when none is named. It leaves most of what the machine can have to its other programs.
     pub fn default_pids() -> u32 {
         let read = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok();
-        ["pid_max", "threads-max"]
-            .into_iter()
-            .filter_map(read)
-            .map(|it: u32| it / 4)
-            .fold(DEFAULT_PIDS, u32::min)
+        let limits = ["pid_max", "threads-max"].into_iter().filter_map(read);
+        limits.map(|it: u32| it / 4).fold(DEFAULT_PIDS, u32::min)
     }
 
     /// The default limit without a user namespace, where RLIMIT_NPROC also counts the user's other processes.
@@ -126,7 +122,7 @@ pub(super) async fn watch(command: Arc<Command>) {
 /// Adds to the ending of a command's own process whether a limit was the cause.
 pub(super) async fn explain(command: &Command, ending: Ending) -> Ending {
     let Some(bound) = &command.bound else { return ending };
-    let failed = ending.how != Some(How::ExitCode(0));
+    let failed = !ending.succeeded();
     let (out_of_memory, refused, hoards) = match bound {
         Bound::Cgroup(cgroup) => {
             let refused = cgroup.refusals() > 0;
@@ -162,7 +158,9 @@ fn hoards(tasks: u64, most: u64, spare: u64) -> bool {
 async fn end(command: &Command, bound: &Bound) {
     command.update(|state| {
         state.out_of_processes = true;
-        state.amend(|ending| ending.out_of_processes = true);
+        if let Phase::Ended(ending) = &mut state.phase {
+            ending.out_of_processes = true;
+        }
     });
     match bound {
         Bound::Cgroup(cgroup) => cgroup.kill(),

@@ -56,11 +56,8 @@ pub(super) fn abandon(names: &Names, journal: &mut Journal, dirs: &mut Dirs) {
 }
 
 /// Ends a commit that a crash cut off. It can itself be cut off, and run again.
-pub(super) fn recover(
-    Unfinished { names, mut steps, verdict }: Unfinished,
-    root: &Root,
-    journal: &mut Journal,
-) {
+pub(super) fn recover(unfinished: Unfinished, root: &Root, journal: &mut Journal) {
+    let Unfinished { names, mut steps, verdict } = unfinished;
     let dirs = &mut Dirs::new(root);
     if names.unstable_inodes || renumber::is_needed(root) {
         renumber::by_names(&mut steps, dirs);

@@ -147,24 +147,14 @@ impl Journal {
     /// first. `fd` is the journal's directory, or the log itself.
     pub fn open(fd: OwnedFd, root: &Root) -> io::Result<(Self, Vec<Receipt>)> {
         if fs::flock(&fd, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
-            return Err(io::Error::new(
-                io::ErrorKind::ResourceBusy,
-                "another execd is using this state directory",
-            ));
+            let why = "another execd is using this state directory";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
         }
         let (file, dir) =
             if Meta::of(&fd)?.is_dir() { (journal_file(&fd)?, Some(fd)) } else { (fd.into(), None) };
-        let (receipts, unstable_inodes) = (HashMap::new(), renumber::is_needed(root));
-        let mut log = Log {
-            dir,
-            file,
-            unstable_inodes,
-            length: 0,
-            compact_at: 0,
-            receipts,
-            names: None,
-            receipt: None,
-        };
+        let unstable_inodes = renumber::is_needed(root);
+        let (length, compact_at, receipts, names, receipt) = Default::default();
+        let mut log = Log { dir, file, unstable_inodes, length, compact_at, receipts, names, receipt };
         let unfinished = log.replay()?;
         let mut journal = Self(Some(log));
         if let Some(unfinished) = unfinished {
@@ -241,11 +231,8 @@ impl Journal {
             tracing::warn!("cannot drop a receipt from the journal: {error}");
         }
         let empty = MAGIC.len() as u64;
-        if log.dir.is_none()
-            && log.receipts.is_empty()
-            && log.length > empty
-            && log.file.set_len(empty).is_ok()
-        {
+        let is_spent = log.dir.is_none() && log.receipts.is_empty() && log.length > empty;
+        if is_spent && log.file.set_len(empty).is_ok() {
             log.length = empty;
         }
     }

@@ -23,10 +23,7 @@ pub(super) fn is_needed(root: &Root) -> bool {
 
 pub(super) fn by_names(steps: &mut [Step], dirs: &mut Dirs) {
     let mut at = |path: &[u8]| (!path.is_empty()).then(|| dirs.stat(as_path(path)).ok())?.map(|it| it.inode);
-    let puts: Vec<Put> = steps
-        .iter()
-        .filter_map(|step| if let Step::Put(put) = step { Some(put.clone()) } else { None })
-        .collect();
+    let puts: Vec<Put> = steps.iter().filter_map(Step::as_put).cloned().collect();
     // Undoing a replacement removes both of its temporary names, so a made one must still have its backup.
     let is_spent = |put: &Put, at: &mut dyn FnMut(&[u8]) -> Option<u64>| {
         at(&put.from).is_none() && (put.backup.is_empty() || at(&put.backup).is_some())

@@ -30,13 +30,8 @@ pub(super) fn stage(plan: &Plan, dirs: &mut Dirs) -> Result<(Vec<Step>, Report)>
         let Some(old) = node.found else { continue };
         if let Some(aside) = plan.aside.get(path) {
             let (path, aside, expected) = (to_bytes(path), to_bytes(aside), node.expected);
-            steps.push(Step::MoveAside(MoveAside {
-                path,
-                aside,
-                inode: old.inode,
-                is_dir: old.is_dir(),
-                expected,
-            }));
+            let (inode, is_dir) = (old.inode, old.is_dir());
+            steps.push(Step::MoveAside(MoveAside { path, aside, inode, is_dir, expected }));
         } else if node.is_emptied() {
             steps.push(Step::Rmdir(Rmdir { path: to_bytes(path), inode: old.inode, mode: old.mode }));
         }
@@ -106,10 +101,8 @@ fn build(plan: &Plan, path: &Path, new: &New, dirs: &mut Dirs) -> Result<(Meta, 
             }
             let meta = Meta::of(&file).map_err(|errno| failed(errno.into()))?;
             let wanted = mode.applied_to(meta.mode);
-            return Ok((
-                if wanted == meta.mode { meta } else { set_mode(&file, wanted).map_err(failed)? },
-                None,
-            ));
+            let meta = if wanted == meta.mode { meta } else { set_mode(&file, wanted).map_err(failed)? };
+            return Ok((meta, None));
         }
         // It keeps mode u+rwx until the last steps, so that it can be renamed and filled.
         New::Directory => {

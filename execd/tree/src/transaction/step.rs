@@ -234,10 +234,9 @@ impl MoveAside {
             None => self.is_dir || !dirs.stat(aside).is_ok_and(|meta| meta.is_dir()),
         };
         if as_planned {
-            Ok(())
-        } else {
-            Err(StepError { errno: CHANGED, made: dirs.rename(aside, path, false).is_err() })
+            return Ok(());
         }
+        Err(StepError { errno: CHANGED, made: dirs.rename(aside, path, false).is_err() })
     }
 }
 
@@ -260,13 +259,9 @@ pub(super) fn touch(dirs: &mut Dirs, path: &Path, ns: i64) -> io::Result<()> {
 }
 
 pub(super) fn modified_at(ns: i64) -> Timestamps {
-    Timestamps {
-        last_access: Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
-        last_modification: Timespec {
-            tv_sec: ns.div_euclid(1_000_000_000),
-            tv_nsec: ns.rem_euclid(1_000_000_000) as _,
-        },
-    }
+    let last_access = Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT };
+    let (tv_sec, tv_nsec) = (ns.div_euclid(1_000_000_000), ns.rem_euclid(1_000_000_000) as _);
+    Timestamps { last_access, last_modification: Timespec { tv_sec, tv_nsec } }
 }
 
 fn crosses_mounts(path: &Path) -> Error {

@@ -109,9 +109,8 @@ impl Scene {
         let (dirs, mut journal) = (&mut Dirs::new(&self.root), self.open().0);
         dirs.may_exchange = !self.unstable_inodes;
         let mut plan = Plan::new(self.transaction(operations).unwrap(), dirs).unwrap();
-        journal
-            .begin(&journal::Names { unstable_inodes: self.unstable_inodes, ..plan.names.clone() })
-            .unwrap();
+        plan.names.unstable_inodes = self.unstable_inodes;
+        journal.begin(&plan.names).unwrap();
         make_workdirs(&mut plan, &mut journal, dirs).unwrap();
         let (steps, _) = stage::stage(&plan, dirs).unwrap();
         let mut recorded = steps.clone();
@@ -140,11 +139,8 @@ fn piece(path: &str, shape: Shape) -> Piece {
 }
 
 fn receipt(id: &str) -> Receipt {
-    Receipt {
-        id: id.into(),
-        digest: Digest([1; 17]),
-        reply: Some(Reply { id: id.into(), ..Reply::default() }),
-    }
+    let reply = Some(Reply { id: id.into(), ..Reply::default() });
+    Receipt { id: id.into(), digest: Digest([1; 17]), reply }
 }
 
 /// The tree before, the operations, and the tree after.
@@ -284,25 +280,19 @@ fn a_file_that_cannot_be_put_back_is_kept_under_a_visible_name() {
 }
 
 #[test]
-fn a_step_that_fails_takes_the_others_back() {
-    let scene = Scene::new("a=1 b=1");
-    let transaction = scene.transaction("a=2 -b d/e=2 z=2").unwrap();
-    fs::write(scene.path("z"), "9").unwrap();
-    let error =
-        transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
-    assert!(error.is(Code::Conflict) && error.effect() == execd_proto::Effect::None, "{error}");
-    assert_eq!((&*scene.tree(), scene.recover()), ("a=1 b=1 z=9", None));
-}
-
-#[test]
-fn a_file_that_changed_since_it_was_resolved_is_not_replaced() {
-    let scene = Scene::new("a=1 b=1");
-    let transaction = scene.transaction("a=2 b=2").unwrap();
-    fs::write(scene.path("b"), "99").unwrap();
-    let error =
-        transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
-    assert!(error.is(Code::Conflict), "{error}");
-    assert_eq!(scene.tree(), "a=1 b=99");
+fn a_path_that_changed_since_it_was_resolved_takes_the_whole_commit_back() {
+    // The first is found by a step that fails, and the second before any step.
+    for (operations, written, tree) in
+        [("a=2 -b d/e=2 z=2", "z", "a=1 b=1 z=99"), ("a=2 b=2", "b", "a=1 b=99")]
+    {
+        let scene = Scene::new("a=1 b=1");
+        let transaction = scene.transaction(operations).unwrap();
+        fs::write(scene.path(written), "99").unwrap();
+        let error =
+            transaction.commit(&scene.root, &mut scene.open().0, |_| Ok(((), receipt("id")))).unwrap_err();
+        assert!(error.is(Code::Conflict) && error.effect() == execd_proto::Effect::None, "{error}");
+        assert_eq!((&*scene.tree(), scene.recover()), (tree, None));
+    }
 }
 
 #[test]
@@ -319,10 +309,8 @@ fn operations_that_do_not_fit_are_refused() {
     ] {
         let scene = Scene::new("a=1 d/ d/f=1");
         let checked = scene.transaction(operations).and_then(|it| it.check(&scene.root));
-        assert!(
-            checked.unwrap_err().is(code) && scene.commit(operations).unwrap_err().is(code),
-            "{operations}"
-        );
+        assert!(checked.unwrap_err().is(code), "{operations}");
+        assert!(scene.commit(operations).unwrap_err().is(code), "{operations}");
         assert_eq!((&*scene.tree(), scene.recover()), ("a=1 d/ d/f=1", None));
     }
 }
@@ -368,15 +356,8 @@ fn a_commit_that_version_1_left_is_ended() {
             names.staged.push(from.clone());
             names.backups.push(backup.clone());
             let (to, hash, replaces) = (to.into(), blake3::hash(b"2").as_bytes().into(), Some(old));
-            steps.push(step::Step::Put(put::Put {
-                from,
-                to,
-                inode,
-                hash,
-                replaces,
-                backup,
-                ..Default::default()
-            }));
+            let put = put::Put { from, to, inode, hash, replaces, backup, ..Default::default() };
+            steps.push(step::Step::Put(put));
         }
         let mut journal = scene.open().0;
         journal.begin(&names).and_then(|()| journal.prepare(&steps, receipt("id"))).unwrap();
@@ -430,9 +411,8 @@ fn compaction_keeps_every_id_not_forgotten_and_the_newest_replies() {
     let scene = Scene::new("");
     let mut journal = scene.open().0;
     for id in 0..KEPT_REPLIES + 2 {
-        Transaction::default()
-            .commit(&scene.root, &mut journal, |_| Ok(((), receipt(&id.to_string()))))
-            .unwrap();
+        let receipt = receipt(&id.to_string());
+        Transaction::default().commit(&scene.root, &mut journal, |_| Ok(((), receipt))).unwrap();
     }
     let size = || scene.state.path().join("journal").metadata().unwrap().len();
     let before = size();
