@@ -14,7 +14,7 @@ fn cargo_test_passes_with_the_toolchain_in_the_owners_home() {
         let project = on.home.mkdir("src/it");
         cargo.write("credentials.toml", SECRET);
         project.write("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'\n[lib]\ndoctest = false\n");
-        project.write("src/lib.rs", "#[test] fn it() { fs::write(env!(\"WORD\"), \"\").unwrap() }");
+        project.write("src/lib.rs", "#[test] fn it() { std::fs::write(env!(\"WORD\"), \"\").unwrap() }");
         let before = cargo.snapshot();
         let line = "cargo test --offline && ! cat ~/.cargo/credentials.toml";
         let mut run = on.client();

@@ -28,7 +28,7 @@ fn cargo_test_passes_with_the_toolchain_in_the_owners_home() {
         sandbox
             .tree
             .write("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'\n[lib]\ndoctest = false\n");
-        sandbox.tree.write("src/lib.rs", "#[test] fn it() { fs::write(\"ran\", \"\").unwrap() }");
+        sandbox.tree.write("src/lib.rs", "#[test] fn it() { std::fs::write(\"ran\", \"\").unwrap() }");
         let before = cargo.snapshot();
         let path = format!("{}/bin:/usr/local/bin:/usr/bin:/bin", path_str(&rustup));
         let ran =
