@@ -51,10 +51,10 @@ pub struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// A name less the workspace's own path, or a leading `./`.
+    /// A name less the workspace's own path, or a leading `./`. Unlike a typed path, `ROOT//x` stays absolute.
     fn relative<'n>(&self, name: &'n [u8]) -> &'n [u8] {
-        let dotless = name.strip_prefix(b"./").filter(|rest| !matches!(rest, [] | [b'/', ..]));
-        execd_proto::path::relative(name, self.root).or(dotless).unwrap_or(name)
+        let inside = [self.root, b"."].into_iter().find_map(|dir| name.strip_prefix(dir)?.strip_prefix(b"/"));
+        inside.filter(|rest| rest.first().is_some_and(|first| *first != b'/')).unwrap_or(name)
     }
 }
 
