@@ -39,6 +39,7 @@ pub fn main() -> Option<ExitCode> {
 
 fn run() -> io::Result<std::convert::Infallible> {
     sys::Alone::at_start()?;
+    rustix::thread::set_name(c"execd-net")?;
     let orders = io::stdin().as_fd().try_clone_to_owned()?;
     let failed = |step, error| io::Error::other(format!("cannot {step}: {error}"));
     confine::drop_privilege(&handshake::recv(&orders)?.0).map_err(|it| failed("give up privilege", it))?;
