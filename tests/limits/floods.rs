@@ -7,8 +7,10 @@ use super::*;
 
 /// For the host, execd and commands.
 const CAP: usize = 256 << 20;
-/// For an execctl that is a client. Growing the buffer for a 16 MiB line of MCP can briefly take three times that.
-const CLIENT_CAP: usize = 96 << 20;
+/// For an execctl that is a client.
+const CLIENT_CAP: usize = 64 << 20;
+/// For the MCP server, whose buffer for a 16 MiB line can double past that size.
+const MCP_CAP: usize = 96 << 20;
 const TERABYTE: u64 = 1 << 40;
 
 /// Runs a test on a capped host with the workspace `w`, whose execd must live through it.
@@ -24,8 +26,8 @@ fn capped(test: impl FnOnce(&Served, &Wire)) {
 }
 
 /// Pipes the output of a shell line into a capped execctl.
-fn pipe(host: &Served, source: &str, words: &str) -> Ran {
-    let line = format!("({source}) | prlimit --data={CLIENT_CAP} \"$0\" {words}");
+fn pipe(host: &Served, source: &str, cap: usize, words: &str) -> Ran {
+    let line = format!("({source}) | prlimit --data={cap} \"$0\" {words}");
     host.command("sh")
         .env("EXECD_SOCKET", &host.socket)
         .args(["-c", &line])
@@ -48,7 +50,7 @@ fn reasons(skipped: &[Skipped]) -> Vec<SkipReason> {
 fn a_huge_line_to_call_is_refused_and_the_next_is_served() {
     capped(|host, _| {
         let source = format!(r#"head -c {CLIENT_CAP} /dev/zero; printf '\n{{"mkdir": {{"path": "next"}}}}'"#);
-        let ran = pipe(host, &source, "-w w call");
+        let ran = pipe(host, &source, CLIENT_CAP, "-w w call");
         assert!(ran.text().contains("too_large") && host.tree.has("next"), "{ran:?}");
     });
 }
@@ -56,10 +58,11 @@ fn a_huge_line_to_call_is_refused_and_the_next_is_served() {
 #[test]
 fn a_huge_frame_to_stdio_is_refused() {
     capped(|host, _| {
-        let ran = pipe(host, r"printf '\6\0\0\0'; head -c 96M /dev/zero", "-w w stdio");
+        let ran = pipe(host, r"printf '\6\0\0\0'; head -c 96M /dev/zero", CLIENT_CAP, "-w w stdio");
         assert_eq!(ran.code, Some(0), "{ran:?}");
         assert_eq!(Reply::decode(&ran.stdout[4..]).unwrap().error().unwrap().code, "too_large");
-        pipe(host, r"printf '\377\377\377\377'; cat /dev/zero", "-w w stdio").refused("invalid_request");
+        pipe(host, r"printf '\377\377\377\377'; cat /dev/zero", CLIENT_CAP, "-w w stdio")
+            .refused("invalid_request");
     });
 }
 
@@ -75,10 +78,10 @@ fn a_huge_line_or_pattern_to_mcp_is_refused_and_the_next_is_served() {
         host.outside.write("first", format!("{}\n{begun}\n", message(1, "initialize", hello)));
         host.outside.write("last", format!("{}\n", message(2, "tools/call", call)));
         let source = format!(
-            "cat ../first; head -c {CLIENT_CAP} /dev/zero; echo; cat ../last
+            "cat ../first; head -c {MCP_CAP} /dev/zero; echo; cat ../last
              timeout 60 sh -c 'until grep -qs too_large ../answers; do sleep 0.01; done'"
         );
-        pipe(host, &source, "-w w mcp >../answers").ok();
+        pipe(host, &source, MCP_CAP, "-w w mcp >../answers").ok();
         assert!(host.outside.read("answers").contains("too_large") && !host.tree.has("ran"));
     });
 }
@@ -86,9 +89,9 @@ fn a_huge_line_or_pattern_to_mcp_is_refused_and_the_next_is_served() {
 #[test]
 fn an_endless_policy_file_is_refused() {
     capped(|host, _| {
-        pipe(host, "true", "--policy /dev/zero ls").refused("too_large");
+        pipe(host, "true", CLIENT_CAP, "--policy /dev/zero ls").refused("too_large");
         host.outside.write("deep.toml", "hide = ".to_owned() + &"[".repeat(100_000));
-        pipe(host, "true", "--policy ../deep.toml ls").refused("invalid_request");
+        pipe(host, "true", CLIENT_CAP, "--policy ../deep.toml ls").refused("invalid_request");
     });
 }
 
@@ -162,7 +165,7 @@ for part in (data[at:at + 52] for at in range(0, len(data), 52)):
 print()"#;
         host.outside.write("deflate.py", script);
         for (stated, code) in [(512 << 20, "too_large"), (10, "invalid_request")] {
-            pipe(host, &format!("python3 ../deflate.py {stated}"), "-w w patch").refused(code);
+            pipe(host, &format!("python3 ../deflate.py {stated}"), CLIENT_CAP, "-w w patch").refused(code);
         }
     });
 }
