@@ -75,6 +75,6 @@ pub fn error(global: &Global, mut error: Error) {
     refusal(&error);
     if global.json {
         let id = global.id.as_ref().or(made).cloned().unwrap_or_default();
-        let _ = json(&Reply { id, replayed: false, result: Some(Outcome::Error(error)) });
+        let _ = json(&Reply { id, result: Some(Outcome::Error(error)), ..Reply::default() });
     }
 }

@@ -133,6 +133,9 @@ actions! {
     "commit"          Commit         -> CommitResult,         Host;
     "abort"           Abort          -> AbortResult,          Host;
     "undo"            Undo           -> UndoResult,           Host;
+    "update_branch"   UpdateBranch   -> UpdateResult,         Host;
+    "freeze"          Freeze         -> FreezeResult,         Host;
+    "follow"          Follow         -> FollowResult,         Host;
 
     "run_held"        RunHeld        -> ExecResult,           Host;
     "forward"         Forward        -> ForwardResult,        Host;
@@ -164,14 +167,17 @@ impl Action {
         self.kind() != Kind::Host
             || branch
             || grant
-            || matches!(self, Commit(_) | Abort(_) | Undo(_) | RunHeld(_) | Sync(_) | Forward(_))
+            || matches!(self, Commit(_) | Abort(_) | Undo(_) | UpdateBranch(_))
+            || matches!(self, RunHeld(_) | Sync(_) | Forward(_))
     }
 
     /// Whether it neither changes files nor starts anything. Reading from a command or killing one counts as looking.
     pub fn only_looks(&self) -> bool {
         use Action::*;
         let starts = matches!(self, Exec(_) | Git(_) | RunHeld(_) | Upload(_) | RequestGrant(_) | Forward(_));
-        !(starts || self.kind() == Kind::Change || matches!(self, CreateBranch(_) | Commit(_) | Undo(_)))
+        !(starts
+            || self.kind() == Kind::Change
+            || matches!(self, CreateBranch(_) | Commit(_) | Undo(_) | UpdateBranch(_)))
     }
 
     /// Whether the peer keeps its reply under its id, until the client says that it has it.

@@ -107,7 +107,7 @@ impl Reply {
         if let Outcome::Error(error) = &mut outcome {
             error.action = action.into();
         }
-        Self { id, replayed: false, result: Some(outcome) }
+        Self { id, result: Some(outcome), ..Self::default() }
     }
 
     /// The same with its output or diff marked as left out, if it has any.

@@ -97,7 +97,7 @@ impl Verb {
                     show::not_held(&branch.not_held);
                     say!("created {}", branch.name)
                 };
-                session.perform(CreateBranch { name }, created).await
+                session.perform(CreateBranch { name, pinned: false }, created).await
             }
             Self::Changes { name, summary } => {
                 let answer = client.all_as(id, Changes { name, summary, ..Changes::default() }).await?;
@@ -113,7 +113,8 @@ impl Verb {
             }
             Self::Commit { name, paths, digest, allow_sensitive, force } => {
                 let (paths, digest) = (wire(paths), digest.unwrap_or_default());
-                let request = Commit { name: name.clone(), paths, digest, allow_sensitive, force };
+                let request =
+                    Commit { name: name.clone(), paths, digest, allow_sensitive, force, ..Commit::default() };
                 session.show::<Commit>(commit(&session, request).await?, |committed| {
                     let changes = committed.changes.unwrap_or_default();
                     show::not_held(&changes.not_held);

@@ -46,7 +46,7 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
         let asked = Request { id: fresh_id(), needs, action: Some(Hello {}.into()), ..Request::default() };
         Answer::of::<Hello>(client.send(asked).await?)?;
     }
-    let whole = |outcome| Reply { id: id.clone(), replayed: false, result: Some(outcome) };
+    let whole = |outcome| Reply { id: id.clone(), result: Some(outcome), ..Reply::default() };
     let cancel_after =
         envelope.cancel_on_disconnect.then(|| Duration::from_millis(envelope.cancel_after_ms.into()));
     let run = Run { client: &client, id: &id, cancel_after, follower };

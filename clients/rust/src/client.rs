@@ -216,6 +216,6 @@ impl<T> Answer<T> {
 
     /// The reply that this was read from.
     pub fn into_reply<C: Call<Result = T>>(self) -> Reply {
-        Reply { id: self.id, replayed: self.replayed, result: Some(C::wrap(self.result)) }
+        Reply { id: self.id, replayed: self.replayed, result: Some(C::wrap(self.result)), ..Reply::default() }
     }
 }

@@ -65,7 +65,7 @@ pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit
         let no_undo = undo_data.and_then(|it| it.store(state_dir, &cx.id, &scan)).err().unwrap_or_default();
         let mut changes = Listing::full(&scan.changes, digest(&scan.changes)).page(0);
         changes.cursor.clear();
-        let result = CommitResult { changes: Some(changes), no_undo };
+        let result = CommitResult { changes: Some(changes), no_undo, ..CommitResult::default() };
         cx.receipt::<Commit>(&result).map(|receipt| (result, receipt))
     });
     if committed.as_ref().map_or_else(|error| error.effect() == Effect::None, |it| !it.no_undo.is_empty()) {

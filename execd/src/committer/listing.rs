@@ -91,7 +91,7 @@ fn entry(change: &Change) -> PathChange {
         kind: change.kind().into(),
         directory: change.is_dir(),
         sensitive: change.sensitive.unwrap_or_default().into(),
-        folded: 0,
+        ..PathChange::default()
     }
 }
 

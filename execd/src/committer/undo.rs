@@ -147,7 +147,7 @@ pub(super) fn undo(state: &mut State, cx: &Context<Workspace>, undo: &Undo) -> R
     }
     scan.changes.retain(|it| it.old.is_some() || it.new.is_some());
     meter.start(scan.changes.iter().filter(|it| it.new.is_some()).count());
-    let result = UndoResult { restored: scan.changes.len() as u64 };
+    let result = UndoResult { restored: scan.changes.len() as u64, ..UndoResult::default() };
     apply::transaction(&view.base, &scan, undo.force, meter)?
         .commit(&view.base, journal, |_| Ok(((), cx.receipt::<Undo>(&result)?)))?;
     UndoData::discard(state_dir);

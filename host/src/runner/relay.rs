@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn only_a_fitting_reply_to_an_open_request_passes() {
-        let reply = |id: &str, result| Reply { id: id.into(), replayed: false, result }.encode_to_vec();
+        let reply = |id: &str, result| Reply { id: id.into(), result, ..Reply::default() }.encode_to_vec();
         let read = || Some(Outcome::Read(ReadResult::default()));
         let wrong_kind = Some("answered with the wrong kind of result");
         let cases = [

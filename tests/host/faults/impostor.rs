@@ -31,7 +31,7 @@ impl Impostor {
 }
 
 fn reply(id: &str, result: Option<Outcome>) -> Vec<u8> {
-    Reply { id: id.into(), replayed: false, result }.encode_to_vec()
+    Reply { id: id.into(), result, ..Reply::default() }.encode_to_vec()
 }
 
 fn was_read(id: &str) -> Vec<u8> {

@@ -37,7 +37,7 @@ pub(crate) async fn outcome(
         true => Error::id_expired(),
         false => error.with_effect(Effect::Unknown),
     })?;
-    Ok(Reply { id: id.into(), replayed, result: Some(RequestGrant::wrap(grant)) })
+    Ok(Reply { id: id.into(), replayed, result: Some(RequestGrant::wrap(grant)), ..Reply::default() })
 }
 
 /// Puts the network's questions to the operator, for as long as the host serves.
