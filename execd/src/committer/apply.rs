@@ -53,7 +53,7 @@ pub(super) fn transaction(base: &Root, scan: &Scan, force: bool, meter: &Meter) 
     while let Some(change) = rest.split_off_first() {
         // A rollback recreates a removed directory with this mode, and must then be able to refill it.
         let found =
-            change.old.map(|old| Meta { mode: old.mode | if old.is_dir() { 0o700 } else { 0 }, ..old });
+            change.found.map(|old| Meta { mode: old.mode | if old.is_dir() { 0o700 } else { 0 }, ..old });
         let at = Entry { path: change.path.clone(), found };
         match &change.new {
             Some(new) if new.is_dir() && change.was_dir() => {

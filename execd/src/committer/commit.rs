@@ -9,7 +9,7 @@ use execd_tree::path::{decode, locate, show};
 
 use super::apply::{self, refuse, refuse_protected};
 use super::content::{FileState, Reader};
-use super::listing::Listing;
+use super::review;
 use super::scan::{Change, Scan, digest};
 use super::service::State;
 use super::undo::UndoData;
@@ -40,7 +40,7 @@ pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit
     if !commit.force {
         let what = "nothing was committed, because the workspace has also changed";
         let next = "Commit only other paths, abort the branch, or overwrite these with `force` (--force).";
-        refuse(&scan.changes, |it| it.conflict, Code::Conflict, what, next)?;
+        refuse(&scan.changes, |it| it.conflict.is_some(), Code::Conflict, what, next)?;
     }
     if !commit.allow_sensitive {
         let what = "nothing was committed, because these changes could run code outside the cell";
@@ -63,8 +63,7 @@ pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit
             *new = FileState { content, ..copy.into() };
         }
         let no_undo = undo_data.and_then(|it| it.store(state_dir, &cx.id, &scan)).err().unwrap_or_default();
-        let mut changes = Listing::full(&scan.changes, digest(&scan.changes)).page(0);
-        changes.cursor.clear();
+        let changes = review::first_page(&scan.changes, digest(&scan.changes), Vec::new());
         let result = CommitResult { changes: Some(changes), no_undo, ..CommitResult::default() };
         cx.receipt::<Commit>(&result).map(|receipt| (result, receipt))
     });

@@ -21,10 +21,9 @@ mod baseline;
 mod commit;
 mod compare;
 mod content;
-mod git;
-mod listing;
-mod patch;
+mod ignore;
 mod refs;
+mod review;
 mod scan;
 mod service;
 #[cfg(test)]
@@ -53,10 +52,10 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_path_bytes", view::MAX_PATH_BYTES as u64),
     ("branch_noted_file_bytes", baseline::MAX_HASHED_FILE),
     ("branch_index_bytes", crate::git::index::MAX_INDEX),
-    ("branch_diff_file_bytes", patch::MAX_FILE),
-    ("branch_summary_refs", refs::MAX_REFS as u64),
-    ("branch_summary_commits", git::MAX_COMMITS as u64),
-    ("branch_git_ms", git::TIMEOUT.as_millis() as u64),
+    ("branch_diff_file_bytes", review::MAX_FILE),
+    ("branch_summary_refs", review::MAX_REFS as u64),
+    ("branch_summary_commits", review::MAX_COMMITS as u64),
+    ("branch_git_ms", review::TIMEOUT.as_millis() as u64),
     ("undo_bytes", undo::MAX_BYTES),
 ];
 

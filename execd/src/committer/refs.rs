@@ -1,44 +1,16 @@
-//! The refs that a branch changes. They are read from git's files, since a git run here would see only the branch.
+//! Packed refs, which have no file of their own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use execd_proto::RefChange;
 use execd_tree::Root;
 
-use super::scan::Change;
-use super::view::View;
+use super::scan::{BOTH_CHANGED, Change};
 use crate::git::GIT;
 
-pub(super) const MAX_REFS: usize = 50;
-/// A longer name or value is left out, so that the refs fit the first page.
 const NAME_BYTES: usize = 200;
 const MAX_PACKED: u64 = 64 << 20;
 const PACKED: &str = "packed-refs";
-
-pub(super) fn moved(view: &View, changes: &[Change]) -> Vec<RefChange> {
-    let files = changes.iter().filter_map(|it| it.path.strip_prefix(GIT).ok()?.to_str());
-    let is_head = |name: &str| {
-        name == "HEAD" || (name.starts_with("worktrees/") && name.split('/').skip(2).eq(["HEAD"]))
-    };
-    let mut names: BTreeSet<_> =
-        files.filter(|it| *it == PACKED || it.starts_with("refs/") || is_head(it)).collect();
-    if names.is_empty() {
-        return Vec::new();
-    }
-    let texts = [&view.base, &view.merged].map(|root| text(root, PACKED, MAX_PACKED).unwrap_or_default());
-    let [old, new] = [&texts[0], &texts[1]].map(|text| packed(text));
-    if names.remove(PACKED) {
-        names.extend(old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)));
-    }
-    let change = |name: &str| RefChange {
-        name: name.into(),
-        old: value(&view.base, &old, name),
-        new: value(&view.merged, &new, name),
-    };
-    let changed = names.into_iter().filter(|name| name.len() <= NAME_BYTES).map(change);
-    changed.filter(|it| it.old != it.new).take(MAX_REFS).collect()
-}
 
 /// Marks a new loose ref as a conflict if the owner has since set and packed the same ref. Packing deletes the loose
 /// file, so comparing files alone would miss it.
@@ -55,7 +27,9 @@ pub(super) fn mark_packed_conflicts(base: &Root, changes: &mut [Change], since: 
             continue;
         };
         let change = &mut changes[index];
-        change.conflict |= change.old.is_none() && value(&change.source.0, &BTreeMap::new(), name) != id;
+        if change.old.is_none() && value(&change.source.0, &BTreeMap::new(), name) != id {
+            change.conflict = Some(BOTH_CHANGED.into());
+        }
     }
 }
 

@@ -19,6 +19,7 @@ use crate::git::index::is_index;
 use crate::git::{in_git_directory, in_object_store};
 use crate::sensitive::{Evidence, Triggers};
 
+pub(super) const BOTH_CHANGED: &str = "the workspace has changed it too";
 const HIDDEN: &str = "the policy hides it, so no diff shows it";
 
 /// One path that is to differ in the base.
@@ -26,11 +27,15 @@ const HIDDEN: &str = "the policy hides it, so no diff shows it";
 pub(super) struct Change {
     pub path: PathBuf,
     /// What the base has now.
-    pub old: Option<Meta>,
+    pub found: Option<Meta>,
+    pub old: Option<FileState>,
     pub new: Option<FileState>,
     /// Where the new content is, and under which name if not `path`.
     pub source: (Arc<Root>, Option<PathBuf>),
-    pub conflict: bool,
+    /// Why a commit would conflict here.
+    pub conflict: Option<String>,
+    /// The workspace has changed it too, and a commit merges the two.
+    pub merged: bool,
     pub sensitive: Option<&'static str>,
 }
 
@@ -53,8 +58,19 @@ pub(super) struct Scan {
 }
 
 impl Change {
+    pub fn new(
+        path: PathBuf,
+        found: Option<Meta>,
+        new: Option<FileState>,
+        source: (Arc<Root>, Option<PathBuf>),
+        conflict: bool,
+    ) -> Self {
+        let (old, conflict) = (found.map(FileState::from), conflict.then(|| BOTH_CHANGED.into()));
+        Self { path, found, old, new, source, conflict, merged: false, sensitive: None }
+    }
+
     pub fn kind(&self) -> Kind {
-        match (self.old, &self.new) {
+        match (&self.old, &self.new) {
             (None, _) => Kind::Added,
             (_, None) => Kind::Deleted,
             _ => Kind::Modified,
@@ -62,7 +78,7 @@ impl Change {
     }
 
     pub fn was_dir(&self) -> bool {
-        self.old.is_some_and(|old| old.is_dir())
+        self.old.as_ref().is_some_and(FileState::is_dir)
     }
 
     pub fn will_be_dir(&self) -> bool {
@@ -112,7 +128,7 @@ impl Scan {
                 scan.retimes.extend(retime(&pair, &origin, base.as_ref(), verdict));
                 let Pair { path, base: old, in_upper, .. } = pair;
                 let (source, conflict) = ((view.branch(in_upper).clone(), None), verdict != Verdict::Change);
-                let change = Change { path, old, new: branch, source, conflict, sensitive: None };
+                let change = Change::new(path, old, branch, source, conflict);
                 match verdict {
                     Verdict::Change | Verdict::Conflict => scan.changes.push(change),
                     Verdict::Untouched if is_dir && !was_dir => lost_parents.push(change),

@@ -67,13 +67,13 @@ impl UndoData {
     pub fn gather(state: &State, scan: &Scan, reader: &Reader) -> std::result::Result<Self, String> {
         let (base, state_dir) = (&*state.view.base, &*state.state_dir);
         Self::discard(state_dir);
-        let files = scan.changes.iter().filter_map(|it| it.old).filter(|old| old.kind == FileKind::File);
+        let files = scan.changes.iter().filter_map(|it| it.found).filter(|old| old.kind == FileKind::File);
         let bytes = files.fold(0, |sum: u64, old| sum.saturating_add(old.size.next_multiple_of(BLOCK)));
         if bytes > MAX_BYTES {
             return Err(format!("it replaces or deletes {bytes} bytes, and at most {MAX_BYTES} are kept"));
         }
         fs::mkdirat(state_dir, DIR, Mode::RWXU).map_err(cannot_store)?;
-        let keep = |(index, Change { path, old, new, .. }): (usize, &Change)| {
+        let keep = |(index, Change { path, found: old, new, .. }): (usize, &Change)| {
             let Some(mut old) = old.map(FileState::from) else { return Ok(None) };
             if old.is_file() {
                 let file =
@@ -136,14 +136,14 @@ pub(super) fn undo(state: &mut State, cx: &Context<Workspace>, undo: &Undo) -> R
     // An undo may delete a hidden path, if the commit added it and it is unchanged since.
     let is_protected = |it: &Change| {
         view.path_rules.seals(&it.path)
-            || (view.path_rules.hides(&it.path) && (it.conflict || it.new.is_some()))
+            || (view.path_rules.hides(&it.path) && (it.conflict.is_some() || it.new.is_some()))
     };
     let next = "Ask the workspace's owner to undo it under a policy that leaves these paths alone.";
     refuse_protected(&scan.changes, is_protected, "nothing was undone", next)?;
     if !undo.force {
         let what = "nothing was undone, because the workspace has changed since the commit";
         let next = "Save what you need of these, then overwrite them with `force` (--force).";
-        refuse(&scan.changes, |it| it.conflict, Code::Conflict, what, next)?;
+        refuse(&scan.changes, |it| it.conflict.is_some(), Code::Conflict, what, next)?;
     }
     scan.changes.retain(|it| it.old.is_some() || it.new.is_some());
     meter.start(scan.changes.iter().filter(|it| it.new.is_some()).count());
@@ -188,8 +188,7 @@ fn reverse(base: &Root, state_dir: &Arc<Root>, list: List) -> Result<Scan> {
             continue;
         }
         let (source, conflict) = ((state_dir.clone(), Some(kept_name(index))), verdict != Verdict::Change);
-        let change =
-            Change { path: path.into(), old: found, new: before.clone(), source, conflict, sensitive: None };
+        let change = Change::new(path.into(), found, before.clone(), source, conflict);
         emptied.extend((change.was_dir() && !change.will_be_dir()).then(|| change.path.clone()));
         scan.changes.push(change);
     }
@@ -202,7 +201,7 @@ fn reverse(base: &Root, state_dir: &Arc<Root>, list: List) -> Result<Scan> {
             let old = base.look(&path)?.ok_or_else(|| os_error("reach", &path, rustix::io::Errno::AGAIN))?;
             emptied.extend(old.is_dir().then(|| path.clone()));
             let (old, source) = (Some(old), (state_dir.clone(), None));
-            scan.changes.push(Change { path, old, new: None, source, conflict: true, sensitive: None });
+            scan.changes.push(Change::new(path, old, None, source, true));
         }
     }
     scan.changes.sort_by(|a, b| a.path.cmp(&b.path));

@@ -14,13 +14,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::dir::{join, name_of, open_dir, open_file};
 use super::skipped::SkipCounts;
+pub(super) use crate::git::rules::{MAX_IGNORE_FILE, MAX_RULE_BYTES};
+
+pub(super) type Rules = crate::git::rules::Rules<OwnedSemaphorePermit>;
 
 pub(super) const MAX_GLOBS: usize = 256;
-pub(super) const MAX_IGNORE_FILE: u64 = 256 << 10;
-/// The rules that a walk or a watch holds at once. Compiled, they can take hundreds of times their length.
-pub(super) const MAX_RULE_BYTES: usize = 1 << 20;
-/// What an ignore file counts for beside its rules.
-const FILE_COST: usize = 64;
 
 /// A directory's own ignore files. The later overrides the earlier.
 pub(super) const IGNORE_FILES: [&[u8]; 2] = [b".gitignore", b".ignore"];
@@ -105,42 +103,16 @@ impl Filter {
         let files = [(&b".git/info/exclude"[..], exclude)].into_iter().chain(own);
         files.fold(outer, |outer, (name, file)| {
             let Ok(Some((file, size))) = file else { return outer };
-            let Some((globs, _room)) = self.compile(file, size) else {
+            self.compile(&outer, path, file, size).unwrap_or_else(|| {
                 skips.note(SkipReason::IgnoreFile, &join(path, name));
-                return outer;
-            };
-            let prefix = path.len() + usize::from(!path.is_empty());
-            Rules(Some(Arc::new(Layer { globs, prefix, outer, _room })))
+                outer
+            })
         })
     }
 
-    fn compile(&self, file: File, size: u64) -> Option<(Globs, OwnedSemaphorePermit)> {
+    fn compile(&self, outer: &Rules, dir: &[u8], file: File, size: u64) -> Option<Rules> {
         let mut bytes = Vec::new();
         (size <= MAX_IGNORE_FILE).then(|| file.take(size).read_to_end(&mut bytes))?.ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        let rules = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#'));
-        let cost = FILE_COST + rules.clone().map(|line| line.len() + 1).sum::<usize>();
-        let room = self.room.clone().try_acquire_many_owned(cost as u32).ok()?;
-        Some((Globs::new(rules, Malformed::Skipped).ok()?, room))
-    }
-}
-
-/// The ignore files in force in a directory, innermost first.
-#[derive(Clone, Default)]
-pub(super) struct Rules(Option<Arc<Layer>>);
-
-struct Layer {
-    globs: Globs,
-    /// How much of a path names the directory that the file is in.
-    prefix: usize,
-    outer: Rules,
-    _room: OwnedSemaphorePermit,
-}
-
-impl Rules {
-    fn ignore(&self, path: &[u8], is_dir: bool) -> bool {
-        std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref())
-            .find_map(|layer| layer.globs.decide(&path[layer.prefix..], is_dir))
-            .unwrap_or(false)
+        outer.with(dir, &bytes, |cost| self.room.clone().try_acquire_many_owned(cost as u32).ok())
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod format;
 pub(crate) mod index;
+pub(crate) mod rules;
 
 use std::fs::File;
 use std::io::Read;

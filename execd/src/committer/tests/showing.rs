@@ -3,9 +3,7 @@
 use execd_proto::{BranchDiff, Changes, Code, Commit};
 
 use super::scene::{REPOSITORY, Scene, in_scene, lines, on_overlays};
-use crate::committer::git::MAX_COMMITS;
-use crate::committer::patch::MAX_FILE;
-use crate::committer::refs::MAX_REFS;
+use crate::committer::review::{MAX_COMMITS, MAX_FILE, MAX_REFS};
 
 fn patch(scene: &Scene, mut diff: BranchDiff) -> Vec<u8> {
     let mut patch = Vec::new();

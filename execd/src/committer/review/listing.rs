@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use execd_proto::path_change::Kind;
-use execd_proto::{
-    ChangesResult, Code, Error, GainedCommit, MAX_PAYLOAD, Message, PathChange, RefChange, Result,
-};
+use execd_proto::{ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, RefChange, Result};
 use execd_tree::path::encode;
 
-use super::git::Ignored;
-use super::scan::Change;
+use super::Look;
+use crate::committer::scan::Change;
 use crate::git::GIT;
 use crate::paging::framed;
 
@@ -20,7 +18,7 @@ pub(super) struct Listing {
     pub token: String,
     entries: Vec<PathChange>,
     /// The first page, without its entries.
-    head: ChangesResult,
+    pub head: ChangesResult,
 }
 
 impl Listing {
@@ -29,17 +27,10 @@ impl Listing {
     }
 
     /// Folds `.git` and each ignored tree into one entry. A sensitive change is never folded away.
-    pub fn summary(
-        changes: &[Change],
-        digest: String,
-        ignored: &Ignored,
-        refs: Vec<RefChange>,
-        commits: Vec<GainedCommit>,
-    ) -> Self {
+    pub fn summary(look: &Look, ignored: &[Option<&Path>], refs: Vec<RefChange>) -> Self {
         let mut entries = BTreeMap::new();
-        for change in changes {
-            let tree =
-                if change.path.starts_with(GIT) { Some(Path::new(GIT)) } else { ignored.top(&change.path) };
+        for (change, &ignored) in look.changes.iter().zip(ignored) {
+            let tree = if change.path.starts_with(GIT) { Some(Path::new(GIT)) } else { ignored };
             match tree {
                 Some(top) if top == change.path && change.is_dir() => {
                     entries.insert(top, PathChange { folded: 1, ..entry(change) });
@@ -53,24 +44,36 @@ impl Listing {
                 _ => _ = entries.insert(&change.path, entry(change)),
             }
         }
-        let listing = Self::new(changes, entries.into_iter().collect(), digest);
-        Self { head: ChangesResult { refs, commits, ..listing.head }, ..listing }
+        let listing = Self::new(&look.changes, entries.into_iter().collect(), look.digest.clone());
+        Self { head: ChangesResult { refs, ..listing.head }, ..listing }
     }
 
     fn new(changes: &[Change], mut entries: Vec<(&Path, PathChange)>, digest: String) -> Self {
         entries.sort_by_key(|(path, _)| path.as_os_str());
         let sensitive = changes.iter().filter(|it| it.sensitive.is_some()).count() as u64;
+        let conflicts = changes.iter().filter(|it| it.conflict.is_some()).count() as u64;
         Self {
             token: format!("{digest}-{}", entries.len()),
             entries: entries.into_iter().map(|(_, entry)| entry).collect(),
-            head: ChangesResult { digest, total: changes.len() as u64, sensitive, ..Default::default() },
+            head: ChangesResult {
+                digest,
+                total: changes.len() as u64,
+                sensitive,
+                conflicts,
+                ..Default::default()
+            },
         }
+    }
+
+    pub fn handing_on(mut self, home: Vec<PathChange>) -> Self {
+        self.head.handed_on = home;
+        self
     }
 
     pub fn page(&self, start: usize) -> ChangesResult {
         let mut page = self.head.clone();
         if start > 0 {
-            (page.refs, page.commits) = Default::default();
+            (page.refs, page.commits, page.handed_on) = Default::default();
         }
         let mut size = page.encoded_len();
         for (index, entry) in self.entries.iter().enumerate().skip(start) {
@@ -91,6 +94,8 @@ fn entry(change: &Change) -> PathChange {
         kind: change.kind().into(),
         directory: change.is_dir(),
         sensitive: change.sensitive.unwrap_or_default().into(),
+        conflict: change.conflict.clone().unwrap_or_default(),
+        merged: change.merged,
         ..PathChange::default()
     }
 }

@@ -6,19 +6,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use execd_proto::text::quote;
-use execd_proto::{BranchDiffResult, FileKind, MAX_PAYLOAD, Result};
-use execd_tree::Root;
+use execd_proto::{BranchDiffResult, MAX_PAYLOAD, Result};
 use execd_tree::data::hash64;
-use execd_tree::errors::os_error;
-use rustix::io::Errno;
 
-use super::content::FileState;
 use super::listing::stale_cursor;
-use super::scan::Change;
+use super::{Files, Look};
+use crate::committer::content::FileState;
+use crate::committer::scan::Change;
 use crate::git::format::{BASE85, NO_NEWLINE, blob_id, hunks};
 
 /// A larger file gets only a `Binary files differ` line.
-pub(super) const MAX_FILE: u64 = 32 << 20;
+pub const MAX_FILE: u64 = 32 << 20;
 /// A file of more lines is given as binary, which takes far less memory.
 const MAX_LINES: usize = 1 << 20;
 /// After this long the diff algorithm settles for a correct patch that may not be the shortest.
@@ -28,15 +26,17 @@ const SYMLINK: u32 = 0o120000;
 pub(super) struct Patch {
     /// Goes in cursors, and differs between patches of different changes.
     pub token: String,
-    base: Arc<Root>,
+    base: Arc<dyn Files>,
+    branch: Arc<dyn Files>,
     changes: Vec<Change>,
     /// The file's patch in which the last page ended, with its index in `changes` and its checksum.
     current: Option<([usize; 2], Vec<u8>)>,
 }
 
 impl Patch {
-    pub fn new(base: Arc<Root>, changes: Vec<Change>) -> Self {
-        Self { token: super::scan::digest(&changes), base, changes, current: None }
+    pub fn new(look: &Look, changes: Vec<Change>) -> Self {
+        let (base, branch) = (look.base.clone(), look.branch.clone());
+        Self { token: format!("{}-{}", look.digest, changes.len()), base, branch, changes, current: None }
     }
 
     /// The page that starts `offset` bytes into the patch of the change at `index`.
@@ -45,7 +45,10 @@ impl Patch {
         while let Some(change) = self.changes.get(index) {
             let (sum_now, part) = match self.current.take() {
                 Some(([current, sum], part)) if current == index => (sum, part),
-                _ => part(&self.base, change).map(|part| (hash64(&[&part]) as usize, part))?,
+                _ => {
+                    let part = part(&*self.base, &*self.branch, change);
+                    (hash64(&[&part]) as usize, part)
+                }
             };
             // The file may have changed since the previous page, which the checksum detects.
             let rest =
@@ -70,31 +73,25 @@ impl Patch {
 #[derive(PartialEq)]
 struct Blob {
     mode: u32,
-    /// `None` if it is too large.
+    /// `None` if it is too large, or cannot be read.
     bytes: Option<Vec<u8>>,
 }
 
 /// `None` for a directory or a FIFO, which git's patches cannot express.
-fn blob(root: &Root, path: &Path, state: Option<&FileState>) -> Result<Option<Blob>> {
-    let Some(state) = state.filter(|it| it.has_content()) else { return Ok(None) };
+fn blob(side: &dyn Files, path: &Path, state: Option<&FileState>) -> Option<Blob> {
+    let state = state.filter(|it| it.has_content())?;
     if !state.is_file() {
-        return Ok(root.read_link(path).ok().map(|target| Blob { mode: SYMLINK, bytes: Some(target) }));
+        return Some(Blob { mode: SYMLINK, bytes: Some(state.content.clone()) });
     }
-    let bytes = root.read(path, MAX_FILE);
-    if bytes.is_none() {
-        match root.look(path)? {
-            Some(now) if now.size > MAX_FILE => {}
-            Some(now) if now.kind == FileKind::File => return Err(os_error("read", path, Errno::ACCESS)),
-            // A running command has just deleted it.
-            _ => return Ok(None),
-        }
-    }
-    Ok(Some(Blob { mode: if state.mode & 0o100 == 0 { 0o100644 } else { 0o100755 }, bytes }))
+    Some(Blob {
+        mode: if state.mode & 0o100 == 0 { 0o100644 } else { 0o100755 },
+        bytes: side.read(path, MAX_FILE),
+    })
 }
 
-fn part(base: &Root, change: &Change) -> Result<Vec<u8>> {
-    let old = blob(base, &change.path, change.old.map(FileState::from).as_ref())?;
-    let new = blob(&change.source.0, &change.path, change.new.as_ref())?;
+fn part(base: &dyn Files, branch: &dyn Files, change: &Change) -> Vec<u8> {
+    let old = blob(base, &change.path, change.old.as_ref());
+    let new = blob(branch, &change.path, change.new.as_ref());
     let (path, mut out) = (change.path.as_os_str().as_encoded_bytes(), Vec::new());
     match (&old, &new) {
         (Some(old), Some(new)) if (old.mode == SYMLINK) != (new.mode == SYMLINK) => {
@@ -104,7 +101,7 @@ fn part(base: &Root, change: &Change) -> Result<Vec<u8>> {
         _ if old == new && old.as_ref().is_none_or(|it| it.bytes.is_some()) => {}
         _ => file(&mut out, path, old.as_ref(), new.as_ref()),
     }
-    Ok(out)
+    out
 }
 
 fn file(out: &mut Vec<u8>, path: &[u8], old: Option<&Blob>, new: Option<&Blob>) {

@@ -1,0 +1,138 @@
+//! The review: what a commit would land, as a list (`changes`) and as a patch (`branch_diff`).
+//!
+//! Both start from a [`Look`], which the rest of the committer makes. A `Listing` or a `Patch` is built from it once,
+//! and kept in [`Pages`] until its last page is read.
+
+mod commits;
+mod ignored;
+mod listing;
+mod patch;
+mod refs;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use execd_proto::{BranchDiff, BranchDiffResult, Changes, ChangesResult, PathChange, Result};
+use execd_tree::Root;
+use execd_tree::parallel::lock;
+
+pub(super) use self::commits::{MAX_COMMITS, TIMEOUT};
+use self::listing::{Listing, parse_cursor, stale_cursor};
+pub(super) use self::patch::MAX_FILE;
+use self::patch::Patch;
+pub(super) use self::refs::MAX_REFS;
+use super::commit::Selection;
+use super::scan::Change;
+use super::service::{Committer, Shared};
+use crate::context::blocking;
+use crate::git::{GIT, in_git_directory};
+
+/// A branch at one moment.
+pub(super) struct Look {
+    /// Sorted by path.
+    pub changes: Vec<Change>,
+    pub digest: String,
+    /// The branch's base, which need not be the workspace as it is now.
+    pub base: Arc<dyn Files>,
+    pub branch: Arc<dyn Files>,
+    /// What a commit hands on to the private home and toolchains, folded.
+    pub home: Vec<PathChange>,
+}
+
+/// One side's contents.
+pub(super) trait Files: Send + Sync {
+    /// A regular file, reached through no symlink. `None` if there is none, it has more than `limit` bytes, or its
+    /// content is no longer known.
+    fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>>;
+}
+
+impl Files for Root {
+    fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        Root::read(self, path, limit)
+    }
+}
+
+/// The most recent listing and patch, kept for their later pages.
+#[derive(Default)]
+pub(super) struct Pages {
+    listing: Mutex<Option<Listing>>,
+    patch: Mutex<Option<Patch>>,
+}
+
+/// The list in a commit's result.
+pub(super) fn first_page(changes: &[Change], digest: String, home: Vec<PathChange>) -> ChangesResult {
+    ChangesResult { cursor: String::new(), ..Listing::full(changes, digest).handing_on(home).page(0) }
+}
+
+pub(super) async fn changes((committer, cx): Shared, it: Changes) -> Result<ChangesResult> {
+    let cursor = parse_cursor(&it.cursor)?;
+    if let Some((token, [start])) = cursor
+        && let Some(listing) = lock(&committer.pages.listing).as_ref().filter(|it| it.token == token)
+    {
+        return Ok(listing.page(start));
+    }
+    let look = committer.with_state(|state| state.look()).await?;
+    let mut listing = blocking(move || {
+        let listing = match it.summary {
+            true => Listing::summary(&look, &ignored::tops(&look), refs::moved(&look)),
+            false => Listing::full(&look.changes, look.digest),
+        };
+        Ok(listing.handing_on(look.home))
+    })
+    .await?;
+    listing.head.commits = commits::gained(&cx.shared.commands, &listing.head.refs).await;
+    let page = match cursor {
+        Some((token, _)) if token != listing.token => return Err(stale_cursor()),
+        _ => listing.page(cursor.map_or(0, |(_, [start])| start)),
+    };
+    if !page.cursor.is_empty() {
+        *lock(&committer.pages.listing) = Some(listing);
+    }
+    Ok(page)
+}
+
+pub(super) async fn diff((committer, _): Shared, it: BranchDiff) -> Result<BranchDiffResult> {
+    let cursor = parse_cursor(&it.cursor)?.map(|(token, index)| (token.to_owned(), index));
+    let is_wanted = |patch: &mut Patch| cursor.as_ref().is_some_and(|it| it.0 == patch.token);
+    let kept = lock(&committer.pages.patch).take_if(is_wanted);
+    let mut patch = match kept {
+        Some(patch) => patch,
+        None => new_patch(&committer, it).await?,
+    };
+    // Under the state's lock, so that only one file's patch is in the making.
+    let page = committer.with_state(move |_| match cursor {
+        Some((token, _)) if token != patch.token => Err(stale_cursor()),
+        _ => Ok((patch.page(cursor.map_or([0; 3], |(_, index)| index))?, patch)),
+    });
+    let (page, patch) = page.await?;
+    if !page.cursor.is_empty() {
+        *lock(&committer.pages.patch) = Some(patch);
+    }
+    Ok(page)
+}
+
+async fn new_patch(committer: &Committer, diff: BranchDiff) -> Result<Patch> {
+    let patch = committer.with_state(move |state| {
+        let (selection, path_rules) = (state.selection(&diff.paths)?, state.path_rules().clone());
+        selection.paths().try_for_each(|path| path_rules.check(path))?;
+        let look = state.look()?;
+        let shown = look.changes.iter().zip(ignored::tops(&look)).filter(|(it, top)| {
+            selection.covers(&it.path)
+                && !path_rules.hides(&it.path)
+                && (diff.all || is_shown(it, *top, &selection))
+        });
+        let shown = shown.map(|(it, _)| it.clone()).collect();
+        Ok(Patch::new(&look, shown))
+    });
+    patch.await
+}
+
+/// Git's state and ignored paths are shown if the request names them. An ignored path is also shown if it is sensitive.
+fn is_shown(change: &Change, ignored: Option<&Path>, selection: &Selection) -> bool {
+    let is_left_out = |path: &Path| {
+        path.ends_with(GIT)
+            || in_git_directory(path)
+            || (change.sensitive.is_none() && ignored.is_some_and(|top| path.starts_with(top)))
+    };
+    !is_left_out(&change.path) || change.path.ancestors().any(|it| selection.names(it) && is_left_out(it))
+}
