@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use execd_proto::Result;
+use execd_proto::{Code, Error, Result};
 
 use crate::{CellPath, GrantedPath, HostPath, ResolvedPolicy, SCRATCH, SYSTEM, limits, toolchains};
 
@@ -47,9 +47,21 @@ pub struct Evidence {
     pub host_paths: Vec<HostPath>,
     /// Where the layers are kept, if the cell is a branch's.
     pub branch: Option<HostPath>,
+    /// The frozen layer that the branch stands on.
+    pub frozen: Option<Frozen>,
     /// The private home, then the toolchains. Empty for a committer, which must run nothing that a command could
     /// have left there. It also gets none of the policy's paths, and only reads the workspace.
     pub home: Vec<HomeMount>,
+}
+
+/// A frozen layer: a copy of the workspace in `tree`, and in `tree-seal` the whiteouts that shut the live one out.
+#[derive(Clone)]
+pub struct Frozen {
+    pub dir: HostPath,
+    /// Nothing live lies beneath it.
+    pub pinned: bool,
+    /// It has `git` and `git-seal` too, for a git directory outside the workspace.
+    pub has_git: bool,
 }
 
 /// A directory that the launcher has prepared in the host's state.
@@ -72,11 +84,25 @@ pub struct MountPlan {
     pub masked: Vec<CellPath>,
 }
 
-/// An overlay on the directory `lower`. `dir` holds its upper and work directories, and its mount point.
+/// An overlay that commands see in place of the directory `real`.
 #[derive(Clone)]
 pub struct Layer {
-    pub lower: HostPath,
+    pub real: HostPath,
+    /// Where a committer has `real`, read-only.
+    pub for_committer: CellPath,
+    /// Holds its upper and work directories, and its mount point.
     pub dir: HostPath,
+    /// Top first.
+    pub lowers: Vec<Lower>,
+}
+
+/// One of an overlay's lower directories.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lower {
+    /// A directory in the host's state. Its files are the cell's user's already, so it takes no idmap.
+    Kept(HostPath),
+    /// The real directory, as [`Source::Owned`] would show it.
+    Live,
 }
 
 /// One step of a plan.
@@ -131,6 +157,30 @@ pub fn cell_ids(owner: (u32, u32)) -> (u32, u32) {
 }
 
 impl Layer {
+    /// A branch's overlays: the workspace's, then that of a git directory outside it.
+    fn all(root: &HostPath, found: &Evidence) -> Result<Vec<Self>> {
+        let Some(branch) = &found.branch else { return Ok(Vec::new()) };
+        let layer = |(real, (name, for_committer)): (&HostPath, (&str, &str))| {
+            let kept = |it: &Frozen, end| Lower::Kept(it.dir.join(format!("{name}{end}")).into());
+            let lowers = match &found.frozen {
+                Some(it) if name == "tree" || it.has_git => match it.pinned {
+                    true => vec![kept(it, "")],
+                    false => vec![kept(it, ""), kept(it, "-seal"), Lower::Live],
+                },
+                Some(Frozen { pinned: true, .. }) => {
+                    let message =
+                        format!("`.git` now leads to {real}, of which this pinned branch has no copy");
+                    return Err(Error::new(Code::Conflict, message, "Put `.git` back, or abort the branch."));
+                }
+                _ => vec![Lower::Live],
+            };
+            let (for_committer, dir) = (CellPath::new(for_committer), branch.join(name).into());
+            Ok(Self { real: real.clone(), for_committer, dir, lowers })
+        };
+        let names = [("tree", "/.execd/real/tree"), ("git", "/.execd/real/git")];
+        [root].into_iter().chain(&found.git_dir).zip(names).map(layer).collect()
+    }
+
     /// Where the launcher mounts it.
     pub fn view(&self) -> HostPath {
         self.dir.join("view").into()
@@ -138,7 +188,7 @@ impl Layer {
 }
 
 impl MountPlan {
-    /// Fails only if the policy's globs are malformed.
+    /// Fails if the policy's globs are malformed, or a pinned branch would need a live directory.
     pub fn new(policy: &ResolvedPolicy, found: &Evidence) -> Result<Self> {
         use Access::{DeviceNode, Devices, ReadOnly, Writable};
         use Backing::{Real, Scratch};
@@ -176,14 +226,12 @@ impl MountPlan {
             all.extend(sysfs.map(|dir| same(dir, Bind, ReadOnly)));
         }
 
-        let lowers = [&policy.root].into_iter().chain(&found.git_dir).zip(["tree", "git"]);
-        let layer = |(lower, name): (&HostPath, _)| {
-            Some(Layer { lower: lower.clone(), dir: found.branch.as_ref()?.join(name).into() })
-        };
-        let layers: Vec<_> = lowers.filter_map(layer).collect();
+        let layers = Layer::all(&policy.root, found)?;
+        let reals = layers.iter().filter(|_| is_committer);
+        all.extend(reals.map(|it| (it.for_committer.clone(), Owned(it.real.clone()), ReadOnly, Real)));
         let show = |path: &HostPath, name: &str| {
             let access = if is_committer || path_rules.seals(name.as_ref()) { ReadOnly } else { Writable };
-            let overlay = layers.iter().find(|it| it.lower == *path).map(|it| Bind(it.view()));
+            let overlay = layers.iter().find(|it| it.real == *path).map(|it| Bind(it.view()));
             (path.in_cell(), overlay.unwrap_or(Owned(path.clone())), access, Real)
         };
         // What the policy says of `.git` holds for the directory that it stands for.
@@ -329,6 +377,24 @@ mod tests {
             assert_eq!(usual.iter().filter(|it| !steps.contains(it)).count(), removed, "{added}");
         }
         assert_eq!([(0, 5), (7, 0)].map(cell_ids), [(STAND_IN, STAND_IN), (7, 0)]);
+    }
+
+    #[test]
+    fn a_branch_stands_on_its_frozen_layer_and_a_pinned_one_on_nothing_else() {
+        let lowers = |frozen: Option<(bool, bool)>| {
+            let (policy, found) = base();
+            let frozen = frozen.map(|(pinned, has_git)| Frozen { dir: path("/f"), pinned, has_git });
+            let found = Evidence { branch: Some(path("/b")), git_dir: Some(path("/g")), frozen, ..found };
+            let name = |it: &Lower| if let Lower::Kept(dir) = it { dir.to_string() } else { "live".into() };
+            let show = |it: &Layer| Vec::from_iter(it.lowers.iter().map(name)).join(":");
+            let plan = MountPlan::new(&policy, &found);
+            plan.map_or("refused".into(), |plan| Vec::from_iter(plan.layers.iter().map(show)).join(" "))
+        };
+        assert_eq!(lowers(None), "live live");
+        assert_eq!(lowers(Some((false, true))), "/f/tree:/f/tree-seal:live /f/git:/f/git-seal:live");
+        assert_eq!(lowers(Some((false, false))), "/f/tree:/f/tree-seal:live live");
+        assert_eq!(lowers(Some((true, true))), "/f/tree /f/git");
+        assert_eq!(lowers(Some((true, false))), "refused");
     }
 
     #[test]

@@ -32,7 +32,7 @@ mod undo;
 mod view;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -63,10 +63,24 @@ pub const LIMITS: &[(&str, u64)] = &[
 pub struct Layer {
     /// Where the merged view is, read-only, in this process's mount namespace.
     pub path: PathBuf,
+    /// Where the real directory is, read-only, in the same namespace.
+    pub real: PathBuf,
     /// The real directory, writable.
     pub base: OwnedFd,
     /// The overlay's upper directory, read-only.
     pub upper: OwnedFd,
+    /// The overlay, writable, with no pin or mask on it.
+    pub merged: OwnedFd,
+}
+
+/// A workspace's frozen layers.
+pub struct Frozen {
+    /// Holds them all, writable, on one mount.
+    pub dir: OwnedFd,
+    /// The one that this branch's overlays stand on.
+    pub name: Option<String>,
+    /// Nothing live lies beneath that one.
+    pub pinned: bool,
 }
 
 /// What a committer works on.
@@ -75,10 +89,26 @@ pub struct Layers {
     pub tree: Layer,
     /// A linked worktree's or submodule's common git directory, if that lies outside the workspace.
     pub git: Option<Layer>,
+    /// The private home, then each toolchain that the branch can write. Each lies on the workspace's own, which is
+    /// its `base`. `path` and `real` both say where commands see it; this process has nothing there.
+    pub home: Vec<Layer>,
+    /// Absent if the branch freezes nothing.
+    pub frozen: Option<Frozen>,
+    /// The checkout's own git directory among the branch's paths: `.git`, or `.git/worktrees/NAME`.
+    pub own_git: PathBuf,
     /// The committer's own directory, which lasts as long as the branch's record.
     pub state: OwnedFd,
     /// When the overlays were mounted. The merged view may have missed any change to the base since.
     pub mounted: SystemTime,
+}
+
+impl Layers {
+    /// Every directory that it holds.
+    pub fn directories(&self) -> Vec<BorrowedFd<'_>> {
+        let layers = [&self.tree].into_iter().chain(&self.git).chain(&self.home);
+        let dirs = layers.flat_map(|it| [&it.base, &it.upper, &it.merged]);
+        dirs.chain(self.frozen.as_ref().map(|it| &it.dir)).chain([&self.state]).map(AsFd::as_fd).collect()
+    }
 }
 
 /// Makes this process a committer, and serves `channel` until the peer closes it. No other thread may exist yet.

@@ -11,14 +11,16 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const SPACE: usize = rustix::cmsg_space!(ScmRights(8));
+/// Enough for two overlays on every known toolchain.
+const MAX_FDS: usize = 96;
+const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FDS));
 
 /// Two connected sockets.
 pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
 }
 
-/// Sends one packet, with at most eight descriptors.
+/// Sends one packet, with its descriptors.
 pub fn send(socket: impl AsFd, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -44,5 +46,10 @@ pub fn recv<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<OwnedF
 
 /// The descriptors that came with a packet, which must be exactly `N`.
 pub fn exactly<const N: usize>(fds: Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
-    fds.try_into().map_err(|_| io::Error::other("descriptors were lost on the way; too many may be open"))
+    fds.try_into().map_err(|_| lost())
+}
+
+/// The error for a packet that came with too few descriptors.
+pub fn lost() -> io::Error {
+    io::Error::other("descriptors were lost on the way; too many may be open")
 }

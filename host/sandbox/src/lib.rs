@@ -7,6 +7,7 @@
 //! | order | reports | then |
 //! | --- | --- | --- |
 //! | `Build` | `Home`, `Started`, `Built`, `Sockets` | the socket is execd's channel |
+//! | the same, for a branch | `Overlaid` too, after `Home` | |
 //! | the same, on a committer's socket | `Started`, `Built` | the socket is the committer's channel |
 //! | `Build`, for the `landlock` backend | `Built` | the launcher stays as the reaper |
 //! | `Refresh` | `Scanned` | it exits, as for all below |
@@ -88,7 +89,7 @@ fn obey() -> io::Result<()> {
         Order::Build(spec) => match namespaces::build(alone, &spec, fds, &mut channel, journal) {
             Ok(Process::Execd(options)) => return execd::program::run(channel, options),
             Ok(Process::Committer(layers, options, _locked)) => {
-                return execd::committer::run(channel, layers, options);
+                return execd::committer::run(channel, *layers, options);
             }
             built => built.map(drop),
         },

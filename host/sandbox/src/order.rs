@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Step;
 use crate::handshake;
+pub use crate::namespaces::overlay::drop_cache;
 pub use crate::scan::Scanned;
 pub use crate::scan::git::Pin;
 use crate::user::User;
@@ -48,6 +49,8 @@ pub enum Order {
 pub enum Report {
     /// The private home is mounted. Comes with its user and mount namespaces.
     Home,
+    /// A branch's overlays are mounted. Comes with this many descriptors: one for each, to [`drop_cache`] by.
+    Overlaid(usize),
     /// The cell's first process exists. Comes with its pidfd.
     Started,
     /// Comes with the cell's mount namespace, mount table and attic; under Landlock alone, with execd's pidfd.
@@ -94,6 +97,19 @@ pub struct BranchSpec {
     pub committer: HostPath,
     /// A file that exists if the branch has ever held a git directory outside the workspace.
     pub holds_git: HostPath,
+    /// Absent if the branch lies on the live directory, and its committer is to freeze nothing.
+    pub frozen: Option<FrozenSpec>,
+}
+
+/// Where a workspace's frozen layers are kept, and which of them a branch stands on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FrozenSpec {
+    /// Holds them all. The launcher makes it, for the cell's user.
+    pub dir: HostPath,
+    /// Absent while the branch lies on the live directory.
+    pub name: Option<String>,
+    /// Nothing live lies beneath the named layer.
+    pub pinned: bool,
 }
 
 /// The workspace's cgroup, and how the names of this cell's commands start in it.
@@ -147,8 +163,6 @@ pub struct Revoking {
 pub struct Masking {
     pub owner: User,
     pub root: CellPath,
-    /// The workspace is an overlay, which may have cached that these paths are missing.
-    pub overlaid: bool,
     pub masks: Vec<Mask>,
     /// To be made writable again.
     pub lifted: Vec<CellPath>,

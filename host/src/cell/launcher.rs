@@ -76,12 +76,22 @@ impl Launcher {
         socket: &Socket,
         expected: fn(Report) -> Option<T>,
     ) -> Result<(T, [OwnedFd; N])> {
+        let (report, fds) = self.report_with_any(socket, expected).await?;
+        Ok((report, handshake::exactly(fds).map_err(failed)?))
+    }
+
+    /// The same, for a report that says how many descriptors it comes with.
+    pub async fn report_with_any<T>(
+        &mut self,
+        socket: &Socket,
+        expected: fn(Report) -> Option<T>,
+    ) -> Result<(T, Vec<OwnedFd>)> {
         match socket.async_io(Interest::READABLE, |socket| handshake::recv(socket)).await {
             Ok((Report::Failed(error), _)) => Err(error),
             Ok((report, fds)) => {
                 let report = expected(report)
                     .ok_or_else(|| Error::internal("the launcher sent an unexpected report"))?;
-                Ok((report, handshake::exactly(fds).map_err(failed)?))
+                Ok((report, fds))
             }
             Err(_) => {
                 let ended = self.process.wait().await + &last_words(&self.stderr);

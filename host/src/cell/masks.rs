@@ -71,7 +71,7 @@ impl MaskFinder {
 
 pub(super) fn order(spec: &Spec, masks: Vec<Mask>, lifted: Vec<CellPath>) -> Masking {
     let (owner, root) = (spec.owner.clone(), spec.policy.root.in_cell());
-    Masking { owner, root, overlaid: spec.branch.is_some(), masks, lifted }
+    Masking { owner, root, masks, lifted }
 }
 
 struct Walker {

@@ -13,6 +13,7 @@ pub(crate) mod limits;
 mod live;
 mod masks;
 mod namespaces;
+mod overlays;
 mod process;
 mod refresh;
 mod settings;

@@ -12,12 +12,14 @@ use execd_proto::{Channel, Result};
 use execd_sandbox::failed;
 use execd_sandbox::order::{Built, Order, Spec};
 use execd_sandbox::user::User;
+use futures_util::future::OptionFuture;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cgroup::Lease;
 use super::launcher::{self, Launcher, Socket, report};
 use super::live::{Committer, Walls};
 use super::masks::MaskFinder;
+use super::overlays::Overlays;
 use super::refresh::Refresher;
 use super::sockets::Sockets;
 use crate::peer::Peer;
@@ -46,6 +48,7 @@ pub(super) struct Namespaces {
     attic: OwnedFd,
     slot: Arc<Slot>,
     pub home: Arc<Home>,
+    overlays: Option<Overlays>,
     masks: Option<MaskFinder>,
     _cgroup: Option<Lease>,
     /// In the order in which they were mounted.
@@ -74,6 +77,10 @@ pub(super) async fn launch(
     let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount }));
     *mounted = Arc::downgrade(&home);
     drop(mounted);
+    let overlays = match spec.branch {
+        Some(_) => Some(Overlays::receive(&mut launcher, &socket).await?),
+        None => None,
+    };
 
     // The launcher's own failure comes on the first socket. The committer's pidfd is needed even then, to reap it.
     let init = launcher.built(&socket).await;
@@ -96,6 +103,7 @@ pub(super) async fn launch(
         attic,
         slot,
         home,
+        overlays,
         masks,
         _cgroup: cgroup,
         grants,
@@ -140,8 +148,17 @@ impl Namespaces {
 
     /// Has a launcher change the cell's mounts.
     pub async fn remount(&self, program: &Path, order: &Order) -> Result<()> {
+        if matches!(order, Order::Mask(_)) {
+            // An overlay may have cached that these paths are missing.
+            self.drop_caches().await?;
+        }
         let ((), []) = launcher::carry_out(program, order, &self.fds(), report!(Done)).await?;
         Ok(())
+    }
+
+    /// Has a branch's overlays look their names up again.
+    pub async fn drop_caches(&self) -> Result<()> {
+        OptionFuture::from(self.overlays.as_ref().map(Overlays::drop_caches)).await.unwrap_or(Ok(()))
     }
 
     /// The lines of the mount table.

@@ -124,7 +124,12 @@ impl Runner {
     pub fn branch_spec(&self) -> Option<BranchSpec> {
         let at = |name| self.host.state.folder(self.record.key).join(name).into();
         // These names are on disk.
-        let spec = || BranchSpec { layers: at("layers"), committer: at("clerk"), holds_git: at("holds-git") };
+        let spec = || BranchSpec {
+            layers: at("layers"),
+            committer: at("clerk"),
+            holds_git: at("holds-git"),
+            frozen: None,
+        };
         self.record.branch.is_some().then(spec)
     }
 

@@ -113,10 +113,23 @@ impl Scene {
             let dirs = format!("lowerdir={lower},upperdir=upper{n},workdir=work{n}");
             self.sh(".", &format!("mount -t overlay -o {dirs},{options},index=off,metacopy=off x merged{n}"));
             let (path, upper) = (self.path(&format!("merged{n}")), open(&format!("upper{n}")));
-            Layer { path, base: open(lower), upper }
+            Layer {
+                path,
+                real: self.path(lower),
+                base: open(lower),
+                upper,
+                merged: open(&format!("merged{n}")),
+            }
         });
-        let layers =
-            Layers { tree: layers.next().unwrap(), git: layers.next(), state: open("state"), mounted };
+        let layers = Layers {
+            tree: layers.next().unwrap(),
+            git: layers.next(),
+            home: Vec::new(),
+            frozen: None,
+            own_git: ".git".into(),
+            state: open("state"),
+            mounted,
+        };
         let options =
             Options { root: self.path("merged0"), env: environment().collect(), ..Options::default() };
         let (ours, theirs) = self.runtime.block_on(async { Channel::pair() }).unwrap();

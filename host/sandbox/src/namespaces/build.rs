@@ -28,7 +28,7 @@ pub enum Process {
     Launcher,
     Execd(execd::Options),
     /// The journal is held only for its lock.
-    Committer(Layers, execd::Options, OwnedFd),
+    Committer(Box<Layers>, execd::Options, OwnedFd),
 }
 
 /// Returns in the launcher, in the cell's first process, and for a branch in its committer. `fds` are the committer's
@@ -62,16 +62,15 @@ pub fn build(
     if let (Some(branch), Some(committer_channel)) = (&spec.branch, committer_channel) {
         alone.unshare(UnshareFlags::NEWNS).map_err(diagnose::no_namespaces)?;
         let mounted = branch::mount(&plan.layers, spec, branch, &privilege)?;
+        branch::report_overlays(&plan.layers, channel)?;
         if fork_cell(alone, libc::CLONE_NEWNET)? {
             dup3(committer_channel, channel, DupFlags::CLOEXEC).step("take the committer's channel")?;
             announce(channel)?;
-            let layers = branch::open_for_committer(&plan.layers, branch, mounted, &privilege)?;
+            let layers = branch::open_for_committer(&plan.layers, branch, &git.layout, mounted, &privilege)?;
             let plan = MountPlan::new(policy, &Evidence { home: Vec::new(), ..evidence })?;
             let (cell, options) = enter(&plan, spec, &git, &privilege)?;
-            let dirs = [&layers.tree].into_iter().chain(&layers.git).flat_map(|it| [&it.base, &it.upper]);
-            let reachable: Vec<_> = dirs.chain([&layers.state]).map(AsFd::as_fd).collect();
-            seal(cell, privilege, &reachable, Built::default(), channel)?;
-            return Ok(Process::Committer(layers, options, journal));
+            seal(cell, privilege, &layers.directories(), Built::default(), channel)?;
+            return Ok(Process::Committer(layers.into(), options, journal));
         }
     }
     let bounds = limits::enter(spec, &privilege.cell)?;

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use execd_policy::plan::{Backing, HomeMount};
+use execd_policy::plan::{Backing, HomeMount, Lower};
 use execd_proto::Result;
 use rustix::fs::{FileType, FlockOperation, FsWord, OFlags};
 use rustix::mount::UnmountFlags;
@@ -60,9 +60,8 @@ pub fn refresh(spec: &Spec, toolchain: &Installed, privilege: &Privilege) -> Res
     let layers = layers_of(spec, toolchain);
     let Ok(view) = path::open(&layers.join("view")) else { return Ok(()) };
     let refresh = || {
-        if mount::is_mount_root(&view)? && is_overlay(&view)? && write_mask(toolchain, &layers, privilege)?.1
-        {
-            overlay::drop_cache(&view)?;
+        if mount::is_mount_root(&view)? && is_overlay(&view)? && write_mask(toolchain, &layers, privilege)? {
+            overlay::drop_cache(&overlay::context(&view)?)?;
         }
         io::Result::Ok(())
     };
@@ -79,15 +78,14 @@ fn is_overlay(view: &OwnedFd) -> io::Result<bool> {
     Ok(rustix::fs::fstatfs(view)?.f_type == OVERLAYFS && !mount::is_read_only(view)?)
 }
 
-/// The layer that goes over the real directory, and whether it had to be changed.
-fn write_mask(toolchain: &Installed, layers: &Path, privilege: &Privilege) -> io::Result<(OwnedFd, bool)> {
+/// Writes the layer that goes over the real directory, and says whether that changed it.
+fn write_mask(toolchain: &Installed, layers: &Path, privilege: &Privilege) -> io::Result<bool> {
     fs::create_dir_all(layers.join("hidden"))?;
     let mask = path::open(&layers.join("hidden"))?;
     // The workspace's other cells write it too.
     let lock = mount::open_root(&mask)?;
     rustix::fs::flock(&lock, FlockOperation::LockExclusive)?;
-    let changed = file_tree::sync(&mask, &toolchain.mask, &privilege.cell)?;
-    Ok((mask, changed))
+    file_tree::sync(&mask, &toolchain.mask, &privilege.cell)
 }
 
 fn mount_toolchain(
@@ -98,8 +96,9 @@ fn mount_toolchain(
     privilege: &Privilege,
 ) -> io::Result<()> {
     let view = path::open(&layers.join("view"))?;
+    let lowers = [Lower::Kept(layers.join("hidden").into()), Lower::Live];
     let overlay = write_mask(toolchain, layers, privilege)
-        .and_then(|(mask, _)| overlay::new(real, layers, Some(mask), spec, privilege));
+        .and_then(|_| overlay::new(real, layers, &lowers, spec, privilege));
     if let Ok(overlay) = overlay {
         return mount::attach(overlay, view);
     }

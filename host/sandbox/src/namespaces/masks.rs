@@ -9,22 +9,16 @@ use execd_proto::Result;
 use rustix::fs::{CWD, FileType, FsWord};
 use rustix::mount::UnmountFlags;
 
-use super::{Cell, overlay};
+use super::Cell;
 use crate::error::Step;
 use crate::order::Masking;
 use crate::user::User;
 use crate::{mount, path, sys};
 
-pub fn apply(
-    Masking { root, overlaid, masks, lifted, .. }: &Masking,
-    Cell { user, attic }: &Cell,
-) -> Result<()> {
+pub fn apply(Masking { root, masks, lifted, .. }: &Masking, Cell { user, attic }: &Cell) -> Result<()> {
     lifted.iter().try_for_each(|path| lift(path).step_on("open up", path))?;
     let workspace = path::open(root).step("open the workspace")?;
     let in_attic = attic.workspace().step("open the workspace")?;
-    if *overlaid {
-        overlay::drop_cache(&workspace).step("refresh the branch")?;
-    }
     for mask in masks {
         let Ok(path) = mask.path.strip_prefix(root) else { continue };
         let apply = || {

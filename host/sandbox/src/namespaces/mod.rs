@@ -11,7 +11,7 @@ mod home;
 pub mod limits;
 pub mod masks;
 mod open_files;
-mod overlay;
+pub mod overlay;
 mod tree;
 
 use std::fs::File;

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
+use execd_policy::plan::Lower;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::FsPickFlags;
 
@@ -11,11 +12,11 @@ use crate::order::Spec;
 use crate::restrict::userns::Privilege;
 use crate::{mount, path, state, user};
 
-/// A detached overlay on `real`, kept in the directory `layers`. The directory `mask` is laid over `real`.
+/// A detached overlay that stands in for `real`, and is kept in the directory `layers`.
 pub fn new(
     real: &OwnedFd,
     layers: &Path,
-    mask: Option<OwnedFd>,
+    lowers: &[Lower],
     spec: &Spec,
     privilege: &Privilege,
 ) -> io::Result<OwnedFd> {
@@ -28,15 +29,16 @@ pub fn new(
     let open_dir = |name| fs::create_dir_all(layers.join(name)).and_then(|()| path::open(&layers.join(name)));
     let (upper, work) = (open_dir("upper")?, open_dir("work")?);
 
-    let mut lowers = Vec::from_iter(mask);
-    lowers.push(if privilege.owner.is_root() {
-        // Before Linux 6.15 a layer must be attached.
-        let idmapped = privilege.clone_owned(real, mount::READ_ONLY)?;
-        mount::attach(&idmapped, open_dir("lower")?)?;
-        idmapped
-    } else {
-        real.try_clone()?
-    });
+    let open_lower = |lower: &Lower| match lower {
+        Lower::Kept(dir) => path::open(dir),
+        Lower::Live if privilege.owner.is_root() => {
+            // Before Linux 6.15 a layer must be attached.
+            let idmapped = privilege.clone_owned(real, mount::READ_ONLY)?;
+            mount::attach(&idmapped, open_dir("lower")?).map(|()| idmapped)
+        }
+        Lower::Live => real.try_clone(),
+    };
+    let lowers = lowers.iter().map(open_lower).collect::<io::Result<Vec<_>>>()?;
 
     // Without `volatile`, unmounting syncs the whole disk. With it, the kernel marks the work directory and refuses
     // to use it again. Deleting that can wait on the disk, so it is moved to where the host deletes it.
@@ -59,9 +61,13 @@ pub fn new(
     mount::new("overlay", &options, mount::WRITABLE)
 }
 
-/// Makes an overlay look its names up again. FSCONFIG_CMD_RECONFIGURE does that, even with no change.
-pub fn drop_cache(overlay: &OwnedFd) -> io::Result<()> {
-    let context =
-        rustix::mount::fspick(overlay, "", FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC)?;
+/// What [`drop_cache`] takes. Only a launcher can open it, but the host can use it, as it owns the user namespace.
+pub fn context(overlay: &OwnedFd) -> io::Result<OwnedFd> {
+    Ok(rustix::mount::fspick(overlay, "", FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC)?)
+}
+
+/// Makes an overlay look its names up again. FSCONFIG_CMD_RECONFIGURE does that, even with no change. It takes time
+/// for each cached name.
+pub fn drop_cache(context: &OwnedFd) -> io::Result<()> {
     Ok(rustix::mount::fsconfig_reconfigure(context)?)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use execd_policy::net::variables::{NODE_PRELOAD, NODE_SCRIPT};
-use execd_policy::plan::{Access, Evidence, HomeMount, Mount, MountPlan, SYSFS, Source, WORKER};
+use execd_policy::plan::{Access, Evidence, Frozen, HomeMount, Mount, MountPlan, SYSFS, Source, WORKER};
 use execd_policy::{SYSTEM, limits};
 use execd_proto::Result;
 use rustix::mount::UnmountFlags;
@@ -14,7 +14,7 @@ use super::{Cell, device, git_protect};
 use crate::error::Step;
 use crate::mount::attic::Attic;
 use crate::mount::mountpoints::MountPoints;
-use crate::order::Spec;
+use crate::order::{FrozenSpec, Spec};
 use crate::restrict::diagnose;
 use crate::restrict::userns::Privilege;
 use crate::scan::git;
@@ -37,8 +37,15 @@ pub fn evidence(spec: &Spec, owner: &User, git: &git::Scan, home: Vec<HomeMount>
         git_dir: git.layout.shared.clone(),
         host_paths: spec.host_paths.clone(),
         branch: spec.branch.as_ref().map(|branch| branch.layers.clone()),
+        frozen: spec.branch.as_ref().and_then(|branch| frozen(branch.frozen.as_ref()?)),
         home,
     }
+}
+
+fn frozen(FrozenSpec { dir, name, pinned }: &FrozenSpec) -> Option<Frozen> {
+    let dir = dir.join(name.as_ref()?);
+    let has_git = !matches!(path::open_existing(rustix::fs::CWD, dir.join("git")), Ok(None));
+    Some(Frozen { dir: dir.into(), pinned: *pinned, has_git })
 }
 
 /// Builds the tree, and makes it this process's root.

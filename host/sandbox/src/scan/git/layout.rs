@@ -17,6 +17,8 @@ pub struct Layout {
     pub common: Option<HostPath>,
     /// The same, if it is outside the workspace. Git must be able to write it.
     pub shared: Option<HostPath>,
+    /// The checkout's own git directory, which for a linked worktree lies beneath `common`.
+    own: Option<HostPath>,
     pub pins: Vec<Pin>,
     pub note: Option<String>,
 }
@@ -62,7 +64,16 @@ impl Layout {
             }
             layout.add(&dir.join("config.worktree"), PinKind::ReadOnly);
         }
-        Self { common: Some(common.into()), ..layout }
+        Self { common: Some(common.into()), own: Some(dir.into()), ..layout }
+    }
+
+    /// The checkout's own git directory among a branch's paths, where one outside the workspace is `.git`.
+    pub fn own_in_branch(&self, root: &Path) -> PathBuf {
+        let inside = |own: &HostPath| match &self.shared {
+            Some(shared) => Some(Path::new(".git").iter().chain(own.strip_prefix(shared).ok()?).collect()),
+            None => Some(own.strip_prefix(root).ok()?.into()),
+        };
+        self.own.as_ref().and_then(inside).unwrap_or(".git".into())
     }
 
     fn add(&mut self, path: &Path, kind: PinKind) {
