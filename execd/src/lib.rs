@@ -36,7 +36,7 @@ mod workspace;
 
 pub use dispatch::serve;
 pub use execd_policy::PathRules;
-pub use execd_tree::journal_file;
+pub use execd_tree::{CopyUp, journal_file};
 pub use monitor::{HardLinks, Monitoring};
 pub use process::{Bounds, Confine};
 pub use serve::has_feature;

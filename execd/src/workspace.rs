@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use execd_policy::PathRules;
-use execd_tree::Root;
+use execd_tree::{CopyUp, Root};
 
 use crate::files::Files;
 use crate::find::Finder;
@@ -36,6 +36,8 @@ pub struct Options {
     pub path_rules: PathRules,
     /// How what commands change is found.
     pub monitoring: Monitoring,
+    /// Lets `rename` move a directory that an overlay would not.
+    pub copy_up: Option<Arc<CopyUp>>,
     /// Restrictions that apply to commands, and not to execd.
     pub confine: Option<Confine>,
     /// Limits for commands only.
@@ -65,7 +67,7 @@ impl Workspace {
         root.path_rules = options.path_rules;
         let monitor = Arc::new(Monitor::new(root.into(), path, options.monitoring));
         let state = journal.as_ref().filter(|_| !options.hosted).map(OwnedFd::try_clone).transpose()?;
-        let (files, mut receipts) = Files::open(monitor.clone(), journal)?;
+        let (files, mut receipts) = Files::open(monitor.clone(), journal, options.copy_up)?;
         let (effects, more) = state.map(|state| Effects::open(&state, &files.root)).transpose()?.unzip();
         receipts.extend(more.into_iter().flatten());
         let commands = Arc::new(Commands::new(env, fixed_env, confine, bounds, monitor)?);

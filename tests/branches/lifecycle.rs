@@ -206,22 +206,6 @@ fn a_workspace_and_its_branches_share_the_private_home_and_toolchains() {
 }
 
 #[test]
-fn only_root_can_rename_a_directory_of_the_base() {
-    each_user(|sandbox| {
-        fill(&sandbox.tree, &["dir/a"]);
-        sandbox.ctl("branch create b").ok();
-        let moved = sandbox.ctl("--branch b mv dir other");
-        if sandbox.is_roots() {
-            moved.ok();
-            assert_eq!(sandbox.changes(), "D dir/\nD dir/a\nA other/\nA other/a\n");
-        } else {
-            moved.refused("unsupported");
-            assert_eq!(sandbox.changes(), "");
-        }
-    });
-}
-
-#[test]
 fn where_no_overlay_can_be_had_nothing_runs() {
     let sandbox = Sandbox::new(None);
 

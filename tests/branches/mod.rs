@@ -7,6 +7,7 @@ mod git;
 mod lifecycle;
 mod races;
 mod random;
+mod rename;
 mod review;
 mod rig;
 mod run;

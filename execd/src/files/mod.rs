@@ -13,7 +13,7 @@ use execd_proto::content::Source;
 use execd_proto::{Content, Error, Result};
 use execd_tree::data::Data;
 use execd_tree::parallel::lock;
-use execd_tree::{Journal, Meta, Receipt, Root};
+use execd_tree::{CopyUp, Journal, Meta, Receipt, Root};
 
 pub(crate) use self::read::{read, stat};
 use self::uploads::Uploads;
@@ -34,6 +34,7 @@ pub(crate) struct Files {
     pub root: Arc<Root>,
     pub monitor: Arc<Monitor>,
     uploads: Uploads,
+    copy_up: Option<Arc<CopyUp>>,
     /// Its lock is the one that a [`change::Change`] holds.
     journal: Arc<tokio::sync::Mutex<Journal>>,
     /// Ids whose receipts are to be dropped as soon as the journal is free.
@@ -42,14 +43,18 @@ pub(crate) struct Files {
 
 impl Files {
     /// Recovers from the journal, and returns the receipts of actions that are not yet forgotten.
-    pub fn open(monitor: Arc<Monitor>, journal: Option<OwnedFd>) -> io::Result<(Self, Vec<Receipt>)> {
+    pub fn open(
+        monitor: Arc<Monitor>,
+        journal: Option<OwnedFd>,
+        copy_up: Option<Arc<CopyUp>>,
+    ) -> io::Result<(Self, Vec<Receipt>)> {
         let root = monitor.root.clone();
         let spare = journal.as_ref().filter(|it| Meta::of(it).is_ok_and(|meta| meta.is_dir()));
         let uploads = Uploads::new(spare.map(OwnedFd::try_clone).transpose()?);
         let (journal, receipts) =
             journal.map(|dir| Journal::open(dir, &root)).transpose()?.unwrap_or_default();
         let (journal, forgotten) = (Arc::new(journal.into()), Mutex::default());
-        Ok((Self { root, monitor, uploads, journal, forgotten }, receipts))
+        Ok((Self { root, monitor, uploads, copy_up, journal, forgotten }, receipts))
     }
 
     /// Drops the receipts of these actions, if they have any.

@@ -7,7 +7,7 @@ use execd_proto::*;
 use execd_tree::data::Data;
 use execd_tree::dir::{count_removable, entries_beneath};
 use execd_tree::errors::{about, not_a_file, os_error, path_error};
-use execd_tree::path::{decode, encode, names_a_directory, show};
+use execd_tree::path::{as_path, decode, encode, names_a_directory, show};
 use execd_tree::{Delete, Entry, Follow, MODE_BITS, Meta, New, NewMode, Transaction};
 use rustix::io::Errno;
 
@@ -124,7 +124,8 @@ pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameR
         cx.shared.monitor.separate_links().await?;
     }
     let (source, target) = (change.resolve(&from, Follow::Parents)?, change.resolve(&to, Follow::Parents)?);
-    let work = change.weigh(&source).max(change.weigh(&target));
+    let copy_up = cx.shared.copy_up.clone().filter(|_| source.found.is_some_and(|it| it.is_dir()));
+    let work = if copy_up.is_some() { u64::MAX } else { change.weigh(&source).max(change.weigh(&target)) };
     let rename = move |mut change: Change| {
         let mut transaction = start(&change, &source, only_if)?;
         let moved = existing("move", &from, &source)?;
@@ -151,6 +152,14 @@ pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameR
             _ if !moved.is_dir() && names_a_directory(&to) => return Err(not_a_file_name(&to)),
             _ => {}
         }
+        let source = match copy_up.filter(|_| !target.path.starts_with(&source.path)) {
+            Some(copy_up) => {
+                let path = as_path(change.root_path()).join(&source.path);
+                copy_up.make_movable(&path, || true).map_err(|errno| os_error("move", &from, errno))?;
+                change.resolve(&source.path, Follow::Parents)?
+            }
+            None => source,
+        };
         transaction.put(&target, New::Moved(source))?;
         change.commit::<Rename>(transaction, |_| RenameResult { replaced: target.found.is_some() })
     };

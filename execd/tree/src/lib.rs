@@ -21,8 +21,8 @@ mod transaction;
 pub mod umask;
 
 pub use root::{Entry, Follow, Meta, READ, Root, beneath, nanoseconds};
+pub use transaction::{CopyUp, Journal, Receipt, copy_xattrs, journal_file};
 pub use transaction::{Delete, MODE_BITS, New, NewMode, Piece, Placed, Report, Shape, Transaction};
-pub use transaction::{Journal, Receipt, copy_xattrs, journal_file};
 
 /// This crate's limits, by the names that `hello` reports.
 pub const LIMITS: &[(&str, u64)] = &[

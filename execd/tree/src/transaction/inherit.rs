@@ -27,8 +27,8 @@ use crate::root::{Meta, READ};
 use crate::sys::{LeaseKind, start_writeback};
 
 /// The most that Linux allows for one xattr, and for a file's list of them.
-const XATTR_BYTES: usize = 64 << 10;
-const ACL: &str = "system.posix_acl_access";
+pub(super) const XATTR_BYTES: usize = 64 << 10;
+pub(super) const ACL: &str = "system.posix_acl_access";
 /// How long those who were reading the old content have to finish.
 const READER_TIMEOUT: Duration = Duration::from_millis(50);
 /// How often a stand-in that is being written to is copied again.

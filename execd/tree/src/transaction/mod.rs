@@ -15,6 +15,7 @@
 
 mod apply;
 mod copy;
+mod copy_up;
 mod dirs;
 mod finish;
 mod inherit;
@@ -38,6 +39,7 @@ use execd_proto::{Code, Error, Result};
 use rustix::io::Errno;
 
 pub use self::copy::{Piece, Shape};
+pub use self::copy_up::CopyUp;
 use self::dirs::Dirs;
 use self::finish::Finish;
 pub use self::inherit::copy_xattrs;

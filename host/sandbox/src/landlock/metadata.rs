@@ -4,17 +4,15 @@
 //! The arguments are read once, and the change is made to the very descriptor that was checked. So the caller
 //! gains nothing by changing its memory or the tree meanwhile.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 
-use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
-use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, Uid,
-};
+use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, Uid};
 use rustix::io::{Errno, Result};
 
 use crate::path::by_descriptor;
+use crate::restrict::caller::Caller;
 use crate::restrict::seccomp::SYS_FCHMODAT2;
 use crate::sys::notify::Call;
 
@@ -39,8 +37,8 @@ impl Request {
             SYS_FCHMODAT2 => (caller.find(a as i32, b, d as i32), Change::Mode(c)),
             libc::SYS_fchown => (caller.descriptor(a as i32), Change::Owner(b, c)),
             libc::SYS_fchownat => (caller.find(a as i32, b, e as i32), Change::Owner(c, d)),
-            libc::SYS_utimensat if b == 0 => (caller.descriptor(a as i32), caller.times(c, Some(1))?),
-            libc::SYS_utimensat => (caller.find(a as i32, b, d as i32), caller.times(c, Some(1))?),
+            libc::SYS_utimensat if b == 0 => (caller.descriptor(a as i32), times(&caller, c, Some(1))?),
+            libc::SYS_utimensat => (caller.find(a as i32, b, d as i32), times(&caller, c, Some(1))?),
             libc::SYS_truncate => (caller.find(AT_FDCWD, a, 0), Change::Length(b)),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_chmod => (caller.find(AT_FDCWD, a, 0), Change::Mode(b)),
@@ -49,9 +47,9 @@ impl Request {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_lchown => (caller.find(AT_FDCWD, a, AT_SYMLINK_NOFOLLOW), Change::Owner(b, c)),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_utime => (caller.find(AT_FDCWD, a, 0), caller.times(b, None)?),
+            libc::SYS_utime => (caller.find(AT_FDCWD, a, 0), times(&caller, b, None)?),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_utimes => (caller.find(AT_FDCWD, a, 0), caller.times(b, Some(1000))?),
+            libc::SYS_utimes => (caller.find(AT_FDCWD, a, 0), times(&caller, b, Some(1000))?),
             _ => return Err(Errno::NOSYS),
         };
         Ok(Self { file: file?, change })
@@ -85,60 +83,17 @@ impl Request {
     }
 }
 
-/// The thread that made a call.
-struct Caller(u32);
-
-impl Caller {
-    /// What a descriptor of the caller's stands for.
-    fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
-        let link = if fd == AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };
-        rustix::fs::open(format!("/proc/{}/{link}", self.0), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-            .map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
-    }
-
-    /// What the path at `address` means to the caller, with `flags` as for the `*at` calls.
-    fn find(&self, dir: i32, address: u64, flags: i32) -> Result<OwnedFd> {
-        if flags & !(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) != 0 {
-            return Err(Errno::INVAL);
+/// Two times, each in seconds and then, if there is a `unit`, in fractions of that many nanoseconds.
+fn times(caller: &Caller, address: u64, unit: Option<i64>) -> Result<Change> {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let mut times = [now; 2];
+    if address != 0 {
+        let (mut buffer, each) = ([0; 32], if unit.is_some() { 2 } else { 1 });
+        let (words, _) = caller.memory(address, &mut buffer)?.as_chunks();
+        let words: Vec<_> = words.iter().copied().map(i64::from_ne_bytes).collect();
+        for (time, given) in times.iter_mut().zip(words.get(..2 * each).ok_or(Errno::FAULT)?.chunks(each)) {
+            *time = Timespec { tv_sec: given[0], tv_nsec: unit.map_or(0, |it| given[1].saturating_mul(it)) };
         }
-        let mut buffer = [0; libc::PATH_MAX as usize];
-        let read = self.memory(address, &mut buffer)?;
-        let path = &read[..read.iter().position(|byte| *byte == 0).ok_or(Errno::NAMETOOLONG)?];
-        if path.is_empty() && flags & AT_EMPTY_PATH != 0 {
-            return self.descriptor(dir);
-        }
-        // libc reaches descriptors by these names. Resolved here they would be execd's, so other such links fail.
-        let own = |prefix: &str| str::from_utf8(path).ok()?.strip_prefix(prefix)?.parse::<u16>().ok();
-        if let Some(fd) = ["/proc/self/fd/", "/proc/thread-self/fd/", "/dev/fd/"].into_iter().find_map(own) {
-            return self.descriptor(fd.into());
-        }
-        let mut how = OFlags::PATH | OFlags::CLOEXEC;
-        how.set(OFlags::NOFOLLOW, flags & AT_SYMLINK_NOFOLLOW != 0);
-        let start = self.descriptor(if path.starts_with(b"/") { AT_FDCWD } else { dir })?;
-        rustix::fs::openat2(start, path, how, Mode::empty(), ResolveFlags::NO_MAGICLINKS)
     }
-
-    /// Two times, each in seconds and then, if there is a `unit`, in fractions of that many nanoseconds.
-    fn times(&self, address: u64, unit: Option<i64>) -> Result<Change> {
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let mut times = [now; 2];
-        if address != 0 {
-            let (mut buffer, each) = ([0; 32], if unit.is_some() { 2 } else { 1 });
-            let (words, _) = self.memory(address, &mut buffer)?.as_chunks();
-            let words: Vec<_> = words.iter().copied().map(i64::from_ne_bytes).collect();
-            for (time, given) in times.iter_mut().zip(words.get(..2 * each).ok_or(Errno::FAULT)?.chunks(each))
-            {
-                *time =
-                    Timespec { tv_sec: given[0], tv_nsec: unit.map_or(0, |it| given[1].saturating_mul(it)) };
-            }
-        }
-        Ok(Change::Times(Timestamps { last_access: times[0], last_modification: times[1] }))
-    }
-
-    /// As much of the caller's memory at `address` as is mapped and fits.
-    fn memory<'a>(&self, address: u64, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
-        let memory = File::open(format!("/proc/{}/mem", self.0)).map_err(|_| Errno::PERM)?;
-        let length = memory.read_at(buffer, address).map_err(|_| Errno::FAULT)?;
-        Ok(&buffer[..length])
-    }
+    Ok(Change::Times(Timestamps { last_access: times[0], last_modification: times[1] }))
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use execd::committer::{GIT_SETTINGS, Layers};
 use execd_policy::plan::{Evidence, MountPlan, WORKER};
@@ -13,11 +14,11 @@ use rustix::io::{DupFlags, dup3};
 use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 use rustix::thread::UnshareFlags;
 
-use super::{Cell, branch, die_with_host, git_protect, gvisor, home, limits, start_scans, tree};
+use super::{Cell, branch, die_with_host, git_protect, gvisor, home, limits, overlay, start_scans, tree};
 use crate::error::Step;
 use crate::order::{Built, Report, Spec, report};
 use crate::restrict::userns::Privilege;
-use crate::restrict::{diagnose, landlock, syscalls};
+use crate::restrict::{diagnose, landlock, renames, syscalls};
 use crate::scan::git;
 use crate::sockets::BROUGHT_IN;
 use crate::sys::Alone;
@@ -93,10 +94,27 @@ pub fn build(
         runsc.take_over();
     }
     execd::program::offer_commands_to_oom_killer();
+    let redirects = overlay::redirects(spec);
     let reachable: Vec<_> = [journal.as_fd()].into_iter().chain(limits::directory(bounds.as_ref())).collect();
     seal(cell, privilege, &reachable, built, channel)?;
     network.report(channel)?;
+    if spec.branch.is_some() {
+        help_renames(redirects, &journal, &mut options)?;
+    }
     Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, ..options }))
+}
+
+/// Lets a branch rename the directories of its lower layers. Commands are trapped only if the kernel cannot do that.
+fn help_renames(redirects: bool, journal: &OwnedFd, options: &mut execd::Options) -> Result<()> {
+    let copy_up = execd::CopyUp::open(journal, options.root.clone(), options.path_rules.clone());
+    let copy_up = Arc::new(copy_up.step("put back a directory that was being renamed")?);
+    options.copy_up = Some(copy_up.clone());
+    if !redirects {
+        // The helper needs openat2, so it starts before that is taken away.
+        options.confine =
+            Some(Box::new(|| renames::trap(copy_up).and_then(|()| syscalls::restrict_commands())));
+    }
+    Ok(())
 }
 
 /// Opens the journal as a mount of its own, which has no name in the cell and no `..`.
@@ -139,6 +157,7 @@ fn enter(
         fixed_env: spec.policy.policy_env.keys().cloned().collect(),
         path_rules: spec.policy.path_rules()?,
         monitoring: if plan.layers.is_empty() { execd::Monitoring::Watch } else { execd::Monitoring::Off },
+        copy_up: None,
         confine: Some(Box::new(syscalls::restrict_commands)),
         worker: Path::new(WORKER).exists().then(|| WORKER.into()),
     };

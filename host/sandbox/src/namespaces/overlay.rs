@@ -52,13 +52,18 @@ pub fn new(
     let (upper, work) = (path::by_descriptor(&upper), path::by_descriptor(&work));
     let mut options = vec![("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("volatile", "")];
     if user::privileged() {
-        // A directory that was renamed would show the base's later files under names that no glob hides.
-        let redirect = if spec.policy.path_rules().is_ok_and(|it| !it.hides_any()) { "on" } else { "follow" };
+        let redirect = if redirects(spec) { "on" } else { "follow" };
         options.extend([("redirect_dir", redirect), ("index", "off"), ("metacopy", "off")]);
     } else {
         options.push(("userxattr", ""));
     }
     mount::new("overlay", &options, mount::WRITABLE)
+}
+
+/// Whether the kernel renames a lower directory by itself, by leaving a redirect. Such a directory would show the
+/// base's later files under names that no glob hides.
+pub fn redirects(spec: &Spec) -> bool {
+    user::privileged() && spec.policy.path_rules().is_ok_and(|it| !it.hides_any())
 }
 
 /// What [`drop_cache`] takes. Only a launcher can open it, but the host can use it, as it owns the user namespace.

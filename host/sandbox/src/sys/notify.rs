@@ -24,7 +24,7 @@ pub struct Call {
 pub enum Verdict {
     /// It was carried out for the caller.
     Done,
-    /// The kernel carries it out. Sound only for a call that was decided by its registers alone.
+    /// The kernel carries it out. Sound only if no wall depends on arguments behind a pointer.
     Proceed,
     /// It returns this descriptor, and whether that closes on exec.
     Descriptor(OwnedFd, bool),
@@ -40,6 +40,11 @@ impl Listener {
         let fd = check(unsafe {
             libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
         })?;
+        // Since Linux 6.6 the two threads can take turns on one CPU. That is quicker, and a signal has less time to
+        // interrupt a call that has not been received.
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: the request takes its flags by value.
+        unsafe { libc::ioctl(fd as RawFd, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
         // SAFETY: the descriptor is new.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }))
     }
