@@ -5,6 +5,7 @@ use std::io::Write;
 use execd::fuzzing::BOM;
 use execd_proto::text::quote;
 use flate2::{Compression, write::ZlibEncoder};
+use sha1::{Digest, Sha1};
 
 use crate::patch::{diff, parts, run};
 
@@ -47,7 +48,7 @@ fn check_round_trip(path: &[u8], old: &[u8], new: &[u8]) {
 }
 
 fn blob_id(bytes: &[u8]) -> String {
-    sha1_smol::Sha1::from([format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat()).digest().to_string()
+    format!("{:x}", Sha1::digest([format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat()))
 }
 
 /// Wraps data as git does, since no fuzzer finds zlib's checksum.

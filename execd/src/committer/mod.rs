@@ -23,6 +23,7 @@ mod compare;
 mod content;
 mod ignore;
 mod refs;
+mod repository;
 mod review;
 mod scan;
 mod service;

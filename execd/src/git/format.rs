@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use sha1::{Digest, Sha1};
 use similar::algorithms::{Capture, Replace, myers};
 
 /// The lines around a change, here and by default in every program that writes diffs.
@@ -13,9 +14,7 @@ pub(crate) const NO_NEWLINE: &str = "\n\\ No newline at end of file\n";
 
 /// The SHA-1 id that git gives a file with these bytes.
 pub(crate) fn blob_id(bytes: &[u8]) -> String {
-    let mut sha1 = sha1_smol::Sha1::from(format!("blob {}\0", bytes.len()));
-    sha1.update(bytes);
-    sha1.digest().to_string()
+    format!("{:x}", Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize())
 }
 
 /// Whether the blob id of `bytes` starts with `hex`.

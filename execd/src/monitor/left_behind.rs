@@ -16,6 +16,7 @@ use execd_tree::path::as_path;
 use execd_tree::{Meta, Root};
 use memchr::memmem;
 use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
+use sha1::{Digest, Sha1};
 
 use super::Noted;
 use crate::context::blocking;
@@ -161,5 +162,5 @@ fn has_content(root: &Root, path: &Path, meta: Meta, id: &[u8]) -> bool {
     let mut blob = format!("blob {}\0", meta.size).into_bytes();
     meta.kind == FileKind::File
         && root.open_file(path).is_ok_and(|(file, _)| file.take(MAX_HASHED).read_to_end(&mut blob).is_ok())
-        && sha1_smol::Sha1::from(blob).digest().bytes() == id
+        && Sha1::digest(blob)[..] == *id
 }
