@@ -70,6 +70,7 @@ pub struct HomeMount {
     pub from: HostPath,
     pub at: CellPath,
     pub backing: Backing,
+    pub access: Access,
 }
 
 /// A cell's filesystem. Its root is a tmpfs that holds only mount points and `/.execd`, and ends up read-only.
@@ -129,11 +130,13 @@ pub enum Source {
     Symlink(PathBuf),
 }
 
-/// A mount's flags. All have `nosuid`, and the first two `nodev`.
+/// A mount's flags. All have `nosuid`, and the first three `nodev`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
     ReadOnly,
     Writable,
+    /// Read-only, once the mount points in it are made.
+    Sealed,
     /// Writable, and its devices can be opened.
     Devices,
     /// Read-only, which keeps the node's mode and times. The device itself can still be written.
@@ -213,7 +216,7 @@ impl MountPlan {
         all.extend(found.worker.clone().map(|file| (CellPath::new(WORKER), Bind(file), ReadOnly, Real)));
 
         if !is_committer {
-            all.extend(found.home.iter().cloned().map(|it| (it.at, Bind(it.from), Writable, it.backing)));
+            all.extend(found.home.iter().cloned().map(|it| (it.at, Bind(it.from), it.access, it.backing)));
             all.extend(policy.readable.iter().map(|path| same(path, Owned, ReadOnly)));
             all.extend(policy.writable.iter().map(|path| same(path, Owned, Writable)));
             all.extend(policy.aliases.iter().map(|(alias, real)| link(alias.in_cell(), real)));
@@ -337,7 +340,12 @@ mod tests {
             "writable_git_config": false, "writable_settings": [], "policy_env": {}, "limits": {},
             "masks": crate::Masks::default(), "net": crate::NetPolicy::default(),
         });
-        let home = HomeMount { from: path("/s/home"), at: CellPath::new("/h"), backing: Backing::Private };
+        let home = HomeMount {
+            from: path("/s/home"),
+            at: CellPath::new("/h"),
+            backing: Backing::Private,
+            access: Access::Writable,
+        };
         let found = Evidence { home: vec![home], sysfs: vec![path("/sys/bus")], ..Evidence::default() };
         (serde_json::from_value(policy).unwrap(), found)
     }

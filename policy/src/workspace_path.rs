@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use execd_proto::text;
 
@@ -11,7 +11,26 @@ pub const STAGED_DIGITS: usize = 24;
 
 /// A path as it travels. The root is `.`.
 pub fn encode(path: &Path) -> String {
-    if path.as_os_str().is_empty() { ".".into() } else { text::encode_path(path.as_os_str().as_bytes()) }
+    match path.as_os_str().as_bytes() {
+        [] => ".".into(),
+        bytes if is_outside(path) => text::encode_path(&replace(bytes, 0, b'/')),
+        bytes => text::encode_path(bytes),
+    }
+}
+
+/// The one name that stands for an absolute path among a workspace's paths. It has NUL for each `/`, so no file has
+/// it and no request can spell it. [`encode`] gives the absolute path back.
+pub fn outside_name(absolute: &Path) -> PathBuf {
+    as_path(&replace(absolute.as_os_str().as_bytes(), b'/', 0)).into()
+}
+
+/// Whether a path starts with an [`outside_name`].
+pub fn is_outside(path: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(&[0])
+}
+
+fn replace(bytes: &[u8], old: u8, new: u8) -> Vec<u8> {
+    bytes.iter().map(|&byte| if byte == old { new } else { byte }).collect()
 }
 
 /// A path for a message, on one line.

@@ -192,20 +192,6 @@ fn an_agent_may_work_in_a_branch_and_may_not_decide_it() {
 }
 
 #[test]
-fn a_workspace_and_its_branches_share_the_private_home_and_toolchains() {
-    each_user(|sandbox| {
-        fill(&sandbox.home, &[".cargo/config.toml", ".cargo/credentials.toml", "secret"]);
-        let base = sandbox
-            .begin("run", "echo base | tee ~/note > ~/.cargo/cache; echo; cat; cat ~/note ~/.cargo/cache");
-        sandbox.stage("echo branch | tee -a ~/note >> ~/.cargo/cache; test -e ~/.cargo/config.toml");
-        sandbox.ctl_sh("--branch b run", "! cat ~/secret && ! cat ~/.cargo/credentials.toml").ok();
-        assert_eq!(finish(base).ok(), "base\nbranch\n".repeat(2));
-        assert_eq!(sandbox.changes(), "");
-        assert!(!sandbox.home.has("note") && !sandbox.home.has(".cargo/cache"));
-    });
-}
-
-#[test]
 fn where_no_overlay_can_be_had_nothing_runs() {
     let sandbox = Sandbox::new(None);
 

@@ -4,6 +4,7 @@ mod changes;
 mod commit;
 mod crash;
 mod git;
+mod home;
 mod lifecycle;
 mod races;
 mod random;

@@ -1,5 +1,6 @@
 //! What a command can and cannot reach in a cell. Every secret, server and process here is the test's own.
 
+mod branch;
 mod execctl;
 mod files;
 mod git;

@@ -82,6 +82,26 @@ fn a_renamed_directory_does_not_bring_a_later_secret_along() {
 }
 
 #[test]
+fn a_later_policy_covers_what_only_the_branch_has() {
+    each_user(|sandbox| {
+        sandbox.tree.write("conf/old.pem", SECRET);
+        govern(sandbox, "");
+        sandbox.ctl("branch create b").ok();
+        let line =
+            format!("mv conf moved; mkdir -p new/deep ci; echo \"{SECRET}\" > new/deep/a.pem; touch ci/run");
+        sandbox.sh_with(IN_BRANCH, &line).ok();
+        sandbox.tree.mkdir("ci");
+        sandbox.ctl("workspace rebuild w --hide *.pem --read-only ci").ok();
+        sandbox.as_owner("rmdir ci");
+        sandbox.all_fail(
+            IN_BRANCH,
+            &["cat new/deep/a.pem", "cat moved/old.pem", "echo > ci/run", "mv new other"],
+        );
+        assert!(!sandbox.ctl("branch diff --all b").ok().contains(SECRET));
+    });
+}
+
+#[test]
 fn commit_and_undo_obey_a_policy_that_came_after_the_change() {
     each_user(|sandbox| {
         sandbox.tree.write("ci/run", "old\n");

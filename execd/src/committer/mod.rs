@@ -21,6 +21,8 @@ mod baseline;
 mod commit;
 mod compare;
 mod content;
+#[allow(dead_code)]
+mod home;
 mod ignore;
 mod refs;
 mod repository;
@@ -40,6 +42,7 @@ use std::time::SystemTime;
 
 use execd_proto::Channel;
 
+pub use self::home::MOUNT_POINT_TIME;
 use self::service::Committer;
 use crate::ledger::Ledger;
 use crate::program;
@@ -56,6 +59,7 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_diff_file_bytes", review::MAX_FILE),
     ("branch_summary_refs", review::MAX_REFS as u64),
     ("branch_summary_commits", review::MAX_COMMITS as u64),
+    ("branch_handed_on_bytes", home::MAX_LIST_BYTES as u64),
     ("branch_git_ms", review::TIMEOUT.as_millis() as u64),
     ("undo_bytes", undo::MAX_BYTES),
 ];
@@ -82,6 +86,8 @@ pub struct Frozen {
     pub name: Option<String>,
     /// Nothing live lies beneath that one.
     pub pinned: bool,
+    /// The overlays can copy up only what has this process's uid and gid, as under an ordinary user's host.
+    pub only_own_ids: bool,
 }
 
 /// What a committer works on.

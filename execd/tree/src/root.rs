@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use crate::data::read_whole;
 use crate::errors::{if_exists, not_a_file, os_error, path_error};
-use crate::path::{as_path, show, split};
+use crate::path::{as_path, is_outside, show, split};
 use crate::{dir, fallback, lease};
 
 /// How to open a file that may turn out to be a FIFO or a terminal, without blocking on it or adopting it.
@@ -30,8 +30,8 @@ pub(crate) const MAX_SYMLINKS: usize = 40;
 /// The authority to reach what is beneath one directory.
 pub struct Root {
     dir: OwnedFd,
-    /// A second directory, which resolved paths reach under this name instead of `dir`'s own entry.
-    graft: Option<(&'static Path, OwnedFd)>,
+    /// More directories, which resolved paths reach under these names instead of `dir`'s own entries.
+    grafts: Vec<(PathBuf, OwnedFd)>,
     /// The paths that they hide are refused, also when reached through a symlink or `..`.
     pub path_rules: PathRules,
 }
@@ -85,14 +85,28 @@ impl Root {
         Ok(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
-    /// Shows `other` under `name`, so that one transaction can change both.
-    pub fn graft(&mut self, name: &'static str, other: Self) {
-        self.graft = Some((name.as_ref(), other.dir));
+    /// Shows `other` under a top-level `name`, so that one transaction can change both.
+    pub fn graft(&mut self, name: impl Into<PathBuf>, other: Self) {
+        self.grafts.push((name.into(), other.dir));
     }
 
-    /// Whether `path` is the name of the grafted directory.
+    /// Whether `path` is the name of a grafted directory.
     pub fn is_graft(&self, path: &Path) -> bool {
-        self.graft.as_ref().is_some_and(|(name, _)| *name == path)
+        self.grafts.iter().any(|(name, _)| name == path)
+    }
+
+    /// False at and beneath an [outside name](crate::path::outside_name) with no graft. A journal may hold one from an
+    /// earlier time. Nothing is found there, and nothing can be put there.
+    pub fn reaches(&self, path: &Path) -> bool {
+        self.locate(path).is_ok()
+    }
+
+    /// The directory that holds a resolved path, and the path from there.
+    fn locate<'a>(&self, path: &'a Path) -> rustix::io::Result<(&OwnedFd, &'a Path)> {
+        match self.grafts.iter().find_map(|(name, dir)| Some((dir, path.strip_prefix(name).ok()?))) {
+            None if is_outside(path) => Err(Errno::NOENT),
+            grafted => Ok(grafted.unwrap_or((&self.dir, path))),
+        }
     }
 
     /// Opens a directory for reading, following symlinks that stay inside.
@@ -116,8 +130,7 @@ impl Root {
 
     /// Opens a resolved path, following no symlink at all.
     pub fn open_resolved(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        let grafted = self.graft.as_ref().and_then(|(name, dir)| Some((dir, path.strip_prefix(name).ok()?)));
-        let (dir, path) = grafted.unwrap_or((&self.dir, path));
+        let (dir, path) = self.locate(path)?;
         beneath(dir, path, flags, ResolveFlags::NO_SYMLINKS)
     }
 
@@ -241,7 +254,7 @@ impl Entry {
 
 impl From<OwnedFd> for Root {
     fn from(dir: OwnedFd) -> Self {
-        Self { dir, graft: None, path_rules: PathRules::default() }
+        Self { dir, grafts: Vec::new(), path_rules: PathRules::default() }
     }
 }
 

@@ -47,10 +47,11 @@ pub enum Order {
 /// What a launcher tells the host.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The private home is mounted. Comes with its user and mount namespaces.
-    Home,
-    /// A branch's overlays are mounted. Comes with this many descriptors: one for each, to [`drop_cache`] by.
-    Overlaid(usize),
+    /// The private home is mounted. Comes with its user and mount namespaces. Says whether a toolchain that was
+    /// mounted already has a new mask.
+    Home(bool),
+    /// A branch's overlays are mounted.
+    Overlaid(Overlaid),
     /// The cell's first process exists. Comes with its pidfd.
     Started,
     /// Comes with the cell's mount namespace, mount table and attic; under Landlock alone, with execd's pidfd.
@@ -64,6 +65,17 @@ pub enum Report {
     Revoked(Vec<String>),
     Done,
     Failed(execd_proto::Error),
+}
+
+/// Comes with the workspace's merged view and its upper directory. Then come the contexts to [`drop_cache`] by: of the
+/// branch's `layers`, of its `home`, and of the workspace's own toolchains beneath those.
+#[derive(Serialize, Deserialize)]
+pub struct Overlaid {
+    pub layers: usize,
+    /// The private home, and each toolchain.
+    pub home: usize,
+    /// The upper directory is new, and only the live one lies beneath it.
+    pub is_bare: bool,
 }
 
 /// Everything about one cell. Paths are free of symlinks, and are opened with the owner's rights.

@@ -97,6 +97,9 @@ impl Cell {
         let due = self.refresher.is_due(for_command).await?;
         match &self.walls {
             Walls::Namespaces(held) | Walls::Runsc(held, _) => {
+                if for_command {
+                    held.follow_home().await?;
+                }
                 held.refresh(program, &mut self.refresher, due).await
             }
             Walls::Landlock(_) if due => self.refresher.refresh(program, &[]).await,
@@ -110,6 +113,14 @@ impl Cell {
         match &self.walls {
             Walls::Namespaces(held) => held.drop_caches().await,
             _ => Ok(()),
+        }
+    }
+
+    /// Tells the workspace's branches that its own home or toolchains may have changed: by a command, a commit or an
+    /// undo.
+    pub fn home_changed(&self) {
+        if let Walls::Namespaces(held) = &self.walls {
+            held.home.branches.home_changed();
         }
     }
 

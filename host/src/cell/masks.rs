@@ -1,7 +1,8 @@
 //! Finds a live cell's hidden and read-only paths: all of them once, and from then on those that appear.
 //!
 //! A mount covers one file, not a name, so each new match needs an order. This reads only names, and only with the
-//! owner's rights. For a branch it looks at the real directory, since that is where the owner's files appear.
+//! owner's rights. In a branch a name can come from any layer, so it takes all that any of them has, and the launcher
+//! passes over those that the overlay does not show.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -36,12 +37,33 @@ const ORDER_BYTES: usize = 16 << 10;
 
 pub(super) struct MaskFinder(Arc<Mutex<Walker>>);
 
+/// Where a branch has names besides the live directory.
+pub(super) struct BranchDirs {
+    /// The overlay, unless it shows only what the live and upper directories have at the same paths.
+    pub merged: Option<OwnedFd>,
+    pub upper: OwnedFd,
+}
+
+/// A tree that is looked through.
+enum Source {
+    Live,
+    /// All that is made through the overlay appears here, whichever mount namespace made it.
+    Upper(OwnedFd),
+    /// It adds the frozen layer and renamed directories. A watch would keep its directories cached, and so stale.
+    Merged(OwnedFd),
+}
+
 impl MaskFinder {
     /// `None` if the policy has no hidden or read-only path.
-    pub fn new(Spec { policy, .. }: &Spec) -> Result<Option<Self>> {
+    pub fn new(Spec { policy, branch, .. }: &Spec, dirs: Option<BranchDirs>) -> Result<Option<Self>> {
         let (root, path_rules) = (policy.root.clone(), policy.path_rules()?);
+        let frozen = branch.as_ref().and_then(|it| it.frozen.as_ref());
+        let is_pinned = frozen.is_some_and(|it| it.pinned && it.name.is_some());
+        let own =
+            dirs.into_iter().flat_map(|it| [Some(Source::Upper(it.upper)), it.merged.map(Source::Merged)]);
+        let sources = own.chain([(!is_pinned).then_some(Source::Live)]).flatten().collect();
         let (inotify, watched, ahead, name_bytes, started) = Default::default();
-        let walker = Walker { root, path_rules, inotify, watched, ahead, name_bytes, started };
+        let walker = Walker { root, sources, path_rules, inotify, watched, ahead, name_bytes, started };
         Ok((!policy.masks.is_empty()).then(|| Self(Arc::new(walker.into()))))
     }
 
@@ -76,12 +98,13 @@ pub(super) fn order(spec: &Spec, masks: Vec<Mask>, lifted: Vec<CellPath>) -> Mas
 
 struct Walker {
     root: HostPath,
+    sources: Arc<[Source]>,
     path_rules: PathRules,
     /// Absent once the kernel has refused a watch. Then every walk is of the whole workspace.
     inotify: Option<OwnedFd>,
     watched: HashMap<i32, PathBuf>,
     /// What is still to be looked at, from the root.
-    ahead: Vec<PathBuf>,
+    ahead: BTreeSet<PathBuf>,
     name_bytes: usize,
     started: bool,
 }
@@ -128,8 +151,10 @@ impl Walker {
     }
 
     fn enqueue(&mut self, path: PathBuf) {
-        self.name_bytes += cost(&path);
-        self.ahead.push(path);
+        let bytes = cost(&path);
+        if self.ahead.insert(path) {
+            self.name_bytes += bytes;
+        }
     }
 
     /// Goes through what has appeared, parents first. Call it with the owner's rights, on a thread that may block.
@@ -141,13 +166,14 @@ impl Walker {
             }
         }
         let mut found = BTreeSet::new();
-        while let Some(path) = self.ahead.pop() {
+        while let Some(path) = self.ahead.pop_first() {
             self.name_bytes -= cost(&path);
             let full = HostPath::from(self.root.join(&path).components().collect::<PathBuf>());
             let is_top = path.as_os_str().is_empty();
             let mut hidden = self.path_rules.hides(&path);
-            if !hidden && self.path_rules.may_lie_beneath(&path) {
-                match self.list(&full, &path) {
+            let is_entered = !hidden && self.path_rules.may_lie_beneath(&path);
+            for source in self.sources.clone().iter().filter(|_| is_entered) {
+                match self.list(source, &full, &path) {
                     Ok(()) => {}
                     Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if !is_top => {}
                     // A command could have locked it so that a file in it is missed.
@@ -165,15 +191,21 @@ impl Walker {
         Ok(found)
     }
 
-    fn list(&mut self, full: &HostPath, path: &Path) -> rustix::io::Result<()> {
+    fn list(&mut self, source: &Source, full: &HostPath, path: &Path) -> rustix::io::Result<()> {
         if full.as_os_str().len() > MAX_PATH {
             return Err(Errno::NAMETOOLONG);
         }
         // The final `.` needs the right to search it.
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let dir = openat2(CWD, full.join("."), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let (top, from) = match source {
+            Source::Live => (CWD, &**full),
+            Source::Upper(top) | Source::Merged(top) => (top.as_fd(), path),
+        };
+        let dir = openat2(top, from.join("."), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
         // The watch comes first, so that a name is either listed or reported.
-        self.watch(&dir, path);
+        if !matches!(source, Source::Merged(_)) {
+            self.watch(&dir, path);
+        }
         for entry in Dir::new(dir)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());

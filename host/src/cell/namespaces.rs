@@ -19,7 +19,7 @@ use super::cgroup::Lease;
 use super::launcher::{self, Launcher, Socket, report};
 use super::live::{Committer, Walls};
 use super::masks::MaskFinder;
-use super::overlays::Overlays;
+use super::overlays::{Overlays, Siblings};
 use super::refresh::Refresher;
 use super::sockets::Sockets;
 use crate::peer::Peer;
@@ -29,6 +29,15 @@ use crate::peer::Peer;
 pub(super) struct Home {
     pub user: OwnedFd,
     mount: OwnedFd,
+    pub branches: Siblings,
+}
+
+impl Home {
+    /// Puts the toolchains' masks in force. The lock keeps this from holding the overlays of a cell that has ended.
+    async fn remask(&self, slot: &Slot) -> Result<()> {
+        let _mounted = slot.lock().await;
+        self.branches.remask().await
+    }
 }
 
 /// Locked while a home is mounted, joined or unmounted.
@@ -48,7 +57,7 @@ pub(super) struct Namespaces {
     attic: OwnedFd,
     slot: Arc<Slot>,
     pub home: Arc<Home>,
-    overlays: Option<Overlays>,
+    overlays: Option<Arc<Overlays>>,
     masks: Option<MaskFinder>,
     _cgroup: Option<Lease>,
     /// In the order in which they were mounted.
@@ -62,7 +71,6 @@ pub(super) async fn launch(
     spec: &mut Spec,
 ) -> Result<(Launcher, Socket, Built, Walls, Option<Committer>)> {
     let cgroup = Lease::take(spec)?;
-    let masks = MaskFinder::new(spec)?;
     let (committer_socket, far) =
         spec.branch.is_some().then(launcher::socketpair).transpose().map_err(failed)?.unzip();
 
@@ -73,13 +81,13 @@ pub(super) async fn launch(
     let fds: Vec<_> = far.iter().chain(joined).map(AsFd::as_fd).collect();
     let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.clone().into()), &fds).await?;
     drop(far);
-    let ((), [user, mount]) = launcher.report(&socket, report!(Home)).await?;
-    let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount }));
+    let (remasked, [user, mount]) = launcher.report(&socket, report!(Home(_))).await?;
+    let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount, branches: Siblings::default() }));
     *mounted = Arc::downgrade(&home);
     drop(mounted);
     let overlays = match spec.branch {
-        Some(_) => Some(Overlays::receive(&mut launcher, &socket).await?),
-        None => None,
+        Some(_) => Overlays::receive(&mut launcher, &socket, &home.branches).await.map(Some),
+        None => Ok(None),
     };
 
     // The launcher's own failure comes on the first socket. The committer's pidfd is needed even then, to reap it.
@@ -91,9 +99,14 @@ pub(super) async fn launch(
             Ok(Some(Committer { peer, process }))
         }),
     };
+    let (overlays, dirs) = overlays?.unzip();
     let ((process, built, [mount_namespace, mount_table, attic]), committer) = (init?, committer?);
     let sockets = Sockets::new(launcher.report(&socket, report!(Sockets)).await?.1);
     launcher.process.wait().await;
+    let masks = MaskFinder::new(spec, dirs)?;
+    if remasked {
+        home.remask(&slot).await?;
+    }
     let (owner, grants) = (spec.owner.clone(), Vec::new());
     let held = Namespaces {
         owner,
@@ -141,6 +154,8 @@ impl Namespaces {
         // A refresh changes the table too, so the last round finds nothing to do.
         while due {
             refresher.refresh(program, &self.fds()).await?;
+            // Whichever cell's launcher wrote a toolchain's new mask, this cell must not go on before it holds.
+            self.home.remask(&self.slot).await?;
             due = self.mounts_changed().map_err(failed)?;
         }
         Ok(())
@@ -159,6 +174,12 @@ impl Namespaces {
     /// Has a branch's overlays look their names up again.
     pub async fn drop_caches(&self) -> Result<()> {
         OptionFuture::from(self.overlays.as_ref().map(Overlays::drop_caches)).await.unwrap_or(Ok(()))
+    }
+
+    /// Has a branch show what has changed in the workspace's own home and toolchains.
+    pub async fn follow_home(&self) -> Result<()> {
+        let followed = self.overlays.as_ref().map(|it| it.follow_home(&self.home.branches));
+        OptionFuture::from(followed).await.unwrap_or(Ok(()))
     }
 
     /// The lines of the mount table.

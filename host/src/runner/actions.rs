@@ -164,6 +164,9 @@ impl Runner {
             self.last_used = Instant::now();
         }
         self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.track(&first, &reply));
+        if self.record.branch.is_none() && is_command(&first.action) {
+            self.cell().into_iter().for_each(|cell| cell.home_changed());
+        }
         // In a branch, the reply waits until the committer has recorded the baseline of the changed paths.
         let committer = self.relay().and_then(|relay| relay.cell.committer.as_ref());
         let noted = committer.filter(|_| intent.is_some()).map(Committer::note);

@@ -51,7 +51,8 @@ impl<'root> Dirs<'root> {
 
     /// The directory that holds `path`, and its name there.
     pub fn parent<'a>(&mut self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
-        let (parent, name) = if self.root.is_graft(path) { (path, ".".as_ref()) } else { split(path) };
+        let is_top = self.root.is_graft(path) || !self.root.reaches(path);
+        let (parent, name) = if is_top { (path, ".".as_ref()) } else { split(path) };
         if let Some((_, dir)) = self.open.iter().find(|(open, _)| open.as_os_str() == parent.as_os_str()) {
             return Ok((dir.clone(), name));
         }

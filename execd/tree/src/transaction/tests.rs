@@ -270,6 +270,21 @@ fn recovery_covers_a_second_root_and_locks_directories_again() {
 }
 
 #[test]
+fn recovery_ends_although_a_graft_is_gone() {
+    for made in 0..=2 {
+        let (mut scene, tools) = (Scene::new("a=1"), Scene::new("r=1"));
+        scene.root.graft(crate::path::outside_name("/t".as_ref()), Root::open(tools.work.path()).unwrap());
+        assert_eq!(scene.crash_after(made, "\0t/r=2 a=2"), 2);
+        scene.root = Root::open(scene.work.path()).unwrap();
+        assert!(!scene.root.reaches("\0t/r".as_ref()) && scene.root.look("\0t".as_ref()).unwrap().is_none());
+        let verdict = scene.recover();
+        println!("{made}: {verdict:?} {}", scene.tree());
+        assert!(["a=1", "a=2"].contains(&&*scene.tree()), "after {made} steps: {}", scene.tree());
+        scene.commit("a=3").unwrap();
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_put_back_is_kept_under_a_visible_name() {
     let scene = Scene::new("a=1 b=2");
     scene.crash_after(1, "-a b=3");

@@ -8,9 +8,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use execd::committer::MOUNT_POINT_TIME;
 use execd_policy::plan::Backing;
 use execd_policy::{CellPath, SCRATCH};
-use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
 use crate::path;
@@ -111,19 +112,20 @@ impl MountPoints<'_> {
         &self,
         dir: &Position,
         name: &OsStr,
-        make: impl FnOnce(&OwnedFd, Mode) -> rustix::io::Result<()>,
+        make: impl Fn(&OwnedFd, Mode) -> rustix::io::Result<()>,
     ) -> io::Result<()> {
         let (user, usual) = (self.user(), Mode::from_raw_mode(0o755));
+        let marked = || marking(&dir.fd, name, || make(&dir.fd, usual));
         Ok(match (dir.backing, self) {
             // Not writable, so that a write beside the workspace fails and is not silently lost.
             (Backing::Scratch, _) => make(&dir.writable()?, Mode::from_raw_mode(0o555)),
-            (Backing::Private, _) => make(&dir.fd, usual).and_then(|()| {
+            (Backing::Private, _) => marked().and_then(|()| {
                 let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
                 rustix::fs::chownat(&dir.fd, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)
             }),
             (Backing::Real, Self::New { .. }) => Err(Errno::NOENT),
             // Only what a command could make itself. In a live cell the private home counts as real too.
-            (Backing::Real, Self::Live { .. }) => user.acting(|| make(&dir.fd, usual))?,
+            (Backing::Real, Self::Live { .. }) => user.acting(marked)?,
         }?)
     }
 
@@ -141,6 +143,16 @@ impl Position {
         let inside: PathBuf = [".".as_ref()].into_iter().chain(self.path.iter().skip(1)).collect();
         path::open_at(super::writable(&path::open("/".as_ref())?)?, inside, OFlags::PATH)
     }
+}
+
+/// Has `make` make `name`, and marks that as no work of a command's. `dir` keeps its own mark.
+fn marking(dir: &OwnedFd, name: &OsStr, make: impl Fn() -> rustix::io::Result<()>) -> rustix::io::Result<()> {
+    let time = Timespec { tv_sec: MOUNT_POINT_TIME, tv_nsec: 0 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    let mark = |name| rustix::fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW);
+    let was_marked = rustix::fs::fstat(dir)?.st_mtime == MOUNT_POINT_TIME;
+    make().and_then(|()| mark(name))?;
+    if was_marked { mark(".".as_ref()) } else { Ok(()) }
 }
 
 /// Makes a directory, or an empty file for any other kind.

@@ -1,19 +1,28 @@
 //! A branch's overlays: one on the workspace, and one on a git directory that lies outside it.
 
+use std::fmt::Display;
+use std::fs::Metadata;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 use std::{fs, io};
 
 use execd::committer::{self, Layers};
-use execd_policy::plan::Layer;
+use execd_policy::HostPath;
+use execd_policy::plan::{Layer, Lower};
 use execd_proto::{Code, Error, Result};
 
+use super::branch_home::HomeLayer;
 use super::overlay;
 use crate::error::Step;
-use crate::order::{BranchSpec, FrozenSpec, Report, Spec, report};
+use crate::order::{BranchSpec, FrozenSpec, Overlaid, Report, Spec, report};
 use crate::restrict::userns::Privilege;
 use crate::scan::git::Layout;
+use crate::user::{self, User};
 use crate::{mount, path, state};
+
+/// The entries at the top of a workspace that tell whether it is a shared group's.
+const GROUP_PROBES: usize = 256;
 
 /// Mounts them in this process's mount namespace, from where both the cell and its committer take them. Says when.
 pub fn mount(
@@ -48,28 +57,73 @@ fn mount_one(
         fs::create_dir_all(layer.view())?;
         mount::attach(overlay::new(&live, dir, lowers, spec, privilege)?, path::open(&layer.view())?)
     };
-    mount().map_err(|error| {
-        let meet_conditions =
-            "Work without a branch, or meet the conditions under Limits in docs/branches.md.";
-        let (code, next) = match error.kind() {
-            io::ErrorKind::StorageFull => (Code::Io, "Free some space on the host's disk."),
-            _ => (Code::Unsupported, meet_conditions),
-        };
-        let message = format!("cannot make a branch, as {} cannot be overlaid: {error}", real.display());
-        Error::new(code, message, next)
-    })
+    mount().map_err(|error| cannot_overlay(real.display(), &error))
 }
 
-/// Gives the host what it needs to keep the overlays fresh.
-pub fn report_overlays(layers: &[Layer], channel: &OwnedFd) -> Result<()> {
-    let contexts = layers.iter().map(|it| overlay::context(&path::open(&it.view())?));
-    let contexts = contexts.collect::<io::Result<Vec<_>>>().step("open the branch")?;
-    report(channel, &Report::Overlaid(contexts.len()), &Vec::from_iter(contexts.iter().map(AsFd::as_fd)))
+pub fn cannot_overlay(what: impl Display, error: &io::Error) -> Error {
+    let meet_conditions = "Work without a branch, or meet the conditions under Limits in docs/branches.md.";
+    let (code, next) = match error.kind() {
+        io::ErrorKind::StorageFull => (Code::Io, "Free some space on the host's disk."),
+        _ => (Code::Unsupported, meet_conditions),
+    };
+    Error::new(code, format_args!("cannot make a branch, as {what} cannot be overlaid: {error}"), next)
+}
+
+/// Whether the branch has never been mounted.
+pub fn is_new(branch: &BranchSpec) -> bool {
+    !branch.layers.join("tree/upper").exists()
+}
+
+/// Refuses a new branch that would lie on a live tree of a shared group. An ordinary user's namespace maps one gid,
+/// and an overlay copies up nothing that has another. Call it before entering that namespace.
+pub fn refuse_shared_group(root: &HostPath, branch: &BranchSpec) -> Result<()> {
+    if user::privileged() || branch.frozen.is_some() || !is_new(branch) {
+        return Ok(());
+    }
+    let User { gid, groups, .. } = User::current().step("read the ids")?;
+    if groups.iter().all(|it| *it == gid) {
+        return Ok(());
+    }
+    let is_shared = |it: &Metadata| it.gid() != gid && groups.contains(&it.gid());
+    // A stray file, or a shared repository under one's own files, leaves most commands working.
+    let top_is_shared = root.metadata().is_ok_and(|it| is_shared(&it));
+    let entries = fs::read_dir(root).into_iter().flatten().flatten().take(GROUP_PROBES);
+    let mut entries = entries.filter(|it| it.file_name() != ".git").filter_map(|it| it.metadata().ok());
+    let Some(found) = entries.find(|it| is_shared(it) && (it.is_dir() || top_is_shared)) else {
+        return Ok(());
+    };
+    let message = format_args!(
+        "cannot hold a run in {}: its files have the group {}, and without root an overlay can change only those of \
+         your primary group",
+        root.display(),
+        found.gid()
+    );
+    let next = "Use `run --defer` or `branch create`, which work on a copy, or use root's host.";
+    Err(Error::new(Code::Unsupported, message, next))
+}
+
+/// Gives the host what it needs to keep the overlays fresh, and to find what is to be masked in them.
+pub fn report_overlays(layers: &[Layer], home: &[HomeLayer], is_new: bool, channel: &OwnedFd) -> Result<()> {
+    let tree = layers.first().ok_or_else(no_layer)?;
+    let toolchains = home.iter().skip(1).map(|it| it.beneath.clone());
+    let views = layers.iter().map(Layer::view).chain(home.iter().map(HomeLayer::view)).chain(toolchains);
+    let contexts = views.map(|view| overlay::context(&path::open(&view)?));
+    let dirs =
+        [&*tree.view(), &tree.dir.join("upper")].map(|dir| mount::open_detached(dir, mount::READ_ONLY));
+    let fds = dirs.into_iter().chain(contexts).collect::<io::Result<Vec<_>>>().step("open the branch")?;
+    let is_bare = is_new && tree.lowers == [Lower::Live];
+    let overlaid = Overlaid { layers: layers.len(), home: home.len(), is_bare };
+    report(channel, &Report::Overlaid(overlaid), &Vec::from_iter(fds.iter().map(AsFd::as_fd)))
+}
+
+fn no_layer() -> Error {
+    Error::internal("a branch has no layer")
 }
 
 /// The descriptors that only the committer gets.
 pub fn open_for_committer(
     layers: &[Layer],
+    home: &[HomeLayer],
     branch: &BranchSpec,
     layout: &Layout,
     mounted: SystemTime,
@@ -84,12 +138,19 @@ pub fn open_for_committer(
         let (path, real) = (real.to_path_buf(), layer.for_committer.to_path_buf());
         Ok(committer::Layer { path, real, base, upper, merged })
     });
-    let tree = opened.next().unwrap_or_else(|| Err(Error::internal("a branch has no layer")))?;
+    let tree = opened.next().unwrap_or_else(|| Err(no_layer()))?;
     let state = open_own(&branch.committer).step("open the committer's directory")?;
     let frozen = branch.frozen.as_ref().map(|FrozenSpec { dir, name, pinned }| {
-        open_own(dir).map(|dir| committer::Frozen { dir, name: name.clone(), pinned: *pinned })
+        open_own(dir).map(|dir| committer::Frozen {
+            dir,
+            name: name.clone(),
+            pinned: *pinned,
+            only_own_ids: !user::privileged(),
+        })
     });
     let frozen = frozen.transpose().step("open the frozen layers")?;
+    let home = home.iter().map(HomeLayer::open_for_committer).collect::<io::Result<_>>();
+    let home = home.step("open the branch's home")?;
     let own_git = layout.own_in_branch(&tree.path);
-    Ok(Layers { tree, git: opened.next().transpose()?, home: Vec::new(), frozen, own_git, state, mounted })
+    Ok(Layers { tree, git: opened.next().transpose()?, home, frozen, own_git, state, mounted })
 }

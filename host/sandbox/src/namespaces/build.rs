@@ -14,7 +14,9 @@ use rustix::io::{DupFlags, dup3};
 use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 use rustix::thread::UnshareFlags;
 
-use super::{Cell, branch, die_with_host, git_protect, gvisor, home, limits, overlay, start_scans, tree};
+use super::{
+    Cell, branch, branch_home, die_with_host, git_protect, gvisor, home, limits, overlay, start_scans, tree,
+};
 use crate::error::Step;
 use crate::order::{Built, Report, Spec, report};
 use crate::restrict::userns::Privilege;
@@ -45,14 +47,20 @@ pub fn build(
     let committer_channel = (spec.branch.is_some() && !fds.is_empty()).then(|| fds.remove(0));
     let mut notes = Vec::new();
 
+    spec.branch.iter().try_for_each(|branch| branch::refuse_shared_group(&policy.root, branch))?;
     let (toolchains, git) = start_scans(alone, spec, None)?;
     let privilege = Privilege::take(alone, &spec.owner, fds)?;
     open_journal(spec, &privilege, &mut journal).step("open the journal")?;
     let (toolchains, stats) = toolchains.wait()?;
-    let home = home::mount(spec, &toolchains, &privilege, &mut notes)?;
+    let (mut home, remasked) = home::mount(spec, &toolchains, &privilege, &mut notes)?;
     let home_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
-    report(channel, &Report::Home, &[privilege.user_namespace.as_fd(), home_namespace.as_fd()])?;
+    report(channel, &Report::Home(remasked), &[privilege.user_namespace.as_fd(), home_namespace.as_fd()])?;
     drop(home_namespace);
+    let mut home_layers = Vec::new();
+    if let Some(branch) = &spec.branch {
+        alone.unshare(UnshareFlags::NEWNS).map_err(diagnose::no_namespaces)?;
+        home_layers = branch_home::mount(&mut home, spec, branch, &privilege, &mut notes)?;
+    }
 
     let git = git.wait()?;
     notes.extend(git.notes());
@@ -61,13 +69,20 @@ pub fn build(
     let plan = MountPlan::new(policy, &evidence)?;
 
     if let (Some(branch), Some(committer_channel)) = (&spec.branch, committer_channel) {
-        alone.unshare(UnshareFlags::NEWNS).map_err(diagnose::no_namespaces)?;
+        let is_new = branch::is_new(branch);
         let mounted = branch::mount(&plan.layers, spec, branch, &privilege)?;
-        branch::report_overlays(&plan.layers, channel)?;
+        branch::report_overlays(&plan.layers, &home_layers, is_new, channel)?;
         if fork_cell(alone, libc::CLONE_NEWNET)? {
             dup3(committer_channel, channel, DupFlags::CLOEXEC).step("take the committer's channel")?;
             announce(channel)?;
-            let layers = branch::open_for_committer(&plan.layers, branch, &git.layout, mounted, &privilege)?;
+            let layers = branch::open_for_committer(
+                &plan.layers,
+                &home_layers,
+                branch,
+                &git.layout,
+                mounted,
+                &privilege,
+            )?;
             let plan = MountPlan::new(policy, &Evidence { home: Vec::new(), ..evidence })?;
             let (cell, options) = enter(&plan, spec, &git, &privilege)?;
             seal(cell, privilege, &layers.directories(), Built::default(), channel)?;

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use execd_policy::plan::{Backing, HomeMount, Lower};
+use execd_policy::plan::{Access, Backing, HomeMount, Lower};
 use execd_proto::Result;
 use rustix::fs::{FileType, FlockOperation, FsWord, OFlags};
 use rustix::mount::UnmountFlags;
@@ -21,17 +21,22 @@ use crate::{mount, path, state};
 
 const OVERLAYFS: FsWord = 0x794c_7630;
 
-/// Readies them in the launcher's mount namespace, and says where.
+/// Readies them in the launcher's mount namespace, and says where, and whether a mounted toolchain's mask changed.
 pub fn mount(
     spec: &Spec,
     found: &[Installed],
     privilege: &Privilege,
     notes: &mut Vec<String>,
-) -> Result<Vec<HomeMount>> {
+) -> Result<(Vec<HomeMount>, bool)> {
     let dir = spec.private.join("home");
     state::make_dir(&dir, &privilege.cell).step("make the private home")?;
-    let mut mounts =
-        vec![HomeMount { from: dir.into(), at: spec.policy.home.in_cell(), backing: Backing::Private }];
+    let (access, mut remasked) = (Access::Writable, false);
+    let mut mounts = vec![HomeMount {
+        from: dir.into(),
+        at: spec.policy.home.in_cell(),
+        backing: Backing::Private,
+        access,
+    }];
     for toolchain in found {
         let path = &*toolchain.path;
         let Ok(real) = privilege.open(&toolchain.real) else { continue };
@@ -41,40 +46,51 @@ pub fn mount(
 
         // Another cell of this workspace may have mounted it.
         match path::open(&source).and_then(|view| mount::is_mount_root(&view)).step_on("mount", path)? {
-            true => refresh(spec, toolchain, privilege)?,
+            true => remasked |= refresh(spec, toolchain, privilege)?,
             false => mount_toolchain(toolchain, &real, &layers, spec, privilege).step_on("mount", path)?,
         }
         let view = path::open(&source).step_on("mount", path)?;
         if !is_overlay(&view).step_on("mount", path)? {
-            notes.push(format!("{} is read-only, as it cannot be overlaid here.", path.display()));
+            notes.push(not_overlaid(path));
         }
         let backing =
             if mount::is_read_only(&view).step_on("mount", path)? { Backing::Real } else { Backing::Private };
-        mounts.push(HomeMount { from: source.into(), at: path.into(), backing });
+        mounts.push(HomeMount { from: source.into(), at: path.into(), backing, access });
     }
-    Ok(mounts)
+    Ok((mounts, remasked))
 }
 
-/// Hides what has appeared in a toolchain since it was mounted, in every cell that has it.
-pub fn refresh(spec: &Spec, toolchain: &Installed, privilege: &Privilege) -> Result<()> {
+pub fn not_overlaid(toolchain: &Path) -> String {
+    format!("{} is read-only, as it cannot be overlaid here.", toolchain.display())
+}
+
+/// Hides what has appeared in a toolchain since it was mounted, and says whether anything had. The host then drops
+/// the caches of the branches' overlays on it.
+pub fn refresh(spec: &Spec, toolchain: &Installed, privilege: &Privilege) -> Result<bool> {
     let layers = layers_of(spec, toolchain);
-    let Ok(view) = path::open(&layers.join("view")) else { return Ok(()) };
+    let Ok(view) = path::open(&layers.join("view")) else { return Ok(false) };
     let refresh = || {
-        if mount::is_mount_root(&view)? && is_overlay(&view)? && write_mask(toolchain, &layers, privilege)? {
+        let changed =
+            mount::is_mount_root(&view)? && is_overlay(&view)? && write_mask(toolchain, &layers, privilege)?;
+        if changed {
             overlay::drop_cache(&overlay::context(&view)?)?;
         }
-        io::Result::Ok(())
+        io::Result::Ok(changed)
     };
     refresh().step_on("mount", &toolchain.path)
 }
 
 fn layers_of(spec: &Spec, toolchain: &Installed) -> PathBuf {
-    let name = blake3::hash(toolchain.path.as_os_str().as_encoded_bytes()).to_hex();
-    spec.private.join("toolchains").join(&name[..16])
+    spec.private.join("toolchains").join(short_name(&toolchain.path))
+}
+
+/// A file name that stands for a path.
+pub fn short_name(path: &Path) -> String {
+    blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..16].into()
 }
 
 /// Whether it is our overlay. A read-only one is a bind of the real directory, on a machine whose root is an overlay.
-fn is_overlay(view: &OwnedFd) -> io::Result<bool> {
+pub fn is_overlay(view: &OwnedFd) -> io::Result<bool> {
     Ok(rustix::fs::fstatfs(view)?.f_type == OVERLAYFS && !mount::is_read_only(view)?)
 }
 

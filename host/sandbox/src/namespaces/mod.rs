@@ -1,8 +1,10 @@
 //! The `namespaces` backend, and `runsc` on top of it: [`build()`] makes a cell, and the rest change a live one.
 
 mod branch;
+mod branch_home;
 mod build;
 mod device;
+mod frozen;
 mod git_copies;
 pub mod git_protect;
 pub mod grants;
@@ -11,6 +13,7 @@ mod home;
 pub mod limits;
 pub mod masks;
 mod open_files;
+
 pub mod overlay;
 mod tree;
 
@@ -73,8 +76,9 @@ pub fn refresh(alone: &Alone, order: &Refresh, fds: Vec<OwnedFd>, channel: &Owne
     let spec = &order.spec;
     let (toolchains, git) = start_scans(alone, spec, Some(order.started))?;
     let ((toolchains, stats), git) = (toolchains.wait()?, git.wait()?);
-    let refresh =
-        |privilege: &Privilege| toolchains.iter().try_for_each(|it| home::refresh(spec, it, privilege));
+    let refresh = |privilege: &Privilege| {
+        toolchains.iter().try_for_each(|it| home::refresh(spec, it, privilege).map(drop))
+    };
     let (cell, ()) = enter(alone, &spec.owner, fds, refresh)?;
     git_protect::install_settings(&git, &cell)?;
     git_protect::apply(&git, &spec.policy, &cell)?;
@@ -88,7 +92,10 @@ fn start_scans(alone: &Alone, spec: &Spec, started: Option<SystemTime>) -> Resul
     let Spec { owner, policy, granted, host_paths, .. } = spec;
     let (settings, in_place) = (GIT_SETTINGS.as_ref(), spec.branch.is_none());
     let purpose = git::Purpose { policy, granted, settings, in_place, started };
-    let git = scan::start(alone, owner, || git::scan(purpose))?;
+    let git = match frozen::of(spec).filter(|it| it.pinned) {
+        Some(frozen) => frozen::scan_git(alone, spec, &frozen, purpose)?,
+        None => scan::start(alone, owner, || git::scan(purpose))?,
+    };
     Ok((scan::start(alone, owner, || toolchains::scan(policy, granted, host_paths))?, git))
 }
 

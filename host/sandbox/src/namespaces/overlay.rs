@@ -21,7 +21,9 @@ pub fn new(
     privilege: &Privilege,
 ) -> io::Result<OwnedFd> {
     // The overlay's top has the upper directory's mode and owner, so the real one's are checked here.
-    privilege.owner.acting(|| path::open_at(real, ".", OFlags::RDONLY)).flatten()?;
+    if lowers.contains(&Lower::Live) {
+        privilege.owner.acting(|| path::open_at(real, ".", OFlags::RDONLY)).flatten()?;
+    }
     if !layers.join("upper").exists() {
         state::make_dir(&layers.join("upper"), &privilege.cell)?;
         rustix::fs::chmod(layers.join("upper"), Mode::from_raw_mode(rustix::fs::fstat(real)?.st_mode))?;

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use execd_policy::net::variables::{NODE_PRELOAD, NODE_SCRIPT};
-use execd_policy::plan::{Access, Evidence, Frozen, HomeMount, Mount, MountPlan, SYSFS, Source, WORKER};
+use execd_policy::plan::{Access, Evidence, HomeMount, Mount, MountPlan, SYSFS, Source, WORKER};
 use execd_policy::{SYSTEM, limits};
 use execd_proto::Result;
 use rustix::mount::UnmountFlags;
 
-use super::{Cell, device, git_protect};
+use super::{Cell, device, frozen, git_protect};
 use crate::error::Step;
 use crate::mount::attic::Attic;
 use crate::mount::mountpoints::MountPoints;
-use crate::order::{FrozenSpec, Spec};
+use crate::order::Spec;
 use crate::restrict::diagnose;
 use crate::restrict::userns::Privilege;
 use crate::scan::git;
@@ -37,15 +37,9 @@ pub fn evidence(spec: &Spec, owner: &User, git: &git::Scan, home: Vec<HomeMount>
         git_dir: git.layout.shared.clone(),
         host_paths: spec.host_paths.clone(),
         branch: spec.branch.as_ref().map(|branch| branch.layers.clone()),
-        frozen: spec.branch.as_ref().and_then(|branch| frozen(branch.frozen.as_ref()?)),
+        frozen: frozen::of(spec),
         home,
     }
-}
-
-fn frozen(FrozenSpec { dir, name, pinned }: &FrozenSpec) -> Option<Frozen> {
-    let dir = dir.join(name.as_ref()?);
-    let has_git = !matches!(path::open_existing(rustix::fs::CWD, dir.join("git")), Ok(None));
-    Some(Frozen { dir: dir.into(), pinned: *pinned, has_git })
 }
 
 /// Builds the tree, and makes it this process's root.
@@ -63,6 +57,11 @@ pub fn enter(plan: &MountPlan, spec: &Spec, git: &git::Scan, privilege: &Privile
             (_, None) => Ok(()),
         };
         place().step_on("mount", at)?;
+    }
+    for (Mount { at, .. }, tree) in plan.mounts.iter().zip(&trees).filter(|it| it.0.access == Access::Sealed)
+    {
+        let seal = |tree: &OwnedFd| sys::mount_setattr(tree.as_fd(), mount::READ_ONLY, false, None);
+        tree.iter().try_for_each(seal).step_on("mount", at)?;
     }
     pivot(&root).step("change the root")?;
     for path in &plan.masked {
@@ -84,7 +83,7 @@ pub fn enter(plan: &MountPlan, spec: &Spec, git: &git::Scan, privilege: &Privile
 fn detached(step: &Mount, spec: &Spec, privilege: &Privilege) -> Result<Option<OwnedFd>> {
     let flags = match step.access {
         Access::ReadOnly => mount::READ_ONLY,
-        Access::Writable => mount::WRITABLE,
+        Access::Writable | Access::Sealed => mount::WRITABLE,
         Access::Devices => mount::DEVICES,
         Access::DeviceNode => mount::NODE,
     };

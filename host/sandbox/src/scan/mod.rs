@@ -54,13 +54,22 @@ pub struct Pending<T>(Pid, PipeReader, PhantomData<T>);
 
 /// Starts `work` in a child that can read what `owner` can. Call it before entering any namespace.
 pub fn start<T: Serialize>(alone: &Alone, owner: &User, work: impl FnOnce() -> T) -> Result<Pending<T>> {
+    start_after(alone, owner, || Ok(()), work)
+}
+
+/// The same, but the child first does `prepare`, with the launcher's privilege.
+pub fn start_after<T: Serialize>(
+    alone: &Alone,
+    owner: &User,
+    prepare: impl FnOnce() -> Result<()>,
+    work: impl FnOnce() -> T,
+) -> Result<Pending<T>> {
     let (answer, far) = io::pipe().step("make a pipe")?;
     let child = alone.fork_bare(far.into(), || {
-        if give_up_privilege(owner).is_ok() {
-            let mut out = BufWriter::new(io::stdout());
-            let _ = serde_json::to_writer(&mut out, &work());
-            let _ = io::Write::flush(&mut out);
-        }
+        let answer = prepare().and_then(|()| give_up_privilege(owner).step(STEP)).map(|()| work());
+        let mut out = BufWriter::new(io::stdout());
+        let _ = serde_json::to_writer(&mut out, &answer);
+        let _ = io::Write::flush(&mut out);
     });
     Ok(Pending(child.step(STEP)?, answer, PhantomData))
 }
@@ -92,7 +101,7 @@ impl<T: DeserializeOwned> Pending<T> {
         let mut answer = Vec::new();
         self.1.take(MAX_ANSWER).read_to_end(&mut answer).step(STEP)?;
         waitpid(Some(self.0), WaitOptions::empty()).step(STEP)?;
-        serde_json::from_slice(&answer).step(STEP)
+        serde_json::from_slice(&answer).step(STEP)?
     }
 }
 

@@ -50,6 +50,11 @@ impl StatCache {
         self.incomplete = true;
     }
 
+    /// Forgets the paths for which `is_fixed` holds, as they are spelled or where they lead.
+    pub(crate) fn forget(&mut self, is_fixed: impl Fn(&Path) -> bool) {
+        self.stats.retain(|(path, ..)| !is_fixed(path) && !path.canonicalize().is_ok_and(|it| is_fixed(&it)));
+    }
+
     pub(crate) fn extend(&mut self, more: Self) {
         self.stats.extend(more.stats);
         self.incomplete |= more.incomplete;

@@ -51,6 +51,7 @@ pub fn scan(Purpose { policy, granted, settings, in_place, started }: Purpose) -
     let git = Git::find(&reader);
 
     let mut finder = Finder::new(policy, &layout, &git, repository, started);
+    finder.copies_config = !in_place && started.is_some();
     let own = layout.common.as_deref().map(|common| (common, finder.settings_in(&common.join("config"))));
     let mut copier = Copier::new(&mut reader, &git, settings);
     let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])));
@@ -61,6 +62,13 @@ pub fn scan(Purpose { policy, granted, settings, in_place, started }: Purpose) -
 impl Scan {
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.layout.note.iter().chain(&self.settings.notes).cloned()
+    }
+
+    /// Spares the host watching the paths that cannot change for this cell.
+    pub fn unwatched(mut self, is_fixed: impl Fn(&Path) -> bool) -> Self {
+        self.repository.forget(&is_fixed);
+        self.configs.forget(&is_fixed);
+        self
     }
 
     /// What the host is to keep, together with the files that the scan of `toolchains` read.

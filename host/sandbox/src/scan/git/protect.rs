@@ -46,6 +46,8 @@ pub struct Finder<'a> {
     layout: &'a Layout,
     git: &'a Git,
     started: Option<SystemTime>,
+    /// A branch's pin keeps the config that it was put on, so the owner's later one comes as a copy.
+    pub copies_config: bool,
     /// The owner's settings that hold for every repository, whatever their conditions.
     global: Vec<Setting>,
     parsed: BTreeMap<PathBuf, Vec<Setting>>,
@@ -76,6 +78,7 @@ impl<'a> Finder<'a> {
             layout,
             git,
             started,
+            copies_config: false,
             pins,
             global,
             parsed,
@@ -88,7 +91,7 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// `configs` are the owner's files. Unless `thorough`, only the layout's own pins are kept.
+    /// `configs` are the owner's files. Unless `thorough`, only the pins of the layout and of logins are kept.
     pub fn find(mut self, configs: Vec<(PathBuf, Vec<Setting>)>, thorough: bool) -> (Protection, StatCache) {
         for (file, settings) in configs {
             self.pins.follow(&file, PinKind::ReadOnly, Some(Placeholder::EmptyFile));
@@ -108,6 +111,9 @@ impl<'a> Finder<'a> {
         }
         if !thorough {
             self.pins.clear();
+            // Under another name, the next cell would show the login.
+            let dirs = self.found.redacted.iter().filter_map(|(file, _)| file.parent());
+            dirs.for_each(|dir| self.pins.follow(dir, PinKind::Parent, None));
         }
         self.layout.pins.iter().for_each(|pin| self.pins.add(&pin.path, pin.kind, pin.placeholder));
         let path_rules = self.policy.path_rules().unwrap_or_default();
@@ -253,13 +259,16 @@ impl<'a> Finder<'a> {
 
     /// Takes logins out of a repository's config. Commands cannot change that file, so a copy serves them as well.
     fn redact(&mut self, file: &Path) {
-        let text = read_small(file).filter(|text| !self.policy.writable_git_config && keys::may_log_in(text));
-        let Some(settings) = text.and_then(|text| self.parse(&text)) else { return };
+        let Some(text) = read_small(file).filter(|_| !self.policy.writable_git_config) else { return };
+        let settings = if keys::may_log_in(&text) { self.parse(&text) } else { Some(Vec::new()) };
+        let Some(settings) = settings else { return };
         let rest: Vec<_> = settings.iter().filter_map(keys::without_login).collect();
-        if rest == settings {
-            return;
-        }
-        let copy = config::write(&rest);
+        let is_own = self.layout.common.as_ref().is_some_and(|dir| dir.join("config") == file);
+        let copy = match rest == settings {
+            true if self.copies_config && is_own => text,
+            true => return,
+            false => config::write(&rest),
+        };
         if self.afford(copy.len()) {
             self.found.redacted.push((file.into(), copy));
         }

@@ -1,0 +1,170 @@
+//! A branch's home and toolchains: their names among its paths, and the list of what a commit hands on.
+//!
+//! Each of [`Layers::home`](super::Layers::home) is grafted under its [`name`], so that one scan, one transaction and
+//! one undo cover the workspace and these.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use execd_proto::PathChange;
+use execd_proto::path_change::Kind;
+use execd_tree::Meta;
+use execd_tree::path::{encode, is_outside, outside_name};
+
+use super::Layer;
+
+/// The modification time, in seconds, that the launcher gives the mount points and symlinks that it makes. A command
+/// that copies it only keeps its own file from being handed on.
+pub const MOUNT_POINT_TIME: i64 = 1_000_000_007;
+/// The room for the list, in which a line takes [`LINE_BYTES`] more than its path.
+pub(super) const MAX_LIST_BYTES: usize = 16 << 10;
+const LINE_BYTES: usize = 64;
+/// So few changes in a directory are each named.
+const FEW: usize = 8;
+
+/// A change: its path, its kind, and whether it is a directory.
+type Change<'a> = (&'a Path, Kind, bool);
+
+/// The top-level name under which a layer is grafted. It is the same at every mount.
+pub(super) fn name(layer: &Layer) -> PathBuf {
+    outside_name(&layer.path)
+}
+
+/// Whether a path is in the home or a toolchain.
+pub(super) fn is_home(path: &Path) -> bool {
+    is_outside(path)
+}
+
+/// Whether the launcher made this entry of a branch's home. It is then no change, though what it holds may be.
+pub(super) fn is_mount_point(meta: &Meta) -> bool {
+    meta.modified_ns == MOUNT_POINT_TIME * 1_000_000_000
+        && (meta.size == 0 || meta.kind != execd_proto::FileKind::File)
+}
+
+/// Folds the changes to the home and toolchains into a list that a person can review, and that accounts for each.
+///
+/// Each layer starts as one line. Lines are opened up from the top while there is room, so a flood of names in one
+/// directory folds only that directory.
+pub(super) fn handed_on<'a>(changes: impl IntoIterator<Item = Change<'a>>) -> Vec<PathChange> {
+    let mut changes: Vec<_> = changes.into_iter().filter(|(path, ..)| is_home(path)).collect();
+    changes.sort_unstable_by_key(|(path, ..)| *path);
+    let mut ahead: VecDeque<_> = Subtree::all(&changes, 0).collect();
+    let (mut bytes, mut lines) = (ahead.iter().map(Subtree::bytes).sum::<usize>(), Vec::new());
+    while let Some(tree) = ahead.pop_front() {
+        let (own, beneath) = tree.split();
+        let children = || Subtree::all(beneath, tree.depth + 1);
+        let more = || children().map(|it| it.bytes()).sum::<usize>();
+        if !tree.is_worth_opening() || bytes + more() > MAX_LIST_BYTES {
+            lines.push(tree.line());
+            continue;
+        }
+        bytes += more();
+        ahead.extend(children());
+        // What a new directory holds says that it is new.
+        match own {
+            Some(own @ (_, Kind::Modified, _)) => {
+                lines.push(Subtree { changes: std::slice::from_ref(own), ..tree }.line());
+            }
+            _ => bytes -= tree.bytes(),
+        }
+    }
+    lines.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    lines
+}
+
+/// The sorted changes at and beneath one path, which lies `depth` names below a layer's top.
+struct Subtree<'a> {
+    path: &'a Path,
+    depth: usize,
+    changes: &'a [Change<'a>],
+}
+
+impl<'a> Subtree<'a> {
+    fn all(changes: &'a [Change<'a>], depth: usize) -> impl Iterator<Item = Self> {
+        let top = move |(path, ..): &Change<'a>| path.ancestors().nth(path.iter().count() - 1 - depth);
+        let groups = changes.chunk_by(move |a, b| a.0.iter().nth(depth) == b.0.iter().nth(depth));
+        groups.filter_map(move |changes| Some(Self { path: top(changes.first()?)?, depth, changes }))
+    }
+
+    /// The change at this very path, and those beneath.
+    fn split(&self) -> (Option<&'a Change<'a>>, &'a [Change<'a>]) {
+        let (own, beneath) = self.changes.split_at(self.changes.partition_point(|it| it.0 == self.path));
+        (own.first(), beneath)
+    }
+
+    fn is_worth_opening(&self) -> bool {
+        let (own, beneath) = self.split();
+        let is_gone = own.is_some_and(|(_, kind, directory)| *kind == Kind::Deleted || !directory);
+        let is_cache =
+            self.path.ends_with("registry") || self.path.parent().is_some_and(|it| it.ends_with(".cache"));
+        let holds_programs = self.path.ends_with("bin") || self.path.ends_with("shims");
+        let matters = self.depth < 2 || holds_programs || beneath.len() <= FEW;
+        !beneath.is_empty() && !is_gone && !is_cache && matters
+    }
+
+    fn bytes(&self) -> usize {
+        encode(self.path).len() + LINE_BYTES
+    }
+
+    fn line(&self) -> PathChange {
+        let (own, beneath) = self.split();
+        let (_, kind, directory) = own.copied().unwrap_or((self.path, Kind::Modified, true));
+        let folded = if beneath.is_empty() { 0 } else { self.changes.len() as u64 };
+        PathChange { path: encode(self.path), kind: kind.into(), directory, folded, ..PathChange::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each change is a letter for its kind, `~` or a toolchain's `%`, and a path that ends in `/` for a directory.
+    fn fold(changes: impl IntoIterator<Item = String>) -> Vec<String> {
+        let parse = |it: String| {
+            let kind = [Kind::Added, Kind::Modified, Kind::Deleted]["AMD".find(&it[..1]).unwrap()];
+            let path = it[1..].trim_end_matches('/').replace('~', "\0h").replace('%', "\0h\0.cargo");
+            (PathBuf::from(path), kind, it.ends_with('/'))
+        };
+        let changes = Vec::from_iter(changes.into_iter().map(parse));
+        let lines = handed_on(changes.iter().map(|(path, kind, directory)| (&**path, *kind, *directory)));
+        assert!(lines.iter().map(|it| it.path.len() + LINE_BYTES).sum::<usize>() <= MAX_LIST_BYTES);
+        let show =
+            |it: &PathChange| format!("{} {} {}", &"?AMD"[it.kind as usize..][..1], it.path, it.folded);
+        lines.iter().map(show).collect()
+    }
+
+    fn words(text: &str) -> impl Iterator<Item = String> {
+        text.split(' ').map(String::from)
+    }
+
+    fn many(dir: &str, count: usize) -> impl Iterator<Item = String> {
+        (0..count).map(move |n| format!("A{dir}/{n}"))
+    }
+
+    #[test]
+    fn programs_and_settings_are_named_and_caches_take_a_line_each() {
+        let named = "Asrc/a M~/.gitconfig A~/.local/ A~/.local/bin/ A~/.local/bin/make A~/.config/git/config \
+                     A~/.cache/x/ A~/.cache/x/a D~/old/ D~/old/a M~/.ssh/ A~/.ssh/config A%/bin/rg A%/registry/a/b";
+        let wanted = [
+            "A /h/.cache/x 2",
+            "A /h/.cargo/bin/rg 0",
+            "M /h/.cargo/registry 1",
+            "A /h/.config/git/config 0",
+            "M /h/.gitconfig 0",
+            "A /h/.local/bin/make 0",
+            "M /h/.npm/_cacache 9",
+            "M /h/.ssh 0",
+            "A /h/.ssh/config 0",
+            "D /h/old 2",
+        ];
+        assert_eq!(fold(words(named).chain(many("~/.npm/_cacache", 9))), wanted);
+        assert_eq!(fold(many("~/.local/bin", 20)).len(), 20);
+    }
+
+    #[test]
+    fn a_flood_folds_only_its_own_directory() {
+        let folded = fold(words("A~/.bashrc A~/z/bin/make").chain(many("~/a", 5000)));
+        assert_eq!(folded, ["A /h/.bashrc 0", "M /h/a 5000", "A /h/z/bin/make 0"]);
+        assert_eq!(fold(words("A%/bin/rg").chain(many("~", 5000))), ["M /h 5000", "A /h/.cargo/bin/rg 0"]);
+    }
+}
