@@ -54,6 +54,9 @@ pub struct Global {
     /// The id that was made up, if `--id` is absent.
     #[arg(skip)]
     pub made_id: OnceLock<String>,
+    /// The client that acts in `--branch`, once there is one.
+    #[arg(skip)]
+    pub in_branch: OnceLock<execd_client::Client>,
     /// Print the reply as one line of JSON
     #[arg(long, global = true)]
     pub json: bool,

@@ -25,13 +25,14 @@ fn main() -> ExitCode {
     if let Some(code) = execd_host::launcher() {
         return code;
     }
-    let args::Args { global, verb } = args::parse();
+    let args::Args { mut global, verb } = args::parse();
     let failure = verb.failure_code();
     verb.prepare()
         .and_then(|()| tokio::runtime::Builder::new_current_thread().enable_all().build())
         .map_err(Error::internal)
         .and_then(|runtime| {
             let ended = runtime.block_on(verb.run(&global));
+            global.in_branch.take().into_iter().for_each(|client| report::behind(&client));
             runtime.block_on(execd_client::flush());
             // A thread may be blocked reading stdin.
             runtime.shutdown_background();

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use execd_client::Answer;
+use execd_client::{Answer, Client, branch};
 use execd_proto::text::{show_line, show_text};
 use execd_proto::{Call, Code, Effect, Error, Outcome, Reply, Result};
 
@@ -61,7 +61,15 @@ pub fn note(text: impl Display) {
 
 /// Says an error on stderr, with its next move.
 pub fn refusal(error: &Error) {
-    note(format_args!("{error}\nnext: {}", show_line(&error.next)));
+    note(format_args!("{error}\n{}next: {}", branch::sides(error), show_line(&error.next)));
+}
+
+/// Says on stderr if the client's branch lacked some of the workspace's changes.
+pub fn behind(client: &Client) {
+    if let Some(why) = client.was_behind() {
+        let (name, why) = (client.branch(), show_line(why));
+        note!("execctl: the branch {name} is behind: {why} (`execctl branch update {name}` merges)");
+    }
 }
 
 /// Reports the error that ends this call.

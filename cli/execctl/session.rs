@@ -43,10 +43,10 @@ impl Session {
     /// The same, for a verb whose policy flags mean something else.
     pub async fn with_policy(host: &Client, global: &Global, policy: Option<Policy>) -> Result<Self> {
         let session = Self::on_workspace(host, global, policy).await?;
-        match &global.branch {
-            Some(name) => Ok(Self { client: session.client.open_branch(name).await?, ..session }),
-            None => Ok(session),
-        }
+        let Some(name) = &global.branch else { return Ok(session) };
+        let client = session.client.open_branch(name).await?;
+        let _ = global.in_branch.set(client.clone());
+        Ok(Self { client, ..session })
     }
 
     /// The same, whatever `--branch` says.

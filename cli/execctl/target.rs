@@ -56,7 +56,7 @@ impl Global {
 
     /// Prints a result that did not come in one reply, as if it had.
     pub fn show<C: Call>(&self, result: C::Result, plain: impl Print<C>) -> Result<ExitCode> {
-        report::answer::<C>(self.json, Answer { id: self.id(), replayed: false, result }, plain)
+        report::answer::<C>(self.json, Answer::new(self.id(), result), plain)
     }
 
     /// The policy, if any flag names one.

@@ -1,5 +1,6 @@
 //! What is only for a person at a terminal: questions, colour and progress.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::BorrowedFd;
@@ -7,7 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use execd_client::Client;
-use execd_proto::{Progress, ShowBranch};
+use execd_proto::{BranchState, Progress, ShowBranch};
 use rustix::stdio::{dup2_stdin, stderr, stdin};
 use rustix::termios::{QueueSelector, isatty, tcflush};
 
@@ -58,26 +59,47 @@ impl Terminal {
     }
 }
 
-/// Waits for `work`, showing on a terminal how far a commit or undo of the branch has come.
+/// Waits for `work`, showing on a terminal how far the branch's creation, commit, undo or update has come.
 pub async fn with_progress<T>(client: &Client, name: &str, work: impl Future<Output = T>) -> T {
-    let (mut work, mut shown) = (pin!(work), false);
+    progress_while(|_| true, client, name, work).await
+}
+
+/// The same, for work that goes on to use the terminal once it has made the branch.
+pub async fn with_creation_progress<T>(client: &Client, name: &str, work: impl Future<Output = T>) -> T {
+    progress_while(|state| state == BranchState::Creating, client, name, work).await
+}
+
+async fn progress_while<T>(
+    lasts: impl Fn(BranchState) -> bool,
+    client: &Client,
+    name: &str,
+    work: impl Future<Output = T>,
+) -> T {
+    let (mut work, shown) = (pin!(work), Cell::new(false));
+    let erase = || _ = shown.take().then(|| write("\r\x1b[K"));
     let showing = async {
         tokio::time::sleep(PROGRESS_AFTER).await;
-        while let Ok(branch) = client.call(ShowBranch { name: name.into() }).await {
-            if let Some(Progress { done, total }) = branch.progress {
-                let count = if total == 0 { String::new() } else { format!(": {done} of {total} paths") };
-                write(&format!("\r{} {name}{count}\x1b[K", branch.state().name()));
-                shown = true;
+        while let Ok(branch) = client.call(ShowBranch { name: name.into() }).await
+            && lasts(branch.state())
+        {
+            match branch.progress {
+                Some(Progress { done, total }) => {
+                    let count = if total == 0 { String::new() } else { format!(": {done} of {total} paths") };
+                    let is_open = branch.state() == BranchState::Open;
+                    let doing = if is_open { "updating".into() } else { branch.state().name() };
+                    write(&format!("\r{doing} {name}{count}\x1b[K"));
+                    shown.set(true);
+                }
+                None => erase(),
             }
             tokio::time::sleep(PROGRESS_EVERY).await;
         }
+        erase();
     };
     let done = tokio::select! {
         done = &mut work => done,
         () = showing, if isatty(stderr()) => work.await,
     };
-    if shown {
-        write("\r\x1b[K");
-    }
+    erase();
     done
 }

@@ -1,6 +1,6 @@
 //! What a host and its clients must agree on about a held run.
 
-use crate::{Disposition, Error, NotCommitted, RunHeld};
+use crate::{ChangesResult, Disposition, Error, NotCommitted, RunHeld};
 
 impl RunHeld {
     /// The name of its branch, if it is sent under `id`.
@@ -14,6 +14,13 @@ impl RunHeld {
     /// Whether it could change the workspace.
     pub fn may_commit(&self) -> bool {
         [self.on_success(), self.on_failure()].contains(&Disposition::Commit)
+    }
+}
+
+impl ChangesResult {
+    /// Whether a commit would change nothing, in the workspace or in its private home.
+    pub fn is_empty(&self) -> bool {
+        self.total == 0 && self.handed_on.is_empty()
     }
 }
 

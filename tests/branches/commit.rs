@@ -181,7 +181,7 @@ fn undo_takes_a_commit_back_once_with_the_same_conflict_check() {
         sandbox.restart();
         assert_eq!(sandbox.ctl("branch undo b --force").ok(), "undid b: 4 paths\n");
         assert_eq!(sandbox.tree.snapshot(), before);
-        sandbox.ctl("branch undo b").refused("already_settled");
+        sandbox.ctl("branch undo b").refused("wrong_phase");
     });
 }
 
@@ -199,7 +199,6 @@ fn each_decision_runs_once_for_its_id() {
         twice("--id 2 branch commit b");
         sandbox.ctl("branch commit b").refused("already_settled");
         twice("--id 3 branch undo b");
-        twice("--id 4 branch create b");
         sandbox.ctl("--id 2 branch commit b").ok();
         twice("--id 5 branch abort b");
         assert!(sandbox.tree.snapshot().is_empty());

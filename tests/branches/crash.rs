@@ -5,6 +5,12 @@ use super::*;
 
 const CHANGE: &str = "echo x > a; mv dir new";
 
+/// Puts a new branch in the place of one that an undo has opened.
+fn restage(sandbox: &Sandbox) {
+    sandbox.ctl("branch abort b").ok();
+    sandbox.stage(CHANGE);
+}
+
 /// Makes the old tree and the branch `b`, and gives that tree and the one that a commit makes of it.
 fn old_and_new(sandbox: &Sandbox) -> (Snapshot, Snapshot) {
     fill(&sandbox.tree, &["a", "dir/b"]);
@@ -13,7 +19,7 @@ fn old_and_new(sandbox: &Sandbox) -> (Snapshot, Snapshot) {
     sandbox.ctl("branch commit b").ok();
     let new = sandbox.tree.snapshot();
     sandbox.ctl("branch undo b").ok();
-    sandbox.stage(CHANGE);
+    restage(sandbox);
     (old, new)
 }
 
@@ -75,7 +81,7 @@ fn a_host_killed_at_any_step_of_a_commit_or_undo_leaves_one_tree_and_one_answer(
                     "{words}"
                 );
             }
-            sandbox.stage(CHANGE);
+            restage(sandbox);
         }
     });
 }
@@ -111,7 +117,7 @@ fn a_commit_killed_at_any_system_call_leaves_the_old_tree_or_the_new() {
         survives_every_kill(sandbox, "commit", [&old, &new], || {
             sandbox.ctl("branch undo b").ok();
             assert_eq!(sandbox.tree.snapshot(), old);
-            sandbox.stage(CHANGE);
+            restage(sandbox);
         });
     });
 }
@@ -123,7 +129,7 @@ fn an_undo_killed_at_any_system_call_leaves_the_new_tree_or_the_old() {
     let (old, new) = old_and_new(sandbox);
     sandbox.ctl("branch commit b").ok();
     survives_every_kill(sandbox, "undo", [&new, &old], || {
-        sandbox.stage(CHANGE);
+        restage(sandbox);
         sandbox.ctl("branch commit b").ok();
     });
 }

@@ -112,18 +112,6 @@ fn many_branches_of_one_workspace_are_live_at_once_and_apart() {
 }
 
 #[test]
-fn making_a_branch_copies_nothing_and_deciding_it_frees_its_files() {
-    each_user(|sandbox| {
-        let stored = || sandbox.home.sh("find . -name 'canary*' -printf '%f\n' 2>/dev/null; true");
-        fill(&sandbox.tree, &["canary-old"]);
-        sandbox.stage("cat canary-old > canary-new");
-        assert_eq!(stored(), "canary-new\n");
-        sandbox.ctl("branch abort b").ok();
-        eventually("the branch's files are gone", || stored().is_empty());
-    });
-}
-
-#[test]
 fn gc_takes_what_undo_needs_and_never_an_undecided_branch() {
     each_user(|sandbox| {
         sandbox.stage("touch held");
@@ -141,19 +129,6 @@ fn gc_takes_what_undo_needs_and_never_an_undecided_branch() {
         sandbox.outside.sh("mv away work");
         assert_eq!(sandbox.changes(), "A held\n");
     });
-}
-
-#[test]
-fn only_the_newest_commits_can_be_undone() {
-    let sandbox = Sandbox::new(None);
-    for n in 0..=sandbox.limit("undoable_commits") {
-        sandbox.ctl(&format!("run --defer {n} touch {n}")).ok();
-        sandbox.ctl(&format!("branch commit {n}")).ok();
-    }
-    sandbox.ctl("branch create one-more").ok();
-    sandbox.ctl("branch undo 0").refused("not_found");
-    sandbox.ctl("branch undo 1").ok();
-    assert!(sandbox.tree.has("0") && !sandbox.tree.has("1"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod lifecycle;
 mod races;
 mod random;
 mod rename;
+mod reopen;
 mod review;
 mod rig;
 mod run;

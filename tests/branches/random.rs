@@ -86,6 +86,7 @@ fn a_committed_branch_equals_a_plain_copy_and_undo_restores_the_original() {
             assert_eq!(sandbox.tree.snapshot(), new, "{context}");
             sandbox.ctl("branch undo b").ok();
             assert_eq!(sandbox.tree.snapshot(), old, "{context}");
+            sandbox.ctl("branch abort b").ok();
         }
         assert!(changed > 4 * seeds, "the operations did little");
     });

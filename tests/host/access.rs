@@ -251,3 +251,13 @@ fn no_client_can_make_execd_forget_an_id() {
     refused(wire.call(Forget { ids: vec![], all: true }), Code::Denied);
     refused(wire.call(Recall { id: "it".into() }), Code::Denied);
 }
+
+#[test]
+fn no_client_can_ask_what_only_a_committer_is_asked() {
+    let (_host, wire) = Served::ready();
+    refused(wire.call(Freeze { layer: "mine".into(), pinned: false }), Code::Denied);
+    refused(wire.call(Follow { dropped: true }), Code::Denied);
+    let features = wire.call(Hello {}).unwrap().features;
+    let has = |name| features.iter().any(|it| it == name);
+    assert_eq!(["freeze", "follow", "update_branch"].map(has), [false, false, true]);
+}

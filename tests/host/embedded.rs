@@ -36,6 +36,6 @@ async fn a_program_embeds_the_host_and_streams_a_command() {
 
     let host = Host::open(config).unwrap();
     let again = host.connect().unwrap().in_workspace("w", &made.incarnation).call_as("it", command).await;
-    assert_eq!(again, Ok(Answer { id: "it".into(), replayed: true, result }));
+    assert_eq!(again, Ok(Answer { replayed: true, ..Answer::new("it".into(), result) }));
     host.shutdown().await;
 }

@@ -351,9 +351,8 @@ impl<'a> Client<'a> {
             self.call(Commit { name: name.clone(), ..Commit::default() }).unwrap();
             assert!(self.host.tree.has(&name));
             self.call(Undo { name: name.clone(), force: false }).unwrap();
-        } else {
-            self.call(Abort { name: name.clone(), list_changes: false }).unwrap();
         }
+        self.call(Abort { name: name.clone(), list_changes: false }).unwrap();
         assert!(!self.host.tree.has(&name));
     }
 

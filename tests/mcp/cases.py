@@ -36,7 +36,7 @@ class Files(Case):
                 having("read_only_hint"), "read list search process_output process_screen changes"
             )
             self.assertEqual(
-                having("destructive_hint"), "write edit patch run process_input process_kill git"
+                having("destructive_hint"), "write edit patch run process_input process_kill git update"
             )
             self.assertEqual(having("open_world_hint"), "run process_input git")
             for tool in tools:
@@ -275,12 +275,13 @@ class Review(Case):
             self.assertIn("committed", await agent("changes"))
             await agent.refused("already_settled", "process_input", handle=ended, text="x")
             self.assertIn("do again", await agent.refused("already_settled", "process_kill", handle=ended))
-            self.execctl("branch", "undo", "agent")
 
             await agent("write", path="later", content="")
             self.assertIn("do again", await agent.refused("already_settled", "process_kill", handle=ended))
+            self.execctl("branch", "undo", "agent")
             self.assertEqual(self.shell("ls"), "file\n")
             self.assertEqual(self.execctl("branch", "changes", "agent"), "A later\n")
+            self.assertIn("A made\n", self.execctl("branch", "changes", "agent.1"))
 
 
 class Access(Case):

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use execd_client::Answer;
+use execd_client::branch::{committed_lines, merged_lines, updated_lines};
 use execd_proto::text::show_line;
 use execd_proto::*;
 
@@ -21,10 +22,21 @@ Examples:
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Make a branch, copying nothing. `--branch NAME` then acts in it
+    /// Make a branch that follows the workspace. `--branch NAME` then acts in it
     Create {
         /// The new branch
         name: String,
+        /// Show nothing that is done in the workspace afterwards, until `branch update`
+        #[arg(long)]
+        pinned: bool,
+    },
+    /// Merge the workspace's changes into a branch, whole or not at all. Its commands go on running
+    Update {
+        /// The branch
+        name: String,
+        /// Where both sides changed the same lines, leave conflict markers in the branch's file
+        #[arg(long)]
+        markers: bool,
     },
     /// List the paths that a branch added (A), modified (M) and deleted (D)
     #[command(after_help = "Examples:\n  execctl branch changes upgrade\n  \
@@ -50,11 +62,12 @@ pub enum Verb {
     },
     /// Kill a branch's commands and move its changes into the workspace, whole or not at all
     #[command(after_help = "Examples:\n  execctl branch commit upgrade\n  \
-        execctl branch commit upgrade Cargo.toml Cargo.lock")]
+        execctl branch commit upgrade Cargo.toml Cargo.lock\n  \
+        execctl branch commit upgrade --as agent/upgrade")]
     Commit {
         /// The branch
         name: String,
-        /// Only these files and directories; the rest is thrown away
+        /// Only these files and directories; the rest stays on the branch
         paths: Vec<PathBuf>,
         /// Refuse unless the changes still have this digest, which `branch changes` gives
         #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -65,13 +78,16 @@ pub enum Verb {
         /// Overwrite what changed in the workspace meanwhile
         #[arg(long)]
         force: bool,
+        /// Land the work as this new git branch, and leave the workspace's files alone
+        #[arg(long = "as", value_name = "GIT-BRANCH", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        git_branch: Option<String>,
     },
-    /// Kill a branch's commands and throw its changes away
+    /// Kill a branch's commands and turn its changes down. `branch undo` brings them back
     Abort {
         /// The branch
         name: String,
     },
-    /// Take a branch's commit back, whole or not at all
+    /// Take a branch's last commit or its abort back, whole or not at all, and open it again
     Undo {
         /// The branch
         name: String,
@@ -92,12 +108,25 @@ impl Verb {
         let Session { client, id, .. } = &session;
         let wire = |paths: Vec<PathBuf>| paths.iter().map(|path| session.path(path)).collect();
         match self {
-            Self::Create { name } => {
-                let created = |branch: Branch| {
-                    show::not_held(&branch.not_held);
-                    say!("created {}", branch.name)
-                };
-                session.perform(CreateBranch { name, pinned: false }, created).await
+            Self::Create { name, pinned } => {
+                let creating = client.call_as(id, CreateBranch { name: name.clone(), pinned });
+                session.show::<CreateBranch>(
+                    terminal::with_progress(client, &name, creating).await?,
+                    |branch| {
+                        show::not_held(&branch.not_held);
+                        say!("created {}", branch.name)
+                    },
+                )
+            }
+            Self::Update { name, markers } => {
+                let updating = client.call_as(id, UpdateBranch { name: name.clone(), markers });
+                session.show::<UpdateBranch>(
+                    terminal::with_progress(client, &name, updating).await?,
+                    |updated| {
+                        updated_lines(&updated).into_iter().for_each(report::note);
+                        say!("updated {name}: {}", show::count(updated.updated, "path"))
+                    },
+                )
             }
             Self::Changes { name, summary } => {
                 let answer = client.all_as(id, Changes { name, summary, ..Changes::default() }).await?;
@@ -111,28 +140,27 @@ impl Verb {
             Self::Diff { name, paths, all } => {
                 diff(&session, BranchDiff { name, paths: wire(paths), all, ..BranchDiff::default() }).await
             }
-            Self::Commit { name, paths, digest, allow_sensitive, force } => {
+            Self::Commit { name, paths, digest, allow_sensitive, force, git_branch } => {
                 let (paths, digest) = (wire(paths), digest.unwrap_or_default());
-                let request =
-                    Commit { name: name.clone(), paths, digest, allow_sensitive, force, ..Commit::default() };
-                session.show::<Commit>(commit(&session, request).await?, |committed| {
-                    let changes = committed.changes.unwrap_or_default();
-                    show::not_held(&changes.not_held);
-                    if !committed.no_undo.is_empty() {
-                        note!("no undo: {}", show_line(&committed.no_undo));
-                    }
-                    say!("committed {name}: {}", show::count(changes.total, "path"))
-                })
+                let as_git_branch = git_branch.unwrap_or_default();
+                let request = Commit { name, paths, digest, allow_sensitive, force, as_git_branch };
+                let answer = commit(&session, request.clone()).await?;
+                session.show::<Commit>(answer, |result| committed(&request, result))
             }
             Self::Abort { name } => {
                 let abort = Abort { name: name.clone(), list_changes: false };
-                session.perform(abort, |_| say!("aborted {name}")).await
+                let aborted = |AbortResult { no_undo, .. }| {
+                    if !no_undo.is_empty() {
+                        note!("no undo: {}", show_line(&no_undo));
+                    }
+                    say!("aborted {name}")
+                };
+                session.perform(abort, aborted).await
             }
             Self::Undo { name, force } => {
                 let undoing = client.call_as(id, Undo { name: name.clone(), force });
-                session.show::<Undo>(terminal::with_progress(client, &name, undoing).await?, |undone| {
-                    say!("undid {name}: {}", show::count(undone.restored, "path"))
-                })
+                let answer = terminal::with_progress(client, &name, undoing).await?;
+                session.show::<Undo>(answer, |result| undone(&name, &result))
             }
             Self::List { all } => session.perform(ListBranches { all }, list).await,
         }
@@ -174,10 +202,43 @@ async fn commit(session: &Session, mut request: Commit) -> Result<Answer<CommitR
     send(Commit { allow_sensitive: true, ..request }).await
 }
 
+fn committed(Commit { name, as_git_branch, .. }: &Commit, mut result: CommitResult) -> Result<()> {
+    let changes = result.changes.take().unwrap_or_default();
+    show::not_held(&changes.not_held);
+    committed_lines(&result).into_iter().for_each(report::note);
+    if result.remaining > 0 {
+        note!("remaining: {}, on the branch {name}, which stays open", show::count(result.remaining, "path"));
+    }
+    match &**as_git_branch {
+        "" => say!("committed {name}: {}", show::count(changes.total, "path")),
+        git => {
+            say!("committed {name} as the git branch {}: {}", show_line(git), show_line(&result.git_commit))
+        }
+    }
+}
+
+fn undone(name: &str, result: &UndoResult) -> Result<()> {
+    merged_lines(result.merged.as_ref()).into_iter().for_each(report::note);
+    match &*result.reopened {
+        "" => {}
+        same if same == name && result.replaced => {
+            note!("the branch {name} is open again, in place of a newer one that held nothing");
+        }
+        same if same == name => note!("the branch {name} is open again"),
+        other => note!("the branch is open again as {other}, since a newer one is called {name}"),
+    }
+    say!("undid {name}: {}", show::count(result.restored, "path"))
+}
+
 fn list(result: ListBranchesResult) -> Result<()> {
     let width = result.branches.iter().map(|branch| branch.name.len()).max().unwrap_or(0);
     result.branches.iter().try_for_each(|branch| {
         let (state, created) = (branch.state().name(), show::time(branch.created_ms / 1000));
-        say!("{:<width$}  {state:<10}  {created}", branch.name)
+        let pinned = if branch.pinned { "  pinned" } else { "" };
+        let behind = match &*branch.behind {
+            "" => String::new(),
+            why => format!("  behind: {}", show_line(why)),
+        };
+        say!("{:<width$}  {state:<10}  {created}{pinned}{behind}", branch.name)
     })
 }

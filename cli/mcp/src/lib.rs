@@ -13,6 +13,7 @@ mod find;
 mod process;
 mod session;
 mod tool;
+mod update;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -58,6 +59,7 @@ const TOOLS: &[Entry] = &[
     entry::<process::Git>(),
     entry::<access::RequestAccess>(),
     entry::<changes::Changes>(),
+    entry::<update::Update>(),
 ];
 
 /// The tools for one workspace.

@@ -50,13 +50,17 @@ impl Tool for Run {
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let timeout = self.timeout_seconds.map(seconds).transpose()?.unwrap_or_default();
+        // What it waits to hear from is a server, or a program that takes input.
+        let stays = self.tty || self.interactive || !self.wait_for.is_empty();
+        let foreground = if stays { Duration::ZERO } else { wait(self.wait_seconds, LONGEST_WAIT)? };
+        let background_after_ms = Some(foreground.as_millis() as u64);
         let exec = |shell: &str| Exec {
             argv: vec![shell.into(), "-c".into(), self.command.clone()],
             cwd: call.path(&self.cwd),
             timeout_ms: timeout.as_micros().div_ceil(1000).try_into().unwrap_or(0),
             keep_stdin: self.interactive,
             tty: self.tty,
-            caller: Some(caller(self.tty)),
+            caller: Some(proto::Caller { background_after_ms, ..caller(self.tty) }),
             ..Exec::default()
         };
         // A program that takes input may be waiting for it.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use execd_client::Client;
+use execd_proto::BranchState::{Committing, Creating, Undoing};
 use execd_proto::{Branch, BranchState, Code, CreateBranch, Narrow, Result, ShowBranch, text};
 use tokio::sync::Mutex;
 
@@ -11,7 +12,7 @@ use crate::Config;
 use crate::access::Operator;
 use crate::command::Commands;
 
-/// How often a branch is polled while somebody commits or undoes it.
+/// How often a branch is polled while somebody makes, commits or undoes it.
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
 const IN_PLACE: &str = " The same goes for changing the project's settings for agents and editors, such as .claude, \
@@ -40,7 +41,7 @@ impl Session {
     }
 
     /// Where a tool is to act. Once the branch has been decided, the next change starts another of that name.
-    /// Reading does not, since that would take away the person's undo.
+    /// Reading does not, since it has nothing to hold.
     pub async fn client(&self, changes: bool) -> Result<Client> {
         let base = &self.config.client;
         let Some(name) = &self.config.branch else { return Ok(base.clone()) };
@@ -48,7 +49,7 @@ impl Session {
         let branch = loop {
             match self.show(name).await? {
                 Some(branch) if branch.state() == BranchState::Open => break branch,
-                Some(branch) if matches!(branch.state(), BranchState::Committing | BranchState::Undoing) => {
+                Some(branch) if matches!(branch.state(), Creating | Committing | Undoing) => {
                     tokio::time::sleep(POLL_EVERY).await
                 }
                 _ if changes => break self.make(name).await?,

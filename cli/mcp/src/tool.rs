@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_client::Client;
+use execd_client::{Client, branch};
 use execd_proto::{Code, Effect, Error, Result, Retry, text};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -86,7 +86,8 @@ impl Call {
     /// A successful answer. Tools keep to the budget themselves, since only they can say how to get the rest.
     pub fn say(&self, text: impl AsRef<str>) -> Result<CallToolResponse> {
         let text = budget::clamp(text.as_ref().trim_end_matches('\n'), self.budget() + NOTES);
-        Ok(CallToolResult::success(vec![ContentBlock::text(text)]).into())
+        Ok(CallToolResult::success(vec![ContentBlock::text(format!("{text}{}", behind(&self.client)))])
+            .into())
     }
 }
 
@@ -117,18 +118,20 @@ impl Entry {
         request: RequestContext<RoleServer>,
     ) -> CallToolResponse {
         let (cancelled, started, room) = (request.ct.clone(), Instant::now(), session.config.budget + NOTES);
+        let mut used = None;
         let work = async {
             let mut arguments = params.arguments.take().unwrap_or_default();
             // Some clients make a model give every argument, and it sends null for those that it means to omit.
             arguments.retain(|_, value| !value.is_null());
-            let client = session.client(self.starts_work).await?;
+            let client = used.insert(session.client(self.starts_work).await?).clone();
             let call = Call { session: session.clone(), client, params, request, started };
             (self.run)(arguments, &call).await.map_err(|error| match session.config.branch {
                 Some(_) => of_branch(error),
                 None => access::of_setting(error, session.root()),
             })
         };
-        let error = match cancelled.run_until_cancelled(timeout_at(started + LIMIT, work)).await {
+        let ended = cancelled.run_until_cancelled(timeout_at(started + LIMIT, work)).await;
+        let error = match ended {
             Some(Ok(Ok(response))) => return response,
             Some(Ok(Err(error))) => error,
             Some(Err(_)) | None => {
@@ -137,8 +140,17 @@ impl Entry {
                 Error::new(Code::Busy, "the call did not finish in time", next).with_effect(effect)
             }
         };
-        CallToolResult::error(vec![ContentBlock::text(budget::clamp(&explain(&error), room))]).into()
+        let text = budget::clamp(&explain(&error), room).to_string()
+            + &used.as_ref().map(behind).unwrap_or_default();
+        CallToolResult::error(vec![ContentBlock::text(text)]).into()
     }
+}
+
+/// A last line for an answer, if the branch lacked some of the person's changes.
+fn behind(client: &Client) -> String {
+    let line =
+        |why| format!("\n[Your branch is behind the project: {}. `update` merges.]", text::show_line(why));
+    client.was_behind().map(line).unwrap_or_default()
 }
 
 /// Rewords the errors that mean the branch is gone. `stale_workspace` does too here, as `show_branch` just succeeded.
@@ -173,7 +185,8 @@ fn explain(error: &Error) -> String {
     } else {
         &error.next
     };
-    text::show_text(&format!("{error}\neffect: {effect}\nretry: {retry}\nnext: {next}"))
+    let sides = branch::sides(error);
+    text::show_text(&format!("{error}\n{sides}effect: {effect}\nretry: {retry}\nnext: {next}"))
 }
 
 fn describe<T: Tool>() -> rmcp::model::Tool {

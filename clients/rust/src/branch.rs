@@ -1,8 +1,10 @@
-//! Branches: opening one, and running a command in one of its own.
+//! Branches: opening one, running a command in one of its own, and saying what a commit or an update did.
 
 pub use execd_proto::Disposition;
+use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
 
+use crate::show::count;
 use crate::{Answer, Client};
 
 /// How a run's changes are held and decided.
@@ -57,4 +59,50 @@ impl Client {
         let rest = Changes { cursor: std::mem::take(&mut changes.cursor), ..Changes::default() };
         changes.changes.extend(self.all(rest).await.unwrap_or_default().changes);
     }
+}
+
+/// A line for each file that was merged, and one for the git commits that were replayed.
+pub fn merged_lines(merged: Option<&Merged>) -> Vec<String> {
+    let Some(Merged { paths, count: total, replayed }) = merged else { return Vec::new() };
+    let mut lines = labelled("merged", paths);
+    let more = total.saturating_sub(paths.len() as u64);
+    lines.extend((more > 0).then(|| format!("merged: {}", count(more, "other file"))));
+    let replayed = (*replayed > 0).then(|| count(*replayed, "git commit"));
+    lines.extend(replayed.map(|commits| format!("replayed: {commits}, on the workspace's")));
+    lines
+}
+
+/// What a commit did besides moving its paths.
+pub fn committed_lines(committed: &CommitResult) -> Vec<String> {
+    let CommitResult { merged, left_out, no_undo, .. } = committed;
+    let mut lines = merged_lines(merged.as_ref());
+    lines.extend(labelled("left out, as the workspace has changed this cache too", left_out));
+    lines.extend((!no_undo.is_empty()).then(|| format!("no undo: {}", show_line(no_undo))));
+    lines
+}
+
+/// What an update did besides taking the workspace's paths.
+pub fn updated_lines(
+    UpdateResult { merged, marked, unresolved, set_aside, .. }: &UpdateResult,
+) -> Vec<String> {
+    let mut lines = merged_lines(merged.as_ref());
+    lines.extend(labelled("conflict markers", marked));
+    lines.extend(labelled("unresolved, and as it was", unresolved));
+    if !set_aside.is_empty() {
+        let last = show_line(set_aside);
+        lines.push(format!(
+            "set aside: the branch's git commits, as {last}; their changes are now uncommitted"
+        ));
+    }
+    lines
+}
+
+/// The lines in which a conflict's details show both sides. They are indented, so that none passes for a message.
+pub fn sides(error: &Error) -> String {
+    let lines = error.details.get("sides").into_iter().flat_map(|sides| sides.lines());
+    lines.map(|line| format!("    {}\n", show_line(line))).collect()
+}
+
+fn labelled(label: &str, paths: &[String]) -> Vec<String> {
+    paths.iter().map(|path| format!("{label}: {}", show_path(path))).collect()
 }

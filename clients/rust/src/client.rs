@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use execd_proto::{
     Action, Call, Channel, Effect, Error, ListWorkspaces, Open, Policy, Reply, Request, Result, Workspace,
     fresh_id, path,
 };
-use futures_util::future::Either;
+use futures_util::future::{Either, TryFutureExt};
 
 use crate::connection::Connection;
 use crate::reconnect::Reconnector;
@@ -31,6 +31,7 @@ pub struct Client {
     workspace: String,
     branch: String,
     incarnation: String,
+    behind: Arc<OnceLock<String>>,
 }
 
 impl fmt::Debug for Client {
@@ -47,6 +48,8 @@ pub struct Answer<T> {
     pub id: String,
     /// The action had run before, and did not run again.
     pub replayed: bool,
+    /// If not empty, it ran in a branch that lacks some of its workspace's changes, and this says why.
+    pub behind: String,
     /// What it gave.
     pub result: T,
 }
@@ -60,7 +63,7 @@ impl Client {
     pub(crate) fn on(channel: Channel, reconnector: Option<Reconnector>, remote: bool) -> Self {
         let (connection, [workspace, branch, incarnation]) =
             (Connection::new(channel, reconnector).into(), Default::default());
-        Self { connection, remote, ephemeral: false, workspace, branch, incarnation }
+        Self { connection, remote, ephemeral: false, workspace, branch, incarnation, behind: Arc::default() }
     }
 
     /// Connects to the host that listens at `socket`.
@@ -88,6 +91,12 @@ impl Client {
         &self.branch
     }
 
+    /// Why its branch was behind, as the first reply said that this client or a clone got with such a word. It is for
+    /// a program that reports that once, for work of many calls.
+    pub fn was_behind(&self) -> Option<&str> {
+        self.behind.get().map(String::as_str)
+    }
+
     /// A client on the same connection whose requests go to a workspace of the host. Unless `incarnation` is
     /// empty, they are refused once the workspace has another.
     pub fn in_workspace(&self, name: &str, incarnation: &str) -> Self {
@@ -96,7 +105,7 @@ impl Client {
 
     /// The same, for a branch of this client's workspace. The incarnation is the branch's.
     pub fn in_branch(&self, name: &str, incarnation: &str) -> Self {
-        Self { branch: name.into(), incarnation: incarnation.into(), ..self.clone() }
+        Self { branch: name.into(), incarnation: incarnation.into(), behind: Arc::default(), ..self.clone() }
     }
 
     /// A client for a program that makes up every id that it gives, and never sends one again once it has the reply.
@@ -178,16 +187,20 @@ impl Client {
         let dropped = request.ephemeral && action.is_some_and(Action::is_recorded);
         let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.connection), request.id.clone())));
 
+        let behind = self.behind.clone();
+        let note =
+            move |reply: &Reply| _ = reply.behind.is_empty() || behind.set(reply.behind.clone()).is_ok();
+
         // A workspace that could not be reopened after a reconnection is tried again first.
         let Some(open) = self.connection.lapsed(&request.workspace) else {
-            return (Either::Left(self.connection.send(request)), receipt);
+            return (Either::Left(self.connection.send(request).inspect_ok(note)), receipt);
         };
         let (opened, connection) =
             (self.connection.send(Request { id: fresh_id(), ..open }), self.connection.clone());
         let reply = async move {
             let refused = |error: Error| error.with_effect(Effect::None);
             Answer::of::<Open>(opened.await.map_err(refused)?)?;
-            connection.send(request).await
+            connection.send(request).await.inspect(note)
         };
         (Either::Right(Box::pin(reply)), receipt)
     }
@@ -207,15 +220,25 @@ impl Receipt {
 }
 
 impl<T> Answer<T> {
+    /// The answer to an action that has just run.
+    pub fn new(id: String, result: T) -> Self {
+        Self { id, replayed: false, behind: String::new(), result }
+    }
+
     /// Reads a reply to the action `C`.
     pub fn of<C: Call<Result = T>>(reply: Reply) -> Result<Self> {
         let unknown = || Error::internal("the reply has no known result").with_effect(Effect::Unknown);
         let result = C::unwrap(reply.result.ok_or_else(unknown)?)?;
-        Ok(Self { id: reply.id, replayed: reply.replayed, result })
+        Ok(Self { id: reply.id, replayed: reply.replayed, behind: reply.behind, result })
     }
 
     /// The reply that this was read from.
     pub fn into_reply<C: Call<Result = T>>(self) -> Reply {
-        Reply { id: self.id, replayed: self.replayed, result: Some(C::wrap(self.result)), ..Reply::default() }
+        Reply {
+            id: self.id,
+            replayed: self.replayed,
+            behind: self.behind,
+            result: Some(C::wrap(self.result)),
+        }
     }
 }

@@ -11,6 +11,10 @@ pub(super) fn check(who: Who, action: &Action) -> Result<()> {
         (_, Action::Forget(_) | Action::Recall(_)) => {
             refuse("a host remembers ids by itself", "Leave this out, and send an id again to get its reply.")
         }
+        (_, Action::Freeze(_) | Action::Follow(_)) => {
+            refuse("a host freezes and follows by itself", "Leave this out, or send `update_branch`.")
+        }
+        (Role::Agent, Action::UpdateBranch(_)) => Ok(()),
         (Role::Agent, Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_)) => Ok(()),
         (Role::Agent, Action::ListBranches(_) | Action::Changes(_) | Action::BranchDiff(_)) => Ok(()),
         (Role::Agent, Action::RunHeld(run)) if !run.may_commit() => Ok(()),

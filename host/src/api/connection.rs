@@ -222,6 +222,11 @@ impl Connection {
                 let next = "Name no branch in the request, or work in it and decide the branch as a whole.";
                 return Err(Error::invalid("a branch cannot have a branch of its own", next));
             }
+            branch if matches!(action, Action::Undo(_)) => {
+                let found =
+                    self.host.workspaces.branches.find_pinned(workspace.key(), branch, &request.incarnation);
+                RunnerHandle::clone(&**found.await?)
+            }
             branch => {
                 RunnerHandle::clone(&**self.host.workspaces.branches.find(workspace.key(), branch).await?)
             }

@@ -78,10 +78,9 @@ pub(crate) async fn sweep_if_due(host: &Arc<Api>) {
 
 async fn decided_branches(host: &Arc<Api>, who: Who, dry_run: bool) -> Result<Vec<String>> {
     let mut freed = Vec::new();
-    for record in host.store.records_with_decided_branches(who.uid).await? {
-        let (name, workspace) = (record.name.clone(), host.workspaces.supervise(record));
-        let collected = workspace.ask(|to| WorkspaceMessage::CollectBranches { dry_run, to }).await?;
-        freed.extend(collected.iter().map(|branch| format!("the decided branch {branch} of {name}")));
+    for (key, name) in host.store.workspace_names(who.uid).await? {
+        let collected = host.workspaces.branches.collect(key, dry_run).await?;
+        freed.extend(collected.iter().map(|what| format!("{what} of {name}")));
     }
     Ok(freed)
 }

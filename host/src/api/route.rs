@@ -11,10 +11,11 @@ use futures_util::future::BoxFuture;
 use super::held::{self, Run};
 use super::postponed::Postponed;
 use super::{Api, branches, connection, forward, gc, grants, queries, workspaces};
+use crate::branch::{KEPT_BYTES, KEPT_DECISIONS};
 use crate::context::Config;
 use crate::outbox::Responder;
 use crate::store::{self, Operation, Who};
-use crate::workspace::{KEPT_COMMITS, MAX_BRANCHES, MAX_PENDING, WorkspaceAction, WorkspaceHandle};
+use crate::workspace::{MAX_BRANCHES, MAX_PENDING, WorkspaceAction, WorkspaceHandle};
 use crate::{account, network};
 
 const LIMITS: &[(&str, u64)] = &[
@@ -25,7 +26,8 @@ const LIMITS: &[(&str, u64)] = &[
     ("user_log_followers", account::MAX_FOLLOWERS as u64),
     ("connection_requests_in_flight", connection::MAX_IN_FLIGHT as u64),
     ("branches", MAX_BRANCHES as u64),
-    ("undoable_commits", KEPT_COMMITS as u64),
+    ("undoable_commits", KEPT_DECISIONS as u64),
+    ("decided_branch_bytes", KEPT_BYTES),
     ("policy_paths", MAX_PATHS as u64),
     ("hidden_paths", crate::cell::MAX_FOUND as u64),
     ("walked_name_bytes", crate::cell::MAX_NAME_BYTES as u64),
@@ -71,7 +73,10 @@ impl Client {
 }
 
 fn features() -> impl Iterator<Item = &'static str> {
-    Action::ALL.iter().map(|(name, _)| *name).filter(|name| !["forget", "recall"].contains(name))
+    Action::ALL
+        .iter()
+        .map(|(name, _)| *name)
+        .filter(|name| !["forget", "recall", "freeze", "follow"].contains(name))
 }
 
 pub(crate) fn has_feature(name: &str) -> bool {
@@ -115,6 +120,7 @@ fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Re
         Action::Commit(it) => once(client, in_workspace()?, it, branches::commit).boxed(),
         Action::Abort(it) => once(client, in_workspace()?, it, branches::abort).boxed(),
         Action::Undo(it) => once(client, in_workspace()?, it, branches::undo).boxed(),
+        Action::UpdateBranch(it) => once(client, in_workspace()?, it, branches::update).boxed(),
         Action::RunHeld(it) => held::run(client, it, in_workspace()?).boxed(),
         Action::RequestGrant(it) => once(client, in_workspace()?, it, grants::request)
             .then(move |admitted| grants::outcome(client, &request.id, it, admitted))
@@ -141,9 +147,9 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
         Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name).await?),
         Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it.all).await?),
         Action::Changes(it) => Changes::wrap(branches::changes(client, it).await?),
-        Action::BranchDiff(it) => {
-            BranchDiff::wrap(branches::ask_committer(client, &it.name, it.clone()).await?)
-        }
+        Action::BranchDiff(it) => BranchDiff::wrap(
+            branches::ask_committer(client, &it.name, it.cursor.is_empty(), it.clone()).await?,
+        ),
         Action::ShowGrant(it) => ShowGrant::wrap(grants::show(client, it).await?),
         Action::ListGrants(it) => ListGrants::wrap(grants::list(client, it).await?),
         _ => return Err(Error::internal("the action has no handler")),

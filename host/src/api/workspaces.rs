@@ -8,10 +8,8 @@ use super::gc::{self, KEPT_ORPHANS, Orphans};
 use super::route::Client;
 use crate::account::{Charge, MAX_WORKSPACES};
 use crate::cell::limits;
-use crate::store::{Operation, Record, Setup};
+use crate::store::{MAX_NAME, Operation, Record, Setup};
 use crate::workspace::{Claim, Opening, WorkspaceAction};
-
-const MAX_NAME: usize = 64;
 
 /// Resolves the cell that a client wants, with `owner`'s rights.
 async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, Option<DirectoryId>)> {

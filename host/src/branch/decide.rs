@@ -1,87 +1,92 @@
-//! Committing, undoing and aborting a branch.
+//! Committing, updating, aborting and undoing.
 //!
-//! A commit or undo is recorded as under way before it is sent to the committer. Whatever dies then, the next committer's
-//! recovery leaves the tree all old or all new, and tells which.
+//! What the committer does is recorded as under way before it is sent. Whatever dies then, the next committer's recovery
+//! leaves the tree all old or all new, and its receipt tells which.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use execd_proto::BranchState::{Aborted, Committed, Committing, Open, Undoing, Undone};
 use execd_proto::*;
-use tokio::time::Instant;
 
-use super::{BranchSupervisor, gone};
-use crate::outbox::Outbox;
+use super::{BranchSupervisor, Decision, with_progress};
+use crate::crash;
 use crate::peer::Peer;
-use crate::runner::Supervisor;
 use crate::store::{BranchRecord, Change, Deciding, Operation};
-use crate::{crash, lock};
-
-const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 impl BranchSupervisor {
     pub fn require(&self, state: BranchState) -> Result<()> {
-        let BranchRecord { name, state: actual, .. } = &self.branch;
-        let (code, what, next) = match actual {
-            _ if *actual == state => return Ok(()),
-            BranchState::Open => {
-                (Code::WrongPhase, "has not been committed", "Abort it to throw its changes away.")
-            }
-            BranchState::Committed => {
-                (Code::AlreadySettled, "was committed", "Undo it, or create a new branch.")
-            }
-            BranchState::Aborted => (Code::AlreadySettled, "was aborted", "Create a new branch."),
-            BranchState::Undone => (Code::AlreadySettled, "was committed and undone", "Create a new branch."),
+        if self.branch.state == state { Ok(()) } else { Err(self.wrong_state()) }
+    }
+
+    fn wrong_state(&self) -> Error {
+        let next =
+            if self.branch.can_undo() { "Undo it, or create a new branch." } else { "Create a new branch." };
+        let (code, what, next) = match self.branch.state {
+            Open => (Code::WrongPhase, "has no commit to undo", "Abort it to throw its changes away."),
+            Committed => (Code::AlreadySettled, "was committed", next),
+            Aborted => (Code::AlreadySettled, "was aborted", next),
+            Undone => (Code::AlreadySettled, "was committed and undone", next),
             _ => (Code::Busy, "is being committed or undone", "Send this again in a moment."),
         };
-        Err(Error::new(code, format_args!("the branch {name:?} {what}"), next))
+        Error::new(code, format_args!("the branch {:?} {what}", self.branch.name), next)
     }
 
-    pub async fn committer_for(&mut self, holder: Arc<Outbox>) -> Result<Peer> {
-        let committer = self.open_committer().await?;
-        self.runner.hold(holder);
-        Ok(committer)
-    }
-
-    pub async fn list_changes(&mut self, question: Changes) -> Result<ChangesResult> {
-        let page = self.open_committer().await?.call(question).await;
-        self.runner.last_used = Instant::now();
-        page
-    }
-
-    async fn open_committer(&mut self) -> Result<Peer> {
-        self.settle_decision().await?;
-        self.require(BranchState::Open)?;
-        self.runner.follow_directory().await?;
-        if self.committer().await?.is_closed() {
-            self.runner.wind_down(Duration::ZERO).await;
-        }
-        self.committer().await
-    }
-
-    async fn committer(&mut self) -> Result<Peer> {
-        self.launch().await?;
-        let committer = self.runner.cell().and_then(|cell| cell.committer.as_ref());
-        Ok(committer.ok_or_else(|| Error::internal("the branch has no committer"))?.peer.clone())
-    }
-
-    pub async fn decide(
-        &mut self,
-        from: BranchState,
-        state: BranchState,
-        action: Action,
-        operation: Operation,
-    ) -> Result<Reply> {
+    pub async fn carry_out(&mut self, (decision, operation): (Decision, Operation)) -> Result<Reply> {
         self.settle_decision().await?;
         // Recovery may just have finished this very request.
         if let Some(recorded) = operation.replay(self.store()).await? {
             return Ok(recorded);
         }
-        self.require(from)?;
-        // A new mount has no command in it, and no stale view of the workspace.
+        match decision {
+            Decision::Commit(request) => {
+                self.require(Open)?;
+                let committer = self.remount().await?;
+                self.transact(committer, Committing, request.into(), operation, None).await
+            }
+            Decision::Update(request) => {
+                let committer = self.open_committer(true).await?;
+                self.transact(committer, Open, request.into(), operation, None).await
+            }
+            Decision::Undo { request, replaces } => self.undo(request, replaces, operation).await,
+            Decision::Abort { list_changes, keeps } => self.abort(list_changes, keeps, operation).await,
+        }
+    }
+
+    /// A new mount has no command in it, and no stale view of the workspace.
+    async fn remount(&mut self) -> Result<Peer> {
         self.runner.wind_down(Duration::ZERO).await;
-        let committer = self.committer().await?;
-        let id = fresh_id();
-        let deciding = Some(Deciding { id: id.clone(), operation: operation.clone() });
+        self.committer().await
+    }
+
+    async fn undo(&mut self, request: Undo, replaces: Option<i64>, operation: Operation) -> Result<Reply> {
+        match (self.branch.state, self.branch.can_undo()) {
+            (Aborted, true) => {
+                let undone = UndoResult { earlier: self.branch.has_commit.into(), ..UndoResult::default() };
+                self.reopen(self.branch.clone(), undone, replaces, &operation).await
+            }
+            (Open | Committed, true) => {
+                let committer = self.remount().await?;
+                self.transact(committer, Undoing, request.into(), operation, replaces).await
+            }
+            (Committed, false) => {
+                let message = format_args!("nothing was kept to undo the commit of {:?}", self.branch.name);
+                Err(Error::new(Code::NotFound, message, "Put the files back from git, or from a backup."))
+            }
+            _ => Err(self.wrong_state()),
+        }
+    }
+
+    /// Has the committer perform `action` once, while the branch is in `state`.
+    async fn transact(
+        &mut self,
+        committer: Peer,
+        state: BranchState,
+        action: Action,
+        operation: Operation,
+        replaces: Option<i64>,
+    ) -> Result<Reply> {
+        let (id, was_open) = (fresh_id(), self.branch.state == Open);
+        let deciding = Some(Deciding { id: id.clone(), operation: operation.clone(), was_open });
         let branch = BranchRecord { state, deciding, ..self.branch.clone() };
         self.store()
             .write(|change| change.save_branch(&branch).and_then(|()| operation.intend(change)))
@@ -90,27 +95,16 @@ impl BranchSupervisor {
         crash::point("commit:intended");
 
         let reply = committer.send(Request { id, action: Some(action), ..Request::default() });
-        let outcome = tokio::select! {
-            reply = reply => reply.ok(),
-            () = self.show_progress(&committer) => None,
-        };
+        let outcome = self.runner.relaying(with_progress(&self.status, &committer, reply)).await;
+        self.runner.last_used = tokio::time::Instant::now();
         crash::point("commit:applied");
         match outcome {
-            Some(outcome) => self.conclude(outcome).await,
-            None => self.recall_decision().await,
+            Ok(outcome) => self.conclude(outcome, replaces).await,
+            Err(_) => self.recall_decision().await,
         }
     }
 
-    /// Copies the committer's progress into the branch's status. It never returns.
-    async fn show_progress(&self, committer: &Peer) {
-        loop {
-            tokio::time::sleep(PROGRESS_EVERY).await;
-            let progress = committer.call(ShowBranch::default()).await.ok().and_then(|it| it.progress);
-            lock(&self.status).progress = progress;
-        }
-    }
-
-    /// Settles a commit or undo that was cut off, if there is one.
+    /// Settles a commit, undo or update that was cut off, if there is one.
     pub async fn settle_decision(&mut self) -> Result<()> {
         if self.branch.deciding.is_some() {
             self.recall_decision().await?;
@@ -119,12 +113,16 @@ impl BranchSupervisor {
     }
 
     async fn recall_decision(&mut self) -> Result<Reply> {
-        self.runner.end_decided_cell().await;
+        match self.branch.state {
+            // Commands run during an update.
+            Open => self.runner.wind_down(Duration::ZERO).await,
+            _ => self.runner.end_decided_cell().await,
+        }
         let id = self.branch.deciding.as_ref().map(|deciding| deciding.id.clone()).unwrap_or_default();
         let recalled = async { self.committer().await?.call(Recall { id }).await };
         let recalled = recalled.await.map_err(|Error { message, next, .. }| {
             let message =
-                format_args!("a commit or undo was cut off, and cannot be put right yet: {message}");
+                format_args!("a commit, undo or update was cut off, and cannot be put right yet: {message}");
             // Nothing is recorded for this answer: the same id gets the true one once recovery has run.
             Error::new(Code::OutcomeUnknown, message, next)
                 .with_retry(Retry::Later)
@@ -135,60 +133,99 @@ impl BranchSupervisor {
             Ok(reply) => reply.result.unwrap_or_else(|| Outcome::Error(no_effect())),
             Err(_) => Outcome::Error(Error::outcome_unknown("its record cannot be read")),
         };
-        self.conclude(outcome).await
+        self.conclude(outcome, None).await
     }
 
-    /// Records what came of the decision under way.
-    async fn conclude(&mut self, mut outcome: Outcome) -> Result<Reply> {
+    /// Records what came of the work under way. If that fails it stays under way, and the committer's receipt settles
+    /// it later.
+    async fn conclude(&mut self, mut outcome: Outcome, replaces: Option<i64>) -> Result<Reply> {
         let mut branch = self.branch.clone();
-        let Deciding { operation, .. } =
+        let Deciding { operation, was_open, .. } =
             branch.deciding.take().ok_or_else(|| Error::internal("nothing is being decided"))?;
+        if matches!(outcome, Outcome::Commit(_) | Outcome::Undo(_)) {
+            // The workspace has changed beneath the overlays.
+            self.runner.end_decided_cell().await;
+        }
         branch.state = match (branch.state, &mut outcome) {
-            (BranchState::Committing, Outcome::Commit(committed)) => {
+            (Committing, Outcome::Commit(committed)) => {
                 if let Some(changes) = &mut committed.changes {
-                    changes.not_held = self.branch.describe().not_held;
+                    changes.not_held = branch.describe().not_held;
                 }
-                BranchState::Committed
+                branch.has_commit = committed.no_undo.is_empty();
+                branch.has_work = branch.has_commit || committed.remaining > 0;
+                if committed.remaining > 0 { Open } else { Committed }
             }
-            (BranchState::Undoing, Outcome::Undo(_)) => BranchState::Undone,
-            (BranchState::Undoing, _) => BranchState::Committed,
-            _ => BranchState::Open,
+            (Undoing, Outcome::Undo(undone)) if branch.has_work => {
+                branch.has_commit = undone.earlier > 0;
+                let reopened = self.reopen(branch, undone.clone(), replaces, &operation).await;
+                return Ok(reopened.unwrap_or_else(|_| operation.reply(outcome)));
+            }
+            (Undoing, Outcome::Undo(_)) => {
+                branch.has_commit = false;
+                Undone
+            }
+            (Undoing, _) if !was_open => Committed,
+            (Undoing, Outcome::Error(error))
+                if error.is(Code::NotFound) && !error.details.contains_key("path") =>
+            {
+                let message = format!("the branch {:?} has no commit to undo", branch.name);
+                *error = Error::new(Code::WrongPhase, message, "Abort it to throw its changes away.");
+                branch.has_commit = false;
+                Open
+            }
+            (_, Outcome::UpdateBranch(updated)) if updated.unresolved.is_empty() => {
+                branch.behind.clear();
+                Open
+            }
+            _ => Open,
         };
         let reply = operation.reply(outcome);
-        // If this fails the decision stays under way, and the committer's receipt settles it later.
-        if self.record_decision(branch, &operation, &reply).await.is_ok() {
+        if self.record_decision(branch, None, &operation, &reply).await.is_ok() {
             crash::point("commit:recorded");
-            self.clean_up().await;
+            self.retire().await;
         }
         Ok(reply)
     }
 
-    pub async fn abort(&mut self, list_changes: bool, operation: Operation) -> Result<Reply> {
-        self.settle_decision().await?;
-        self.require(BranchState::Open)?;
+    async fn abort(&mut self, list_changes: bool, wants_kept: bool, operation: Operation) -> Result<Reply> {
+        self.require(Open)?;
+        let has_work = wants_kept && !self.store().disk_reserve.is_scarce();
         if self.runner.has_work().await {
             self.runner.wind_down(Duration::ZERO).await;
         }
         let mut changes = None;
-        if list_changes && let Ok(committer) = self.committer().await {
+        if list_changes && let Ok(committer) = self.open_committer(true).await {
             let (page, not_held) =
                 (committer.call(Changes::default()).await, self.branch.describe().not_held);
             changes = page.ok().map(|page| ChangesResult { cursor: String::new(), not_held, ..page });
         }
-        let reply = operation.reply(Abort::wrap(AbortResult { changes }));
-        let aborted = BranchRecord { state: BranchState::Aborted, ..self.branch.clone() };
-        self.record_decision(aborted, &operation, &reply).await?;
-        self.clean_up().await;
+        if has_work {
+            self.runner.end_cell().await;
+        }
+        let no_undo = if wants_kept && !has_work { "the host's disk is nearly full" } else { "" };
+        let reply = operation.reply(Abort::wrap(AbortResult { changes, no_undo: no_undo.into() }));
+        let aborted = BranchRecord { state: Aborted, has_work, ..self.branch.clone() };
+        self.record_decision(aborted, None, &operation, &reply).await?;
+        self.retire().await;
         Ok(reply)
     }
 
-    async fn record_decision(
+    /// Records the branch and the reply in one transaction, which also forgets the branch that it `replaces`.
+    pub async fn record_decision(
         &mut self,
-        branch: BranchRecord,
+        mut branch: BranchRecord,
+        replaces: Option<i64>,
         operation: &Operation,
         reply: &Reply,
     ) -> Result<()> {
+        if matches!(reply.result, Some(Outcome::Commit(_) | Outcome::Abort(_))) {
+            branch.decision = self.store().next_decision(branch.base).await?;
+        }
+        if branch.is_decided() {
+            branch.behind.clear();
+        }
         let record = |change: &Change| {
+            replaces.map_or(Ok(()), |key| change.forget_branch(key))?;
             change.save_branch(&branch)?;
             operation.settle(change, Some(&self.runner.record), reply)
         };
@@ -197,28 +234,23 @@ impl BranchSupervisor {
         Ok(())
     }
 
-    /// Frees what a decided branch no longer needs. A commit keeps the committer's files, for undo.
+    /// If the branch has just been decided, frees what it and older ones no longer need.
+    async fn retire(&mut self) {
+        if self.branch.is_decided() {
+            self.clean_up().await;
+            self.branches.trim_later(self.branch.base);
+        }
+    }
+
+    /// Frees what a decided branch does not need for an undo.
     pub async fn clean_up(&mut self) {
-        if let Some(spec) = self.runner.branch_spec().filter(|_| self.branch.is_decided()) {
-            self.runner.end_decided_cell().await;
-            let (host, is_committed) = (&self.runner.host, self.branch.state == BranchState::Committed);
-            let folder = host.state.folder(self.branch.key);
-            host.throw_away(if is_committed { &spec.layers } else { &folder });
+        let Some(spec) = self.runner.branch_spec().filter(|_| self.branch.is_decided()) else { return };
+        self.runner.end_decided_cell().await;
+        let host = &self.runner.host;
+        if !self.branch.can_undo() {
+            host.throw_away(&host.state.folder(self.branch.key));
+        } else if !self.branch.has_work {
+            host.throw_away(&spec.layers);
         }
-    }
-
-    pub async fn forget_if_decided(&mut self) -> Result<bool> {
-        let decided = self.branch.is_decided();
-        if decided {
-            self.store().write_to_relieve(|change| change.forget_branch(self.runner.record.key)).await?;
-            self.discard().await;
-        }
-        Ok(decided)
-    }
-
-    pub async fn discard(&mut self) {
-        self.runner.wind_down(Duration::ZERO).await;
-        self.runner.vanish(gone(&self.branch.name)).await;
-        self.branches.remove(self.branch.key);
     }
 }

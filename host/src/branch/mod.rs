@@ -1,36 +1,53 @@
-//! A branch's supervisor: a cell on an overlay of its workspace, and one decision to carry out.
+//! A branch's supervisor: a cell on an overlay of its workspace, and the decisions about it.
 //!
-//! [`Branches`] finds the one [`BranchSupervisor`] of each, which takes a [`BranchMessage`] at a time. For a commit it
-//! ends the commands, starts a new cell with its committer, records the branch as committing, asks the committer, and
-//! records the outcome with the reply. An undo goes the same way. After a crash between the two records, the next
-//! committer's journal tells whether the change was applied.
+//! [`Branches`] finds the one [`BranchSupervisor`] of each, which takes a [`BranchMessage`] at a time. A branch is
+//! mounted, given its base and only then recorded (`create`). Before each action it takes in the workspace's changes
+//! (`follow`). A commit, undo or update is recorded as under way, sent to the committer, and recorded with its reply
+//! (`decide`). A decided branch keeps its work, so that an undo can open it again (`reopen`), until newer ones push it
+//! out (`retention`).
 
+mod create;
 mod decide;
+mod follow;
 mod registry;
+mod reopen;
+mod retention;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use execd_policy::Granted;
-use execd_proto::{Branch, BranchState, Changes, ChangesResult, Code, Commit, Error, Reply, Result, Undo};
+use execd_proto::*;
+use tokio::sync::oneshot;
 
 use crate::cell::Regranted;
 use crate::lock;
 use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
-use crate::store::{BranchRecord, Operation, Store};
+use crate::store::{BranchRecord, Frozen, Operation, Store};
 
 pub(crate) use registry::Branches;
+pub(crate) use retention::{KEPT_BYTES, KEPT_DECISIONS};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) enum BranchMessage {
     Decide(Box<(Decision, Operation)>, Answer<Reply>),
-    /// Starts the cell of a branch that is not yet recorded.
-    Mount(Answer<()>),
-    /// Settles a commit or undo that was cut off, if there is one.
+    /// Starts a new cell for a branch that is being made, on this layer, and gives its committer.
+    Mount(Frozen, Answer<Peer>),
+    /// Records a branch that is being made, which opens it.
+    Record(Box<Operation>, Answer<Reply>),
+    /// Settles a commit, undo or update that was cut off, if there is one.
     Settle(Answer<()>),
     /// Gives an open branch's committer, which stays while this connection lasts. The workspace may be stopped.
-    Committer(Arc<Outbox>, Answer<Peer>),
+    Committer {
+        holder: Arc<Outbox>,
+        /// The overlays must show the workspace as it is now.
+        afresh: bool,
+        to: Answer<Peer>,
+    },
     /// Gives one page of an open branch's changes. The branch takes nothing else meanwhile.
     Changes(Changes, Answer<ChangesResult>),
     /// The workspace's grants have changed.
@@ -39,20 +56,35 @@ pub(crate) enum BranchMessage {
         revision: u64,
         to: Answer<Regranted>,
     },
-    ForgetIfDecided(Answer<bool>),
+    /// Says whether the branch holds nothing. If so it takes no message until the sender is dropped, and then
+    /// leaves if the store no longer has it.
+    MakeWay(oneshot::Receiver<()>, Answer<bool>),
+    /// Forgets the branch if this is still its last decision, and says whether it was.
+    Forget(i64, Answer<bool>),
     /// Leaves nothing of a branch that the store no longer has.
     Discard(Answer<()>),
 }
 
 pub(crate) enum Decision {
     Commit(Commit),
-    Undo(Undo),
-    Abort { list_changes: bool },
+    Update(UpdateBranch),
+    Undo {
+        request: Undo,
+        /// The key of a newer branch of the same name that is making way.
+        replaces: Option<i64>,
+    },
+    Abort {
+        list_changes: bool,
+        /// Keep the work, for an undo.
+        keeps: bool,
+    },
 }
 
 #[derive(Clone)]
 pub(crate) struct BranchHandle {
     handle: Handle<BranchMessage>,
+    /// Its workspace's key.
+    base: i64,
     status: Arc<Mutex<Branch>>,
 }
 
@@ -91,6 +123,47 @@ impl BranchSupervisor {
         self.branch = branch;
     }
 
+    /// Records what has been learnt of the branch. One that is being made is recorded whole, later.
+    async fn save(&mut self, branch: BranchRecord) -> Result<()> {
+        if branch.state != BranchState::Creating {
+            self.store().write(|change| change.save_branch(&branch)).await?;
+        }
+        self.set_branch(branch);
+        Ok(())
+    }
+
+    /// The committer of a cell that is up, or is started for this.
+    async fn committer(&mut self) -> Result<Peer> {
+        self.launch().await?;
+        let committer = self.runner.cell().and_then(|cell| cell.committer.as_ref());
+        Ok(committer.ok_or_else(|| Error::internal("the branch has no committer"))?.peer.clone())
+    }
+
+    async fn open_committer(&mut self, afresh: bool) -> Result<Peer> {
+        self.settle_decision().await?;
+        self.require(BranchState::Open)?;
+        self.runner.follow_directory().await?;
+        if self.runner.is_up() && self.committer().await?.is_closed() {
+            self.runner.wind_down(Duration::ZERO).await;
+        }
+        if afresh {
+            self.drop_caches().await?;
+        }
+        self.committer().await
+    }
+
+    async fn list_changes(&mut self, question: Changes) -> Result<ChangesResult> {
+        let page = self.open_committer(false).await?.call(question).await;
+        self.runner.last_used = tokio::time::Instant::now();
+        page
+    }
+
+    async fn discard(&mut self) {
+        self.runner.wind_down(Duration::ZERO).await;
+        self.runner.vanish(gone(&self.branch.name)).await;
+        self.branches.remove(self.branch.key);
+    }
+
     /// Adopts the workspace's present setup, for the next cell. The inner error says that it is stopped.
     async fn follow_base(&mut self) -> Result<Result<()>> {
         let base = self.store().record(self.branch.base).await?.ok_or_else(|| gone(&self.branch.name))?;
@@ -99,15 +172,6 @@ impl BranchSupervisor {
             self.runner.record = base.for_branch(&self.branch);
         }
         Ok(not_stopped)
-    }
-
-    async fn carry_out(&mut self, (decision, operation): (Decision, Operation)) -> Result<Reply> {
-        use BranchState::{Committed, Committing, Open, Undoing};
-        match decision {
-            Decision::Commit(request) => self.decide(Open, Committing, request.into(), operation).await,
-            Decision::Undo(request) => self.decide(Committed, Undoing, request.into(), operation).await,
-            Decision::Abort { list_changes } => self.abort(list_changes, operation).await,
-        }
     }
 
     async fn regrant(&mut self, granted: Granted, revision: u64) -> Result<Regranted> {
@@ -136,14 +200,18 @@ impl Supervisor for BranchSupervisor {
     async fn take(&mut self, message: BranchMessage) {
         match message {
             BranchMessage::Decide(it, to) => answer(self.carry_out(*it).await, self, to),
-            BranchMessage::Mount(to) => answer(self.launch().await, self, to),
+            BranchMessage::Mount(frozen, to) => answer(self.mount(frozen).await, self, to),
+            BranchMessage::Record(operation, to) => answer(self.record(*operation).await, self, to),
             BranchMessage::Settle(to) => answer(self.settle_decision().await, self, to),
-            BranchMessage::Committer(holder, to) => answer(self.committer_for(holder).await, self, to),
+            BranchMessage::Committer { holder, afresh, to } => {
+                answer(self.open_committer(afresh).await.inspect(|_| self.runner.hold(holder)), self, to)
+            }
             BranchMessage::Changes(question, to) => answer(self.list_changes(question).await, self, to),
             BranchMessage::Regrant { granted, revision, to } => {
                 answer(self.regrant(granted, revision).await, self, to)
             }
-            BranchMessage::ForgetIfDecided(to) => answer(self.forget_if_decided().await, self, to),
+            BranchMessage::MakeWay(until, to) => self.make_way(until, to).await,
+            BranchMessage::Forget(decision, to) => answer(self.forget(decision).await, self, to),
             BranchMessage::Discard(to) => {
                 self.discard().await;
                 answer(Ok(()), self, to);
@@ -167,14 +235,37 @@ impl Supervisor for BranchSupervisor {
         self.runner.launch(review_only).await
     }
 
+    async fn catch_up(&mut self) -> Result<String> {
+        if !self.branch.is_pinned() && !self.runner.is_writing() {
+            Box::pin(self.follow_workspace()).await?;
+        }
+        Ok(self.branch.behind.clone())
+    }
+
     /// Records where the command could write past the overlay.
     async fn before_command(&mut self) -> Result<()> {
         if let Some(wider) = self.branch.also_writing(&self.runner.record.setup.writable()) {
-            self.store().write(|change| change.save_branch(&wider)).await?;
-            self.set_branch(wider);
+            self.save(wider).await?;
         }
         Ok(())
     }
+}
+
+/// Waits for a committer's `work`, and copies its progress into the branch's status meanwhile.
+async fn with_progress<T>(status: &Mutex<Branch>, committer: &Peer, work: impl Future<Output = T>) -> T {
+    let showing = async {
+        loop {
+            tokio::time::sleep(PROGRESS_EVERY).await;
+            let progress = committer.call(ShowBranch::default()).await.ok().and_then(|it| it.progress);
+            lock(status).progress = progress;
+        }
+    };
+    let done = tokio::select! {
+        done = work => done,
+        never = showing => never,
+    };
+    lock(status).progress = None;
+    done
 }
 
 fn gone(name: &str) -> Error {

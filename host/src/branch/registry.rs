@@ -1,24 +1,52 @@
 //! Finding a branch's supervisor, and starting one for a branch that has none yet.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
-use execd_proto::{Code, Error, Result};
+use execd_proto::{BranchState, Code, Error, Result};
 
 use super::{BranchHandle, BranchMessage, BranchSupervisor};
 use crate::context::Context;
 use crate::lock;
-use crate::runner::{self, RunnerHandle};
+use crate::runner::{self, Runner, RunnerHandle};
 use crate::store::{BranchRecord, Record};
 
 pub(crate) struct Branches {
-    host: Arc<Context>,
+    pub(super) host: Arc<Context>,
     supervised: Mutex<HashMap<i64, BranchHandle>>,
+    /// By workspace.
+    layer_turns: Mutex<HashMap<i64, Weak<Turn>>>,
+    name_turns: Mutex<HashMap<(i64, String), Weak<Turn>>>,
 }
+
+type Turn = tokio::sync::Mutex<()>;
 
 impl Branches {
     pub fn new(host: Arc<Context>) -> Arc<Self> {
-        Arc::new(Self { host, supervised: Mutex::default() })
+        let (supervised, layer_turns, name_turns) = Default::default();
+        Arc::new(Self { host, supervised, layer_turns, name_turns })
+    }
+
+    /// The right to choose, make or delete a workspace's frozen layers. No supervisor waits for it.
+    pub(super) fn layer_turn(&self, base: i64) -> Arc<Turn> {
+        crate::shared_entry(&mut lock(&self.layer_turns), base, Turn::default)
+    }
+
+    /// The right to open a branch under a name. No supervisor waits for it.
+    pub fn name_turn(&self, base: i64, name: &str) -> Arc<Turn> {
+        crate::shared_entry(&mut lock(&self.name_turns), (base, name.into()), Turn::default)
+    }
+
+    /// A workspace's branches that have a supervisor.
+    pub fn supervised(&self, base: i64) -> Vec<BranchHandle> {
+        lock(&self.supervised).values().filter(|it| it.base == base).cloned().collect()
+    }
+
+    /// Those that are being made. The store does not have them yet, so ask this before the store.
+    pub fn being_made(&self, base: i64) -> Vec<BranchHandle> {
+        let is_new =
+            |it: &&BranchHandle| it.base == base && lock(&it.status).state() == BranchState::Creating;
+        lock(&self.supervised).values().filter(is_new).cloned().collect()
     }
 
     pub fn get(&self, key: i64) -> Option<BranchHandle> {
@@ -42,9 +70,12 @@ impl Branches {
         let key = branch.key;
         let spawn = || {
             let (record, status) = (base.for_branch(&branch), Arc::new(Mutex::new(branch.describe())));
-            let make =
-                |runner| BranchSupervisor { runner, branch, status: status.clone(), branches: self.clone() };
-            BranchHandle { handle: runner::spawn(self.host.clone(), record, make), status }
+            let base = branch.base;
+            let make = |mut runner: Runner| {
+                runner.is_provisional = branch.state == BranchState::Creating;
+                BranchSupervisor { runner, branch, status: status.clone(), branches: self.clone() }
+            };
+            BranchHandle { handle: runner::spawn(self.host.clone(), record, make), base, status }
         };
         lock(&self.supervised).entry(key).or_insert_with(spawn).clone()
     }
@@ -59,11 +90,27 @@ impl Branches {
     }
 
     pub async fn find(self: &Arc<Self>, base: i64, name: &str) -> Result<BranchHandle> {
-        let Some(branch) = self.host.store.branch(base, name).await? else {
-            let next = "Use a name from `execctl branch list`, or make it with `execctl branch create`.";
-            return Err(Error::new(Code::NotFound, format_args!("there is no branch {name:?}"), next));
-        };
-        self.open(branch).await
+        self.open(self.host.store.branch(base, name).await?.ok_or_else(|| no_branch(name))?).await
+    }
+
+    /// The same, unless an earlier branch of that name has this incarnation.
+    pub async fn find_pinned(
+        self: &Arc<Self>,
+        base: i64,
+        name: &str,
+        incarnation: &str,
+    ) -> Result<BranchHandle> {
+        match self
+            .host
+            .store
+            .namesakes(base, name)
+            .await?
+            .into_iter()
+            .find(|it| it.incarnation == incarnation)
+        {
+            Some(pinned) => self.open(pinned).await,
+            None => self.find(base, name).await,
+        }
     }
 
     /// Recovers any commit on this workspace that was cut off, so that the tree is whole.
@@ -73,4 +120,9 @@ impl Branches {
         }
         Ok(())
     }
+}
+
+pub(super) fn no_branch(name: &str) -> Error {
+    let next = "Use a name from `execctl branch list`, or make it with `execctl branch create`.";
+    Error::new(Code::NotFound, format_args!("there is no branch {name:?}"), next)
 }

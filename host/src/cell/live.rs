@@ -108,7 +108,6 @@ impl Cell {
     }
 
     /// Has all of a branch's overlays look their names up again, so that they show what has changed beneath them.
-    #[expect(dead_code, reason = "nothing follows the workspace yet")]
     pub async fn drop_caches(&self) -> Result<()> {
         match &self.walls {
             Walls::Namespaces(held) => held.drop_caches().await,

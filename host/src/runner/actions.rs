@@ -157,9 +157,29 @@ impl Runner {
         Err(cut_off())
     }
 
+    /// Waits for `work`, and passes replies on meanwhile.
+    pub async fn relaying<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut work => return done,
+                Some(answered) = async { self.lifecycle.cell_mut()?.next().await } => {
+                    Box::pin(self.finish(answered)).await;
+                }
+            }
+        }
+    }
+
+    /// Whether a foreground command or a change to files is in flight.
+    pub fn is_writing(&self) -> bool {
+        self.relay().is_some_and(|relay| relay.pending.values().any(|it| it.first.writes_in_foreground()))
+    }
+
     /// Records a reply and passes it on.
     pub(super) async fn finish(&mut self, (pending, mut reply): Answered) {
         let Pending { first, joined, intent, reservation: _reservation, .. } = pending;
+        reply.behind.clone_from(&first.behind);
         if first.is_awaited() {
             self.last_used = Instant::now();
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use execd_policy::DevIno;
 use execd_proto::{Error, Forget, Hello, Kill, Kind, Result};
-use execd_sandbox::order::{BranchSpec, Spec};
+use execd_sandbox::order::{BranchSpec, FrozenSpec, Spec};
 use tokio::time::Instant;
 
 use super::job::is_command;
@@ -13,7 +13,7 @@ use super::lifecycle::State;
 use super::relay::{Relay, unhealthy};
 use super::{Event, Runner, RunnerMessage};
 use crate::cell::Cell;
-use crate::store::{self, Setup, Who};
+use crate::store::{self, Frozen, Setup, Who};
 
 /// How long killed commands and file actions get to report their end.
 const LAST_RESULTS: Duration = Duration::from_secs(5);
@@ -122,15 +122,14 @@ impl Runner {
 
     /// Where a branch's cell is kept.
     pub fn branch_spec(&self) -> Option<BranchSpec> {
+        let branch = self.record.branch.as_ref()?;
         let at = |name| self.host.state.folder(self.record.key).join(name).into();
         // These names are on disk.
-        let spec = || BranchSpec {
-            layers: at("layers"),
-            committer: at("clerk"),
-            holds_git: at("holds-git"),
-            frozen: None,
-        };
-        self.record.branch.is_some().then(spec)
+        let (layers, committer, holds_git) = (at("layers"), at("clerk"), at("holds-git"));
+        let dir = self.host.state.frozen(branch.base).into();
+        let frozen =
+            branch.frozen.clone().map(|Frozen { layer, pinned }| FrozenSpec { dir, name: layer, pinned });
+        Some(BranchSpec { layers, committer, holds_git, frozen })
     }
 
     /// Has a cell started later, if one should be running and none is.
@@ -157,8 +156,11 @@ impl Runner {
     /// Ends the cell at once, and says how execd ended.
     pub async fn end_cell(&mut self) -> String {
         let Some(relay) = self.lifecycle.stop() else { return String::new() };
-        let Relay { cell, pending, broken, network, .. } = *relay;
+        let Relay { mut cell, pending, broken, network, .. } = *relay;
         drop(network);
+        if self.is_provisional {
+            cell.dismiss_committer().await;
+        }
         let ended = cell.end().await;
         let why = broken.filter(|why| !why.is_empty()).map_or(ended, |why| format!("{why}, and was killed"));
         // Newest first: each retry is pushed to the front of `deferred`, which restores the order.
@@ -226,7 +228,7 @@ impl Runner {
         self.deferred.iter().any(is_ahead)
     }
 
-    /// Ends the cell without updating the baseline, which a committed or aborted branch no longer needs.
+    /// Ends the cell without updating the baseline, when no command has run in it or its work is not kept.
     pub async fn end_decided_cell(&mut self) {
         if let Some(relay) = self.lifecycle.cell_mut() {
             relay.cell.dismiss_committer().await;

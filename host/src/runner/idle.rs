@@ -49,7 +49,7 @@ impl Runner {
 
     fn has_client(&mut self) -> bool {
         self.forget_closed_holders();
-        !self.holders.is_empty() || self.is_awaited()
+        self.is_provisional || !self.holders.is_empty() || self.is_awaited()
     }
 
     fn is_awaited(&self) -> bool {

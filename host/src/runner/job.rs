@@ -1,9 +1,9 @@
 //! A request for a workspace's execd, and who waits for its reply.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use execd_proto::{Action, Error, Kind, Outcome, Reply, Request, fresh_id};
+use execd_proto::{Action, Error, Exec, Git, Kind, Outcome, Reply, Request, fresh_id};
 use tokio::sync::oneshot;
 
 use crate::outbox::{Outbox, Responder};
@@ -28,6 +28,9 @@ pub(crate) struct Job {
     pub answered_early: bool,
     /// Space from the disk reserve, so that it can run on a full disk.
     pub room: Option<Loan>,
+    /// Why its branch lacks some of the workspace's changes. Its reply says so.
+    pub behind: String,
+    pub since: Instant,
     pub to: Recipient,
 }
 
@@ -62,6 +65,8 @@ impl Job {
             resent: false,
             answered_early: false,
             room: None,
+            since: Instant::now(),
+            behind: String::new(),
             to,
         }
     }
@@ -81,6 +86,17 @@ impl Job {
     /// Whether its id is reserved. A query under a generated id can simply run again.
     pub(super) fn is_remembered(&self) -> bool {
         is_recorded(&self.action) || (self.action.kind() == Kind::Query && !self.ephemeral)
+    }
+
+    /// Whether it may be writing files while its caller waits for it.
+    pub(super) fn writes_in_foreground(&self) -> bool {
+        match &self.action {
+            Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. }) => {
+                let patience = caller.as_ref().and_then(|caller| caller.background_after_ms);
+                patience.is_none_or(|ms| self.since.elapsed() < Duration::from_millis(ms))
+            }
+            action => action.kind() == Kind::Change,
+        }
     }
 
     pub(super) fn is_awaited(&self) -> bool {

@@ -56,6 +56,8 @@ pub(crate) struct Runner {
     /// Connections that keep the cell from being idle.
     pub holders: Vec<Arc<Outbox>>,
     pub last_used: Instant,
+    /// It runs a branch that is still being made. Its cell is never idle, and holds nothing worth keeping.
+    pub is_provisional: bool,
     /// Keeps an on-demand host from exiting.
     working: Option<TaskTrackerToken>,
 }
@@ -104,6 +106,7 @@ impl Runner {
             unsettled: HashMap::new(),
             holders: Vec::new(),
             last_used: Instant::now(),
+            is_provisional: false,
         };
         (runner, handle)
     }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use super::actions::{Admission, not_yet_known};
 use super::directory::needs_directory;
-use super::job::{is_command, is_recorded};
+use super::job::{Recipient, is_command, is_recorded};
 use super::lifecycle::State;
 use super::relay::Relay;
 use super::{Answer, Event, Handle, Job, Runner, RunnerMessage};
@@ -32,6 +32,11 @@ pub(crate) trait Supervisor: Send + 'static {
 
     /// Starts a cell if none is up, even one in which no action may run.
     fn launch(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Brings the cell's view of the workspace up to date, and says why it is not, if so. It may start another cell.
+    fn catch_up(&mut self) -> impl Future<Output = Result<String>> + Send {
+        async { Ok(String::new()) }
+    }
 
     fn before_command(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
@@ -142,7 +147,7 @@ async fn start_or_retry(supervisor: &mut impl Supervisor) {
     runner.publish();
 }
 
-/// Takes a job from its id to the cell: reserve, wake, protect, record the intent, send.
+/// Takes a job from its id to the cell: reserve, wake, catch up, protect, record the intent, send.
 async fn act(supervisor: &mut impl Supervisor, job: Job) {
     let digest = job.is_remembered().then(|| Digest::of(&job.action));
     let Some(mut job) = supervisor.runner().join(job, digest) else { return };
@@ -161,19 +166,23 @@ async fn act(supervisor: &mut impl Supervisor, job: Job) {
     // An action that would free a full disk needs space first: for placeholder files, and a removal for its journal.
     let disk = &supervisor.runner().host.store.disk_reserve;
     let room = is_recorded(&job.action).then(|| disk.lend_if_full()).flatten();
-    if let Err(error) = prepare(supervisor, &job).await {
+    if let Err(error) = prepare(supervisor, &mut job).await {
         return job.refuse(error);
     }
     job.room = room.filter(|_| matches!(job.action, Action::Remove(_)));
     supervisor.runner().forward(job, reservation).await;
 }
 
-async fn prepare(supervisor: &mut impl Supervisor, job: &Job) -> Result<()> {
+async fn prepare(supervisor: &mut impl Supervisor, job: &mut Job) -> Result<()> {
     if needs_directory(&job.action) {
         supervisor.runner().follow_directory().await?;
     }
     if !supervisor.runner().takes_actions() {
         Box::pin(supervisor.wake()).await?;
+    }
+    // A held run's branch has only just been made.
+    if needs_directory(&job.action) && !matches!(job.to, Recipient::Run(_)) {
+        job.behind = supervisor.catch_up().await?;
     }
     if is_command(&job.action) {
         supervisor.before_command().await?;

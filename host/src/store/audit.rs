@@ -104,6 +104,7 @@ pub(crate) fn subject(action: &Action) -> &str {
         Action::Kill(it) => &it.command,
         Action::Create(it) => &it.directory,
         Action::CreateBranch(it) => &it.name,
+        Action::UpdateBranch(it) => &it.name,
         Action::AllowGrant(it) => &it.request,
         Action::DenyGrant(it) => &it.request,
         Action::RevokeGrant(it) => &it.request,

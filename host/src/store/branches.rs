@@ -4,9 +4,9 @@ use std::path::Path;
 
 use execd_policy::{HostPath, Restrictions};
 use execd_proto::{Branch, BranchState, Result, fresh_id};
-use rusqlite::{Params, Row};
+use rusqlite::{Params, Row, params};
 
-use super::{Change, Operation, Store, from_json, to_json};
+use super::{Change, Frozen, Operation, Store, from_json, to_json};
 
 /// The paths ride beside a full page of changes. Past this many bytes, a directory that holds them stands for all.
 const MAX_NOT_HELD: usize = 4096;
@@ -21,26 +21,41 @@ pub(crate) struct BranchRecord {
     pub incarnation: String,
     pub created_ms: i64,
     pub state: BranchState,
-    /// Present while a commit or undo is under way.
+    /// Present while a commit, undo or update is under way.
     pub deciding: Option<Deciding>,
     /// Covers every path outside the workspace that its commands could ever write.
     pub not_held: Vec<HostPath>,
     /// Those of the policy that it was made with. They hold whatever policy follows.
     pub restrictions: Restrictions,
+    /// Absent if it lies on the live directory alone, as that of a one-shot run does.
+    pub frozen: Option<Frozen>,
+    /// Why it lacked some of the workspace's changes at its last action.
+    pub behind: String,
+    /// Its layers are on disk, so an undo can open it again.
+    pub has_work: bool,
+    /// Its committer can take a commit back.
+    pub has_commit: bool,
+    /// Greater for a later commit or abort in its workspace.
+    pub decision: i64,
+    /// What it keeps on disk, once it is decided and measured.
+    pub bytes: Option<u64>,
 }
 
-/// A commit or undo that the committer may have begun.
+/// A commit, undo or update that the committer may have begun.
 #[derive(Clone, Debug)]
 pub(crate) struct Deciding {
     /// The id under which the committer knows it.
     pub id: String,
     pub operation: Operation,
+    /// The branch was open before. It is again if this fails.
+    pub was_open: bool,
 }
 
 impl BranchRecord {
-    pub fn new(base: i64, name: String) -> Self {
+    pub fn new(base: i64, name: String, frozen: Option<Frozen>) -> Self {
         let (key, incarnation, created_ms) = (super::fresh_key(), fresh_id(), super::now_ms());
-        Self { key, base, name, incarnation, created_ms, state: BranchState::Open, ..Self::default() }
+        let state = BranchState::Creating;
+        Self { key, base, name, incarnation, created_ms, state, frozen, has_work: true, ..Self::default() }
     }
 
     /// The same, once its commands can also write these paths. `None` if that is nothing new.
@@ -64,6 +79,8 @@ impl BranchRecord {
             state: self.state.into(),
             created_ms: self.created_ms,
             not_held: self.not_held.iter().map(ToString::to_string).collect(),
+            pinned: self.is_pinned(),
+            behind: self.behind.clone(),
             ..Branch::default()
         }
     }
@@ -71,6 +88,20 @@ impl BranchRecord {
     /// Whether nothing would be lost with it but the chance to undo.
     pub fn is_decided(&self) -> bool {
         matches!(self.state, BranchState::Committed | BranchState::Aborted | BranchState::Undone)
+    }
+
+    /// Whether `undo` has a decision of it to take back.
+    pub fn can_undo(&self) -> bool {
+        if self.state == BranchState::Aborted { self.has_work } else { self.has_commit }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.frozen.as_ref().is_some_and(|frozen| frozen.pinned)
+    }
+
+    /// The frozen layer that it needs.
+    pub fn layer(&self) -> Option<&str> {
+        self.frozen.as_ref().filter(|_| self.has_work)?.layer.as_deref()
     }
 
     fn read(row: &Row) -> rusqlite::Result<Self> {
@@ -85,6 +116,12 @@ impl BranchRecord {
             deciding: from_json(row, 6)?,
             not_held: from_json(row, 7)?,
             restrictions: from_json(row, 8)?,
+            frozen: from_json(row, 9)?,
+            behind: row.get(10)?,
+            has_work: row.get(11)?,
+            has_commit: row.get(12)?,
+            decision: row.get(13)?,
+            bytes: row.get(14)?,
         })
     }
 }
@@ -100,8 +137,22 @@ impl Store {
         self.branches_where("base = ?", [base]).await
     }
 
+    /// All that have had this name. The last is the one that it leads to: the undecided one, or the last decided.
+    pub async fn namesakes(&self, base: i64, name: &str) -> Result<Vec<BranchRecord>> {
+        let mut branches = self.branches_where("base = ? AND name = ?", (base, name)).await?;
+        // One whose undo is under way may yet come back under another name.
+        branches.sort_by_key(|it| (!it.is_decided(), it.state != BranchState::Undoing, it.decision));
+        Ok(branches)
+    }
+
     pub async fn branch(&self, base: i64, name: &str) -> Result<Option<BranchRecord>> {
-        Ok(self.branches_where("base = ? AND name = ?", (base, name)).await?.pop())
+        Ok(self.namesakes(base, name).await?.pop())
+    }
+
+    /// The number for a workspace's next decision.
+    pub async fn next_decision(&self, base: i64) -> Result<i64> {
+        let sql = "SELECT coalesce(max(decision), 0) + 1 FROM branches WHERE base = ?";
+        self.read(|database| database.prepare_cached(sql)?.query_row([base], |row| row.get(0))).await
     }
 
     /// The branches that may have something to recover.
@@ -117,12 +168,39 @@ impl Store {
 
 impl Change<'_> {
     pub fn save_branch(&self, branch: &BranchRecord) -> rusqlite::Result<()> {
-        let BranchRecord { key, base, name, incarnation, created_ms, .. } = branch;
-        let (state, deciding) = (branch.state as i32, to_json(&branch.deciding)?);
+        let BranchRecord { key, base, name, incarnation, created_ms, behind, .. } = branch;
+        let BranchRecord { has_work, has_commit, decision, .. } = branch;
+        let (state, deciding, frozen) =
+            (branch.state as i32, to_json(&branch.deciding)?, to_json(&branch.frozen)?);
         let (not_held, restrictions) = (to_json(&branch.not_held)?, to_json(&branch.restrictions)?);
-        let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-                   ON CONFLICT (key) DO UPDATE SET state = ?6, deciding = ?7, not_held = ?8";
-        self.execute(sql, (key, base, name, incarnation, created_ms, state, deciding, not_held, restrictions))
+        let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, NULL)
+                   ON CONFLICT (key) DO UPDATE SET name = ?3, state = ?6, deciding = ?7, not_held = ?8, behind = ?11,
+                                                   has_work = ?12, has_commit = ?13, decision = ?14, bytes = NULL";
+        self.execute(
+            sql,
+            params![
+                key,
+                base,
+                name,
+                incarnation,
+                created_ms,
+                state,
+                deciding,
+                not_held,
+                restrictions,
+                frozen,
+                behind,
+                has_work,
+                has_commit,
+                decision
+            ],
+        )
+    }
+
+    /// Does nothing if the branch has been decided again since it was read.
+    pub fn note_branch_size(&self, branch: &BranchRecord, bytes: u64) -> rusqlite::Result<()> {
+        let sql = "UPDATE branches SET bytes = ? WHERE key = ? AND decision = ?";
+        self.execute(sql, (bytes, branch.key, branch.decision))
     }
 
     pub fn forget_branch(&self, key: i64) -> rusqlite::Result<()> {

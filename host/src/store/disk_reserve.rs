@@ -14,6 +14,8 @@ const PIECES: u64 = 64;
 const PIECE_BYTES: u64 = 32 << 10;
 /// The pieces that only [`Need::Relief`] gets.
 const LAST_PIECES: u64 = 16;
+/// A disk with less than this free is too full to keep what an abort turns down.
+const AMPLE_BYTES: u64 = 64 << 20;
 
 /// What room is wanted for.
 #[derive(Clone, Copy)]
@@ -52,6 +54,11 @@ impl Reserve {
     /// Room for work that writes in the state directory, if its disk is nearly full.
     pub fn lend_if_full(self: &Arc<Self>) -> Option<Loan> {
         (!self.has_room(PIECES - LAST_PIECES)).then(|| self.lend(Need::Work))
+    }
+
+    /// Whether space matters more than the chance to undo.
+    pub fn is_scarce(&self) -> bool {
+        !self.has_room(AMPLE_BYTES / PIECE_BYTES)
     }
 
     /// Takes back as many of the missing pieces as there is room for.

@@ -12,7 +12,7 @@ use rusqlite::{Connection, OpenFlags};
 use super::explain;
 
 /// Step n takes a store from version n to n + 1. A released step never changes.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
 /// A larger store is checked through only after a crash, to keep starting quick.
 const ALWAYS_CHECKED: u64 = 4 << 20;
 
@@ -110,6 +110,7 @@ fn mark_open(database: &Connection, last_boot: Option<&str>, this_boot: &str) ->
         for table in ["workspaces", "branches"] {
             database.execute(&format!("UPDATE {table} SET incarnation = lower(hex(randomblob(12)))"), [])?;
         }
+        database.execute("UPDATE frozen_layers SET reusable = false", [])?;
     }
     // A crash may have left files behind.
     database.execute("UPDATE host SET boot = ?, swept_ms = iif(boot IS NULL, swept_ms, 0)", [this_boot])?;

@@ -1,13 +1,15 @@
 //! The registry: which workspaces exist, and how each is to be built.
 
 use execd_policy::{Ability, Backend, Granted, HostPath, ResolvedPolicy};
-use execd_proto::{BranchState, Code, Error, Result, fresh_id};
+use execd_proto::{Code, Error, Result, fresh_id};
 use execd_sandbox::user::User;
 use rusqlite::{OptionalExtension, Params, Row};
 
-use super::{BranchRecord, Change, Scope, Store, from_json, now_ms, to_json};
+use super::{BranchRecord, Change, Frozen, Scope, Store, from_json, now_ms, to_json};
 use crate::lock;
 
+/// The longest name of a workspace or a branch.
+pub(crate) const MAX_NAME: usize = 64;
 /// How many records one query gives.
 pub(crate) const RECORDS_PAGE: usize = 256;
 
@@ -31,6 +33,7 @@ pub(crate) struct BranchOf {
     /// The workspace's key.
     pub base: i64,
     pub name: String,
+    pub frozen: Option<Frozen>,
 }
 
 /// How a workspace's cell is built.
@@ -71,7 +74,8 @@ impl Record {
     pub fn for_branch(mut self, branch: &BranchRecord) -> Self {
         let (key, incarnation) = (branch.key, branch.incarnation.clone());
         branch.restrictions.impose_on(&mut self.setup.policy);
-        let branch = Some(BranchOf { base: branch.base, name: branch.name.clone() });
+        let branch =
+            Some(BranchOf { base: branch.base, name: branch.name.clone(), frozen: branch.frozen.clone() });
         Self { key, incarnation, named: false, running: false, branch, ..self }
     }
 
@@ -170,12 +174,10 @@ impl Store {
         self.records(condition, (after_uid, after_name, uid, RECORDS_PAGE)).await
     }
 
-    /// Those of `uid`, or for root of anyone, that have a decided branch.
-    pub async fn records_with_decided_branches(&self, uid: u32) -> Result<Vec<Record>> {
-        let condition = "?1 IN (0, uid) AND key IN (SELECT base FROM branches WHERE state IN (?2, ?3, ?4)) ORDER BY uid, name";
-        let [committed, aborted, undone] =
-            [BranchState::Committed, BranchState::Aborted, BranchState::Undone].map(i32::from);
-        self.records(condition, (uid, committed, aborted, undone)).await
+    /// The keys and names of the workspaces of `uid`, or for root of everyone.
+    pub async fn workspace_names(&self, uid: u32) -> Result<Vec<(i64, String)>> {
+        let sql = "SELECT key, name FROM workspaces WHERE ?1 IN (0, uid) ORDER BY uid, name";
+        self.rows(sql, [uid], |row| row.try_into()).await
     }
 
     pub async fn owners(&self) -> Result<Vec<u32>> {
@@ -232,6 +234,7 @@ impl Change<'_> {
     pub fn destroy(&self, record: &Record) -> rusqlite::Result<()> {
         self.destroy_grants(record.key, record.owner.uid)?;
         lock(&self.1.variables).remove(&record.key);
+        self.execute("DELETE FROM frozen_layers WHERE base = ?", [record.key])?;
         self.execute("DELETE FROM workspaces WHERE key = ?", [record.key])?;
         self.execute("DELETE FROM intents WHERE scope = ?", [record.key])
     }

@@ -17,7 +17,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Deciding, Entry, Fingerprint, Intent, Journal, Operation, Role, RunPlan, Scope, Setup, Step, Terms, Who,
+    Deciding, Entry, Fingerprint, Frozen, Intent, Journal, Operation, Role, RunPlan, Scope, Setup, Step,
+    Terms, Who,
 };
 
 pub(super) trait Stored {
@@ -152,7 +153,10 @@ structs! {
         on_success: Disposition => on_success, on_failure: Disposition => on_failure,
     }
     OperationRow(Operation) { scope: Scope => scope, intent: Intent => intent, dry_run: bool => dry_run, }
-    DecidingRow(Deciding) { id: String => id, ticket: Operation => operation, }
+    DecidingRow(Deciding) {
+        id: String => id, ticket: Operation => operation, #[serde(default)] was_open: bool => was_open,
+    }
+    FrozenRow(Frozen) { layer: Option<String> => layer, pinned: bool => pinned, }
 
     FingerprintRow(Fingerprint) { version: u32 => version, hash: String => hash, }
     JournalRow(Journal) {

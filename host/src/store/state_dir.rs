@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 
 use execd_proto::rendezvous;
 use execd_proto::{Code, Error, Result};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, statat};
 
 /// How long a host that has stopped listening may take to let go of the lock.
 const HANDOVER: Duration = Duration::from_secs(20);
 /// How long the lock may outlast a host that was killed: a child that it was starting has it until its exec.
 const AFTER_A_KILL: Duration = Duration::from_secs(1);
+/// How deep a tree is measured. Each level takes a descriptor.
+const MEASURED_DEPTH: usize = 48;
 
 pub(crate) struct StateDir {
     pub path: PathBuf,
@@ -78,6 +81,11 @@ impl StateDir {
     pub fn folder(&self, key: i64) -> PathBuf {
         self.folders().join(format!("{key:016x}"))
     }
+
+    /// The directory that holds a workspace's frozen layers.
+    pub fn frozen(&self, key: i64) -> PathBuf {
+        self.folder(key).join("frozen")
+    }
 }
 
 /// Deletes a directory tree off the event loop. What is left after a failure goes with `gc`.
@@ -86,4 +94,34 @@ pub(crate) async fn discard(path: PathBuf) {
     if let Ok(Err(error)) = tokio::task::spawn_blocking(move || execd_sandbox::remove::tree(&path)).await {
         tracing::warn!(path = ?shown, %error, "cannot delete");
     }
+}
+
+/// The disk space that a tree takes, with each hard link counting for its share. It follows no symlink, and leaves out
+/// what it cannot reach.
+pub(crate) async fn disk_usage(path: PathBuf) -> u64 {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let measure = move || {
+        let mut open = Vec::from_iter(openat(CWD, &path, flags, Mode::empty()).and_then(Dir::new));
+        let mut bytes = 0u64;
+        while let depth @ 1.. = open.len() {
+            let dir = &mut open[depth - 1];
+            let (Some(Ok(entry)), Ok(dir)) = (dir.read(), dir.fd()) else {
+                open.pop();
+                continue;
+            };
+            let name = entry.file_name();
+            let found = (name != c"." && name != c"..").then(|| statat(dir, name, AtFlags::SYMLINK_NOFOLLOW));
+            let Some(Ok(stat)) = found else { continue };
+            let is_dir = FileType::from_raw_mode(stat.st_mode).is_dir();
+            #[allow(clippy::unnecessary_cast, reason = "the types differ by architecture")]
+            let (blocks, links) = (stat.st_blocks as u64, if is_dir { 1 } else { stat.st_nlink as u64 });
+            bytes = bytes.saturating_add(blocks.saturating_mul(512) / links.max(1));
+            if is_dir && depth < MEASURED_DEPTH {
+                let below = openat(dir, name, flags, Mode::empty()).and_then(Dir::new);
+                open.extend(below);
+            }
+        }
+        bytes
+    };
+    tokio::task::spawn_blocking(measure).await.unwrap_or(0)
 }

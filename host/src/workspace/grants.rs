@@ -175,7 +175,7 @@ impl WorkspaceSupervisor {
     /// Brings the workspace's cell and its branches' in line with its grants.
     async fn apply_grants(&mut self) -> Regranted {
         let own = self.runner.apply_grants().await;
-        let (setup, branches) = (&self.record().setup, self.live_branches().await);
+        let (setup, branches) = (&self.record().setup, self.live_branches());
         let regrant =
             |to| BranchMessage::Regrant { granted: setup.granted.clone(), revision: setup.revision, to };
         let others = join_all(branches.iter().map(|it| it.ask(regrant))).await;

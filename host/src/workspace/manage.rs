@@ -154,6 +154,7 @@ impl WorkspaceSupervisor {
             self.runner.end_cell().await;
         }
         self.find_rebuild();
+        self.cancel_new_branches().await;
         // A commit under way ends first, one way or the other.
         let _ = self.workspaces.branches.settle(self.key()).await;
         self.end_branch_cells().await;

@@ -1,4 +1,4 @@
-//! A workspace's supervisor: its record, its grants, its rebuilds, and the making and forgetting of its branches.
+//! A workspace's supervisor: its record, its grants, its rebuilds, and which branches it admits.
 //!
 //! [`Workspaces`] finds the one [`WorkspaceSupervisor`] of each, which takes a [`WorkspaceMessage`] at a time. Most
 //! carry a [`WorkspaceAction`] with its [`Operation`]. The supervisor does the work, and then records the new state
@@ -18,10 +18,11 @@ use execd_policy::Granted;
 use execd_proto::{Keep, Reply, Result, Workspace};
 use execd_sandbox::user::User;
 
+use crate::branch::BranchHandle;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
 use crate::store::{BranchRecord, GrantRecord, Operation, Record, Setup, Store};
 
-pub(crate) use branches::{KEPT_COMMITS, MAX_BRANCHES};
+pub(crate) use branches::MAX_BRANCHES;
 pub(crate) use grants::{MAX_GRANTED_BYTES, MAX_PENDING, expire_when_due};
 pub(crate) use open::Opening;
 pub(crate) use registry::{Claim, Workspaces};
@@ -41,11 +42,7 @@ pub(crate) enum WorkspaceMessage {
         dry_run: bool,
         to: Answer<bool>,
     },
-    /// Forgets the decided branches, and gives their names.
-    CollectBranches {
-        dry_run: bool,
-        to: Answer<Vec<String>>,
-    },
+    AdmitBranch(Box<BranchRecord>, Answer<BranchHandle>),
 }
 
 /// What a workspace does once for each id.
@@ -57,7 +54,6 @@ pub(crate) enum WorkspaceAction {
     Destroy { force: bool },
     Rebuild { setup: Setup, fresh_home: bool },
     Repair(Keep),
-    CreateBranch(BranchRecord),
     RequestGrant(GrantRecord),
     AllowGrant { id: String, chosen: Result<Granted>, note: String },
     DenyGrant { id: String, note: String },
@@ -97,7 +93,6 @@ impl WorkspaceSupervisor {
             WorkspaceAction::Destroy { force } => self.destroy(force, it).await,
             WorkspaceAction::Rebuild { setup, fresh_home } => self.rebuild(setup, fresh_home, it).await,
             WorkspaceAction::Repair(keep) => self.repair(keep, it).await,
-            WorkspaceAction::CreateBranch(branch) => self.create_branch(branch, it).await,
             WorkspaceAction::RequestGrant(grant) => self.admit_grant(grant, it).await,
             WorkspaceAction::AllowGrant { id, chosen, note } => self.allow_grant(id, chosen, note, it).await,
             WorkspaceAction::DenyGrant { id, note } => self.deny_grant(id, note, it).await,
@@ -125,9 +120,7 @@ impl Supervisor for WorkspaceSupervisor {
                 answer(self.open(*opening, may_wait).await, self, to)
             }
             WorkspaceMessage::Collect { dry_run, to } => answer(self.collect(dry_run).await, self, to),
-            WorkspaceMessage::CollectBranches { dry_run, to } => {
-                answer(self.collect_branches(dry_run).await, self, to)
-            }
+            WorkspaceMessage::AdmitBranch(branch, to) => answer(self.admit_branch(*branch).await, self, to),
         }
     }
 

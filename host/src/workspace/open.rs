@@ -40,7 +40,7 @@ impl WorkspaceSupervisor {
             && (other_policy || !current.policy.serves(&setup.policy) || owner != self.record().owner);
         let replaced = self.runner.cell().is_some_and(|cell| cell.built.directory != directory);
         let must_restart = replaced || (insists && other_policy);
-        if may_wait && differs && !must_restart && self.has_cell().await {
+        if may_wait && differs && !must_restart && self.has_cell() {
             self.runner.hold(holder);
             return Ok((self.runner.describe(), true));
         }
@@ -76,13 +76,13 @@ impl WorkspaceSupervisor {
         Ok((self.runner.describe(), false))
     }
 
-    async fn has_cell(&self) -> bool {
-        self.runner.is_up() || self.live_branches().await.iter().any(|branch| branch.describe().pid != 0)
+    fn has_cell(&self) -> bool {
+        self.runner.is_up() || self.live_branches().iter().any(|branch| branch.describe().pid != 0)
     }
 
     async fn unread_command(&self) -> Option<String> {
         let mut unread = self.runner.unread_command();
-        for branch in self.live_branches().await {
+        for branch in self.live_branches() {
             let theirs = branch.ask_runner(RunnerMessage::UnreadCommand);
             unread = unread.or(theirs.await.unwrap_or_default());
         }

@@ -38,7 +38,7 @@ fn a_branch_that_fills_the_state_disk_can_be_aborted_each_time_and_costs_no_othe
         wire.branch("hog");
         assert_eq!(how(&wire.call_in("hog", sh("cat /dev/zero > all")).unwrap()), How::ExitCode(1));
         wire.remembers();
-        wire.call(abort("hog")).unwrap();
+        assert_has(&wire.call(abort("hog")).unwrap().no_undo, &["disk"]);
         eventually("there is room", || {
             rustix::fs::statvfs(&state.root).is_ok_and(|it| it.f_bfree > it.f_blocks / 4)
         });

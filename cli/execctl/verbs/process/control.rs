@@ -14,7 +14,7 @@ use crate::session::Session;
 
 /// Prints a result that took several requests as the answer to one.
 fn show<C: Call>(session: &Session, result: C::Result, plain: impl Print<C>) -> Result<ExitCode> {
-    session.show::<C>(Answer { id: session.id.clone(), replayed: false, result }, plain)
+    session.show::<C>(Answer::new(session.id.clone(), result), plain)
 }
 
 fn state(status: &CommandStatus) -> String {

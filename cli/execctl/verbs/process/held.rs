@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use execd_client::Answer;
-use execd_client::branch::{Disposition, Plan};
+use execd_client::branch::{Disposition, Plan, committed_lines};
 use execd_proto::{BranchState, Code, Error, Exec, ExecResult, NotCommitted, Result, RunHeld};
 use rustix::process::Signal;
 
@@ -58,7 +58,8 @@ impl HoldFlags {
 pub async fn run(session: &Session, action: RunHeld, attachment: Attachment<'_>) -> Result<ExitCode> {
     let run = HeldRun { session, name: action.branch_name(&session.id), disposition: action.on_success() };
     let (keeps, mut signals) = (action.on_success() != Disposition::Abort, Signals::catch()?);
-    let running = match follow(session, action, attachment, &mut signals).await? {
+    let following = follow(session, action, attachment, &mut signals);
+    let running = match terminal::with_creation_progress(&session.client, &run.name, following).await? {
         Followed::Read(running) => running,
         Followed::Left(code) => {
             if keeps || session.id_given {
@@ -114,15 +115,15 @@ impl HeldRun<'_> {
             Ok(())
         })?;
         let Some(refusal) = refusal else { return exit_as(ending.as_ref()) };
-        let NotCommitted { code, message, next, .. } = refusal;
-        report::refusal(&Error { code, message, next, ..Error::default() });
+        let NotCommitted { code, message, next, details } = refusal;
+        report::refusal(&Error { code, message, next, details, ..Error::default() });
         Ok(125.into())
     }
 
     fn report(&self, result: &ExecResult, shown: bool) {
         let (branch, name) = (result.branch.clone().unwrap_or_default(), &self.name);
         match &result.changes {
-            Some(changes) if self.disposition == Disposition::Review && changes.total == 0 => {
+            Some(changes) if self.disposition == Disposition::Review && changes.is_empty() => {
                 show::not_held(&changes.not_held);
                 return report::note("execctl: the command changed nothing");
             }
@@ -139,6 +140,7 @@ impl HeldRun<'_> {
                 report::note("execctl: the branch was decided by another call, so its changes are not listed")
             }
         }
+        result.committed.iter().flat_map(committed_lines).for_each(report::note);
         match branch.state() {
             _ if result.not_committed.is_some() => {}
             BranchState::Open => self.say_kept(),

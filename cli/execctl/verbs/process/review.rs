@@ -57,17 +57,21 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
             // The question has named what is sensitive.
             let digest = changes.digest.clone();
             let commit = Commit { name: name.clone(), digest, allow_sensitive: true, ..Commit::default() };
-            terminal::with_progress(client, &name, client.call(commit)).await.map(drop)
+            terminal::with_progress(client, &name, client.call(commit)).await.map(Some)
         }
         Some(false) => {
             client.call(Abort { name: name.clone(), list_changes: false }).await?;
-            Ok(())
+            Ok(None)
         }
         None => return Ok(true),
     };
     match decided {
         Err(error) if error.effect() != Effect::None => return Err(error),
-        decided => result.not_committed = decided.err().map(NotCommitted::from),
+        Err(error) => result.not_committed = Some(error.into()),
+        Ok(committed) => {
+            result.not_committed = None;
+            result.committed = committed.map(|it| CommitResult { changes: None, ..it });
+        }
     }
     result.branch = Some(client.call(ShowBranch { name }).await?);
     Ok(true)

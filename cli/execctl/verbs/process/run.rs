@@ -157,7 +157,7 @@ impl Attach {
         let showing = async {
             while let Some(result) = reader.next().await? {
                 if session.json {
-                    report::json(&Answer { id: fresh_id(), replayed: false, result }.into_reply::<Output>())?;
+                    report::json(&Answer::new(fresh_id(), result).into_reply::<Output>())?;
                 } else if !stdio::write_output(result.gap_bytes, result.chunks).await? {
                     return Ok(Some(Interruption::PipeClosed));
                 }

@@ -130,6 +130,7 @@ class Branch(_Tree[aio.Branch]):
     changes = _waited(aio.Branch.changes)
     diff = _waited(aio.Branch.diff)
     commit = _waited(aio.Branch.commit)
+    update = _waited(aio.Branch.update)
     abort = _waited(aio.Branch.abort)
     undo = _waited(aio.Branch.undo)
 

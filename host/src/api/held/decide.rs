@@ -13,6 +13,9 @@ use crate::runner::Job;
 use crate::store::{Operation, RunPlan, Who};
 use crate::workspace::WorkspaceHandle;
 
+/// A commit's lists of paths ride beside all of the output that a reply can hold.
+const MAX_LIST_BYTES: usize = 1024;
+
 pub(super) struct RunBranch<'a> {
     host: &'a Arc<Api>,
     base: &'a WorkspaceHandle,
@@ -83,9 +86,9 @@ impl<'a> RunBranch<'a> {
             _ => None,
         };
         let listed = unless_stopping(self.host.listings.read(&self.handle, &self.plan.branch).await)?;
-        let is_empty = listed.as_ref().is_ok_and(|listing| listing.whole.total == 0);
+        let is_empty = listed.as_ref().is_ok_and(|listing| listing.whole.is_empty());
         let decided = match disposition {
-            Disposition::Commit => Some(self.commit().await),
+            Disposition::Commit => Some(self.commit(&mut result).await),
             Disposition::Abort => Some(self.abort(listed.is_err()).await),
             Disposition::Review if is_empty => Some(self.abort(false).await),
             _ => None,
@@ -123,19 +126,24 @@ impl<'a> RunBranch<'a> {
         Ok(Ok(result))
     }
 
-    async fn commit(&self) -> Result<Option<ChangesResult>> {
+    /// Gives the first page of what landed, and puts the rest of what the commit says in `result`.
+    async fn commit(&self, result: &mut ExecResult) -> Result<Option<ChangesResult>> {
         let (name, allow_sensitive) = (self.plan.branch.clone(), self.plan.allow_sensitive);
         let commit = Commit { name, allow_sensitive, ..Commit::default() };
         let operation = self.step(commit.clone().into());
         let reply = self.host.once(operation, |it| self.handle.decide(Decision::Commit(commit), it));
-        Ok(result_of::<Commit>(reply.await?)?.changes)
+        let committed = result.committed.insert(result_of::<Commit>(reply.await?)?);
+        cut_short(&mut committed.left_out);
+        committed.merged.iter_mut().for_each(|merged| cut_short(&mut merged.paths));
+        Ok(committed.changes.take())
     }
 
     /// With `list`, it gives the first page of the changes if that can be read once the cell has ended.
     async fn abort(&self, list: bool) -> Result<Option<ChangesResult>> {
         let operation = self.step(Abort { name: self.plan.branch.clone(), ..Abort::default() }.into());
-        let reply =
-            self.host.once(operation, |it| self.handle.decide(Decision::Abort { list_changes: list }, it));
+        let reply = self.host.once(operation, |it| {
+            self.handle.decide(Decision::Abort { list_changes: list, keeps: false }, it)
+        });
         Ok(result_of::<Abort>(reply.await?)?.changes)
     }
 
@@ -150,6 +158,14 @@ impl<'a> RunBranch<'a> {
         let message = format!("{} (the run's branch is {name})", error.message);
         Error { message, ..error }.with_detail("branch", name)
     }
+}
+
+fn cut_short(paths: &mut Vec<String>) {
+    let mut size = 0;
+    paths.retain(|path| {
+        size += path.len() + 4;
+        size <= MAX_LIST_BYTES
+    });
 }
 
 fn result_of<C: Call>(reply: Reply) -> Result<C::Result> {

@@ -28,7 +28,9 @@ pub(crate) struct Listings {
 }
 
 pub(super) struct Listing {
+    /// All but the paths.
     pub whole: ChangesResult,
+    changes: Vec<PathChange>,
     charges: Vec<Charge>,
 }
 
@@ -50,7 +52,7 @@ impl Listings {
             let size = next.encoded_len() + next.changes.len() * size_of::<PathChange>();
             let Some(charge) = self.bytes.charge(size, false) else { break };
             listing.charges.push(charge);
-            listing.whole.changes.extend(next.changes);
+            listing.changes.extend(next.changes);
             listing.whole.cursor = next.cursor;
         }
         Ok(listing)
@@ -85,16 +87,19 @@ impl Listings {
 }
 
 impl Listing {
-    pub fn of(page: ChangesResult) -> Self {
-        Self { whole: page, charges: Vec::new() }
+    pub fn of(mut page: ChangesResult) -> Self {
+        Self { changes: std::mem::take(&mut page.changes), whole: page, charges: Vec::new() }
     }
 
     fn page(&self, name: &str, from: usize, room: usize) -> ChangesResult {
-        let ChangesResult { changes, digest, total, sensitive, not_held, .. } = &self.whole;
-        let (digest, total, sensitive, not_held) = (digest.clone(), *total, *sensitive, not_held.clone());
-        let mut page = ChangesResult { digest, total, sensitive, not_held, ..ChangesResult::default() };
+        let mut page = ChangesResult { handed_on: Vec::new(), ..self.whole.clone() };
+        page.cursor.clear();
         let mut size = page.encoded_len();
-        for (index, change) in changes.iter().enumerate().skip(from) {
+        for handed in self.whole.handed_on.iter().filter(|_| from == 0) {
+            size += handed.encoded_len() + 4;
+            page.handed_on.extend((size <= room).then(|| handed.clone()));
+        }
+        for (index, change) in self.changes.iter().enumerate().skip(from) {
             size += change.encoded_len() + 4;
             if size > room {
                 page.cursor = format!("{CURSOR}{name}:{index}");

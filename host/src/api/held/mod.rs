@@ -17,8 +17,8 @@ use super::Api;
 use super::route::Client;
 use super::workspaces::check_name;
 use crate::crash;
-use crate::store::{self, BranchRecord, Intent, Known, Operation, RunPlan, Scope};
-use crate::workspace::{WorkspaceAction, WorkspaceHandle};
+use crate::store::{self, BranchRecord, Frozen, Intent, Known, Operation, RunPlan, Scope};
+use crate::workspace::WorkspaceHandle;
 
 pub(crate) use listing::Listings;
 pub(crate) use running::{Run, Runs};
@@ -52,10 +52,12 @@ async fn perform(client: &Client, request: &RunHeld, operation: Operation, run: 
         }
         Known::Nothing if !host.is_serving() => return Err(store::stopping()),
         Known::Nothing => {
-            let branch = BranchRecord::new(base.key(), request.branch_name(operation.id()));
+            let is_kept = [request.on_success(), request.on_failure()].contains(&Disposition::Keep);
+            let frozen = is_kept.then_some(Frozen { layer: None, pinned: false });
+            let branch = BranchRecord::new(base.key(), request.branch_name(operation.id()), frozen);
             let plan = plan(&branch.name, &branch.incarnation);
             let intended = operation.clone().with_plan(plan.clone());
-            base.perform(WorkspaceAction::CreateBranch(branch), intended).await?;
+            host.workspaces.create_branch(base, branch, intended).await?;
             crash::point("run:intended");
             (plan, false)
         }

@@ -40,22 +40,33 @@ class Branch(Tree):
         digest: str = "",
         allow_sensitive: bool = False,
         force: bool = False,
+        as_git_branch: str | None = None,
         id: str | None = None,
     ) -> v1.CommitResult:
-        """Moves the changes into the workspace, or only those at `paths`.
+        """Moves the changes into the workspace, or only those at `paths`, which leaves the rest here.
 
-        With the `digest` of `changes`, it takes those or none.
+        With the `digest` of `changes`, it takes those or none. With `as_git_branch`, the work lands as that
+        new git branch, and the workspace's files stay as they are.
         """
         # To the host, no paths are all of them.
         if paths is not None and (isinstance(paths, str | bytes) or not (paths := list(paths))):
             raise ValueError("`paths` is a list of one or more paths, or None for all")
+        if as_git_branch == "":
+            raise ValueError("`as_git_branch` is a name, or None to change the workspace's files")
         commit = v1.Commit(name=self.name, digest=digest, allow_sensitive=allow_sensitive, force=force)
+        commit.as_git_branch = as_git_branch or ""
         commit.paths.extend(map(self._path, paths or ()))
         return await self.call(commit, id=id)
+
+    async def update(self, *, markers: bool = False, id: str | None = None) -> v1.UpdateResult:
+        """Merges the workspace's changes in. With `markers`, conflicts are marked in the branch's files."""
+        return await self.call(v1.UpdateBranch(name=self.name, markers=markers), id=id)
 
     async def abort(self, *, id: str | None = None) -> None:
         await self.call(v1.Abort(name=self.name), id=id)
 
     async def undo(self, *, force: bool = False, id: str | None = None) -> v1.UndoResult:
-        """Takes the commit back."""
-        return await self.call(v1.Undo(name=self.name, force=force), id=id)
+        """Takes the last commit or the abort back. If a newer branch has its name, this gets another."""
+        undone = await self.call(v1.Undo(name=self.name, force=force), id=id)
+        self.name = self._envelope["branch"] = undone.reopened or self.name
+        return undone

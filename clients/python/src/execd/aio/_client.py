@@ -56,7 +56,7 @@ class Client:
         return cast(R, result_of(await self.reply(action, id=id)))
 
     async def reply(self, action: v1.Action[object], *, id: str | None = None) -> v1.Reply:
-        """The same as `call`, but gives the reply, which also has `id` and `replayed`."""
+        """The same as `call`, but gives the reply, which also has `id`, `replayed` and `behind`."""
         id = id or fresh_id()
         if isinstance(action, v1.Write | v1.Patch) and len(action.content.data) > INLINE:
             return await self._with_upload(action, id)

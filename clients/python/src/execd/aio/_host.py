@@ -196,11 +196,11 @@ class Workspace(Tree):
         """Gives the whole connection the agent role in this workspace. A reconnection keeps it."""
         await self.call(v1.Narrow(name=self.name))
 
-    async def branch(self, name: str | None = None, *, id: str | None = None) -> Branch:
-        """Makes a branch, copying nothing."""
+    async def branch(self, name: str | None = None, *, pinned: bool = False, id: str | None = None) -> Branch:
+        """Makes a branch. Unless it is `pinned`, it follows the workspace between its actions."""
         id = id or fresh_id()
         name = name or f"b-{blake3(id.encode()).hexdigest()[:12]}"
-        return Branch(self, await self.call(v1.CreateBranch(name=name), id=id))
+        return Branch(self, await self.call(v1.CreateBranch(name=name, pinned=pinned), id=id))
 
     async def open_branch(self, name: str) -> Branch:
         """The branch that has this name now, and no later one."""

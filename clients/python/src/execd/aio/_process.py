@@ -47,7 +47,9 @@ class Result:
     omitted_bytes: int
     """How many bytes from the middle of the output are in neither."""
     proto: v1.ExecResult
-    """The rest: `ending`, and for a held run `branch`, `changes` and `not_committed`."""
+    """The rest: `ending`, and for a held run `branch`, `changes`, `committed` and `not_committed`."""
+    behind: str = ""
+    """If not empty, it ran in a branch that lacks some of its workspace's changes, and this says why."""
 
     def __repr__(self) -> str:
         names = ["id", "exit_code", "ok", "replayed", "stdout", "stderr", "omitted_bytes"]
@@ -215,7 +217,7 @@ class Process:
         if self._is_ephemeral:
             self._client._connection.received.add(reply)
         stdout, stderr = (b"".join(it.data for it in kept if it.stderr == which) for which in (False, True))
-        return Result(self.id, reply.replayed, stdout, stderr, omitted, result_of(reply))
+        return Result(self.id, reply.replayed, stdout, stderr, omitted, result_of(reply), reply.behind)
 
     async def wait_for(self, pattern: str, *, timeout: float | None = None, offset: int = 0) -> v1.WaitResult:
         """Waits until a regular expression matches the output, the command ends or the time is up."""
