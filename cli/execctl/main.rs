@@ -8,6 +8,7 @@
 mod report;
 
 mod args;
+mod pager;
 mod policy_flags;
 mod session;
 mod show;

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
-use execd_client::Client;
 pub use execd_client::show::*;
+use execd_client::{Answer, Client};
 use execd_proto::text::show_line;
-use execd_proto::{BranchDiff, ChangesResult, Result, fresh_id};
+use execd_proto::{BranchDiff, BranchDiffResult, ChangesResult, LeftOut, Result, fresh_id};
 
 use crate::report;
 
@@ -29,16 +29,23 @@ pub fn not_held(paths: &[String]) {
     paths.iter().for_each(|path| report::note(not_held_line(path)));
 }
 
-/// Gives a branch's patch to `print`, for a person to read.
+/// Gives a branch's patch to `print`, for a person to read. Returns what the patch leaves out.
 pub async fn patch(
     client: &Client,
     diff: BranchDiff,
     colour: bool,
-    print: impl Fn(String) -> Result<()>,
-) -> Result<()> {
-    let mut painter = Painter { colour, ..Painter::default() };
-    client.pages(&fresh_id(), diff, |page| print(painter.paint(&page.result.patch))).await?;
-    if painter.line.is_empty() { Ok(()) } else { print(painter.paint(b"\n")) }
+    mut print: impl FnMut(&str) -> Result<()>,
+) -> Result<Vec<LeftOut>> {
+    let (mut painter, mut left_out) = (Painter { colour, ..Painter::default() }, Vec::new());
+    let each = |page: Answer<BranchDiffResult>| {
+        left_out.extend(page.result.left_out);
+        print(&painter.paint(&page.result.patch))
+    };
+    client.pages(&fresh_id(), diff, each).await?;
+    if !painter.line.is_empty() {
+        print(&painter.paint(b"\n"))?;
+    }
+    Ok(left_out)
 }
 
 /// Escapes and colours a patch whose pages may end inside a line.

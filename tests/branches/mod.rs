@@ -1,5 +1,6 @@
 //! Branches, through execctl.
 
+mod account;
 mod changes;
 mod commit;
 mod crash;

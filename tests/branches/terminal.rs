@@ -121,3 +121,75 @@ fn a_review_that_was_answered_is_not_asked_again_under_its_id() {
     assert_eq!(again.waits(), Some(0));
     assert!(again.seen.starts_with("A a/\r\nexecctl: committed run-"), "{:?}", again.seen);
 }
+
+/// What `branch diff b` with these flags and variables shows on a terminal.
+fn diff_on_terminal(sandbox: &Sandbox, flags: &[&str], variables: &[(&str, &str)]) -> String {
+    let mut execctl = sandbox.client();
+    let mut person =
+        Person::starts(execctl.args(["branch", "diff", "b"]).args(flags).envs(variables.iter().copied()));
+    assert_eq!(person.waits(), Some(0), "{}", person.seen);
+    person.seen
+}
+
+#[test]
+fn a_diff_on_a_terminal_goes_through_the_pager_that_git_would_use() {
+    let sandbox = Sandbox::new(None);
+    sandbox.stage(r"printf 'new\033[2J\n' > a; mkdir empty");
+    let bin = sandbox.outside.mkdir("bin");
+    bin.sh(r#"printf '#!/bin/sh\nexec sed "s/^/less $LESS:/"\n' > less; chmod +x less"#);
+    let path = format!("{}:/usr/bin:/bin", bin.root.display());
+    let (git_pager, pager) = (("GIT_PAGER", "sed s/^/git:/"), ("PAGER", "sed s/^/pager:/"));
+    let terminal = [("TERM", "xterm"), ("PATH", &path)];
+    for (flags, variables, prefix) in [
+        (&[][..], &[][..], "less FRX:"),
+        (&[], &[("LESS", "S")], "less S:"),
+        (&[], &[pager], "pager:"),
+        (&[], &[git_pager, pager], "git:"),
+        (&[], &[("GIT_PAGER", ""), pager], ""),
+        (&[], &[("PATH", "/nowhere")], ""),
+        (&["--no-pager"], &[git_pager], ""),
+    ] {
+        let seen = diff_on_terminal(&sandbox, flags, &[&terminal, variables].concat());
+        let ending = format!(
+            "\n{prefix}\x1b[32m+new\\u{{1b}}[2J\x1b[m\r\n{prefix}left out: A empty/: an empty directory\r\n"
+        );
+        assert!(seen.ends_with(&ending), "{variables:?}: {seen:?}");
+    }
+    let plain = diff_on_terminal(&sandbox, &[], &[pager, ("NO_COLOR", "1")]);
+    assert!(plain.contains("pager:+new") && !plain.contains('\x1b'), "{plain:?}");
+    let piped = sandbox.client().args(["branch", "diff", "b"]).envs([pager]).run().ok();
+    assert!(piped.ends_with("\n+new\x1b[2J\n"), "{piped:?}");
+}
+
+#[test]
+fn a_diff_waits_for_its_pager_and_ends_quietly_when_that_is_left() {
+    let sandbox = Sandbox::new(None);
+    sandbox.stage("seq 200000 > a");
+    let mut execctl = sandbox.client();
+    execctl.args(["branch", "diff", "b"]).env("PAGER", "head -c1 >/dev/null; echo paging; read key <&2");
+    let mut person = Person::starts(&mut execctl);
+    person.sees("paging");
+    signal(person.execctl.id(), Signal::INT);
+    person.types("q\n");
+    assert_eq!((person.waits(), &*person.seen), (Some(0), "paging\r\nq\r\n"));
+}
+
+#[test]
+fn a_review_says_what_its_diff_leaves_out_and_what_would_conflict() {
+    let sandbox = Sandbox::new(None);
+    sandbox.tree.commit_file(".gitignore", ".env\n");
+    fill(&sandbox.tree, &[".env", "a"]);
+    let (dir, grant) = granted(&sandbox);
+    let line = "echo new | tee .env > a; echo ready; until [ -e ../granted/go ]; do sleep 0.01; done";
+    let mut person = Person::runs(&sandbox, &format!("{grant} run --review"), &["sh", "-c", line]);
+    person.sees("ready");
+    sandbox.tree.write("a", "the owner's\n");
+    dir.write("go", "");
+    person.sees(QUESTION);
+    assert_has(
+        &person.seen,
+        &["left out: M .env: ignored", "conflict: a: ", "Commit 2 paths, 1 of them in conflict?"],
+    );
+    person.types("n\n");
+    assert_eq!(person.waits(), Some(0));
+}

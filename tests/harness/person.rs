@@ -15,14 +15,19 @@ pub struct Person {
 impl Person {
     /// Starts execctl with these words and then `command`, on a terminal of 120 columns and 40 rows.
     pub fn runs(sandbox: &Sandbox, words: &str, command: &[&str]) -> Self {
+        Self::starts(sandbox.client().args(words.split(' ')).args(command))
+    }
+
+    pub fn starts(execctl: &mut Command) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let terminal = File::from(pty::openpt(flags).unwrap());
         pty::unlockpt(&terminal).unwrap();
         resize(&terminal, 120, 40);
         let [stdin, stdout, stderr] = [(); 3].map(|()| pty::ioctl_tiocgptpeer(&terminal, flags).unwrap());
-        let mut execctl = sandbox.client();
-        execctl.args(words.split(' ')).args(command).stdin(stdin).stdout(stdout).stderr(stderr);
-        Self { terminal, execctl: execctl.spawn().unwrap(), seen: String::new() }
+        let child = execctl.stdin(stdin).stdout(stdout).stderr(stderr).spawn().unwrap();
+        // Its copies of the terminal would keep that from ever ending.
+        execctl.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        Self { terminal, execctl: child, seen: String::new() }
     }
 
     #[track_caller]

@@ -249,6 +249,7 @@ class Review(Case):
         async with self.agent("--budget", "1000") as agent:
             await agent("run", command="seq 1000 > file; touch new")
             self.assertEqual(await agent("changes"), " M file\n?? new")
+            self.assertEqual(await agent("changes", stat=True), "M file +1000 -1\n1 file changed, +1000 -1")
             text = await agent("changes", diff=True)
             self.assertRegex(text, r"(?s)^diff --git.*-old\n\+1\n.*bytes left out.*\+1000$")
             lines = unbracketed(text[: text.index("\n[")])
@@ -268,6 +269,9 @@ class Review(Case):
             ended = handle(await agent("run", command="touch made; seq 9000"))
             self.assertRegex(await agent("changes"), r"(?s)M file\nA made\n.*commit \w+ second")
             self.assertIn("-old\n+new", await agent("changes", diff=True, paths=["file"]))
+            self.assertRegex(await agent("changes", diff=True), r"(?s)\+new\n.*left out: M .git/ .*state$")
+            stat = await agent("changes", stat=True)
+            self.assertRegex(stat, r"^M file \+1 -1\nA made \+0 -0\n2 files changed, \+1 -1\nleft out: ")
             self.assertEqual(self.shell("ls; cat file; git log --format=%s"), "file\nold\nfirst\n")
 
             self.execctl("branch", "commit", "agent")

@@ -8,9 +8,10 @@ use execd_client::branch::{committed_lines, merged_lines, updated_lines};
 use execd_proto::text::show_line;
 use execd_proto::*;
 
+use super::changes;
 use crate::session::Session;
-use crate::terminal::{self, Terminal};
 use crate::{report, show};
+use crate::terminal::{self, Terminal};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -39,27 +40,9 @@ pub enum Verb {
         markers: bool,
     },
     /// List the paths that a branch added (A), modified (M) and deleted (D)
-    #[command(after_help = "Examples:\n  execctl branch changes upgrade\n  \
-        execctl branch changes upgrade --summary")]
-    Changes {
-        /// The branch
-        name: String,
-        /// Fold each ignored tree into one line, and show .git as the commits and refs that it gains
-        #[arg(long)]
-        summary: bool,
-    },
-    /// Print a branch's changes as a patch that `git apply` accepts
-    #[command(after_help = "Examples:\n  execctl branch diff upgrade src\n  \
-        execctl branch diff upgrade | git -C ../other apply")]
-    Diff {
-        /// The branch
-        name: String,
-        /// Only these files and directories
-        paths: Vec<PathBuf>,
-        /// Include .git and ignored files
-        #[arg(long)]
-        all: bool,
-    },
+    Changes(changes::List),
+    /// Print a branch's changes as a patch that `git apply` accepts, and on stderr what it leaves out
+    Diff(changes::Diff),
     /// Kill a branch's commands and move its changes into the workspace, whole or not at all
     #[command(after_help = "Examples:\n  execctl branch commit upgrade\n  \
         execctl branch commit upgrade Cargo.toml Cargo.lock\n  \
@@ -128,18 +111,8 @@ impl Verb {
                     },
                 )
             }
-            Self::Changes { name, summary } => {
-                let answer = client.all_as(id, Changes { name, summary, ..Changes::default() }).await?;
-                session.show::<Changes>(answer, |changes| {
-                    report::out(show::changes(&changes))?;
-                    show::warnings(&changes);
-                    note!("digest: {}", show_line(&changes.digest));
-                    Ok(())
-                })
-            }
-            Self::Diff { name, paths, all } => {
-                diff(&session, BranchDiff { name, paths: wire(paths), all, ..BranchDiff::default() }).await
-            }
+            Self::Changes(list) => list.run(&session).await,
+            Self::Diff(diff) => diff.run(&session).await,
             Self::Commit { name, paths, digest, allow_sensitive, force, git_branch } => {
                 let (paths, digest) = (wire(paths), digest.unwrap_or_default());
                 let as_git_branch = git_branch.unwrap_or_default();
@@ -165,19 +138,6 @@ impl Verb {
             Self::List { all } => session.perform(ListBranches { all }, list).await,
         }
     }
-}
-
-async fn diff(session: &Session, diff: BranchDiff) -> Result<ExitCode> {
-    let Session { client, id, .. } = session;
-    if session.json {
-        return session.show::<BranchDiff>(client.all_as(id, diff).await?, |_| Ok(()));
-    }
-    if rustix::termios::isatty(rustix::stdio::stdout()) {
-        show::patch(client, diff, terminal::has_colour(rustix::stdio::stdout()), report::out).await?;
-    } else {
-        client.pages(id, diff, |page| report::out(page.result.patch)).await?;
-    }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// Commits. If that takes sensitive changes and there is a terminal, it asks.

@@ -2,6 +2,7 @@
 
 mod branch;
 mod call;
+mod changes;
 mod doctor;
 mod edit;
 mod files;

@@ -1,8 +1,10 @@
 //! The tool that shows what has changed.
 
-use execd_client::find::Paged;
-use execd_client::show;
-use execd_proto::{self as proto, BranchDiff, BranchState, RepoDiff, RepoStatus, Result, fresh_id};
+use execd_client::{Answer, show};
+use execd_proto::{
+    self as proto, BranchDiff, BranchDiffResult, BranchState, RepoDiff, RepoDiffResult, RepoStatus, Result,
+    fresh_id,
+};
 use rmcp::model::CallToolResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,6 +19,8 @@ use crate::tool::{Call, Impact, Tool};
 pub struct Changes {
     /// Show the diff instead of a list of paths.
     diff: bool,
+    /// Count each file's added and removed lines instead.
+    stat: bool,
     /// Limit the diff to these files and directories.
     paths: Vec<String>,
     /// Where to go on from, as an answer that was cut says.
@@ -32,13 +36,26 @@ impl Tool for Changes {
         let paths = self.paths.iter().map(|path| call.path(path)).collect();
         let Some(name) = session.config.branch.clone() else {
             let status = call.client.all(RepoStatus::default()).await?;
-            if self.diff {
+            if self.diff || self.stat {
                 let from = if status.head.is_empty() { String::new() } else { "HEAD".into() };
-                let action = RepoDiff { staged: from.is_empty(), from, paths, ..RepoDiff::default() };
-                let patches = |page: proto::RepoDiffResult| {
-                    page.files.iter().flat_map(|it| it.patch.to_vec()).collect()
+                let action = RepoDiff {
+                    staged: from.is_empty(),
+                    from,
+                    paths,
+                    stat_only: self.stat,
+                    ..RepoDiff::default()
                 };
-                return diff(call, action, self.offset, "No tracked file has changed.", patches).await;
+                let mut text = Ends::new(self.offset, call.budget());
+                if self.stat {
+                    text.push(show::stats(&call.client.all(action).await?.files).as_bytes());
+                } else {
+                    let each = |page: Answer<RepoDiffResult>| {
+                        page.result.files.iter().for_each(|it| text.push(&it.patch));
+                        Ok(())
+                    };
+                    call.client.pages(&fresh_id(), action, each).await?;
+                }
+                return call.say(text.finish("No tracked file has changed."));
             }
             status.entries.iter().for_each(|entry| page.add(&show::status(entry)));
             return call.say(page.finish("Nothing has changed since the last commit."));
@@ -48,9 +65,18 @@ impl Tool for Changes {
             return call
                 .say(format!("Nothing is held: the person has {} the branch.", decided.state().name()));
         }
-        if self.diff {
-            let action = BranchDiff { name, paths, ..BranchDiff::default() };
-            return diff(call, action, self.offset, "No changes.", |page| page.patch.into()).await;
+        if self.diff || self.stat {
+            let action = BranchDiff { name, paths, stat_only: self.stat, ..BranchDiff::default() };
+            let (mut text, mut files, mut left_out) = (Ends::new(self.offset, call.budget()), vec![], vec![]);
+            let each = |page: Answer<BranchDiffResult>| {
+                text.push(&page.result.patch);
+                files.extend(page.result.files);
+                left_out.extend(page.result.left_out);
+                Ok(())
+            };
+            call.client.pages(&fresh_id(), action, each).await?;
+            text.push((show::stats(&files) + &show::left_out(&left_out)).as_bytes());
+            return call.say(text.finish("No changes."));
         }
         let changes = call.client.all(proto::Changes { name, summary: true, ..Default::default() }).await?;
         show::changes(&changes).lines().for_each(|line| page.add(line));
@@ -59,39 +85,45 @@ impl Tool for Changes {
     }
 }
 
-/// A patch of any length: its head and tail, or with an offset what follows that.
-async fn diff<C: Paged>(
-    call: &Call,
-    action: C,
+/// What is kept of a patch of any length: its head and tail, or with an offset what follows that.
+struct Ends {
     offset: Option<u64>,
-    nothing: &str,
-    bytes: impl Fn(C::Result) -> Vec<u8>,
-) -> Result<CallToolResponse> {
-    let (budget, from) = (call.budget(), offset.unwrap_or(0));
-    let (mut head, mut tail, mut length) = (Vec::new(), Vec::new(), 0);
-    let keep_ends = |page: execd_client::Answer<C::Result>| {
-        let page = bytes(page.result);
-        let wanted = page.get(from.saturating_sub(length) as usize..).unwrap_or_default();
-        head.extend(wanted.iter().take(budget - head.len()));
-        length += page.len() as u64;
-        tail.extend(page);
-        tail.drain(..tail.len().saturating_sub(budget));
-        Ok(())
-    };
-    call.client.pages(&fresh_id(), action, keep_ends).await?;
-    let (first, last) = budget::ends(from..length, budget);
-    let (head, tail) = match offset {
-        _ if length == 0 => return call.say(nothing),
-        _ if last.is_empty() => return call.say(String::from_utf8_lossy(&head)),
-        Some(_) => (&head[..], &[][..]),
-        None => (&head[..first.end as usize], budget::whole_tail(&tail[tail.len() - last.count()..])),
-    };
-    let head = budget::whole_head(head);
-    let next = from + head.len() as u64;
-    call.say(format!(
-        "{}[{} bytes left out. Name paths, or go on with offset {next}.]\n{}",
-        budget::line(&String::from_utf8_lossy(head)),
-        length - tail.len() as u64 - next,
-        String::from_utf8_lossy(tail)
-    ))
+    budget: usize,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    length: u64,
+}
+
+impl Ends {
+    fn new(offset: Option<u64>, budget: usize) -> Self {
+        Self { offset, budget, head: Vec::new(), tail: Vec::new(), length: 0 }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let skipped = self.offset.unwrap_or(0).saturating_sub(self.length) as usize;
+        self.head.extend(bytes.iter().skip(skipped).take(self.budget - self.head.len()));
+        self.length += bytes.len() as u64;
+        self.tail.extend(bytes);
+        self.tail.drain(..self.tail.len().saturating_sub(self.budget));
+    }
+
+    fn finish(self, nothing: &str) -> String {
+        let Self { offset, budget, head, tail, length } = self;
+        let from = offset.unwrap_or(0);
+        let (first, last) = budget::ends(from..length, budget);
+        let (head, tail) = match offset {
+            _ if length == 0 => return nothing.into(),
+            _ if last.is_empty() => return String::from_utf8_lossy(&head).into(),
+            Some(_) => (&head[..], &[][..]),
+            None => (&head[..first.end as usize], budget::whole_tail(&tail[tail.len() - last.count()..])),
+        };
+        let head = budget::whole_head(head);
+        let next = from + head.len() as u64;
+        format!(
+            "{}[{} bytes left out. Name paths, or go on with offset {next}.]\n{}",
+            budget::line(&String::from_utf8_lossy(head)),
+            length - tail.len() as u64 - next,
+            String::from_utf8_lossy(tail)
+        )
+    }
 }

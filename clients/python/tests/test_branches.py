@@ -14,6 +14,10 @@ def test_a_branch_is_read_committed_and_undone(workspace, tree):
         seen = branch.changes()
         assert [it.path for it in seen.changes] == ["a"] and not (tree / "a").exists()
         assert branch.diff().endswith(b"+99999\n+100000\n")
+        branch.run("mkdir empty")
+        stat = branch.diff_stat()
+        assert [(it.path, it.added) for it in stat.files] == [("a", 100000)]
+        assert [it.change.path for it in stat.left_out] == ["empty"]
         branch.write("b", "unseen")
         refused("conflict", branch.commit, digest=seen.digest)
         for none in [[], iter([]), "a"]:

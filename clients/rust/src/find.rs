@@ -87,6 +87,8 @@ paged! {
     }
     BranchDiff, |whole, page| {
         extend(&mut whole.patch, &page.patch);
+        whole.files.extend(page.files);
+        whole.left_out.extend(page.left_out);
     }
 }
 

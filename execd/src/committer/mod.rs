@@ -57,6 +57,7 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_noted_file_bytes", baseline::MAX_HASHED_FILE),
     ("branch_index_bytes", crate::git::index::MAX_INDEX),
     ("branch_diff_file_bytes", review::MAX_FILE),
+    ("branch_named_ignored_files", review::MAX_NAMED as u64),
     ("branch_summary_refs", review::MAX_REFS as u64),
     ("branch_summary_commits", review::MAX_COMMITS as u64),
     ("branch_handed_on_bytes", home::MAX_LIST_BYTES as u64),

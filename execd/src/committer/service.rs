@@ -120,7 +120,14 @@ impl State {
             }
         }
         let (base, branch) = (self.view.base.clone(), self.view.merged.clone());
-        Ok(Look { changes: scan.changes, digest, base, branch, home: Vec::new() })
+        Ok(Look {
+            changes: scan.changes,
+            digest,
+            hidden: scan.hidden.len() as u64,
+            base,
+            branch,
+            home: Vec::new(),
+        })
     }
 
     pub fn path_rules(&self) -> &PathRules {

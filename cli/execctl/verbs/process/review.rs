@@ -1,5 +1,8 @@
 //! The question that ends `run --review`: the changes, and whether to commit them.
 
+use std::collections::HashSet;
+
+use execd_proto::left_out::Reason;
 use execd_proto::text::decode_path;
 use execd_proto::*;
 
@@ -29,28 +32,32 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
     let summary = client.all(Changes { name: name.clone(), summary: true, ..Changes::default() }).await?;
     terminal::write(&(show::changes(&summary) + "\n"));
     let colour = terminal::has_colour(rustix::stdio::stderr());
-    let print = |text: String| {
-        terminal::write(&text);
+    let print = |text: &str| {
+        terminal::write(text);
         Ok(())
     };
     let diff =
         |paths: &[String]| BranchDiff { name: name.clone(), paths: paths.into(), ..BranchDiff::default() };
-    show::patch(client, diff(&[]), colour, print).await?;
+    let mut left_out = show::patch(client, diff(&[]), colour, print).await?;
     // A yes commits sensitive files in .git too, and a diff leaves those out unless they are named.
-    for paths in sensitive_in_git(changes).chunks(PATHS_IN_A_REQUEST) {
-        show::patch(client, diff(paths), colour, print).await?;
+    let named = sensitive_in_git(changes);
+    let is_named: HashSet<_> = named.iter().collect();
+    // The warnings say what is handed on.
+    left_out
+        .retain(|it| it.reason() != Reason::Home && it.change.iter().all(|it| !is_named.contains(&it.path)));
+    for paths in named.chunks(PATHS_IN_A_REQUEST) {
+        left_out.extend(show::patch(client, diff(paths), colour, print).await?);
     }
+    terminal::write(&show::left_out(&left_out));
     show::warnings(changes);
 
     let Some(terminal) = terminal else { return Ok(true) };
     let succeeded = result.ending.as_ref().is_some_and(Ending::succeeded);
     let failed = if succeeded { "" } else { "The command failed. " };
-    let sensitive = match changes.sensitive {
-        0 => String::new(),
-        count => format!(", {count} of them sensitive"),
-    };
+    let some = |count, what| if count == 0 { String::new() } else { format!(", {count} of them {what}") };
+    let marked = some(changes.sensitive, "sensitive") + &some(changes.conflicts, "in conflict");
     let paths = show::count(changes.total, "path");
-    let question = format!("{failed}Commit {paths}{sensitive}? [y]es, [n]o, or Enter to decide later: ");
+    let question = format!("{failed}Commit {paths}{marked}? [y]es, [n]o, or Enter to decide later: ");
     terminal.discard_input();
     let decided = match terminal.ask(&question).await {
         Some(true) => {

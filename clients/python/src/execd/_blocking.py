@@ -129,6 +129,7 @@ class Branch(_Tree[aio.Branch]):
     show = _waited(aio.Branch.show)
     changes = _waited(aio.Branch.changes)
     diff = _waited(aio.Branch.diff)
+    diff_stat = _waited(aio.Branch.diff_stat)
     commit = _waited(aio.Branch.commit)
     update = _waited(aio.Branch.update)
     abort = _waited(aio.Branch.abort)

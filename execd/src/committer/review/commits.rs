@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use execd_policy::PathRules;
 use execd_proto::{GainedCommit, RefChange};
 
 use crate::git::is_object_id;
@@ -17,10 +18,16 @@ const SUBJECT_BYTES: usize = 200;
 const MAX_ANSWER: usize = 16 << 20;
 
 /// The commits that the moved refs reach, and that no ref of the base does.
-pub(super) async fn gained(commands: &Commands, refs: &[RefChange]) -> Vec<GainedCommit> {
+pub(super) async fn gained(
+    commands: &Commands,
+    refs: &[RefChange],
+    path_rules: &PathRules,
+) -> Vec<GainedCommit> {
     let is_id = |it: &&str| is_object_id(it.as_bytes());
     let new: BTreeSet<_> = refs.iter().map(|it| &*it.new).filter(is_id).map(String::from).collect();
-    if new.is_empty() {
+    // A subject is read from the objects, and nobody knows from which.
+    let objects = ".git/objects".as_ref();
+    if new.is_empty() || path_rules.hides(objects) || path_rules.may_lie_beneath(objects) {
         return Vec::new();
     }
     let old = refs.iter().map(|it| &*it.old).filter(is_id).map(String::from);

@@ -11,13 +11,17 @@ use crate::committer::ignore::Ignore;
 use crate::git::rules::MAX_IGNORE_FILE;
 use crate::git::{GIT, MAX_POINTER, index};
 
-/// For each change that is ignored and untracked, the outermost ignored path that it is, or is in.
+/// For each change that is ignored and untracked, the outermost ignored path that it is, or is in. Outside a
+/// repository nothing is ignored, since nothing says what is tracked.
 pub(super) fn tops(look: &Look) -> Vec<Option<&Path>> {
     let ignore = Ignore::new(|path| look.base.read(path, MAX_IGNORE_FILE));
     // What replaces an ignored file or directory must be ignored in its own right.
     let mut tops: Vec<_> = look.changes.iter().map(|it| ignore.top(&it.path, it.is_dir())).collect();
     let above: HashSet<_> = tops.iter().flatten().flat_map(|top| top.ancestors().skip(1)).collect();
     let checkouts: BTreeSet<_> = above.into_iter().filter(|dir| ignore.is_repository(dir)).collect();
+    for top in &mut tops {
+        top.take_if(|top| !top.ancestors().any(|dir| checkouts.contains(dir)));
+    }
     let find = |path: &Path| look.changes.binary_search_by(|it| it.path.as_path().cmp(path)).ok();
     for checkout in checkouts {
         let Some(index) = index_of(&*look.base, checkout) else { continue };

@@ -1,15 +1,12 @@
 //! The reply to `changes`: a full list or a summary, in pages.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use execd_proto::path_change::Kind;
-use execd_proto::{ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, RefChange, Result};
-use execd_tree::path::encode;
+use execd_proto::{ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, Result};
 
-use super::Look;
+use super::fold::{Tree, entry, fold};
+use super::{Look, ignored};
 use crate::committer::scan::Change;
-use crate::git::GIT;
 use crate::paging::framed;
 
 /// The result of one scan. Every page comes from it, even if the branch's commands change files meanwhile.
@@ -26,42 +23,28 @@ impl Listing {
         Self::new(changes, changes.iter().map(|it| (&*it.path, entry(it))).collect(), digest)
     }
 
-    /// Folds `.git` and each ignored tree into one entry. A sensitive change is never folded away.
-    pub fn summary(look: &Look, ignored: &[Option<&Path>], refs: Vec<RefChange>) -> Self {
-        let mut entries = BTreeMap::new();
-        for (change, &ignored) in look.changes.iter().zip(ignored) {
-            let tree = if change.path.starts_with(GIT) { Some(Path::new(GIT)) } else { ignored };
-            match tree {
-                Some(top) if top == change.path && change.is_dir() => {
-                    entries.insert(top, PathChange { folded: 1, ..entry(change) });
-                }
-                Some(top) if top != change.path && change.sensitive.is_none() => {
-                    let kind = Kind::Modified.into();
-                    let tree =
-                        || PathChange { path: encode(top), kind, directory: true, ..PathChange::default() };
-                    entries.entry(top).or_insert_with(tree).folded += 1;
-                }
-                _ => _ = entries.insert(&change.path, entry(change)),
+    /// Folds git's state and each ignored tree.
+    pub fn summary(look: &Look) -> Self {
+        let (mut entries, mut folded) = (Vec::new(), Vec::new());
+        for (change, ignored) in look.changes.iter().zip(ignored::tops(look)) {
+            match Tree::of(&change.path, ignored) {
+                Some(tree) => folded.push((tree, change)),
+                None => entries.push((&*change.path, entry(change))),
             }
         }
-        let listing = Self::new(&look.changes, entries.into_iter().collect(), look.digest.clone());
-        Self { head: ChangesResult { refs, ..listing.head }, ..listing }
+        entries.extend(fold(&*look.base, folded).into_iter().map(|(path, _, entry)| (path, entry)));
+        Self::new(&look.changes, entries, look.digest.clone())
     }
 
     fn new(changes: &[Change], mut entries: Vec<(&Path, PathChange)>, digest: String) -> Self {
         entries.sort_by_key(|(path, _)| path.as_os_str());
         let sensitive = changes.iter().filter(|it| it.sensitive.is_some()).count() as u64;
         let conflicts = changes.iter().filter(|it| it.conflict.is_some()).count() as u64;
+        let total = changes.len() as u64;
         Self {
             token: format!("{digest}-{}", entries.len()),
             entries: entries.into_iter().map(|(_, entry)| entry).collect(),
-            head: ChangesResult {
-                digest,
-                total: changes.len() as u64,
-                sensitive,
-                conflicts,
-                ..Default::default()
-            },
+            head: ChangesResult { digest, total, sensitive, conflicts, ..Default::default() },
         }
     }
 
@@ -85,18 +68,6 @@ impl Listing {
             page.changes.push(entry.clone());
         }
         page
-    }
-}
-
-fn entry(change: &Change) -> PathChange {
-    PathChange {
-        path: encode(&change.path),
-        kind: change.kind().into(),
-        directory: change.is_dir(),
-        sensitive: change.sensitive.unwrap_or_default().into(),
-        conflict: change.conflict.clone().unwrap_or_default(),
-        merged: change.merged,
-        ..PathChange::default()
     }
 }
 

@@ -1,9 +1,12 @@
 //! The review: what a commit would land, as a list (`changes`) and as a patch (`branch_diff`).
 //!
 //! Both start from a [`Look`], which the rest of the committer makes. A `Listing` or a `Patch` is built from it once,
-//! and kept in [`Pages`] until its last page is read.
+//! and kept in [`Pages`] until its last page is read. Each change is either shown, or counted in an entry that says why
+//! it is not: `ignored` finds the ignored ones by the base's rules, and `fold` makes a tree of them one entry.
 
 mod commits;
+mod fold;
+mod format;
 mod ignored;
 mod listing;
 mod patch;
@@ -17,21 +20,21 @@ use execd_tree::Root;
 use execd_tree::parallel::lock;
 
 pub(super) use self::commits::{MAX_COMMITS, TIMEOUT};
+pub(super) use self::fold::MAX_NAMED;
 use self::listing::{Listing, parse_cursor, stale_cursor};
 pub(super) use self::patch::MAX_FILE;
 use self::patch::Patch;
 pub(super) use self::refs::MAX_REFS;
-use super::commit::Selection;
 use super::scan::Change;
 use super::service::{Committer, Shared};
-use crate::context::blocking;
-use crate::git::{GIT, in_git_directory};
 
 /// A branch at one moment.
 pub(super) struct Look {
     /// Sorted by path.
     pub changes: Vec<Change>,
     pub digest: String,
+    /// How many more changes there are, to paths that the policy hides.
+    pub hidden: u64,
     /// The branch's base, which need not be the workspace as it is now.
     pub base: Arc<dyn Files>,
     pub branch: Arc<dyn Files>,
@@ -71,16 +74,20 @@ pub(super) async fn changes((committer, cx): Shared, it: Changes) -> Result<Chan
     {
         return Ok(listing.page(start));
     }
-    let look = committer.with_state(|state| state.look()).await?;
-    let mut listing = blocking(move || {
-        let listing = match it.summary {
-            true => Listing::summary(&look, &ignored::tops(&look), refs::moved(&look)),
-            false => Listing::full(&look.changes, look.digest),
+    let listing = committer.with_state(move |state| {
+        let (look, path_rules) = (state.look()?, state.path_rules().clone());
+        let mut listing = match it.summary {
+            true => Listing::summary(&look),
+            false => Listing::full(&look.changes, look.digest.clone()),
         };
-        Ok(listing.handing_on(look.home))
-    })
-    .await?;
-    listing.head.commits = commits::gained(&cx.shared.commands, &listing.head.refs).await;
+        if it.summary {
+            listing.head.refs = refs::moved(&look, &path_rules);
+        }
+        listing.head.hidden = look.hidden;
+        Ok((listing.handing_on(look.home), path_rules))
+    });
+    let (mut listing, path_rules) = listing.await?;
+    listing.head.commits = commits::gained(&cx.shared.commands, &listing.head.refs, &path_rules).await;
     let page = match cursor {
         Some((token, _)) if token != listing.token => return Err(stale_cursor()),
         _ => listing.page(cursor.map_or(0, |(_, [start])| start)),
@@ -113,26 +120,9 @@ pub(super) async fn diff((committer, _): Shared, it: BranchDiff) -> Result<Branc
 
 async fn new_patch(committer: &Committer, diff: BranchDiff) -> Result<Patch> {
     let patch = committer.with_state(move |state| {
-        let (selection, path_rules) = (state.selection(&diff.paths)?, state.path_rules().clone());
-        selection.paths().try_for_each(|path| path_rules.check(path))?;
-        let look = state.look()?;
-        let shown = look.changes.iter().zip(ignored::tops(&look)).filter(|(it, top)| {
-            selection.covers(&it.path)
-                && !path_rules.hides(&it.path)
-                && (diff.all || is_shown(it, *top, &selection))
-        });
-        let shown = shown.map(|(it, _)| it.clone()).collect();
-        Ok(Patch::new(&look, shown))
+        let selection = state.selection(&diff.paths)?;
+        selection.paths().try_for_each(|path| state.path_rules().check(path))?;
+        Ok(Patch::new(state.look()?, &diff, &selection, state.path_rules()))
     });
     patch.await
-}
-
-/// Git's state and ignored paths are shown if the request names them. An ignored path is also shown if it is sensitive.
-fn is_shown(change: &Change, ignored: Option<&Path>, selection: &Selection) -> bool {
-    let is_left_out = |path: &Path| {
-        path.ends_with(GIT)
-            || in_git_directory(path)
-            || (change.sensitive.is_none() && ignored.is_some_and(|top| path.starts_with(top)))
-    };
-    !is_left_out(&change.path) || change.path.ancestors().any(|it| selection.names(it) && is_left_out(it))
 }

@@ -1,167 +1,188 @@
-//! A branch's changes as a patch in git's format, made one file at a time.
+//! The reply to `branch_diff`: a patch in pages, made one file at a time, and an account of all that it leaves out.
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use execd_proto::text::quote;
-use execd_proto::{BranchDiffResult, MAX_PAYLOAD, Result};
+use execd_policy::PathRules;
+use execd_proto::left_out::Reason;
+use execd_proto::{
+    BranchDiff, BranchDiffResult, LeftOut, MAX_PAYLOAD, Message, PathChange, RepoChange, RepoFileDiff, Result,
+};
 use execd_tree::data::hash64;
+use execd_tree::path::encode;
 
+use super::fold::{Tree, entry, fold};
+use super::format::{self, Blob};
 use super::listing::stale_cursor;
-use super::{Files, Look};
+use super::{Files, Look, ignored};
+use crate::committer::commit::Selection;
 use crate::committer::content::FileState;
 use crate::committer::scan::Change;
-use crate::git::format::{BASE85, NO_NEWLINE, blob_id, hunks};
 
-/// A larger file gets only a `Binary files differ` line.
+/// A larger file is only said to differ.
 pub const MAX_FILE: u64 = 32 << 20;
-/// A file of more lines is given as binary, which takes far less memory.
-const MAX_LINES: usize = 1 << 20;
-/// After this long the diff algorithm settles for a correct patch that may not be the shortest.
-const TIMEOUT: Duration = Duration::from_secs(1);
-const SYMLINK: u32 = 0o120000;
 
+/// Its parts are one for each of `changes`, and then one for each of `left_out`.
 pub(super) struct Patch {
     /// Goes in cursors, and differs between patches of different changes.
     pub token: String,
     base: Arc<dyn Files>,
     branch: Arc<dyn Files>,
-    changes: Vec<Change>,
-    /// The file's patch in which the last page ended, with its index in `changes` and its checksum.
-    current: Option<([usize; 2], Vec<u8>)>,
+    stat_only: bool,
+    /// Each with whether something beneath it has changed too.
+    changes: Vec<(Change, bool)>,
+    left_out: Vec<LeftOut>,
+    /// The part in which the last page ended, with its index and its checksum.
+    current: Option<([usize; 2], Part)>,
+}
+
+#[derive(Default)]
+struct Part {
+    text: Vec<u8>,
+    /// Goes on the page where the text ends.
+    notes: BranchDiffResult,
 }
 
 impl Patch {
-    pub fn new(look: &Look, changes: Vec<Change>) -> Self {
-        let (base, branch) = (look.base.clone(), look.branch.clone());
-        Self { token: format!("{}-{}", look.digest, changes.len()), base, branch, changes, current: None }
+    pub fn new(look: Look, diff: &BranchDiff, selection: &Selection, path_rules: &PathRules) -> Self {
+        let (mut changes, mut folded, mut token) = (Vec::new(), Vec::new(), blake3::Hasher::new());
+        for (index, (change, ignored)) in look.changes.iter().zip(ignored::tops(&look)).enumerate() {
+            let path = &*change.path;
+            if !selection.covers(path) {
+                continue;
+            }
+            let hidden = || path.ancestors().filter(|it| path_rules.hides(it)).last().map(Tree::Hidden);
+            let unless_named = || omitted(change, ignored, selection).filter(|_| !diff.all);
+            let tree = if path_rules.hides(path) { hidden() } else { unless_named() };
+            token.update(&index.to_le_bytes()).update(&[tree.is_some().into()]);
+            let is_parent = look.changes.get(index + 1).is_some_and(|next| next.path.starts_with(path));
+            match tree {
+                Some(tree) => folded.push((tree, change)),
+                None => changes.push((change.clone(), is_parent)),
+            }
+        }
+        let reason = |tree| match tree {
+            Tree::Ignored(_) => Reason::Ignored,
+            Tree::Git(_) => Reason::Git,
+            Tree::Hidden(_) => Reason::Hidden,
+        };
+        let folded = fold(&*look.base, folded).into_iter();
+        let mut left_out: Vec<_> = folded.map(|(_, tree, it)| leave_out(reason(tree), it)).collect();
+        // Counted for chosen paths, the hidden changes could be located.
+        if selection.paths().next().is_none() {
+            let hidden = PathChange { folded: look.hidden, ..PathChange::default() };
+            left_out.extend((look.hidden > 0).then(|| leave_out(Reason::Hidden, hidden)));
+            left_out.extend(look.home.iter().cloned().map(|it| leave_out(Reason::Home, it)));
+        }
+        let token = token.update(&[diff.stat_only.into()]).update(look.digest.as_bytes()).finalize();
+        let (token, Look { base, branch, .. }) = (token.to_hex()[..32].into(), look);
+        Self { token, base, branch, stat_only: diff.stat_only, changes, left_out, current: None }
     }
 
-    /// The page that starts `offset` bytes into the patch of the change at `index`.
+    /// The page that starts `offset` bytes into the part at `index`.
     pub fn page(&mut self, [mut index, mut offset, sum]: [usize; 3]) -> Result<BranchDiffResult> {
-        let mut page = Vec::new();
-        while let Some(change) = self.changes.get(index) {
+        let (mut page, mut text, mut room) = (BranchDiffResult::default(), Vec::new(), MAX_PAYLOAD);
+        loop {
             let (sum_now, part) = match self.current.take() {
                 Some(([current, sum], part)) if current == index => (sum, part),
-                _ => {
-                    let part = part(&*self.base, &*self.branch, change);
-                    (hash64(&[&part]) as usize, part)
-                }
+                _ => match self.part(index) {
+                    Some(part) => (hash64(&[&part.text]) as usize, part),
+                    None => break,
+                },
             };
             // The file may have changed since the previous page, which the checksum detects.
             let rest =
-                part.get(offset..).filter(|_| offset == 0 || sum_now == sum).ok_or_else(stale_cursor)?;
-            let room = MAX_PAYLOAD - page.len();
-            if rest.len() > room {
+                part.text.get(offset..).filter(|_| offset == 0 || sum_now == sum).ok_or_else(stale_cursor)?;
+            let size = rest.len() + part.notes.encoded_len();
+            if size > room {
                 // A part that would fit a page of its own is not split.
-                let taken = if rest.len() > MAX_PAYLOAD { room } else { 0 };
-                page.extend(&rest[..taken]);
+                let taken = if size > MAX_PAYLOAD { room.min(rest.len()) } else { 0 };
+                text.extend(&rest[..taken]);
+                page.cursor = format!("{}:{index}:{}:{sum_now}", self.token, offset + taken);
                 self.current = Some(([index, sum_now], part));
-                let cursor = format!("{}:{index}:{}:{sum_now}", self.token, offset + taken);
-                return Ok(BranchDiffResult { patch: page.into(), cursor });
+                break;
             }
-            page.extend(rest);
-            (index, offset) = (index + 1, 0);
+            text.extend(rest);
+            page.files.extend(part.notes.files);
+            page.left_out.extend(part.notes.left_out);
+            (index, offset, room) = (index + 1, 0, room - size);
         }
-        Ok(BranchDiffResult { patch: page.into(), cursor: String::new() })
+        Ok(BranchDiffResult { patch: text.into(), ..page })
+    }
+
+    fn part(&self, index: usize) -> Option<Part> {
+        let mut part = Part::default();
+        let Some((change, is_parent)) = self.changes.get(index) else {
+            part.notes.left_out.push(self.left_out.get(index - self.changes.len())?.clone());
+            return Some(part);
+        };
+        let path = &*change.path;
+        let (old, new) = (blob(&*self.base, path, &change.old), blob(&*self.branch, path, &change.new));
+        let stat = format::write(&mut part.text, path, old.as_ref(), new.as_ref());
+        if self.stat_only {
+            let kind = match (&old, &new) {
+                (None, _) => RepoChange::Added,
+                (_, None) => RepoChange::Deleted,
+                _ => RepoChange::Modified,
+            };
+            let file = RepoFileDiff { path: encode(path), change: kind.into(), ..stat };
+            part.notes.files.extend((!std::mem::take(&mut part.text).is_empty()).then_some(file));
+        }
+        let unread = [old, new].map(|it| it.is_some_and(|it| it.bytes.is_none()));
+        let [old_mode, new_mode] = [&change.old, &change.new].map(|it| it.as_ref().map_or(0, |it| it.mode));
+        let left_out = |reason| LeftOut { old_mode, new_mode, ..leave_out(reason, entry(change)) };
+        part.notes.left_out.extend(inexpressible(change, *is_parent, unread).map(left_out));
+        Some(part)
     }
 }
 
-/// One side of a change, as git sees it.
-#[derive(PartialEq)]
-struct Blob {
-    mode: u32,
-    /// `None` if it is too large, or cannot be read.
-    bytes: Option<Vec<u8>>,
+/// The tree with which a change is left out, unless the request names a path in that tree. An ignored change is shown
+/// if it is sensitive.
+fn omitted<'a>(change: &'a Change, ignored: Option<&'a Path>, selection: &Selection) -> Option<Tree<'a>> {
+    let path = &change.path;
+    let is_named = |tree: &Tree| path.ancestors().any(|it| selection.names(it) && it.starts_with(tree.top()));
+    Tree::of(path, ignored.filter(|_| change.sensitive.is_none())).filter(|tree| !is_named(tree))
+}
+
+fn leave_out(reason: Reason, change: PathChange) -> LeftOut {
+    LeftOut { reason: reason.into(), change: Some(change), ..LeftOut::default() }
 }
 
 /// `None` for a directory or a FIFO, which git's patches cannot express.
-fn blob(side: &dyn Files, path: &Path, state: Option<&FileState>) -> Option<Blob> {
-    let state = state.filter(|it| it.has_content())?;
-    if !state.is_file() {
-        return Some(Blob { mode: SYMLINK, bytes: Some(state.content.clone()) });
-    }
-    Some(Blob {
-        mode: if state.mode & 0o100 == 0 { 0o100644 } else { 0o100755 },
-        bytes: side.read(path, MAX_FILE),
+fn blob(side: &dyn Files, path: &Path, state: &Option<FileState>) -> Option<Blob> {
+    let state = state.as_ref().filter(|it| it.has_content())?;
+    Some(match state.is_file() {
+        true => Blob::file(state.mode, side.read(path, MAX_FILE)),
+        false => Blob::symlink(state.content.clone()),
     })
 }
 
-fn part(base: &dyn Files, branch: &dyn Files, change: &Change) -> Vec<u8> {
-    let old = blob(base, &change.path, change.old.as_ref());
-    let new = blob(branch, &change.path, change.new.as_ref());
-    let (path, mut out) = (change.path.as_os_str().as_encoded_bytes(), Vec::new());
-    match (&old, &new) {
-        (Some(old), Some(new)) if (old.mode == SYMLINK) != (new.mode == SYMLINK) => {
-            file(&mut out, path, Some(old), None);
-            file(&mut out, path, None, Some(new));
+/// What the patch of a change does not say. `unread` tells of each side whether it has content that could not be read.
+fn inexpressible(
+    change: &Change,
+    is_parent: bool,
+    unread: [bool; 2],
+) -> impl Iterator<Item = Reason> + use<> {
+    let sides = || change.old.iter().chain(&change.new);
+    let is_shut = change.new.as_ref().is_some_and(|it| it.is_dir() && it.mode & 0o500 != 0o500);
+    let content = match unread {
+        _ if sides().any(|it| it.is_file() && it.size > MAX_FILE) => Some(Reason::TooLarge),
+        [_, true] => Some(Reason::Unreadable),
+        [true, _] => Some(Reason::BaseGone),
+        _ if sides().any(|it| !it.has_content() && !it.is_dir()) => Some(Reason::Special),
+        _ if is_parent => None,
+        _ if is_shut => Some(Reason::Unreadable),
+        _ => (change.was_dir() != change.will_be_dir()).then_some(Reason::EmptyDirectory),
+    };
+    let has_mode = change.new.as_ref().filter(|it| it.is_file() || it.is_dir());
+    let mode = has_mode.is_some_and(|new| match change.old.as_ref().filter(|old| old.kind == new.kind) {
+        // Git's executable bit stands for all three.
+        Some(old) if new.is_file() && (old.mode ^ new.mode) & 0o100 != 0 => {
+            (old.mode ^ new.mode) & !0o111 != 0
         }
-        _ if old == new && old.as_ref().is_none_or(|it| it.bytes.is_some()) => {}
-        _ => file(&mut out, path, old.as_ref(), new.as_ref()),
-    }
-    out
-}
-
-fn file(out: &mut Vec<u8>, path: &[u8], old: Option<&Blob>, new: Option<&Blob>) {
-    let (a, b) = (name("a/", path), name("b/", path));
-    let modes = match (old.map(|it| it.mode), new.map(|it| it.mode)) {
-        (None, Some(new)) => format!("new file mode {new:o}\n"),
-        (Some(old), None) => format!("deleted file mode {old:o}\n"),
-        (Some(old), Some(new)) if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),
-        _ => String::new(),
-    };
-    out.extend(format!("diff --git {a} {b}\n{modes}").bytes());
-    let label = |name: String, side: Option<&Blob>| if side.is_some() { name } else { "/dev/null".into() };
-    let (a, b) = (label(a, old), label(b, new));
-    let [Some(before), Some(after)] = [old, new].map(|it| it.map_or(Some(&[][..]), |it| it.bytes.as_deref()))
-    else {
-        return out.extend(format!("Binary files {a} and {b} differ\n").bytes());
-    };
-    if before == after && old.is_some() == new.is_some() {
-        return;
-    }
-    let is_binary = |it: &[u8]| it.contains(&0) || memchr::memchr_iter(b'\n', it).count() > MAX_LINES;
-    let is_binary = is_binary(before) || is_binary(after);
-    // Git checks a binary patch against the whole ids.
-    let id = |side: Option<&Blob>, bytes| {
-        let id = side.map_or_else(|| "0".repeat(40), |_| blob_id(bytes));
-        id[..if is_binary { 40 } else { 7 }].to_owned()
-    };
-    let mode = new.filter(|_| modes.is_empty()).map(|it| format!(" {:o}", it.mode)).unwrap_or_default();
-    out.extend(format!("index {}..{}{mode}\n", id(old, before), id(new, after)).bytes());
-    if is_binary {
-        out.extend(b"GIT binary patch\n");
-        [after, before].into_iter().for_each(|bytes| literal(out, bytes));
-    } else if before != after {
-        let tab = |name: &str| if name.contains(' ') { "\t" } else { "" };
-        out.extend(format!("--- {a}{}\n+++ {b}{}\n", tab(&a), tab(&b)).bytes());
-        hunks(before, after, Instant::now() + TIMEOUT, true, |sign, line| {
-            out.extend(sign.as_bytes().iter().chain(line));
-            out.extend(NO_NEWLINE.bytes().filter(|_| !line.ends_with(b"\n")));
-        });
-    }
-}
-
-fn name(prefix: &str, path: &[u8]) -> String {
-    let (plain, quoted) = ([prefix.as_bytes(), path].concat(), quote(&[prefix.as_bytes(), path].concat()));
-    if quoted.len() == plain.len() + 2 { String::from_utf8_lossy(&plain).into() } else { quoted }
-}
-
-/// A binary hunk: zlib, in lines of base 85 that each start with a letter for their length.
-fn literal(out: &mut Vec<u8>, bytes: &[u8]) {
-    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
-    // Writing to memory cannot fail.
-    let deflated = zlib.write_all(bytes).and_then(|()| zlib.finish()).unwrap_or_default();
-    out.extend(format!("literal {}\n", bytes.len()).bytes());
-    for line in deflated.chunks(52) {
-        out.push(BASE85[9 + line.len()]);
-        for group in line.chunks(4) {
-            let word = u32::from_be_bytes(std::array::from_fn(|i| group.get(i).copied().unwrap_or(0)));
-            out.extend((0..5).rev().map(|power| BASE85[(word / 85u32.pow(power) % 85) as usize]));
-        }
-        out.push(b'\n');
-    }
-    out.push(b'\n');
+        Some(old) => old.mode != new.mode,
+        // What is new has the umask's mode, and only one that lets everyone write is worth a word.
+        None => new.mode & 0o002 != 0,
+    });
+    content.into_iter().chain(mode.then_some(Reason::Mode))
 }

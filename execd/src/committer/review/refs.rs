@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use execd_policy::PathRules;
 use execd_proto::RefChange;
 
 use super::{Files, Look};
@@ -14,7 +15,7 @@ const NAME_BYTES: usize = 200;
 const MAX_PACKED: u64 = 64 << 20;
 const PACKED: &str = "packed-refs";
 
-pub(super) fn moved(look: &Look) -> Vec<RefChange> {
+pub(super) fn moved(look: &Look, path_rules: &PathRules) -> Vec<RefChange> {
     let files = look.changes.iter().filter_map(|it| it.path.strip_prefix(GIT).ok()?.to_str());
     let is_head = |name: &str| {
         name == "HEAD" || (name.starts_with("worktrees/") && name.split('/').skip(2).eq(["HEAD"]))
@@ -24,7 +25,9 @@ pub(super) fn moved(look: &Look) -> Vec<RefChange> {
     if names.is_empty() {
         return Vec::new();
     }
-    let texts = [&*look.base, &*look.branch].map(|root| text(root, PACKED, MAX_PACKED).unwrap_or_default());
+    let is_shown = |name: &str| !path_rules.hides(&Path::new(GIT).join(name));
+    let packed_text = |side| text(side, PACKED, MAX_PACKED).filter(|_| is_shown(PACKED)).unwrap_or_default();
+    let texts = [&*look.base, &*look.branch].map(packed_text);
     let [old, new] = [&texts[0], &texts[1]].map(|text| packed(text));
     if names.remove(PACKED) {
         names.extend(old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)));
@@ -34,7 +37,7 @@ pub(super) fn moved(look: &Look) -> Vec<RefChange> {
         old: value(&*look.base, &old, name),
         new: value(&*look.branch, &new, name),
     };
-    let changed = names.into_iter().filter(|name| name.len() <= NAME_BYTES).map(change);
+    let changed = names.into_iter().filter(|name| name.len() <= NAME_BYTES && is_shown(name)).map(change);
     changed.filter(|it| it.old != it.new).take(MAX_REFS).collect()
 }
 

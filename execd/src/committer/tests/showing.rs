@@ -86,7 +86,8 @@ fn ignored_trees_and_git_are_folded_but_hide_nothing_sensitive() {
         let shown = lines(&summary);
         let (git, rest) = shown.split_once(", ").unwrap();
         assert!(git.starts_with("M .git/*"), "{shown}");
-        let others = "A .git/hooks/pre-push!, A :x.o, M a, M kept.o, D old/*2, A target/*3, A target/.envrc!";
+        let others =
+            "A .git/hooks/pre-push!, A :x.o, M a, M kept.o, D old/, D old/x, A target/*3, A target/.envrc!";
         assert_eq!((rest, summary.sensitive), (others, 2));
         assert_eq!(summary.changes.iter().map(|it| it.folded.max(1)).sum::<u64>(), summary.total);
         let refs: Vec<_> =

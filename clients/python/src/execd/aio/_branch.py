@@ -33,6 +33,11 @@ class Branch(Tree):
         """A patch for `git apply`. With `all` it has `.git` and ignored files too."""
         return (await self.call(v1.BranchDiff(name=self.name, paths=map(self._path, paths), all=all))).patch
 
+    async def diff_stat(self, *paths: AnyPath, all: bool = False) -> v1.BranchDiffResult:
+        """The `files` of that patch with their counts of lines, and the changes that it has `left_out`."""
+        diff = v1.BranchDiff(name=self.name, paths=map(self._path, paths), all=all, stat_only=True)
+        return await self.call(diff)
+
     async def commit(
         self,
         *,

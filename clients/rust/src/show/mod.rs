@@ -1,10 +1,12 @@
 //! Results as lines of text, as `execctl` and its MCP tools show them. Commands chose these names and messages, so
 //! control characters are escaped.
 
-use std::fmt::Write;
+mod review;
 
 use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
+
+pub use self::review::*;
 
 /// Such as `1 path` or `2 paths`.
 pub fn count(count: u64, noun: &str) -> String {
@@ -69,54 +71,6 @@ pub fn noted_paths(ending: &Ending) -> Vec<String> {
     let line = |what, it: &NotedPath| format!("{} {what}: {}", show_path(&it.path), show_line(&it.why));
     let more = (ending.more_paths > 0).then(|| format!("and {} more such paths", ending.more_paths));
     lists.iter().flat_map(|(paths, what)| paths.iter().map(move |it| line(what, it))).chain(more).collect()
-}
-
-/// One line a path, and for a summary one for each ref and commit.
-pub fn changes(changes: &ChangesResult) -> String {
-    let mut text = String::new();
-    for change in &changes.changes {
-        let letter = match change.kind() {
-            path_change::Kind::Added => 'A',
-            path_change::Kind::Deleted => 'D',
-            path_change::Kind::Modified | path_change::Kind::Unspecified => 'M',
-        };
-        let path = entry(&change.path, change.directory);
-        let _ = match change.folded {
-            0 => writeln!(text, "{letter} {path}"),
-            folded => writeln!(text, "{letter} {path} ({})", count(folded, "path")),
-        };
-    }
-    for moved in &changes.refs {
-        let how = match (&*moved.old, &*moved.new) {
-            ("", new) => format!("new at {}", short(new)),
-            (old, "") => format!("deleted, was {}", short(old)),
-            (old, new) => format!("{} -> {}", short(old), short(new)),
-        };
-        let _ = writeln!(text, "ref {}: {how}", show_line(&moved.name));
-    }
-    for commit in &changes.commits {
-        let _ = writeln!(text, "commit {} {}", short(&commit.id), show_line(&commit.subject));
-    }
-    text
-}
-
-/// An object's id, abbreviated. A symbolic ref's target stays whole.
-fn short(target: &str) -> String {
-    let is_id = target.bytes().all(|byte| byte.is_ascii_hexdigit());
-    show_line(target.get(..12).filter(|_| is_id).unwrap_or(target))
-}
-
-/// Warnings of the changes that are sensitive, and of the paths that a branch does not hold.
-pub fn warning_lines(changes: &ChangesResult) -> Vec<String> {
-    let sensitive = changes.changes.iter().filter(|change| !change.sensitive.is_empty());
-    let sensitive = sensitive
-        .map(|it| format!("sensitive: {}: {}", entry(&it.path, it.directory), show_line(&it.sensitive)));
-    sensitive.chain(changes.not_held.iter().map(|path| not_held_line(path))).collect()
-}
-
-/// The warning for a writable path that a branch does not hold.
-pub fn not_held_line(path: &str) -> String {
-    format!("not held: writes to {} take effect at once", show_path(path))
 }
 
 /// A path's line in git's short format.

@@ -1,0 +1,108 @@
+//! Folds a tree of changes that nobody reads one by one, such as `target/` or `.git`, into one entry.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use execd_proto::PathChange;
+use execd_proto::path_change::Kind;
+use execd_tree::path::{encode, show};
+
+use super::Files;
+use crate::committer::scan::Change;
+use crate::git::GIT;
+
+/// Up to this many changed or deleted files in an ignored tree keep their own entries.
+pub const MAX_NAMED: usize = 10;
+/// Starts a `CACHEDIR.TAG`, with which cargo, pytest and others mark what they can make again.
+const CACHE_SIGNATURE: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
+const MAX_TAG: u64 = 4096;
+
+/// A tree whose changes are folded, by its top.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tree<'a> {
+    Ignored(&'a Path),
+    Git(&'a Path),
+    /// The branch added it under a name that the policy hides.
+    Hidden(&'a Path),
+}
+
+impl<'a> Tree<'a> {
+    /// The tree of a path, given the outermost ignored path that it is in.
+    pub fn of(path: &'a Path, ignored: Option<&'a Path>) -> Option<Self> {
+        ignored
+            .map(Self::Ignored)
+            .or_else(|| path.ancestors().filter(|it| it.ends_with(GIT)).last().map(Self::Git))
+    }
+
+    pub fn top(self) -> &'a Path {
+        let (Self::Ignored(top) | Self::Git(top) | Self::Hidden(top)) = self;
+        top
+    }
+}
+
+/// The entries for these changes, each with its path and its tree. Each change is counted in exactly one. A sensitive
+/// change keeps its own, as do a few changed or deleted files in an ignored tree that is not a cache.
+pub(super) fn fold<'a>(
+    base: &dyn Files,
+    changes: impl IntoIterator<Item = (Tree<'a>, &'a Change)>,
+) -> Vec<(&'a Path, Tree<'a>, PathChange)> {
+    let mut trees = BTreeMap::<_, Vec<_>>::new();
+    changes.into_iter().for_each(|(tree, change)| trees.entry(tree).or_default().push(change));
+    let mut entries = Vec::new();
+    for (tree, changes) in trees {
+        let top = tree.top();
+        let loses_content = |it: &Change| it.old.is_some() && !it.was_dir();
+        let names_losses = matches!(tree, Tree::Ignored(_))
+            && (1..=MAX_NAMED).contains(&changes.iter().filter(|it| loses_content(it)).count())
+            && !is_cache(base, top);
+        let (named, folded): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| match it.path == top {
+            true => !it.is_dir(),
+            false => it.sensitive.is_some() || (names_losses && loses_content(it)),
+        });
+        entries.extend((!folded.is_empty()).then(|| (top, tree, tree_entry(top, &folded))));
+        entries.extend(named.into_iter().map(|it| (&*it.path, tree, entry(it))));
+    }
+    entries
+}
+
+fn is_cache(base: &dyn Files, dir: &Path) -> bool {
+    dir.ends_with("__pycache__")
+        || base.read(&dir.join("CACHEDIR.TAG"), MAX_TAG).is_some_and(|tag| tag.starts_with(CACHE_SIGNATURE))
+}
+
+/// One entry for the sorted changes at and beneath `top`.
+fn tree_entry(top: &Path, changes: &[&Change]) -> PathChange {
+    let own = changes.first().filter(|it| it.path == top).map(|it| entry(it));
+    if let (Some(own), [_]) = (&own, changes) {
+        return own.clone();
+    }
+    let count = |kind| changes.iter().filter(|it| it.kind() == kind).count() as u64;
+    let mut conflicts = changes.iter().filter_map(|it| Some((&it.path, it.conflict.as_ref()?)));
+    let conflict = conflicts.next().map(|(path, why)| match conflicts.count() {
+        0 => format!("{}: {why}", show(path)),
+        more => format!("{} and {more} more: {why}", show(path)),
+    });
+    PathChange {
+        path: encode(top),
+        directory: true,
+        folded: changes.len() as u64,
+        folded_added: count(Kind::Added),
+        folded_modified: count(Kind::Modified),
+        folded_deleted: count(Kind::Deleted),
+        conflict: conflict.unwrap_or_default(),
+        merged: changes.iter().any(|it| it.merged),
+        ..own.unwrap_or(PathChange { kind: Kind::Modified.into(), ..PathChange::default() })
+    }
+}
+
+pub(super) fn entry(change: &Change) -> PathChange {
+    PathChange {
+        path: encode(&change.path),
+        kind: change.kind().into(),
+        directory: change.is_dir(),
+        sensitive: change.sensitive.unwrap_or_default().into(),
+        conflict: change.conflict.clone().unwrap_or_default(),
+        merged: change.merged,
+        ..PathChange::default()
+    }
+}
