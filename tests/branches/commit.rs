@@ -50,18 +50,6 @@ fn what_was_built_in_a_branch_is_up_to_date_after_its_commit() {
 }
 
 #[test]
-fn chosen_paths_are_committed_and_the_rest_is_thrown_away() {
-    each_user(|sandbox| {
-        fill(&sandbox.tree, &["a", "b"]);
-        sandbox.stage("echo x | tee a b; mkdir -p new/in; touch new/in/c new/d");
-        sandbox.ctl("branch commit b a typo").refused("not_found");
-        sandbox.ctl("branch commit b a new/in").ok();
-        assert_eq!([sandbox.tree.read("a"), sandbox.tree.read("b")], ["x\n", "b\n"]);
-        assert!(sandbox.tree.has("new/in/c") && !sandbox.tree.has("new/d") && sandbox.undecided().is_empty());
-    });
-}
-
-#[test]
 fn a_commit_that_is_bound_to_a_digest_takes_only_what_was_reviewed() {
     each_user(|sandbox| {
         let commit_as_now = || {

@@ -1,12 +1,14 @@
 //! Branches, through execctl.
 
 mod account;
+mod beside;
 mod changes;
 mod commit;
 mod crash;
 mod git;
 mod home;
 mod lifecycle;
+mod merge;
 mod races;
 mod random;
 mod rename;

@@ -10,8 +10,8 @@ use execd_proto::*;
 
 use super::changes;
 use crate::session::Session;
-use crate::{report, show};
 use crate::terminal::{self, Terminal};
+use crate::{report, show};
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -1,17 +1,23 @@
-//! Turns changes into one transaction on the base, and refuses those that need the owner's approval.
+//! Turns a plan into one transaction on its target, and refuses what needs the owner's approval.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use execd_proto::{Code, Effect, Error, FileKind, Progress, Result, Retry};
-use execd_tree::errors::path_error;
+use execd_tree::errors::{changed_meanwhile, path_error};
 use execd_tree::path::{show, split};
-use execd_tree::{Delete, Entry, Meta, New, Piece, Root, Shape, Transaction};
+use execd_tree::snapshot::{FileState, Pick};
+use execd_tree::{Delete, Entry, MODE_BITS, Meta, New, Piece, Root, Shape, Transaction};
 
-use super::content::FileState;
-use super::scan::{Change, Scan, is_ours};
+use super::base::{Base, cannot_use};
+use super::content::{Location, keep_bytes};
+use super::lines;
+use super::merge::{Fate, Item, Plan};
+use super::repository::{self, Locks, Role, role};
+use super::view::now_ns;
+use crate::git::merge_file::Lines;
 
 const ATTEMPTS: usize = 4;
 /// How many paths an error's message names.
@@ -19,7 +25,22 @@ const NAMED: usize = 10;
 /// How much of an error's details its paths may fill.
 const DETAIL_BYTES: usize = 4000;
 
-/// The progress of the running commit or undo.
+/// One path that is to differ in the target.
+pub(super) struct Write {
+    pub path: PathBuf,
+    pub found: Option<Meta>,
+    pub new: Option<FileState>,
+    pub source: Location,
+}
+
+/// An entry whose content stays, and whose mtime is to be set. It is not listed as a change.
+pub(super) struct Retime {
+    pub path: PathBuf,
+    pub found: Meta,
+    pub modified_ns: i64,
+}
+
+/// The progress of the running freeze, commit or undo.
 #[derive(Default)]
 pub(super) struct Meter {
     done: Arc<AtomicU64>,
@@ -36,51 +57,142 @@ impl Meter {
         Progress { done: self.done.load(Ordering::Relaxed), total: self.total.load(Ordering::Relaxed) }
     }
 
-    /// Only deletions are counted here. The transaction counts each new entry as it copies it.
-    pub fn count_deletion(&self) {
+    /// A transaction counts each new entry by itself, as it copies it.
+    pub fn count(&self) {
         self.done.fetch_add(1, Ordering::Relaxed);
     }
 }
 
-/// The transaction that makes these changes in `base`.
-pub(super) fn transaction(base: &Root, scan: &Scan, force: bool, meter: &Meter) -> Result<Transaction> {
+/// What a plan writes, sorted by path. Merged files and git's new ones are put in the store for it.
+pub(super) fn writes(base: &Base, plan: &Plan) -> Result<Vec<Write>> {
+    let mut writes = BTreeMap::new();
+    for item in plan.items.values().filter(|it| it.is_written()) {
+        let (new, source) = combined(base, plan, item)?;
+        let path = item.delta.path.clone();
+        writes.insert(path.clone(), Write { path, found: item.found, new, source });
+    }
+    for (path, bytes) in &plan.git.writes {
+        let found = plan.seen.0.get(path).map_or_else(|| plan.target.look(path), |seen| Ok(*seen))?;
+        // The nearest directory's mode says who shares the repository.
+        let (mut mode, mut missing) = (0o755, Vec::new());
+        for dir in path.ancestors().skip(1).filter(|_| bytes.is_some()) {
+            match plan.target.look(dir)?.filter(Meta::is_dir) {
+                Some(dir) => {
+                    mode = dir.mode & MODE_BITS;
+                    break;
+                }
+                None => missing.push(dir),
+            }
+        }
+        for dir in missing {
+            let new = FileState {
+                kind: FileKind::Directory.into(),
+                mode,
+                modified_ns: now_ns(),
+                ..FileState::default()
+            };
+            let made = Write {
+                path: dir.into(),
+                found: plan.target.look(dir)?,
+                new: Some(new),
+                source: base.store.locate(&[]),
+            };
+            writes
+                .entry(dir.into())
+                .and_modify(|it: &mut Write| it.new.clone_from(&made.new))
+                .or_insert(made);
+        }
+        let mode = mode & if role(path) == Role::Object { 0o444 } else { 0o666 };
+        let mode = found.filter(|it| !it.is_dir()).map_or(mode, |it| it.mode & MODE_BITS);
+        let new = bytes.as_ref().map(|bytes| keep_bytes(&base.store, path, bytes, mode)).transpose();
+        let new = new.map_err(cannot_use("keep git's merged files"))?;
+        let source = base.store.locate(new.as_ref().map_or(&[], |it| &it.content));
+        if found.is_some() || new.is_some() {
+            writes.insert(path.clone(), Write { path: path.clone(), found, new, source });
+        }
+    }
+    Ok(writes.into_values().collect())
+}
+
+fn combined(
+    base: &Base,
+    plan: &Plan,
+    Item { delta, target, fate, .. }: &Item,
+) -> Result<(Option<FileState>, Location)> {
+    let with = |state: &Option<FileState>, mode| state.clone().map(|it| FileState { mode, ..it });
+    Ok(match *fate {
+        Fate::Combine { mode, content: Pick::Source } => (with(&delta.new, mode), delta.source.clone()),
+        Fate::Combine { mode, content: Pick::Target } => {
+            (with(target, mode), (plan.target.clone(), delta.path.clone()))
+        }
+        Fate::Combine { mode, content: Pick::Lines } => {
+            // If the target has changed since it was planned, the transaction refuses.
+            let merged = lines::merge(base, &plan.target, plan.direction, delta);
+            let (Lines::Clean(bytes) | Lines::Marked(bytes)) =
+                merged.map_err(|_| changed_meanwhile(&delta.path))?;
+            let new = keep_bytes(&base.store, &delta.path, &bytes, mode)
+                .map_err(cannot_use("keep a merged file"))?;
+            let source = base.store.locate(&new.content);
+            (Some(new), source)
+        }
+        _ => (delta.new.clone(), delta.source.clone()),
+    })
+}
+
+/// Takes git's locks on what a plan writes of its state, and sees that this has not moved since it was read.
+pub(super) fn lock_git(plan: &Plan, state_dir: &Root) -> Result<Option<Locks>> {
+    if plan.git.writes.is_empty() {
+        return Ok(None);
+    }
+    let locks = repository::lock(&plan.target, state_dir, &plan.git.writes)?;
+    plan.seen.check(&plan.target).map(|()| Some(locks))
+}
+
+/// The transaction that makes these changes in `target`.
+pub(super) fn transaction(
+    target: &Root,
+    writes: &[Write],
+    retimes: &[Retime],
+    force: bool,
+    meter: &Meter,
+) -> Result<Transaction> {
     let mut transaction = Transaction::default();
     if force {
         transaction.ignore_writers();
     }
     transaction.count_copies_in(meter.done.clone());
-    let (mut rest, mut parents) = (&scan.changes[..], BTreeSet::new());
-    while let Some(change) = rest.split_off_first() {
+    let (mut rest, mut parents) = (writes, BTreeSet::new());
+    while let Some(write) = rest.split_off_first() {
         // A rollback recreates a removed directory with this mode, and must then be able to refill it.
         let found =
-            change.found.map(|old| Meta { mode: old.mode | if old.is_dir() { 0o700 } else { 0 }, ..old });
-        let at = Entry { path: change.path.clone(), found };
-        match &change.new {
-            Some(new) if new.is_dir() && change.was_dir() => {
+            write.found.map(|old| Meta { mode: old.mode | if old.is_dir() { 0o700 } else { 0 }, ..old });
+        let (at, was_dir) = (Entry { path: write.path.clone(), found }, found.is_some_and(|it| it.is_dir()));
+        match &write.new {
+            Some(new) if new.is_dir() && was_dir => {
                 transaction.finish_directory(&at.path, Some(new.mode), None);
-                meter.done.fetch_add(1, Ordering::Relaxed);
+                meter.count();
                 continue;
             }
             Some(new) => {
                 let inner =
                     rest.iter().take_while(|it| new.is_dir() && it.path.starts_with(&at.path)).count();
-                let all = [change].into_iter().chain(rest.split_off(..inner).unwrap_or_default());
+                let all = [write].into_iter().chain(rest.split_off(..inner).unwrap_or_default());
                 let pieces = all.filter_map(|it| Some(piece(it, it.new.as_ref()?, force))).collect();
                 transaction.put(&at, New::Copy(pieces))?;
             }
             None => transaction.delete(&at, Delete::Entry)?,
         }
-        parents.insert(split(&change.path).0);
-        parents.extend(change.was_dir().then_some(&*change.path));
+        parents.insert(split(&write.path).0);
+        parents.extend(was_dir.then_some(&*write.path));
     }
     for parent in parents {
         if let Some(dir) =
-            base.look(parent)?.filter(|it| it.is_dir() && it.mode & 0o700 != 0o700 && is_ours(*it))
+            target.look(parent)?.filter(|it| it.is_dir() && it.mode & 0o700 != 0o700 && is_ours(*it))
         {
             transaction.unlock_directory(parent, dir.mode);
         }
     }
-    for retime in &scan.retimes {
+    for retime in retimes {
         if retime.found.is_dir() {
             transaction.finish_directory(&retime.path, None, Some(retime.modified_ns));
         } else {
@@ -91,23 +203,23 @@ pub(super) fn transaction(base: &Root, scan: &Scan, force: bool, meter: &Meter) 
     Ok(transaction)
 }
 
-fn piece(change: &Change, new: &FileState, force: bool) -> Piece {
-    let (root, name) = &change.source;
+fn piece(Write { path, source, .. }: &Write, new: &FileState, force: bool) -> Piece {
     let shape = match new.kind() {
         FileKind::Directory => Shape::Directory,
         FileKind::Symlink => Shape::Symlink(new.content.clone()),
         FileKind::Fifo => Shape::Fifo,
-        _ => Shape::File {
-            root: root.clone(),
-            path: name.as_ref().unwrap_or(&change.path).clone(),
-            size: new.size,
-        },
+        _ => Shape::File { root: source.0.clone(), path: source.1.clone(), size: new.size },
     };
     let group = new.group.filter(|_| !force && (new.is_file() || new.is_dir()));
-    Piece { path: change.path.clone(), shape, mode: new.mode, modified_ns: new.modified_ns, group }
+    Piece { path: path.clone(), shape, mode: new.mode, modified_ns: new.modified_ns, group }
 }
 
-/// Runs `attempt` again if a path changed between the scan and the transaction. An editor's `git status` does that to
+/// Only its owner can set an entry's mode or time.
+pub(super) fn is_ours(meta: Meta) -> bool {
+    meta.uid == rustix::process::geteuid().as_raw()
+}
+
+/// Runs `attempt` again if a path changed between the plan and the transaction. An editor's `git status` does that to
 /// the index, and it is not a conflict.
 pub(super) fn retry_races<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let lost_race =
@@ -115,39 +227,27 @@ pub(super) fn retry_races<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T
     (1..ATTEMPTS).map(|_| attempt()).find(|it| !it.as_ref().is_err_and(lost_race)).unwrap_or_else(attempt)
 }
 
-/// Refuses to change what the policy hides or makes read-only. No flag overrules this.
-pub(super) fn refuse_protected(
-    changes: &[Change],
-    is_protected: impl Fn(&Change) -> bool,
-    what: &str,
-    next: &str,
-) -> Result<()> {
+/// Refuses to change paths that the policy hides or makes read-only. No flag overrules this.
+pub(super) fn refuse_protected(paths: &[&Path], what: &str, next: &str) -> Result<()> {
     let what = format!("{what}, because the workspace's policy hides these paths or makes them read-only");
-    refuse(changes, is_protected, Code::Denied, &what, next)
-        .map_err(|error| error.with_retry(Retry::AfterChange))
+    refusal(paths, Code::Denied, &what, next)
+        .map_or(Ok(()), |error| Err(error.with_retry(Retry::AfterChange)))
 }
 
-/// Refuses if there is any change for which `applies` holds, and names those.
-pub(super) fn refuse(
-    changes: &[Change],
-    applies: impl Fn(&Change) -> bool,
-    code: Code,
-    what: &str,
-    next: &str,
-) -> Result<()> {
-    let paths: Vec<&PathBuf> = changes.iter().filter(|it| applies(it)).map(|it| &it.path).collect();
-    let Some(first) = paths.first() else { return Ok(()) };
-    let shown = || paths.iter().map(|path| show(path));
-    let mut named = shown().take(NAMED).collect::<Vec<_>>().join(", ");
-    if paths.len() > NAMED {
-        named += &format!(" and {} more", paths.len() - NAMED);
-    }
+/// The error that names some paths, unless there are none.
+pub(super) fn refusal(paths: &[&Path], code: Code, what: &str, next: &str) -> Option<Error> {
+    let (first, shown) = (paths.first()?, || paths.iter().map(|path| show(path)));
     let mut bytes = 0;
     let fitting = shown().take_while(|path| {
         bytes += path.len() + 1;
         bytes <= DETAIL_BYTES
     });
-    Err(path_error(code, first, format_args!("{what}: {named}"), next)
-        .with_detail("paths", fitting.collect::<Vec<_>>().join("\n"))
-        .with_detail("count", paths.len()))
+    let error = path_error(code, first, format_args!("{what}: {}", some_of(paths)), next);
+    Some(error.with_detail("paths", fitting.collect::<Vec<_>>().join("\n")).with_detail("count", paths.len()))
+}
+
+/// The first few paths, for a message.
+pub(super) fn some_of(paths: &[impl AsRef<Path>]) -> String {
+    let named = paths.iter().take(NAMED).map(|path| show(path.as_ref())).collect::<Vec<_>>().join(", ");
+    if paths.len() > NAMED { format!("{named} and {} more", paths.len() - NAMED) } else { named }
 }

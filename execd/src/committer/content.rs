@@ -1,81 +1,30 @@
-//! What is at a path, in a form that can be compared and stored.
+//! Reading what files hold, so that they can be compared.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::Path;
-use std::sync::Mutex;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use execd_proto::FileKind;
+use execd_tree::Root;
 use execd_tree::data::{fingerprint, read_range};
 use execd_tree::parallel::lock;
-use execd_tree::{MODE_BITS, Meta, Root};
+pub(super) use execd_tree::snapshot::FileState;
+use execd_tree::snapshot::{Stamp, Store};
 
 use super::view::{MAX_PATHS, is_stable};
 use crate::git::index;
 
-/// The metadata and content of one entry. It is stored in the baseline and the undo data, so its tags are fixed.
-#[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct FileState {
-    #[prost(enumeration = "FileKind", tag = "1")]
-    pub kind: i32,
-    /// Without set-id bits, which are never committed.
-    #[prost(uint32, tag = "2")]
-    pub mode: u32,
-    #[prost(uint64, tag = "3")]
-    pub size: u64,
-    #[prost(int64, tag = "4")]
-    pub modified_ns: i64,
-    #[prost(int64, tag = "5")]
-    pub changed_ns: i64,
-    #[prost(uint64, tag = "6")]
-    pub inode: u64,
-    /// A file's fingerprint or a symlink's target. Empty if it was not read.
-    #[prost(bytes, tag = "7")]
-    pub content: Vec<u8>,
-    /// The group that a copy must have. `None` leaves it to the kernel.
-    #[prost(uint32, optional, tag = "8")]
-    pub group: Option<u32>,
-}
-
-impl From<Meta> for FileState {
-    fn from(Meta { kind, mode, size, modified_ns, changed_ns, inode, gid, .. }: Meta) -> Self {
-        let (kind, mode) = (kind.into(), mode & MODE_BITS);
-        Self { kind, mode, size, modified_ns, changed_ns, inode, content: Vec::new(), group: Some(gid) }
-    }
-}
-
-impl FileState {
-    pub fn is_dir(&self) -> bool {
-        self.kind() == FileKind::Directory
-    }
-
-    pub fn is_file(&self) -> bool {
-        self.kind() == FileKind::File
-    }
-
-    pub fn has_content(&self) -> bool {
-        matches!(self.kind(), FileKind::File | FileKind::Symlink)
-    }
-
-    /// Any change to the entry changes its stamp.
-    pub fn stamp(&self) -> Stamp {
-        (self.inode, self.size, self.modified_ns, self.changed_ns)
-    }
-
-    /// Whether the two could have the same content, which only reading them can tell.
-    pub fn may_match(&self, other: &Self, path: &Path) -> bool {
-        self.kind == other.kind && (self.size == other.size || index::is_index(path))
-    }
-}
-
-type Stamp = (u64, u64, i64, i64);
+/// Where a file's content is.
+pub(super) type Location = (Arc<Root>, PathBuf);
 
 /// Reads contents, and caches them by path and stamp so that a second scan of a large branch is quick.
 #[derive(Default)]
 pub(super) struct Reader(Mutex<HashMap<(blake3::Hash, Stamp), Vec<u8>>>);
 
 impl Reader {
-    /// Fills in `state.content`. It stays empty if the file cannot be read, and empty content never compares equal.
+    /// Fills in `state.content`. It stays empty if the file cannot be read.
     pub fn fill(&self, root: &Root, path: &Path, state: &mut FileState) {
         if !state.content.is_empty() {
             return;
@@ -106,11 +55,40 @@ impl Reader {
     }
 }
 
+/// Whether two entries could have the same content, which only reading them can tell.
+pub(super) fn may_match(one: &FileState, other: Option<&FileState>, path: &Path) -> bool {
+    other.is_some_and(|other| one.kind == other.kind && (one.size == other.size || index::is_index(path)))
+}
+
 /// The fingerprint of a file. A git index's leaves out the stat data that `git status` refreshes.
 pub(super) fn of_file(file: &File, path: &Path, size: u64) -> Option<Vec<u8>> {
-    let is_index = index::is_index(path) && size <= index::MAX_INDEX;
-    let staged = is_index.then(|| index::fingerprint(&read_range(file, 0, size).ok()?)).flatten();
-    Some(staged.or_else(|| fingerprint(file, size, None).ok())?.as_bytes().into())
+    staged(file, path, size).or_else(|| Some(fingerprint(file, size, None).ok()?.as_bytes().into()))
+}
+
+/// The same, for a file whose bytes have this hash.
+pub(super) fn of_copy(file: &File, path: &Path, size: u64, hash: blake3::Hash) -> Vec<u8> {
+    staged(file, path, size).unwrap_or_else(|| hash.as_bytes().into())
+}
+
+fn staged(file: &File, path: &Path, size: u64) -> Option<Vec<u8>> {
+    let bytes = (index::is_index(path) && size <= index::MAX_INDEX).then(|| read_range(file, 0, size))?;
+    Some(index::fingerprint(&bytes.ok()?)?.as_bytes().into())
+}
+
+/// Puts the content of the file `path`, which is at `from`, in the store, and fills in its fingerprint.
+pub(super) fn keep(store: &Store, path: &Path, from: &Location, state: &mut FileState) -> io::Result<()> {
+    if state.is_file() {
+        let (file, size) = (from.0.open_to_read(&from.1)?, state.size);
+        state.content = store.keep(&file, size, |copy, hash| of_copy(copy, path, size, hash))?;
+    }
+    Ok(())
+}
+
+/// Puts new content for `path` in the store, and describes it as a file that was written just now.
+pub(super) fn keep_bytes(store: &Store, path: &Path, bytes: &[u8], mode: u32) -> io::Result<FileState> {
+    let (kind, size, modified_ns) = (FileKind::File.into(), bytes.len() as u64, super::view::now_ns());
+    let content = store.keep_bytes(bytes, |copy, hash| of_copy(copy, path, size, hash))?;
+    Ok(FileState { kind, mode, size, modified_ns, content, ..FileState::default() })
 }
 
 #[cfg(test)]

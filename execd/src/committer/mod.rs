@@ -1,38 +1,50 @@
 //! A branch's committer: the process that compares the branch with its base, and moves changes between them.
 //!
-//! It runs as the owner, in a cell of its own that no command can reach. [`run`] serves one branch's [`Layers`]. A
-//! `View` pairs the entries of the base and the branch wherever the overlay's upper layer has a name. After each
-//! action the host sends `sync`, and the `Baseline` records what the base held at each newly touched path. A `Scan`
-//! compares baseline, base and branch, and yields a `Change` for each path that differs. `changes` and `branch_diff`
-//! display those, with a digest.
+//! It runs as the owner, in a cell of its own that no command can reach. [`run`] serves one branch's [`Layers`]. The
+//! branch's `Base` is what the workspace held when the branch last took it over: a snapshot that `freeze` made, as moved
+//! since, and for live paths what `live` noted after each action. Everything else is three steps:
 //!
-//! A `commit` goes in this order:
+//! 1. Capture one tree's `Delta`s from the base: `scan` for the branch, `follower` for the workspace.
+//! 2. Merge them into the other tree as a `Plan`. `repository` does that for git's state.
+//! 3. `apply` the plan as one [`execd_tree::Transaction`], which also moves the base and keeps the reply.
 //!
-//! 1. Scan again, and check the digest that the caller reviewed.
-//! 2. Refuse protected paths, then conflicts and sensitive changes unless the request allows them.
-//! 3. Copy the files that will be replaced or deleted into the `UndoData`.
-//! 4. Apply all changes to the base as one [`execd_tree::Transaction`], whose journal keeps the reply.
+//! | action | base | source | target |
+//! | --- | --- | --- | --- |
+//! | `commit`; and `changes` and `branch_diff`, which stop after 2 | the branch's | the branch | the workspace |
+//! | `follow`, `update_branch` | the branch's | the workspace | the branch |
+//! | `undo` | what the commit left | what it replaced | the workspace |
 //!
-//! After a crash, the next committer finishes or rolls back that transaction before it takes a request. An `undo` is
-//! a commit in reverse, from the `UndoData`.
+//! After a crash, the next committer finishes or rolls back the transaction before it takes a request.
 
 mod apply;
-mod baseline;
+mod base;
+mod caches;
+mod capture;
+mod changes;
 mod commit;
-mod compare;
 mod content;
-#[allow(dead_code)]
+mod follower;
+mod freeze;
 mod home;
 mod ignore;
-mod refs;
+mod lines;
+mod live;
+mod merge;
+mod notes;
 mod repository;
 mod review;
 mod scan;
+mod selection;
 mod service;
+mod sides;
 #[cfg(test)]
 mod tests;
+mod touched;
 mod undo;
+mod undo_data;
+mod update;
 mod view;
+mod watch;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -54,7 +66,15 @@ use crate::workspace::{Options, Workspace};
 pub const LIMITS: &[(&str, u64)] = &[
     ("branch_paths", view::MAX_PATHS as u64),
     ("branch_path_bytes", view::MAX_PATH_BYTES as u64),
-    ("branch_noted_file_bytes", baseline::MAX_HASHED_FILE),
+    ("branch_noted_file_bytes", live::MAX_HASHED_FILE),
+    ("branch_frozen_paths", capture::BUDGET.paths),
+    ("branch_frozen_bytes", capture::BUDGET.bytes),
+    ("branch_frozen_file_bytes", capture::MAX_FROZEN_FILE),
+    ("branch_frozen_ignored_paths", capture::SMALL_IGNORED.paths),
+    ("branch_frozen_ignored_bytes", capture::SMALL_IGNORED.bytes),
+    ("branch_followed_tree_paths", follower::MAX_UNSHOWN.paths),
+    ("branch_followed_tree_bytes", follower::MAX_UNSHOWN.bytes),
+    ("branch_merged_file_bytes", crate::git::merge_file::MAX_MERGED),
     ("branch_index_bytes", crate::git::index::MAX_INDEX),
     ("branch_diff_file_bytes", review::MAX_FILE),
     ("branch_named_ignored_files", review::MAX_NAMED as u64),
@@ -62,7 +82,7 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_summary_commits", review::MAX_COMMITS as u64),
     ("branch_handed_on_bytes", home::MAX_LIST_BYTES as u64),
     ("branch_git_ms", review::TIMEOUT.as_millis() as u64),
-    ("undo_bytes", undo::MAX_BYTES),
+    ("undo_bytes", undo_data::MAX_BYTES),
 ];
 
 /// One overlay. Each descriptor is a directory, open for reading, at the top of a mount of its own.
@@ -126,7 +146,7 @@ pub fn run(channel: OwnedFd, layers: Layers, options: Options) -> io::Result<()>
 }
 
 async fn serve(channel: Channel, layers: Layers, options: Options) -> io::Result<()> {
-    let (committer, receipts) = Committer::open(layers, options.path_rules.clone())?;
+    let (committer, receipts) = Committer::open(layers, options.path_rules.clone(), options.env.clone())?;
     let workspace = Workspace { ledger: Ledger::new(receipts), ..Workspace::open(options)? };
     serve_with(channel, workspace, Arc::new(committer)).await
 }

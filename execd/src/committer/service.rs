@@ -1,5 +1,6 @@
 //! The committer's request handlers. Those that read the branch run one at a time, on a blocking thread.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -7,20 +8,29 @@ use execd_policy::PathRules;
 use execd_proto::*;
 use execd_tree::{Journal, Receipt, Root};
 use futures_util::future::BoxFuture;
-use rustix::fs::OFlags;
+use rustix::fs::{self, Mode, OFlags};
 use tokio::sync::Mutex;
 
 use super::apply::{Meter, retry_races};
-use super::baseline::Baseline;
-use super::commit::{self, Selection};
+use super::base::Base;
 use super::content::Reader;
+use super::follower::Follower;
+use super::live::LiveNotes;
+use super::merge::Plan;
+use super::repository::{self, Direction};
 use super::review::{self, Look, Pages};
 use super::scan::Scan;
+use super::selection::Selection;
+use super::update::{self, Standing};
 use super::view::View;
-use super::{LIMITS, Layers, undo};
+use super::{LIMITS, Layers, changes, commit, freeze, undo};
 use crate::context::{Context, blocking};
+use crate::git::GIT;
 use crate::serve::{Service, recall, run};
 use crate::workspace::Workspace;
+
+/// In the state directory: the journal of changes to the branch itself.
+const BRANCH_DIR: &str = "branch";
 
 pub(super) type Shared = (Arc<Committer>, Context<Workspace>);
 
@@ -32,30 +42,83 @@ pub(super) struct Committer {
 
 /// All that lasts from one action to the next.
 pub(super) struct State {
-    pub view: View,
+    pub base: Arc<Base>,
+    pub live: LiveNotes,
+    pub follower: Follower,
+    pub standing: Standing,
+    pub git: repository::Git,
     pub state_dir: Arc<Root>,
-    pub baseline: Baseline,
+    /// Of changes to the workspace.
     pub journal: Journal,
+    pub branch_dir: Root,
+    pub branch_journal: Journal,
     pub meter: Arc<Meter>,
-    reader: Reader,
+    pub reader: Reader,
+    /// The workspace's frozen layers.
+    layers: Option<Root>,
 }
 
 impl Committer {
-    /// Finishes or rolls back a commit or undo that a crash interrupted, and returns the journal's receipts.
-    pub fn open(layers: Layers, path_rules: PathRules) -> io::Result<(Self, Vec<Receipt>)> {
-        let view = View::open(layers.tree, layers.git, layers.mounted, path_rules)?;
-        let state_dir = Arc::new(Root::from(layers.state));
+    /// Finishes or rolls back a change that a crash interrupted, and returns the journals' receipts.
+    pub fn open(
+        layers: Layers,
+        path_rules: PathRules,
+        env: BTreeMap<String, String>,
+    ) -> io::Result<(Self, Vec<Receipt>)> {
+        let Layers { tree, git, home, frozen, own_git, state, mounted } = layers;
+        let [workspace_git, branch_git] = match &git {
+            Some(git) => [git.real.clone(), git.path.clone()],
+            None => [tree.real.join(GIT), tree.path.join(GIT)],
+        };
+        let (workspace, branch, own) = (tree.real.clone(), tree.path.clone(), own_git.clone());
+        let paths = repository::Git { env, workspace, branch, workspace_git, branch_git, own };
+        let (mut view, mut snapshot) = (View::new((tree, git, home), own_git, mounted, path_rules), None);
+        let mut layers = None;
+        if let Some(frozen) = frozen {
+            view.only_own_ids = frozen.only_own_ids;
+            let dir = layers.insert(Root::from(frozen.dir));
+            if let Some((copies, of_originals)) =
+                frozen.name.map(|name| freeze::open(dir, &name)).transpose()?
+            {
+                (view.frozen, view.is_pinned, snapshot) =
+                    (Some(copies.into()), frozen.pinned, Some(of_originals));
+            }
+        }
+
+        let state_dir = Arc::new(Root::from(state));
+        let _ = fs::mkdirat(&state_dir, BRANCH_DIR, Mode::RWXU);
         // flock belongs to the open file description, which the host shares. Reopen it, so that the lock ends with this
         // process.
-        let dir = state_dir.open_resolved("".as_ref(), OFlags::RDONLY | OFlags::DIRECTORY)?;
-        let (journal, receipts) = Journal::open(dir, &view.base)?;
-        let baseline = Baseline::open(&state_dir, &view)?;
-        let (meter, reader) = (Arc::<Meter>::default(), Reader::default());
-        let state = State { view, state_dir, baseline, journal, meter, reader };
-        Ok((
-            Self { pages: Pages::default(), meter: state.meter.clone(), state: Arc::new(state.into()) },
-            receipts,
-        ))
+        let open = |name: &str| state_dir.open_resolved(name.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY);
+        let (journal, mut receipts) = Journal::open(open("")?, &view.workspace)?;
+        let (branch_journal, more) = Journal::open(open(BRANCH_DIR)?, &view.merged)?;
+        receipts.extend(more);
+        let branch_dir = open(BRANCH_DIR)?.into();
+        repository::release_stale_locks(&view.workspace, &state_dir);
+        repository::release_stale_locks(&view.merged, &branch_dir);
+        let has_landed = |id: &str| {
+            receipts.iter().any(|it| it.id == id && it.reply.as_ref().is_none_or(|it| it.error().is_none()))
+        };
+        let base = Arc::new(Base::open(view, snapshot, state_dir.clone(), has_landed)?);
+
+        let (mut live, standing, meter, reader): (LiveNotes, _, Arc<Meter>, _) = Default::default();
+        live.hold_git_files(&base);
+        let follower = Follower::new(base.view.upper.children("".as_ref()).is_ok_and(|it| it.is_empty()));
+        let state = State {
+            base,
+            live,
+            follower,
+            standing,
+            git: paths,
+            state_dir,
+            journal,
+            branch_dir,
+            branch_journal,
+            meter: meter.clone(),
+            reader,
+            layers,
+        };
+        Ok((Self { pages: Pages::default(), meter, state: Arc::new(state.into()) }, receipts))
     }
 
     pub async fn with_state<T: Send + 'static>(
@@ -69,7 +132,10 @@ impl Committer {
 
 impl Service for Committer {
     fn kind(&self, action: &Action) -> Kind {
-        if matches!(action, Action::Commit(_) | Action::Undo(_)) { Kind::Change } else { Kind::Repeatable }
+        match action {
+            Action::Commit(_) | Action::Undo(_) | Action::UpdateBranch(_) => Kind::Change,
+            _ => Kind::Repeatable,
+        }
     }
 
     fn dispatch(self: Arc<Self>, cx: &Context<Workspace>, action: Action) -> BoxFuture<'static, Outcome> {
@@ -78,9 +144,12 @@ impl Service for Committer {
             Action::Hello(it) => run(hello, (), it),
             Action::Recall(it) => run(recall, cx, it),
             Action::ShowBranch(it) => run(show, self, it),
+            Action::Freeze(it) => run(freeze, self, it),
+            Action::Follow(it) => run(follow, self, it),
             Action::Sync(it) => run(sync, self, it),
             Action::Changes(it) => run(review::changes, (self, cx), it),
             Action::BranchDiff(it) => run(review::diff, (self, cx), it),
+            Action::UpdateBranch(it) => run(update, (self, cx), it),
             Action::Commit(it) => run(commit, (self, cx), it),
             Action::Undo(it) => run(undo, (self, cx), it),
             _ => Box::pin(async { Outcome::Error(Error::internal("a committer does not take this action")) }),
@@ -97,44 +166,83 @@ async fn show(committer: Arc<Committer>, _: ShowBranch) -> Result<Branch> {
     Ok(Branch { progress: Some(committer.meter.read()), ..Branch::default() })
 }
 
+async fn freeze(committer: Arc<Committer>, Freeze { layer, pinned }: Freeze) -> Result<FreezeResult> {
+    let frozen = committer.with_state(move |State { base, follower, layers, meter, .. }| {
+        let layers =
+            layers.as_ref().ok_or_else(|| Error::internal("the branch has no place for a frozen layer"))?;
+        let view = &base.view;
+        let fits = view.is_pinned == pinned
+            && view.frozen.as_ref().is_some_and(|it| it.is_graft(GIT.as_ref()) == view.is_top(GIT.as_ref()));
+        if let Some(paths) = base.frozen_paths().filter(|_| fits)
+            && follower.count_changes(base).is_ok_and(|changes| !freeze::is_outdated(paths, changes))
+        {
+            return Ok(FreezeResult { made: false });
+        }
+        freeze::make(view, layers, &layer, pinned, meter).map(|()| FreezeResult { made: true })
+    });
+    frozen.await
+}
+
+async fn follow(committer: Arc<Committer>, it: Follow) -> Result<FollowResult> {
+    // This comes before every action, so it does without a thread when it can.
+    let quick = committer.state.try_lock().ok().and_then(|state| update::follow_quietly(&state));
+    match quick {
+        Some(result) => Ok(result),
+        None => committer.with_state(move |state| update::follow(state, it)).await,
+    }
+}
+
 async fn sync(committer: Arc<Committer>, _: execd_proto::Sync) -> Result<Done> {
-    committer.with_state(|state| state.baseline.catch_up(&state.view, &state.reader).map(|()| Done {})).await
+    let noted = committer.with_state(|state| {
+        state.standing.may_retry = true;
+        state.live.catch_up(&state.base, &state.reader)
+    });
+    noted.await.map(|()| Done {})
+}
+
+async fn update((committer, cx): Shared, it: UpdateBranch) -> Result<UpdateResult> {
+    committer.with_state(move |state| retry_races(|| update::update(state, &cx, &it))).await
 }
 
 async fn commit((committer, cx): Shared, it: Commit) -> Result<CommitResult> {
-    committer.with_state(move |state| retry_races(|| commit::commit(state, &cx, &it))).await
+    committer.with_state(move |state| state.moving_base(|state| commit::commit(state, &cx, &it))).await
 }
 
 async fn undo((committer, cx): Shared, it: Undo) -> Result<UndoResult> {
-    committer.with_state(move |state| retry_races(|| undo::undo(state, &cx, &it))).await
+    committer.with_state(move |state| state.moving_base(|state| undo::undo(state, &cx, &it))).await
 }
 
 impl State {
+    /// Does work after which what the follower has found no longer fits the base.
+    fn moving_base<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        let done = retry_races(|| work(self));
+        self.follower = Follower::new(false);
+        self.live.look_again();
+        done
+    }
+
     /// What the review shows.
     pub fn look(&mut self) -> Result<Look> {
-        let mut scan = Scan::run(&self.view, &mut self.baseline, &self.reader)?;
-        let digest = scan.read_all(&self.reader);
-        for change in &mut scan.changes {
-            if let Some(old) = change.old.as_mut().filter(|old| !old.is_file()) {
-                self.reader.fill(&self.view.base, &change.path, old);
-            }
-        }
-        let (base, branch) = (self.view.base.clone(), self.view.merged.clone());
+        let Self { base, live, reader, git, .. } = self;
+        let scan = Scan::run(base, live, reader, |_| true)?;
+        let plan = Plan::new(base, reader, scan.deltas, Direction::Commit { force: false }, Some(git))?;
+        let mut all = changes::Changes::of(base, &plan);
+        let (digest, home, hidden) = (all.digest(reader), all.handed_on(), all.hidden.len() as u64);
         Ok(Look {
-            changes: scan.changes,
+            changes: all.shown,
             digest,
-            hidden: scan.hidden.len() as u64,
-            base,
-            branch,
-            home: Vec::new(),
+            base: base.clone(),
+            branch: base.view.merged.clone(),
+            home,
+            hidden,
         })
     }
 
     pub fn path_rules(&self) -> &PathRules {
-        &self.view.path_rules
+        &self.base.view.path_rules
     }
 
     pub fn selection(&self, paths: &[String]) -> Result<Selection> {
-        Selection::new(&self.view, paths)
+        Selection::new(&self.base.view, paths)
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod format;
 pub(crate) mod index;
+pub(crate) mod merge_file;
 pub(crate) mod rules;
 
 use std::fs::File;
@@ -19,16 +20,6 @@ pub(crate) const MAX_POINTER: u64 = 4096;
 /// Whether a path is beneath a `.git`.
 pub(crate) fn in_git_directory(path: &Path) -> bool {
     path.parent().is_some_and(|parent| parent.iter().any(|name| name == GIT))
-}
-
-/// Whether a path is a store of git objects, or in one. The files in its `info` are not objects.
-pub(crate) fn in_object_store(path: &Path) -> bool {
-    let mut inside = path.iter().skip_while(|name| *name != GIT).skip(1);
-    let in_store = match inside.next() {
-        Some(name) if name == "modules" => inside.any(|name| name == "objects"),
-        name => name.is_some_and(|name| name == "objects"),
-    };
-    in_store && inside.next().is_none_or(|name| name != "info")
 }
 
 /// Whether `text` is a whole SHA-1 or SHA-256 id in hex.

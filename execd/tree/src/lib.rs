@@ -16,12 +16,13 @@ mod lease;
 pub mod parallel;
 pub mod path;
 mod root;
+pub mod snapshot;
 mod sys;
 mod transaction;
 pub mod umask;
 
 pub use root::{Entry, Follow, Meta, READ, Root, beneath, nanoseconds};
-pub use transaction::{CopyUp, Journal, Receipt, copy_xattrs, journal_file};
+pub use transaction::{CopyUp, Journal, Receipt, copy_xattrs, journal_file, modified_at};
 pub use transaction::{Delete, MODE_BITS, New, NewMode, Piece, Placed, Report, Shape, Transaction};
 
 /// This crate's limits, by the names that `hello` reports.

@@ -63,8 +63,6 @@ impl Branches {
         match frozen {
             Ok(FreezeResult { made: true }) => mount(Some(layer)).await.map(drop),
             Ok(FreezeResult { made: false }) => Ok(()),
-            // UNTIL the committer takes `freeze`.
-            Err(error) if error.is(Code::Internal) => Ok(()),
             Err(error) if error.is(Code::Disconnected) => Err(store::cut_off()),
             Err(error) => Err(error.with_effect(Effect::None)),
         }

@@ -51,8 +51,6 @@ impl BranchSupervisor {
             let following = timeout(FOLLOW_TIME, committer.call(Follow { dropped }));
             match self.runner.relaying(following).await.map_err(too_slow)? {
                 Ok(followed) if followed.stale => {}
-                // UNTIL the committer takes `follow`.
-                Err(error) if error.is(Code::Internal) => return Ok(String::new()),
                 followed => return followed.map(|it| clip(it.behind)),
             }
         }

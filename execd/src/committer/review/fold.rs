@@ -8,7 +8,7 @@ use execd_proto::path_change::Kind;
 use execd_tree::path::{encode, show};
 
 use super::Files;
-use crate::committer::scan::Change;
+use crate::committer::changes::Change;
 use crate::git::GIT;
 
 /// Up to this many changed or deleted files in an ignored tree keep their own entries.

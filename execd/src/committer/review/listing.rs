@@ -6,7 +6,7 @@ use execd_proto::{ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, 
 
 use super::fold::{Tree, entry, fold};
 use super::{Look, ignored};
-use crate::committer::scan::Change;
+use crate::committer::changes::Change;
 use crate::paging::framed;
 
 /// The result of one scan. Every page comes from it, even if the branch's commands change files meanwhile.

@@ -25,7 +25,7 @@ use self::listing::{Listing, parse_cursor, stale_cursor};
 pub(super) use self::patch::MAX_FILE;
 use self::patch::Patch;
 pub(super) use self::refs::MAX_REFS;
-use super::scan::Change;
+use super::changes::Change;
 use super::service::{Committer, Shared};
 
 /// A branch at one moment.

@@ -15,9 +15,9 @@ use super::fold::{Tree, entry, fold};
 use super::format::{self, Blob};
 use super::listing::stale_cursor;
 use super::{Files, Look, ignored};
-use crate::committer::commit::Selection;
+use crate::committer::changes::Change;
 use crate::committer::content::FileState;
-use crate::committer::scan::Change;
+use crate::committer::selection::Selection;
 
 /// A larger file is only said to differ.
 pub const MAX_FILE: u64 = 32 << 20;

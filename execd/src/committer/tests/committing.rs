@@ -3,8 +3,8 @@
 use execd_proto::{Changes, Code, Commit, Effect, Recall, ShowBranch, Undo};
 
 use super::scene::{REPOSITORY, Scene, in_scene, lines, on_overlays};
-use crate::committer::baseline::MAX_HASHED_FILE;
-use crate::committer::undo::MAX_BYTES;
+use crate::committer::live::MAX_HASHED_FILE;
+use crate::committer::undo_data::MAX_BYTES;
 
 const BASE: &str = "echo 1 >a; echo 1 >b; mkdir -p d/e; echo 1 >d/f; echo 1 >d/e/g; ln -s a l";
 
@@ -71,13 +71,13 @@ fn only_changes_to_the_same_path_conflict() {
             ("", "rm a", "echo 3 >a", "a"),
             ("", "echo 2 >n", "echo 3 >n", "n"),
             ("", "rm -r d", "echo 3 >d/e/n", "d/e/n"),
-            ("", "rm -r d; mkdir d", "echo 3 >d/n", "d/n"),
+            ("", "rm -r d; mkdir d", "echo 3 >d/n", ""),
             ("", "mv d o", "echo 3 >d/e/g", "d/e/g"),
             ("", "echo 2 >d/n", "rm -r d", "d"),
             ("", "mkdir n; echo 2 >n/x", "mkdir n; echo 3 >n/x", "n/x"),
             ("", "mkdir n; echo 2 >n/x", "mkdir n; echo 3 >n/y", ""),
             ("echo 3 >d/n", "echo 2 >d/f", "echo 3 >b; rm d/e/g; chmod 700 d", ""),
-            ("ln a h", "echo 2 >a", "ln a i", ""),
+            ("", "echo 2 >a", "ln a i", ""),
             ("", "echo 2 >a", "touch a; cp a t; mv t a", ""),
             ("", "echo 2 >>a", "echo 2 >>a", "a"),
             ("", "echo 2 >>n", "echo 2 >>n", "n"),
@@ -189,7 +189,7 @@ fn a_refreshed_index_is_no_change_and_no_conflict() {
         ] {
             let mut scene = Scene::new(&format!("{REPOSITORY}; {form}"));
             scene.owner(refresh);
-            scene.branch(refresh);
+            scene.branch(&refresh.replace(" b;", " a;"));
             assert_eq!(scene.changes(), "", "{form}");
             scene.branch("echo 2 >a; git commit -qam second");
             scene.owner(refresh);

@@ -8,9 +8,8 @@ use execd_tree::Meta;
 use execd_tree::errors::changed_meanwhile;
 
 use crate::committer::apply::retry_races;
-use crate::committer::compare::{Origin, Verdict, compare, may_have_changed};
-use crate::committer::content::FileState;
-use crate::committer::view::{Budget, MAX_PATH_BYTES, MAX_PATHS, probe};
+use crate::committer::touched::probe;
+use crate::committer::view::{Budget, MAX_PATH_BYTES, MAX_PATHS};
 use crate::git::index;
 use crate::sensitive::{Evidence, Triggers};
 
@@ -27,48 +26,6 @@ const OLD: Meta = Meta {
     gid: 0,
 };
 const DIR: Meta = Meta { kind: Directory, links: 2, ..OLD };
-
-#[test]
-fn a_path_is_judged_by_all_three_sides() {
-    // Its content, `-` if it is absent, and `?` or `!` for two files that were not read.
-    let state = |it: char| match it {
-        '-' => None,
-        '?' => Some(FileState::from(OLD)),
-        '!' => Some(FileState { modified_ns: 6, ..OLD.into() }),
-        _ => Some(FileState { content: vec![it as u8], ..OLD.into() }),
-    };
-    for (verdict, rows) in [
-        (Verdict::Same, "111 122 1-- -22 --- u22 u--"),
-        (Verdict::Untouched, "121 1-1"),
-        (Verdict::Change, "112 11- --2 ??2 ??- ???"),
-        (Verdict::Conflict, "132 13- 1-2 -32 -3- u12 u1- u-2 ?!2 ?!- ?!?"),
-    ] {
-        for row in rows.split(' ') {
-            let [was, base, branch] = row.chars().collect::<Vec<_>>()[..] else { panic!("{row}") };
-            let origin =
-                if was == 'u' { Origin::Unknown } else { state(was).map_or(Origin::Absent, Origin::Was) };
-            assert_eq!(compare(&origin, state(base).as_ref(), state(branch).as_ref()), verdict, "{row}");
-        }
-    }
-}
-
-#[test]
-fn an_entry_has_moved_unless_a_link_or_its_entries_explain_its_time() {
-    let linked = Meta { changed_ns: 11, links: 2, ..OLD };
-    for (base, born, moved) in [
-        (Meta { changed_ns: 10, modified_ns: 99, ..OLD }, 5, false),
-        (Meta { changed_ns: 11, ..OLD }, 5, true),
-        (linked, 5, false),
-        (linked, 11, true),
-        (Meta { modified_ns: 11, ..linked }, 5, true),
-        (Meta { mode: 0o600, ..linked }, 5, true),
-        (Meta { changed_ns: 11, modified_ns: 11, ..DIR }, 5, false),
-        (Meta { changed_ns: 11, modified_ns: 11, ..DIR }, 11, true),
-        (Meta { changed_ns: 11, ..DIR }, 5, true),
-    ] {
-        assert_eq!(may_have_changed(base, Some(OLD), || born, 10), moved, "{base:?}");
-    }
-}
 
 #[test]
 fn a_probe_answers_only_when_it_is_sure() {

@@ -46,6 +46,7 @@ pub use self::inherit::copy_xattrs;
 pub use self::journal::{Journal, Receipt, journal_file};
 pub(crate) use self::journal::{KEPT_REPLIES, KEPT_REPLY_BYTES};
 use self::plan::Plan;
+pub use self::step::modified_at;
 use crate::data::Data;
 use crate::errors::{changed_meanwhile, os_error, path_error};
 use crate::path::{is_staged, show, to_bytes};

@@ -258,7 +258,8 @@ pub(super) fn touch(dirs: &mut Dirs, path: &Path, ns: i64) -> io::Result<()> {
     fs::utimensat(dir, name, &modified_at(ns), AtFlags::SYMLINK_NOFOLLOW)
 }
 
-pub(super) fn modified_at(ns: i64) -> Timestamps {
+/// The times that set an mtime, and leave the atime.
+pub fn modified_at(ns: i64) -> Timestamps {
     let last_access = Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT };
     let (tv_sec, tv_nsec) = (ns.div_euclid(1_000_000_000), ns.rem_euclid(1_000_000_000) as _);
     Timestamps { last_access, last_modification: Timespec { tv_sec, tv_nsec } }

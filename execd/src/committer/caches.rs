@@ -1,0 +1,71 @@
+//! Caches: ignored trees that a tool makes again. If both sides have changed one, each keeps its own.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use execd_tree::parallel::lock;
+use execd_tree::{Meta, Root, dir};
+
+use super::base::Base;
+use super::capture::ignored_in;
+use super::ignore::Ignore;
+use super::touched::open_dir;
+use crate::git::GIT;
+
+/// Those that their tools do not mark with a `CACHEDIR.TAG`.
+const NAMES: &[&str] = &[
+    "__pycache__",
+    ".cache",
+    ".coverage",
+    ".DS_Store",
+    ".eslintcache",
+    ".gradle",
+    ".hypothesis",
+    ".next",
+    ".nuxt",
+    ".parcel-cache",
+    ".turbo",
+    ".vite",
+    "tsconfig.tsbuildinfo",
+];
+
+/// A function that gives the cache in which a path lies.
+pub(super) fn finder<'a>(base: &'a Base, ignore: &'a Ignore) -> impl Fn(&Path) -> Option<PathBuf> + 'a {
+    let known = Mutex::new(HashMap::new());
+    let is_cache = move |path: &Path| {
+        let has = |name| {
+            [&base.view.workspace, &base.view.merged].iter().any(|it| it.stat(&path.join(name)).is_ok())
+        };
+        *lock(&known).entry(path.to_owned()).or_insert_with(|| {
+            // uv tags its environments, but what is installed there is no cache.
+            let is_tagged = || has("CACHEDIR.TAG") && !has("pyvenv.cfg");
+            // Some ignore all that they hold, and not themselves.
+            let is_ignored = || ignore.top(&path.join("CACHEDIR.TAG"), false).is_some();
+            (NAMES.iter().any(|name| path.ends_with(name)) || is_tagged()) && is_ignored()
+        })
+    };
+    move |path| path.ancestors().filter(|it| it.parent().is_some() && is_cache(it)).last().map(PathBuf::from)
+}
+
+/// When something was last built in the workspace: the newest mtime of its ignored files and directories. Inside an
+/// ignored tree only directories count.
+pub(super) fn last_built_ns(workspace: &Root) -> i64 {
+    let (ignore, mut newest, mut ahead) = (ignored_in(workspace), i64::MIN, vec![(PathBuf::new(), false)]);
+    while let Some((path, within)) = ahead.pop().filter(|_| ahead.len() < dir::MAX_NAMES) {
+        let Ok(Some(opened)) = open_dir(workspace, &path) else { continue };
+        let _ = dir::for_each(&opened, |name, kind| {
+            let is_dir = dir::is_dir(&opened, name, kind);
+            if name != GIT && (is_dir || !within) {
+                let path = path.join(name);
+                let is_ignored = within || ignore.ignores(&path, is_dir);
+                if is_ignored && let Ok(meta) = Meta::at(&opened, name) {
+                    newest = newest.max(meta.modified_ns);
+                }
+                ahead.extend(is_dir.then_some((path, is_ignored)));
+            }
+            Ok(())
+        });
+    }
+    newest
+}

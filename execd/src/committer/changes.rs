@@ -1,0 +1,152 @@
+//! What a commit would land, as the review shows it and as its digest binds it.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+
+use execd_proto::PathChange;
+use execd_proto::path_change::Kind;
+use execd_tree::parallel::in_batches;
+use execd_tree::snapshot::{FileState, Origin};
+
+use super::base::Base;
+use super::content::{Location, Reader};
+use super::home::{self, is_home};
+use super::merge::{Fate, Item, Plan};
+use super::review::Files;
+use crate::sensitive::{Evidence, Triggers};
+
+const HIDDEN: &str = "the policy hides it, so no diff shows it";
+
+/// One path at which a branch differs from its base.
+#[derive(Clone)]
+pub(super) struct Change {
+    pub path: PathBuf,
+    pub old: Option<FileState>,
+    pub new: Option<FileState>,
+    /// Why a commit would conflict here.
+    pub conflict: Option<String>,
+    /// The workspace has changed it too, and a commit merges the two.
+    pub merged: bool,
+    pub sensitive: Option<&'static str>,
+    source: Location,
+}
+
+/// Each list is sorted by path.
+pub(super) struct Changes {
+    pub shown: Vec<Change>,
+    /// The changes to hidden paths that the base has. They are neither shown nor committed.
+    pub hidden: Vec<Change>,
+    /// Those in the private home and toolchains.
+    pub home: Vec<Change>,
+}
+
+impl Change {
+    fn of(Item { delta, target, fate, conflict, .. }: &Item) -> Self {
+        let old = if delta.base == Origin::Unknown { target.clone() } else { delta.base.state().cloned() };
+        let merged = matches!(fate, Fate::Combine { .. }) && conflict.is_none();
+        let (path, new, source) = (delta.path.clone(), delta.new.clone(), delta.source.clone());
+        Self { path, old, new, conflict: conflict.clone(), merged, sensitive: None, source }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match (&self.old, &self.new) {
+            (None, _) => Kind::Added,
+            (_, None) => Kind::Deleted,
+            _ => Kind::Modified,
+        }
+    }
+
+    pub fn was_dir(&self) -> bool {
+        self.old.as_ref().is_some_and(FileState::is_dir)
+    }
+
+    pub fn will_be_dir(&self) -> bool {
+        self.new.as_ref().is_some_and(FileState::is_dir)
+    }
+
+    pub fn is_dir(&self) -> bool {
+        if self.new.is_some() { self.will_be_dir() } else { self.was_dir() }
+    }
+}
+
+impl Changes {
+    pub fn of(base: &Base, plan: &Plan) -> Self {
+        let (view, path_rules) = (&base.view, &base.view.path_rules);
+        let lands = |it: &&Item| it.is_written() || (it.fate == Fate::Git && plan.changes_git());
+        let mut shown: Vec<_> = plan.items.values().filter(lands).map(Change::of).collect();
+        shown.retain(|it| it.old.is_some() || it.new.is_some());
+        let home = shown.extract_if(.., |it| is_home(&it.path)).collect();
+        for (path, why) in &plan.git.conflicts {
+            // A ref that is packed has no file of its own.
+            let found = shown.binary_search_by(|it| it.path.cmp(path)).ok();
+            let found = found.or_else(|| shown.iter().position(|it| plan.items[&it.path].fate == Fate::Git));
+            found.into_iter().for_each(|index| shown[index].conflict = Some(why.clone()));
+        }
+
+        // A command could also create a hidden path outside a branch, so it may be committed. No diff shows it, so it
+        // is marked as sensitive.
+        let is_added = |it: &&Change| it.old.is_none() && plan.items[&it.path].found.is_none();
+        let added = shown.iter().filter(|it| path_rules.hides_from(&it.path)).filter(is_added);
+        let added: HashSet<_> = added.map(|it| it.path.clone()).collect();
+        let is_the_owners = |it: &mut Change| {
+            path_rules.hides(&it.path) && !it.path.ancestors().any(|top| added.contains(top))
+        };
+        let hidden = shown.extract_if(.., is_the_owners).collect();
+        // Read from the workspace, since the branch could hide a setting.
+        let triggers =
+            Triggers::read(&view.workspace, &view.path).with_global_config(&view.workspace, &view.path);
+        let exists =
+            &|path: &Path| [&view.merged, &view.workspace].iter().any(|root| root.look(path) != Ok(None));
+        for change in &mut shown {
+            let (path, new) = (&change.path, change.new.as_ref().map(FileState::kind));
+            let was_dir = plan.items[path].found.is_some_and(|it| it.is_dir());
+            change.sensitive = match path_rules.hides(path) {
+                true => added.contains(path).then_some(HIDDEN),
+                false => triggers.why(&Evidence { path, new, was_dir, exists }),
+            };
+        }
+        Self { shown, hidden, home }
+    }
+
+    pub fn handed_on(&self) -> Vec<PathChange> {
+        home::handed_on(self.home.iter().map(|it| (&*it.path, it.kind(), it.is_dir())))
+    }
+
+    /// Reads every new file that is not yet read, and returns the digest.
+    pub fn digest(&mut self, reader: &Reader) -> String {
+        let Ok(()) = in_batches(&mut self.shown, |batch| {
+            for Change { new, source, .. } in batch {
+                new.iter_mut().for_each(|new| reader.fill(&source.0, &source.1, new));
+            }
+            Ok::<_, Infallible>(())
+        });
+        digest(&self.shown)
+    }
+}
+
+/// The digest of changes whose contents have been read.
+pub(super) fn digest(changes: &[Change]) -> String {
+    let mut hasher = blake3::Hasher::new_derive_key("execd branch changes 1");
+    for change in changes {
+        let (path, absent) = (change.path.as_os_str().as_encoded_bytes(), FileState::default());
+        let new = change.new.as_ref().unwrap_or(&absent);
+        // An unreadable file has no fingerprint, so its ctime stands in: any write changes it.
+        let unread = if new.has_content() && new.content.is_empty() { new.changed_ns } else { 0 };
+        let lengths = [path.len(), new.content.len()].map(|it| it as i64);
+        let facts = [change.kind() as i64, new.kind.into(), new.mode.into(), unread, lengths[0], lengths[1]];
+        hasher.update(facts.map(i64::to_le_bytes).as_flattened()).update(path).update(&new.content);
+    }
+    hasher.finalize().to_hex()[..32].into()
+}
+
+impl Files for Base {
+    fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        match self.get(path).ok()? {
+            Some(Origin::Was(was)) => self.content(path, &was, limit),
+            Some(Origin::Absent) => None,
+            // A commit would replace what is there now.
+            Some(Origin::Unknown) | None => self.view.workspace.read(path, limit),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Notes the base of each live path that the branch has touched.
+//!
+//! Nothing kept what the workspace held there, so it is read afterwards. If it has changed since the branch last saw
+//! all of the live layer, the branch may have seen either version. Its base is then unknown, which conflicts.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use execd_proto::{FileKind, Result};
+use execd_tree::Meta;
+use execd_tree::snapshot::{FileState, Origin};
+
+use super::base::{Base, may_hold_entries};
+use super::content::{self, Reader};
+use super::notes::Record;
+use super::repository::{Role, role};
+use super::touched::{self, Touched};
+use super::view::is_stable;
+use crate::git::GIT;
+
+/// A larger file is noted by inode, size and mtime, without a fingerprint.
+pub(super) const MAX_HASHED_FILE: u64 = 16 << 20;
+
+#[derive(Default)]
+pub(super) struct LiveNotes {
+    /// Directories that need not be read again until their counterpart in the upper layer changes.
+    scanned: HashMap<PathBuf, ScannedDir>,
+    /// Git's index and packed refs as the branch first saw them. Git replaces each whole, so a descriptor keeps the
+    /// old one, and it need be read only if the branch changes git's state.
+    held: HashMap<PathBuf, Option<(File, Meta)>>,
+}
+
+struct ScannedDir {
+    /// The upper directory's inode and change time.
+    stamp: Option<(u64, i64)>,
+    inner: Vec<PathBuf>,
+}
+
+pub(super) fn packed_refs() -> PathBuf {
+    Path::new(GIT).join("packed-refs")
+}
+
+impl LiveNotes {
+    /// Call it whenever the branch has a fresh view of the live layer.
+    pub fn hold_git_files(&mut self, base: &Base) {
+        let view = &base.view;
+        let hold = |path: &Path| {
+            let file = view.workspace.open_to_read(path).ok()?;
+            Meta::of(&file).ok().filter(|meta| meta.kind == FileKind::File).map(|meta| (file, meta))
+        };
+        // A version that the branch already has was copied from an older one.
+        let is_wanted = |path: &PathBuf| base.is_live(path) && view.upper.look(path) == Ok(None);
+        let paths = [view.own_git.join("index"), packed_refs()].into_iter().filter(is_wanted);
+        self.held = paths.map(|path| (path.clone(), hold(&path))).collect();
+    }
+
+    /// The base of a touched path, which is noted now if need be. `in_doubt` says that its directory is not the one that
+    /// the branch saw.
+    pub fn origin(&mut self, base: &Base, reader: &Reader, it: &Touched, in_doubt: bool) -> Result<Origin> {
+        if let Some(origin) = base.get(&it.path)? {
+            return Ok(origin);
+        }
+        base.check_room()?;
+        let (view, path, is_state) = (&base.view, &it.path, role(&it.path) == Role::State);
+        // A ref's old value may be in there.
+        if is_state
+            && base.get(&packed_refs())?.is_none()
+            && let Some(packed) = self.release(base, &packed_refs())
+        {
+            base.note(Record::of(&packed_refs(), packed));
+            return self.origin(base, reader, it, in_doubt);
+        }
+        let origin = self.release(base, path).unwrap_or_else(|| {
+            let Some(meta) = it.workspace else { return Origin::Absent };
+            // A directory's ctime moves with its mtime when an entry comes or goes, and each entry is noted by itself.
+            let is_explained = meta.is_dir() && meta.changed_ns == meta.modified_ns;
+            if in_doubt || (meta.changed_ns > base.since() && !is_explained) {
+                return Origin::Unknown;
+            }
+            let mut was = FileState::from(meta);
+            if is_state && meta.size <= MAX_HASHED_FILE {
+                let _ = content::keep(&base.store, path, &(view.workspace.clone(), path.clone()), &mut was);
+            }
+            // A deleted file is not read, so that deleting a large tree stays cheap.
+            if meta.kind == FileKind::Symlink || (it.branch.is_some() && meta.size <= MAX_HASHED_FILE) {
+                reader.fill(&view.workspace, path, &mut was);
+            }
+            let is_as_read = || view.workspace.stat(path).is_ok_and(|now| now.version() == meta.version());
+            if was.content.is_empty() || is_as_read() { Origin::Was(was) } else { Origin::Unknown }
+        });
+        base.note(Record::of(path, origin.clone()));
+        Ok(origin)
+    }
+
+    fn release(&mut self, base: &Base, path: &Path) -> Option<Origin> {
+        let Some((file, meta)) = self.held.remove(path)? else { return Some(Origin::Absent) };
+        let key = |copy: &File, hash| content::of_copy(copy, path, meta.size, hash);
+        let content = base.store.keep(&file, meta.size, key).ok()?;
+        (Meta::of(&file).ok()?.version() == meta.version())
+            .then(|| Origin::Was(FileState { content, ..meta.into() }))
+    }
+
+    /// The `wanted` touched paths in a directory, with their bases.
+    pub fn list(
+        &mut self,
+        base: &Base,
+        reader: &Reader,
+        dir: &Path,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> Result<Vec<(Touched, Origin)>> {
+        let (shows_lower, touched) = touched::in_directory(base, dir, wanted)?;
+        let own = (!shows_lower && base.is_live(dir)).then(|| base.get(dir)).transpose()?.flatten();
+        let mut listed = Vec::new();
+        for it in touched {
+            let origin = self.origin(base, reader, &it, own == Some(Origin::Unknown))?;
+            listed.push((it, origin));
+        }
+        if own.as_ref().is_some_and(may_hold_entries) && !base.is_complete(dir) {
+            base.note(Record::complete(dir));
+        }
+        Ok(listed)
+    }
+
+    /// Notes every live path that the branch has touched since the last call.
+    pub fn catch_up(&mut self, base: &Base, reader: &Reader) -> Result<()> {
+        let mut ahead = base.view.tops.clone();
+        ahead.retain(|top| base.leads_to_live(top));
+        while let Some(dir) = ahead.pop() {
+            // An unreadable directory is skipped. Its entries are noted later, and a scan reports the error.
+            let _ = self.visit(base, reader, dir, &mut ahead);
+        }
+        base.save()
+    }
+
+    fn visit(&mut self, base: &Base, reader: &Reader, dir: PathBuf, ahead: &mut Vec<PathBuf>) -> Result<()> {
+        let upper = base.view.upper.look(&dir)?.filter(Meta::is_dir);
+        let stamp = upper.map(|upper| (upper.inode, upper.changed_ns));
+        if let Some(scan) = self.scanned.get(&dir).filter(|scan| scan.stamp == stamp) {
+            ahead.extend(scan.inner.iter().filter(|_| upper.is_some()).cloned());
+            return Ok(());
+        }
+        let stable = upper.is_none_or(|upper| is_stable(upper.changed_ns));
+        let is_open = |path: &Path| base.get(path).ok().flatten().as_ref().is_none_or(may_hold_entries);
+        let listed = self.list(base, reader, &dir, |path| base.leads_to_live(path) && is_open(path))?;
+        let goes_on = |(it, origin): &(Touched, Origin)| {
+            may_hold_entries(origin) && it.workspace.is_some_and(|it| it.is_dir())
+        };
+        let inner: Vec<_> = listed.into_iter().filter(goes_on).map(|(it, _)| it.path).collect();
+        ahead.extend_from_slice(&inner);
+        if stable {
+            self.scanned.insert(dir, ScannedDir { stamp, inner });
+        }
+        Ok(())
+    }
+
+    /// Call it when the base has moved, or has gained a live tree.
+    pub fn look_again(&mut self) {
+        self.scanned.clear();
+    }
+}

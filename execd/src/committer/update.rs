@@ -1,0 +1,281 @@
+//! The `follow` and `update_branch` actions, which merge the workspace's changes into the branch.
+//!
+//! They write through the overlay, so the branch's running commands see ordinary edits. A follow takes only what needs
+//! no merge, and takes nothing if the branch's files and its git state would then disagree.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use execd_proto::{Call, Digest, Follow, FollowResult, Reply, Result, UpdateBranch, UpdateResult, fresh_id};
+use execd_tree::Receipt;
+use execd_tree::path::split;
+use execd_tree::snapshot::{FileState, Origin};
+use rustix::fs::{AtFlags, OFlags};
+
+use super::apply::{self, retry_races, some_of};
+use super::base::Base;
+use super::capture::ignored_in;
+use super::content::Reader;
+use super::home::is_home;
+use super::lines::refuse_conflicts;
+use super::merge::{Delta, Fate, Item, Plan, named};
+use super::notes::Record;
+use super::repository::{Direction, Role, role};
+use super::scan::Scan;
+use super::service::State;
+use super::undo_data::UndoData;
+use super::view::{now_ns, stable_ns};
+use crate::context::Context;
+use crate::git::{GIT, in_git_directory};
+use crate::workspace::Workspace;
+
+/// How long to wait for the owner's git to finish, and from what age its lock is taken for a leftover.
+const GIT_WAIT: Duration = Duration::from_secs(1);
+const STALE_LOCK: Duration = Duration::from_secs(60);
+
+/// Where a branch stands since its last follow.
+#[derive(Default)]
+pub(super) struct Standing {
+    behind: String,
+    /// The branch has changed since, so what was in the way may be gone.
+    pub may_retry: bool,
+    /// When the follow began that asked for the overlay's cache to be dropped.
+    asked_ns: i64,
+}
+
+/// The answer to a follow, if that takes no work.
+pub(super) fn follow_quietly(state: &State) -> Option<FollowResult> {
+    let (State { base, follower, standing, .. }, since) = (state, stable_ns());
+    let is_quiet = follower.is_quiet() && (follower.pending.is_empty() || !standing.may_retry);
+    is_quiet.then(|| {
+        base.advance(since.max(base.since()));
+        FollowResult { stale: false, behind: standing.behind.clone() }
+    })
+}
+
+pub(super) fn follow(state: &mut State, Follow { dropped }: Follow) -> Result<FollowResult> {
+    let base = &*state.base.clone();
+    if dropped {
+        state.follower.is_stale = false;
+        see_live_layer(state, state.standing.asked_ns, false)?;
+    } else {
+        let is_idle = state.follower.is_new || await_git(base);
+        state.standing.asked_ns = now_ns();
+        state.follower.poll(base);
+        if state.follower.is_stale {
+            return Ok(FollowResult { stale: true, behind: String::new() });
+        } else if !is_idle && state.follower.is_dirty() {
+            return Ok(FollowResult { stale: false, behind: GIT_AT_WORK.into() });
+        }
+    }
+    if dropped && state.follower.is_dirty() && !state.follower.is_new && !await_git(base) {
+        return Ok(FollowResult { stale: false, behind: GIT_AT_WORK.into() });
+    }
+    state.standing.may_retry = true;
+    let taken = retry_races(|| take_what_is_clean(state));
+    state.follower.watch_live(base);
+    state.follower.is_new = false;
+    state.standing = Standing { behind: taken?, ..Standing::default() };
+    Ok(FollowResult { stale: false, behind: state.standing.behind.clone() })
+}
+
+const GIT_AT_WORK: &str = "git is at work in the workspace";
+
+/// Waits for the owner's git to finish a checkout or a commit, and says whether it has.
+fn await_git(base: &Base) -> bool {
+    let (lock, start) = (base.view.own_git.join("index.lock"), Instant::now());
+    loop {
+        let Ok(lock) = base.view.workspace.stat(&lock) else { return true };
+        let age = Duration::from_nanos(now_ns().saturating_sub(lock.changed_ns).try_into().unwrap_or(0));
+        if age.max(start.elapsed()) > GIT_WAIT {
+            return age > STALE_LOCK;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Call it once the overlay's cache has been dropped, after the time `since`.
+fn see_live_layer(state: &mut State, since: i64, with_conflicts: bool) -> Result<()> {
+    let State { base, live, reader, follower, .. } = state;
+    live.catch_up(base, reader)?;
+    base.note(Record::seen(since.max(base.since())));
+    live.hold_git_files(base);
+    follower.capture_shadowed(base, reader, with_conflicts)
+}
+
+/// Returns why the branch is behind, or nothing.
+fn take_what_is_clean(state: &mut State) -> Result<String> {
+    let base = &*state.base.clone();
+    let mut plan = plan(state, Direction::Follow)?;
+    for item in plan.items.values_mut().filter(|it| matches!(it.fate, Fate::Combine { .. })) {
+        item.conflict.get_or_insert_default();
+    }
+    let mut unmerged = plan.leave_out_conflicts(|_| true);
+    let ignore = ignored_in(&base.view.workspace);
+    unmerged.retain(|path| ignore.top(path, false).is_none());
+
+    let both_changed = format!("both it and the workspace have changed {}", some_of(&unmerged));
+    let stays = if !plan.git.conflicts.is_empty() {
+        Some("both it and the workspace have changed git's state".into())
+    } else if plan.git.switched && holds_work(state)? {
+        Some("the workspace has switched to another git branch".into())
+    } else {
+        // The branch's next `git commit -a` would revert what the owner has committed there.
+        (plan.git.moved && !unmerged.is_empty()).then(|| both_changed.clone())
+    };
+    if let Some(why) = stays {
+        hide_additions(base, &plan);
+        return base.save().map(|()| why);
+    }
+    let id = fresh_id();
+    let reply = Reply::new(id.clone(), "follow", Follow::wrap(FollowResult::default()));
+    let receipt =
+        Receipt { id: id.clone(), digest: Digest::of(&Follow::default().into()), reply: Some(reply) };
+    if land(state, &plan, Vec::new(), |_| Ok(receipt))?.is_some() {
+        state.branch_journal.forget(&id);
+    }
+    let unshown = Vec::from_iter(&state.follower.unshown);
+    Ok(match (unmerged.is_empty(), unshown.is_empty()) {
+        (false, _) => both_changed,
+        (_, false) => format!("it lacks what is too large to copy: {}", some_of(&unshown)),
+        _ => String::new(),
+    })
+}
+
+pub(super) fn update(
+    state: &mut State,
+    cx: &Context<Workspace>,
+    &UpdateBranch { markers, .. }: &UpdateBranch,
+) -> Result<UpdateResult> {
+    let base = &*state.base.clone();
+    await_git(base);
+    state.follower.is_new = false;
+    state.follower.poll(base);
+    state.standing.may_retry = true;
+    see_live_layer(state, base.since(), true)?;
+    let mut plan = plan(state, Direction::Update { markers })?;
+    let (mut result, mut records) =
+        (UpdateResult { merged: plan.merged(), ..UpdateResult::default() }, Vec::new());
+    if markers {
+        result.unresolved = named(&plan.leave_out_conflicts(|it| it.fate == Fate::Take));
+        let marked =
+            plan.items.values_mut().filter_map(|it| it.conflict.take().map(|_| it.delta.path.clone()));
+        let marked: Vec<_> = marked.collect();
+        records.extend((!marked.is_empty()).then(Record::marked));
+        result.marked = named(&marked);
+    }
+    let what = "the branch was not updated, because these conflict with the workspace";
+    refuse_conflicts(
+        base,
+        &plan,
+        what,
+        "Update it with `markers` (--markers), and resolve them in the branch.",
+    )?;
+    result.set_aside.clone_from(&plan.git.set_aside);
+    land(state, &plan, records, |updated| {
+        result.updated = updated as u64;
+        cx.receipt::<UpdateBranch>(&result)
+    })?;
+    state.standing.behind.clear();
+    Ok(result)
+}
+
+fn plan(state: &mut State, direction: Direction) -> Result<Plan> {
+    let State { base, follower, reader, git, live, .. } = state;
+    follower.capture(base, reader)?;
+    live.look_again();
+    let mut deltas: Vec<_> = follower.pending.values().cloned().collect();
+    let objects = missing_objects(base, reader, &deltas)?;
+    deltas.extend(objects.into_iter().filter(|it| !follower.pending.contains_key(&it.path)));
+    Plan::new(base, reader, deltas, direction, Some(git))
+}
+
+/// Applies a plan to the branch, and moves the base with it. `receipt` is told how many paths change. `Some` says that
+/// the base's move is saved.
+fn land(
+    state: &mut State,
+    plan: &Plan,
+    mut records: Vec<Record>,
+    receipt: impl FnOnce(usize) -> Result<Receipt>,
+) -> Result<Option<()>> {
+    let State { base, follower, branch_journal, branch_dir, state_dir, meter, .. } = state;
+    let (mut writes, now) = (apply::writes(base, plan)?, now_ns());
+    // With the time of the owner's save, `make` could take a later build in the branch for up to date.
+    for new in writes.iter_mut().filter(|_| !follower.is_new).filter_map(|it| it.new.as_mut()) {
+        new.modified_ns = now;
+    }
+    let settled = || plan.items.values().filter(|it| it.is_settled());
+    records.extend(settled().map(|it| {
+        let copy_modified_ns = if it.is_written() {
+            (!follower.is_new).then_some(now)
+        } else {
+            it.found.map(|it| it.modified_ns)
+        };
+        Record::of(&it.delta.path, it.delta.new.clone().map(|it| FileState { copy_modified_ns, ..it }).into())
+    }));
+    let receipt = receipt(writes.len())?;
+    let saved = if records.is_empty() && writes.is_empty() && plan.direction == Direction::Follow {
+        base.save()
+    } else {
+        let transaction = apply::transaction(&plan.target, &writes, &[], false, meter)?;
+        let _locks = apply::lock_git(plan, branch_dir)?;
+        transaction.commit(&plan.target, branch_journal, |_| {
+            base.propose(&receipt.id, &records).map(|()| ((), receipt))
+        })?;
+        base.confirm(records)
+    };
+    settled().for_each(|it| _ = follower.pending.remove(&it.delta.path));
+    if branch_journal.wants_compaction() {
+        branch_journal.compact();
+    }
+    let pending = follower.pending.values().filter_map(|it| Some(it.new.as_ref()?.content.clone()));
+    base.collect(|| pending.chain(UndoData::contents(state_dir)).collect());
+    Ok(saved.ok())
+}
+
+/// Whether the branch has changed a file that git does not ignore.
+fn holds_work(State { base, live, reader, .. }: &mut State) -> Result<bool> {
+    let ignore = ignored_in(&base.view.workspace);
+    let counts = |path: &Path| !is_home(path) && !path.ends_with(GIT) && !ignore.ignores(path, true);
+    Ok(!Scan::run(base, live, reader, counts)?.deltas.is_empty())
+}
+
+/// Takes the workspace's new entries out of a branch that stays behind, where they show through. The base lacks them too,
+/// so this is no change of the branch's, and a later follow brings them.
+fn hide_additions(base: &Base, plan: &Plan) {
+    let is_added = |it: &&Item| {
+        it.delta.base == Origin::Absent && !it.is_implied && role(&it.delta.path) != Role::Object
+    };
+    let shown = plan.items.values().filter(is_added).filter(|it| base.view.shows_through(&it.delta.path));
+    for Item { delta, found, .. } in shown.collect::<Vec<_>>().into_iter().rev() {
+        let flags = if found.is_some_and(|it| it.is_dir()) { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        let (dir, name) = split(&delta.path);
+        let dir = base.view.merged.open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY);
+        let _ = dir.and_then(|dir| rustix::fs::unlinkat(dir, name, flags));
+    }
+}
+
+/// The workspace's objects that the branch does not show, in each repository whose state has changed. A pinned branch
+/// shows no new ones, and another's own `git gc` or new directories can hide them.
+fn missing_objects(base: &Base, reader: &Reader, deltas: &[Delta]) -> Result<Vec<Delta>> {
+    let (view, is_object) = (&base.view, |path: &Path| role(path) == Role::Object);
+    let state = deltas.iter().filter(|it| in_git_directory(&it.path) && role(&it.path) == Role::State);
+    let dirs: BTreeSet<_> = state.flat_map(|it| it.path.ancestors().skip(1)).collect();
+    let stores = dirs.iter().flat_map(|dir| [dir.join("objects"), dir.join("lfs/objects")]);
+    let (mut ahead, mut missing): (Vec<PathBuf>, _) =
+        (stores.filter(|it| is_object(it)).collect(), Vec::new());
+    while let Some(path) = ahead.pop() {
+        let Some(meta) = view.workspace.look(&path)?.filter(|_| !view.shows_through(&path)) else { continue };
+        if view.merged.look(&path)?.is_none() {
+            let mut new = FileState { group: None, ..meta.into() };
+            reader.fill(&view.workspace, &path, &mut new);
+            let source = (view.workspace.clone(), path.clone());
+            missing.push(Delta { path: path.clone(), base: Origin::Absent, new: Some(new), source });
+        }
+        if meta.is_dir() {
+            ahead.extend(view.workspace.children(&path)?.into_iter().filter(|it| is_object(it)));
+        }
+    }
+    Ok(missing)
+}

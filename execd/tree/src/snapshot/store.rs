@@ -1,0 +1,114 @@
+//! Contents of files, each kept once under a key of the caller's.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::data::fingerprint;
+use crate::path::staged_name;
+use crate::{Root, copy_xattrs};
+
+const DIR: &str = "contents";
+/// A file takes whole blocks on disk, however little it holds.
+const BLOCK: u64 = 4096;
+
+/// The directory `contents` of a root. It is made when it is first needed.
+pub struct Store {
+    root: Arc<Root>,
+    added: AtomicU64,
+}
+
+/// Fills the empty file `copy`, which is open for reading too, and returns its fingerprint. The two share their
+/// blocks where the file system can do that.
+pub fn clone_or_copy(file: &File, size: u64, copy: &File) -> io::Result<blake3::Hash> {
+    copy_xattrs(file, copy)?;
+    match fs::ioctl_ficlone(copy, file) {
+        Ok(()) => copy.set_len(size).and_then(|()| fingerprint(copy, size, None)),
+        Err(_) => fingerprint(file, size, Some(copy)),
+    }
+}
+
+impl Store {
+    /// The store in `root`.
+    pub fn new(root: Arc<Root>) -> Self {
+        Self { root, added: AtomicU64::new(0) }
+    }
+
+    /// Where the content with this key is, if it is kept.
+    pub fn locate(&self, key: &[u8]) -> (Arc<Root>, PathBuf) {
+        (self.root.clone(), Path::new(DIR).join(key.iter().map(|it| format!("{it:02x}")).collect::<String>()))
+    }
+
+    /// Whether the content with this key is kept.
+    pub fn has(&self, key: &[u8]) -> bool {
+        !key.is_empty() && self.root.stat(&self.locate(key).1).is_ok()
+    }
+
+    /// Keeps the first `size` bytes of a file, and returns their key, which `key` makes of the copy and its fingerprint.
+    pub fn keep(
+        &self,
+        file: &File,
+        size: u64,
+        key: impl FnOnce(&File, blake3::Hash) -> Vec<u8>,
+    ) -> io::Result<Vec<u8>> {
+        self.add(size, |copy| clone_or_copy(file, size, copy).map(|hash| key(copy, hash)))
+    }
+
+    /// The same, for bytes in memory.
+    pub fn keep_bytes(
+        &self,
+        bytes: &[u8],
+        key: impl FnOnce(&File, blake3::Hash) -> Vec<u8>,
+    ) -> io::Result<Vec<u8>> {
+        let size = bytes.len() as u64;
+        self.add(size, |mut copy| {
+            copy.write_all(bytes)?;
+            fingerprint(copy, size, None).map(|hash| key(copy, hash))
+        })
+    }
+
+    fn add(&self, size: u64, fill: impl FnOnce(&File) -> io::Result<Vec<u8>>) -> io::Result<Vec<u8>> {
+        let name = Path::new(DIR).join(staged_name());
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || fs::openat(&self.root, &name, flags, Mode::RUSR | Mode::WUSR);
+        let copy = match create() {
+            Err(Errno::NOENT) => {
+                // Another thread may make it first.
+                let _ = fs::mkdirat(&self.root, DIR, Mode::RWXU);
+                create()
+            }
+            created => created,
+        };
+        let kept = fill(&copy?.into()).and_then(|key| {
+            // ext4 would write the file out at once if it were renamed over another.
+            let path = self.locate(&key).1;
+            let _ = fs::unlinkat(&self.root, &path, AtFlags::empty());
+            fs::renameat(&self.root, &name, &self.root, path)?;
+            Ok(key)
+        });
+        self.added.fetch_add(size.saturating_add(BLOCK), Ordering::Relaxed);
+        kept.inspect_err(|_| _ = fs::unlinkat(&self.root, &name, AtFlags::empty()))
+    }
+
+    /// About how many bytes were added since the last [`Self::retain`].
+    pub fn added(&self) -> u64 {
+        self.added.load(Ordering::Relaxed)
+    }
+
+    /// Deletes all but the contents with these keys.
+    pub fn retain<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>) {
+        let wanted: HashSet<_> = keys.into_iter().map(|key| self.locate(key).1).collect();
+        for path in self.root.children(DIR.as_ref()).unwrap_or_default() {
+            if !wanted.contains(&path) {
+                let _ = fs::unlinkat(&self.root, &path, AtFlags::empty());
+            }
+        }
+        self.added.store(0, Ordering::Relaxed);
+    }
+}
