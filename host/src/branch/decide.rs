@@ -143,7 +143,8 @@ impl BranchSupervisor {
         let Deciding { operation, was_open, .. } =
             branch.deciding.take().ok_or_else(|| Error::internal("nothing is being decided"))?;
         if matches!(outcome, Outcome::Commit(_) | Outcome::Undo(_)) {
-            // The workspace has changed beneath the overlays.
+            // The workspace and its home have changed beneath the overlays.
+            self.runner.cell().into_iter().for_each(|cell| cell.home_changed());
             self.runner.end_decided_cell().await;
         }
         branch.state = match (branch.state, &mut outcome) {

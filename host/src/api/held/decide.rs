@@ -14,7 +14,7 @@ use crate::store::{Operation, RunPlan, Who};
 use crate::workspace::WorkspaceHandle;
 
 /// A commit's lists of paths ride beside all of the output that a reply can hold.
-const MAX_LIST_BYTES: usize = 1024;
+const MAX_LIST_BYTES: usize = 8 << 10;
 
 pub(super) struct RunBranch<'a> {
     host: &'a Arc<Api>,
