@@ -40,9 +40,7 @@ pub(crate) struct Entry<'a> {
     /// Where it starts in the file.
     offset: usize,
     stat: Stat,
-    #[allow(dead_code)]
     flags: u16,
-    #[allow(dead_code)]
     extended: u16,
 }
 
@@ -98,6 +96,139 @@ pub(crate) fn restat(
     })
 }
 
+/// An index that can be edited and written again.
+#[derive(Default)]
+pub(crate) struct Index {
+    /// Sorted by path, then by stage.
+    pub entries: Vec<Staged>,
+    /// It is split or sparse, so its entries are not one for each file.
+    pub is_partial: bool,
+    version: u32,
+    id_bytes: usize,
+    /// The `TREE` extension, which spares git from comparing unchanged directories with HEAD.
+    trees: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Staged {
+    pub path: Vec<u8>,
+    pub id: Vec<u8>,
+    pub mode: u32,
+    /// The stage and assume-unchanged bits, above the extended flags.
+    pub flags: u32,
+    pub stat: Stat,
+}
+
+impl Staged {
+    pub fn stage(&self) -> u32 {
+        self.flags >> 28 & 3
+    }
+
+    /// Whether its repository must hold the object. A submodule's commit, or an intent to add, need not be there.
+    pub fn needs_object(&self) -> bool {
+        self.mode != 0o160000 && self.flags & 0x2000 == 0
+    }
+}
+
+/// Stat data is not part of what is staged.
+impl PartialEq for Staged {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, &self.id, self.mode, self.flags) == (&other.path, &other.id, other.mode, other.flags)
+    }
+}
+
+impl Index {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let version = word(&mut bytes.get(4..)?)?;
+        let count = word(&mut bytes.get(8..)?)? as usize;
+        ID_BYTES.into_iter().find_map(|id_bytes| {
+            let (mut entries, mut path_bytes, mut is_partial, mut trees) = (Vec::new(), 0, false, Vec::new());
+            let keep = |Entry { path, id, stat, flags, extended, .. }: Entry| {
+                // Version 4 can repeat a long path in a few bytes.
+                path_bytes += path.len() as u64;
+                if path_bytes <= MAX_INDEX {
+                    let flags = u32::from(flags & !(EXTENDED | NAME_LENGTH)) << 16 | u32::from(extended);
+                    entries.push(Staged { path: path.into(), id: id.into(), mode: stat.0[6], flags, stat });
+                }
+            };
+            parse(bytes, id_bytes, keep, |extension, parts| match extension {
+                Some(b"TREE") => trees = parts[2].into(),
+                // A reader may not ignore an extension whose name is in lower case.
+                Some([first, ..]) => is_partial |= !first.is_ascii_uppercase(),
+                _ => {}
+            })?;
+            let is_sorted = entries.is_sorted_by(|a, b| (&a.path, a.stage()) < (&b.path, b.stage()));
+            (entries.len() == count && (is_sorted || is_partial)).then_some(Self {
+                entries,
+                is_partial,
+                version,
+                id_bytes,
+                trees,
+            })
+        })
+    }
+
+    /// The file for `entries`, in the format of `self`. They differ from its own only at the paths `changed`.
+    pub fn write(&self, entries: &[Staged], changed: &[&[u8]]) -> Vec<u8> {
+        let id_bytes = entries.first().map_or(self.id_bytes.max(20), |it| it.id.len());
+        let is_extended = |entry: &Staged| entry.flags as u16 != 0;
+        let version = if self.version == 4 { 4 } else { 2 + u32::from(entries.iter().any(is_extended)) };
+        let mut out = [*b"DIRC", version.to_be_bytes(), (entries.len() as u32).to_be_bytes()].concat();
+        let mut previous = &[][..];
+        for entry in entries {
+            let (start, mut stat) = (out.len(), entry.stat);
+            stat.0[6] = entry.mode;
+            let extended = if is_extended(entry) { EXTENDED } else { 0 };
+            out.extend(stat.bytes());
+            out.extend(&entry.id);
+            out.extend(((entry.flags >> 16) as u16 | extended | entry.path.len() as u16).to_be_bytes());
+            if is_extended(entry) {
+                out.extend((entry.flags as u16).to_be_bytes());
+            }
+            if version == 4 {
+                let kept = previous.iter().zip(&entry.path).take_while(|(a, b)| a == b).count();
+                push_varint(&mut out, previous.len() - kept);
+                out.extend(&entry.path[kept..]);
+                out.push(0);
+                previous = &entry.path;
+            } else {
+                out.extend(&entry.path);
+                out.resize(start + (out.len() - start + 1).next_multiple_of(8), 0);
+            }
+        }
+        if let Some(trees) = self.trees_without(changed).filter(|it| !it.is_empty()) {
+            out.extend([b"TREE", &(trees.len() as u32).to_be_bytes()[..], &trees].concat());
+        }
+        with_checksum(out, id_bytes)
+    }
+
+    /// The cached trees, with those above any of the sorted paths `changed` marked as unknown.
+    fn trees_without(&self, changed: &[&[u8]]) -> Option<Vec<u8>> {
+        let (mut rest, mut out, mut dir) = (&self.trees[..], Vec::new(), Vec::new());
+        // For each open directory, the length of its path and how many subdirectories are still to come.
+        let mut open: Vec<(usize, usize)> = Vec::new();
+        while !rest.is_empty() {
+            let name = rest.split_off(..=memchr::memchr(0, rest)?)?;
+            let counts = rest.split_off(..=memchr::memchr(b'\n', rest)?)?;
+            let (files, subtrees) = str::from_utf8(counts).ok()?.split_once(' ')?;
+            let id = rest.split_off(..if files.starts_with('-') { 0 } else { self.id_bytes })?;
+            while open.pop_if(|(_, left)| *left == 0).is_some() {}
+            if let Some((length, left)) = open.last_mut() {
+                *left -= 1;
+                dir.truncate(*length);
+                dir.extend(name[..name.len() - 1].iter().chain(b"/"));
+            }
+            open.push((dir.len(), subtrees.trim_end().parse().ok()?));
+            let next = changed.get(changed.partition_point(|it| *it < &dir[..]));
+            let is_stale = next.is_some_and(|it| it.starts_with(&dir));
+            out.extend(
+                if is_stale { [name, b"-1 ", subtrees.as_bytes()] } else { [name, counts, id] }.concat(),
+            );
+        }
+        Some(out)
+    }
+}
+
 fn with_checksum(mut index: Vec<u8>, id_bytes: usize) -> Vec<u8> {
     let sum = if id_bytes == 20 { Sha1::digest(&index).to_vec() } else { Sha256::digest(&index).to_vec() };
     index.extend(sum);
@@ -108,18 +239,22 @@ fn with_checksum(mut index: Vec<u8>, id_bytes: usize) -> Vec<u8> {
 pub(crate) fn entries(index: &[u8], mut tracked: impl FnMut(Entry)) -> Option<blake3::Hash> {
     ID_BYTES.into_iter().find_map(|id_bytes| {
         let mut hasher = blake3::Hasher::new_derive_key("execd git index 1");
-        let mut hash = |parts: &[&[u8]]| parts.iter().for_each(|part| _ = hasher.update(part));
-        parse(index, id_bytes, &mut tracked, |_, parts| hash(parts)).map(|()| hasher.finalize())
+        let hash = |extension: Option<&[u8]>, parts: &[&[u8]]| {
+            if extension.is_none_or(|name| !CACHES.contains(&name)) {
+                parts.iter().for_each(|part| _ = hasher.update(part));
+            }
+        };
+        parse(index, id_bytes, &mut tracked, hash).map(|()| hasher.finalize())
     })
 }
 
-/// Calls `tracked` with each entry. Calls `staged` with the bytes that say what is staged: those of each entry, and
-/// those of each extension that is not a cache, with its name.
+/// Calls `tracked` with each entry. Calls `raw` with the bytes of each entry but for its stat data, and with the name
+/// and bytes of each extension.
 fn parse(
     index: &[u8],
     id_bytes: usize,
     mut tracked: impl FnMut(Entry),
-    mut staged: impl FnMut(Option<&[u8]>, &[&[u8]]),
+    mut raw: impl FnMut(Option<&[u8]>, &[&[u8]]),
 ) -> Option<()> {
     let end = index.len().checked_sub(id_bytes)?;
     let mut rest = index[..end].strip_prefix(b"DIRC")?;
@@ -134,7 +269,7 @@ fn parse(
         // Version 4 stores a name as a prefix of the previous name, plus a suffix.
         let kept = if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 };
         let ending = rest.split_off(..=memchr::memchr(0, rest)?)?;
-        staged(None, &[&stat[24..28], id, flag_bytes, extended, &kept.to_le_bytes(), ending]);
+        raw(None, &[&stat[24..28], id, flag_bytes, extended, &kept.to_le_bytes(), ending]);
         name.truncate(kept);
         name.extend(&ending[..ending.len() - 1]);
         if name.len().min(NAME_LENGTH.into()) != usize::from(flags & NAME_LENGTH) {
@@ -166,9 +301,7 @@ fn parse(
     while !rest.is_empty() {
         let (name, size) = (rest.split_off(..4)?, word(&mut rest)?);
         let body = rest.split_off(..size as usize)?;
-        if !CACHES.contains(&name) {
-            staged(Some(name), &[name, &size.to_le_bytes(), body]);
-        }
+        raw(Some(name), &[name, &size.to_le_bytes(), body]);
     }
     Some(())
 }
@@ -186,5 +319,14 @@ fn varint(bytes: &mut &[u8]) -> Option<usize> {
             return Some(value);
         }
         value = value.checked_add(1)?.checked_mul(0x80)?;
+    }
+}
+
+fn push_varint(out: &mut Vec<u8>, mut value: usize) {
+    let start = out.len();
+    out.push(value as u8 & 0x7f);
+    while value >= 0x80 {
+        value = (value >> 7) - 1;
+        out.insert(start, value as u8 | 0x80);
     }
 }

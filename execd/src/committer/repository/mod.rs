@@ -1,17 +1,59 @@
 //! Merges git's state three ways, by value.
+//!
+//! [`role`] says which paths hold that state. [`merge`] reads them from three [`Side`]s and returns an [`Outcome`]:
+//! the writes that take the source's changes into the target. It changes neither. The caller takes git's own locks
+//! with [`lock`], checks that the target is as it was read, and applies the writes with those of ordinary files.
+//!
+//! Each `Repository` is merged in this order:
+//!
+//! 1. Each checkout's HEAD and operation in progress, which decide whether the rest can merge at all.
+//! 2. The stash, and then the other refs. Where both sides moved one, the branch's commits are replayed.
+//! 3. Each index, by entry.
+//! 4. The reflogs, which must end at what was decided.
+//! 5. A check that the target will hold every object that these name. What it would lack is added as a pack.
+//!
+//! Git runs only in a `Scratch` repository, which reads nothing of the branch's but objects.
 #![allow(dead_code, unused_imports)]
 
+mod checkout;
+mod land_as;
 mod layout;
+mod locks;
+mod moves;
+mod objects;
+mod reflog;
+mod refs;
+mod replay;
+mod scratch;
+mod sides;
+mod staging;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::time::SystemTime;
 
-use execd_proto::{Error, Result};
-use execd_tree::Root;
+use execd_proto::Result;
 
+pub(super) use self::land_as::land_as;
+use self::layout::{Part, Place, place};
 pub(super) use self::layout::{Role, TRANSIENT, role};
+pub(super) use self::locks::{Locks, lock, release_stale_locks};
+use self::refs::{Refs, Value};
+use self::scratch::Scratch;
+use self::sides::Sides;
+use crate::git::GIT;
+
+pub(super) const LIMITS: [(&str, u64); 4] = [
+    ("branch_git_merge_bytes", sides::MAX_BYTES),
+    ("branch_git_merge_ms", scratch::TIMEOUT.as_millis() as u64),
+    ("branch_git_lock_ms", locks::TIMEOUT.as_millis() as u64),
+    ("branch_replayed_commits", replay::MAX_COMMITS as u64),
+];
 
 /// One of the three trees of a merge. Paths are relative to the workspace.
 pub(super) trait Side {
@@ -52,7 +94,7 @@ pub(super) struct Merge<'a> {
     pub base: &'a dyn Side,
     pub source: &'a dyn Side,
     pub target: &'a dyn Side,
-    /// The `State` paths at which the source may differ from the base.
+    /// The `State` files at which the source may differ from the base, and the `Object` files that the caller adds.
     pub paths: &'a [PathBuf],
     pub direction: Direction,
 }
@@ -62,13 +104,13 @@ pub(super) type Write = (PathBuf, Option<Vec<u8>>);
 
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
-    /// Sorted by path.
+    /// New objects first, then sorted by path.
     pub writes: Vec<Write>,
-    /// Each with a sentence that shows both sides and the way on.
+    /// Each with a sentence that shows both sides and the way on. If there are any, there are no writes.
     pub conflicts: Vec<(PathBuf, String)>,
     /// How many of the branch's commits were made again on the workspace's.
     pub replayed: u64,
-    /// The ref that keeps the commits which an update could not replay.
+    /// The refs that keep the commits which an update could not replay, separated by spaces.
     pub set_aside: String,
     /// The source changed the checkout's HEAD, the commit that it names, or what is staged.
     pub moved: bool,
@@ -76,24 +118,178 @@ pub(super) struct Outcome {
     pub switched: bool,
 }
 
-pub(super) fn merge(_git: &Git, _merge: Merge) -> Result<Outcome> {
-    Err(Error::internal("git's state cannot be merged"))
+impl Direction {
+    fn is_into_branch(self) -> bool {
+        matches!(self, Self::Update { .. } | Self::Follow)
+    }
+
+    fn is_forced(self) -> bool {
+        matches!(self, Self::Commit { force: true } | Self::Undo { force: true })
+    }
+
+    fn has_markers(self) -> bool {
+        self == Self::Update { markers: true }
+    }
+
+    /// What to do about changes that do not merge.
+    fn way_on(self) -> &'static str {
+        match self {
+            Self::Commit { .. } => {
+                "Merge in the branch with `branch update --markers`, or land it as a git branch with `--as`."
+            }
+            Self::Update { .. } => {
+                "With `--markers` the branch takes git's state, and its changes are uncommitted."
+            }
+            Self::Follow => "Run `branch update` to merge them.",
+            Self::Undo { .. } => "Take the change back with git, or use `--force`.",
+        }
+    }
 }
 
-pub(super) fn land_as(
-    _git: &Git,
-    _merge: Merge,
-    _name: &str,
-    _message: &str,
-    _changed: &[PathBuf],
-) -> Result<(Outcome, String)> {
-    Err(Error::internal("git's state cannot be merged"))
+impl Git {
+    /// Where the workspace has a path that the sides name.
+    fn in_workspace(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(GIT).map_or_else(|_| self.workspace.join(path), |it| self.workspace_git.join(it))
+    }
+
+    fn in_branch(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(GIT).map_or_else(|_| self.branch.join(path), |it| self.branch_git.join(it))
+    }
 }
 
-pub(super) struct Locks;
-
-pub(super) fn lock(_target: &Arc<Root>, _state_dir: &Root, _writes: &[Write]) -> Result<Locks> {
-    Ok(Locks)
+pub(super) fn merge(git: &Git, merge: Merge) -> Result<Outcome> {
+    let sides = Sides::new(merge);
+    let states = merge.paths.iter().filter_map(|it| place(it)).filter(|it| it.role == Role::State);
+    let mut outcome = Outcome::default();
+    for common in states.map(|it| it.common).collect::<BTreeSet<_>>() {
+        let mut repository = Repository::new(git, &sides, common, &mut outcome);
+        repository.merge()?;
+        repository.finish()?;
+    }
+    if !outcome.conflicts.is_empty() {
+        outcome.writes.clear();
+    }
+    Ok(outcome)
 }
 
-pub(super) fn release_stale_locks(_target: &Root, _state_dir: &Root) {}
+/// The merge of one repository, with its linked worktrees.
+struct Repository<'a> {
+    git: &'a Git,
+    sides: &'a Sides<'a>,
+    direction: Direction,
+    /// Its common git directory.
+    common: &'a Path,
+    /// Its paths at which the source may have changed.
+    changed: Vec<(&'a Path, Place<'a>)>,
+    refs: Refs<'a>,
+    scratch: OnceCell<Scratch>,
+    /// In seconds. One time for all, so that a commit which is replayed for two refs gets one id.
+    now: u64,
+    /// The refs whose merged value is settled.
+    decided: BTreeMap<PathBuf, Option<Value>>,
+    /// The checkouts that take the workspace's index whole.
+    reset: BTreeSet<PathBuf>,
+    /// The objects that the target must hold with all that they reach, each with a file that will name it.
+    needed: BTreeMap<String, PathBuf>,
+    /// Commits that the workspace's refs name. It holds all that they reach.
+    known: BTreeSet<String>,
+    writes: BTreeMap<PathBuf, Option<Vec<u8>>>,
+    outcome: &'a mut Outcome,
+}
+
+impl<'a> Repository<'a> {
+    fn new(git: &'a Git, sides: &'a Sides<'a>, common: &'a Path, outcome: &'a mut Outcome) -> Self {
+        let places = sides.merge.paths.iter().filter_map(|it| Some((it.as_path(), place(it)?)));
+        let changed = places.filter(|(_, it)| it.common == common).collect();
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs());
+        let (direction, refs) = (sides.merge.direction, Refs::new(sides, common));
+        let (scratch, decided, reset, needed, known, writes) = Default::default();
+        Self {
+            git,
+            sides,
+            direction,
+            common,
+            changed,
+            refs,
+            scratch,
+            now,
+            decided,
+            reset,
+            needed,
+            known,
+            writes,
+            outcome,
+        }
+    }
+
+    fn merge(&mut self) -> Result<()> {
+        let checkouts = self.checkouts()?;
+        if checkouts.is_empty() {
+            return Ok(());
+        }
+        let shallow = self.common.join("shallow");
+        if self.sides.is_changed(&shallow) {
+            self.take_whole(&shallow, vec![shallow.clone()])?;
+        }
+        for checkout in &checkouts {
+            self.merge_checkout(checkout)?;
+        }
+        if !self.outcome.conflicts.is_empty() {
+            return Ok(());
+        }
+        self.merge_stash()?;
+        self.merge_refs(&checkouts)?;
+        self.guard_checkouts()?;
+        if !self.outcome.conflicts.is_empty() {
+            return Ok(());
+        }
+        for checkout in &checkouts {
+            self.merge_index(checkout)?;
+        }
+        self.merge_reflogs(&checkouts)?;
+        for path in self.changed_in(Part::Note) {
+            let note = self.sides.read(path)?;
+            if note.is_pending() && !note.target_changed() {
+                self.writes.insert(path.into(), note.source);
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns what was decided into the outcome's writes.
+    fn finish(mut self) -> Result<()> {
+        self.write_refs()?;
+        if self.outcome.conflicts.is_empty() {
+            self.supply_objects()?;
+            self.sides.clear_directories(&mut self.writes)?;
+            self.outcome.writes.extend(self.writes);
+        }
+        Ok(())
+    }
+
+    fn changed_in(&self, part: Part) -> Vec<&'a Path> {
+        self.changed.iter().filter(|(_, it)| it.part == Some(part)).map(|(path, _)| *path).collect()
+    }
+
+    /// Takes files that only make sense together, if only the source changed any of them.
+    fn take_whole(&mut self, name: &Path, paths: Vec<PathBuf>) -> Result<()> {
+        let files = self.sides.read_all(paths)?;
+        if files.is_pending() && files.target_changed() && !self.direction.is_forced() {
+            self.refuse(name, "both sides have changed it, and it cannot be merged", BY_HAND);
+        } else if files.is_pending() {
+            self.writes.extend(files.into_writes());
+        }
+        Ok(())
+    }
+
+    fn conflict(&mut self, path: &Path, why: impl Display) {
+        self.refuse(path, why, self.direction.way_on());
+    }
+
+    fn refuse(&mut self, path: &Path, why: impl Display, way_on: &str) {
+        self.outcome.conflicts.push((path.into(), format!("{why}. {way_on}")));
+    }
+}
+
+/// The way on from a conflict that an update cannot resolve either.
+const BY_HAND: &str = "Make the two sides agree with git, or commit only paths outside the git directory.";
