@@ -8,7 +8,7 @@ use crate::peers::wrappers;
 use crate::setup::succeed;
 
 /// A debug build only shows that the suite works.
-const SHRINK: usize = if cfg!(debug_assertions) { 50 } else { 1 };
+pub const SHRINK: usize = if cfg!(debug_assertions) { 50 } else { 1 };
 const UNPACKED: usize = 5000 / SHRINK;
 const LARGE: usize = 100_000 / SHRINK;
 const SMALL: usize = 100;
@@ -84,11 +84,11 @@ fn fill(tree: &Tree, files: usize, content: &str) {
     (0..files).for_each(|n| tree.write(path(n), content));
 }
 
-fn execctl(sandbox: &Sandbox, words: &str) -> Duration {
+pub fn execctl(sandbox: &Sandbox, words: &str) -> Duration {
     succeed(sandbox.program("execctl").args(words.split(' ')))
 }
 
-fn native(tree: &Tree, line: &str) -> Duration {
+pub fn native(tree: &Tree, line: &str) -> Duration {
     let (program, args) = line.split_once(' ').unwrap();
     succeed(tree.command(program).args(args.split(' ')))
 }

@@ -8,7 +8,10 @@ const MANIFEST: &str =
     "[package]\nname = \"it\"\nedition = \"2024\"\n[dependencies]\nregex-syntax = \"0.8\"\n";
 
 pub fn run() {
-    let sandbox = &Sandbox::new(None);
+    race(&Sandbox::new(None), "cargo build");
+}
+
+pub fn race(sandbox: &Sandbox, what: &str) {
     sandbox.tree.write("Cargo.toml", MANIFEST);
     sandbox.tree.write("src/main.rs", "fn main() { regex_syntax::parse(\"a\").unwrap(); }\n");
     let run = |way: &str, line: &str| {
@@ -27,8 +30,8 @@ pub fn run() {
         took
     };
     run("branch", "create b");
-    Race::new("cargo build", "native", || build(""))
+    Race::new(what, "native", || build(""))
         .with(Team::Ours, "in a cell", || build("run"))
         .with(Team::Ours, "in a branch", || build("--branch b run"))
-        .run(10);
+        .run(if cfg!(debug_assertions) { 1 } else { 10 });
 }

@@ -15,12 +15,13 @@ mod find;
 mod host;
 mod measure;
 mod peers;
+mod repository;
 mod scale;
 mod setup;
 mod start;
 
 fn main() {
-    let suites: [(&str, fn()); 11] = [
+    let suites: [(&str, fn()); 17] = [
         ("actions", actions::run),
         ("start", start::run),
         ("bulk", bulk::run),
@@ -29,15 +30,27 @@ fn main() {
         ("commands", commands::run),
         ("branches", branches::run),
         ("build", build::run),
+        ("repo-first", repository::first),
+        ("repo-later", repository::later),
+        ("repo-oneshot", repository::one_shot),
+        ("repo-follow", repository::follow),
+        ("repo-status", repository::status),
+        ("repo-build", repository::build),
         ("idle", scale::idle),
         ("busy", scale::busy),
         ("million", scale::long_life),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let names = suites.map(|(name, _)| name);
-    assert!(wanted.iter().all(|it| names.contains(&&**it)), "the suites are {}", names.join(", "));
+    // `repo` stands for each `repo-…`.
+    let selects = |word: &str, name: &str| name == word || name.split('-').next() == Some(word);
+    assert!(
+        wanted.iter().all(|it| names.iter().any(|name| selects(it, name))),
+        "the suites are {}",
+        names.join(", ")
+    );
     for (name, run) in suites {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+        if wanted.is_empty() || wanted.iter().any(|it| selects(it, name)) {
             println!("\n{name}");
             run();
         }

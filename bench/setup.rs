@@ -18,16 +18,17 @@ pub struct Caller {
     socket: OwnedFd,
     buffer: Vec<u8>,
     pub workspace: String,
+    pub branch: String,
 }
 
 impl Caller {
     pub fn new(socket: OwnedFd) -> Self {
-        Self { socket, buffer: vec![0; MAX_FRAME], workspace: String::new() }
+        Self { socket, buffer: vec![0; MAX_FRAME], workspace: String::new(), branch: String::new() }
     }
 
     pub fn call<C: Call>(&mut self, action: C) -> C::Result {
-        let (workspace, action) = (self.workspace.clone(), Some(action.into()));
-        let request = Request { id: fresh_id(), workspace, action, ..Request::default() };
+        let (workspace, branch, action) = (self.workspace.clone(), self.branch.clone(), Some(action.into()));
+        let request = Request { id: fresh_id(), workspace, branch, action, ..Request::default() };
         rustix::net::send(&self.socket, &request.encode_to_vec(), SendFlags::empty()).unwrap();
         let (length, _) = rustix::net::recv(&self.socket, &mut self.buffer[..], RecvFlags::empty()).unwrap();
         Answer::of::<C>(Reply::decode(&self.buffer[..length]).unwrap()).unwrap().result
