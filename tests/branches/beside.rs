@@ -90,7 +90,8 @@ fn a_pinned_branch_sees_nothing_until_it_is_updated() {
         sandbox
             .tree
             .sh("echo x | tee -a a top .env node_modules/m/index.js node_modules/new; rm -r src/deep");
-        sandbox.tree.sh("git add -A; git commit -qm second; git gc -q --prune=now");
+        sandbox.tree.commit_all();
+        sandbox.tree.git(&["gc", "-q", "--prune=now"]);
         assert_eq!(sandbox.ctl_sh("--branch b run", &look).ok(), before);
         sandbox.ctl("branch create later --pinned").ok();
         assert_eq!(sandbox.ctl_sh("--branch later run", &look).ok(), sandbox.tree.sh(&look));
@@ -106,8 +107,9 @@ fn a_pinned_branch_sees_nothing_until_it_is_updated() {
 fn a_branch_that_holds_work_stays_behind_when_the_owner_switches_git_branch() {
     each_user(|sandbox| {
         project(&sandbox.tree);
-        sandbox.tree.sh("git switch -qc other; mkdir pkg; echo x | tee a top pkg/x src/new; git add -A");
-        sandbox.tree.sh("git commit -qm other; git switch -q main");
+        sandbox.tree.sh("git switch -qc other; mkdir pkg; echo x | tee a top pkg/x src/new");
+        sandbox.tree.commit_all();
+        sandbox.tree.git(&["switch", "-q", "main"]);
         sandbox.ctl("branch create idle").ok();
         sandbox.stage("echo work >>src/b");
         let look = format!("{LOOK}; git status -sb");
@@ -136,7 +138,7 @@ fn a_follow_takes_no_commit_of_a_file_that_it_cannot_take() {
         let seen = sandbox.ctl_sh("--branch b run", "head -qn1 a b");
         assert_eq!(seen.ok(), "1\nowner\n");
         assert_has(&seen.stderr, &["behind", "changed a"]);
-        sandbox.tree.sh("git commit -qam owner");
+        sandbox.tree.git(&["commit", "-qam", "owner"]);
         assert_eq!(sandbox.ctl_sh("--branch b run", "git log --format=%s").ok(), "all\n");
 
         // Once the branch's edit is gone, nothing is in the way.

@@ -157,7 +157,7 @@ fn an_undo_keeps_the_owners_later_edit_and_gives_the_work_back() {
             let ran = sandbox
                 .ctl_sh(&format!("--json run {flag}"), &format!("{}; rm gone", edit(20, "branch")))
                 .json();
-            let name = ran["run_held"]["branch"]["name"].as_str().unwrap();
+            let name = ran["exec"]["branch"]["name"].as_str().unwrap();
             sandbox.ctl(&format!("branch commit {name}"));
             sandbox.tree.sh(&later);
             let kept = words(&sandbox.tree);

@@ -17,6 +17,7 @@ use super::lines;
 use super::merge::{Fate, Item, Plan};
 use super::repository::{self, Locks, Role, role};
 use super::view::now_ns;
+use crate::git::index::is_index;
 use crate::git::merge_file::Lines;
 
 const ATTEMPTS: usize = 4;
@@ -110,6 +111,10 @@ pub(super) fn writes(base: &Base, plan: &Plan) -> Result<Vec<Write>> {
         if found.is_some() || new.is_some() {
             writes.insert(path.clone(), Write { path: path.clone(), found, new, source });
         }
+    }
+    // The store has one file for all indexes that stage the same, and theirs may differ in size.
+    for Write { new, source, .. } in writes.values_mut().filter(|it| is_index(&it.path)) {
+        new.iter_mut().zip(source.0.stat(&source.1)).for_each(|(new, kept)| new.size = kept.size);
     }
     Ok(writes.into_values().collect())
 }

@@ -271,17 +271,21 @@ impl Base {
 
     /// Rewrites the notes if they have grown long, and deletes the contents that neither they nor `wanted` name.
     pub fn collect(&self, wanted: impl FnOnce() -> Vec<Vec<u8>>) {
-        const GARBAGE_BYTES: u64 = 32 << 20;
         let (mut notes, noted) = (lock(&self.notes), self.noted());
         if notes.is_long() {
-            let mut records: Vec<_> = noted.all().map(|(path, it)| Record::of(&path, it.clone())).collect();
+            let is_live = |path: &Path| path.ancestors().any(|it| noted.live.contains(it));
+            let says_more = |(path, origin): &(PathBuf, &Origin)| {
+                **origin != Origin::Absent || is_live(path) || self.frozen(path) != Ok(None)
+            };
+            let mut records: Vec<_> =
+                noted.all().filter(says_more).map(|(path, it)| Record::of(&path, it.clone())).collect();
             records.extend(noted.live.iter().map(|it| Record::live(it)));
             records.extend(noted.complete.iter().map(|it| Record::complete(it)));
             records
                 .extend(noted.since.map(Record::seen).into_iter().chain(noted.marked.then(Record::marked)));
             let _ = notes.rewrite(&self.state_dir, &records);
         }
-        if self.store.added() > GARBAGE_BYTES {
+        if self.store.may_hold_garbage() {
             let (wanted, in_base) = (wanted(), noted.all().filter_map(|it| Some(&it.1.state()?.content[..])));
             self.store.retain(wanted.iter().map(Vec::as_slice).chain(in_base.collect::<Vec<_>>()));
         }

@@ -113,7 +113,7 @@ impl Changes {
         home::handed_on(self.home.iter().map(|it| (&*it.path, it.kind(), it.is_dir())))
     }
 
-    /// Reads every new file that is not yet read, and returns the digest.
+    /// Reads every new file that is not yet read, and returns the digest. The home's files are not worth reading.
     pub fn digest(&mut self, reader: &Reader) -> String {
         let Ok(()) = in_batches(&mut self.shown, |batch| {
             for Change { new, source, .. } in batch {
@@ -121,17 +121,17 @@ impl Changes {
             }
             Ok::<_, Infallible>(())
         });
-        digest(&self.shown)
+        digest(self.shown.iter().chain(&self.home))
     }
 }
 
 /// The digest of changes whose contents have been read.
-pub(super) fn digest(changes: &[Change]) -> String {
+pub(super) fn digest<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     let mut hasher = blake3::Hasher::new_derive_key("execd branch changes 1");
     for change in changes {
         let (path, absent) = (change.path.as_os_str().as_encoded_bytes(), FileState::default());
         let new = change.new.as_ref().unwrap_or(&absent);
-        // An unreadable file has no fingerprint, so its ctime stands in: any write changes it.
+        // An unread file has no fingerprint, so its ctime stands in: any write changes it.
         let unread = if new.has_content() && new.content.is_empty() { new.changed_ns } else { 0 };
         let lengths = [path.len(), new.content.len()].map(|it| it as i64);
         let facts = [change.kind() as i64, new.kind.into(), new.mode.into(), unread, lengths[0], lengths[1]];

@@ -41,7 +41,7 @@ pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit
     let mut scan = Scan::run(base, &mut state.live, reader, |_| true)?;
     let chosen =
         (!selection.is_all()).then(|| scan.deltas.iter().filter(|it| selection.takes(it)).cloned().collect());
-    let mut plan = Plan::new(base, reader, std::mem::take(&mut scan.deltas), direction, Some(&state.git))?;
+    let mut plan = Plan::new(base, reader, std::mem::take(&mut scan.deltas), direction, &state.git)?;
     let mut changes = Changes::of(base, &plan);
     if !commit.digest.is_empty() && changes.digest(reader) != commit.digest {
         let message = "the branch's changes are no longer those that have this digest";
@@ -64,7 +64,7 @@ pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit
         result.remaining = changes.shown.iter().chain(&changes.hidden).filter(is_left).count() as u64;
         if let Some(chosen) = chosen.filter(|_| result.remaining > 0) {
             scan.rewritten.retain(|it| selection.covers(&it.path));
-            plan = Plan::new(base, reader, chosen, direction, Some(&state.git))?;
+            plan = Plan::new(base, reader, chosen, direction, &state.git)?;
             changes = Changes::of(base, &plan);
         }
         approve(base, &mut plan, &changes, commit)?;

@@ -240,14 +240,12 @@ impl Read {
         let mut new = now.map(|now| FileState { group: None, ..now.into() });
         if let (Some(new), Some(now)) = (&mut new, now) {
             let is_stable = is_stable(new.changed_ns);
-            if !new.is_file() || may_match(new, was.as_ref(), path) {
-                reader.fill(workspace, path, new);
-            }
+            reader.fill(workspace, path, new);
             let same = was.as_ref().filter(|was| !new.content.is_empty() && was.is_like(new));
-            let kept = same.map_or_else(
-                || content::keep(&base.store, path, &(workspace.clone(), path.clone()), new),
-                |_| Ok(()),
-            );
+            let kept = match same.is_some() || !new.is_file() || base.store.has(&new.content) {
+                true => Ok(()),
+                false => content::keep(&base.store, path, &(workspace.clone(), path.clone()), new),
+            };
             match kept {
                 _ if workspace.stat(path).map(|it| it.version()) != Ok(now.version()) && !now.is_dir() => {
                     return Ok(Self::Raced);

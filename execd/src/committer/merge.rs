@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use execd_proto::{Merged, Result};
+use execd_proto::{Merged, Result, Retry};
 use execd_tree::parallel::in_batches;
 use execd_tree::path::{encode, split};
 use execd_tree::snapshot::{self, FileState, Origin, Pick, Verdict};
@@ -24,8 +24,8 @@ use super::lines;
 use super::repository::{self, Direction, Git, Role, role};
 use super::sides::{self, Seen};
 use super::view::Budget;
-use crate::git::in_git_directory;
 use crate::git::merge_file::Lines;
+use crate::git::{GIT, in_git_directory};
 
 /// How many paths a result names.
 const MAX_NAMED: usize = 50;
@@ -101,13 +101,12 @@ impl Item {
 }
 
 impl Plan {
-    /// With `git`, git's state is merged too. Otherwise the caller fills that in.
     pub fn new(
         base: &Base,
         reader: &Reader,
         deltas: Vec<Delta>,
         direction: Direction,
-        git: Option<&Git>,
+        git: &Git,
     ) -> Result<Self> {
         let into_branch = matches!(direction, Direction::Update { .. } | Direction::Follow);
         let target = if into_branch { &base.view.merged } else { &base.view.workspace };
@@ -135,8 +134,13 @@ impl Plan {
         plan.caches.clone().iter().for_each(|top| plan.leave_out(top));
         plan.leave_out_conflicts(|it| is_home(&it.delta.path));
         plan.spare_directories();
-        if let Some(git) = git.filter(|_| plan.items.values().any(|it| it.fate == Fate::Git)) {
-            (plan.git, plan.seen) = sides::with(base, &plan, |merge| repository::merge(git, merge))?;
+        if plan.items.values().any(|it| it.fate == Fate::Git) {
+            match sides::with(base, &plan, |merge| repository::merge(git, merge)) {
+                Ok(merged) => (plan.git, plan.seen) = merged,
+                Err(error) if error.retry() == Retry::Later => return Err(error),
+                // The files can still be reviewed, and committed without it.
+                Err(error) => plan.git.conflicts.push((GIT.into(), error.message)),
+            }
         }
         Ok(plan)
     }

@@ -225,7 +225,7 @@ impl State {
     pub fn look(&mut self) -> Result<Look> {
         let Self { base, live, reader, git, .. } = self;
         let scan = Scan::run(base, live, reader, |_| true)?;
-        let plan = Plan::new(base, reader, scan.deltas, Direction::Commit { force: false }, Some(git))?;
+        let plan = Plan::new(base, reader, scan.deltas, Direction::Commit { force: false }, git)?;
         let mut all = changes::Changes::of(base, &plan);
         let (digest, home, hidden) = (all.digest(reader), all.handed_on(), all.hidden.len() as u64);
         Ok(Look {

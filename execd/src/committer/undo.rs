@@ -36,7 +36,7 @@ pub(super) fn undo(
     };
     let deltas =
         list.changes.iter().enumerate().map(delta).filter(|it| view.workspace.reaches(&it.path)).collect();
-    let mut plan = Plan::new(base, reader, deltas, Direction::Undo { force }, Some(&state.git))?;
+    let mut plan = Plan::new(base, reader, deltas, Direction::Undo { force }, &state.git)?;
 
     // An undo may delete a hidden path, if the commit added it and it is unchanged since.
     let hidden =

@@ -74,6 +74,7 @@ pub(super) fn follow(state: &mut State, Follow { dropped }: Follow) -> Result<Fo
     }
     state.standing.may_retry = true;
     let taken = retry_races(|| take_what_is_clean(state));
+    tidy(state);
     state.follower.watch_live(base);
     state.follower.is_new = false;
     state.standing = Standing { behind: taken?, ..Standing::default() };
@@ -178,6 +179,7 @@ pub(super) fn update(
         cx.receipt::<UpdateBranch>(&result)
     })?;
     state.standing.behind.clear();
+    tidy(state);
     Ok(result)
 }
 
@@ -188,7 +190,7 @@ fn plan(state: &mut State, direction: Direction) -> Result<Plan> {
     let mut deltas: Vec<_> = follower.pending.values().cloned().collect();
     let objects = missing_objects(base, reader, &deltas)?;
     deltas.extend(objects.into_iter().filter(|it| !follower.pending.contains_key(&it.path)));
-    Plan::new(base, reader, deltas, direction, Some(git))
+    Plan::new(base, reader, deltas, direction, git)
 }
 
 /// Applies a plan to the branch, and moves the base with it. `receipt` is told how many paths change. `Some` says that
@@ -199,7 +201,7 @@ fn land(
     mut records: Vec<Record>,
     receipt: impl FnOnce(usize) -> Result<Receipt>,
 ) -> Result<Option<()>> {
-    let State { base, follower, branch_journal, branch_dir, state_dir, meter, .. } = state;
+    let State { base, follower, branch_journal, branch_dir, meter, .. } = state;
     let (mut writes, now) = (apply::writes(base, plan)?, now_ns());
     // With the time of the owner's save, `make` could take a later build in the branch for up to date.
     for new in writes.iter_mut().filter(|_| !follower.is_new).filter_map(|it| it.new.as_mut()) {
@@ -226,12 +228,16 @@ fn land(
         base.confirm(records)
     };
     settled().for_each(|it| _ = follower.pending.remove(&it.delta.path));
+    Ok(saved.ok())
+}
+
+/// Frees what the journal, the notes and the store no longer need.
+fn tidy(State { base, follower, branch_journal, state_dir, .. }: &mut State) {
     if branch_journal.wants_compaction() {
         branch_journal.compact();
     }
     let pending = follower.pending.values().filter_map(|it| Some(it.new.as_ref()?.content.clone()));
     base.collect(|| pending.chain(UndoData::contents(state_dir)).collect());
-    Ok(saved.ok())
 }
 
 /// Whether the branch has changed a file that git does not ignore.

@@ -75,7 +75,6 @@ impl Stat {
 
 /// The index for a copy of the work tree, so that git need not read the copies. `written_ns` is the mtime of `index`.
 /// `copy_of` describes the original and the copy at a path. An entry that its original does not match stays stale.
-#[allow(dead_code)]
 pub(crate) fn restat(
     index: &[u8],
     written_ns: i64,
@@ -86,7 +85,12 @@ pub(crate) fn restat(
         let refresh = |Entry { path, offset, stat, .. }: Entry| {
             let stat = match copy_of(path) {
                 _ if stat.is_racy(written_ns) => stat.smudged(),
-                Some((original, copy)) if stat.with(&original) == stat => stat.with(&copy),
+                // A cell may see other ids than the owner's git does.
+                Some((original, copy))
+                    if stat.with(&Meta { uid: stat.0[7], gid: stat.0[8], ..original }) == stat =>
+                {
+                    stat.with(&copy)
+                }
                 _ => stat.smudged(),
             };
             new[offset..][..40].copy_from_slice(&stat.bytes());

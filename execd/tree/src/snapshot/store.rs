@@ -17,6 +17,7 @@ use crate::{Root, copy_xattrs};
 const DIR: &str = "contents";
 /// A file takes whole blocks on disk, however little it holds.
 const BLOCK: u64 = 4096;
+const GARBAGE_BYTES: u64 = 32 << 20;
 
 /// The directory `contents` of a root. It is made when it is first needed.
 pub struct Store {
@@ -37,7 +38,8 @@ pub fn clone_or_copy(file: &File, size: u64, copy: &File) -> io::Result<blake3::
 impl Store {
     /// The store in `root`.
     pub fn new(root: Arc<Root>) -> Self {
-        Self { root, added: AtomicU64::new(0) }
+        // What earlier processes have added is not known.
+        Self { root, added: AtomicU64::new(GARBAGE_BYTES) }
     }
 
     /// Where the content with this key is, if it is kept.
@@ -96,9 +98,9 @@ impl Store {
         kept.inspect_err(|_| _ = fs::unlinkat(&self.root, &name, AtFlags::empty()))
     }
 
-    /// About how many bytes were added since the last [`Self::retain`].
-    pub fn added(&self) -> u64 {
-        self.added.load(Ordering::Relaxed)
+    /// Whether enough was added since the last [`Self::retain`] to make another worth its time.
+    pub fn may_hold_garbage(&self) -> bool {
+        self.added.load(Ordering::Relaxed) > GARBAGE_BYTES
     }
 
     /// Deletes all but the contents with these keys.
