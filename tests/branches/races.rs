@@ -72,7 +72,7 @@ fn two_runs_that_append_the_same_line_do_not_both_succeed_with_one() {
                 finish(run)
             });
             first.ok();
-            assert_has(&second.stderr, &["error[conflict]", &format!("changed: {path}\n")]);
+            assert_has(&second.stderr, &["error[conflict]", &format!("workspace: {path}\n")]);
             assert_eq!((second.code, sandbox.tree.read(path)), (Some(125), format!("{had}x\n")));
         }
     });

@@ -5,7 +5,7 @@ use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use execd_proto::{Code, Error, FileKind, Message, Result};
+use execd_proto::{Code, Error, FileKind, Message, Reply, Result};
 use execd_tree::Root;
 use execd_tree::path::{as_path, show, to_bytes};
 use execd_tree::snapshot::{FileState, Origin, clone_or_copy};
@@ -75,10 +75,15 @@ impl UndoData {
 
     /// That of the last commit that landed and was not undone. What a crash has left of others is deleted.
     pub fn last(state_dir: &Arc<Root>, ledger: &Ledger) -> Option<Self> {
-        let is_known = |id: &str| ledger.recall(id) != Ok(None);
+        let has_landed = |id: &str| match ledger.recall(id) {
+            Ok(reply) => reply.and_then(|it| Reply::decode(it).ok()).is_some_and(|it| it.error().is_none()),
+            Err(error) => error.is(Code::IdExpired),
+        };
         Self::all(state_dir).collect::<Vec<_>>().into_iter().rfind(|it| {
             let is_spent = match it.list() {
-                Ok(list) => !is_known(&list.id) || is_known(&it.undone_by().unwrap_or_default()),
+                Ok(list) => {
+                    ledger.recall(&list.id) == Ok(None) || it.undone_by().is_some_and(|id| has_landed(&id))
+                }
                 Err(error) => error.is(Code::NotFound),
             };
             if is_spent {
