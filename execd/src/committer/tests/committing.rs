@@ -201,8 +201,9 @@ fn a_refreshed_index_is_no_change_and_no_conflict() {
         scene.branch("echo 2 >a; git add a; : >.git/HEAD.lock");
         scene.owner("echo 3 >b; git add b");
         scene.restart();
-        assert_eq!(scene.commit().unwrap_err().details["paths"], ".git/index");
         assert!(!scene.changes().contains("lock"));
+        scene.commit().unwrap();
+        assert_eq!(scene.owner("git status -s"), "M  a\nM  b");
     });
 }
 

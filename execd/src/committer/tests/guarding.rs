@@ -25,15 +25,14 @@ fn a_ref_that_the_owner_has_set_and_packed_conflicts() {
 }
 
 #[test]
-fn an_undo_names_a_ref_that_has_been_packed_since() {
+fn an_undo_moves_a_ref_that_has_been_packed_since() {
     in_scene(&format!("{REPOSITORY}; git pack-refs --all"), |scene| {
         scene.branch("echo 2 >a; git commit -qam second");
         scene.commit().unwrap();
         scene.discard_upper();
         scene.owner("git pack-refs --all");
-        assert_eq!(scene.call(Undo::default()).unwrap_err().details["paths"], ".git/refs/heads/main");
-        scene.call(Undo { force: true, ..Undo::default() }).unwrap();
-        assert_eq!(scene.owner("cat a"), "1");
+        scene.call(Undo::default()).unwrap();
+        assert_eq!(scene.owner("cat a; git log --format=%s; git status -s"), "1\nfirst");
     });
 }
 
