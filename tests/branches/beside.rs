@@ -32,6 +32,9 @@ fn a_branch_shows_each_change_of_the_owners_also_while_a_server_runs() {
             "mkdir -p src/in/node_modules; for n in $(seq 300); do echo $n >src/in/node_modules/$n; done",
             "echo changed >src/in/node_modules/7",
             "chmod 755 a; chmod 700 src/deep; ln -s a link; ln -s ../a src/link",
+            "mkdir -p web/node_modules; for n in $(seq 300); do echo $n >web/node_modules/$n; done",
+            "mv web app",
+            "mv app web",
             "git mv a a2; mv pkg src/pkg",
             "rm -r top src/in src/link; mkdir top; echo file >src/in",
         ] {
@@ -44,6 +47,22 @@ fn a_branch_shows_each_change_of_the_owners_also_while_a_server_runs() {
         let before = sandbox.tree.sh("find . -name .git -prune -o -type f -printf '%p %T@\\n'");
         assert_eq!(sandbox.ctl("branch commit b").ok(), "committed b: 0 paths\n");
         assert_eq!(sandbox.tree.sh("find . -name .git -prune -o -type f -printf '%p %T@\\n'"), before);
+    });
+}
+
+#[test]
+fn a_live_tree_that_the_owner_moves_away_and_back_is_not_taken_for_deleted() {
+    each_user(|sandbox| {
+        fill(&sandbox.tree, &["web/a"]);
+        sandbox.tree.sh("mkdir web/node_modules; for n in $(seq 300); do echo $n >web/node_modules/$n; done");
+        sandbox.tree.commit_file(".gitignore", "node_modules\n");
+        sandbox.stage("true");
+        for line in ["mv web ../away", "mv ../away web"] {
+            sandbox.tree.sh(line);
+            assert_eq!(sandbox.ctl_sh("--branch b run", LOOK).ok(), sandbox.tree.sh(LOOK));
+            sandbox.restart();
+        }
+        assert_eq!(sandbox.ctl("branch commit b").ok(), "committed b: 0 paths\n");
     });
 }
 

@@ -53,16 +53,35 @@ impl Noted {
         match record {
             Record { since: Some(since), .. } => self.since = Some(since),
             Record { marked: true, .. } => self.marked = true,
-            Record { live: true, .. } => _ = self.live.insert(path),
+            Record { live: Some(is_live), .. } => self.set_live(path, is_live),
             Record { complete: true, .. } => _ = self.complete.insert(path),
             record => {
+                let origin = record.into_origin();
+                // The branch has a whiteout or an entry of its own there, which hides the live layer for good.
+                let is_hidden = |top: &&PathBuf| {
+                    origin == Origin::Absent || (**top != path && !may_hold_entries(&origin))
+                };
+                let tops = self.live.range(path.clone()..).take_while(|top| top.starts_with(&path));
+                tops.filter(is_hidden)
+                    .cloned()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|top| self.set_live(top, false));
                 let (dir, name) = split(&path);
                 let origins = self.origins.entry(dir.into()).or_default();
-                if origins.insert(name.into(), record.into_origin()).is_none() {
+                if origins.insert(name.into(), origin).is_none() {
                     let _ = self.budget.spend(&path);
                 }
             }
         }
+    }
+
+    /// Either way, what was recorded of that tree no longer holds.
+    fn set_live(&mut self, top: PathBuf, is_live: bool) {
+        self.origins.get_mut(split(&top).0.as_os_str()).map(|names| names.remove(split(&top).1));
+        self.origins.retain(|dir, _| !Path::new(dir).starts_with(&top));
+        self.complete.retain(|dir| !dir.starts_with(&top));
+        _ = if is_live { self.live.insert(top) } else { self.live.remove(&top) };
     }
 
     fn get(&self, path: &Path) -> Option<&Origin> {
@@ -277,9 +296,11 @@ impl Base {
             let says_more = |(path, origin): &(PathBuf, &Origin)| {
                 **origin != Origin::Absent || is_live(path) || self.frozen(path) != Ok(None)
             };
-            let mut records: Vec<_> =
-                noted.all().filter(says_more).map(|(path, it)| Record::of(&path, it.clone())).collect();
-            records.extend(noted.live.iter().map(|it| Record::live(it)));
+            let once_live = self.snapshot.iter().flat_map(|it| &it.left_out);
+            let tops =
+                once_live.chain(&noted.live).map(|it| Record::of_live_tree(it, noted.live.contains(it)));
+            let origins = noted.all().filter(says_more).map(|(path, it)| Record::of(&path, it.clone()));
+            let mut records: Vec<_> = tops.chain(origins).collect();
             records.extend(noted.complete.iter().map(|it| Record::complete(it)));
             records
                 .extend(noted.since.map(Record::seen).into_iter().chain(noted.marked.then(Record::marked)));

@@ -113,14 +113,16 @@ fn as_git_branch(
         (format!("{REFUSED}, because these still have conflict markers"), "Resolve them in the branch.");
     refusal(&marked, Code::Conflict, &what, next).map_or(Ok(()), Err)?;
 
-    let ignore = Ignore::new(|path| Files::read(base, path, MAX_IGNORE_FILE));
+    // What only the base ignores was not in the diff, and what only the branch ignores it does not mean to commit.
+    let rules = [Ignore::new(|path| Files::read(base, path, MAX_IGNORE_FILE)), ignored_in(&base.view.merged)];
     let is_work = |it: &&Delta| {
         let is_file = [it.new.as_ref(), it.base.state()].into_iter().flatten().any(|it| !it.is_dir());
         is_file && !is_home(&it.path) && !it.path.ends_with(GIT) && !in_git_directory(&it.path)
     };
     let deltas = plan.items.values().filter(|it| !it.is_implied).map(|it| &it.delta).filter(is_work);
     let tracked = super::capture::tracked(&base.view.merged, &base.view.own_git);
-    let is_kept = |path: &&PathBuf| ignore.top(path, false).is_none() || tracked.contains(*path);
+    let is_kept =
+        |path: &&PathBuf| rules.iter().all(|it| it.top(path, false).is_none()) || tracked.contains(*path);
     let changed: Vec<_> = deltas.map(|it| &it.path).filter(is_kept).cloned().collect();
     let message = format!("Work of the branch {}", commit.name);
     let ((outcome, id), seen) =

@@ -70,6 +70,11 @@ impl Follower {
         !self.dirty.is_empty()
     }
 
+    /// Has the next capture look at a path.
+    pub fn revisit(&mut self, path: PathBuf) {
+        self.dirty.insert(path);
+    }
+
     /// Takes in what the watch has seen. For a pinned branch, anything may have changed.
     pub fn poll(&mut self, base: &Base) {
         if base.view.is_pinned {
@@ -171,7 +176,7 @@ impl Follower {
         }
         // Where the branch has made its own first, that stays an addition.
         if view.shows_through(&path) {
-            base.note(Record::live(&path));
+            base.note(Record::of_live_tree(&path, true));
         }
         self.watch.iter().for_each(|watch| watch.add_tree(&view.workspace, &path));
     }

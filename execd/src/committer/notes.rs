@@ -33,9 +33,9 @@ pub(super) struct Record {
     /// When the branch last saw all of the live layer.
     #[prost(int64, optional, tag = "4")]
     pub since: Option<i64>,
-    /// The path is the top of a live tree.
-    #[prost(bool, tag = "5")]
-    pub live: bool,
+    /// Whether the path is the top of a live tree.
+    #[prost(bool, optional, tag = "5")]
+    pub live: Option<bool>,
     /// The path is a live directory whose entries all have records.
     #[prost(bool, tag = "6")]
     pub complete: bool,
@@ -59,8 +59,8 @@ impl Record {
         }
     }
 
-    pub fn live(path: &Path) -> Self {
-        Self { live: true, ..Self::at(path) }
+    pub fn of_live_tree(path: &Path, is_live: bool) -> Self {
+        Self { live: Some(is_live), ..Self::at(path) }
     }
 
     pub fn complete(path: &Path) -> Self {

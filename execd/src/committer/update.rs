@@ -207,6 +207,12 @@ fn land(
     for new in writes.iter_mut().filter(|_| !follower.is_new).filter_map(|it| it.new.as_mut()) {
         new.modified_ns = now;
     }
+    // A new directory in the branch hides the live layer, so the live trees in it must be copied from now on.
+    let made = plan.items.values().filter(|it| it.is_written() && it.is_dir() && it.found.is_none());
+    for top in made.flat_map(|it| base.live_beneath(&it.delta.path)).collect::<BTreeSet<_>>() {
+        records.push(Record::of_live_tree(&top, false));
+        follower.revisit(top);
+    }
     let settled = || plan.items.values().filter(|it| it.is_settled());
     records.extend(settled().map(|it| {
         let copy_modified_ns = if it.is_written() {
