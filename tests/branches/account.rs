@@ -181,3 +181,54 @@ fn a_readers_hidden_paths_are_counted_and_never_named() {
         }
     });
 }
+
+#[test]
+fn a_merge_is_marked_and_the_diff_shows_only_the_branchs_side() {
+    each_user(|sandbox| {
+        sandbox.tree.sh("seq 20 > a");
+        sandbox.stage("sed -i s/20/branch/ a");
+        sandbox.tree.sh("sed -i 1s/1/owner/ a");
+        let listed = sandbox.ctl("branch changes b");
+        assert_eq!(listed.ok(), "M a\n");
+        assert!(listed.stderr.starts_with("merge: a: "), "{}", listed.stderr);
+        assert_eq!(sandbox.ctl("branch diff b --stat").ok(), "M a +1 -1\n1 file changed, +1 -1\n");
+    });
+}
+
+#[test]
+fn the_ignore_rules_are_the_bases_whatever_the_owner_writes_later() {
+    let sandbox = Sandbox::new(None);
+    sandbox.tree.commit_file(".gitignore", "old\n");
+    sandbox.ctl("branch create b --pinned").ok();
+    sandbox.ctl("--branch b run touch old new").ok();
+    sandbox.tree.write(".gitignore", "new\n");
+    assert_eq!(left_out(&sandbox, "branch diff b"), ["A old: ignored"]);
+}
+
+#[test]
+fn a_diff_says_when_a_files_earlier_content_is_gone() {
+    let sandbox = Sandbox::new(None);
+    // A one-shot run's branch has no copy of the workspace.
+    sandbox.tree.sh("seq 3000000 > a");
+    sandbox.ctl_sh("run --review", "echo branch > a").ok();
+    sandbox.tree.write("a", "owner\n");
+    let diff = format!("branch diff {}", sandbox.undecided()[0]);
+    assert_eq!(left_out(&sandbox, &diff), ["M a: its earlier content is not known, so read it whole"]);
+    assert!(!sandbox.ctl(&diff).ok().contains("@@"));
+}
+
+#[test]
+fn what_is_handed_on_to_the_home_is_said_wherever_changes_are() {
+    each_user(|sandbox| {
+        let (line, note) = ("touch a ~/note", sandbox.sh("echo ~/note").ok());
+        let handed_on = format!("handed on: A {note}");
+        assert_has(&sandbox.ctl_sh("run --dry-run", line).stderr, &[&handed_on]);
+        sandbox.stage(line);
+        assert_eq!(sandbox.changes(), "A a\n");
+        let said = format!("A {}: handed on to the workspace's home", note.trim_end());
+        assert_eq!(left_out(sandbox, "branch diff b"), [said]);
+        for words in ["branch changes b", "branch changes b --summary", "branch commit b"] {
+            assert_has(&sandbox.ctl(words).stderr, &[&handed_on]);
+        }
+    });
+}

@@ -165,6 +165,7 @@ async fn commit(session: &Session, mut request: Commit) -> Result<Answer<CommitR
 fn committed(Commit { name, as_git_branch, .. }: &Commit, mut result: CommitResult) -> Result<()> {
     let changes = result.changes.take().unwrap_or_default();
     show::not_held(&changes.not_held);
+    changes.handed_on.iter().map(show::handed_on_line).for_each(report::note);
     committed_lines(&result).into_iter().for_each(report::note);
     if result.remaining > 0 {
         note!("remaining: {}, on the branch {name}, which stays open", show::count(result.remaining, "path"));

@@ -73,10 +73,15 @@ pub fn warning_lines(changes: &ChangesResult) -> Vec<String> {
     })
     .chain(marked("conflict", |it| &it.conflict))
     .chain(hidden)
-    .chain(changes.handed_on.iter().map(|it| format!("handed on: {}", line(it))))
+    .chain(changes.handed_on.iter().map(handed_on_line))
     .chain(marked("sensitive", |it| &it.sensitive))
     .chain(changes.not_held.iter().map(|path| not_held_line(path)))
     .collect()
+}
+
+/// A change to the private home or a toolchain.
+pub fn handed_on_line(change: &PathChange) -> String {
+    format!("handed on: {}", line(change))
 }
 
 /// The warning for a writable path that a branch does not hold.
