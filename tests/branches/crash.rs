@@ -133,3 +133,56 @@ fn an_undo_killed_at_any_system_call_leaves_the_new_tree_or_the_old() {
         sandbox.ctl("branch commit b").ok();
     });
 }
+
+/// Does `work` with a kill at each system call in turn, each time followed by `check`, until it gets through.
+fn with_each_kill<T>(sandbox: &Sandbox, mut work: impl FnMut(usize) -> T, check: impl Fn(usize, T)) {
+    for at in 1.. {
+        sandbox.outside.write("fuse", vec![b'='; at]);
+        let done = work(at);
+        let killed = sandbox.outside.read("fuse").is_empty();
+        sandbox.outside.write("fuse", "");
+        check(at, done);
+        if !killed {
+            return assert!(at > 6, "only {at} calls");
+        }
+    }
+}
+
+#[test]
+fn a_follow_killed_at_any_system_call_gives_the_branch_no_change_of_the_owners() {
+    let sandbox = &Sandbox::new(None);
+    let Some(_host) = Host::traced(sandbox) else { return };
+    let save = |text: String| sandbox.tree.write_each(&["a", "dir/b"], text);
+    save("first".into());
+    sandbox.stage("touch own");
+    let follow = |at| {
+        save(format!("{at}"));
+        sandbox.ctl("--branch b read a")
+    };
+    // Had the files moved and not the base, or the reverse, this save would conflict.
+    with_each_kill(sandbox, follow, |at, _| {
+        save(format!("after {at}\n"));
+        let seen = sandbox.ctl_sh("--branch b run", "cat a dir/b");
+        assert_eq!((seen.ok(), &*seen.stderr), (format!("after {at}\n").repeat(2), ""));
+        assert_eq!(sandbox.changes(), "A own\n");
+    });
+}
+
+#[test]
+fn a_partial_commit_killed_at_any_system_call_moves_the_base_only_if_it_lands() {
+    let sandbox = &Sandbox::new(None);
+    let Some(_host) = Host::traced(sandbox) else { return };
+    sandbox.tree.write("a", "0\n");
+    sandbox.stage("touch own; echo 1 >a");
+    let commit = |_| sandbox.ctl("branch commit b a").code == Some(0);
+    with_each_kill(sandbox, commit, |at, landed| {
+        assert_eq!(sandbox.tree.read("a"), format!("{}\n", at - usize::from(!landed)));
+        if !landed {
+            sandbox.ctl("branch commit b a").ok();
+        }
+        sandbox.tree.write("a", "owner\n");
+        assert_eq!(sandbox.ctl_sh("--branch b run", "cat a").ok(), "owner\n");
+        sandbox.tree.write("a", format!("{at}\n"));
+        sandbox.ctl_sh("--branch b run", &format!("echo {} >a", at + 1)).ok();
+    });
+}
