@@ -187,6 +187,7 @@ impl Action {
         let of_branches = matches!(self, ShowBranch(_) | ListBranches(_) | Changes(_) | BranchDiff(_));
         let of_the_host = matches!(self, Sync(_) | Log(_) | Shutdown(_) | ShowGrant(_) | ListGrants(_));
         !(matches!(self.kind(), Kind::Query | Kind::Repeatable)
+            || matches!(self, Freeze(_) | Follow(_))
             || of_workspaces
             || of_branches
             || of_the_host)

@@ -159,6 +159,7 @@ fn an_agent_may_work_in_a_branch_and_may_not_decide_it() {
         assert_eq!(as_agent(r#""create_branch": {"name": "b"}"#), None);
         assert_eq!(as_agent(r#""branch": "b", "mkdir": {"path": "held"}"#), None);
         assert_eq!(as_agent(r#""changes": {"name": "b"}"#), None);
+        assert_eq!(as_agent(r#""update_branch": {"name": "b"}"#), None);
         for decision in ["commit", "abort", "undo"] {
             assert_eq!(as_agent(&format!(r#""{decision}": {{"name": "b"}}"#)).unwrap(), "denied");
         }

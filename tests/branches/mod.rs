@@ -5,6 +5,7 @@ mod beside;
 mod changes;
 mod commit;
 mod crash;
+mod frozen;
 mod git;
 mod home;
 mod lifecycle;

@@ -90,6 +90,18 @@ fn an_atomic_run_that_cannot_commit_keeps_its_branch() {
 }
 
 #[test]
+fn an_atomic_run_whose_commit_cannot_be_undone_says_so() {
+    let sandbox = Sandbox::new(None);
+    let large = format!("truncate -s {} large", sandbox.limit("undo_bytes") + 1);
+    sandbox.tree.sh(&large);
+    let ran = sandbox.ctl("run --atomic rm large");
+    assert_has(&ran.stderr, &["no undo: ", "committed run-"]);
+    sandbox
+        .ctl(&format!("branch undo {}", ran.stderr.split_whitespace().last().unwrap()))
+        .refused("not_found");
+}
+
+#[test]
 fn the_json_reply_has_the_output_the_changes_and_what_became_of_them() {
     let sandbox = Sandbox::new(None);
     for (flag, path, state, refusal) in [

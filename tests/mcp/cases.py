@@ -287,6 +287,27 @@ class Review(Case):
             self.assertEqual(self.execctl("branch", "changes", "agent"), "A later\n")
             self.assertIn("A made\n", self.execctl("branch", "changes", "agent.1"))
 
+    async def test_a_branch_follows_beside_a_server_and_the_model_updates_it_when_it_is_behind(self):
+        async with self.agent("--branch", "agent") as agent:
+            server = handle(await agent("run", command="echo up; sleep 600", wait_for="up"))
+            self.shell("echo saved > file")
+            self.assertEqual(await agent("read", path="file"), "1\tsaved")
+
+            await agent("run", command="echo model > file; git commit -qam model")
+            self.shell("echo other > other; git add other; git commit -qm other")
+            self.assertRegex(
+                await agent("read", path="file"), r"^1\tmodel\n\[Your branch is behind.*`update`"
+            )
+            self.assertIn("replayed: 1 git commit", await agent("update"))
+            self.assertEqual(await agent("read", path="other"), "1\tother")
+
+            await agent("write", path="other", content="ours\n")
+            self.shell("echo theirs > other")
+            self.assertRegex(await agent.refused("conflict", "update"), r"(?s)(?=.*ours)(?=.*theirs)")
+            self.assertIn("conflict markers: other", await agent("update", markers=True))
+            self.assertIn("<<<<<<<", await agent("read", path="other"))
+            self.assertIn(server, self.execctl("--branch", "agent", "ps"))
+
 
 class Access(Case):
     def setUp(self):

@@ -29,6 +29,35 @@ def test_a_branch_is_read_committed_and_undone(workspace, tree):
     assert not (tree / "a").exists()
 
 
+def test_an_undo_is_of_its_own_branch_and_follows_it_to_a_new_name(workspace, tree):
+    old = workspace.branch("b")
+    old.write("old", "")
+    old.commit()
+    new = workspace.branch("b")
+    new.write("new", "")
+    assert (old.undo().reopened, old.name, list(tree.iterdir())) == ("b.1", "b.1", [])
+    assert [[it.path for it in branch.changes().changes] for branch in (old, new)] == [["old"], ["new"]]
+
+
+def test_a_branch_is_pinned_or_behind_until_it_is_updated_and_lands_as_a_git_branch(workspace, tree):
+    git = "git -c user.name=N -c user.email=n@example.com"
+
+    def as_owner(line):
+        return subprocess.run(line, shell=True, cwd=tree, check=True, capture_output=True, text=True).stdout
+
+    as_owner(f"git init -q; {git} commit -qm first --allow-empty")
+    pinned, following = workspace.branch(pinned=True), workspace.branch()
+    assert following.run(f"touch ours; git add ours; {git} commit -qm ours").behind == ""
+    as_owner(f"touch theirs; git add theirs; {git} commit -qm theirs")
+    assert following.run("true").behind == following.show().behind != ""
+    assert pinned.show().pinned and pinned.run("ls").text == ""
+    assert pinned.update().updated > 0 and pinned.run("ls").text == "theirs\n"
+    with pytest.raises(ValueError, match="as_git_branch"):
+        following.commit(as_git_branch="")
+    assert following.commit(as_git_branch="topic").git_commit == as_owner("git rev-parse topic").strip()
+    assert not (tree / "ours").exists()
+
+
 def test_leaving_a_context_keeps_an_undecided_branch(tree):
     with execd.open(tree) as workspace, workspace.branch("calm") as branch:
         branch.write("a", "1")

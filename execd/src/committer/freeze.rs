@@ -81,7 +81,7 @@ pub(super) fn make(view: &View, layers: &Root, name: &str, pinned: bool, meter: 
     let draft = PathBuf::from(format!("{name}.new"));
     let built = build(view, layers, &draft, captured.found, uncopied, pinned, meter);
     built
-        .and_then(|()| Ok(fs::renameat(layers, &draft, layers, name)?))
+        .and_then(|()| Ok(fs::renameat_with(layers, &draft, layers, name, fs::RenameFlags::NOREPLACE)?))
         .map_err(cannot_use("copy the workspace"))
 }
 
