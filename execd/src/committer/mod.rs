@@ -82,6 +82,10 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_summary_commits", review::MAX_COMMITS as u64),
     ("branch_handed_on_bytes", home::MAX_LIST_BYTES as u64),
     ("branch_git_ms", review::TIMEOUT.as_millis() as u64),
+    ("branch_git_merge_bytes", repository::MAX_BYTES),
+    ("branch_git_merge_ms", repository::TIMEOUT.as_millis() as u64),
+    ("branch_git_lock_ms", repository::LOCK_TIMEOUT.as_millis() as u64),
+    ("branch_replayed_commits", repository::MAX_REPLAYED as u64),
     ("undo_bytes", undo_data::MAX_BYTES),
 ];
 

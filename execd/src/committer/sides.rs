@@ -14,8 +14,8 @@ use execd_tree::{Meta, Root};
 use rustix::io::Errno;
 
 use super::base::Base;
-use super::merge::{Delta, Fate, Plan};
-use super::repository::{Direction, Merge, Side};
+use super::merge::{Delta, Fate, Item, Plan};
+use super::repository::{Direction, Merge, Role, Side, role};
 use crate::git::in_git_directory;
 use crate::git::index::MAX_INDEX;
 
@@ -38,7 +38,9 @@ impl Seen {
 pub(super) fn with<T>(base: &Base, plan: &Plan, work: impl FnOnce(Merge) -> Result<T>) -> Result<(T, Seen)> {
     let in_git = plan.items.values().filter(|it| !it.is_implied && in_git_directory(&it.delta.path));
     let deltas: BTreeMap<&Path, &Delta> = in_git.map(|it| (&*it.delta.path, &it.delta)).collect();
-    let paths = plan.items.iter().filter(|(_, it)| it.fate == Fate::Git).map(|(path, _)| path.clone());
+    let is_wanted =
+        |it: &&Item| it.fate == Fate::Git || (it.is_written() && role(&it.delta.path) == Role::Object);
+    let paths = plan.items.values().filter(is_wanted).map(|it| it.delta.path.clone());
     let (paths, direction) = (paths.collect::<Vec<_>>(), plan.direction);
     // An undo's base is not the branch's, but the workspace as the commit left it.
     let rest: &dyn Side =

@@ -23,7 +23,7 @@ use super::layout::{Part, place};
 use super::sides::MAX_BYTES;
 
 /// How long to wait for another's lock. Git itself waits as long for that of `packed-refs`.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
+pub(in crate::committer) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 /// In the committer's state: the token, then each lock's path, separated by NULs.
 const RECORD: &str = "git-locks";
@@ -48,7 +48,7 @@ pub(in crate::committer) fn lock(target: &Arc<Root>, state_dir: &Root, writes: &
         return Ok(locks);
     }
     locks.record(state_dir).map_err(|error| os_error("write", RECORD.as_ref(), error))?;
-    let deadline = Instant::now() + TIMEOUT;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     for path in &locks.paths {
         // If the directory is missing, the transaction makes it, and fails if git has made it first.
         let Some(dir) = parent(target, path).map_err(|errno| os_error("make", path, errno))? else {

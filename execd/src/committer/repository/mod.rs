@@ -13,7 +13,6 @@
 //! 5. A check that the target will hold every object that these name. What it would lack is added as a pack.
 //!
 //! Git runs only in a `Scratch` repository, which reads nothing of the branch's but objects.
-#![allow(dead_code, unused_imports)]
 
 mod checkout;
 mod land_as;
@@ -42,18 +41,14 @@ use execd_proto::Result;
 pub(super) use self::land_as::land_as;
 use self::layout::{Part, Place, place};
 pub(super) use self::layout::{Role, TRANSIENT, role};
-pub(super) use self::locks::{Locks, lock, release_stale_locks};
+pub(super) use self::locks::{LOCK_TIMEOUT, Locks, lock, release_stale_locks};
 use self::refs::{Refs, Value};
+pub(super) use self::replay::MAX_REPLAYED;
 use self::scratch::Scratch;
+pub(super) use self::scratch::TIMEOUT;
+pub(super) use self::sides::MAX_BYTES;
 use self::sides::Sides;
 use crate::git::GIT;
-
-pub(super) const LIMITS: [(&str, u64); 4] = [
-    ("branch_git_merge_bytes", sides::MAX_BYTES),
-    ("branch_git_merge_ms", scratch::TIMEOUT.as_millis() as u64),
-    ("branch_git_lock_ms", locks::TIMEOUT.as_millis() as u64),
-    ("branch_replayed_commits", replay::MAX_COMMITS as u64),
-];
 
 /// One of the three trees of a merge. Paths are relative to the workspace.
 pub(super) trait Side {
@@ -287,7 +282,10 @@ impl<'a> Repository<'a> {
     }
 
     fn refuse(&mut self, path: &Path, why: impl Display, way_on: &str) {
-        self.outcome.conflicts.push((path.into(), format!("{why}. {way_on}")));
+        // One for each file, since an index can conflict at any number of paths.
+        if self.outcome.conflicts.last().is_none_or(|(last, _)| last != path) {
+            self.outcome.conflicts.push((path.into(), format!("{why}. {way_on}")));
+        }
     }
 }
 

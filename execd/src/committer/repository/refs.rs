@@ -9,7 +9,7 @@ use execd_proto::Result;
 use execd_tree::path::{as_path, show};
 
 use super::layout::{Part, place};
-use super::sides::{Sides, Three};
+use super::sides::{NAME_COST, Sides, Three};
 use super::{BY_HAND, Repository};
 use crate::git::{MAX_POINTER, is_object_id};
 
@@ -157,6 +157,8 @@ impl<'a> Refs<'a> {
         }
         // Always from the base itself. A source that lies on the live workspace shows what the owner has packed since.
         let texts = self.sides.read_with(&self.common.join(PACKED), true)?;
+        let counts = texts.map(|text| lines(text.as_deref().unwrap_or_default()).count());
+        self.sides.spend((counts.base.unwrap_or(0) + counts.source + counts.target) * NAME_COST)?;
         let packed = texts.map(|text| {
             let refs = lines(text.as_deref().unwrap_or_default()).filter_map(packed_ref);
             refs.map(|(name, id)| (name.into(), Value::parse(id))).collect()

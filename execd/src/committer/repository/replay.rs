@@ -6,7 +6,7 @@ use execd_tree::path::{as_path, show};
 use super::refs::{object_id, short};
 use super::scratch::Scratch;
 
-pub(super) const MAX_COMMITS: usize = 1000;
+pub(in crate::committer) const MAX_REPLAYED: usize = 1000;
 
 /// A result, or words for a conflict.
 pub(super) type Attempt<T> = std::result::Result<T, String>;
@@ -46,10 +46,10 @@ impl Replay<'_> {
         if only_added && git.is_ancestor(onto, tip)? {
             return Ok(Ok((tip.into(), 0)));
         }
-        let range = format!("--max-count={} {tip} ^{onto} ^{}", MAX_COMMITS + 1, old.unwrap_or(onto));
+        let range = format!("--max-count={} {tip} ^{onto} ^{}", MAX_REPLAYED + 1, old.unwrap_or(onto));
         let ids = git.ask(&format!("rev-list --first-parent --reverse {range}"), b"")?.ids()?;
-        if ids.len() > MAX_COMMITS {
-            return refuse(&format!("the branch has more than {MAX_COMMITS} commits to replay"));
+        if ids.len() > MAX_REPLAYED {
+            return refuse(&format!("the branch has more than {MAX_REPLAYED} commits to replay"));
         }
         let (mut head, mut tree, mut count) = (onto.to_owned(), self.read(onto)?.tree, 0);
         for (index, id) in ids.iter().enumerate() {

@@ -24,7 +24,7 @@ use super::sides::{MAX_BYTES, too_large};
 use crate::git::read_start;
 
 /// For all the git commands of one repository's merge.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
+pub(in crate::committer) const TIMEOUT: Duration = Duration::from_secs(300);
 const STDERR_BYTES: u64 = 1000;
 
 /// The caches in an object store are not read, since they could lie about it.

@@ -9,9 +9,9 @@ use execd_proto::{Code, Error, Result};
 use super::{Direction, Merge, Role, Side, Write, role};
 
 /// The most that one merge reads of git's files, or of one answer from git.
-pub(super) const MAX_BYTES: u64 = 1 << 30;
+pub(in crate::committer) const MAX_BYTES: u64 = 1 << 30;
 /// What a name counts for against [`MAX_BYTES`], besides its length.
-const NAME_COST: usize = 256;
+pub(super) const NAME_COST: usize = 256;
 
 pub(super) type Files = BTreeMap<PathBuf, Vec<u8>>;
 

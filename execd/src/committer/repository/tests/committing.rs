@@ -263,3 +263,27 @@ fn an_unknown_base_conflicts_unless_the_file_never_does() {
         assert_eq!(outcome.unwrap().conflicts.len(), conflicts, "{name}");
     }
 }
+
+#[test]
+fn a_reftable_crosses_whole_or_conflicts() {
+    // Git has had it since 2.45.
+    let options =
+        Scene::new("").sh(".", "git init -h 2>&1 | grep -q ref-format && echo --ref-format=reftable || :");
+    if options.is_empty() {
+        return;
+    }
+    let scene = Scene::init(&options, "");
+    scene.agent("save a 1 A");
+    scene.owner("edit b 1 B; git add b");
+    assert!(scene.lands(COMMIT).moved);
+    assert_eq!(scene.state("workspace"), "first A\nM  b");
+    scene.owner("git commit -qm B");
+    scene.conflicts(UNDO, ".git/reftable", "cannot be merged");
+}
+
+#[test]
+fn an_index_may_not_stage_a_path_outside_the_work_tree() {
+    let scene =
+        after("", "mkdir .gix; echo >.gix/x; git add .gix; LC_ALL=C sed -i s/.gix/.git/ .git/index", "");
+    scene.conflicts(COMMIT, ".git/index", "git forbids");
+}
