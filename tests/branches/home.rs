@@ -92,3 +92,144 @@ fn a_toolchain_that_cannot_be_overlaid_again_is_read_only_in_a_branch() {
     let ran = sandbox.with_execctl(shell.env("CALLS", calls).args(["--mount", "sh", "-c", &script]));
     assert_eq!(ran.ok(), "l/tool\nread-only\nother\nown\ntool\n", "{}", ran.stderr);
 }
+
+/// The lines of what a commit of `b` would hand on, with `~` for the home.
+fn handed_on(sandbox: &Sandbox) -> Vec<String> {
+    let listed = sandbox.execctl_with(r#"{"changes": {"name": "b"}}"#, &["call"]);
+    let lines = listed.json()["changes"]["handed_on"].as_array().cloned().unwrap_or_default();
+    let show =
+        |it: &Value| format!("{} {}", &it["kind"].as_str().unwrap()[5..6], it["path"].as_str().unwrap());
+    lines.iter().map(|it| show(it).replace(&path_str(&sandbox.home), "~")).collect()
+}
+
+#[test]
+fn a_commit_hands_on_what_the_review_lists_and_an_undo_takes_it_back() {
+    each_user(|sandbox| {
+        siblings(sandbox);
+        let (holder, owners) =
+            (sandbox.begin("--branch c run", "echo up; cat"), sandbox.home.mkdir(".local/bin"));
+        let before = owners.snapshot();
+        assert_eq!(sandbox.sh_with(C, LOOK).ok(), BEFORE);
+        sandbox
+            .sh_with(B, &format!("{WORK}; mkdir -p ~/.cache/x/y; touch a ~/.cache/x/y/1 ~/.cache/x/2"))
+            .ok();
+        let listed = [
+            "A ~/.cache/x",
+            "M ~/.cargo/bin/own",
+            "A ~/.local/bin/make",
+            "D ~/.local/bin/old",
+            "D ~/gone",
+            "M ~/note",
+        ];
+        assert_eq!(handed_on(sandbox), listed);
+        assert!(sandbox.changes().starts_with("A a\n"));
+
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!([&[], C].map(|place| sandbox.sh_with(place, LOOK).ok()), [AFTER; 2]);
+        sandbox.sh("test -e ~/.cache/x/y/1").ok();
+        assert_eq!(owners.snapshot(), before);
+
+        sandbox.ctl("branch undo b").ok();
+        assert_eq!([&[], B, C].map(|place| sandbox.sh_with(place, LOOK).ok()), [BEFORE, AFTER, BEFORE]);
+        finish(holder).ok();
+    });
+}
+
+#[test]
+fn whatever_tools_leave_in_the_home_is_handed_on() {
+    each_user(|sandbox| {
+        fill(&sandbox.home, &[".cargo/registry/old/lib.rs"]);
+        sandbox.sh("mkdir -p ~/dir/in ~/sealed; echo own | tee ~/dir/in/a > ~/sealed/a; chmod 555 ~/sealed").ok();
+        sandbox.stage(
+            "set -e; cd; mv dir moved; mv .cargo/registry/old .cargo/registry/new; chmod 700 .
+            mkdir -p mod/x empty; echo x > mod/x/a; chmod -R a-w mod; ln -s /etc/passwd link; mkfifo fifo
+            chmod u+w sealed; echo new > sealed/b; chmod u-w sealed; git init -q repo",
+        );
+        let look = "cd; find . -mindepth 1 -printf '%p %y %m %l\n' | sort; cat moved/in/a .cargo/registry/new/*";
+        let (before, after) = (sandbox.sh(look).text(), sandbox.sh_with(B, look).ok());
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!(sandbox.sh(look).ok(), after);
+        sandbox.ctl("branch undo b").ok();
+        assert_eq!(sandbox.sh(look).text(), before);
+    });
+}
+
+#[test]
+fn what_cannot_be_read_in_the_home_does_not_stop_a_commit() {
+    each_user(|sandbox| {
+        sandbox.stage("touch a; cd; mkdir locked; echo x | tee locked/a closed > open; chmod 0 locked closed");
+        sandbox.ctl("branch commit b").ok();
+        assert!(sandbox.tree.has("a"));
+        assert_eq!(sandbox.sh("cat ~/open").ok(), "x\n");
+    });
+}
+
+#[test]
+fn only_a_whole_commit_hands_on_and_the_home_never_conflicts() {
+    each_user(|sandbox| {
+        siblings(sandbox);
+        sandbox.sh_with(B, "touch a b; echo branch | tee ~/note ~/new > ~/gone; echo key > ~/.env").ok();
+        sandbox.sh("echo later | tee ~/note > ~/new; rm ~/gone").ok();
+        sandbox.ctl("branch commit b a").ok();
+        sandbox.all_fail(&[], &["cat ~/.env"]);
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!(sandbox.sh("cat ~/.env").ok(), "key\n");
+    });
+}
+
+#[test]
+fn a_commit_that_is_bound_to_a_digest_hands_on_only_what_was_reviewed() {
+    each_user(|sandbox| {
+        sandbox.stage("touch a");
+        let listed = sandbox.execctl_with(r#"{"changes": {"name": "b"}}"#, &["call"]).json();
+        sandbox.sh_with(B, "touch ~/.profile").ok();
+        let digest = listed["changes"]["digest"].as_str().unwrap();
+        sandbox.ctl(&format!("branch commit b --digest {digest}")).refused("conflict");
+    });
+}
+
+#[test]
+fn a_held_run_hands_on_its_home_even_if_it_changes_no_file() {
+    each_user(|sandbox| {
+        sandbox.ctl("workspace create w . --hide *.pem").ok();
+        sandbox.ctl_sh("run --atomic", "mkdir ~/.ssh; echo kept > ~/.ssh/a.pem").ok();
+        sandbox.ctl_sh("run --atomic", "echo lost > ~/.ssh/a.pem; false");
+        assert_eq!(sandbox.sh("cat ~/.ssh/a.pem").ok(), "kept\n");
+    });
+}
+
+#[test]
+fn the_launchers_mount_points_are_not_handed_on() {
+    for user in [None].into_iter().chain(is_root().then_some(Some(ORDINARY))) {
+        let sandbox = &mut Sandbox::new(user);
+        sandbox.tree = sandbox.home.mkdir("src/deep/project");
+        fill(&sandbox.home, &[".local/bin/tool", "data/sets/file"]);
+        sandbox.tree.commit_file("a", "");
+        sandbox.tree.git(&["worktree", "add", "-q", "../../other/tree"]);
+        sandbox.ctl("workspace create w . --allow-read ../../../data/sets/file").ok();
+        sandbox.ctl("branch create b").ok();
+        sandbox.sh_with(B, "test -e ~/src/other/tree/.git -a -e ~/data/sets/file").ok();
+        assert_eq!(handed_on(sandbox), [""; 0]);
+
+        sandbox.sh_with(B, "echo kept > ~/src/other/note").ok();
+        assert_has(&handed_on(sandbox).join("\n"), &["A ~/src/other/note"]);
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!(sandbox.sh("cat ~/src/other/note").ok(), "kept\n");
+    }
+}
+
+#[test]
+fn a_toolchain_that_is_gone_stops_neither_a_commit_nor_an_undo() {
+    each_user(|sandbox| {
+        siblings(sandbox);
+        sandbox.sh_with(B, "touch a ~/.cargo/bin/new ~/.local/bin/new").ok();
+        sandbox.restart();
+        sandbox.as_owner("rm -r ~/.cargo");
+        assert_eq!(handed_on(sandbox), ["A ~/.local/bin/new"]);
+        sandbox.ctl("branch commit b").ok();
+        sandbox.restart();
+        sandbox.as_owner("rm -r ~/.local/bin");
+        sandbox.ctl("branch undo b").ok();
+        assert!(!sandbox.tree.has("a"));
+    });
+}

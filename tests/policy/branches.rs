@@ -102,6 +102,39 @@ fn a_later_policy_covers_what_only_the_branch_has() {
 }
 
 #[test]
+fn a_frozen_file_is_hidden_although_the_owner_has_removed_theirs() {
+    for flag in ["", " --pinned"] {
+        each_user(|sandbox| {
+            sandbox.tree.write("conf/key.pem", SECRET);
+            govern(sandbox, "");
+            sandbox.ctl(&format!("branch create b{flag}")).ok();
+            sandbox.as_owner("rm -r conf");
+            sandbox.ctl("workspace rebuild w --hide *.pem").ok();
+            sandbox.all_fail(IN_BRANCH, &["cat conf/key.pem", "grep -r canary ."]);
+            assert!(!sandbox.ctl("branch diff --all b").ok().contains(SECRET));
+        });
+    }
+}
+
+#[test]
+fn a_read_only_file_stays_so_when_the_branch_follows_it() {
+    each_user(|sandbox| {
+        sandbox.tree.write_each(&["ci/run", "vendor/a"], "old\n");
+        govern(sandbox, "--read-only ci/run --read-only vendor");
+        sandbox.ctl("branch create b").ok();
+        sandbox.ctl("--branch b run --detach -- sleep 600").ok();
+        for text in ["one", "two"] {
+            sandbox.as_owner(&format!(
+                "rm -r vendor; mkdir vendor; echo {text} | tee vendor/a > new; mv new ci/run"
+            ));
+            sandbox
+                .all_fail(IN_BRANCH, &["echo >> ci/run", "rm ci/run", "echo >> vendor/a", "touch vendor/b"]);
+            assert_eq!(sandbox.sh_with(IN_BRANCH, "cat ci/run vendor/a").ok(), format!("{text}\n{text}\n"));
+        }
+    });
+}
+
+#[test]
 fn commit_and_undo_obey_a_policy_that_came_after_the_change() {
     each_user(|sandbox| {
         sandbox.tree.write("ci/run", "old\n");
