@@ -139,13 +139,16 @@ fn a_commit_hands_on_what_the_review_lists_and_an_undo_takes_it_back() {
 fn whatever_tools_leave_in_the_home_is_handed_on() {
     each_user(|sandbox| {
         fill(&sandbox.home, &[".cargo/registry/old/lib.rs"]);
-        sandbox.sh("mkdir -p ~/dir/in ~/sealed; echo own | tee ~/dir/in/a > ~/sealed/a; chmod 555 ~/sealed").ok();
+        sandbox
+            .sh("mkdir -p ~/dir/in ~/sealed; echo own | tee ~/dir/in/a > ~/sealed/a; chmod 555 ~/sealed")
+            .ok();
         sandbox.stage(
             "set -e; cd; mv dir moved; mv .cargo/registry/old .cargo/registry/new; chmod 700 .
             mkdir -p mod/x empty; echo x > mod/x/a; chmod -R a-w mod; ln -s /etc/passwd link; mkfifo fifo
             chmod u+w sealed; echo new > sealed/b; chmod u-w sealed; git init -q repo",
         );
-        let look = "cd; find . -mindepth 1 -printf '%p %y %m %l\n' | sort; cat moved/in/a .cargo/registry/new/*";
+        let look =
+            "cd; find . -mindepth 1 -printf '%p %y %m %l\n' | sort; cat moved/in/a .cargo/registry/new/*";
         let (before, after) = (sandbox.sh(look).text(), sandbox.sh_with(B, look).ok());
         sandbox.ctl("branch commit b").ok();
         assert_eq!(sandbox.sh(look).ok(), after);
@@ -157,7 +160,8 @@ fn whatever_tools_leave_in_the_home_is_handed_on() {
 #[test]
 fn what_cannot_be_read_in_the_home_does_not_stop_a_commit() {
     each_user(|sandbox| {
-        sandbox.stage("touch a; cd; mkdir locked; echo x | tee locked/a closed > open; chmod 0 locked closed");
+        sandbox
+            .stage("touch a; cd; mkdir locked; echo x | tee locked/a closed > open; chmod 0 locked closed");
         sandbox.ctl("branch commit b").ok();
         assert!(sandbox.tree.has("a"));
         assert_eq!(sandbox.sh("cat ~/open").ok(), "x\n");

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use execd_proto::PathChange;
 use execd_proto::path_change::Kind;
+use execd_proto::{FileKind, PathChange};
 use execd_tree::Meta;
 use execd_tree::path::{encode, is_outside, outside_name};
 
@@ -35,10 +35,12 @@ pub(super) fn is_home(path: &Path) -> bool {
     is_outside(path)
 }
 
-/// Whether the launcher made this entry of a branch's home. It is then no change, though what it holds may be.
-pub(super) fn is_mount_point(meta: &Meta) -> bool {
-    meta.modified_ns == MOUNT_POINT_TIME * 1_000_000_000
-        && (meta.size == 0 || meta.kind != execd_proto::FileKind::File)
+/// Whether this entry of a branch's home is no change, though what it holds may be. Either the launcher made it, or it
+/// is a file that its owner cannot read, which must not stop a commit.
+pub(super) fn stays_behind(meta: &Meta) -> bool {
+    let is_file = meta.kind == FileKind::File;
+    let is_mount_point = meta.modified_ns == MOUNT_POINT_TIME * 1_000_000_000 && (!is_file || meta.size == 0);
+    is_mount_point || (is_file && meta.mode & 0o400 == 0)
 }
 
 /// Folds the changes to the home and toolchains into a list that a person can review, and that accounts for each.

@@ -7,7 +7,7 @@ use execd_tree::snapshot::{FileState, Origin};
 
 use super::base::{Base, may_hold_entries};
 use super::content::{Reader, may_match};
-use super::home::{is_home, is_mount_point};
+use super::home::{is_home, stays_behind};
 use super::live::LiveNotes;
 use super::merge::Delta;
 use super::touched::Touched;
@@ -50,7 +50,7 @@ impl Scan {
                 if stays && origin == Origin::Unknown && it.branch.is_none() && !it.in_upper {
                     continue;
                 }
-                if let Some(made) = it.branch.filter(|meta| is_home(&it.path) && is_mount_point(meta)) {
+                if let Some(made) = it.branch.filter(|meta| is_home(&it.path) && stays_behind(meta)) {
                     ahead.extend(made.is_dir().then_some(it.path));
                     continue;
                 }

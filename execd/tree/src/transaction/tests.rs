@@ -277,9 +277,12 @@ fn recovery_ends_although_a_graft_is_gone() {
         assert_eq!(scene.crash_after(made, "\0t/r=2 a=2"), 2);
         scene.root = Root::open(scene.work.path()).unwrap();
         assert!(!scene.root.reaches("\0t/r".as_ref()) && scene.root.look("\0t".as_ref()).unwrap().is_none());
-        let verdict = scene.recover();
-        println!("{made}: {verdict:?} {}", scene.tree());
-        assert!(["a=1", "a=2"].contains(&&*scene.tree()), "after {made} steps: {}", scene.tree());
+        let wanted = match scene.recover().as_deref() {
+            None => &["a=1"][..],
+            Some("") => &["a=2"],
+            Some(_) => &["a=1", "a=2"],
+        };
+        assert!(wanted.contains(&&*scene.tree()), "after {made} steps: {}", scene.tree());
         scene.commit("a=3").unwrap();
     }
 }
