@@ -10,6 +10,7 @@ mod git;
 mod home;
 mod lifecycle;
 mod merge;
+mod model;
 mod races;
 mod random;
 mod rename;
