@@ -136,6 +136,7 @@ actions! {
     "update_branch"   UpdateBranch   -> UpdateResult,         Host;
     "freeze"          Freeze         -> FreezeResult,         Host;
     "follow"          Follow         -> FollowResult,         Host;
+    "check_commit"    CheckCommit    -> Done,                 Host;
 
     "run_held"        RunHeld        -> ExecResult,           Host;
     "forward"         Forward        -> ForwardResult,        Host;
@@ -187,7 +188,7 @@ impl Action {
         let of_branches = matches!(self, ShowBranch(_) | ListBranches(_) | Changes(_) | BranchDiff(_));
         let of_the_host = matches!(self, Sync(_) | Log(_) | Shutdown(_) | ShowGrant(_) | ListGrants(_));
         !(matches!(self.kind(), Kind::Query | Kind::Repeatable)
-            || matches!(self, Freeze(_) | Follow(_))
+            || matches!(self, Freeze(_) | Follow(_) | CheckCommit(_))
             || of_workspaces
             || of_branches
             || of_the_host)

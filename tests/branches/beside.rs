@@ -231,3 +231,26 @@ fn git_in_a_new_branch_finds_its_index_up_to_date() {
         sandbox.stage("git diff-files --quiet");
     });
 }
+
+#[test]
+fn a_branch_that_holds_work_takes_no_half_of_the_owners_merge() {
+    each_user(|sandbox| {
+        let tree = &sandbox.tree;
+        tree.commit_file("a", "a\n");
+        tree.git(&["switch", "-qc", "other"]);
+        tree.commit_file("a", "other\n");
+        tree.git(&["switch", "-q", "main"]);
+        tree.commit_file("a", "main\n");
+        sandbox.stage("touch work");
+        assert!(
+            !tree.succeeds("git -c user.name=a -c user.email=a@example.com merge other")
+                && tree.has(".git/MERGE_HEAD")
+        );
+        let seen = sandbox.ctl_sh("--branch b run", "git status -s");
+        assert_eq!(seen.ok(), "?? work\n");
+        assert_has(&seen.stderr, &["in the middle of"]);
+        sandbox.ctl("branch update b").refused("busy");
+        tree.commit_file("a", "both\n");
+        assert_eq!(sandbox.ctl_sh("--branch b run", "cat a; git status -s").ok(), "both\n?? work\n");
+    });
+}

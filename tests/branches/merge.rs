@@ -169,3 +169,34 @@ fn an_undo_keeps_the_owners_later_edit_and_gives_the_work_back() {
         }
     });
 }
+
+#[test]
+fn a_partial_commit_of_gits_state_leaves_a_sound_index() {
+    each_user(|sandbox| {
+        fill(&sandbox.tree, &["a", "dir/b"]);
+        sandbox.tree.commit_all();
+        sandbox.stage("echo x >>a; git commit -qam held");
+        sandbox.ctl("branch commit b .git").ok();
+        let sound = "git fsck --no-dangling 2>&1; git status -s";
+        assert_eq!([sandbox.tree.sh(sound), sandbox.ctl_sh("--branch b run", sound).ok()], [" M a\n", ""]);
+        sandbox.ctl("branch undo b").ok();
+        assert_eq!([sandbox.tree.sh(sound), sandbox.ctl_sh("--branch b run", sound).ok()], ["", ""]);
+    });
+}
+
+#[test]
+fn a_refused_commit_leaves_the_branchs_server_running() {
+    each_user(|sandbox| {
+        fill(&sandbox.tree, &["dir/a"]);
+        sandbox.stage("rm -r dir");
+        sandbox.ctl("--branch b run --detach -- sleep 999").ok();
+        sandbox.tree.write("dir/owners", "");
+        sandbox.ctl("branch commit b typo").refused("not_found");
+        sandbox.ctl("branch commit b").refused("conflict");
+        assert_has(&sandbox.ctl("--branch b ps").ok(), &["sleep 999"]);
+
+        let listed = sandbox.ctl("branch changes b");
+        assert_eq!(listed.ok(), "D dir/\nD dir/a\n");
+        assert_has(&listed.stderr, &["conflict: dir/: the workspace has added dir/owners"]);
+    });
+}

@@ -76,7 +76,7 @@ pub fn merged_lines(merged: Option<&Merged>) -> Vec<String> {
 pub fn committed_lines(committed: &CommitResult) -> Vec<String> {
     let CommitResult { merged, left_out, no_undo, .. } = committed;
     let mut lines = merged_lines(merged.as_ref());
-    lines.extend(labelled("left out, as the workspace has changed this cache too", left_out));
+    lines.extend(labelled("left out, as the workspace has changed it too", left_out));
     lines.extend((!no_undo.is_empty()).then(|| format!("no undo: {}", show_line(no_undo))));
     lines
 }
@@ -87,7 +87,10 @@ pub fn updated_lines(
 ) -> Vec<String> {
     let mut lines = merged_lines(merged.as_ref());
     lines.extend(labelled("conflict markers", marked));
-    lines.extend(labelled("unresolved, and as it was", unresolved));
+    lines.extend(labelled(
+        "unresolved, until the branch has what the workspace has or a commit is forced",
+        unresolved,
+    ));
     if !set_aside.is_empty() {
         let last = show_line(set_aside);
         lines.push(format!(

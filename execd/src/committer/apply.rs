@@ -105,9 +105,9 @@ pub(super) fn writes(base: &Base, plan: &Plan) -> Result<Vec<Write>> {
         }
         let mode = mode & if role(path) == Role::Object { 0o444 } else { 0o666 };
         let mode = found.filter(|it| !it.is_dir()).map_or(mode, |it| it.mode & MODE_BITS);
-        let new = bytes.as_ref().map(|bytes| keep_bytes(&base.store, path, bytes, mode)).transpose();
-        let new = new.map_err(cannot_use("keep git's merged files"))?;
-        let source = base.store.locate(new.as_ref().map_or(&[], |it| &it.content));
+        let kept = bytes.as_ref().map(|bytes| keep_bytes(&base.store, path, bytes, mode)).transpose();
+        let (new, source) = kept.map_err(cannot_use("keep git's merged files"))?.unzip();
+        let source = source.unwrap_or_else(|| base.store.locate(&[]));
         if found.is_some() || new.is_some() {
             writes.insert(path.clone(), Write { path: path.clone(), found, new, source });
         }
@@ -135,9 +135,8 @@ fn combined(
             let merged = lines::merge(base, &plan.target, plan.direction, delta);
             let (Lines::Clean(bytes) | Lines::Marked(bytes)) =
                 merged.map_err(|_| changed_meanwhile(&delta.path))?;
-            let new = keep_bytes(&base.store, &delta.path, &bytes, mode)
-                .map_err(cannot_use("keep a merged file"))?;
-            let source = base.store.locate(&new.content);
+            let kept = keep_bytes(&base.store, &delta.path, &bytes, mode);
+            let (new, source) = kept.map_err(cannot_use("keep a merged file"))?;
             (Some(new), source)
         }
         _ => (delta.new.clone(), delta.source.clone()),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use execd_proto::PathChange;
 use execd_proto::path_change::Kind;
 use execd_tree::parallel::in_batches;
+use execd_tree::path::{show, split};
 use execd_tree::snapshot::{FileState, Origin};
 
 use super::base::Base;
@@ -29,6 +30,8 @@ pub(super) struct Change {
     /// The workspace has changed it too, and a commit merges the two.
     pub merged: bool,
     pub sensitive: Option<&'static str>,
+    /// The workspace has added it in a directory that the branch deleted. That directory's conflict names it.
+    pub is_the_owners: bool,
     source: Location,
 }
 
@@ -42,11 +45,12 @@ pub(super) struct Changes {
 }
 
 impl Change {
-    fn of(Item { delta, target, fate, conflict, .. }: &Item) -> Self {
+    fn of(Item { delta, target, fate, conflict, is_implied, .. }: &Item) -> Self {
         let old = if delta.base == Origin::Unknown { target.clone() } else { delta.base.state().cloned() };
         let merged = matches!(fate, Fate::Combine { .. }) && conflict.is_none();
         let (path, new, source) = (delta.path.clone(), delta.new.clone(), delta.source.clone());
-        Self { path, old, new, conflict: conflict.clone(), merged, sensitive: None, source }
+        let (conflict, is_the_owners) = (conflict.clone(), *is_implied && new.is_none());
+        Self { path, old, new, conflict, merged, sensitive: None, is_the_owners, source }
     }
 
     pub fn kind(&self) -> Kind {
@@ -89,10 +93,16 @@ impl Changes {
         let is_added = |it: &&Change| it.old.is_none() && plan.items[&it.path].found.is_none();
         let added = shown.iter().filter(|it| path_rules.hides_from(&it.path)).filter(is_added);
         let added: HashSet<_> = added.map(|it| it.path.clone()).collect();
-        let is_the_owners = |it: &mut Change| {
+        let is_hidden = |it: &mut Change| {
             path_rules.hides(&it.path) && !it.path.ancestors().any(|top| added.contains(top))
         };
-        let hidden = shown.extract_if(.., is_the_owners).collect();
+        let hidden = shown.extract_if(.., is_hidden).collect();
+        let owners = shown.iter().filter(|it| it.is_the_owners && it.conflict.is_some());
+        for path in owners.map(|it| it.path.clone()).collect::<Vec<_>>() {
+            if let Ok(dir) = shown.binary_search_by(|it| it.path.as_path().cmp(split(&path).0)) {
+                shown[dir].conflict.get_or_insert_with(|| format!("the workspace has added {}", show(&path)));
+            }
+        }
         // Read from the workspace, since the branch could hide a setting.
         let triggers =
             Triggers::read(&view.workspace, &view.path).with_global_config(&view.workspace, &view.path);

@@ -32,7 +32,20 @@ use crate::workspace::Workspace;
 
 const REFUSED: &str = "nothing was committed";
 
+/// A commit that nothing has refused.
+pub(super) struct Prepared {
+    plan: Plan,
+    rewritten: Vec<Delta>,
+    changes: Changes,
+    result: CommitResult,
+}
+
 pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit) -> Result<CommitResult> {
+    let prepared = prepare(state, commit)?;
+    land(state, cx, prepared)
+}
+
+pub(super) fn prepare(state: &mut State, commit: &Commit) -> Result<Prepared> {
     let (base, direction) = (&state.base.clone(), Direction::Commit { force: commit.force });
     state.meter.start(0);
     let selection = Selection::new(&base.view, &commit.paths)?;
@@ -69,8 +82,8 @@ pub(super) fn commit(state: &mut State, cx: &Context<Workspace>, commit: &Commit
         }
         approve(base, &mut plan, &changes, commit)?;
     }
-    (result.merged, result.left_out) = (plan.merged(), named(&plan.caches));
-    land(state, cx, &plan, &scan.rewritten, changes, result)
+    (result.merged, result.left_out) = (plan.merged(), named(&plan.left_out));
+    Ok(Prepared { plan, rewritten: scan.rewritten, changes, result })
 }
 
 fn approve(base: &Base, plan: &mut Plan, changes: &Changes, commit: &Commit) -> Result<()> {
@@ -129,7 +142,7 @@ fn as_git_branch(
         sides::with(base, &plan, |it| repository::land_as(&state.git, it, name, &message, &changed))?;
     plan.items
         .retain(|path, it| path.starts_with(GIT) && role(path) == Role::Object && it.conflict.is_none());
-    (plan.git, plan.seen, plan.caches) = (outcome, seen, Default::default());
+    (plan.git, plan.seen, plan.left_out) = (outcome, seen, Default::default());
     refuse_conflicts(base, &plan, &format!("{REFUSED}, because these conflict"), "Choose another name.")?;
     Ok((plan, id))
 }
@@ -137,12 +150,9 @@ fn as_git_branch(
 fn land(
     state: &mut State,
     cx: &Context<Workspace>,
-    plan: &Plan,
-    rewritten: &[Delta],
-    mut changes: Changes,
-    mut result: CommitResult,
+    Prepared { plan, rewritten, mut changes, mut result }: Prepared,
 ) -> Result<CommitResult> {
-    let (base, view) = (&*state.base, &state.base.view);
+    let (base, view, plan) = (&*state.base, &state.base.view, &plan);
     let mut writes = apply::writes(base, plan)?;
     let is_protected = |path: &&Path| view.path_rules.seals(path) || view.path_rules.hides(path);
     let protected: Vec<_> = plan.git.writes.iter().map(|it| &*it.0).filter(is_protected).collect();

@@ -84,11 +84,22 @@ pub(super) fn keep(store: &Store, path: &Path, from: &Location, state: &mut File
     Ok(())
 }
 
-/// Puts new content for `path` in the store, and describes it as a file that was written just now.
-pub(super) fn keep_bytes(store: &Store, path: &Path, bytes: &[u8], mode: u32) -> io::Result<FileState> {
+/// Puts new content for `path` in the store. Describes it as a file that was written just now, and says where it is.
+pub(super) fn keep_bytes(
+    store: &Store,
+    path: &Path,
+    bytes: &[u8],
+    mode: u32,
+) -> io::Result<(FileState, Location)> {
     let (kind, size, modified_ns) = (FileKind::File.into(), bytes.len() as u64, super::view::now_ns());
-    let content = store.keep_bytes(bytes, |copy, hash| of_copy(copy, path, size, hash))?;
-    Ok(FileState { kind, mode, size, modified_ns, content, ..FileState::default() })
+    let content = store.keep_bytes(bytes)?;
+    let location = store.locate(&content);
+    let mut state = FileState { kind, mode, size, modified_ns, content, ..FileState::default() };
+    // Another index may have the same fingerprint, so the location is that of these very bytes.
+    if index::is_index(path) {
+        keep(store, path, &location, &mut state)?;
+    }
+    Ok((state, location))
 }
 
 #[cfg(test)]

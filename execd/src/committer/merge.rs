@@ -76,8 +76,8 @@ pub(super) struct Plan {
     pub git: repository::Outcome,
     /// What the merge of git's state read of the target.
     pub seen: Seen,
-    /// The caches that both sides have changed.
-    pub caches: BTreeSet<PathBuf>,
+    /// The caches, and paths in the home, that both sides have changed.
+    pub left_out: BTreeSet<PathBuf>,
 }
 
 impl Item {
@@ -124,15 +124,16 @@ impl Plan {
         in_batches(&mut items, |batch| batch.iter_mut().try_for_each(|item| judge.item(item)))?;
 
         let items = items.into_iter().map(|it| (it.delta.path.clone(), it)).collect();
-        let (outcome, seen, caches) = Default::default();
-        let mut plan = Self { target: target.clone(), direction, items, git: outcome, seen, caches };
+        let (outcome, seen, left_out) = Default::default();
+        let mut plan = Self { target: target.clone(), direction, items, git: outcome, seen, left_out };
         let is_cache = caches::finder(base, &ignore);
         plan.add_parents(base, &is_cache)?;
         plan.add_entries(&ignore)?;
         let in_conflict = plan.items.values().filter(|it| it.conflict.is_some());
-        plan.caches.extend(in_conflict.filter_map(|it| is_cache(&it.delta.path)).collect::<Vec<_>>());
-        plan.caches.clone().iter().for_each(|top| plan.leave_out(top));
-        plan.leave_out_conflicts(|it| is_home(&it.delta.path));
+        plan.left_out.extend(in_conflict.filter_map(|it| is_cache(&it.delta.path)).collect::<Vec<_>>());
+        plan.left_out.clone().iter().for_each(|top| plan.leave_out(top));
+        let in_home = plan.leave_out_conflicts(|it| is_home(&it.delta.path));
+        plan.left_out.extend(in_home);
         plan.spare_directories();
         if plan.items.values().any(|it| it.fate == Fate::Git) {
             match sides::with(base, &plan, |merge| repository::merge(git, merge)) {
@@ -162,7 +163,7 @@ impl Plan {
                 continue;
             }
             if let Some(cache) = is_cache(&child) {
-                self.caches.insert(cache);
+                self.left_out.insert(cache);
                 continue;
             }
             let sides = [&base.view.merged, &base.view.workspace];
@@ -391,7 +392,7 @@ impl Judge<'_> {
         let is_commit = matches!(self.direction, Direction::Commit { .. }) && fate != Fate::Keep;
         let has_markers = || {
             (is_commit && lines::has_markers(self.base, &item.delta))
-                .then_some("it still has conflict markers")
+                .then_some("it still has conflict markers, which must be edited out in the branch")
         };
         (item.fate, item.conflict) = (fate, conflict.or_else(has_markers).map(String::from));
     }

@@ -150,6 +150,7 @@ impl Service for Committer {
             Action::Changes(it) => run(review::changes, (self, cx), it),
             Action::BranchDiff(it) => run(review::diff, (self, cx), it),
             Action::UpdateBranch(it) => run(update, (self, cx), it),
+            Action::CheckCommit(it) => run(check_commit, self, it),
             Action::Commit(it) => run(commit, (self, cx), it),
             Action::Undo(it) => run(undo, (self, cx), it),
             _ => Box::pin(async { Outcome::Error(Error::internal("a committer does not take this action")) }),
@@ -204,6 +205,12 @@ async fn update((committer, cx): Shared, it: UpdateBranch) -> Result<UpdateResul
     committer.with_state(move |state| retry_races(|| update::update(state, &cx, &it))).await
 }
 
+async fn check_commit(committer: Arc<Committer>, CheckCommit { commit }: CheckCommit) -> Result<Done> {
+    committer
+        .with_state(move |state| commit::prepare(state, &commit.unwrap_or_default()).map(|_| Done {}))
+        .await
+}
+
 async fn commit((committer, cx): Shared, it: Commit) -> Result<CommitResult> {
     committer.with_state(move |state| state.moving_base(|state| commit::commit(state, &cx, &it))).await
 }
@@ -228,6 +235,7 @@ impl State {
         let plan = Plan::new(base, reader, scan.deltas, Direction::Commit { force: false }, git)?;
         let mut all = changes::Changes::of(base, &plan);
         let (digest, home, hidden) = (all.digest(reader), all.handed_on(), all.hidden.len() as u64);
+        all.shown.retain(|it| !it.is_the_owners);
         Ok(Look {
             changes: all.shown,
             digest,

@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use execd_proto::{Call, Digest, Follow, FollowResult, Reply, Result, UpdateBranch, UpdateResult, fresh_id};
+use execd_proto::{
+    Call, Code, Digest, Error, Follow, FollowResult, Reply, Result, UpdateBranch, UpdateResult, fresh_id,
+};
 use execd_tree::Receipt;
 use execd_tree::path::split;
 use execd_tree::snapshot::{FileState, Origin};
@@ -82,6 +84,14 @@ pub(super) fn follow(state: &mut State, Follow { dropped }: Follow) -> Result<Fo
 }
 
 const GIT_AT_WORK: &str = "git is at work in the workspace";
+const MIDWAY: &str = "the workspace is in the middle of a git merge or rebase";
+
+/// Whether the plan would bring the owner's unfinished merge or rebase into the branch, with its conflicts.
+fn starts_operation(base: &Base, plan: &Plan) -> bool {
+    let marks = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+    let mut items = marks.iter().filter_map(|name| plan.items.get(&base.view.own_git.join(name)));
+    items.any(|it| it.delta.base == Origin::Absent)
+}
 
 /// Waits for the owner's git to finish a checkout or a commit, and says whether it has.
 fn await_git(base: &Base) -> bool {
@@ -119,8 +129,9 @@ fn take_what_is_clean(state: &mut State) -> Result<String> {
     let both_changed = format!("both it and the workspace have changed {}", some_of(&unmerged));
     let stays = if !plan.git.conflicts.is_empty() {
         Some("both it and the workspace have changed git's state".into())
-    } else if plan.git.switched && holds_work(state)? {
-        Some("the workspace has switched to another git branch".into())
+    } else if (plan.git.switched || starts_operation(base, &plan)) && holds_work(state)? {
+        let is_midway = starts_operation(base, &plan);
+        Some(if is_midway { MIDWAY } else { "the workspace has switched to another git branch" }.into())
     } else {
         // The branch's next `git commit -a` would revert what the owner has committed there.
         (plan.git.moved && !unmerged.is_empty()).then(|| both_changed.clone())
@@ -156,6 +167,10 @@ pub(super) fn update(
     state.standing.may_retry = true;
     see_live_layer(state, base.since(), true)?;
     let mut plan = plan(state, Direction::Update { markers })?;
+    if starts_operation(base, &plan) && holds_work(state)? {
+        let message = format_args!("the branch was not updated, because {MIDWAY}");
+        return Err(Error::new(Code::Busy, message, "Finish or abort that, then send this again."));
+    }
     let (mut result, mut records) =
         (UpdateResult { merged: plan.merged(), ..UpdateResult::default() }, Vec::new());
     if markers {

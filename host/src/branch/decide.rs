@@ -40,6 +40,7 @@ impl BranchSupervisor {
         match decision {
             Decision::Commit(request) => {
                 self.require(Open)?;
+                self.check_commit(&request).await?;
                 let committer = self.remount().await?;
                 self.transact(committer, Committing, request.into(), operation, None).await
             }
@@ -50,6 +51,20 @@ impl BranchSupervisor {
             Decision::Undo { request, replaces } => self.undo(request, replaces, operation).await,
             Decision::Abort { list_changes, keeps } => self.abort(list_changes, keeps, operation).await,
         }
+    }
+
+    /// Finds most refusals while the branch's commands still run, so that a typo or a conflict does not end them.
+    async fn check_commit(&mut self, commit: &Commit) -> Result<()> {
+        if !self.runner.has_work().await {
+            return Ok(());
+        }
+        let committer = self.open_committer(true).await?;
+        let checked =
+            self.runner.relaying(committer.call(CheckCommit { commit: Some(commit.clone()) })).await;
+        // Those commands can make a scan fail, which is no refusal.
+        let is_refusal =
+            |it: &Error| it.retry() != Retry::Later && !it.is(Code::Disconnected) && !it.is(Code::Io);
+        checked.err().filter(is_refusal).map_or(Ok(()), Err)
     }
 
     /// A new mount has no command in it, and no stale view of the workspace.

@@ -62,16 +62,11 @@ impl Store {
         self.add(size, |copy| clone_or_copy(file, size, copy).map(|hash| key(copy, hash)))
     }
 
-    /// The same, for bytes in memory.
-    pub fn keep_bytes(
-        &self,
-        bytes: &[u8],
-        key: impl FnOnce(&File, blake3::Hash) -> Vec<u8>,
-    ) -> io::Result<Vec<u8>> {
-        let size = bytes.len() as u64;
-        self.add(size, |mut copy| {
+    /// Keeps bytes under their fingerprint, and returns that.
+    pub fn keep_bytes(&self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        self.add(bytes.len() as u64, |mut copy| {
             copy.write_all(bytes)?;
-            fingerprint(copy, size, None).map(|hash| key(copy, hash))
+            Ok(fingerprint(copy, bytes.len() as u64, None)?.as_bytes().into())
         })
     }
 
@@ -88,10 +83,11 @@ impl Store {
             created => created,
         };
         let kept = fill(&copy?.into()).and_then(|key| {
-            // ext4 would write the file out at once if it were renamed over another.
-            let path = self.locate(&key).1;
-            let _ = fs::unlinkat(&self.root, &path, AtFlags::empty());
-            fs::renameat(&self.root, &name, &self.root, path)?;
+            // What is kept never changes, since someone may have noted its size.
+            match self.has(&key) {
+                true => fs::unlinkat(&self.root, &name, AtFlags::empty())?,
+                false => fs::renameat(&self.root, &name, &self.root, self.locate(&key).1)?,
+            }
             Ok(key)
         });
         self.added.fetch_add(size.saturating_add(BLOCK), Ordering::Relaxed);
