@@ -246,6 +246,7 @@ fn an_update_replays_in_the_branch_or_sets_its_commits_aside() {
             "a\n M a\n"
         );
         in_branch(sandbox, "echo both >a; git commit -qam both");
+        assert!(!sandbox.ctl("--json branch changes b --summary").ok().contains(r#""name":"refs/execd"#));
         sandbox.ctl("branch commit b").ok();
         assert_eq!([history(tree, "HEAD"), tree.sh("git for-each-ref refs/execd")], ["all b other both", ""]);
         assert_sound(tree);
@@ -359,4 +360,76 @@ fn a_repository_is_made_and_deleted_whole() {
         sandbox.ctl("branch undo b").ok();
         assert!(!tree.has("copy"));
     });
+}
+
+/// Makes the workspace a clone that lacks the blob of an earlier `a`, which the git branch `old` has.
+fn clone_partially(sandbox: &Sandbox) -> &Tree {
+    let origin = sandbox.outside.mkdir("origin");
+    origin.commit_file("a", "old\n");
+    origin.commit_file("a", "a\n");
+    origin.sh("git config uploadpack.allowFilter true; git checkout -qb old HEAD~");
+    origin.commit_file("b", "b\n");
+    let url = format!("file://{}", origin.root.display());
+    sandbox.tree.sh(&format!("git clone -q --filter=blob:none -b main {url} .; {IDENTITY}"));
+    &sandbox.tree
+}
+
+#[test]
+fn a_partial_clone_may_lack_only_what_its_remote_promised() {
+    each_user(|sandbox| {
+        let tree = clone_partially(sandbox);
+        sandbox.stage("git branch mine origin/old");
+        sandbox.ctl("branch commit b").ok();
+
+        tree.sh("echo staged >f; git add f");
+        sandbox.stage("echo more >>a; git commit -qam agent");
+        tree.sh("echo again >f; git add f; git gc -q --prune=now");
+        let committed = sandbox.ctl("branch commit b");
+        // The overlay may still hold the pruned object, which is then supplied.
+        if committed.code != Some(0) {
+            assert_has(committed.refused("conflict"), &["missing"]);
+        }
+        assert_eq!(tree.sh("git fsck --no-dangling 2>&1"), "");
+    });
+}
+
+#[test]
+fn commits_whose_parent_was_pruned_never_land_but_their_changes_can() {
+    each_user(|sandbox| {
+        let tree = clone_partially(sandbox);
+        tree.sh(&save("oops"));
+        sandbox.stage(&save("a"));
+        tree.sh("git reset -q --hard HEAD~; git reflog expire --expire=now --all; git gc -q --prune=now");
+        in_branch(sandbox, ":");
+        for options in ["", "--force", "--as rescue"] {
+            assert_has(
+                sandbox.ctl(format!("branch commit b {options}").trim()).refused("conflict"),
+                &["missing"],
+            );
+        }
+        sandbox.ctl("branch update b --markers").ok();
+        in_branch(sandbox, "git commit -qam again");
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!(history(tree, "HEAD"), "all all again");
+        tree.sh("git gc -q");
+        assert_sound(tree);
+    });
+}
+
+#[test]
+fn an_undo_does_not_delete_the_git_branch_that_the_owner_has_switched_to() {
+    for (line, options) in [(save("a"), " --as landed"), (format!("{}; git branch landed", save("a")), "")] {
+        each_user(|sandbox| {
+            let tree = start(sandbox);
+            sandbox.stage(&line);
+            sandbox.ctl(&format!("branch commit b{options}")).ok();
+            tree.sh("git switch -q landed");
+            let refused = sandbox.ctl("branch undo b");
+            assert_has(refused.refused("conflict"), &["checked out"]);
+            assert!(!refused.stderr.contains("--as"));
+            tree.sh("git switch -q main");
+            sandbox.ctl("branch undo b").ok();
+            assert_eq!(tree.sh("git branch"), "* main\n");
+        });
+    }
 }

@@ -187,8 +187,8 @@ impl Repository<'_> {
                 let why = format_args!(
                     "{who} is in the middle of {what}, and the other side has changed git's state"
                 );
-                let way_on = "Finish or abort that first, or land the branch as a git branch with `--as`.";
-                self.refuse(&checkout.head_path(), why, way_on);
+                let way_on = self.direction.first_or_as("Finish or abort that");
+                self.refuse(&checkout.head_path(), why, &way_on);
                 return Ok(false);
             }
         }
@@ -276,7 +276,10 @@ impl Repository<'_> {
         }
         for (dir, current) in dirs.iter().zip(&taken) {
             let (head, mut held) = (self.refs.get(&dir.join("HEAD"))?, Vec::new());
-            if !self.has_files_of(dir)? || *current != self.refs.named_by(&head.source) {
+            if !self.has_files_of(dir)?
+                || *current != self.refs.named_by(&head.source)
+                || self.was_switched_to(dir, current.as_deref())?
+            {
                 held.extend(current.clone());
             }
             for name in ["rebase-merge/head-name", "rebase-apply/head-name"].map(|it| dir.join(it)) {
@@ -295,12 +298,25 @@ impl Repository<'_> {
                 }
             }
             if let Some((path, by)) = refused {
-                let way_on =
-                    "Switch that to another git branch, or land the work under a new name with `--as`.";
-                self.refuse(&path, format_args!("{by} has it checked out"), way_on);
+                let way_on = self.direction.first_or_as("Switch that to another git branch");
+                self.refuse(&path, format_args!("{by} has it checked out"), &way_on);
             }
         }
         Ok(())
+    }
+
+    /// Whether the owner has gone to `current` since the commit that is being undone. An undo knows only what its
+    /// commit wrote, which need not include HEAD. But a commit that moved a checkout wrote its reflog or index, and
+    /// one that made its git branch found no reflog.
+    fn was_switched_to(&self, dir: &Path, current: Option<&Path>) -> Result<bool> {
+        let is_changed = |name: &str| self.sides.is_changed(&dir.join(name));
+        let (Direction::Undo { .. }, Some(current), false) = (self.direction, current, is_changed("HEAD"))
+        else {
+            return Ok(false);
+        };
+        let had_log = self.sides.file(self.sides.merge.source, &dir.join("logs/HEAD"))?.is_some();
+        Ok(!(is_changed("logs/HEAD") || is_changed("index"))
+            || (had_log && self.merged_ref(current)?.is_none()))
     }
 
     /// Whether the work tree of a git directory lies in the workspace, and so is merged along with it.

@@ -42,6 +42,7 @@ pub(super) use self::land_as::land_as;
 use self::layout::{Part, Place, place};
 pub(super) use self::layout::{Role, TRANSIENT, role};
 pub(super) use self::locks::{LOCK_TIMEOUT, Locks, lock, release_stale_locks};
+pub(super) use self::moves::SET_ASIDE;
 use self::refs::{Refs, Value};
 pub(super) use self::replay::MAX_REPLAYED;
 use self::scratch::Scratch;
@@ -124,6 +125,14 @@ impl Direction {
 
     fn has_markers(self) -> bool {
         self == Self::Update { markers: true }
+    }
+
+    /// The way on where `step` must come first. A commit has another.
+    fn first_or_as(self, step: &str) -> String {
+        match self {
+            Self::Commit { .. } => format!("{step} first, or land the work as a new git branch with `--as`."),
+            _ => format!("{step} first."),
+        }
     }
 
     /// What to do about changes that do not merge.

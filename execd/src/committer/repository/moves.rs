@@ -12,7 +12,7 @@ use super::sides::Three;
 use super::{Direction, Repository};
 
 /// Beneath this, an update keeps the commits that it could not replay. These refs never leave the branch.
-const SET_ASIDE: &str = "refs/execd/set-aside";
+pub(in crate::committer) const SET_ASIDE: &str = "refs/execd/set-aside";
 
 /// The ref that a path holds or logs, from `refs/` or `HEAD` on. `None` if git would ignore it, or it never crosses.
 pub(super) fn crossing_name(path: &Path) -> Option<&Path> {

@@ -41,10 +41,13 @@ impl Scratch {
         tips: impl IntoIterator<Item = &'a String>,
         known: &BTreeSet<String>,
     ) -> Result<Option<Vec<String>>> {
-        let missing = if self.is_partial { "allow-any" } else { "error" };
+        // A partial clone may lack what its remote has promised, and nothing else. With `--missing`, git fetches nothing.
+        let walk = match self.is_partial {
+            true => "-c remote.origin.promisor=true rev-list --missing=allow-promisor",
+            false => "rev-list",
+        };
         let range = listed(tips.into_iter().cloned().chain(known.iter().map(|it| format!("^{it}"))));
-        let answer =
-            self.ask(&format!("rev-list --objects --no-object-names --missing={missing} --stdin"), &range)?;
+        let answer = self.ask(&format!("{walk} --objects --no-object-names --stdin"), &range)?;
         answer.is_ok().then(|| answer.ids()).transpose()
     }
 }

@@ -7,6 +7,7 @@ use execd_policy::PathRules;
 use execd_proto::RefChange;
 
 use super::{Files, Look};
+use crate::committer::repository::SET_ASIDE;
 use crate::git::GIT;
 
 pub const MAX_REFS: usize = 50;
@@ -32,6 +33,7 @@ pub(super) fn moved(look: &Look, path_rules: &PathRules) -> Vec<RefChange> {
     if names.remove(PACKED) {
         names.extend(old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)));
     }
+    names.retain(|name| !name.starts_with(SET_ASIDE));
     let change = |name: &str| RefChange {
         name: name.into(),
         old: value(&*look.base, &old, name),

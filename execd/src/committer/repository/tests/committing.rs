@@ -159,9 +159,10 @@ fn an_object_that_the_owner_pruned_is_supplied_if_the_branch_still_has_it() {
     let scene =
         after("echo lost | git hash-object -w --stdin", "git prune --dry-run > ../pruned", "git prune");
     scene.agent(
-        "echo lost > x; git add x; git commit -qm A; rm .git/objects/$(sed 's,..,&/,; s, .*,,' ../pruned)",
+        "echo lost > x; git add x; git commit -qm A; git rm -q x
+        rm .git/objects/$(sed 's,..,&/,; s, .*,,' ../pruned)",
     );
-    scene.conflicts(Direction::Commit { force: true }, ".git/index", "missing");
+    scene.conflicts(Direction::Commit { force: true }, MAIN, "missing");
 }
 
 #[test]
