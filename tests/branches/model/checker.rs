@@ -198,11 +198,15 @@ impl Base {
             let (was, is, theirs) = (old.get(key), new.get(key), workspace.get(key));
             let untouched = self.get(key).iter().any(|base| base == was);
             let due = current && !self.differs(old, key) && !earlier.loses_directory(key, [old, workspace]);
-            if !is_dir(key) && (was != is || due) {
+            if key == "log/stash" && was != is {
+                // Stashes are independent of one another, so taking one is no merge.
+                let on = |base: &Lines| expect_log(key, [base, was, theirs, is], &[]);
+                self.get(key).iter().map(on).reduce(Verdict::or).unwrap()?;
+            } else if !is_dir(key) && (was != is || due) {
                 expect(key, is, if untouched { theirs } else { was })?;
             }
             if was != is {
-                self.entries.insert(key.clone(), vec![is.into()]);
+                self.entries.insert(key.clone(), vec![if is_dir(key) { is } else { theirs }.into()]);
                 taken += 1;
             } else if is == theirs {
                 self.allow(key, theirs);
@@ -298,7 +302,9 @@ impl Merge<'_> {
                 key if is_file(key) && marked.iter().any(|it| *it == key[2..]) => {
                     self.markers(key, base, got)
                 }
-                key if key.starts_with("log/") => self.log(key, base, got),
+                key if key.starts_with("log/") => {
+                    expect_log(key, [base, ours.get(key), theirs.get(key), got], &self.entangled(key))
+                }
                 _ if !is_file(key) && contested.contains(key) => Ok(()),
                 _ => expect(
                     key,
@@ -328,20 +334,18 @@ impl Merge<'_> {
         let lost = ours.iter().chain(theirs).filter(stays).find(|line| !got.contains(line));
         lost.map_or(Ok(()), |line| Err(format!("{key} lost {line:?}: it has {got:?}")))
     }
+}
 
-    /// Every commit must be there once. One that both sides made alike may have become empty, and been dropped.
-    fn log(&self, key: &str, base: &[String], got: &[String]) -> Verdict {
-        let (ours, theirs, entangled) = (self.ours.get(key), self.theirs.get(key), self.entangled(key));
-        for subject in ours.iter().chain(theirs).chain(got) {
-            let [base, ours, theirs, got] =
-                [base, ours, theirs, got].map(|log| log.iter().filter(|it| *it == subject).count());
-            let wanted = if ours == base { theirs } else { ours };
-            let dropped = got == 0 && base == 0 && entangled.contains(&subject);
-            if got != wanted && !dropped {
-                let how = if got < wanted { "lost" } else { "brought back" };
-                return Err(format!("{key} {how} {subject:?}: it has it {got} times"));
-            }
+/// Every commit must be there once. An `entangled` one may have become empty, and been dropped.
+fn expect_log(key: &str, logs @ [_, ours, theirs, got]: [&[String]; 4], entangled: &[&String]) -> Verdict {
+    for subject in ours.iter().chain(theirs).chain(got) {
+        let [base, ours, theirs, got] = logs.map(|log| log.iter().filter(|it| *it == subject).count());
+        let wanted = if ours == base { theirs } else { ours };
+        let dropped = got == 0 && base == 0 && entangled.contains(&subject);
+        if got != wanted && !dropped {
+            let how = if got < wanted { "lost" } else { "brought back" };
+            return Err(format!("{key} {how} {subject:?}: it has it {got} times"));
         }
-        Ok(())
     }
+    Ok(())
 }
