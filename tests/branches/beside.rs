@@ -254,3 +254,20 @@ fn a_branch_that_holds_work_takes_no_half_of_the_owners_merge() {
         assert_eq!(sandbox.ctl_sh("--branch b run", "cat a; git status -s").ok(), "both\n?? work\n");
     });
 }
+
+#[test]
+fn a_pinned_branch_never_gets_a_login_that_the_owner_adds_later() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_file("a", "a\n");
+        sandbox.ctl("branch create b --pinned").ok();
+        sandbox.tree.git(&["remote", "add", "origin", "https://me:canary-17@example.com/r"]);
+        sandbox.ctl("branch update b").ok();
+        sandbox.ctl("branch create later --pinned").ok();
+        let [old, new] =
+            ["b", "later"].map(|it| sandbox.ctl_sh(&format!("--branch {it} run"), "cat .git/config").ok());
+        assert!(
+            !old.contains("canary") && !new.contains("canary") && new.contains("example.com/r"),
+            "{old}{new}"
+        );
+    });
+}

@@ -24,6 +24,7 @@ use super::notes::Record;
 use super::repository::{Role, role};
 use super::view::{is_stable, now_ns};
 use super::watch::Watch;
+use crate::git::{GIT, in_git_directory};
 
 /// The most that is copied of a new tree that should be live, and appears where it cannot show through.
 pub(super) const MAX_UNSHOWN: Size = Size { paths: 100_000, bytes: 1 << 30 };
@@ -139,25 +140,25 @@ impl Follower {
         Ok((paths, captured))
     }
 
-    /// How many paths differ from the base. The next capture looks only at those.
+    /// How many paths differ from the base, or the most if one can never be taken. The next capture looks only at those.
     pub fn count_changes(&mut self, base: &Base) -> Result<usize> {
         let (_, Captured { found, uncopied, .. }) = self.survey(base)?;
         let paths = found.iter().map(|it| &it.path).chain(uncopied.iter().map(|it| &it.0));
         self.dirty = paths.cloned().collect();
-        Ok(found.len())
+        Ok(if found.iter().any(|it| keeps_frozen(base, &it.path)) { usize::MAX } else { found.len() })
     }
 
     /// Brings `pending` up to date. The overlay's cache must be fresh.
     pub fn capture(&mut self, base: &Base, reader: &Reader) -> Result<()> {
         for _ in 0..ROUNDS {
-            let (paths, Captured { found, uncopied, .. }) = self.survey(base)?;
+            let (paths, Captured { mut found, uncopied, .. }) = self.survey(base)?;
             let is_beneath = |path: &Path| {
                 path.ancestors().any(|it| paths.binary_search_by(|top| top.as_path().cmp(it)).is_ok())
             };
             self.pending.retain(|path, _| !is_beneath(path) || base.is_live(path));
             self.unshown.retain(|path| !is_beneath(path));
-            let again = self.read(base, reader, found)?;
-            self.dirty = again;
+            found.retain(|it| !keeps_frozen(base, &it.path));
+            self.dirty = self.read(base, reader, found)?;
             uncopied.into_iter().for_each(|(path, why)| self.leave_live(base, path, why));
             // Git's files must be of one moment.
             self.take_events(base);
@@ -232,6 +233,14 @@ impl Follower {
     }
 }
 
+/// A pinned branch keeps git's config as it was frozen, since that is the file whose logins the cell hides.
+fn keeps_frozen(base: &Base, path: &Path) -> bool {
+    base.view.is_pinned
+        && path.starts_with(GIT)
+        && (path.ends_with("config") || path.ends_with("config.worktree"))
+        && role(path) == Role::File
+}
+
 enum Read {
     Changed(Box<Delta>),
     /// Only its stamp differs, which the base now has.
@@ -276,8 +285,7 @@ impl Read {
 fn touch(base: &Base, path: &Path, was: &FileState, new: &FileState, is_new: bool) -> i64 {
     let (merged, copied_ns) = (&base.view.merged, was.copy_modified_ns.unwrap_or(was.modified_ns));
     let modified_ns = if is_new { new.modified_ns } else { now_ns() };
-    let is_wanted =
-        new.is_file() && new.modified_ns != was.modified_ns && !crate::git::in_git_directory(path);
+    let is_wanted = new.is_file() && new.modified_ns != was.modified_ns && !in_git_directory(path);
     let copy = is_wanted.then(|| merged.open_to_read(path).ok()).flatten();
     let copy = copy.filter(|it| Meta::of(it).is_ok_and(|it| it.modified_ns == copied_ns));
     copy.and_then(|it| rustix::fs::futimens(it, &modified_at(modified_ns)).ok())
