@@ -13,7 +13,7 @@ use execd_tree::{Delete, Entry, MODE_BITS, Meta, New, Piece, Root, Shape, Transa
 
 use super::base::{Base, cannot_use};
 use super::content::{Location, keep_bytes};
-use super::lines;
+use super::merge::lines;
 use super::merge::{Fate, Item, Plan};
 use super::repository::{self, Locks, Role, role};
 use super::view::now_ns;

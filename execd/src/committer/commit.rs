@@ -7,23 +7,24 @@ use execd_tree::Report;
 use execd_tree::snapshot::{FileState, Origin};
 
 use super::apply::{self, Retime, Write, is_ours, refusal, refuse_protected};
+use super::base::notes::Record;
 use super::base::{Base, cannot_use};
-use super::capture::ignored_in;
+use super::capture::branch::Scan;
+use super::capture::workspace::ignored_in;
 use super::changes::{Change, Changes};
 use super::content::{self, Reader};
 use super::home::is_home;
 use super::ignore::Ignore;
-use super::lines::refuse_conflicts;
+use super::merge::caches;
+use super::merge::lines::refuse_conflicts;
+use super::merge::sides;
 use super::merge::{Delta, Fate, Plan, named};
-use super::notes::Record;
 use super::repository::{self, Direction, Role, role};
 use super::review::{self, Files};
-use super::scan::Scan;
 use super::selection::Selection;
 use super::service::State;
-use super::undo_data::UndoData;
+use super::undo::data::UndoData;
 use super::view::now_ns;
-use super::{caches, sides};
 use crate::context::Context;
 use crate::git::merge_file::MAX_MERGED;
 use crate::git::rules::MAX_IGNORE_FILE;
@@ -119,7 +120,7 @@ fn as_git_branch(
     }
     let hidden: Vec<_> = changes.hidden.iter().map(|it| &*it.path).collect();
     refuse_protected(&hidden, REFUSED, "Commit it under a policy that shows them.")?;
-    let is_marked = |it: &Delta| !commit.force && super::lines::has_markers(base, it);
+    let is_marked = |it: &Delta| !commit.force && super::merge::lines::has_markers(base, it);
     let marked: Vec<_> =
         plan.items.values().filter(|it| is_marked(&it.delta)).map(|it| &*it.delta.path).collect();
     let (what, next) =
@@ -133,7 +134,7 @@ fn as_git_branch(
         is_file && !is_home(&it.path) && !it.path.ends_with(GIT) && !in_git_directory(&it.path)
     };
     let deltas = plan.items.values().filter(|it| !it.is_implied).map(|it| &it.delta).filter(is_work);
-    let tracked = super::capture::tracked(&base.view.merged, &base.view.own_git);
+    let tracked = super::capture::workspace::tracked(&base.view.merged, &base.view.own_git);
     let is_kept =
         |path: &&PathBuf| rules.iter().all(|it| it.top(path, false).is_none()) || tracked.contains(*path);
     let changed: Vec<_> = deltas.map(|it| &it.path).filter(is_kept).cloned().collect();

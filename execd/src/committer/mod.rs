@@ -4,8 +4,8 @@
 //! branch's `Base` is what the workspace held when the branch last took it over: a snapshot that `freeze` made, as moved
 //! since, and for live paths what `live` noted after each action. Everything else is three steps:
 //!
-//! 1. Capture one tree's `Delta`s from the base: `scan` for the branch, `follower` for the workspace.
-//! 2. Merge them into the other tree as a `Plan`. `repository` does that for git's state.
+//! 1. `capture` one tree's `Delta`s from the base.
+//! 2. `merge` them into the other tree as a `Plan`. `repository` does that for git's state.
 //! 3. `apply` the plan as one [`execd_tree::Transaction`], which also moves the base and keeps the reply.
 //!
 //! | action | base | source | target |
@@ -18,33 +18,22 @@
 
 mod apply;
 mod base;
-mod caches;
 mod capture;
 mod changes;
 mod commit;
 mod content;
-mod follower;
-mod freeze;
 mod home;
 mod ignore;
-mod lines;
-mod live;
 mod merge;
-mod notes;
 mod repository;
 mod review;
-mod scan;
 mod selection;
 mod service;
-mod sides;
 #[cfg(test)]
 mod tests;
-mod touched;
 mod undo;
-mod undo_data;
 mod update;
 mod view;
-mod watch;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -66,14 +55,14 @@ use crate::workspace::{Options, Workspace};
 pub const LIMITS: &[(&str, u64)] = &[
     ("branch_paths", view::MAX_PATHS as u64),
     ("branch_path_bytes", view::MAX_PATH_BYTES as u64),
-    ("branch_noted_file_bytes", live::MAX_HASHED_FILE),
-    ("branch_frozen_paths", capture::BUDGET.paths),
-    ("branch_frozen_bytes", capture::BUDGET.bytes),
-    ("branch_frozen_file_bytes", capture::MAX_FROZEN_FILE),
-    ("branch_frozen_ignored_paths", capture::SMALL_IGNORED.paths),
-    ("branch_frozen_ignored_bytes", capture::SMALL_IGNORED.bytes),
-    ("branch_followed_tree_paths", follower::MAX_UNSHOWN.paths),
-    ("branch_followed_tree_bytes", follower::MAX_UNSHOWN.bytes),
+    ("branch_noted_file_bytes", base::live::MAX_HASHED_FILE),
+    ("branch_frozen_paths", capture::workspace::BUDGET.paths),
+    ("branch_frozen_bytes", capture::workspace::BUDGET.bytes),
+    ("branch_frozen_file_bytes", capture::workspace::MAX_FROZEN_FILE),
+    ("branch_frozen_ignored_paths", capture::workspace::SMALL_IGNORED.paths),
+    ("branch_frozen_ignored_bytes", capture::workspace::SMALL_IGNORED.bytes),
+    ("branch_followed_tree_paths", capture::follower::MAX_UNSHOWN.paths),
+    ("branch_followed_tree_bytes", capture::follower::MAX_UNSHOWN.bytes),
     ("branch_merged_file_bytes", crate::git::merge_file::MAX_MERGED),
     ("branch_index_bytes", crate::git::index::MAX_INDEX),
     ("branch_diff_file_bytes", review::MAX_FILE),
@@ -86,7 +75,7 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_git_merge_ms", repository::TIMEOUT.as_millis() as u64),
     ("branch_git_lock_ms", repository::LOCK_TIMEOUT.as_millis() as u64),
     ("branch_replayed_commits", repository::MAX_REPLAYED as u64),
-    ("undo_bytes", undo_data::MAX_BYTES),
+    ("undo_bytes", undo::data::MAX_BYTES),
 ];
 
 /// One overlay. Each descriptor is a directory, open for reading, at the top of a mount of its own.

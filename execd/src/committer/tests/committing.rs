@@ -3,8 +3,8 @@
 use execd_proto::{Changes, Code, Commit, Effect, Recall, ShowBranch, Undo};
 
 use super::scene::{REPOSITORY, Scene, in_scene, lines, on_overlays};
-use crate::committer::live::MAX_HASHED_FILE;
-use crate::committer::undo_data::MAX_BYTES;
+use crate::committer::base::live::MAX_HASHED_FILE;
+use crate::committer::undo::data::MAX_BYTES;
 
 const BASE: &str = "echo 1 >a; echo 1 >b; mkdir -p d/e; echo 1 >d/f; echo 1 >d/e/g; ln -s a l";
 

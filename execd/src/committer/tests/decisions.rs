@@ -8,7 +8,7 @@ use execd_tree::Meta;
 use execd_tree::errors::changed_meanwhile;
 
 use crate::committer::apply::retry_races;
-use crate::committer::touched::probe;
+use crate::committer::capture::touched::probe;
 use crate::committer::view::{Budget, MAX_PATH_BYTES, MAX_PATHS};
 use crate::git::index;
 use crate::sensitive::{Evidence, Triggers};

@@ -1,5 +1,7 @@
 //! The `undo` action: merges what the workspace held before a commit back into it, with what the commit left as the base.
 
+pub mod data;
+
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -7,19 +9,19 @@ use execd_proto::{FileKind, Result, Undo, UndoResult};
 use execd_tree::path::as_path;
 use execd_tree::snapshot::{FileState, Origin};
 
-use super::apply::{self, Retime, Write, refuse_protected};
-use super::base::{Base, cannot_use};
-use super::content::{self, Reader};
-use super::lines::refuse_conflicts;
-use super::merge::{Delta, Plan};
-use super::notes::Record;
-use super::repository::Direction;
-use super::service::State;
-use super::undo_data::{Item, List, UndoData, nothing_kept};
+use self::data::{Item, List, UndoData, nothing_kept};
+use crate::committer::apply::{self, Retime, Write, refuse_protected};
+use crate::committer::base::notes::Record;
+use crate::committer::base::{Base, cannot_use};
+use crate::committer::content::{self, Reader};
+use crate::committer::merge::lines::refuse_conflicts;
+use crate::committer::merge::{Delta, Plan};
+use crate::committer::repository::Direction;
+use crate::committer::service::State;
 use crate::context::Context;
 use crate::workspace::Workspace;
 
-pub(super) fn undo(
+pub(in crate::committer) fn undo(
     state: &mut State,
     cx: &Context<Workspace>,
     &Undo { force, .. }: &Undo,
@@ -62,7 +64,7 @@ pub(super) fn undo(
     let writes = apply::writes(base, &plan)?;
     let moved = moved_back(base, &list, &writes, reader)?;
     state.meter.start(writes.iter().filter(|it| it.new.is_some()).count());
-    let restored = writes.iter().filter(|it| !super::home::is_home(&it.path)).count() as u64;
+    let restored = writes.iter().filter(|it| !crate::committer::home::is_home(&it.path)).count() as u64;
     let result =
         UndoResult { restored, merged: plan.merged(), earlier: data.earlier, ..UndoResult::default() };
     let transaction =

@@ -15,25 +15,25 @@ use execd_tree::snapshot::{FileState, Origin};
 use execd_tree::{MODE_BITS, Meta, READ, Root, dir};
 use rustix::io::Errno;
 
-use super::base::Base;
-use super::home::is_home;
-use super::ignore::Ignore;
-use super::repository::{Role, role};
 use super::touched::{is_kept, open_dir};
-use super::view::{Budget, View, too_many};
 use super::watch::Watch;
+use crate::committer::base::Base;
+use crate::committer::home::is_home;
+use crate::committer::ignore::Ignore;
+use crate::committer::repository::{Role, role};
+use crate::committer::view::{Budget, View, too_many};
 use crate::git::rules::MAX_IGNORE_FILE;
 use crate::git::{GIT, in_git_directory, index};
 
 /// A larger file stays live.
-pub(super) const MAX_FROZEN_FILE: u64 = 64 << 20;
+pub(in crate::committer) const MAX_FROZEN_FILE: u64 = 64 << 20;
 /// A larger ignored file or directory stays live.
-pub(super) const SMALL_IGNORED: Size = Size { paths: 256, bytes: 4 << 20 };
+pub(in crate::committer) const SMALL_IGNORED: Size = Size { paths: 256, bytes: 4 << 20 };
 /// What one capture may copy.
-pub(super) const BUDGET: Size = Size { paths: 500_000, bytes: 8 << 30 };
+pub(in crate::committer) const BUDGET: Size = Size { paths: 500_000, bytes: 8 << 30 };
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Size {
+pub(in crate::committer) struct Size {
     pub paths: u64,
     pub bytes: u64,
 }
@@ -65,7 +65,7 @@ impl Size {
 
 /// Why an entry is better not copied.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Uncopied {
+pub(in crate::committer) enum Uncopied {
     Hidden,
     Unreadable,
     /// A large file, an ignored tree, or git's objects, config or hooks.
@@ -74,14 +74,14 @@ pub(super) enum Uncopied {
 }
 
 /// A path at which the workspace differs.
-pub(super) struct Found {
+pub(in crate::committer) struct Found {
     pub path: PathBuf,
     pub was: Option<FileState>,
     pub now: Option<Meta>,
 }
 
 #[derive(Default)]
-pub(super) struct Captured {
+pub(in crate::committer) struct Captured {
     /// Sorted.
     pub found: Vec<Found>,
     /// The new entries that were passed over, with all beneath them.
@@ -92,7 +92,7 @@ pub(super) struct Captured {
     budget: Budget,
 }
 
-pub(super) struct Capture<'a> {
+pub(in crate::committer) struct Capture<'a> {
     view: &'a View,
     /// Without one, every entry is new.
     base: Option<&'a Base>,
@@ -105,7 +105,7 @@ pub(super) struct Capture<'a> {
 }
 
 /// The ignore rules of the workspace as it is now.
-pub(super) fn ignored_in(workspace: &Root) -> Ignore<'_> {
+pub(in crate::committer) fn ignored_in(workspace: &Root) -> Ignore<'_> {
     Ignore::new(|path| workspace.read(path, MAX_IGNORE_FILE))
 }
 
@@ -264,7 +264,7 @@ fn is_git_setting(path: &Path) -> bool {
 }
 
 /// The files that a checkout tracks, and the directories that hold them.
-pub(super) fn tracked(root: &Root, own_git: &Path) -> HashSet<PathBuf> {
+pub(in crate::committer) fn tracked(root: &Root, own_git: &Path) -> HashSet<PathBuf> {
     let (mut paths, mut budget) = (HashSet::new(), Budget::default());
     index::entries(&root.read(&own_git.join("index"), index::MAX_INDEX).unwrap_or_default(), |entry| {
         let mut all = as_path(entry.path).ancestors();

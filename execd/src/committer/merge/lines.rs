@@ -6,10 +6,10 @@ use execd_proto::{Code, Error, Result};
 use execd_tree::Root;
 use execd_tree::path::show;
 
-use super::apply::refusal;
-use super::base::Base;
-use super::merge::{Delta, Plan};
-use super::repository::Direction;
+use super::{Delta, Plan};
+use crate::committer::apply::refusal;
+use crate::committer::base::Base;
+use crate::committer::repository::Direction;
 use crate::git::merge_file::{Lines, MAX_MERGED, merge_file};
 
 /// How much of an error's details its sides may fill.
@@ -20,7 +20,7 @@ const SIDE_LINES: usize = 12;
 const MARKERS: [&[u8]; 2] = [b"<<<<<<< branch", b">>>>>>> workspace"];
 
 /// The error says why the lines cannot be merged at all.
-pub(super) fn merge(
+pub(in crate::committer) fn merge(
     base: &Base,
     target: &Root,
     direction: Direction,
@@ -41,7 +41,10 @@ pub(super) fn merge(
 }
 
 /// Whether a file of the branch has markers that an update left, under whichever name.
-pub(super) fn has_markers(base: &Base, Delta { path, base: origin, new, source }: &Delta) -> bool {
+pub(in crate::committer) fn has_markers(
+    base: &Base,
+    Delta { path, base: origin, new, source }: &Delta,
+) -> bool {
     let count = |bytes: Option<Vec<u8>>| {
         let bytes = bytes.unwrap_or_default();
         bytes.split(|byte| *byte == b'\n').filter(|line| MARKERS.contains(&line.trim_ascii_end())).count()
@@ -53,7 +56,7 @@ pub(super) fn has_markers(base: &Base, Delta { path, base: origin, new, source }
 }
 
 /// Refuses a plan that has conflicts, and shows both sides of them.
-pub(super) fn refuse_conflicts(base: &Base, plan: &Plan, what: &str, next: &str) -> Result<()> {
+pub(in crate::committer) fn refuse_conflicts(base: &Base, plan: &Plan, what: &str, next: &str) -> Result<()> {
     let paths: Vec<&Path> = plan.conflicts().map(|it| it.0).collect();
     let Some(error) = refusal(&paths, Code::Conflict, what, next) else { return Ok(()) };
     let mut sides = String::new();

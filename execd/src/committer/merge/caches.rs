@@ -7,10 +7,10 @@ use std::sync::Mutex;
 use execd_tree::parallel::lock;
 use execd_tree::{Meta, Root, dir};
 
-use super::base::Base;
-use super::capture::ignored_in;
-use super::ignore::Ignore;
-use super::touched::open_dir;
+use crate::committer::base::Base;
+use crate::committer::capture::touched::open_dir;
+use crate::committer::capture::workspace::ignored_in;
+use crate::committer::ignore::Ignore;
 use crate::git::GIT;
 
 /// Those that their tools do not mark with a `CACHEDIR.TAG`.
@@ -31,7 +31,10 @@ const NAMES: &[&str] = &[
 ];
 
 /// A function that gives the cache in which a path lies.
-pub(super) fn finder<'a>(base: &'a Base, ignore: &'a Ignore) -> impl Fn(&Path) -> Option<PathBuf> + 'a {
+pub(in crate::committer) fn finder<'a>(
+    base: &'a Base,
+    ignore: &'a Ignore,
+) -> impl Fn(&Path) -> Option<PathBuf> + 'a {
     let known = Mutex::new(HashMap::new());
     let is_cache = move |path: &Path| {
         let has = |name| {
@@ -50,7 +53,7 @@ pub(super) fn finder<'a>(base: &'a Base, ignore: &'a Ignore) -> impl Fn(&Path) -
 
 /// When something was last built in the workspace: the newest mtime of its ignored files and directories. Inside an
 /// ignored tree only directories count.
-pub(super) fn last_built_ns(workspace: &Root) -> i64 {
+pub(in crate::committer) fn last_built_ns(workspace: &Root) -> i64 {
     let (ignore, mut newest, mut ahead) = (ignored_in(workspace), i64::MIN, vec![(PathBuf::new(), false)]);
     while let Some((path, within)) = ahead.pop().filter(|_| ahead.len() < dir::MAX_NAMES) {
         let Ok(Some(opened)) = open_dir(workspace, &path) else { continue };

@@ -20,7 +20,7 @@ const MAX_CHANGED: usize = 16_384;
 /// Memory for the names of watched directories.
 const MAX_NAME_BYTES: usize = 64 << 20;
 
-pub(super) struct Watch {
+pub(in crate::committer) struct Watch {
     inotify: Option<Inotify>,
     /// Each watched directory's path, and how much memory they all take.
     dirs: Mutex<(HashMap<i32, PathBuf>, usize)>,

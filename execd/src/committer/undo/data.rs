@@ -11,23 +11,23 @@ use execd_tree::path::{as_path, show, to_bytes};
 use execd_tree::snapshot::{FileState, Origin, clone_or_copy};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
-use super::apply::{Meter, Retime, Write};
-use super::base::Base;
-use super::content::{self, Location, Reader};
-use super::live::packed_refs;
-use super::merge::Plan;
-use super::notes::Record;
+use crate::committer::apply::{Meter, Retime, Write};
+use crate::committer::base::Base;
+use crate::committer::base::live::packed_refs;
+use crate::committer::base::notes::Record;
+use crate::committer::content::{self, Location, Reader};
+use crate::committer::merge::Plan;
 use crate::ledger::Ledger;
 
 /// The most that one commit keeps of replaced and deleted files.
-pub(super) const MAX_BYTES: u64 = 1 << 30;
+pub(in crate::committer) const MAX_BYTES: u64 = 1 << 30;
 /// A file takes whole blocks on disk, however little it holds.
 const BLOCK: u64 = 4096;
 const LIST: &str = "list";
 const MAGIC: &[u8] = b"execd undo 1\n";
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct List {
+pub(in crate::committer) struct List {
     /// The commit's id. The list is written before the commit lands, so it is valid only if the ledger has this id.
     #[prost(string, tag = "1")]
     id: String,
@@ -42,7 +42,7 @@ pub(super) struct List {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Item {
+pub(in crate::committer) struct Item {
     #[prost(bytes, tag = "1")]
     pub path: Vec<u8>,
     #[prost(message, optional, tag = "2")]
@@ -52,7 +52,7 @@ pub(super) struct Item {
 }
 
 /// The directory of one commit's data.
-pub(super) struct UndoData {
+pub(in crate::committer) struct UndoData {
     state_dir: Arc<Root>,
     /// How many commits of the branch lie before it.
     pub earlier: u32,
@@ -124,7 +124,7 @@ impl UndoData {
         }
         fs::mkdirat(&self.state_dir, self.dir(), Mode::RWXU).map_err(cannot_store)?;
         let keep = |(index, (path, old)): (usize, (PathBuf, Option<_>))| {
-            let mut before = old.filter(super::touched::is_kept).map(FileState::from);
+            let mut before = old.filter(crate::committer::capture::touched::is_kept).map(FileState::from);
             if let Some(old) = before.as_mut().filter(|it| it.is_file()) {
                 let file = workspace
                     .open_to_read(&path)
@@ -231,7 +231,7 @@ impl UndoData {
 const UNDONE_BY: &str = "undone-by";
 const BY_HAND: &str = "Put the files back by hand, or from git.";
 
-pub(super) fn nothing_kept() -> Error {
+pub(in crate::committer) fn nothing_kept() -> Error {
     Error::new(Code::NotFound, "nothing is kept with which to undo a commit of this branch", BY_HAND)
 }
 

@@ -3,6 +3,10 @@
 //! For a frozen path that is the snapshot's entry, unless a follow, an update or a partial commit has moved it since.
 //! A live path has no entry until the branch touches it, and `live` then notes one.
 
+pub mod freeze;
+pub mod live;
+pub mod notes;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
@@ -16,15 +20,15 @@ use execd_tree::parallel::lock;
 use execd_tree::path::{as_path, split};
 use execd_tree::snapshot::{FileState, Origin, Snapshot, Store};
 
-use super::content;
-use super::home::is_home;
-use super::notes::{Notes, Record};
-use super::view::{Budget, View};
+use self::notes::{Notes, Record};
+use crate::committer::content;
+use crate::committer::home::is_home;
+use crate::committer::view::{Budget, View};
 
 /// How many of the snapshot's directories stay decoded.
 const CACHED_DIRS: usize = 256;
 
-pub(super) struct Base {
+pub(in crate::committer) struct Base {
     pub view: View,
     /// The contents of files that the frozen layer does not have.
     pub store: Store,
@@ -313,12 +317,12 @@ impl Base {
     }
 }
 
-pub(super) fn may_hold_entries(origin: &Origin) -> bool {
+pub(in crate::committer) fn may_hold_entries(origin: &Origin) -> bool {
     *origin == Origin::Unknown || origin.state().is_some_and(FileState::is_dir)
 }
 
 /// The error for a failure in the state directory, while trying to do `what`.
-pub(super) fn cannot_use(what: &str) -> impl Fn(io::Error) -> Error {
+pub(in crate::committer) fn cannot_use(what: &str) -> impl Fn(io::Error) -> Error {
     move |error| {
         let message = format_args!("cannot {what} in execd's state directory: {error}");
         Error::new(

@@ -22,12 +22,12 @@ use execd_tree::snapshot::{FileState, Snapshot, clone_or_copy};
 use execd_tree::{Meta, READ, Root, beneath, modified_at};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 
-use super::apply::Meter;
-use super::base::cannot_use;
-use super::capture::{BUDGET, Capture, Found, Size, Uncopied};
-use super::content;
-use super::repository::TRANSIENT;
-use super::view::{View, is_stable, now_ns};
+use super::cannot_use;
+use crate::committer::apply::Meter;
+use crate::committer::capture::workspace::{BUDGET, Capture, Found, Size, Uncopied};
+use crate::committer::content;
+use crate::committer::repository::TRANSIENT;
+use crate::committer::view::{View, is_stable, now_ns};
 use crate::git::{GIT, in_git_directory, index};
 
 const SNAPSHOT: &str = "snapshot";
@@ -35,7 +35,7 @@ const COPIES: [&str; 2] = ["tree", "git"];
 const SEALS: [&str; 2] = ["tree-seal", "git-seal"];
 
 /// The copies and the snapshot of the layer `name`.
-pub(super) fn open(layers: &Root, name: &str) -> io::Result<(Root, Snapshot)> {
+pub(in crate::committer) fn open(layers: &Root, name: &str) -> io::Result<(Root, Snapshot)> {
     let snapshot = Snapshot::open(layers.open_to_read(&Path::new(name).join(SNAPSHOT))?)?;
     Ok((open_pair(layers, name.as_ref(), COPIES)?, snapshot))
 }
@@ -49,12 +49,18 @@ fn open_pair(layers: &Root, layer: &Path, names: [&str; 2]) -> io::Result<Root> 
 }
 
 /// Whether following this many changes would take about as long as freezing anew, for each later branch.
-pub(super) fn is_outdated(frozen_paths: u64, changes: usize) -> bool {
+pub(in crate::committer) fn is_outdated(frozen_paths: u64, changes: usize) -> bool {
     changes as u64 > 32 + frozen_paths / 40
 }
 
 /// Makes the layer `name`. It has that name only once it is whole.
-pub(super) fn make(view: &View, layers: &Root, name: &str, pinned: bool, meter: &Meter) -> Result<()> {
+pub(in crate::committer) fn make(
+    view: &View,
+    layers: &Root,
+    name: &str,
+    pinned: bool,
+    meter: &Meter,
+) -> Result<()> {
     meter.start(0);
     let captured = Capture::new(view, None, None, &|_, _| pinned).run(&[PathBuf::new()])?;
     let is_needed = |path: &Path| pinned || view.workspace.stat(path).is_ok_and(|it| !view.can_copy_up(it));
@@ -217,7 +223,7 @@ fn refresh_index(view: &View, frozen: &Root, copies: &[Copy]) -> io::Result<()> 
 /// Shuts the live layer out of every frozen directory that has nothing live beneath it.
 fn seal(view: &View, frozen: &Root, seals: &Root, dirs: &[Copy], live: &[PathBuf]) -> io::Result<()> {
     let mut open: BTreeSet<&Path> = live.iter().flat_map(|it| it.ancestors().skip(1)).collect();
-    open.extend(view.tops.iter().filter(|it| !super::home::is_home(it)).map(PathBuf::as_path));
+    open.extend(view.tops.iter().filter(|it| !crate::committer::home::is_home(it)).map(PathBuf::as_path));
     let whiteout = |path: &Path| match fs::mknodat(
         parent(seals, path)?,
         split(path).1,

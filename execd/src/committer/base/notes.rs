@@ -23,7 +23,7 @@ const SLACK: u64 = 1 << 20;
 
 /// One path's origin, unless one of the fields from `since` on says that it is something else.
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Record {
+pub(in crate::committer) struct Record {
     #[prost(bytes, tag = "1")]
     pub path: Vec<u8>,
     #[prost(message, optional, tag = "2")]
@@ -84,7 +84,7 @@ impl Record {
     }
 }
 
-pub(super) struct Notes {
+pub(in crate::committer) struct Notes {
     file: File,
     /// Up to the last record that holds.
     length: u64,

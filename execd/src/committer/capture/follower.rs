@@ -15,23 +15,23 @@ use execd_tree::path::split;
 use execd_tree::snapshot::{FileState, Origin};
 use execd_tree::{Meta, modified_at};
 
-use super::base::{Base, cannot_use};
-use super::capture::{Capture, Captured, Found, Size, Uncopied};
-use super::content::{self, Reader, may_match};
-use super::home::is_home;
-use super::merge::Delta;
-use super::notes::Record;
-use super::repository::{Role, role};
-use super::view::{is_stable, now_ns};
 use super::watch::Watch;
+use super::workspace::{Capture, Captured, Found, Size, Uncopied};
+use crate::committer::base::notes::Record;
+use crate::committer::base::{Base, cannot_use};
+use crate::committer::content::{self, Reader, may_match};
+use crate::committer::home::is_home;
+use crate::committer::merge::Delta;
+use crate::committer::repository::{Role, role};
+use crate::committer::view::{is_stable, now_ns};
 use crate::git::{GIT, in_git_directory};
 
 /// The most that is copied of a new tree that should be live, and appears where it cannot show through.
-pub(super) const MAX_UNSHOWN: Size = Size { paths: 100_000, bytes: 1 << 30 };
+pub(in crate::committer) const MAX_UNSHOWN: Size = Size { paths: 100_000, bytes: 1 << 30 };
 /// How often to look again if the workspace changes during a capture.
 const ROUNDS: usize = 3;
 
-pub(super) struct Follower {
+pub(in crate::committer) struct Follower {
     /// Started by the first follow, unless the branch is pinned.
     watch: Option<Arc<Watch>>,
     live_watch: LiveWatch,

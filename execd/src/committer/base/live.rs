@@ -11,19 +11,19 @@ use execd_proto::{FileKind, Result};
 use execd_tree::Meta;
 use execd_tree::snapshot::{FileState, Origin};
 
-use super::base::{Base, may_hold_entries};
-use super::content::{self, Reader};
 use super::notes::Record;
-use super::repository::{Role, role};
-use super::touched::{self, Touched};
-use super::view::is_stable;
+use super::{Base, may_hold_entries};
+use crate::committer::capture::touched::{self, Touched};
+use crate::committer::content::{self, Reader};
+use crate::committer::repository::{Role, role};
+use crate::committer::view::is_stable;
 use crate::git::GIT;
 
 /// A larger file is noted by inode, size and mtime, without a fingerprint.
-pub(super) const MAX_HASHED_FILE: u64 = 16 << 20;
+pub(in crate::committer) const MAX_HASHED_FILE: u64 = 16 << 20;
 
 #[derive(Default)]
-pub(super) struct LiveNotes {
+pub(in crate::committer) struct LiveNotes {
     /// Directories that need not be read again until their counterpart in the upper layer changes.
     scanned: HashMap<PathBuf, ScannedDir>,
     /// Git's index and packed refs as the branch first saw them. Git replaces each whole, so a descriptor keeps the
@@ -37,7 +37,7 @@ struct ScannedDir {
     inner: Vec<PathBuf>,
 }
 
-pub(super) fn packed_refs() -> PathBuf {
+pub(in crate::committer) fn packed_refs() -> PathBuf {
     Path::new(GIT).join("packed-refs")
 }
 

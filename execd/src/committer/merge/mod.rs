@@ -4,6 +4,11 @@
 //! there. Each path is merged by itself, then directories are fitted to their entries, and `repository` merges git's
 //! state. A plan changes nothing. `writes` turns it into what `apply` takes.
 
+pub mod caches;
+mod judge;
+pub mod lines;
+pub mod sides;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,21 +16,19 @@ use std::sync::Arc;
 use execd_proto::{Merged, Result, Retry};
 use execd_tree::parallel::in_batches;
 use execd_tree::path::{encode, split};
-use execd_tree::snapshot::{self, FileState, Origin, Pick, Verdict};
+use execd_tree::snapshot::{FileState, Origin, Pick};
 use execd_tree::{Meta, Root};
 
-use super::base::Base;
-use super::caches;
-use super::capture::ignored_in;
-use super::content::{Location, Reader, may_match};
-use super::home::is_home;
-use super::ignore::Ignore;
-use super::lines;
-use super::repository::{self, Direction, Git, Role, role};
-use super::sides::{self, Seen};
-use super::view::Budget;
-use crate::git::merge_file::Lines;
-use crate::git::{GIT, in_git_directory};
+use self::judge::{Judge, whole_repositories};
+use self::sides::Seen;
+use crate::committer::base::Base;
+use crate::committer::capture::workspace::ignored_in;
+use crate::committer::content::{Location, Reader};
+use crate::committer::home::is_home;
+use crate::committer::ignore::Ignore;
+use crate::committer::repository::{self, Direction, Git, Role, role};
+use crate::committer::view::Budget;
+use crate::git::GIT;
 
 /// How many paths a result names.
 const MAX_NAMED: usize = 50;
@@ -33,7 +36,7 @@ const MAX_NAMED_BYTES: usize = 200;
 
 /// A path at which the source differs from the base.
 #[derive(Clone)]
-pub(super) struct Delta {
+pub(in crate::committer) struct Delta {
     pub path: PathBuf,
     pub base: Origin,
     pub new: Option<FileState>,
@@ -42,7 +45,7 @@ pub(super) struct Delta {
 
 /// What becomes of a path in the target.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(in crate::committer) enum Fate {
     /// Nothing need be done.
     Keep,
     Take,
@@ -56,7 +59,7 @@ pub(super) enum Fate {
     Git,
 }
 
-pub(super) struct Item {
+pub(in crate::committer) struct Item {
     pub delta: Delta,
     pub found: Option<Meta>,
     /// The same, with its content if that was read.
@@ -68,7 +71,7 @@ pub(super) struct Item {
     pub is_implied: bool,
 }
 
-pub(super) struct Plan {
+pub(in crate::committer) struct Plan {
     pub target: Arc<Root>,
     pub direction: Direction,
     /// A directory comes right before what it holds.
@@ -172,7 +175,12 @@ impl Plan {
                 .find_map(|it| it.stat(path).ok().filter(Meta::is_dir))
                 .map_or(0o755, |it| it.mode);
             let kind = execd_proto::FileKind::Directory.into();
-            let new = FileState { kind, mode, modified_ns: super::view::now_ns(), ..FileState::default() };
+            let new = FileState {
+                kind,
+                mode,
+                modified_ns: crate::committer::view::now_ns(),
+                ..FileState::default()
+            };
             let is_at_stake = found.is_some() || !(role(path) == Role::Object || is_home(path));
             let why = is_at_stake.then_some("one side deleted it, and the other wrote in it");
             self.imply(path, found, Some(new), why);
@@ -294,118 +302,6 @@ impl Plan {
 }
 
 /// The first of some paths, for a result.
-pub(super) fn named<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+pub(in crate::committer) fn named<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     paths.into_iter().map(|it| encode(it)).filter(|it| it.len() <= MAX_NAMED_BYTES).take(MAX_NAMED).collect()
-}
-
-/// The git directories that are added or deleted whole. There is no state to merge in those.
-fn whole_repositories(deltas: &[Delta]) -> BTreeSet<PathBuf> {
-    let heads = deltas.iter().filter(|it| it.path.ends_with("HEAD") && in_git_directory(&it.path));
-    let dirs: BTreeSet<_> = heads.map(|it| split(&it.path).0).filter(|it| role(it) == Role::File).collect();
-    let comes_or_goes = |it: &&Delta| it.new.is_none() || it.base == Origin::Absent;
-    deltas
-        .iter()
-        .filter(|it| dirs.contains(&*it.path))
-        .filter(comes_or_goes)
-        .map(|it| it.path.clone())
-        .collect()
-}
-
-/// Merges each path by itself.
-struct Judge<'a> {
-    base: &'a Base,
-    reader: &'a Reader,
-    target: &'a Arc<Root>,
-    direction: Direction,
-    ignore: &'a Ignore<'a>,
-    whole: &'a BTreeSet<PathBuf>,
-}
-
-impl Judge<'_> {
-    fn item(&self, item: &mut Item) -> Result<()> {
-        let Delta { path, new, .. } = &item.delta;
-        item.found = self.target.look(path)?;
-        item.target = item.found.map(FileState::from);
-        let is_whole = !self.whole.is_empty() && path.ancestors().any(|it| self.whole.contains(it));
-        item.fate = match role(path) {
-            // A lock that a killed git left would block the other side's.
-            Role::Local if new.is_some() || !is_whole => Fate::Keep,
-            Role::Object if new.is_some() => {
-                if item.found.is_none() {
-                    Fate::Take
-                } else {
-                    Fate::Keep
-                }
-            }
-            // Later commits and tags may refer to it.
-            Role::Object if !is_whole => Fate::Keep,
-            Role::State if !is_whole => Fate::Git,
-            _ => {
-                self.file(item);
-                return Ok(());
-            }
-        };
-        Ok(())
-    }
-
-    fn file(&self, item: &mut Item) {
-        let Delta { path, base, new, source } = &mut item.delta;
-        let into_branch = Arc::ptr_eq(self.target, &self.base.view.merged);
-        // It is copied all the same, lest the owner's next save show at once.
-        if into_branch && new.as_ref().is_some_and(|it| !it.is_dir()) && self.base.view.shows_through(path) {
-            return item.fate = Fate::Take;
-        }
-        if let Some(target) = &mut item.target {
-            match base.state().filter(|was| was.stamp() == target.stamp() && !into_branch) {
-                Some(was) if !was.content.is_empty() => target.content.clone_from(&was.content),
-                _ if may_match(target, base.state(), path) || may_match(target, new.as_ref(), path) => {
-                    self.reader.fill(self.target, path, target)
-                }
-                _ => {}
-            }
-            new.iter_mut()
-                .filter(|new| may_match(new, Some(target), path))
-                .for_each(|new| self.reader.fill(&source.0, &source.1, new));
-        }
-        let (fate, conflict) = match snapshot::merge(base, item.target.as_ref(), new.as_ref()) {
-            Verdict::Keep if self.both_wrote(item) => {
-                (Fate::Take, Some("both sides wrote the same to it, and each may mean to add that"))
-            }
-            Verdict::Keep => (Fate::Keep, None),
-            // A server that has it open would go on writing to the old file.
-            Verdict::Take if into_branch && self.base.view.upper.is_being_written(&item.delta.path) => {
-                (Fate::Take, Some("a command has it open for writing"))
-            }
-            Verdict::Take => (Fate::Take, None),
-            Verdict::Conflict(why) => (Fate::Take, Some(why)),
-            Verdict::Combine { mode, content: content @ Pick::Lines } => {
-                match lines::merge(self.base, self.target, self.direction, &item.delta) {
-                    Ok(Lines::Clean(_)) => (Fate::Combine { mode, content }, None),
-                    Ok(Lines::Marked(_)) => {
-                        (Fate::Combine { mode, content }, Some("both sides changed the same lines"))
-                    }
-                    Err(why) => (Fate::Take, Some(why)),
-                }
-            }
-            Verdict::Combine { mode, content } => (Fate::Combine { mode, content }, None),
-        };
-        let is_commit = matches!(self.direction, Direction::Commit { .. }) && fate != Fate::Keep;
-        let has_markers = || {
-            (is_commit && lines::has_markers(self.base, &item.delta))
-                .then_some("it still has conflict markers, which must be edited out in the branch")
-        };
-        (item.fate, item.conflict) = (fate, conflict.or_else(has_markers).map(String::from));
-    }
-
-    /// Whether both sides have written a live file that is now the same on both. If two runs each appended the same
-    /// line, a commit would keep only one of the two.
-    fn both_wrote(&self, Item { delta: Delta { path, base, .. }, target, .. }: &Item) -> bool {
-        let Some(target) = target.as_ref().filter(|it| it.is_file() && it.size > 0) else { return false };
-        matches!(self.direction, Direction::Commit { .. })
-            && self.base.is_live(path)
-            && !in_git_directory(path)
-            && base
-                .state()
-                .map_or_else(|| self.ignore.top(path, false).is_none(), |was| !was.has_content_of(target))
-    }
 }

@@ -13,15 +13,15 @@ use execd_tree::snapshot::Origin;
 use execd_tree::{Meta, Root};
 use rustix::io::Errno;
 
-use super::base::Base;
-use super::merge::{Delta, Fate, Item, Plan};
-use super::repository::{Direction, Merge, Role, Side, role};
+use super::{Delta, Fate, Item, Plan};
+use crate::committer::base::Base;
+use crate::committer::repository::{Direction, Merge, Role, Side, role};
 use crate::git::in_git_directory;
 use crate::git::index::MAX_INDEX;
 
 /// What was at each path of the target when it was read.
 #[derive(Default)]
-pub(super) struct Seen(pub HashMap<PathBuf, Option<Meta>>);
+pub(in crate::committer) struct Seen(pub HashMap<PathBuf, Option<Meta>>);
 
 impl Seen {
     /// Together with git's locks, this makes each write a compare-and-swap.
@@ -35,7 +35,11 @@ impl Seen {
 }
 
 /// Calls `work` with the git state of a plan's trees.
-pub(super) fn with<T>(base: &Base, plan: &Plan, work: impl FnOnce(Merge) -> Result<T>) -> Result<(T, Seen)> {
+pub(in crate::committer) fn with<T>(
+    base: &Base,
+    plan: &Plan,
+    work: impl FnOnce(Merge) -> Result<T>,
+) -> Result<(T, Seen)> {
     let in_git = plan.items.values().filter(|it| !it.is_implied && in_git_directory(&it.delta.path));
     let deltas: BTreeMap<&Path, &Delta> = in_git.map(|it| (&*it.delta.path, &it.delta)).collect();
     let is_wanted =

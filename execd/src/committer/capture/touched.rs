@@ -15,13 +15,13 @@ use execd_tree::{Meta, Root, dir};
 use rustix::fs::OFlags;
 use rustix::io::{self, Errno};
 
-use super::base::Base;
-use super::view::{View, too_many};
+use crate::committer::base::Base;
+use crate::committer::view::{View, too_many};
 
 /// How many entries of a lower directory are probed in the merged view.
 const PROBES: usize = 16;
 
-pub(super) struct Touched {
+pub(in crate::committer) struct Touched {
     pub path: PathBuf,
     pub workspace: Option<Meta>,
     pub branch: Option<Meta>,
@@ -30,7 +30,7 @@ pub(super) struct Touched {
 }
 
 /// Whether `dir` is still the lower layers' directory, and its `wanted` paths that may differ. Any side may lack it.
-pub(super) fn in_directory(
+pub(in crate::committer) fn in_directory(
     base: &Base,
     dir: &Path,
     wanted: impl Fn(&Path) -> bool,
@@ -83,7 +83,7 @@ pub(super) fn in_directory(
 }
 
 /// A whiteout is a device. A socket means nothing without its process.
-pub(super) fn is_kept(meta: &Meta) -> bool {
+pub(in crate::committer) fn is_kept(meta: &Meta) -> bool {
     !matches!(meta.kind, FileKind::Device | FileKind::Socket)
 }
 
@@ -93,7 +93,9 @@ fn shows_lower(view: &View, dir: &Path, merged: &OwnedFd, touched: &BTreeSet<OsS
     let (root, lower) = match (&view.frozen, frozen) {
         (Some(root), Some(lower)) => (root, lower),
         _ => match open_dir(&view.workspace, dir) {
-            Ok(Some(lower)) if !view.is_pinned || super::home::is_home(dir) => (&view.workspace, lower),
+            Ok(Some(lower)) if !view.is_pinned || crate::committer::home::is_home(dir) => {
+                (&view.workspace, lower)
+            }
             _ => return Ok(false),
         },
     };
@@ -114,7 +116,7 @@ fn shows_lower(view: &View, dir: &Path, merged: &OwnedFd, touched: &BTreeSet<OsS
 
 /// Whether a lower directory shows through in the merged view, judging by one entry that the upper layer lacks. `None`
 /// if this entry cannot tell.
-pub(super) fn probe(lower: Meta, merged: Option<Meta>, mounted_ns: i64) -> Option<bool> {
+pub(in crate::committer) fn probe(lower: Meta, merged: Option<Meta>, mounted_ns: i64) -> Option<bool> {
     match merged {
         // With several links, the merged entry may be another link, in a directory that was renamed to here.
         Some(merged) if is_same_entry(lower, merged) => (lower.is_dir() || lower.links == 1).then_some(true),
@@ -127,12 +129,12 @@ pub(super) fn probe(lower: Meta, merged: Option<Meta>, mounted_ns: i64) -> Optio
 }
 
 /// Ignores the device, which differs between mounts, and the inode number's high bits, which overlayfs's `xino` uses.
-pub(super) fn is_same_entry(lower: Meta, merged: Meta) -> bool {
+pub(in crate::committer) fn is_same_entry(lower: Meta, merged: Meta) -> bool {
     let identity = |it: Meta| (it.kind, it.inode as u32, it.size, it.modified_ns, it.changed_ns);
     identity(lower) == identity(merged)
 }
 
-pub(super) fn open_dir(root: &Root, path: &Path) -> io::Result<Option<OwnedFd>> {
+pub(in crate::committer) fn open_dir(root: &Root, path: &Path) -> io::Result<Option<OwnedFd>> {
     if_exists(root.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY))
 }
 

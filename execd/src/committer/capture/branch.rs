@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use execd_proto::{Code, Error, Result};
 use execd_tree::snapshot::{FileState, Origin};
 
-use super::base::{Base, may_hold_entries};
-use super::content::{Reader, may_match};
-use super::home::{is_home, stays_behind};
-use super::live::LiveNotes;
-use super::merge::Delta;
 use super::touched::Touched;
-use super::view::Budget;
+use crate::committer::base::live::LiveNotes;
+use crate::committer::base::{Base, may_hold_entries};
+use crate::committer::content::{Reader, may_match};
+use crate::committer::home::{is_home, stays_behind};
+use crate::committer::merge::Delta;
+use crate::committer::view::Budget;
 use crate::git::index::is_index;
 
 #[derive(Default)]
-pub(super) struct Scan {
+pub(in crate::committer) struct Scan {
     /// A directory comes right before what it holds.
     pub deltas: Vec<Delta>,
     /// What holds the same as in the base, and may have another mtime.
