@@ -201,6 +201,22 @@ fn a_build_is_outdated_by_an_edit_that_the_other_side_made_before_it() {
 }
 
 #[test]
+fn the_owners_build_is_not_taken_for_one_of_the_branchs_edits() {
+    each_user(|sandbox| {
+        fill(&sandbox.tree, &["src/a.c", "out/old"]);
+        sandbox.tree.commit_file(".gitignore", "*.o\nout\n");
+        sandbox.stage("echo x >src/a.c");
+        // One is live, and the other is followed.
+        for built in ["out/a", "src/a.o"] {
+            let edited = sandbox.ctl_sh("--branch b run", "stat -c %z src/a.c").ok();
+            let later = format!("[ -n \"$(find {built} -newermt '{}')\" ]", edited.trim());
+            sandbox.tree.sh(&format!("until rm -f {built}; touch {built}; {later}; do :; done"));
+            sandbox.ctl_sh("--branch b run", &format!("[ src/a.c -nt {built} ]")).ok();
+        }
+    });
+}
+
+#[test]
 fn a_frozen_layer_is_shared_and_leaves_out_what_is_large_or_hidden() {
     each_user(|sandbox| {
         project(&sandbox.tree);

@@ -3,16 +3,18 @@
 //! They write through the overlay, so the branch's running commands see ordinary edits. A follow takes only what needs
 //! no merge, and takes nothing if the branch's files and its git state would then disagree.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use execd_proto::{
-    Call, Code, Digest, Error, Follow, FollowResult, Reply, Result, UpdateBranch, UpdateResult, fresh_id,
+    Call, Code, Digest, Error, FileKind, Follow, FollowResult, Reply, Result, UpdateBranch, UpdateResult,
+    fresh_id,
 };
-use execd_tree::Receipt;
 use execd_tree::path::split;
 use execd_tree::snapshot::{FileState, Origin};
+use execd_tree::{Receipt, modified_at};
 use rustix::fs::{AtFlags, OFlags};
 
 use super::apply::{self, retry_races, some_of};
@@ -22,6 +24,7 @@ use super::capture::branch::Scan;
 use super::capture::workspace::ignored_in;
 use super::content::Reader;
 use super::home::is_home;
+use super::merge::caches::last_built_ns;
 use super::merge::lines::refuse_conflicts;
 use super::merge::{Delta, Fate, Item, Plan, named};
 use super::repository::{Direction, Role, role};
@@ -76,6 +79,9 @@ pub(super) fn follow(state: &mut State, Follow { dropped }: Follow) -> Result<Fo
     }
     state.standing.may_retry = true;
     let taken = retry_races(|| take_what_is_clean(state));
+    if dropped && !base.view.is_pinned {
+        outdate_builds(state, || last_built_ns(&base.view.workspace));
+    }
     tidy(state);
     state.follower.watch_live(base);
     state.follower.is_new = false;
@@ -129,7 +135,7 @@ fn take_what_is_clean(state: &mut State) -> Result<String> {
     let both_changed = format!("both it and the workspace have changed {}", some_of(&unmerged));
     let stays = if !plan.git.conflicts.is_empty() {
         Some("both it and the workspace have changed git's state".into())
-    } else if (plan.git.switched || starts_operation(base, &plan)) && holds_work(state)? {
+    } else if (plan.git.switched || starts_operation(base, &plan)) && !work(state)?.is_empty() {
         let is_midway = starts_operation(base, &plan);
         Some(if is_midway { MIDWAY } else { "the workspace has switched to another git branch" }.into())
     } else {
@@ -167,7 +173,7 @@ pub(super) fn update(
     state.standing.may_retry = true;
     see_live_layer(state, base.since(), true)?;
     let mut plan = plan(state, Direction::Update { markers })?;
-    if starts_operation(base, &plan) && holds_work(state)? {
+    if starts_operation(base, &plan) && !work(state)?.is_empty() {
         let message = format_args!("the branch was not updated, because {MIDWAY}");
         return Err(Error::new(Code::Busy, message, "Finish or abort that, then send this again."));
     }
@@ -216,7 +222,7 @@ fn land(
     mut records: Vec<Record>,
     receipt: impl FnOnce(usize) -> Result<Receipt>,
 ) -> Result<Option<()>> {
-    let State { base, follower, branch_journal, branch_dir, meter, .. } = state;
+    let State { base, follower, branch_journal, branch_dir, meter, .. } = &mut *state;
     let (mut writes, now) = (apply::writes(base, plan)?, now_ns());
     // With the time of the owner's save, `make` could take a later build in the branch for up to date.
     for new in writes.iter_mut().filter(|_| !follower.is_new).filter_map(|it| it.new.as_mut()) {
@@ -249,7 +255,29 @@ fn land(
         base.confirm(records)
     };
     settled().for_each(|it| _ = follower.pending.remove(&it.delta.path));
+    let base = base.clone();
+    let ignore = ignored_in(&base.view.workspace);
+    if writes.iter().any(|it| it.new.is_some() && ignore.top(&it.path, false).is_some()) {
+        outdate_builds(state, now_ns);
+    }
     Ok(saved.ok())
+}
+
+/// Gives the present time to each file that differs from the workspace's and is older than the owner's last build.
+/// The branch now has that build, and `make` would take it for one of the branch's own files.
+fn outdate_builds(state: &mut State, built_ns: impl FnOnce() -> i64) {
+    let (edited, built_ns) = (work(state).unwrap_or_default(), LazyCell::new(built_ns));
+    let (merged, ignore) = (&state.base.view.merged, ignored_in(&state.base.view.workspace));
+    let differing = edited.iter().chain(state.follower.pending.values());
+    for Delta { path, .. } in differing.filter(|it| it.base.state().is_some_and(FileState::is_file)) {
+        if !in_git_directory(path)
+            && ignore.top(path, false).is_none()
+            && merged.stat(path).is_ok_and(|it| it.kind == FileKind::File && it.changed_ns < *built_ns)
+            && let Ok(file) = merged.open_to_read(path)
+        {
+            let _ = rustix::fs::futimens(file, &modified_at(now_ns()));
+        }
+    }
 }
 
 /// Frees what the journal, the notes and the store no longer need.
@@ -261,11 +289,11 @@ fn tidy(State { base, follower, branch_journal, state_dir, .. }: &mut State) {
     base.collect(|| pending.chain(UndoData::contents(state_dir)).collect());
 }
 
-/// Whether the branch has changed a file that git does not ignore.
-fn holds_work(State { base, live, reader, .. }: &mut State) -> Result<bool> {
+/// The branch's changes to files that git does not ignore.
+fn work(State { base, live, reader, .. }: &mut State) -> Result<Vec<Delta>> {
     let ignore = ignored_in(&base.view.workspace);
     let counts = |path: &Path| !is_home(path) && !path.ends_with(GIT) && !ignore.ignores(path, true);
-    Ok(!Scan::run(base, live, reader, counts)?.deltas.is_empty())
+    Ok(Scan::run(base, live, reader, counts)?.deltas)
 }
 
 /// Takes the workspace's new entries out of a branch that stays behind, where they show through. The base lacks them too,
