@@ -24,6 +24,7 @@ fn a_branch_shows_each_change_of_the_owners_also_while_a_server_runs() {
             "echo more >>a; echo more >>src/deep/c; echo more >>.env",
             "echo new >top; echo new >src/new; mkdir -p pkg/in src/in; echo new | tee pkg/in/x src/in/x",
             "echo again >t; mv t top; echo again >>pkg/in/x",
+            "rm -r pkg; mkdir -p pkg/in; echo remade >pkg/in/x",
             "rm -r src/deep; mkdir src/deep; echo remade >src/deep/d",
             "rm -r node_modules; mkdir -p node_modules/n; echo remade >node_modules/n/x",
             "rm -r node_modules",

@@ -110,6 +110,8 @@ impl Follower {
             let parents = path.ancestors().skip(1).take_while(|it| !is_known(it));
             let top = parents.last().unwrap_or(path);
             self.is_stale |= base.get(top) == Ok(Some(Origin::Absent)) && !base.is_sealed(split(top).0);
+            // A directory that is merged with a live one lists as empty once that is removed.
+            self.is_stale |= is_known(&top) && !base.is_sealed(top);
             self.dirty.insert(top.into());
         }
     }
