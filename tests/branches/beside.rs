@@ -288,3 +288,18 @@ fn a_pinned_branch_never_gets_a_login_that_the_owner_adds_later() {
         );
     });
 }
+
+#[test]
+fn a_branch_without_root_follows_what_has_a_shared_group() {
+    skip_unless!(is_root(), "only root can give files away");
+    let sandbox = &Sandbox::new(Some(ORDINARY));
+    sandbox.stage("true");
+    fill(&sandbox.tree, &["file", "dir/file", "plain"]);
+    for path in ["file", "dir", "dir/file"] {
+        chown(sandbox.tree.path(path), None, Some(ORDINARY + 1)).unwrap();
+    }
+    let seen = sandbox.ctl_sh("--branch b run", "echo x >>file; cat file dir/file plain");
+    assert_eq!((&*seen.ok(), &*seen.stderr), ("file\nx\ndir/file\nplain\n", ""));
+    assert_eq!(sandbox.changes(), "M file\n");
+    sandbox.ctl_sh("run --defer later", "echo x >>dir/file").ok();
+}

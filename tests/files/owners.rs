@@ -46,10 +46,9 @@ fn every_kind_of_change_keeps_the_group() {
                     "x run --defer b -- sh -c \"echo 5 >t; chmod $(stat -c %a $f) t; mv t $f\"; x branch commit b",
                     "5\n",
                 ),
-                ("x branch undo b", "4\n"),
+                ("x branch undo b; x branch abort b", "4\n"),
             ];
-            // A branch without root cannot write in a directory of another group.
-            for (line, content) in changes.into_iter().take(if path == "shared/f" { 4 } else { 6 }) {
+            for (line, content) in changes {
                 as_member(sandbox, &format!("f={path}; {line}")).ok();
                 assert_eq!(
                     (facts(sandbox, path), &*sandbox.tree.read(path)),

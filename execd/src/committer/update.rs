@@ -209,6 +209,8 @@ fn plan(state: &mut State, direction: Direction) -> Result<Plan> {
     follower.capture(base, reader)?;
     live.look_again();
     let mut deltas: Vec<_> = follower.pending.values().cloned().collect();
+    // A transaction could not put a copy in the place of such a file, but it can once the file is hidden.
+    deltas.iter().filter(|it| base.view.is_stuck(&it.path)).for_each(|it| hide(base, &it.path, false));
     let objects = missing_objects(base, reader, &deltas)?;
     deltas.extend(objects.into_iter().filter(|it| !follower.pending.contains_key(&it.path)));
     Plan::new(base, reader, deltas, direction, git)
@@ -304,11 +306,15 @@ fn hide_additions(base: &Base, plan: &Plan) {
     };
     let shown = plan.items.values().filter(is_added).filter(|it| base.view.shows_through(&it.delta.path));
     for Item { delta, found, .. } in shown.collect::<Vec<_>>().into_iter().rev() {
-        let flags = if found.is_some_and(|it| it.is_dir()) { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        let (dir, name) = split(&delta.path);
-        let dir = base.view.merged.open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY);
-        let _ = dir.and_then(|dir| rustix::fs::unlinkat(dir, name, flags));
+        hide(base, &delta.path, found.is_some_and(|it| it.is_dir()));
     }
+}
+
+/// Puts a whiteout on an entry of the live layer, if that can be done.
+fn hide(base: &Base, path: &Path, is_dir: bool) {
+    let ((dir, name), flags) = (split(path), if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() });
+    let dir = base.view.merged.open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY);
+    let _ = dir.and_then(|dir| rustix::fs::unlinkat(dir, name, flags));
 }
 
 /// The workspace's objects that the branch does not show, in each repository whose state has changed. A pinned branch

@@ -79,6 +79,13 @@ impl View {
         !self.only_own_ids || (uid, gid) == (geteuid().as_raw(), getegid().as_raw())
     }
 
+    /// Whether an entry shows through that the overlay can neither change nor move.
+    pub fn is_stuck(&self, path: &Path) -> bool {
+        self.only_own_ids
+            && self.workspace.stat(path).is_ok_and(|it| !self.can_copy_up(it))
+            && self.shows_through(path)
+    }
+
     /// Whether all that the branch has at a path comes from the live layer. The overlay's cache must be fresh.
     pub fn shows_through(&self, path: &Path) -> bool {
         let lacks = |root: &Root| root.look(path) == Ok(None);

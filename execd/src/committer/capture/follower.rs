@@ -147,7 +147,9 @@ impl Follower {
         let (_, Captured { found, uncopied, .. }) = self.survey(base)?;
         let paths = found.iter().map(|it| &it.path).chain(uncopied.iter().map(|it| &it.0));
         self.dirty = paths.cloned().collect();
-        Ok(if found.iter().any(|it| keeps_frozen(base, &it.path)) { usize::MAX } else { found.len() })
+        let needs_freezing = found.iter().any(|it| keeps_frozen(base, &it.path))
+            || uncopied.iter().any(|it| it.1 == Uncopied::Stuck);
+        Ok(if needs_freezing { usize::MAX } else { found.len() })
     }
 
     /// Brings `pending` up to date. The overlay's cache must be fresh.

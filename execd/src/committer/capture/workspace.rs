@@ -68,6 +68,8 @@ impl Size {
 pub(in crate::committer) enum Uncopied {
     Hidden,
     Unreadable,
+    /// A directory that shows through, and that the overlay cannot write in.
+    Stuck,
     /// A large file, an ignored tree, or git's objects, config or hooks.
     Live,
     PastBudget,
@@ -230,6 +232,8 @@ impl<'a> Capture<'a> {
             Some(Uncopied::Hidden)
         } else if !is_readable() {
             Some(Uncopied::Unreadable)
+        } else if self.base.is_some() && meta.is_dir() && self.view.is_stuck(path) {
+            Some(Uncopied::Stuck)
         } else {
             let is_live =
                 self.is_better_live(path, meta) && (self.view.can_copy_up(meta) || is_git_setting(path));
