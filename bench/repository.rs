@@ -113,7 +113,8 @@ pub fn follow() {
     race("write", |caller| _ = caller.call(write_small("written")));
 }
 
-/// Git must find its index valid in a branch, or it reads every file.
+/// Git must find its index valid in a branch, or it reads every file. A run in place is left out, as under root it would
+/// refresh the index with the cell's ids, and so slow the native one.
 pub fn status() {
     let sandbox = &repository();
     execctl(sandbox, "branch create used");
@@ -126,7 +127,6 @@ pub fn status() {
         took
     };
     Race::new(&named("git status"), "native", || native(&sandbox.tree, STATUS))
-        .with(Team::Ours, "in a cell", || execctl(sandbox, &format!("run {STATUS}")))
         .with(Team::Ours, "the first in a new branch", in_new_branch)
         .with(Team::Ours, "a later one", || in_branch("used"))
         .run(10);
