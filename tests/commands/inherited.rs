@@ -101,11 +101,12 @@ fn processes_are_limited_by_default() {
 fn a_command_that_forks_without_end_is_ended_with_no_limit_named() {
     skip_unless!(installed("perl"));
     each_user(|sandbox| {
-        // The caller's lower limit spares the machine. It stops at twice that in any case.
+        // The caller's lower limit spares the machine. It stops at twice that in any case. It tries each fork until it
+        // works, since a thread of execd's that ends would leave a command that has given up just below the limit.
         let line = r#"
             $0 run -- true
-            prlimit --nproc=600 $0 run -- perl -e 'for (1..1200) { my $p = fork; last if defined $p && !$p } sleep 600' ||
-                $0 run -- echo answered"#;
+            bomb='for (1..1200) { my $p; 1 until defined($p = fork); last unless $p } sleep 600'
+            prlimit --nproc=600 $0 run -- perl -e "$bomb" || $0 run -- echo answered"#;
         let ran = outside(sandbox, line);
         assert_eq!(ran.ok(), "answered\n");
         assert_has(&ran.stderr, &["ran out of processes"]);
