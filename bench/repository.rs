@@ -96,7 +96,8 @@ pub fn follow() {
     fill(&host.sandbox.tree.mkdir("w"));
     let mut workspace = host.workspace("w");
     let mut branches = [("pinned", true), ("following", false)].map(|(name, pinned)| {
-        let branch = workspace.call(CreateBranch { name: name.into(), pinned }).name;
+        let branch =
+            workspace.call(CreateBranch { name: name.into(), pinned, ..CreateBranch::default() }).name;
         let mut caller = Caller::new(host.connect());
         (caller.workspace, caller.branch) = (workspace.workspace.clone(), branch);
         caller

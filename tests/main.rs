@@ -13,6 +13,7 @@ mod errors;
 mod files;
 mod find;
 mod grants;
+mod history;
 mod host;
 mod in_place;
 mod limits;

@@ -53,7 +53,8 @@ pub(crate) fn needs_host(message: &str) -> Error {
 
 /// The features of a standalone execd: the actions that it takes.
 pub(crate) fn features() -> impl Iterator<Item = &'static str> {
-    Action::ALL.iter().filter(|(_, kind)| *kind != Kind::Host).map(|(name, _)| *name)
+    let is_own = |(name, kind): &&(&str, Kind)| *kind != Kind::Host && !Action::OF_HISTORY.contains(name);
+    Action::ALL.iter().filter(is_own).map(|(name, _)| *name)
 }
 
 /// Whether execd has a feature that a request needs.

@@ -137,6 +137,15 @@ actions! {
     "freeze"          Freeze         -> FreezeResult,         Host;
     "follow"          Follow         -> FollowResult,         Host;
     "check_commit"    CheckCommit    -> Done,                 Host;
+    "fork"            Fork           -> ForkResult,           Host;
+
+    "history"         History        -> HistoryResult,        Query;
+    "step_diff"       StepDiff       -> BranchDiffResult,     Query;
+    "checkpoint"      Checkpoint     -> Step,                 Effect;
+    "rewind"          Rewind         -> RewindResult,         Change;
+    "drop_history"    DropHistory    -> DropHistoryResult,    Effect;
+    "begin_step"      BeginStep      -> Done,                 Host;
+    "end_step"        EndStep        -> Done,                 Host;
 
     "run_held"        RunHeld        -> ExecResult,           Host;
     "forward"         Forward        -> ForwardResult,        Host;
@@ -150,10 +159,17 @@ actions! {
 }
 
 impl Action {
+    /// The actions that a host asks of a committer, and refuses from its clients.
+    pub const INTERNAL: &[&str] = &["freeze", "follow", "check_commit", "fork", "begin_step", "end_step"];
+    /// The actions that a host passes to whoever keeps the history, and not to execd.
+    pub const OF_HISTORY: &[&str] = &["history", "step_diff", "checkpoint", "rewind", "drop_history"];
+
     /// What this request would do.
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Patch(Patch { check: true, .. }) => Kind::Query,
+            Self::Patch(Patch { check: true, .. }) | Self::Rewind(Rewind { dry_run: true, .. }) => {
+                Kind::Query
+            }
             Self::Input(Input { offset: Some(_), .. }) => Kind::Repeatable,
             _ => self.usual_kind(),
         }
@@ -188,7 +204,7 @@ impl Action {
         let of_branches = matches!(self, ShowBranch(_) | ListBranches(_) | Changes(_) | BranchDiff(_));
         let of_the_host = matches!(self, Sync(_) | Log(_) | Shutdown(_) | ShowGrant(_) | ListGrants(_));
         !(matches!(self.kind(), Kind::Query | Kind::Repeatable)
-            || matches!(self, Freeze(_) | Follow(_) | CheckCommit(_))
+            || Self::INTERNAL.contains(&self.name())
             || of_workspaces
             || of_branches
             || of_the_host)

@@ -205,7 +205,8 @@ fn a_grant_reaches_branches_and_their_reviewer_hears_of_it() {
         let (wire, out) = (host.with_workspace(), beside(host, "out"));
         let run =
             |branch, line| host.execctl(&["-w", "w", "--branch", branch, "run", "--", "sh", "-c", line]).code;
-        let create = |name: &str| wire.call(CreateBranch { name: name.into(), pinned: false }).unwrap();
+        let create =
+            |name: &str| wire.call(CreateBranch { name: name.into(), ..CreateBranch::default() }).unwrap();
         let show = |name: &str| wire.call(ShowBranch { name: name.into() }).unwrap();
         create("live");
         host.ctl("-w w --branch live run --detach -- sleep 600").ok();
@@ -229,7 +230,7 @@ fn a_branch_holds_its_changes_under_a_writable_grant_of_its_parent() {
         let (work, run) = (top.mkdir("work"), ["-w", "w", "--branch", "b", "run", "--", "sh", "-c"]);
         let wire = host.workspace(Create { policy: Some(Policy::default()), ..create("w", &work) });
         wire.grant("r", writing(&top));
-        wire.call(CreateBranch { name: "b".into(), pinned: false }).unwrap();
+        wire.call(CreateBranch { name: "b".into(), ..CreateBranch::default() }).unwrap();
         host.execctl(&[&run[..], &["touch ../beside ../work/held"]].concat()).ok();
         assert!(top.has("beside") && !work.has("held"));
         host.ctl("-w w branch commit b").ok();

@@ -240,7 +240,7 @@ fn a_late_destroy_spares_a_later_incarnation() {
 #[test]
 fn an_undecided_branch_outlasts_rebuild_gc_and_an_unforced_destroy() {
     let (host, wire) = Served::ready();
-    wire.call(CreateBranch { name: "b".into(), pinned: false }).unwrap();
+    wire.call(CreateBranch { name: "b".into(), ..CreateBranch::default() }).unwrap();
     host.ctl_sh("-w w --branch b run", "echo held > file").ok();
     wire.call(Rebuild { fresh_home: true, ..rebuild("w") }).unwrap();
     assert_eq!(wire.call(Gc::default()).unwrap().count, 0);

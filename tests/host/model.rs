@@ -23,7 +23,7 @@ fn requests(id: &str) -> Vec<(&'static str, Action)> {
         ("dry", held("dry", Disposition::Abort).into()),
         ("write", write(&format!("write-{id}"), id).into()),
         ("mkdir", Mkdir { path: format!("mkdir-{id}"), ..Mkdir::default() }.into()),
-        ("branch", CreateBranch { name: format!("new-{id}"), pinned: false }.into()),
+        ("branch", CreateBranch { name: format!("new-{id}"), ..CreateBranch::default() }.into()),
         ("commit", Commit { name: format!("old-{id}"), ..Commit::default() }.into()),
         ("abort", Abort { name: format!("old-{id}"), ..Abort::default() }.into()),
         ("grant", asking(reading("/usr")).into()),
@@ -81,7 +81,8 @@ fn round(host: &mut Served, random: &mut StdRng, round: u64) {
     let ids: Vec<_> = (0..POOL).map(|n| format!("{round}.{n}")).collect();
     let (mut model, wire) = (Model::default(), host.connect().to("w"));
     for id in &ids {
-        let branch = wire.call(CreateBranch { name: format!("old-{id}"), pinned: false }).unwrap().name;
+        let branch =
+            wire.call(CreateBranch { name: format!("old-{id}"), ..CreateBranch::default() }).unwrap().name;
         let request = Request { branch, ..wire.request("it", write(&format!("commit-{id}"), "")) };
         assert!(wire.exchange(&request).error().is_none());
     }

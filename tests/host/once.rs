@@ -13,7 +13,10 @@ fn the_id_of_a_running_command_is_refused_to_the_hosts_own_actions_and_stays_tak
         let (wire, other) = (host.with_workspace(), host.connect().to("w"));
         start_counted(&wire, &host.tree);
         refused(other.call_as("it", held(counted(), Disposition::Commit)), Code::IdConflict);
-        refused(other.call_as("it", CreateBranch { name: "b".into(), pinned: false }), Code::IdConflict);
+        refused(
+            other.call_as("it", CreateBranch { name: "b".into(), ..CreateBranch::default() }),
+            Code::IdConflict,
+        );
         refused(other.call_as("it", commit("nosuch")), Code::IdConflict);
         host.kill_and_start();
         in_doubt(host.connect().to("w").call_as("it", counted()), Code::OutcomeUnknown);
@@ -71,9 +74,9 @@ fn a_held_run_is_finished_by_the_next_host_whichever_step_it_was_cut_off_at() {
 #[test]
 fn a_request_that_names_a_branch_makes_no_branch_of_the_workspace() {
     let (_host, wire) = Served::ready();
-    wire.call(CreateBranch { name: "b".into(), pinned: false }).unwrap();
+    wire.call(CreateBranch { name: "b".into(), ..CreateBranch::default() }).unwrap();
     for action in [
-        CreateBranch { name: "c".into(), pinned: false }.into(),
+        CreateBranch { name: "c".into(), ..CreateBranch::default() }.into(),
         Action::from(held(sh("true"), Disposition::Commit)),
     ] {
         let reply = wire.exchange(&Request { branch: "b".into(), ..wire.request("it", action) });

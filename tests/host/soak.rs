@@ -341,7 +341,7 @@ impl<'a> Client<'a> {
     /// Half of the branches are committed, and then undone.
     fn branch(&mut self) {
         let name = format!("{}-{}", self.dir, self.sent);
-        self.call(CreateBranch { name: name.clone(), pinned: false }).unwrap();
+        self.call(CreateBranch { name: name.clone(), ..CreateBranch::default() }).unwrap();
         let id = self.next_id();
         let request = Request { branch: name.clone(), ..self.wire.request(&id, sh(&format!(": > {name}"))) };
         self.wire.send_request(&request);

@@ -92,7 +92,8 @@ impl Verb {
         let wire = |paths: Vec<PathBuf>| paths.iter().map(|path| session.path(path)).collect();
         match self {
             Self::Create { name, pinned } => {
-                let creating = client.call_as(id, CreateBranch { name: name.clone(), pinned });
+                let creating = client
+                    .call_as(id, CreateBranch { name: name.clone(), pinned, ..CreateBranch::default() });
                 session.show::<CreateBranch>(
                     terminal::with_progress(client, &name, creating).await?,
                     |branch| {

@@ -67,7 +67,7 @@ impl Session {
     }
 
     async fn make(&self, name: &str) -> Result<Branch> {
-        match self.config.client.call(CreateBranch { name: name.into(), pinned: false }).await {
+        match self.config.client.call(CreateBranch { name: name.into(), ..CreateBranch::default() }).await {
             // Another agent on the same branch was first.
             Err(error) if error.is(Code::Exists) => self.show(name).await?.ok_or(error),
             made => made,

@@ -98,6 +98,9 @@ pub struct Frozen {
     pub dir: OwnedFd,
     /// The one that this branch's overlays stand on.
     pub name: Option<String>,
+    /// For a fork: the layer between that one and the upper directories. It has the directories `tree` and `git`, as a
+    /// frozen layer has, and a [`home_name`] for the home and for each toolchain that its parent had.
+    pub fork: Option<String>,
     /// Nothing live lies beneath that one.
     pub pinned: bool,
     /// The overlays can copy up only what has this process's uid and gid, as under an ordinary user's host.
@@ -121,6 +124,33 @@ pub struct Layers {
     pub state: OwnedFd,
     /// When the overlays were mounted. The merged view may have missed any change to the base since.
     pub mounted: SystemTime,
+    /// Commands cannot change git's config and hooks, so a change there is the owner's.
+    pub protects_git: bool,
+}
+
+/// What a recorder works on. Each descriptor is a writable directory, open for reading.
+pub struct InPlace {
+    /// The workspace, with no pin or mask on it.
+    pub tree: OwnedFd,
+    /// A linked worktree's or submodule's common git directory, if that lies outside the workspace.
+    pub git: Option<OwnedFd>,
+    /// As in [`Layers`].
+    pub own_git: PathBuf,
+    /// The recorder's own directory, which lasts as long as the workspace's record.
+    pub state: OwnedFd,
+    /// As in [`Layers`].
+    pub protects_git: bool,
+}
+
+/// The name in a fork's layer of the home or toolchain that commands see at `path`.
+pub fn home_name(path: &std::path::Path) -> String {
+    format!("home-{:016x}", execd_tree::data::hash64(&[path.as_os_str().as_encoded_bytes()]))
+}
+
+/// Makes this process a recorder: a committer with no branch, which keeps the history of a workspace in place. No other
+/// thread may exist yet. `options.root` is the workspace, and `options.journal` is unset.
+pub fn record(_channel: OwnedFd, _workspace: InPlace, _options: Options) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 impl Layers {

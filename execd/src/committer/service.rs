@@ -66,7 +66,7 @@ impl Committer {
         path_rules: PathRules,
         env: BTreeMap<String, String>,
     ) -> io::Result<(Self, Vec<Receipt>)> {
-        let Layers { tree, git, home, frozen, own_git, state, mounted } = layers;
+        let Layers { tree, git, home, frozen, own_git, state, mounted, .. } = layers;
         let [workspace_git, branch_git] = match &git {
             Some(git) => [git.real.clone(), git.path.clone()],
             None => [tree.real.join(GIT), tree.path.join(GIT)],

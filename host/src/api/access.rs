@@ -11,8 +11,8 @@ pub(super) fn check(who: Who, action: &Action) -> Result<()> {
         (_, Action::Forget(_) | Action::Recall(_)) => {
             refuse("a host remembers ids by itself", "Leave this out, and send an id again to get its reply.")
         }
-        (_, Action::Freeze(_) | Action::Follow(_) | Action::CheckCommit(_)) => {
-            refuse("a host freezes and follows by itself", "Leave this out, or send `update_branch`.")
+        _ if Action::INTERNAL.contains(&action.name()) => {
+            refuse("a host asks this of a committer by itself", "Leave this out, or send `update_branch`.")
         }
         (Role::Agent, Action::UpdateBranch(_)) => Ok(()),
         (Role::Agent, Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_)) => Ok(()),

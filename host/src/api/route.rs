@@ -76,7 +76,7 @@ fn features() -> impl Iterator<Item = &'static str> {
     Action::ALL
         .iter()
         .map(|(name, _)| *name)
-        .filter(|name| !["forget", "recall", "freeze", "follow", "check_commit"].contains(name))
+        .filter(|name| !["forget", "recall"].contains(name) && !Action::INTERNAL.contains(name))
 }
 
 pub(crate) fn has_feature(name: &str) -> bool {

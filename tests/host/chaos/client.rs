@@ -87,7 +87,7 @@ impl<'a> Client<'a> {
         let add = |n| format!("--- /dev/null\n+++ b/made/{id}/{n}\n@@ -0,0 +1 @@\n+{id}\n");
         let patch = patch((0..WIDTH).map(add).collect::<String>());
         if matches!(
-            self.call(&fresh_id(), "", CreateBranch { name: name.clone(), pinned: false }).1,
+            self.call(&fresh_id(), "", CreateBranch { name: name.clone(), ..CreateBranch::default() }).1,
             Outcome::CreateBranch(_)
         ) && matches!(self.call(&fresh_id(), &name, patch).1, Outcome::Patch(_))
         {

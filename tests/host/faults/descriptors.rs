@@ -102,7 +102,13 @@ fn a_cell_that_the_host_has_no_descriptors_for_is_refused_and_leaves_nothing() {
     let before = (host.descriptors(), family(host.pid()));
 
     squeeze(&host, &wire, host.pid(), host.descriptors(), create("new", &new));
-    squeeze(&host, &wire, host.pid(), host.descriptors(), CreateBranch { name: "b".into(), pinned: false });
+    squeeze(
+        &host,
+        &wire,
+        host.pid(),
+        host.descriptors(),
+        CreateBranch { name: "b".into(), ..CreateBranch::default() },
+    );
     wire.goes_on();
     wire.call(Abort { list_changes: false, ..abort("b") }).unwrap();
     wire.call(destroy("new")).unwrap();

@@ -28,7 +28,7 @@ impl Wire {
     /// Makes a branch that holds a file of its name.
     #[track_caller]
     fn branch(&self, name: &str) {
-        self.call(CreateBranch { name: name.into(), pinned: false }).unwrap();
+        self.call(CreateBranch { name: name.into(), ..CreateBranch::default() }).unwrap();
         self.call_in(name, write(name, "held")).unwrap();
     }
 

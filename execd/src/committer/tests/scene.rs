@@ -129,6 +129,7 @@ impl Scene {
             own_git: ".git".into(),
             state: open("state"),
             mounted,
+            protects_git: true,
         };
         let options =
             Options { root: self.path("merged0"), env: environment().collect(), ..Options::default() };

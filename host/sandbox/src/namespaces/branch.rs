@@ -144,6 +144,7 @@ pub fn open_for_committer(
         open_own(dir).map(|dir| committer::Frozen {
             dir,
             name: name.clone(),
+            fork: None,
             pinned: *pinned,
             only_own_ids: !user::privileged(),
         })
@@ -152,5 +153,14 @@ pub fn open_for_committer(
     let home = home.iter().map(HomeLayer::open_for_committer).collect::<io::Result<_>>();
     let home = home.step("open the branch's home")?;
     let own_git = layout.own_in_branch(&tree.path);
-    Ok(Layers { tree, git: opened.next().transpose()?, home, frozen, own_git, state, mounted })
+    Ok(Layers {
+        tree,
+        git: opened.next().transpose()?,
+        home,
+        frozen,
+        own_git,
+        state,
+        mounted,
+        protects_git: true,
+    })
 }

@@ -1,0 +1,1 @@
+//! History: steps, checkpoints, rewinds and forks.
