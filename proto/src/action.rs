@@ -124,6 +124,7 @@ actions! {
     "sync"            Sync           -> Done,                 Host;
     "log"             Log            -> LogResult,            Host;
     "gc"              Gc             -> GcResult,             Host;
+    "set_history"     SetHistory     -> Workspace,            Host;
 
     "create_branch"   CreateBranch   -> Branch,               Host;
     "show_branch"     ShowBranch     -> Branch,               Host;
@@ -185,7 +186,7 @@ impl Action {
             || branch
             || grant
             || matches!(self, Commit(_) | Abort(_) | Undo(_) | UpdateBranch(_))
-            || matches!(self, RunHeld(_) | Sync(_) | Forward(_))
+            || matches!(self, RunHeld(_) | Sync(_) | Forward(_) | SetHistory(_))
     }
 
     /// Whether it neither changes files nor starts anything. Reading from a command or killing one counts as looking.

@@ -179,6 +179,7 @@ fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, S
         allow_device,
         env: _,
         limits,
+        history: _,
     } = policy;
     let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = limits.unwrap_or_default();
     let paths = |paths: Vec<String>| paths.iter().map(|path| show_path(path).into()).collect();
