@@ -82,7 +82,7 @@ fn a_request_that_names_a_branch_makes_no_branch_of_the_workspace() {
         let reply = wire.exchange(&Request { branch: "b".into(), ..wire.request("it", action) });
         assert!(reply.error().unwrap().is(Code::InvalidRequest));
     }
-    assert_eq!(wire.call(ListBranches { all: true }).unwrap().branches.len(), 1);
+    assert_eq!(wire.call(ListBranches { all: true, ..ListBranches::default() }).unwrap().branches.len(), 1);
 }
 
 #[test]

@@ -136,7 +136,10 @@ impl Verb {
                 let answer = terminal::with_progress(client, &name, undoing).await?;
                 session.show::<Undo>(answer, |result| undone(&name, &result))
             }
-            Self::List { all } => session.perform(ListBranches { all }, list).await,
+            Self::List { all } => {
+                let listed = client.all_as(id, ListBranches { all, ..ListBranches::default() }).await?;
+                session.show::<ListBranches>(listed, list)
+            }
         }
     }
 }

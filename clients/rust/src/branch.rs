@@ -34,6 +34,7 @@ impl Plan {
             on_failure: self.on_failure.into(),
             name: self.name.unwrap_or_default(),
             allow_sensitive: self.allow_sensitive,
+            from: String::new(),
         }
     }
 }

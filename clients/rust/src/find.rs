@@ -81,6 +81,9 @@ paged! {
     ListWorkspaces, |whole, page| {
         whole.workspaces.extend(page.workspaces);
     }
+    ListBranches, |whole, page| {
+        whole.branches.extend(page.branches);
+    }
     // The first page's digest stays, so a commit that is bound to it fails if the pages disagree.
     Changes, |whole, page| {
         whole.changes.extend(page.changes);

@@ -36,7 +36,7 @@ pub(crate) async fn list(client: &Client, all: bool) -> Result<ListBranchesResul
         // Repeated for each branch, the paths might not fit a frame.
         Branch { not_held: Vec::new(), ..live.unwrap_or_else(|| branch.describe()) }
     };
-    Ok(ListBranchesResult { branches: branches.iter().map(describe).collect() })
+    Ok(ListBranchesResult { branches: branches.iter().map(describe).collect(), cursor: String::new() })
 }
 
 pub(crate) async fn changes(client: &Client, request: &Changes) -> Result<ChangesResult> {
