@@ -135,6 +135,9 @@ actions! {
     "abort"           Abort          -> AbortResult,          Host;
     "undo"            Undo           -> UndoResult,           Host;
     "update_branch"   UpdateBranch   -> UpdateResult,         Host;
+    "export_branch"   ExportBranch   -> ExportResult,         Host;
+    "import_chunk"    ImportChunk    -> Done,                 Host;
+    "import_branch"   ImportBranch   -> ImportResult,         Host;
     "freeze"          Freeze         -> FreezeResult,         Host;
     "follow"          Follow         -> FollowResult,         Host;
     "check_commit"    CheckCommit    -> Done,                 Host;
@@ -186,6 +189,7 @@ impl Action {
             || branch
             || grant
             || matches!(self, Commit(_) | Abort(_) | Undo(_) | UpdateBranch(_))
+            || matches!(self, ExportBranch(_) | ImportChunk(_) | ImportBranch(_))
             || matches!(self, RunHeld(_) | Sync(_) | Forward(_) | SetHistory(_))
     }
 
@@ -195,7 +199,7 @@ impl Action {
         let starts = matches!(self, Exec(_) | Git(_) | RunHeld(_) | Upload(_) | RequestGrant(_) | Forward(_));
         !(starts
             || self.kind() == Kind::Change
-            || matches!(self, CreateBranch(_) | Commit(_) | Undo(_) | UpdateBranch(_)))
+            || matches!(self, CreateBranch(_) | ImportBranch(_) | Commit(_) | Undo(_) | UpdateBranch(_)))
     }
 
     /// Whether the peer keeps its reply under its id, until the client says that it has it.
@@ -208,6 +212,7 @@ impl Action {
             || Self::INTERNAL.contains(&self.name())
             || of_workspaces
             || of_branches
+            || matches!(self, ExportBranch(_) | ImportChunk(_))
             || of_the_host)
     }
 

@@ -105,6 +105,8 @@ pub(crate) fn subject(action: &Action) -> &str {
         Action::Create(it) => &it.directory,
         Action::CreateBranch(it) => &it.name,
         Action::UpdateBranch(it) => &it.name,
+        Action::ExportBranch(it) => &it.name,
+        Action::ImportBranch(it) => &it.name,
         Action::AllowGrant(it) => &it.request,
         Action::DenyGrant(it) => &it.request,
         Action::RevokeGrant(it) => &it.request,

@@ -14,7 +14,7 @@ _MAX_RECEIVED = 64
 # tests/clients/python.rs compares them with the `execd-proto` crate's.
 _RECORDED = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "input", "signal", "kill"}
 _RECORDED |= {"create", "start", "stop", "destroy", "rebuild", "repair", "gc", "run_held"}
-_RECORDED |= {"create_branch", "commit", "abort", "undo", "update_branch"}
+_RECORDED |= {"create_branch", "commit", "abort", "undo", "update_branch", "import_branch"}
 _RECORDED |= {"allow_grant", "deny_grant", "revoke_grant"}
 
 
