@@ -5,9 +5,11 @@ use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use execd_proto::Result;
+use rustix::stdio::{stderr, stdout};
+use rustix::termios::isatty;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::report;
+use crate::{report, terminal};
 
 /// Writes to the pager, or else to stdout. Dropping it waits until the person has left the pager.
 pub struct Pager {
@@ -36,6 +38,16 @@ impl Pager {
             return Ok(());
         }
         std::process::exit(if pager.wait().is_ok_and(|status| status.success()) { 0 } else { 1 })
+    }
+
+    /// Ends with text that is for stderr.
+    pub fn finish(mut self, notes: &str) -> Result<()> {
+        // A pager would draw over what goes to its terminal by another way.
+        if isatty(stdout()) && isatty(stderr()) {
+            return self.write(notes);
+        }
+        terminal::write(notes);
+        Ok(())
     }
 }
 

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
+use execd_client::find::Paged;
 pub use execd_client::show::*;
 use execd_client::{Answer, Client};
 use execd_proto::text::show_line;
-use execd_proto::{BranchDiff, BranchDiffResult, ChangesResult, LeftOut, Result, fresh_id};
+use execd_proto::{BranchDiffResult, ChangesResult, LeftOut, Result, fresh_id};
 
 use crate::report;
 
@@ -29,10 +30,10 @@ pub fn not_held(paths: &[String]) {
     paths.iter().for_each(|path| report::note(not_held_line(path)));
 }
 
-/// Gives a branch's patch to `print`, for a person to read. Returns what the patch leaves out.
+/// Gives a branch's or a step's patch to `print`, for a person to read. Returns what the patch leaves out.
 pub async fn patch(
     client: &Client,
-    diff: BranchDiff,
+    diff: impl Paged<Result = BranchDiffResult>,
     colour: bool,
     mut print: impl FnMut(&str) -> Result<()>,
 ) -> Result<Vec<LeftOut>> {

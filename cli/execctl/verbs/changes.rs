@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use execd_client::Answer;
+use execd_client::find::Paged;
 use execd_proto::text::show_line;
-use execd_proto::{BranchDiff, Changes, Result};
-use rustix::stdio::{stderr, stdout};
+use execd_proto::{BranchDiff, BranchDiffResult, Changes, Result};
+use rustix::stdio::stdout;
 use rustix::termios::isatty;
 
 use crate::pager::Pager;
@@ -59,35 +61,38 @@ impl List {
 
 impl Diff {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
-        let (Session { client, id, .. }, Self { name, paths, all, stat, no_pager }) = (session, self);
+        let Self { name, paths, all, stat, no_pager } = self;
         let paths = paths.iter().map(|path| session.path(path)).collect();
         let diff = BranchDiff { name, paths, all, stat_only: stat, ..BranchDiff::default() };
-        if session.json {
-            return session.show::<BranchDiff>(client.all_as(id, diff).await?, |_| Ok(()));
-        }
-        let (on_terminal, mut left_out) = (isatty(stdout()), Vec::new());
-        let mut pager = Pager::new(on_terminal && !no_pager);
-        if stat {
-            let whole = client.all_as(id, diff).await?.result;
-            pager.write(&show::stats(&whole.files))?;
-            left_out = whole.left_out;
-        } else if on_terminal {
-            left_out =
-                show::patch(client, diff, terminal::has_colour(stdout()), |it| pager.write(it)).await?;
-        } else {
-            let print = |page: execd_client::Answer<execd_proto::BranchDiffResult>| {
-                left_out.extend(page.result.left_out);
-                report::out(page.result.patch)
-            };
-            client.pages(id, diff, print).await?;
-        }
-        let ending = show::left_out(&left_out);
-        // A pager would draw over what goes to its terminal by another way.
-        if on_terminal && isatty(stderr()) {
-            pager.write(&ending)?;
-        } else {
-            terminal::write(&ending);
-        }
-        Ok(ExitCode::SUCCESS)
+        print_diff(session, diff, stat, no_pager).await
     }
+}
+
+/// Prints a branch's or a step's diff, and then what that leaves out. With `stat`, `diff` asks only for counts.
+pub async fn print_diff<C: Paged<Result = BranchDiffResult>>(
+    session: &Session,
+    diff: C,
+    stat: bool,
+    no_pager: bool,
+) -> Result<ExitCode> {
+    let Session { client, id, .. } = session;
+    if session.json {
+        return session.show::<C>(client.all_as(id, diff).await?, |_| Ok(()));
+    }
+    let (on_terminal, mut left_out) = (isatty(stdout()), Vec::new());
+    let mut pager = Pager::new(on_terminal && !no_pager);
+    if stat {
+        let whole = client.all_as(id, diff).await?.result;
+        pager.write(&show::stats(&whole.files))?;
+        left_out = whole.left_out;
+    } else if on_terminal {
+        left_out = show::patch(client, diff, terminal::has_colour(stdout()), |it| pager.write(it)).await?;
+    } else {
+        let print = |page: Answer<BranchDiffResult>| {
+            left_out.extend(page.result.left_out);
+            report::out(page.result.patch)
+        };
+        client.pages(id, diff, print).await?;
+    }
+    pager.finish(&show::left_out(&left_out)).map(|()| ExitCode::SUCCESS)
 }

@@ -9,6 +9,7 @@ mod files;
 mod find;
 mod forward;
 mod grant;
+mod history;
 mod host;
 mod manual;
 mod mcp;
@@ -43,6 +44,8 @@ pub enum Verb {
     /// Hold changes in a branch, look at them, then commit, abort or undo them
     #[command(subcommand, after_help = branch::EXAMPLES)]
     Branch(branch::Verb),
+    #[command(flatten)]
+    History(history::Verb),
     /// Show a server in the workspace on this machine's loopback
     #[command(after_help = forward::EXAMPLES)]
     Forward(forward::Verb),
@@ -93,6 +96,7 @@ impl Verb {
             Self::Find(verb) => verb.run(session.await?).await,
             Self::Repo(verb) => verb.run(session.await?).await,
             Self::Branch(verb) => verb.run(session.await?).await,
+            Self::History(verb) => verb.run(session.await?).await,
             Self::Mcp(mcp) => mcp.run(global).await,
             Self::Stdio => stdio::run(global).await,
             Self::Forward(verb) => verb.run(session.await?, global).await,
@@ -110,7 +114,7 @@ impl Verb {
     fn works_in_branch(&self) -> bool {
         use Verb::*;
         matches!(self, Process(_) | Files(_) | Edit(_) | Find(_) | Repo(_) | Forward(_))
-            || matches!(self, Call | Mcp(_) | Host(host::Verb::Sync))
+            || matches!(self, History(_) | Call | Mcp(_) | Host(host::Verb::Sync))
     }
 
     /// The exit code for execctl's own failure.

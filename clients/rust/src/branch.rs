@@ -1,4 +1,4 @@
-//! Branches: opening one, running a command in one of its own, and saying what a commit or an update did.
+//! Branches: making or opening one, running a command in one of its own, and saying what a commit or an update did.
 
 pub use execd_proto::Disposition;
 use execd_proto::text::{show_line, show_path};
@@ -44,6 +44,21 @@ impl Client {
     pub async fn open_branch(&self, name: &str) -> Result<Self> {
         let branch = self.call(ShowBranch { name: name.into() }).await?;
         Ok(self.in_branch(&branch.name, &branch.incarnation))
+    }
+
+    /// Makes a branch, and gives a client that acts in it. It is a fork with `from`, or if this client is a branch's.
+    pub async fn create_branch(&self, create: CreateBranch) -> Result<Self> {
+        let branch = self.call(create).await?;
+        Ok(self.in_branch(&branch.name, &branch.incarnation))
+    }
+
+    /// Forks this client's branch at a point of its history, or with an empty one as it is now.
+    pub async fn fork(&self, name: &str, point: &str) -> Result<Self> {
+        if self.branch().is_empty() {
+            return Err(Error::invalid("only a branch can be forked", "Make one with `create_branch`."));
+        }
+        let (name, from, point) = (name.into(), self.branch().into(), point.into());
+        self.create_branch(CreateBranch { name, from, point, ..CreateBranch::default() }).await
     }
 
     /// Runs a command in a branch of its own, and carries out the plan. The result has the branch and its

@@ -116,9 +116,17 @@ impl Client {
 
     /// Performs an action under a fresh id.
     pub fn call<C: Call>(&self, action: C) -> impl Future<Output = Result<C::Result>> + use<C> {
+        self.call_fresh(action).map_ok(|answer| answer.result)
+    }
+
+    /// The same, for a caller that needs to know the id.
+    pub(crate) fn call_fresh<C: Call>(
+        &self,
+        action: C,
+    ) -> impl Future<Output = Result<Answer<C::Result>>> + use<C> {
         let action = Some(action.into());
         let reply = self.send(Request { id: fresh_id(), ephemeral: true, action, ..Request::default() });
-        async { Ok(Answer::of::<C>(reply.await?)?.result) }
+        async { Answer::of::<C>(reply.await?) }
     }
 
     /// Performs an action, unless one has already run under `id`.

@@ -89,10 +89,17 @@ paged! {
         whole.changes.extend(page.changes);
     }
     BranchDiff, |whole, page| {
-        extend(&mut whole.patch, &page.patch);
-        whole.files.extend(page.files);
-        whole.left_out.extend(page.left_out);
+        append_diff(whole, page);
     }
+    StepDiff, |whole, page| {
+        append_diff(whole, page);
+    }
+}
+
+fn append_diff(whole: &mut BranchDiffResult, page: BranchDiffResult) {
+    extend(&mut whole.patch, &page.patch);
+    whole.files.extend(page.files);
+    whole.left_out.extend(page.left_out);
 }
 
 fn extend(bytes: &mut Bytes, more: &[u8]) {

@@ -95,6 +95,7 @@ mod ephemeral;
 pub mod files;
 pub mod find;
 pub mod grant;
+mod history;
 pub mod own_host;
 pub mod process;
 mod reconnect;

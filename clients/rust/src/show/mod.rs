@@ -1,11 +1,13 @@
 //! Results as lines of text, as `execctl` and its MCP tools show them. Commands chose these names and messages, so
 //! control characters are escaped.
 
+mod history;
 mod review;
 
 use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
 
+pub use self::history::*;
 pub use self::review::*;
 
 /// Such as `1 path` or `2 paths`.

@@ -30,7 +30,7 @@ pub fn changes(changes: &ChangesResult) -> String {
 }
 
 /// A letter and a path. A folded tree has its count, by kind if the letter does not stand for all of it.
-fn line(change: &PathChange) -> String {
+pub(super) fn line(change: &PathChange) -> String {
     let (letter, alike) = match change.kind() {
         Kind::Added => ('A', change.folded_added),
         Kind::Deleted => ('D', change.folded_deleted),
