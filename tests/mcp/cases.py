@@ -33,10 +33,10 @@ class Files(Case):
                 return " ".join(tool.name for tool in tools if getattr(tool.annotations, hint))
 
             self.assertEqual(
-                having("read_only_hint"), "read list search process_output process_screen changes"
+                having("read_only_hint"), "read list search process_output process_screen changes history"
             )
             self.assertEqual(
-                having("destructive_hint"), "write edit patch run process_input process_kill git update"
+                having("destructive_hint"), "write edit patch run process_input process_kill git update rewind"
             )
             self.assertEqual(having("open_world_hint"), "run process_input git")
             for tool in tools:

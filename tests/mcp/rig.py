@@ -83,4 +83,4 @@ def find(pattern, text):
 
 
 def handle(text):
-    return find(r"(cmd-[\w-]+)", text)
+    return find(r"handle\W+([0-9a-f]{20})", text)

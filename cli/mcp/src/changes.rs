@@ -1,5 +1,6 @@
 //! The tool that shows what has changed.
 
+use execd_client::find::Paged;
 use execd_client::{Answer, show};
 use execd_proto::{
     self as proto, BranchDiff, BranchDiffResult, BranchState, RepoDiff, RepoDiffResult, RepoStatus, Result,
@@ -11,6 +12,8 @@ use serde::Deserialize;
 
 use crate::budget::{self, Page};
 use crate::tool::{Call, Impact, Tool};
+
+const NARROW: &str = "Name paths";
 
 /// Show what has changed: the work that is held for the person's review if there is a review branch, and otherwise
 /// what git has not committed.
@@ -55,7 +58,7 @@ impl Tool for Changes {
                     };
                     call.client.pages(&fresh_id(), action, each).await?;
                 }
-                return call.say(text.finish("No tracked file has changed."));
+                return call.say(text.finish("No tracked file has changed.", NARROW));
             }
             status.entries.iter().for_each(|entry| page.add(&show::status(entry)));
             return call.say(page.finish("Nothing has changed since the last commit."));
@@ -67,22 +70,32 @@ impl Tool for Changes {
         }
         if self.diff || self.stat {
             let action = BranchDiff { name, paths, stat_only: self.stat, ..BranchDiff::default() };
-            let (mut text, mut files, mut left_out) = (Ends::new(self.offset, call.budget()), vec![], vec![]);
-            let each = |page: Answer<BranchDiffResult>| {
-                text.push(&page.result.patch);
-                files.extend(page.result.files);
-                left_out.extend(page.result.left_out);
-                Ok(())
-            };
-            call.client.pages(&fresh_id(), action, each).await?;
-            text.push((show::stats(&files) + &show::left_out(&left_out)).as_bytes());
-            return call.say(text.finish("No changes."));
+            return call.say(patch(call, action, self.offset, NARROW).await?);
         }
         let changes = call.client.all(proto::Changes { name, summary: true, ..Default::default() }).await?;
         show::changes(&changes).lines().for_each(|line| page.add(line));
         show::warning_lines(&changes).iter().for_each(|line| page.add(line));
         call.say(page.finish("No changes."))
     }
+}
+
+/// A branch's or a step's diff, and what that leaves out. `narrow` tells how to ask for less.
+pub async fn patch(
+    call: &Call,
+    diff: impl Paged<Result = BranchDiffResult>,
+    offset: Option<u64>,
+    narrow: &str,
+) -> Result<String> {
+    let (mut text, mut files, mut left_out) = (Ends::new(offset, call.budget()), vec![], vec![]);
+    let each = |page: Answer<BranchDiffResult>| {
+        text.push(&page.result.patch);
+        files.extend(page.result.files);
+        left_out.extend(page.result.left_out);
+        Ok(())
+    };
+    call.client.pages(&fresh_id(), diff, each).await?;
+    text.push((show::stats(&files) + &show::left_out(&left_out)).as_bytes());
+    Ok(text.finish("No changes.", narrow))
 }
 
 /// What is kept of a patch of any length: its head and tail, or with an offset what follows that.
@@ -107,7 +120,7 @@ impl Ends {
         self.tail.drain(..self.tail.len().saturating_sub(self.budget));
     }
 
-    fn finish(self, nothing: &str) -> String {
+    fn finish(self, nothing: &str, narrow: &str) -> String {
         let Self { offset, budget, head, tail, length } = self;
         let from = offset.unwrap_or(0);
         let (first, last) = budget::ends(from..length, budget);
@@ -120,7 +133,7 @@ impl Ends {
         let head = budget::whole_head(head);
         let next = from + head.len() as u64;
         format!(
-            "{}[{} bytes left out. Name paths, or go on with offset {next}.]\n{}",
+            "{}[{} bytes left out. {narrow}, or go on with offset {next}.]\n{}",
             budget::line(&String::from_utf8_lossy(head)),
             length - tail.len() as u64 - next,
             String::from_utf8_lossy(tail)

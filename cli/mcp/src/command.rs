@@ -18,7 +18,7 @@ use futures_util::future::{BoxFuture, Shared, join_all};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::tool::Call;
-use crate::{access, budget};
+use crate::{access, budget, history};
 
 /// How many ended commands keep their handles.
 const KEPT: usize = 128;
@@ -27,9 +27,9 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Commands {
-    /// Starts each handle, and tells this server's commands from all others.
-    prefix: String,
-    started: AtomicU64,
+    /// Ends each handle, and tells this server's commands from all others. A handle is also its step's id, so it
+    /// starts with what is its own, and can be shortened.
+    suffix: String,
     kept: Mutex<VecDeque<Arc<Command>>>,
 }
 
@@ -52,7 +52,7 @@ pub struct Until {
 
 impl Commands {
     pub fn new() -> Self {
-        Self { prefix: format!("cmd-{}-", &fresh_id()[..12]), started: 0.into(), kept: Mutex::default() }
+        Self { suffix: fresh_id()[..8].into(), kept: Mutex::default() }
     }
 
     pub fn start<C: Start + Answered<Result = ExecResult> + 'static>(
@@ -60,7 +60,7 @@ impl Commands {
         client: &Client,
         action: C,
     ) -> Arc<Command> {
-        let handle = format!("{}{}", self.prefix, self.started.fetch_add(1, Ordering::Relaxed) + 1);
+        let handle = format!("{}{}", &fresh_id()[..12], self.suffix);
         let (id, action) = (handle.clone(), Some(action.into()));
         let reply = client.send(Request { id, action, cancel_on_disconnect: true, ..Request::default() });
         let reply = reply.map(|reply| Ok(execd_client::Answer::of::<C>(reply?)?.result)).boxed().shared();
@@ -94,7 +94,7 @@ impl Commands {
         let Some(client) = client.filter(|client| !client.is_closed()) else { return };
         let ending = async {
             let live = client.ps(Ps::default()).await.unwrap_or_default().commands.into_iter();
-            let own = live.filter(|status| status.command.starts_with(&self.prefix));
+            let own = live.filter(|status| status.command.ends_with(&self.suffix));
             join_all(own.map(|status| client.call(Kill { command: status.command, grace_ms: None }))).await
         };
         let _ = timeout(EXIT_TIMEOUT, ending).await;
@@ -208,6 +208,9 @@ impl Command {
                 writeln!(text, "[Still running, with the handle {handle}. Follow it with process_output.]")
             }
         };
+        if ending.is_some() {
+            text.extend(history::changed_by(&self.client, handle).await);
+        }
         for line in ending.into_iter().flat_map(show::noted_paths) {
             let _ = writeln!(text, "[{line}.]");
         }

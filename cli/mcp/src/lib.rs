@@ -10,6 +10,7 @@ mod changes;
 mod command;
 mod files;
 mod find;
+mod history;
 mod process;
 mod session;
 mod tool;
@@ -60,6 +61,9 @@ const TOOLS: &[Entry] = &[
     entry::<access::RequestAccess>(),
     entry::<changes::Changes>(),
     entry::<update::Update>(),
+    entry::<history::History>(),
+    entry::<history::Checkpoint>(),
+    entry::<history::Rewind>(),
 ];
 
 /// The tools for one workspace.

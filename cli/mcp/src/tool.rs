@@ -44,6 +44,8 @@ pub enum Impact {
     Reads,
     /// It changes nothing unless a person agrees.
     Asks,
+    /// It destroys nothing.
+    Adds,
     /// It may destroy something, but no more if repeated.
     Replaces,
     Alters,
@@ -199,7 +201,7 @@ fn describe<T: Tool>() -> rmcp::model::Tool {
     let description = schema.remove("description").and_then(|it| it.as_str().map(String::from));
     let hints = ToolAnnotations::new()
         .read_only(T::IMPACT == Impact::Reads)
-        .destructive(!matches!(T::IMPACT, Impact::Reads | Impact::Asks))
+        .destructive(!matches!(T::IMPACT, Impact::Reads | Impact::Asks | Impact::Adds))
         .idempotent(matches!(T::IMPACT, Impact::Reads | Impact::Replaces))
         .open_world(T::IMPACT == Impact::Runs);
     rmcp::model::Tool::new(T::NAME, description.unwrap_or_default(), schema).with_annotations(hints)
