@@ -66,8 +66,11 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
         Action::RepoStatus(it) => pages(&client, &id, it).await?,
         Action::RepoDiff(it) => pages(&client, &id, it).await?,
         Action::RepoLog(it) => pages(&client, &id, it).await?,
+        Action::ListBranches(it) => pages(&client, &id, it).await?,
         Action::Changes(it) => pages(&client, &id, it).await?,
         Action::BranchDiff(it) => pages(&client, &id, it).await?,
+        Action::StepDiff(it) => pages(&client, &id, it).await?,
+        Action::History(it) => client.history_as(&id, it).await?.into_reply::<History>(),
         Action::Ps(it) => whole(Ps::wrap(client.ps(it).await?)),
         Action::Wait(it) => whole(Wait::wrap(client.wait(it).await?)),
         Action::ListWorkspaces(_) => {

@@ -113,7 +113,18 @@ class _Tree(_Client[TreeT]):
     run = _waited(_tree.Tree.run)
     git = _waited(_tree.Tree.git)
     start = _giving(Process, _tree.Tree.start)
+    history = _waited(_tree.Tree.history)
+    step_diff = _waited(_tree.Tree.step_diff)
+    checkpoint = _waited(_tree.Tree.checkpoint)
+    delete_checkpoint = _waited(_tree.Tree.delete_checkpoint)
+    rewind = _waited(_tree.Tree.rewind)
+    drop_history = _waited(_tree.Tree.drop_history)
     request_grant = _waited(_tree.Tree.request_grant)
+
+
+def _branch(inner: aio.Branch) -> Branch:
+    """Stands for the class in its own body."""
+    return Branch(inner)
 
 
 class Branch(_Tree[aio.Branch]):
@@ -127,6 +138,7 @@ class Branch(_Tree[aio.Branch]):
         pass
 
     show = _waited(aio.Branch.show)
+    fork = _giving(_branch, aio.Branch.fork)
     changes = _waited(aio.Branch.changes)
     diff = _waited(aio.Branch.diff)
     diff_stat = _waited(aio.Branch.diff_stat)
@@ -148,6 +160,7 @@ class Workspace(_Tree[aio.Workspace]):
 
     close = _waited(aio.Workspace.close)
     narrow = _waited(aio.Workspace.narrow)
+    set_history = _waited(aio.Workspace.set_history)
     branch = _giving(Branch, aio.Workspace.branch)
     open_branch = _giving(Branch, aio.Workspace.open_branch)
     branches = _waited(aio.Workspace.branches)

@@ -14,7 +14,7 @@ from . import v1
 FOR_WORKSPACE = "*HOME *PATH *ROOT *_DIR *_PREFIX *_INSTALL *ENV_VERSION *TOOLCHAIN"
 FOR_WORKSPACE += " VIRTUAL_ENV GIT_CONFIG_GLOBAL"
 FOR_COMMAND = "PATH TERM COLORTERM EMAIL LANG LANGUAGE LC_* TZ GIT_AUTHOR_* GIT_COMMITTER_*"
-_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "run_held"}
+_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "run_held", "rewind"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
 
 

@@ -15,6 +15,7 @@ _MAX_RECEIVED = 64
 _RECORDED = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "input", "signal", "kill"}
 _RECORDED |= {"create", "start", "stop", "destroy", "rebuild", "repair", "gc", "run_held"}
 _RECORDED |= {"create_branch", "commit", "abort", "undo", "update_branch", "import_branch"}
+_RECORDED |= {"checkpoint", "rewind", "drop_history", "set_history"}
 _RECORDED |= {"allow_grant", "deny_grant", "revoke_grant"}
 
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from blake3 import blake3
+
 from .. import v1
+from .._ids import fresh_id
 from .._paths import AnyPath
 from ._tree import Tree
 
@@ -25,6 +28,17 @@ class Branch(Tree):
 
     async def show(self) -> v1.Branch:
         return await self.call(v1.ShowBranch(name=self.name))
+
+    async def fork(
+        self,
+        name: str | None = None,
+        point: str = "",
+        *,
+        limits: v1.Limits | None = None,
+        id: str | None = None,
+    ) -> Branch:
+        """Makes a branch that starts at a `point` of this one's history, or as this one is now."""
+        return await create_branch(self, v1.CreateBranch(name=name, point=point, limits=limits), id)
 
     async def changes(self, *, summary: bool = False) -> v1.ChangesResult:
         return await self.call(v1.Changes(name=self.name, summary=summary))
@@ -75,3 +89,10 @@ class Branch(Tree):
         undone = await self.call(v1.Undo(name=self.name, force=force), id=id)
         self.name = self._envelope["branch"] = undone.reopened or self.name
         return undone
+
+
+async def create_branch(parent: Tree, create: v1.CreateBranch, id: str | None) -> Branch:
+    """A missing name follows from the id, so that a retry is the same request."""
+    id = id or fresh_id()
+    create.name = create.name or f"b-{blake3(id.encode()).hexdigest()[:12]}"
+    return Branch(parent, await parent.call(create, id=id))

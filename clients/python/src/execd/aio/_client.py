@@ -29,7 +29,7 @@ PAUSE = 0.01
 
 _NAMES = {it.message_type.name: it.name for it in v1.Request.DESCRIPTOR.fields if it.message_type}
 _PAGED = {"list", "search", "ps", "repo_status", "repo_diff", "repo_log", "changes", "branch_diff"}
-_PAGED |= {"list_workspaces", "list_grants", "log"}
+_PAGED |= {"list_workspaces", "list_grants", "list_branches", "log", "history", "step_diff"}
 
 
 def result_of(reply: v1.Reply) -> Any:
@@ -162,6 +162,11 @@ class Client:
     async def _page_on(self, action: Any, whole: Any) -> None:
         pages = [whole]
         while _has_more(pages[-1]):
+            # A history's limit is for all of its pages together.
+            if isinstance(action, v1.History) and action.limit:
+                if len(pages[-1].steps) >= action.limit:
+                    break
+                action.limit -= len(pages[-1].steps)
             setattr(action, "after" if _is_feed(whole) else "cursor", pages[-1].cursor)
             if _is_feed(whole):
                 action.wait_ms = 0

@@ -10,15 +10,12 @@ from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict
 
-from blake3 import blake3
-
 from .. import _channel, v1
 from .._caller import FOR_COMMAND, FOR_WORKSPACE, variables
 from .._connection import Connection, Dial
 from .._errors import Error, refusal
-from .._ids import fresh_id
 from .._paths import AnyPath, decode_path, encode_path
-from ._branch import Branch
+from ._branch import Branch, create_branch
 from ._client import Client
 from ._process import Result
 from ._tree import Command, Options, Tree
@@ -196,11 +193,27 @@ class Workspace(Tree):
         """Gives the whole connection the agent role in this workspace. A reconnection keeps it."""
         await self.call(v1.Narrow(name=self.name))
 
-    async def branch(self, name: str | None = None, *, pinned: bool = False, id: str | None = None) -> Branch:
-        """Makes a branch. Unless it is `pinned`, it follows the workspace between its actions."""
-        id = id or fresh_id()
-        name = name or f"b-{blake3(id.encode()).hexdigest()[:12]}"
-        return Branch(self, await self.call(v1.CreateBranch(name=name, pinned=pinned), id=id))
+    async def set_history(self, on: bool = True, *, id: str | None = None) -> None:
+        """Turns history in place on, or turns it off and deletes it. A branch always has its own."""
+        await self.call(v1.SetHistory(on=on), id=id)
+
+    async def branch(
+        self,
+        name: str | None = None,
+        *,
+        pinned: bool = False,
+        from_: str = "",
+        point: str = "",
+        limits: v1.Limits | None = None,
+        id: str | None = None,
+    ) -> Branch:
+        """Makes a branch. Unless it is `pinned`, it follows the workspace between its actions.
+
+        With `from_` it is a fork of that branch, at a `point` of its history or as it is now.
+        """
+        create = v1.CreateBranch(name=name, pinned=pinned, point=point, limits=limits)
+        setattr(create, "from", from_)
+        return await create_branch(self, create, id)
 
     async def open_branch(self, name: str) -> Branch:
         """The branch that has this name now, and no later one."""

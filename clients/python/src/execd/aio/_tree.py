@@ -1,4 +1,4 @@
-"""What a workspace and a branch have in common: files and commands."""
+"""What a workspace and a branch have in common: files, commands and history."""
 
 from __future__ import annotations
 
@@ -207,6 +207,43 @@ class Tree(Client):
         # Nobody can come back for a run that has no id.
         tied = options.get("cancel_on_disconnect", awaited and not options.get("id"))
         return await Process(self, action, options.get("id"), tied)._begin()
+
+    async def history(self, *, limit: int = 0) -> v1.HistoryResult:
+        """The `steps` that changed files, newest first: all of them, or up to a `limit`."""
+        return await self.call(v1.History(limit=limit))
+
+    async def step_diff(self, point: str, *, all: bool = False, stat: bool = False) -> v1.BranchDiffResult:
+        """One step's `patch`, or with `stat` its `files`, and the changes that are `left_out` of those.
+
+        A point is a checkpoint's name, or a step's id or the start of one.
+        """
+        return await self.call(v1.StepDiff(point=point, all=all, stat_only=stat))
+
+    async def checkpoint(self, name: str = "", *, id: str | None = None) -> str:
+        """Names the present state and keeps it. Gives the name, by default the next of c1, c2 and so on."""
+        return (await self.call(v1.Checkpoint(name=name), id=id)).checkpoint
+
+    async def delete_checkpoint(self, name: str, *, id: str | None = None) -> None:
+        await self.call(v1.Checkpoint(name=name, delete=True), id=id)
+
+    async def rewind(
+        self,
+        point: str,
+        *,
+        before: bool = False,
+        dry_run: bool = False,
+        force: bool = False,
+        id: str | None = None,
+    ) -> v1.RewindResult:
+        """Takes back what actions did to files since a point, or with `before` in that step too.
+
+        It is a step itself, so rewinding to before its `id` takes it back.
+        """
+        return await self.call(v1.Rewind(point=point, before=before, dry_run=dry_run, force=force), id=id)
+
+    async def drop_history(self, path: AnyPath, *, id: str | None = None) -> v1.DropHistoryResult:
+        """Purges a path, and all beneath it, from every step, and keeps it out of later ones."""
+        return await self.call(v1.DropHistory(path=self._path(path)), id=id)
 
     async def request_grant(
         self, wanted: v1.Policy, why: str, *, wait: bool = True, id: str | None = None
