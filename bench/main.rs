@@ -12,6 +12,7 @@ mod chart;
 mod commands;
 mod editing;
 mod find;
+mod forks;
 mod host;
 mod measure;
 mod peers;
@@ -21,7 +22,7 @@ mod setup;
 mod start;
 
 fn main() {
-    let suites: [(&str, fn()); 17] = [
+    let suites: [(&str, fn()); 19] = [
         ("actions", actions::run),
         ("start", start::run),
         ("bulk", bulk::run),
@@ -36,6 +37,8 @@ fn main() {
         ("repo-follow", repository::follow),
         ("repo-status", repository::status),
         ("repo-build", repository::build),
+        ("forks-start", forks::start),
+        ("forks-idle", forks::idle),
         ("idle", scale::idle),
         ("busy", scale::busy),
         ("million", scale::long_life),

@@ -9,7 +9,7 @@ use execd_proto::{Error, Limits, Policy, Result};
 
 use crate::target;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
     /// Read a policy from this TOML file, whose keys are the flags below; those add to it
@@ -109,6 +109,22 @@ impl PolicyFlags {
         };
         policy.limits = (limits != Limits::default()).then_some(limits);
         Ok((policy != Policy::default() || !self.policy_file.is_empty()).then_some(policy))
+    }
+
+    /// The limits that flags set.
+    pub fn limits(&self) -> Option<Limits> {
+        let limits = Limits {
+            memory_bytes: self.memory.unwrap_or(0),
+            pids: self.pids.unwrap_or(0),
+            cpu_millis: self.cpus.unwrap_or(0),
+            tmp_bytes: self.tmp_size.unwrap_or(0),
+        };
+        (limits != Limits::default()).then_some(limits)
+    }
+
+    /// The same flags without those.
+    pub fn without_limits(&self) -> Self {
+        Self { memory: None, pids: None, cpus: None, tmp_size: None, ..self.clone() }
     }
 
     pub fn names_a_file(&self) -> bool {

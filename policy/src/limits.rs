@@ -28,6 +28,32 @@ pub fn resolve(policy: &Policy) -> Result<Limits> {
     Ok(limits)
 }
 
+/// The lower of each limit.
+pub fn lower(a: &Limits, b: &Limits) -> Limits {
+    /// Zero stands for a limit that was not set.
+    fn least<T: Copy + Default + Ord>(a: T, b: T) -> T {
+        [a, b].into_iter().filter(|limit| *limit != T::default()).min().unwrap_or_default()
+    }
+    Limits {
+        memory_bytes: least(a.memory_bytes, b.memory_bytes),
+        pids: least(a.pids, b.pids),
+        cpu_millis: least(a.cpu_millis, b.cpu_millis),
+        tmp_bytes: least(a.tmp_bytes, b.tmp_bytes),
+    }
+}
+
+/// The limits of a branch that has some of its `own`. Those raise nothing, not even a default of the workspace's.
+pub fn within(workspace: &Limits, own: &Limits, default_pids: impl FnOnce() -> u32) -> Limits {
+    let mut limits = lower(workspace, own);
+    if workspace.pids == 0 && own.pids != 0 {
+        limits.pids = own.pids.min(default_pids());
+    }
+    if own.tmp_bytes != 0 {
+        limits.tmp_bytes = limits.tmp_bytes.min(tmp_bytes(workspace));
+    }
+    limits
+}
+
 /// The size of each of the three temporary directories. They take memory, and by default leave some even when full.
 pub fn tmp_bytes(limits: &Limits) -> u64 {
     let machine = rustix::system::sysinfo();

@@ -51,7 +51,10 @@ impl Masks {
         } else if self.hide != other.hide {
             // One list's `!` must not undo a glob of the other, so only those that both have come last.
             let later = other.hide.iter().filter(|glob| !glob.starts_with('!') || self.hide.contains(glob));
-            self.hide.extend(later.cloned().collect::<Vec<_>>());
+            let later = Vec::from_iter(later.cloned());
+            // The last match decides, so an earlier copy adds nothing, and each fork of a chain would add one.
+            self.hide.retain(|glob| !later.contains(glob));
+            self.hide.extend(later);
         }
         self.read_only.extend(other.read_only.iter().cloned());
         drop_covered(&mut self.read_only, &[]);

@@ -62,6 +62,15 @@ pub struct Frozen {
     pub pinned: bool,
     /// It has `git` and `git-seal` too, for a git directory outside the workspace.
     pub has_git: bool,
+    /// A fork's layer, which lies on this one and holds where its starting point differs.
+    pub fork: Option<HostPath>,
+}
+
+impl Frozen {
+    /// The copies of `tree` or `git`, top first.
+    pub fn copies(&self, name: &str) -> impl Iterator<Item = HostPath> {
+        self.fork.iter().chain([&self.dir]).map(move |dir| dir.join(name).into())
+    }
 }
 
 /// A directory that the launcher has prepared in the host's state.
@@ -164,12 +173,12 @@ impl Layer {
     fn all(root: &HostPath, found: &Evidence) -> Result<Vec<Self>> {
         let Some(branch) = &found.branch else { return Ok(Vec::new()) };
         let layer = |(real, (name, for_committer)): (&HostPath, (&str, &str))| {
-            let kept = |it: &Frozen, end| Lower::Kept(it.dir.join(format!("{name}{end}")).into());
+            let seal = |it: &Frozen| Lower::Kept(it.dir.join(format!("{name}-seal")).into());
             let lowers = match &found.frozen {
-                Some(it) if name == "tree" || it.has_git => match it.pinned {
-                    true => vec![kept(it, "")],
-                    false => vec![kept(it, ""), kept(it, "-seal"), Lower::Live],
-                },
+                Some(it) if name == "tree" || it.has_git => {
+                    let live = [seal(it), Lower::Live].into_iter().filter(|_| !it.pinned);
+                    it.copies(name).map(Lower::Kept).chain(live).collect()
+                }
                 Some(Frozen { pinned: true, .. }) => {
                     let message =
                         format!("`.git` now leads to {real}, of which this pinned branch has no copy");
@@ -389,20 +398,26 @@ mod tests {
 
     #[test]
     fn a_branch_stands_on_its_frozen_layer_and_a_pinned_one_on_nothing_else() {
-        let lowers = |frozen: Option<(bool, bool)>| {
+        let lowers = |frozen: Option<(bool, bool)>, fork: Option<&str>| {
             let (policy, found) = base();
-            let frozen = frozen.map(|(pinned, has_git)| Frozen { dir: path("/f"), pinned, has_git });
+            let frozen = frozen.map(|(pinned, has_git)| Frozen {
+                dir: path("/f"),
+                pinned,
+                has_git,
+                fork: fork.map(path),
+            });
             let found = Evidence { branch: Some(path("/b")), git_dir: Some(path("/g")), frozen, ..found };
             let name = |it: &Lower| if let Lower::Kept(dir) = it { dir.to_string() } else { "live".into() };
             let show = |it: &Layer| Vec::from_iter(it.lowers.iter().map(name)).join(":");
             let plan = MountPlan::new(&policy, &found);
             plan.map_or("refused".into(), |plan| Vec::from_iter(plan.layers.iter().map(show)).join(" "))
         };
-        assert_eq!(lowers(None), "live live");
-        assert_eq!(lowers(Some((false, true))), "/f/tree:/f/tree-seal:live /f/git:/f/git-seal:live");
-        assert_eq!(lowers(Some((false, false))), "/f/tree:/f/tree-seal:live live");
-        assert_eq!(lowers(Some((true, true))), "/f/tree /f/git");
-        assert_eq!(lowers(Some((true, false))), "refused");
+        assert_eq!(lowers(None, None), "live live");
+        assert_eq!(lowers(Some((false, true)), None), "/f/tree:/f/tree-seal:live /f/git:/f/git-seal:live");
+        assert_eq!(lowers(Some((false, false)), None), "/f/tree:/f/tree-seal:live live");
+        assert_eq!(lowers(Some((true, true)), None), "/f/tree /f/git");
+        assert_eq!(lowers(Some((true, false)), None), "refused");
+        assert_eq!(lowers(Some((true, true)), Some("/k")), "/k/tree:/f/tree /k/git:/f/git");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use execd_proto::Limits;
 
-use crate::{Masks, ResolvedPolicy};
+use crate::{Masks, ResolvedPolicy, limits};
 
 #[derive(Clone, Debug, Default)]
 pub struct Restrictions {
@@ -15,20 +15,14 @@ impl Restrictions {
         Self { masks: resolved.masks.clone(), limits: resolved.limits }
     }
 
+    /// The stricter of these and `other`, in each part.
+    pub fn and(mut self, other: &Self) -> Self {
+        self.masks.add(&other.masks);
+        Self { limits: limits::lower(&self.limits, &other.limits), ..self }
+    }
+
     /// Leaves `policy` no looser than it was, and no looser than these.
     pub fn impose_on(&self, resolved: &mut ResolvedPolicy) {
-        resolved.masks.add(&self.masks);
-        let (now, then) = (resolved.limits, self.limits);
-        resolved.limits = Limits {
-            memory_bytes: lower(now.memory_bytes, then.memory_bytes),
-            pids: lower(now.pids, then.pids),
-            cpu_millis: lower(now.cpu_millis, then.cpu_millis),
-            tmp_bytes: lower(now.tmp_bytes, then.tmp_bytes),
-        };
+        Self { masks: resolved.masks, limits: resolved.limits } = Self::of(resolved).and(self);
     }
-}
-
-/// Zero stands for a limit that was not set.
-fn lower<T: Copy + Default + Ord>(a: T, b: T) -> T {
-    [a, b].into_iter().filter(|limit| *limit != T::default()).min().unwrap_or_default()
 }

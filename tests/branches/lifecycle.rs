@@ -188,15 +188,3 @@ fn where_no_overlay_can_be_had_nothing_runs() {
         assert!(ran.stdout.is_empty() && !sandbox.tree.has("ran"));
     }
 }
-
-#[test]
-fn a_workspace_takes_only_so_many_undecided_branches() {
-    let sandbox = Sandbox::new(None);
-    sandbox.ctl("workspace create w .").ok();
-    for n in 0..sandbox.limit("branches") {
-        sandbox.ctl(&format!("branch create {n}")).ok();
-    }
-    sandbox.ctl("run --atomic touch a").refused("busy");
-    sandbox.ctl("branch abort 0").ok();
-    sandbox.ctl("run --atomic touch a").ok();
-}

@@ -77,6 +77,17 @@ faulty() {
     WRAPPER="$O/fault $1 $2" serve
 }
 
+# Gives a host that does not run $1 more records of its only branch.
+copy_branch() {
+    python3 - "$HOME/.local/state/execd/store.db" "$1" <<'END'
+import sqlite3, sys
+with sqlite3.connect(sys.argv[1]) as store:
+    _, base, _, *rest = store.execute("SELECT * FROM branches").fetchone()
+    copies = [(n, base, f"copy{n}", *rest) for n in range(int(sys.argv[2]))]
+    store.executemany(f"INSERT INTO branches VALUES (?, ?, ?{', ?' * len(rest)})", copies)
+END
+}
+
 repository() { git init -q && git checkout -qB main && echo one >f && git add f && git commit -qm one; }
 
 # All that the workspace holds, but for git's placeholders.

@@ -72,16 +72,13 @@ fn a_held_run_is_finished_by_the_next_host_whichever_step_it_was_cut_off_at() {
 }
 
 #[test]
-fn a_request_that_names_a_branch_makes_no_branch_of_the_workspace() {
+fn a_run_in_a_branch_commits_nothing_to_the_workspace() {
     let (_host, wire) = Served::ready();
     wire.call(CreateBranch { name: "b".into(), ..CreateBranch::default() }).unwrap();
-    for action in [
-        CreateBranch { name: "c".into(), ..CreateBranch::default() }.into(),
-        Action::from(held(sh("true"), Disposition::Commit)),
-    ] {
-        let reply = wire.exchange(&Request { branch: "b".into(), ..wire.request("it", action) });
-        assert!(reply.error().unwrap().is(Code::InvalidRequest));
-    }
+    let run = held(sh("true"), Disposition::Commit);
+    let reply = wire.exchange(&Request { branch: "b".into(), ..wire.request("it", run.clone()) });
+    assert!(reply.error().unwrap().is(Code::InvalidRequest));
+    refused(wire.call(RunHeld { from: "b".into(), ..run }), Code::InvalidRequest);
     assert_eq!(wire.call(ListBranches { all: true, ..ListBranches::default() }).unwrap().branches.len(), 1);
 }
 

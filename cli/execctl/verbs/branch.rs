@@ -9,6 +9,7 @@ use execd_proto::text::show_line;
 use execd_proto::*;
 
 use super::changes;
+use crate::args::Global;
 use crate::session::Session;
 use crate::terminal::{self, Terminal};
 use crate::{report, show};
@@ -23,13 +24,19 @@ Examples:
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Make a branch that follows the workspace. `--branch NAME` then acts in it
+    /// Make a branch that follows the workspace, or fork another. `--branch NAME` then acts in it
+    #[command(after_help = "Examples:\n  execctl branch create upgrade\n  \
+        execctl branch create attempt --from upgrade@built --memory 2G\n\n\
+        Here --memory, --pids, --cpus and --tmp-size are the new branch's own, within the workspace's.")]
     Create {
         /// The new branch
         name: String,
         /// Show nothing that is done in the workspace afterwards, until `branch update`
         #[arg(long)]
         pinned: bool,
+        /// Start as this branch is now, or as it was at a checkpoint or after a step. A fork is pinned
+        #[arg(long, value_name = "BRANCH[@POINT]", value_parser = origin)]
+        from: Option<(String, String)>,
     },
     /// Merge the workspace's changes into a branch, whole or not at all. Its commands go on running
     Update {
@@ -86,14 +93,40 @@ pub enum Verb {
     },
 }
 
+/// A branch, and a point or nothing.
+fn origin(given: &str) -> std::result::Result<(String, String), &'static str> {
+    match given.split_once('@') {
+        None if !given.is_empty() => Ok((given.into(), String::new())),
+        Some((branch, point)) if !branch.is_empty() && !point.is_empty() => Ok((branch.into(), point.into())),
+        _ => Err("write BRANCH or BRANCH@POINT"),
+    }
+}
+
+/// Opens the workspace for a new branch whose limits the flags give. They are no part of the workspace's policy,
+/// unless that is in use with the very same flags.
+async fn open_without_limits(global: &Global) -> Result<Session> {
+    let (host, policy) =
+        (global.connect().await?, global.policy.without_limits().policy_on(global.directory())?);
+    match Session::with_policy(&host, global, policy).await {
+        Err(error) if error.is(Code::Busy) || error.is(Code::Conflict) => Session::on(&host, global).await,
+        opened => opened,
+    }
+}
+
 impl Verb {
-    pub async fn run(self, session: Session) -> Result<ExitCode> {
+    pub async fn run(self, global: &Global) -> Result<ExitCode> {
+        let limits = global.policy.limits().filter(|_| matches!(self, Self::Create { .. }));
+        let session = match limits {
+            Some(_) => open_without_limits(global).await?,
+            None => Session::open(global).await?,
+        };
         let Session { client, id, .. } = &session;
         let wire = |paths: Vec<PathBuf>| paths.iter().map(|path| session.path(path)).collect();
         match self {
-            Self::Create { name, pinned } => {
-                let creating = client
-                    .call_as(id, CreateBranch { name: name.clone(), pinned, ..CreateBranch::default() });
+            Self::Create { name, pinned, from } => {
+                let (from, point) = from.unwrap_or_default();
+                let creating =
+                    client.call_as(id, CreateBranch { name: name.clone(), pinned, from, point, limits });
                 session.show::<CreateBranch>(
                     terminal::with_progress(client, &name, creating).await?,
                     |branch| {
@@ -199,7 +232,11 @@ fn list(result: ListBranchesResult) -> Result<()> {
     let width = result.branches.iter().map(|branch| branch.name.len()).max().unwrap_or(0);
     result.branches.iter().try_for_each(|branch| {
         let (state, created) = (branch.state().name(), show::time(branch.created_ms / 1000));
-        let pinned = if branch.pinned { "  pinned" } else { "" };
+        let pinned = match &*branch.forked_from {
+            "" if branch.pinned => "  pinned".into(),
+            "" => String::new(),
+            origin => format!("  from {}", show_line(origin)),
+        };
         let behind = match &*branch.behind {
             "" => String::new(),
             why => format!("  behind: {}", show_line(why)),

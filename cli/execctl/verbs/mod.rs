@@ -95,7 +95,7 @@ impl Verb {
             Self::Edit(verb) => verb.run(session.await?).await,
             Self::Find(verb) => verb.run(session.await?).await,
             Self::Repo(verb) => verb.run(session.await?).await,
-            Self::Branch(verb) => verb.run(session.await?).await,
+            Self::Branch(verb) => verb.run(global).await,
             Self::History(verb) => verb.run(session.await?).await,
             Self::Mcp(mcp) => mcp.run(global).await,
             Self::Stdio => stdio::run(global).await,

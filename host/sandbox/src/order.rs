@@ -5,6 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::SystemTime;
 
 use execd_policy::{Backend, CellPath, DirectoryId, GrantedPath, HostPath, ResolvedPolicy};
+use execd_proto::Limits;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +112,8 @@ pub struct BranchSpec {
     pub holds_git: HostPath,
     /// Absent if the branch lies on the live directory, and its committer is to freeze nothing.
     pub frozen: Option<FrozenSpec>,
+    /// The limits that it shares with its workspace. The policy has those, as lowered by the branch's own.
+    pub shared_limits: Limits,
 }
 
 /// Where a workspace's frozen layers are kept, and which of them a branch stands on.
@@ -122,12 +125,15 @@ pub struct FrozenSpec {
     pub name: Option<String>,
     /// Nothing live lies beneath the named layer.
     pub pinned: bool,
+    /// A fork's layer, which lies on the named one.
+    pub fork: Option<String>,
 }
 
-/// The workspace's cgroup, and how the names of this cell's commands start in it.
+/// The workspace's cgroup, the one beneath it for this cell's commands, and how their names start there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CgroupSpec {
     pub workspace: HostPath,
+    pub commands: HostPath,
     pub prefix: String,
 }
 

@@ -7,17 +7,57 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::route::Client;
 use super::workspaces::check_name;
-use crate::branch::{BranchHandle, BranchMessage, Decision};
-use crate::store::{BranchRecord, Frozen, Operation};
+use crate::branch::{BranchHandle, BranchMessage, Decision, Origin};
+use crate::store::{BRANCHES_PAGE, BranchRecord, Frozen, Operation};
 
 /// How long a commit or undo waits for another on the same workspace.
 const COMMIT_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn create(client: &Client, request: &CreateBranch, operation: Operation) -> Result<Reply> {
-    check_name(&request.name, "branch")?;
-    let (base, frozen) = (client.workspace()?, Frozen { layer: None, pinned: request.pinned });
-    let branch = BranchRecord::new(base.key(), request.name.clone(), Some(frozen));
-    client.host.workspaces.create_branch(base, branch, operation).await
+    let CreateBranch { name, pinned, from, point, limits } = request;
+    check_name(name, "branch")?;
+    if from.is_empty() && !point.is_empty() {
+        return Err(Error::invalid("only a fork starts at a point", "Name the branch to fork in `from`."));
+    }
+    let (base, frozen) = (client.workspace()?, Frozen { pinned: *pinned, ..Frozen::default() });
+    let mut branch = BranchRecord::new(base.key(), name.clone(), Some(frozen));
+    branch.own_limits = execd_policy::limits::resolve(&Policy { limits: *limits, ..Policy::default() })?;
+    let origin = origin(client, &mut branch, from, point).await?;
+    client.host.workspaces.create_branch(base, branch, origin, operation).await
+}
+
+/// Makes the branch that a request names the `from` of an action that makes a branch, so that its digest has that.
+pub(super) fn name_parent(request: &Request, action: &mut Action) -> Result<()> {
+    let (Action::CreateBranch(CreateBranch { from, .. }) | Action::RunHeld(RunHeld { from, .. })) = action
+    else {
+        return Ok(());
+    };
+    if from.is_empty() {
+        from.clone_from(&request.branch);
+    } else if !request.branch.is_empty() && *from != request.branch {
+        let message = "the request names one branch, and `from` another";
+        return Err(Error::invalid(message, "Name the branch to fork in one place."));
+    }
+    Ok(())
+}
+
+/// Makes a new branch a fork, unless `from` is empty.
+pub(super) async fn origin(
+    client: &Client,
+    branch: &mut BranchRecord,
+    from: &str,
+    point: &str,
+) -> Result<Option<Origin>> {
+    if from.is_empty() {
+        return Ok(None);
+    }
+    check_name(from, "branch")?;
+    let holder = client.responder.outbox.clone();
+    let origin = client.host.workspaces.branches.origin(branch, from, point, holder).await?;
+    if !client.request.branch.is_empty() {
+        origin.parent.check_incarnation(&client.request.incarnation)?;
+    }
+    Ok(Some(origin))
 }
 
 pub(crate) async fn show(client: &Client, name: &str) -> Result<Branch> {
@@ -28,15 +68,36 @@ pub(crate) async fn show(client: &Client, name: &str) -> Result<Branch> {
     }
 }
 
-pub(crate) async fn list(client: &Client, all: bool) -> Result<ListBranchesResult> {
-    let mut branches = client.host.store.branches(client.workspace()?.key()).await?;
-    branches.retain(|branch| all || !branch.is_decided());
-    let describe = |branch: &BranchRecord| {
-        let live = client.host.workspaces.branches.get(branch.key).map(|live| live.describe_branch());
-        // Repeated for each branch, the paths might not fit a frame.
-        Branch { not_held: Vec::new(), ..live.unwrap_or_else(|| branch.describe()) }
-    };
-    Ok(ListBranchesResult { branches: branches.iter().map(describe).collect(), cursor: String::new() })
+pub(crate) async fn list(
+    client: &Client,
+    ListBranches { all, cursor }: &ListBranches,
+) -> Result<ListBranchesResult> {
+    let bad_cursor = || Error::invalid("that is not a cursor", "Send the cursor of the previous page.");
+    let after =
+        if cursor.is_empty() { (i64::MIN, "", 0) } else { read_cursor(cursor).ok_or_else(bad_cursor)? };
+    let records = client.host.store.branches_after(client.workspace()?.key(), *all, after).await?;
+    let (mut page, mut size) = (ListBranchesResult::default(), 0);
+    for record in &records {
+        let live = client.host.workspaces.branches.get(record.key).map(|live| live.describe_branch());
+        // Repeated for each branch, the paths would fill the page.
+        let branch = Branch { not_held: Vec::new(), ..live.unwrap_or_else(|| record.describe()) };
+        size += branch.encoded_len() + 4;
+        if size > MAX_PAYLOAD {
+            break;
+        }
+        page.cursor = format!("{}/{}/{}", record.created_ms, record.name, record.key);
+        page.branches.push(branch);
+    }
+    if page.branches.len() == records.len() && records.len() < BRANCHES_PAGE {
+        page.cursor.clear();
+    }
+    Ok(page)
+}
+
+fn read_cursor(cursor: &str) -> Option<(i64, &str, i64)> {
+    let (created_ms, rest) = cursor.split_once('/')?;
+    let (name, key) = rest.split_once('/')?;
+    Some((created_ms.parse().ok()?, name, key.parse().ok()?))
 }
 
 pub(crate) async fn changes(client: &Client, request: &Changes) -> Result<ChangesResult> {

@@ -9,7 +9,7 @@ use execd_sandbox::user::{self, User};
 
 use super::postponed::Postponed;
 use super::route::{self, Client};
-use super::{Api, access};
+use super::{Api, access, branches};
 use crate::account::{MAX_CONNECTIONS, Meter};
 use crate::context::Life;
 use crate::outbox::{Outbox, Responder};
@@ -134,12 +134,13 @@ impl Connection {
     }
 
     /// Hands a request on without waiting for its result, so that each workspace gets them in order.
-    async fn start(&mut self, request: &Request, action: Action, size: usize) -> Result<()> {
+    async fn start(&mut self, request: &Request, mut action: Action, size: usize) -> Result<()> {
         let who = Who { uid: self.user.uid, role: self.role };
         if let Err(denied) = access::check(who, &action) {
             self.audit(who, request, &action, &denied).await;
             return Err(denied);
         }
+        branches::name_parent(request, &mut action)?;
         // The role changes before anything can fail, and before the next request is read.
         if matches!(action, Action::Narrow(_)) {
             self.role = Role::Agent;
@@ -149,13 +150,18 @@ impl Connection {
         if let Some(name) = action.manages().filter(|_| !request.incarnation.is_empty()) {
             self.host.workspaces.find(who, name).await?.check_incarnation(&request.incarnation)?;
         }
+        let mut run = None;
         let workspace = match &action {
             Action::Narrow(narrow) => {
                 Some(self.own.insert(self.host.workspaces.find(who, &narrow.name).await?).clone())
             }
             Action::Hello(_) if !names_workspace => None,
             _ if !action.needs_workspace() => None,
-            _ if action.kind() == Kind::Host => Some(self.workspace(who, request, &action).await?.0),
+            _ if action.kind() == Kind::Host => {
+                let (workspace, target) = self.workspace(who, request, &action).await?;
+                run = matches!(action, Action::RunHeld(_)).then(|| self.host.runs.join(&target, &request.id));
+                Some(workspace)
+            }
             _ => {
                 let (_, target) = self.workspace(who, request, &action).await?;
                 if action.kind() == Kind::Effect && !self.used.contains_key(&target.key()) {
@@ -168,8 +174,6 @@ impl Connection {
             }
         };
         let (host, user, postponed) = (self.host.clone(), self.user.clone(), self.postponed.clone());
-        let held = workspace.as_ref().filter(|_| matches!(action, Action::RunHeld(_)));
-        let run = held.map(|base| host.runs.join(base, &request.id));
         let client =
             Client { host, user, who, request: request.clone(), responder, workspace, postponed, run };
         tokio::spawn(route::answer(client, action));
@@ -218,10 +222,6 @@ impl Connection {
         };
         let target = match &*request.branch {
             "" => RunnerHandle::clone(&workspace),
-            _ if matches!(action, Action::CreateBranch(_) | Action::RunHeld(_)) => {
-                let next = "Name no branch in the request, or work in it and decide the branch as a whole.";
-                return Err(Error::invalid("a branch cannot have a branch of its own", next));
-            }
             branch if matches!(action, Action::Undo(_)) => {
                 let found =
                     self.host.workspaces.branches.find_pinned(workspace.key(), branch, &request.incarnation);

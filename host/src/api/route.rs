@@ -145,7 +145,7 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
         Action::Shutdown(it) => Shutdown::wrap(queries::shutdown(&client.host, it.only_if_unused).await?),
         Action::Forward(it) => Forward::wrap(forward::forward(client, it).await?),
         Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name).await?),
-        Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it.all).await?),
+        Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it).await?),
         Action::Changes(it) => Changes::wrap(branches::changes(client, it).await?),
         Action::BranchDiff(it) => BranchDiff::wrap(
             branches::ask_committer(client, &it.name, it.cursor.is_empty(), it.clone()).await?,

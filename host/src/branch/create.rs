@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use execd_proto::*;
 
-use super::{BranchHandle, BranchMessage, BranchSupervisor, Branches, with_progress};
+use super::{BranchHandle, BranchMessage, BranchSupervisor, Branches, Origin, with_progress};
 use crate::context::Life;
 use crate::crash;
 use crate::peer::Peer;
@@ -22,50 +22,74 @@ impl Branches {
         self: &Arc<Self>,
         branch: BranchHandle,
         frozen: Option<Frozen>,
+        origin: Option<Origin>,
         operation: Operation,
     ) -> Result<Reply> {
-        let record = || branch.ask(|to| BranchMessage::Record(operation.into(), to));
-        let created = match &frozen {
-            None => record().await,
-            Some(frozen) => {
-                // Whoever comes second finds the layer that the first has made.
-                let _turn = self.layer_turn(branch.base).lock_owned().await;
-                async { self.freeze(&branch, frozen.pinned).await.map(|()| record())?.await }.await
-            }
+        let created = match (&frozen, origin) {
+            (_, Some(origin)) => self.fork(&branch, origin, operation).await,
+            (Some(frozen), None) => self.freeze(&branch, frozen, operation).await,
+            (None, None) => branch.open(operation).await,
         };
-        if created.is_err() && branch.ask(BranchMessage::Discard).await.is_err() {
-            self.host.throw_away(&self.host.state.folder(branch.key()));
-        }
-        if frozen.is_some() {
-            self.trim_later(branch.base);
+        if created.is_err() {
+            if branch.ask(BranchMessage::Discard).await.is_err() {
+                self.host.throw_away(&self.host.state.folder(branch.key()));
+            }
+            frozen.inspect(|_| self.trim_later(branch.base));
         }
         created
     }
 
-    async fn freeze(self: &Arc<Self>, branch: &BranchHandle, pinned: bool) -> Result<()> {
+    async fn freeze(
+        self: &Arc<Self>,
+        branch: &BranchHandle,
+        wanted: &Frozen,
+        operation: Operation,
+    ) -> Result<Reply> {
+        let locks = self.layer_locks(branch.base);
+        let _turn = (locks.keeping.read().await, locks.making.lock().await);
         // No layer may hold half a commit.
         self.settle(branch.base).await?;
-        let mount = |layer| branch.ask(move |to| BranchMessage::Mount(Frozen { layer, pinned }, to));
-        let layers = self.host.store.layers(branch.base).await?;
-        let newest = layers.into_iter().find(|it| it.is_newest && it.pinned == pinned).map(|it| it.name);
+        let mount =
+            |layer| branch.ask(move |to| BranchMessage::Mount(Frozen { layer, ..wanted.clone() }, to));
+        let newest = self.host.store.newest_layer(branch.base, wanted.kind()).await?;
         let committer = match mount(newest.clone()).await {
             // A damaged layer must not stop every later branch.
             Err(_) if newest.is_some() => mount(None).await?,
             mounted => mounted?,
         };
         let layer = fresh_id();
-        let freezing = committer.call(Freeze { layer: layer.clone(), pinned });
-        let frozen = tokio::select! {
-            frozen = with_progress(&branch.status, &committer, freezing) => frozen,
+        let frozen =
+            self.make_layer(branch, &committer, Freeze { layer: layer.clone(), pinned: wanted.pinned });
+        if frozen.await?.made {
+            // It waits for the locks, and then finds that the last layer is no longer the newest.
+            self.trim_later(branch.base);
+            mount(Some(layer)).await?;
+        }
+        branch.open(operation).await
+    }
+
+    /// Has a committer make what `branch` is to stand on, and shows the progress as that branch's.
+    pub(super) async fn make_layer<C: Call>(
+        &self,
+        branch: &BranchHandle,
+        committer: &Peer,
+        request: C,
+    ) -> Result<C::Result> {
+        let made = tokio::select! {
+            made = with_progress(&branch.status, committer, committer.call(request)) => made,
             () = self.host.reaches(Life::Draining) => return Err(store::stopping()),
         };
         crash::point("create:frozen");
-        match frozen {
-            Ok(FreezeResult { made: true }) => mount(Some(layer)).await.map(drop),
-            Ok(FreezeResult { made: false }) => Ok(()),
-            Err(error) if error.is(Code::Disconnected) => Err(store::cut_off()),
-            Err(error) => Err(error.with_effect(Effect::None)),
-        }
+        made.map_err(
+            |it| if it.is(Code::Disconnected) { store::cut_off() } else { it.with_effect(Effect::None) },
+        )
+    }
+}
+
+impl BranchHandle {
+    /// Records a branch that is being made.
+    pub(super) async fn open(&self, operation: Operation) -> Result<Reply> {
+        self.ask(|to| BranchMessage::Record(operation.into(), to)).await
     }
 }
 
@@ -78,7 +102,7 @@ impl BranchSupervisor {
 
     pub async fn record(&mut self, operation: Operation) -> Result<Reply> {
         self.launch().await?;
-        if self.branch.frozen.is_some() {
+        if self.branch.frozen.is_some() && !self.branch.is_fork() {
             // The layer may be older than the branch.
             self.branch.behind = match self.follow().await {
                 Ok(behind) => behind,
@@ -93,9 +117,9 @@ impl BranchSupervisor {
         let reply = operation.reply(CreateBranch::wrap(described));
         let record = |change: &Change| {
             change.save_branch(&branch)?;
-            branch
-                .layer()
-                .map_or(Ok(()), |layer| change.add_layer(branch.base, layer, branch.is_pinned()))?;
+            if let Some(frozen @ Frozen { layer: Some(layer), .. }) = &branch.frozen {
+                change.add_layer(branch.base, layer, frozen.kind())?;
+            }
             match operation.plan() {
                 Some(_) => operation.intend(change),
                 None => operation.settle(change, None, &reply),

@@ -1,7 +1,8 @@
 //! A branch's supervisor: a cell on an overlay of its workspace, and the decisions about it.
 //!
 //! [`Branches`] finds the one [`BranchSupervisor`] of each, which takes a [`BranchMessage`] at a time. A branch is
-//! mounted, given its base and only then recorded (`create`). Before each action it takes in the workspace's changes
+//! mounted, given its base and only then recorded (`create`), and another's committer may make that base (`fork`).
+//! Before each action it takes in the workspace's changes
 //! (`follow`). A commit, undo or update is recorded as under way, sent to the committer, and recorded with its reply
 //! (`decide`). A decided branch keeps its work, so that an undo can open it again (`reopen`), until newer ones push it
 //! out (`retention`).
@@ -9,6 +10,7 @@
 mod create;
 mod decide;
 mod follow;
+mod fork;
 mod registry;
 mod reopen;
 mod retention;
@@ -28,6 +30,7 @@ use crate::peer::Peer;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
 use crate::store::{BranchRecord, Frozen, Operation, Store};
 
+pub(crate) use fork::Origin;
 pub(crate) use registry::Branches;
 pub(crate) use retention::{KEPT_BYTES, KEPT_DECISIONS};
 
@@ -50,6 +53,15 @@ pub(crate) enum BranchMessage {
     },
     /// Gives one page of an open branch's changes. The branch takes nothing else meanwhile.
     Changes(Changes, Answer<ChangesResult>),
+    /// The same for its history.
+    History(History, Answer<HistoryResult>),
+    /// Gives the committer that is to make a fork's layers. It stays while this connection lasts.
+    Fork {
+        holder: Arc<Outbox>,
+        /// The fork is of the present, so the branch follows first, as before any action.
+        follows: bool,
+        to: Answer<Peer>,
+    },
     /// The workspace's grants have changed.
     Regrant {
         granted: Granted,
@@ -152,7 +164,7 @@ impl BranchSupervisor {
         self.committer().await
     }
 
-    async fn list_changes(&mut self, question: Changes) -> Result<ChangesResult> {
+    async fn ask_committer<C: Call>(&mut self, question: C) -> Result<C::Result> {
         let page = self.open_committer(false).await?.call(question).await;
         self.runner.last_used = tokio::time::Instant::now();
         page
@@ -206,7 +218,11 @@ impl Supervisor for BranchSupervisor {
             BranchMessage::Committer { holder, afresh, to } => {
                 answer(self.open_committer(afresh).await.inspect(|_| self.runner.hold(holder)), self, to)
             }
-            BranchMessage::Changes(question, to) => answer(self.list_changes(question).await, self, to),
+            BranchMessage::Changes(question, to) => answer(self.ask_committer(question).await, self, to),
+            BranchMessage::History(question, to) => answer(self.ask_committer(question).await, self, to),
+            BranchMessage::Fork { holder, follows, to } => {
+                answer(self.ready_to_fork(follows).await.inspect(|_| self.runner.hold(holder)), self, to)
+            }
             BranchMessage::Regrant { granted, revision, to } => {
                 answer(self.regrant(granted, revision).await, self, to)
             }

@@ -15,21 +15,30 @@ pub(crate) struct Branches {
     pub(super) host: Arc<Context>,
     supervised: Mutex<HashMap<i64, BranchHandle>>,
     /// By workspace.
-    layer_turns: Mutex<HashMap<i64, Weak<Turn>>>,
+    layer_locks: Mutex<HashMap<i64, Weak<LayerLocks>>>,
     name_turns: Mutex<HashMap<(i64, String), Weak<Turn>>>,
 }
 
 type Turn = tokio::sync::Mutex<()>;
 
+/// The rights to a workspace's frozen layers, in the order in which they are taken. No supervisor waits for either.
+#[derive(Default)]
+pub(super) struct LayerLocks {
+    /// Each branch that is being made shares it, since the store does not tell yet which layers that one needs.
+    /// Whoever deletes layers has it alone.
+    pub keeping: tokio::sync::RwLock<()>,
+    /// The right to choose or make a layer. Whoever comes second finds the one that the first has made.
+    pub making: Turn,
+}
+
 impl Branches {
     pub fn new(host: Arc<Context>) -> Arc<Self> {
-        let (supervised, layer_turns, name_turns) = Default::default();
-        Arc::new(Self { host, supervised, layer_turns, name_turns })
+        let (supervised, layer_locks, name_turns) = Default::default();
+        Arc::new(Self { host, supervised, layer_locks, name_turns })
     }
 
-    /// The right to choose, make or delete a workspace's frozen layers. No supervisor waits for it.
-    pub(super) fn layer_turn(&self, base: i64) -> Arc<Turn> {
-        crate::shared_entry(&mut lock(&self.layer_turns), base, Turn::default)
+    pub(super) fn layer_locks(&self, base: i64) -> Arc<LayerLocks> {
+        crate::shared_entry(&mut lock(&self.layer_locks), base, LayerLocks::default)
     }
 
     /// The right to open a branch under a name. No supervisor waits for it.
@@ -115,7 +124,7 @@ impl Branches {
 
     /// Recovers any commit on this workspace that was cut off, so that the tree is whole.
     pub async fn settle(self: &Arc<Self>, base: i64) -> Result<()> {
-        for branch in self.host.store.branches(base).await?.into_iter().filter(|it| it.deciding.is_some()) {
+        for branch in self.host.store.deciding_branches(base).await? {
             self.open(branch).await?.ask(BranchMessage::Settle).await?;
         }
         Ok(())

@@ -45,7 +45,7 @@ impl BranchSupervisor {
     pub async fn make_way(&mut self, until: oneshot::Receiver<()>, to: Answer<bool>) {
         let holds_nothing = !self.branch.has_commit
             && !self.runner.has_work().await
-            && self.list_changes(Changes::default()).await.is_ok_and(|changes| changes.is_empty());
+            && self.ask_committer(Changes::default()).await.is_ok_and(|changes| changes.is_empty());
         answer(Ok(holds_nothing), self, to);
         if holds_nothing {
             let _ = until.await;

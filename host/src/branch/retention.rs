@@ -7,7 +7,7 @@ use std::sync::Arc;
 use execd_proto::Result;
 
 use super::{BranchMessage, BranchSupervisor, Branches};
-use crate::store::{BranchRecord, LayerRecord, disk_usage};
+use crate::store::{BranchRecord, LayerKind, LayerRecord, disk_usage};
 
 /// How many decided branches can be undone. As many others are kept, for their ids.
 pub(crate) const KEPT_DECISIONS: usize = 64;
@@ -19,7 +19,8 @@ impl Branches {
     pub(super) fn trim_later(self: &Arc<Self>, base: i64) {
         let (this, deleting) = (self.clone(), self.host.deleting.enter());
         tokio::spawn(async move {
-            let _turn = this.layer_turn(base).lock_owned().await;
+            let locks = this.layer_locks(base);
+            let _alone = locks.keeping.write().await;
             if let Err(error) = this.trim(base).await {
                 tracing::debug!(why = ?error.message, "cannot trim the decided branches");
             }
@@ -29,12 +30,15 @@ impl Branches {
 
     async fn trim(self: &Arc<Self>, base: i64) -> Result<()> {
         let (store, state) = (&self.host.store, &self.host.state);
-        let (mut decided, open): (Vec<_>, Vec<_>) =
-            store.branches(base).await?.into_iter().partition(BranchRecord::is_decided);
+        let mut decided = store.decided_branches(base).await?;
         decided.sort_by_key(|branch| Reverse(branch.decision));
         let (undoable, spent): (Vec<_>, Vec<_>) = decided.into_iter().partition(BranchRecord::can_undo);
-        let mut uncharged = store.layers(base).await?;
-        uncharged.retain(|it| !it.is_newest && !open.iter().any(|branch| branch.layer() == Some(&it.name)));
+        let mut newest = HashSet::new();
+        for kind in [LayerKind::Following, LayerKind::Pinned] {
+            newest.extend(store.newest_layer(base, kind).await?);
+        }
+        let (mut uncharged, open) = (store.layers(base).await?, store.layers_in_use(base, false).await?);
+        uncharged.retain(|it| !newest.contains(&it.name) && !open.contains(&it.name));
 
         let mut sizes = Vec::new();
         for branch in &undoable {
@@ -44,7 +48,7 @@ impl Branches {
                 let _ = store.write(|change| change.note_branch_size(branch, size)).await;
             }
             // The newest branch on a layer pays for it.
-            if let Some(at) = uncharged.iter().position(|it| branch.layer() == Some(&it.name)) {
+            while let Some(at) = uncharged.iter().position(|it| branch.layers().any(|name| name == it.name)) {
                 size = size.saturating_add(self.layer_size(base, uncharged.swap_remove(at)).await);
             }
             sizes.push(size);
@@ -52,11 +56,11 @@ impl Branches {
         for branch in undoable.into_iter().skip(kept(&sizes)).chain(spent.into_iter().skip(KEPT_DECISIONS)) {
             self.forget(branch).await?;
         }
-        let needed = |layer: &LayerRecord| layer.is_newest;
-        self.drop_layers(base, &store.branches(base).await?, needed, false).await.map(drop)
+        let staying = &store.layers_in_use(base, true).await? | &newest;
+        self.drop_layers(base, &staying, false).await.map(drop)
     }
 
-    async fn layer_size(&self, base: i64, LayerRecord { name, bytes, .. }: LayerRecord) -> u64 {
+    async fn layer_size(&self, base: i64, LayerRecord { name, bytes }: LayerRecord) -> u64 {
         if let Some(bytes) = bytes {
             return bytes;
         }
@@ -68,16 +72,16 @@ impl Branches {
     /// Forgets all decided branches, and the layers that no other needs. Gives a few words for each.
     pub async fn collect(self: &Arc<Self>, base: i64, dry_run: bool) -> Result<Vec<String>> {
         let mut freed = Vec::new();
-        let _turn = self.layer_turn(base).lock_owned().await;
-        for branch in self.host.store.branches(base).await?.into_iter().filter(BranchRecord::is_decided) {
+        let locks = self.layer_locks(base);
+        let _alone = locks.keeping.write().await;
+        for branch in self.host.store.decided_branches(base).await? {
             let said = format!("the decided branch {}", branch.name);
             if dry_run || self.forget(branch).await? {
                 freed.push(said);
             }
         }
-        let mut staying = self.host.store.branches(base).await?;
-        staying.retain(|branch| !(dry_run && branch.is_decided()));
-        let layers = self.drop_layers(base, &staying, |_| false, dry_run).await?;
+        let staying = self.host.store.layers_in_use(base, !dry_run).await?;
+        let layers = self.drop_layers(base, &staying, dry_run).await?;
         freed.extend(std::iter::repeat_n("a frozen layer".to_owned(), layers));
         Ok(freed)
     }
@@ -90,18 +94,10 @@ impl Branches {
             && self.open(branch).await?.ask(|to| BranchMessage::Forget(decision, to)).await?)
     }
 
-    /// Deletes and counts the layers that are not `needed` and that none of `branches` stands on, and the remains of
-    /// those that were never finished. The caller has the layer turn.
-    async fn drop_layers(
-        &self,
-        base: i64,
-        branches: &[BranchRecord],
-        needed: impl Fn(&LayerRecord) -> bool,
-        dry_run: bool,
-    ) -> Result<usize> {
-        let mut staying: HashSet<_> = branches.iter().filter_map(BranchRecord::layer).collect();
+    /// Deletes and counts all layers but those that are `staying`, and the remains of those that were never finished.
+    /// The caller has [`keeping`](super::registry::LayerLocks::keeping) alone.
+    async fn drop_layers(&self, base: i64, staying: &HashSet<String>, dry_run: bool) -> Result<usize> {
         let layers = self.host.store.layers(base).await?;
-        staying.extend(layers.iter().filter(|it| needed(it)).map(|it| &*it.name));
         for layer in layers.iter().filter(|it| !dry_run && !staying.contains(&*it.name)) {
             self.host.store.write_to_relieve(|change| change.forget_layer(base, &layer.name)).await?;
         }

@@ -5,6 +5,7 @@
 //! workspace-N/        a workspace with limits, and its branches
 //!     execd/          their execds, which no limit touches
 //!     commands/       carries the limits; each execd makes a cgroup in it for each command
+//!         N-own/      carries the limits of a branch that has its own, and has its commands
 //! ```
 
 use std::collections::HashMap;
@@ -94,32 +95,42 @@ pub(super) struct Lease {
 struct Group(PathBuf);
 
 impl Lease {
-    /// Joins the other cells that have this private home and these limits, and writes the cgroup into `spec`.
+    /// Joins the other cells that have this private home and shared limits, and writes the cgroup into `spec`.
     /// `None` if no limit is a cgroup's.
     pub fn take(spec: &mut Spec) -> execd_proto::Result<Option<Self>> {
         // The host that admitted the limits may have had controllers that this one lacks.
         super::limits::means(&spec.policy.limits)?;
-        let lease = Self::join(&spec.private, &spec.policy.limits).map_err(failed)?;
+        let shared = spec.branch.as_ref().map_or(&spec.policy.limits, |branch| &branch.shared_limits);
+        let lease = Self::join(&spec.private, shared, &spec.policy.limits).map_err(failed)?;
         spec.cgroup = lease.as_ref().map(|lease| lease.spec.clone());
         Ok(lease)
     }
 
-    fn join(home: &HostPath, limits: &Limits) -> io::Result<Option<Self>> {
+    fn join(home: &HostPath, shared: &Limits, own: &Limits) -> io::Result<Option<Self>> {
         type Groups = HashMap<(HostPath, Limits), Weak<Group>>;
         static GROUPS: LazyLock<Mutex<Groups>> = LazyLock::new(Mutex::default);
         static NEXT: AtomicU64 = AtomicU64::new(1);
 
-        let settings = settings(limits);
-        let Some((controller, ..)) = settings.first() else { return Ok(None) };
+        let (own, mut of_all) = (settings(own), settings(shared));
+        let Some((controller, ..)) = own.first() else { return Ok(None) };
+        if of_all.is_empty() {
+            of_all = settings(&Limits { pids: execd::Bounds::default_pids(), ..Limits::default() });
+        }
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
         let dir = with_controller(controller).map_err(io::Error::other)?.join(format!("{WORKSPACE}{number}"));
         let mut groups = crate::lock(&GROUPS);
-        let group = crate::shared_entry(&mut groups, (home.clone(), *limits), || Group(dir.clone()));
+        let group = crate::shared_entry(&mut groups, (home.clone(), *shared), || Group(dir.clone()));
         if group.0 == dir {
-            make(&dir, &settings)?;
+            make(&dir, &of_all)?;
         }
-        let spec = CgroupSpec { workspace: group.0.clone().into(), prefix: format!("{number}-") };
-        Ok(Some(Self { spec, group }))
+        let (workspace, commands) = (group.0.clone().into(), group.0.join("commands").into());
+        let mut lease =
+            Self { spec: CgroupSpec { workspace, commands, prefix: format!("{number}-") }, group };
+        if own != of_all {
+            lease.spec.commands = lease.spec.commands.join(format!("{number}-own")).into();
+            fs::create_dir(&lease.spec.commands).and_then(|()| limit(&lease.spec.commands, &own))?;
+        }
+        Ok(Some(lease))
     }
 }
 
@@ -145,8 +156,15 @@ fn make(workspace: &Path, settings: &[(&str, String)]) -> io::Result<()> {
         fs::create_dir(dir)?;
     }
     fs::write(commands.join("cgroup.max.descendants"), MAX_COMMANDS.to_string())?;
+    limit(&commands, settings)
+}
+
+/// Puts limits on the cgroup that holds those of commands.
+fn limit(commands: &Path, settings: &[(&str, String)]) -> io::Result<()> {
     for (controller, max) in settings {
-        for parent in [with_controller(controller).map_err(io::Error::other)?, workspace, &commands] {
+        let top = with_controller(controller).map_err(io::Error::other)?;
+        let parents = Vec::from_iter(commands.ancestors().take_while(|it| it.starts_with(top)));
+        for parent in parents.into_iter().rev() {
             fs::write(parent.join("cgroup.subtree_control"), format!("+{controller}"))?;
         }
         fs::write(commands.join(format!("{controller}.max")), max)?;

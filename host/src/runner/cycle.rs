@@ -127,9 +127,13 @@ impl Runner {
         // These names are on disk.
         let (layers, committer, holds_git) = (at("layers"), at("clerk"), at("holds-git"));
         let dir = self.host.state.frozen(branch.base).into();
-        let frozen =
-            branch.frozen.clone().map(|Frozen { layer, pinned }| FrozenSpec { dir, name: layer, pinned });
-        Some(BranchSpec { layers, committer, holds_git, frozen })
+        let frozen = branch.frozen.clone().map(|Frozen { layer, pinned, fork }| FrozenSpec {
+            dir,
+            name: layer,
+            pinned,
+            fork,
+        });
+        Some(BranchSpec { layers, committer, holds_git, frozen, shared_limits: branch.shared_limits })
     }
 
     /// Has a cell started later, if one should be running and none is.

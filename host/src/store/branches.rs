@@ -3,13 +3,17 @@
 use std::path::Path;
 
 use execd_policy::{HostPath, Restrictions};
-use execd_proto::{Branch, BranchState, Result, fresh_id};
+use execd_proto::{Branch, BranchState, Limits, Result, fresh_id};
 use rusqlite::{Params, Row, params};
 
 use super::{Change, Frozen, Operation, Store, from_json, to_json};
 
 /// The paths ride beside a full page of changes. Past this many bytes, a directory that holds them stands for all.
 const MAX_NOT_HELD: usize = 4096;
+/// How many branches one query for a list gives.
+pub(crate) const BRANCHES_PAGE: usize = 256;
+/// The opposite of [`BranchRecord::is_decided`], spelt as the index has it.
+pub(super) const UNDECIDED: &str = "state NOT IN (3, 4, 6)";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct BranchRecord {
@@ -39,6 +43,10 @@ pub(crate) struct BranchRecord {
     pub decision: i64,
     /// What it keeps on disk, once it is decided and measured.
     pub bytes: Option<u64>,
+    /// If it is a fork: `BRANCH` or `BRANCH@POINT`.
+    pub forked_from: String,
+    /// These bound its commands alone, within what they share with the workspace's.
+    pub own_limits: Limits,
 }
 
 /// A commit, undo or update that the committer may have begun.
@@ -81,6 +89,7 @@ impl BranchRecord {
             not_held: self.not_held.iter().map(ToString::to_string).collect(),
             pinned: self.is_pinned(),
             behind: self.behind.clone(),
+            forked_from: self.forked_from.clone(),
             ..Branch::default()
         }
     }
@@ -99,9 +108,13 @@ impl BranchRecord {
         self.frozen.as_ref().is_some_and(|frozen| frozen.pinned)
     }
 
-    /// The frozen layer that it needs.
-    pub fn layer(&self) -> Option<&str> {
-        self.frozen.as_ref().filter(|_| self.has_work)?.layer.as_deref()
+    pub fn is_fork(&self) -> bool {
+        !self.forked_from.is_empty()
+    }
+
+    /// The frozen layers that it needs.
+    pub fn layers(&self) -> impl Iterator<Item = &str> {
+        self.frozen.iter().filter(|_| self.has_work).flat_map(Frozen::layers)
     }
 
     fn read(row: &Row) -> rusqlite::Result<Self> {
@@ -122,6 +135,8 @@ impl BranchRecord {
             has_commit: row.get(12)?,
             decision: row.get(13)?,
             bytes: row.get(14)?,
+            forked_from: row.get(15)?,
+            own_limits: from_json(row, 16)?,
         })
     }
 }
@@ -135,6 +150,37 @@ impl Store {
     /// A workspace's branches, oldest first.
     pub async fn branches(&self, base: i64) -> Result<Vec<BranchRecord>> {
         self.branches_where("base = ?", [base]).await
+    }
+
+    pub async fn decided_branches(&self, base: i64) -> Result<Vec<BranchRecord>> {
+        self.branches_where(&format!("base = ? AND NOT {UNDECIDED}"), [base]).await
+    }
+
+    /// Those with a commit, undo or update under way.
+    pub async fn deciding_branches(&self, base: i64) -> Result<Vec<BranchRecord>> {
+        self.branches_where("base = ? AND deciding != 'null'", [base]).await
+    }
+
+    /// The next few by age, name and key: the undecided ones, or `all`.
+    pub async fn branches_after(
+        &self,
+        base: i64,
+        all: bool,
+        (created_ms, name, key): (i64, &str, i64),
+    ) -> Result<Vec<BranchRecord>> {
+        let sql = format!(
+            "SELECT * FROM branches WHERE base = ? AND (? OR {UNDECIDED}) AND (created_ms, name, key) > (?, ?, ?)
+             ORDER BY created_ms, name, key LIMIT {BRANCHES_PAGE}"
+        );
+        self.rows(&sql, (base, all, created_ms, name, key), BranchRecord::read).await
+    }
+
+    /// How many are undecided, and whether one of those has this name.
+    pub async fn count_undecided(&self, base: i64, name: &str) -> Result<(usize, bool)> {
+        let sql =
+            format!("SELECT count(*), total(name = ?2) > 0 FROM branches WHERE base = ?1 AND {UNDECIDED}");
+        self.read(|database| database.prepare_cached(&sql)?.query_row((base, name), |row| row.try_into()))
+            .await
     }
 
     /// All that have had this name. The last is the one that it leads to: the undecided one, or the last decided.
@@ -169,11 +215,12 @@ impl Store {
 impl Change<'_> {
     pub fn save_branch(&self, branch: &BranchRecord) -> rusqlite::Result<()> {
         let BranchRecord { key, base, name, incarnation, created_ms, behind, .. } = branch;
-        let BranchRecord { has_work, has_commit, decision, .. } = branch;
+        let BranchRecord { has_work, has_commit, decision, forked_from, .. } = branch;
         let (state, deciding, frozen) =
             (branch.state as i32, to_json(&branch.deciding)?, to_json(&branch.frozen)?);
         let (not_held, restrictions) = (to_json(&branch.not_held)?, to_json(&branch.restrictions)?);
-        let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, NULL)
+        let sql = "INSERT INTO branches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, NULL,
+                                                ?15, ?16)
                    ON CONFLICT (key) DO UPDATE SET name = ?3, state = ?6, deciding = ?7, not_held = ?8, behind = ?11,
                                                    has_work = ?12, has_commit = ?13, decision = ?14, bytes = NULL";
         self.execute(
@@ -192,7 +239,9 @@ impl Change<'_> {
                 behind,
                 has_work,
                 has_commit,
-                decision
+                decision,
+                forked_from,
+                to_json(&branch.own_limits)?
             ],
         )
     }

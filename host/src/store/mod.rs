@@ -32,11 +32,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub(crate) use audit::{AUDIT_DAYS, Entry, Role, Who, now_ms, subject};
-pub(crate) use branches::{BranchRecord, Deciding};
+pub(crate) use branches::{BRANCHES_PAGE, BranchRecord, Deciding};
 pub(crate) use disk_reserve::Loan;
 use execd_proto::{Code, Error, Result, Retry};
 pub(crate) use grants::{GRANTS_PAGE, GrantRecord, KEPT_CLOSED, Terms};
-pub(crate) use layers::{Frozen, LayerRecord};
+pub(crate) use layers::{Frozen, LayerKind, LayerRecord};
 pub(crate) use ledger::{Intent, Known, MAX_REPLY_BYTES, RunPlan, Scope};
 pub(crate) use operation::Operation;
 pub(crate) use rebuild::{Fingerprint, Journal, Step};

@@ -1,7 +1,8 @@
 //! The registry: which workspaces exist, and how each is to be built.
 
-use execd_policy::{Ability, Backend, Granted, HostPath, ResolvedPolicy};
-use execd_proto::{Code, Error, Result, fresh_id};
+use execd::Bounds;
+use execd_policy::{Ability, Backend, Granted, HostPath, ResolvedPolicy, limits};
+use execd_proto::{Code, Error, Limits, Result, fresh_id};
 use execd_sandbox::user::User;
 use rusqlite::{OptionalExtension, Params, Row};
 
@@ -34,6 +35,8 @@ pub(crate) struct BranchOf {
     pub base: i64,
     pub name: String,
     pub frozen: Option<Frozen>,
+    /// The limits before the branch's own lowered them.
+    pub shared_limits: Limits,
 }
 
 /// How a workspace's cell is built.
@@ -74,8 +77,10 @@ impl Record {
     pub fn for_branch(mut self, branch: &BranchRecord) -> Self {
         let (key, incarnation) = (branch.key, branch.incarnation.clone());
         branch.restrictions.impose_on(&mut self.setup.policy);
-        let branch =
-            Some(BranchOf { base: branch.base, name: branch.name.clone(), frozen: branch.frozen.clone() });
+        let shared_limits = self.setup.policy.limits;
+        self.setup.policy.limits = limits::within(&shared_limits, &branch.own_limits, Bounds::default_pids);
+        let (name, frozen) = (branch.name.clone(), branch.frozen.clone());
+        let branch = Some(BranchOf { base: branch.base, name, frozen, shared_limits });
         Self { key, incarnation, named: false, running: false, branch, ..self }
     }
 

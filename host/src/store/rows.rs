@@ -156,7 +156,7 @@ structs! {
     DecidingRow(Deciding) {
         id: String => id, ticket: Operation => operation, #[serde(default)] was_open: bool => was_open,
     }
-    FrozenRow(Frozen) { layer: Option<String> => layer, pinned: bool => pinned, }
+    FrozenRow(Frozen) { layer: Option<String> => layer, pinned: bool => pinned, fork: Option<String> => fork, }
 
     FingerprintRow(Fingerprint) { version: u32 => version, hash: String => hash, }
     JournalRow(Journal) {

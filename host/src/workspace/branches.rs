@@ -5,15 +5,18 @@
 use std::collections::BTreeSet;
 
 use execd_policy::{Ability, Restrictions};
-use execd_proto::{Code, Error, Reply, Result, Retry};
+use execd_proto::{Code, Error, Limits, Policy, Reply, Result, Retry};
 use futures_util::future::join_all;
 
 use super::{WorkspaceHandle, WorkspaceMessage, WorkspaceSupervisor, Workspaces};
-use crate::branch::{BranchHandle, BranchMessage};
+use crate::branch::{BranchHandle, BranchMessage, Origin};
+use crate::cell::limits;
 use crate::runner::{RunnerMessage, Supervisor};
 use crate::store::{BranchRecord, Operation};
 
-pub(crate) const MAX_BRANCHES: usize = 256;
+pub(crate) const MAX_BRANCHES: usize = 2048;
+/// How many branches a message names.
+const MAX_NAMED: usize = 20;
 
 impl Workspaces {
     /// The workspace only admits the branch, and goes on with its other work while that is made.
@@ -21,12 +24,13 @@ impl Workspaces {
         &self,
         base: &WorkspaceHandle,
         branch: BranchRecord,
+        origin: Option<Origin>,
         operation: Operation,
     ) -> Result<Reply> {
         let _name = self.branches.name_turn(base.key(), &branch.name).lock_owned().await;
         let frozen = branch.frozen.clone();
         let admitted = base.ask(|to| WorkspaceMessage::AdmitBranch(branch.into(), to)).await?;
-        self.branches.create(admitted, frozen, operation).await
+        self.branches.create(admitted, frozen, origin, operation).await
     }
 }
 
@@ -36,19 +40,26 @@ impl WorkspaceSupervisor {
         let name = &branch.name;
         self.record().setup.backend.require(Ability::Branches)?;
         self.check_may_run().await?;
-        let undecided = self.undecided_branches().await?;
-        if undecided.contains(name) {
+        // The caller has the name's turn, so none that is being made has this one.
+        let being_made = self.workspaces.branches.being_made(self.key()).len();
+        let (stored, is_taken) = self.store().count_undecided(self.key(), name).await?;
+        if is_taken {
             let next = format_args!(
                 "Go on in it with `--branch {name}`, commit or abort it, or choose another name."
             );
             return Err(Error::new(Code::Exists, format_args!("there is already a branch {name:?}"), next));
         }
-        if undecided.len() >= MAX_BRANCHES {
+        if stored + being_made >= MAX_BRANCHES {
             let message = format_args!("the workspace has {MAX_BRANCHES} undecided branches");
             let error = Error::new(Code::Busy, message, "Commit or abort one.");
             return Err(error.with_retry(Retry::AfterChange));
         }
-        branch.restrictions = Restrictions::of(&self.record().setup.policy);
+        branch.restrictions = Restrictions::of(&self.record().setup.policy).and(&branch.restrictions);
+        if branch.own_limits != Limits::default() {
+            let (setup, limits) = (self.record().clone().for_branch(&branch).setup, Some(branch.own_limits));
+            setup.backend.admit(&Policy { limits, ..Policy::default() })?;
+            limits::means(&setup.policy.limits)?;
+        }
         let branch = branch.also_writing(&self.record().setup.writable()).unwrap_or(branch);
         Ok(self.workspaces.branches.supervise(self.record().clone(), branch))
     }
@@ -79,9 +90,12 @@ impl WorkspaceSupervisor {
     }
 
     pub async fn check_no_undecided_branch(&self) -> Result<()> {
-        let undecided = Vec::from_iter(self.undecided_branches().await?);
+        let mut undecided = Vec::from_iter(self.undecided_branches().await?);
         if undecided.is_empty() {
             return Ok(());
+        } else if undecided.len() > MAX_NAMED {
+            let more = undecided.split_off(MAX_NAMED).len();
+            undecided.push(format!("and {more} more"));
         }
         let message = format_args!("the workspace has undecided branches: {}", undecided.join(", "));
         Err(Error::new(Code::WrongPhase, message, "Commit or abort them, or throw them away with --force."))

@@ -130,7 +130,8 @@ impl HeldRun<'_> {
             Some(_) if shown => {}
             Some(changes) => {
                 terminal::write(&show::changes(changes));
-                match changes.total.saturating_sub(changes.changes.len() as u64) {
+                let listed = changes.changes.iter().map(|it| it.folded.max(1));
+                match listed.fold(changes.total, u64::saturating_sub) {
                     0 => {}
                     more => note!("execctl: and {} that the record leaves out", show::count(more, "path")),
                 }

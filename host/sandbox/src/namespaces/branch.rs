@@ -140,11 +140,11 @@ pub fn open_for_committer(
     });
     let tree = opened.next().unwrap_or_else(|| Err(no_layer()))?;
     let state = open_own(&branch.committer).step("open the committer's directory")?;
-    let frozen = branch.frozen.as_ref().map(|FrozenSpec { dir, name, pinned }| {
+    let frozen = branch.frozen.as_ref().map(|FrozenSpec { dir, name, pinned, fork }| {
         open_own(dir).map(|dir| committer::Frozen {
             dir,
             name: name.clone(),
-            fork: None,
+            fork: fork.clone(),
             pinned: *pinned,
             only_own_ids: !user::privileged(),
         })

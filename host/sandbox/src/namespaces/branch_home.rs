@@ -7,7 +7,7 @@ use execd_policy::plan::{Access, Backing, HomeMount, Lower};
 use execd_policy::{CellPath, HostPath};
 use execd_proto::Result;
 
-use super::{branch, home, overlay};
+use super::{branch, frozen, home, overlay};
 use crate::error::Step;
 use crate::order::{BranchSpec, Spec};
 use crate::restrict::userns::Privilege;
@@ -65,7 +65,8 @@ impl HomeLayer {
 
     fn mount(&self, spec: &Spec, privilege: &Privilege) -> io::Result<()> {
         fs::create_dir_all(self.view())?;
-        let lowers = [Lower::Kept(self.beneath.clone())];
+        let forked = frozen::forked_home(spec, &self.at)?;
+        let lowers = Vec::from_iter(forked.into_iter().chain([self.beneath.clone()]).map(Lower::Kept));
         let overlay = overlay::new(&path::open(&self.beneath)?, &self.dir, &lowers, spec, privilege)?;
         mount::attach(overlay, path::open(&self.view())?)
     }

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
+use execd_policy::HostPath;
 use execd_policy::plan::Lower;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::FsPickFlags;
@@ -50,7 +51,7 @@ pub fn new(
             .and_then(|()| fs::rename(&used, spec.spent.join(execd_proto::fresh_id())))
             .or_else(|_| fs::remove_dir_all(&used))?;
     }
-    let lower = lowers.iter().map(path::by_descriptor).collect::<Vec<_>>().join(":");
+    let lower = lowerdir(&lowers);
     let (upper, work) = (path::by_descriptor(&upper), path::by_descriptor(&work));
     let mut options = vec![("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("volatile", "")];
     if user::privileged() {
@@ -60,6 +61,22 @@ pub fn new(
         options.push(("userxattr", ""));
     }
     mount::new("overlay", &options, mount::WRITABLE)
+}
+
+/// A detached, read-only view of directories in the host's state, top first.
+pub fn stack(dirs: impl Iterator<Item = HostPath>) -> io::Result<OwnedFd> {
+    let dirs = dirs.map(|dir| path::open(&dir)).collect::<io::Result<Vec<_>>>()?;
+    // An overlay without an upper directory needs two lower ones.
+    if let [only] = &dirs[..] {
+        return mount::clone(only, mount::READ_ONLY, None);
+    }
+    let lower = lowerdir(&dirs);
+    let marks = if user::privileged() { ("metacopy", "off") } else { ("userxattr", "") };
+    mount::new("overlay", &[("lowerdir", &lower), marks], mount::READ_ONLY)
+}
+
+fn lowerdir(lowers: &[OwnedFd]) -> String {
+    lowers.iter().map(path::by_descriptor).collect::<Vec<_>>().join(":")
 }
 
 /// Whether the kernel renames a lower directory by itself, by leaving a redirect. Such a directory would show the

@@ -85,11 +85,16 @@ impl<'a> RunBranch<'a> {
             Disposition::Commit => Some(self.host.workspaces.commit_turn(self.base, Duration::MAX).await?),
             _ => None,
         };
-        let listed = unless_stopping(self.host.listings.read(&self.handle, &self.plan.branch).await)?;
+        // A fork also holds its parent's work, which is no change of a run that is not kept.
+        let is_fork = !self.handle.describe_branch().forked_from.is_empty();
+        let listed = unless_stopping(match is_fork && disposition != Disposition::Keep {
+            true => Listing::of_action(&self.handle, self.id).await,
+            false => self.host.listings.read(&self.handle, &self.plan.branch).await,
+        })?;
         let is_empty = listed.as_ref().is_ok_and(|listing| listing.whole.is_empty());
         let decided = match disposition {
             Disposition::Commit => Some(self.commit(&mut result).await),
-            Disposition::Abort => Some(self.abort(listed.is_err()).await),
+            Disposition::Abort => Some(self.abort(listed.is_err() && !is_fork).await),
             Disposition::Review if is_empty => Some(self.abort(false).await),
             _ => None,
         };

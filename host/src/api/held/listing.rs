@@ -1,7 +1,7 @@
 //! The list of a held run's changes. It is read before the decision ends the branch, and what does not fit the run's
 //! reply is kept for a while, for `changes` to give.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -91,6 +91,16 @@ impl Listing {
         Self { changes: std::mem::take(&mut page.changes), whole: page, charges: Vec::new() }
     }
 
+    /// What one action changed, as the branch's history has it.
+    pub async fn of_action(branch: &BranchHandle, id: &str) -> Result<Self> {
+        let question = History { point: id.into(), ..History::default() };
+        match branch.ask(|to| BranchMessage::History(question, to)).await {
+            // It was refused, and left no step.
+            Err(error) if error.is(Code::NotFound) => Ok(Self::of(ChangesResult::default())),
+            history => Ok(Self::of(net_changes(history?.steps))),
+        }
+    }
+
     fn page(&self, name: &str, from: usize, room: usize) -> ChangesResult {
         let mut page = ChangesResult { handed_on: Vec::new(), ..self.whole.clone() };
         page.cursor.clear();
@@ -108,5 +118,50 @@ impl Listing {
             page.changes.push(change.clone());
         }
         page
+    }
+}
+
+/// What steps changed together. They come newest first, and an action that overlapped others has several.
+fn net_changes(steps: Vec<Step>) -> ChangesResult {
+    use path_change::Kind::{Added, Deleted, Modified};
+    let paths = |entry: &PathChange| entry.folded.max(1);
+    let (mut net, mut unlisted) = (BTreeMap::<String, PathChange>::new(), 0u64);
+    for list in steps.into_iter().rev().filter_map(|step| step.changes) {
+        let listed = list.entries.iter().map(paths).fold(0, u64::saturating_add);
+        unlisted = unlisted.saturating_add(list.total.saturating_sub(listed));
+        for mut entry in list.entries {
+            match (net.remove(&entry.path).map(|earlier| earlier.kind()), entry.kind()) {
+                (Some(Added), Deleted) => continue,
+                (Some(Added), _) => entry.set_kind(Added),
+                (Some(_), Added) => entry.set_kind(Modified),
+                _ => {}
+            }
+            net.insert(entry.path.clone(), entry);
+        }
+    }
+    let is_home = |entry: &PathChange| entry.path.trim_start_matches('"').starts_with('/');
+    let (handed_on, changes): (Vec<_>, Vec<_>) = net.into_values().partition(is_home);
+    let total = changes.iter().map(paths).fold(unlisted, u64::saturating_add);
+    let sensitive = changes.iter().filter(|it| !it.sensitive.is_empty()).count() as u64;
+    ChangesResult { changes, handed_on, total, sensitive, ..ChangesResult::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_actions_steps_add_up_to_one_list() {
+        let entry = |it: &str| {
+            let kind = " AMD".find(&it[..1]).unwrap() as i32;
+            PathChange { path: it[1..].into(), kind, ..PathChange::default() }
+        };
+        let step = |entries: &str, total| {
+            let list = ChangeList { entries: entries.split(' ').map(entry).collect(), total, more: 0 };
+            Step { changes: Some(list), ..Step::default() }
+        };
+        let net = net_changes(vec![step("Da Mb Ac Dd A/h", 5), step("Aa Ab Dc Md", 6)]);
+        assert_eq!((net.changes, net.total), (["Ab", "Mc", "Dd"].map(entry).into(), 5));
+        assert_eq!(net.handed_on, [entry("A/h")]);
     }
 }

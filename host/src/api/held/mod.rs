@@ -13,9 +13,9 @@ use execd_proto::*;
 
 use self::decide::RunBranch;
 use self::running::Ran;
-use super::Api;
 use super::route::Client;
 use super::workspaces::check_name;
+use super::{Api, branches};
 use crate::crash;
 use crate::store::{self, BranchRecord, Frozen, Intent, Known, Operation, RunPlan, Scope};
 use crate::workspace::WorkspaceHandle;
@@ -53,11 +53,12 @@ async fn perform(client: &Client, request: &RunHeld, operation: Operation, run: 
         Known::Nothing if !host.is_serving() => return Err(store::stopping()),
         Known::Nothing => {
             let is_kept = [request.on_success(), request.on_failure()].contains(&Disposition::Keep);
-            let frozen = is_kept.then_some(Frozen { layer: None, pinned: false });
-            let branch = BranchRecord::new(base.key(), request.branch_name(operation.id()), frozen);
+            let frozen = is_kept.then_some(Frozen::default());
+            let mut branch = BranchRecord::new(base.key(), request.branch_name(operation.id()), frozen);
+            let origin = branches::origin(client, &mut branch, &request.from, "").await?;
             let plan = plan(&branch.name, &branch.incarnation);
             let intended = operation.clone().with_plan(plan.clone());
-            host.workspaces.create_branch(base, branch, intended).await?;
+            host.workspaces.create_branch(base, branch, origin, intended).await?;
             crash::point("run:intended");
             (plan, false)
         }
@@ -75,7 +76,15 @@ fn check(request: &RunHeld) -> Result<&Exec> {
     if !request.name.is_empty() {
         check_name(&request.name, "branch")?;
     }
-    let is_planned = ![request.on_success(), request.on_failure()].contains(&Disposition::Unspecified);
+    let dispositions = [request.on_success(), request.on_failure()];
+    if !request.from.is_empty() && ![[Disposition::Abort; 2], [Disposition::Keep; 2]].contains(&dispositions)
+    {
+        let message = "a run inside a branch cannot be committed or reviewed by itself";
+        let next =
+            "Use --dry-run or --defer, or run it in the branch and take it back with `rewind --before ID`.";
+        return Err(Error::invalid(message, next));
+    }
+    let is_planned = !dispositions.contains(&Disposition::Unspecified);
     request.exec.as_ref().filter(|exec| is_planned && !exec.detach).ok_or_else(|| {
         let next = "Give it an `exec` that is not detached, `on_success` and `on_failure`.";
         Error::invalid("the held run is incomplete", next)

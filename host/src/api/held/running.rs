@@ -20,7 +20,7 @@ const UNREAD_TIME: Duration = Duration::from_secs(600);
 /// The same for a caller that has lost its connection, if the reply cannot carry all of the output.
 const RETURN_TIME: Duration = Duration::from_secs(30);
 
-/// The runs that somebody has asked for, by workspace and id.
+/// The runs that somebody has asked for, by id and by the workspace or branch that the request named.
 #[derive(Default)]
 pub(crate) struct Runs(Mutex<HashMap<(i64, String), Weak<Run>>>);
 

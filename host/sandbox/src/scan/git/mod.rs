@@ -44,14 +44,25 @@ pub struct Scan {
 }
 
 /// Runs as the owner.
-pub fn scan(Purpose { policy, granted, settings, in_place, started }: Purpose) -> Scan {
-    let mut repository = StatCache::default();
-    let layout = Layout::of(policy, &mut repository);
+pub fn scan(purpose: Purpose) -> Scan {
+    run(purpose, None, false)
+}
+
+/// The same for a fork, whose repository its parent's commands have written. Its `layout` may be known already.
+pub fn scan_fork(purpose: Purpose, layout: Option<Layout>) -> Scan {
+    run(purpose, layout, true)
+}
+
+fn run(purpose: Purpose, layout: Option<Layout>, is_fork: bool) -> Scan {
+    let (Purpose { policy, granted, settings, in_place, started }, mut repository) =
+        (purpose, StatCache::default());
+    let layout = layout.unwrap_or_else(|| Layout::of(policy, &mut repository));
     let mut reader = Reader::new(policy, granted.iter().chain(&layout.shared).cloned());
     let git = Git::find(&reader);
 
     let mut finder = Finder::new(policy, &layout, &git, repository, started);
     finder.copies_config = !in_place && started.is_some();
+    finder.is_fork = is_fork;
     let own = layout.common.as_deref().map(|common| (common, finder.settings_in(&common.join("config"))));
     let mut copier = Copier::new(&mut reader, &git, settings);
     let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])));

@@ -48,6 +48,10 @@ pub struct Finder<'a> {
     started: Option<SystemTime>,
     /// A branch's pin keeps the config that it was put on, so the owner's later one comes as a copy.
     pub copies_config: bool,
+    /// Commands have written the repository, and may have tried to keep a login out of the scan's sight.
+    pub is_fork: bool,
+    /// Directories that cannot be looked into. A command could unlock them again.
+    locked: Vec<PathBuf>,
     /// The owner's settings that hold for every repository, whatever their conditions.
     global: Vec<Setting>,
     parsed: BTreeMap<PathBuf, Vec<Setting>>,
@@ -79,6 +83,8 @@ impl<'a> Finder<'a> {
             git,
             started,
             copies_config: false,
+            is_fork: false,
+            locked: Vec::new(),
             pins,
             global,
             parsed,
@@ -115,6 +121,10 @@ impl<'a> Finder<'a> {
             let dirs = self.found.redacted.iter().filter_map(|(file, _)| file.parent());
             dirs.for_each(|dir| self.pins.follow(dir, PinKind::Parent, None));
         }
+        let distrusts = thorough || (self.is_fork && !self.policy.writable_git_config);
+        for dir in self.locked.iter().filter(|_| distrusts) {
+            self.pins.follow(dir, PinKind::ReadOnly, None);
+        }
         self.layout.pins.iter().for_each(|pin| self.pins.add(&pin.path, pin.kind, pin.placeholder));
         let path_rules = self.policy.path_rules().unwrap_or_default();
         for (mut pin, is_read_only) in self.pins.needed(&path_rules) {
@@ -132,7 +142,7 @@ impl<'a> Finder<'a> {
             }
             self.found.pins.push(pin);
         }
-        self.found.too_many = thorough && (self.found.too_many || self.pins.overflowed);
+        self.found.too_many = distrusts && (self.found.too_many || self.pins.overflowed);
         (self.found, self.pins.stats)
     }
 
@@ -320,8 +330,10 @@ impl<'a> Finder<'a> {
             let kind = if found.is_dir() { PinKind::Writable } else { PinKind::ReadOnly };
             self.pins.follow(&dot_git, kind, None);
             self.rewritten.insert(dot_git);
-            if let Some(dir) = layout::git_directory(&checkout).filter(|dir| is_repository(dir)) {
-                self.repository(&dir, Some(&checkout));
+            match layout::git_directory(&checkout) {
+                Some(dir) if is_repository(&dir) => self.repository(&dir, Some(&checkout)),
+                Some(dir) if self.is_fork && self.pins.is_writable(&dir) => self.redact(&dir.join("config")),
+                _ => {}
             }
         }
     }
@@ -336,6 +348,10 @@ impl<'a> Finder<'a> {
             }
             self.repository(dir, checkout.as_deref());
         } else if dir.is_dir() && self.visit(dir) {
+            // A branch can remove a submodule's objects, which leaves its config.
+            if self.is_fork {
+                self.redact(&dir.join("config"));
+            }
             let beneath = self.subdirectories(dir);
             self.modules.extend(beneath);
         }
@@ -343,12 +359,9 @@ impl<'a> Finder<'a> {
 
     fn subdirectories(&mut self, dir: &Path) -> Vec<PathBuf> {
         self.pins.stats.add(dir, Aspect::Content);
-        let entries = fs::read_dir(dir).inspect_err(|error| {
-            // A command could unlock it again.
-            if is_locked(error) {
-                self.pins.follow(dir, PinKind::ReadOnly, None);
-            }
-        });
+        // The `.` needs the right to search it.
+        let entries = dir.join(".").metadata().and_then(|_| fs::read_dir(dir));
+        self.locked.extend(entries.as_ref().is_err_and(is_locked).then(|| dir.into()));
         let entries = entries.into_iter().flatten().flatten();
         let dirs = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
         dirs.take(MAX_VISITS).map(|it| it.path()).collect()
