@@ -93,7 +93,11 @@ impl Runner {
         if !healthy {
             return Err(unhealthy(&self.end_cell().await));
         }
-        if let Some(committer) = self.relay().and_then(|relay| relay.cell.committer.as_ref()) {
+        // A new fork has touched nothing, and need not wait for its committer to read the layers.
+        let is_fork = self.record.branch.iter().flat_map(|it| &it.frozen).any(|it| it.fork.is_some());
+        if let Some(committer) = self.relay().and_then(|relay| relay.cell.committer.as_ref())
+            && !(self.is_provisional && is_fork)
+        {
             committer.note().await;
         }
         if self.unsettled.is_empty() {

@@ -15,13 +15,14 @@ use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 use rustix::thread::UnshareFlags;
 
 use super::{
-    Cell, branch, branch_home, die_with_host, git_protect, gvisor, home, limits, overlay, start_scans, tree,
+    Cell, branch, branch_home, die_with_host, fork_scan, git_protect, gvisor, home, limits, overlay,
+    start_scans, tree,
 };
 use crate::error::Step;
 use crate::order::{Built, Report, Spec, report};
 use crate::restrict::userns::Privilege;
 use crate::restrict::{diagnose, landlock, renames, syscalls};
-use crate::scan::git;
+use crate::scan::{Pending, git};
 use crate::sockets::BROUGHT_IN;
 use crate::sys::Alone;
 use crate::{environment, mount, network, state};
@@ -53,6 +54,9 @@ pub fn build(
     open_journal(spec, &privilege, &mut journal).step("open the journal")?;
     let (toolchains, stats) = toolchains.wait()?;
     let (mut home, remasked) = home::mount(spec, &toolchains, &privilege, &mut notes)?;
+    if committer_channel.is_some() {
+        network::enter_empty(alone, &spec.private).step("leave the network")?;
+    }
     let home_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
     report(channel, &Report::Home(remasked), &[privilege.user_namespace.as_fd(), home_namespace.as_fd()])?;
     drop(home_namespace);
@@ -62,7 +66,10 @@ pub fn build(
         home_layers = branch_home::mount(&mut home, spec, branch, &privilege, &mut notes)?;
     }
 
-    let git = git.wait()?;
+    let git = match git {
+        Pending::Known(kept) => kept,
+        scanning => scanning.wait().inspect(|git| fork_scan::keep(spec, git))?,
+    };
     notes.extend(git.notes());
     let directory = privilege.owner.acting(|| DirectoryId::of(&policy.root)).step("find the workspace")?;
     let evidence = tree::evidence(spec, &privilege.owner, &git, home);
@@ -72,7 +79,7 @@ pub fn build(
         let is_new = branch::is_new(branch);
         let mounted = branch::mount(&plan.layers, spec, branch, &privilege)?;
         branch::report_overlays(&plan.layers, &home_layers, is_new, channel)?;
-        if fork_cell(alone, libc::CLONE_NEWNET)? {
+        if fork_cell(alone, 0)? {
             dup3(committer_channel, channel, DupFlags::CLOEXEC).step("take the committer's channel")?;
             announce(channel)?;
             let layers = branch::open_for_committer(

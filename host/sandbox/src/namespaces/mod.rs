@@ -4,6 +4,7 @@ mod branch;
 mod branch_home;
 mod build;
 mod device;
+mod fork_scan;
 mod frozen;
 mod git_copies;
 pub mod git_protect;
@@ -92,9 +93,10 @@ fn start_scans(alone: &Alone, spec: &Spec, started: Option<SystemTime>) -> Resul
     let Spec { owner, policy, granted, host_paths, .. } = spec;
     let (settings, in_place) = (GIT_SETTINGS.as_ref(), spec.branch.is_none());
     let purpose = git::Purpose { policy, granted, settings, in_place, started };
-    let git = match frozen::of(spec).filter(|it| it.pinned) {
-        Some(frozen) => frozen::scan_git(alone, spec, &frozen, purpose)?,
-        None => scan::start(alone, owner, || git::scan(purpose))?,
+    let git = match (fork_scan::find(spec), frozen::of(spec).filter(|it| it.pinned)) {
+        (Some(kept), _) => Pending::Known(kept),
+        (_, Some(frozen)) => frozen::scan_git(alone, spec, &frozen, purpose)?,
+        _ => scan::start(alone, owner, || git::scan(purpose))?,
     };
     Ok((scan::start(alone, owner, || toolchains::scan(policy, granted, host_paths))?, git))
 }

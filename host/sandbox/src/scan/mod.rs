@@ -10,7 +10,6 @@ mod stat_cache;
 pub mod toolchains;
 
 use std::io::{self, BufWriter, PipeReader, Read};
-use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use execd_policy::plan::STAND_IN;
@@ -49,8 +48,13 @@ pub struct Scanned {
     pub git_settings: Option<HostPath>,
 }
 
-/// A child that is working out a `T`.
-pub struct Pending<T>(Pid, PipeReader, PhantomData<T>);
+/// A `T` that is on its way.
+pub enum Pending<T> {
+    /// This child is working it out.
+    Child(Pid, PipeReader),
+    /// An earlier one has.
+    Known(T),
+}
 
 /// Starts `work` in a child that can read what `owner` can. Call it before entering any namespace.
 pub fn start<T: Serialize>(alone: &Alone, owner: &User, work: impl FnOnce() -> T) -> Result<Pending<T>> {
@@ -71,7 +75,7 @@ pub fn start_after<T: Serialize>(
         let _ = serde_json::to_writer(&mut out, &answer);
         let _ = io::Write::flush(&mut out);
     });
-    Ok(Pending(child.step(STEP)?, answer, PhantomData))
+    Ok(Pending::Child(child.step(STEP)?, answer))
 }
 
 fn give_up_privilege(owner: &User) -> io::Result<()> {
@@ -98,9 +102,13 @@ fn give_up_privilege(owner: &User) -> io::Result<()> {
 
 impl<T: DeserializeOwned> Pending<T> {
     pub fn wait(self) -> Result<T> {
+        let (child, pipe) = match self {
+            Self::Child(child, pipe) => (child, pipe),
+            Self::Known(answer) => return Ok(answer),
+        };
         let mut answer = Vec::new();
-        self.1.take(MAX_ANSWER).read_to_end(&mut answer).step(STEP)?;
-        waitpid(Some(self.0), WaitOptions::empty()).step(STEP)?;
+        pipe.take(MAX_ANSWER).read_to_end(&mut answer).step(STEP)?;
+        waitpid(Some(child), WaitOptions::empty()).step(STEP)?;
         serde_json::from_slice(&answer).step(STEP)?
     }
 }

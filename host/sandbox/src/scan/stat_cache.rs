@@ -69,6 +69,11 @@ impl StatCache {
         owner.acting_async(move || stats.compare(ResolveFlags::empty()).unwrap_or(true)).await
     }
 
+    /// The same, for a process that may block.
+    pub(crate) fn is_current(&self, owner: &User) -> bool {
+        matches!(owner.acting(|| self.compare(ResolveFlags::empty())), Ok(Ok(false)))
+    }
+
     fn compare(&self, how: ResolveFlags) -> rustix::io::Result<bool> {
         for (path, aspect, was) in &self.stats {
             if hash_of(path, *aspect, how)? != *was {

@@ -21,6 +21,7 @@ use self::protect::{Finder, Protection};
 pub use self::settings::CONFIG;
 use self::settings::{Copier, Settings};
 use super::{Reader, Scanned, StatCache};
+use crate::user::User;
 
 /// What a scan is for.
 pub struct Purpose<'a> {
@@ -73,6 +74,11 @@ fn run(purpose: Purpose, layout: Option<Layout>, is_fork: bool) -> Scan {
 impl Scan {
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.layout.note.iter().chain(&self.settings.notes).cloned()
+    }
+
+    /// Whether the files that it read are as they were.
+    pub fn is_current(&self, owner: &User) -> bool {
+        self.repository.is_current(owner) && self.configs.is_current(owner)
     }
 
     /// Spares the host watching the paths that cannot change for this cell.
