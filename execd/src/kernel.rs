@@ -1,8 +1,16 @@
-//! The notes in `hello` about features that the kernel lacks. Each feature is probed by trying it.
+//! What the kernel can do, and the notes in `hello` about what it lacks. A feature is probed by trying it, where it can be.
 
 use execd_tree::Root;
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+
+/// Whether a watch on an overlay's upper directory reports the writes through the overlay, as since Linux 6.5. Trying it
+/// would change the branch.
+pub(crate) fn reports_upper_writes() -> bool {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let mut numbers = release.split(['.', '-']).map(|it| it.parse().unwrap_or(0u32));
+    (numbers.next(), numbers.next()) >= (Some(6), Some(5))
+}
 
 pub(crate) fn notes(root: &Root) -> Vec<String> {
     let opened = fs::openat2(root, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::BENEATH);

@@ -121,6 +121,28 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", show_line(word).replace('\'', r"'\''"))
 }
 
+/// The most bytes in a name.
+pub const MAX_NAME: usize = 64;
+
+/// Whether a name may have this character.
+pub fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
+/// Refuses what cannot be the name `of` a workspace, a branch or a checkpoint.
+pub fn check_name(name: &str, of: &str) -> crate::Result<()> {
+    if name.len() <= MAX_NAME
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(is_name_char)
+    {
+        return Ok(());
+    }
+    let next = format_args!(
+        "Use up to {MAX_NAME} letters, digits, `.`, `_` and `-`, starting with a letter or digit."
+    );
+    Err(crate::Error::invalid(format_args!("{name:?} cannot be a {of}'s name"), next))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use execd_proto::{Code, Effect, Error, FileKind, Progress, Result, Retry};
 use execd_tree::errors::{changed_meanwhile, path_error};
 use execd_tree::path::{show, split};
-use execd_tree::snapshot::{FileState, Pick};
+use execd_tree::snapshot::{FileState, Pick, Store};
 use execd_tree::{Delete, Entry, MODE_BITS, Meta, New, Piece, Root, Shape, Transaction};
 
 use super::base::{Base, cannot_use};
 use super::content::{Location, keep_bytes};
 use super::merge::lines;
+use super::merge::sides::Seen;
 use super::merge::{Fate, Item, Plan};
 use super::repository::{self, Locks, Role, role};
 use super::view::now_ns;
@@ -72,12 +73,26 @@ pub(super) fn writes(base: &Base, plan: &Plan) -> Result<Vec<Write>> {
         let path = item.delta.path.clone();
         writes.insert(path.clone(), Write { path, found: item.found, new, source });
     }
-    for (path, bytes) in &plan.git.writes {
-        let found = plan.seen.0.get(path).map_or_else(|| plan.target.look(path), |seen| Ok(*seen))?;
+    add_git_files(&mut writes, &plan.target, &base.store, &plan.git.writes, &plan.seen)?;
+    let mut writes = Vec::from_iter(writes.into_values());
+    measure_indexes(&mut writes);
+    Ok(writes)
+}
+
+/// Adds what a merge of git's state writes, with the directories that it needs.
+pub(super) fn add_git_files(
+    writes: &mut BTreeMap<PathBuf, Write>,
+    target: &Root,
+    store: &Store,
+    files: &[repository::Write],
+    seen: &Seen,
+) -> Result<()> {
+    for (path, bytes) in files {
+        let found = seen.0.get(path).map_or_else(|| target.look(path), |seen| Ok(*seen))?;
         // The nearest directory's mode says who shares the repository.
         let (mut mode, mut missing) = (0o755, Vec::new());
         for dir in path.ancestors().skip(1).filter(|_| bytes.is_some()) {
-            match plan.target.look(dir)?.filter(Meta::is_dir) {
+            match target.look(dir)?.filter(Meta::is_dir) {
                 Some(dir) => {
                     mode = dir.mode & MODE_BITS;
                     break;
@@ -94,9 +109,9 @@ pub(super) fn writes(base: &Base, plan: &Plan) -> Result<Vec<Write>> {
             };
             let made = Write {
                 path: dir.into(),
-                found: plan.target.look(dir)?,
+                found: target.look(dir)?,
                 new: Some(new),
-                source: base.store.locate(&[]),
+                source: store.locate(&[]),
             };
             writes
                 .entry(dir.into())
@@ -105,18 +120,21 @@ pub(super) fn writes(base: &Base, plan: &Plan) -> Result<Vec<Write>> {
         }
         let mode = mode & if role(path) == Role::Object { 0o444 } else { 0o666 };
         let mode = found.filter(|it| !it.is_dir()).map_or(mode, |it| it.mode & MODE_BITS);
-        let kept = bytes.as_ref().map(|bytes| keep_bytes(&base.store, path, bytes, mode)).transpose();
+        let kept = bytes.as_ref().map(|bytes| keep_bytes(store, path, bytes, mode)).transpose();
         let (new, source) = kept.map_err(cannot_use("keep git's merged files"))?.unzip();
-        let source = source.unwrap_or_else(|| base.store.locate(&[]));
+        let source = source.unwrap_or_else(|| store.locate(&[]));
         if found.is_some() || new.is_some() {
             writes.insert(path.clone(), Write { path: path.clone(), found, new, source });
         }
     }
-    // The store has one file for all indexes that stage the same, and theirs may differ in size.
-    for Write { new, source, .. } in writes.values_mut().filter(|it| is_index(&it.path)) {
+    Ok(())
+}
+
+/// The store has one file for all indexes that stage the same, and theirs may differ in size.
+pub(super) fn measure_indexes(writes: &mut [Write]) {
+    for Write { new, source, .. } in writes.iter_mut().filter(|it| is_index(&it.path)) {
         new.iter_mut().zip(source.0.stat(&source.1)).for_each(|(new, kept)| new.size = kept.size);
     }
-    Ok(writes.into_values().collect())
 }
 
 fn combined(

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use execd_proto::PathChange;
 use execd_proto::path_change::Kind;
+use execd_tree::Root;
 use execd_tree::parallel::in_batches;
 use execd_tree::path::{show, split};
 use execd_tree::snapshot::{FileState, Origin};
@@ -51,6 +53,12 @@ impl Change {
         let (path, new, source) = (delta.path.clone(), delta.new.clone(), delta.source.clone());
         let (conflict, is_the_owners) = (conflict.clone(), *is_implied && new.is_none());
         Self { path, old, new, conflict, merged, sensitive: None, is_the_owners, source }
+    }
+
+    /// One that is only to be shown.
+    pub fn between(root: &Arc<Root>, path: &Path, old: Option<FileState>, new: Option<FileState>) -> Self {
+        let (path, source) = (path.to_owned(), (root.clone(), PathBuf::new()));
+        Self { path, old, new, conflict: None, merged: false, sensitive: None, is_the_owners: false, source }
     }
 
     pub fn kind(&self) -> Kind {

@@ -163,6 +163,7 @@ fn land(
     let retimes: Vec<_> = rewritten.iter().chain(dirs).filter_map(|it| retime(base, it)).collect();
     let mut moved = if result.remaining > 0 { settled(base, plan)? } else { Vec::new() };
 
+    state.history.iter_mut().try_for_each(|history| history.remember_base(&moved))?;
     state.meter.start(writes.len());
     let force = plan.direction == Direction::Commit { force: true };
     let transaction = apply::transaction(&view.workspace, &writes, &retimes, force, &state.meter)?;

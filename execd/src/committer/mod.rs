@@ -15,6 +15,8 @@
 //! | `undo` | what the commit left | what it replaced | the workspace |
 //!
 //! After a crash, the next committer finishes or rolls back the transaction before it takes a request.
+//!
+//! It also keeps the branch's `history`. A workspace in place gets that from a recorder, which [`record`] runs.
 
 mod apply;
 mod base;
@@ -22,6 +24,7 @@ mod capture;
 mod changes;
 mod commit;
 mod content;
+mod history;
 mod home;
 mod ignore;
 mod merge;
@@ -37,7 +40,7 @@ mod view;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -76,6 +79,15 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_git_lock_ms", repository::LOCK_TIMEOUT.as_millis() as u64),
     ("branch_replayed_commits", repository::MAX_REPLAYED as u64),
     ("undo_bytes", undo::data::MAX_BYTES),
+    ("history_bytes", history::MAX_BYTES),
+    ("history_steps", history::MAX_STEPS),
+    ("history_changes", history::MAX_CHANGES),
+    ("history_checkpoints", history::MAX_CHECKPOINTS),
+    ("history_file_bytes", history::MAX_FILE),
+    ("history_covered_paths", history::MAX_COVERED.paths),
+    ("history_covered_bytes", history::MAX_COVERED.bytes),
+    ("history_ignored_paths", history::MAX_IGNORED.paths),
+    ("history_ignored_bytes", history::MAX_IGNORED.bytes),
 ];
 
 /// One overlay. Each descriptor is a directory, open for reading, at the top of a mount of its own.
@@ -143,14 +155,16 @@ pub struct InPlace {
 }
 
 /// The name in a fork's layer of the home or toolchain that commands see at `path`.
-pub fn home_name(path: &std::path::Path) -> String {
-    format!("home-{:016x}", execd_tree::data::hash64(&[path.as_os_str().as_encoded_bytes()]))
+pub fn home_name(path: &Path) -> String {
+    base::fork::name_of(&execd_tree::path::outside_name(path))
 }
 
 /// Makes this process a recorder: a committer with no branch, which keeps the history of a workspace in place. No other
 /// thread may exist yet. `options.root` is the workspace, and `options.journal` is unset.
-pub fn record(_channel: OwnedFd, _workspace: InPlace, _options: Options) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+pub fn record(channel: OwnedFd, workspace: InPlace, options: Options) -> io::Result<()> {
+    program::run_with(channel, options, async |channel, options| {
+        history::service::record(channel, workspace, options).await
+    })
 }
 
 impl Layers {

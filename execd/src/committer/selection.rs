@@ -15,6 +15,7 @@ use super::view::View;
 use crate::git::in_git_directory;
 
 /// An empty set selects all.
+#[derive(Default)]
 pub(super) struct Selection(HashSet<PathBuf>);
 
 impl Selection {

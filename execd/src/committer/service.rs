@@ -12,12 +12,15 @@ use rustix::fs::{self, Mode, OFlags};
 use tokio::sync::Mutex;
 
 use super::apply::{Meter, retry_races};
-use super::base::Base;
+use super::base::fork::Inherited;
 use super::base::freeze;
 use super::base::live::LiveNotes;
+use super::base::{Base, cannot_use};
 use super::capture::branch::Scan;
 use super::capture::follower::Follower;
 use super::content::Reader;
+use super::history::service::Keeper;
+use super::history::{self, History, Of};
 use super::merge::Plan;
 use super::repository::{self, Direction};
 use super::review::{self, Look, Pages};
@@ -57,6 +60,11 @@ pub(super) struct State {
     pub reader: Reader,
     /// The workspace's frozen layers.
     layers: Option<Root>,
+    /// The one that the branch stands on.
+    layer: Option<String>,
+    /// Opened by its first use, which a one-shot run never makes.
+    pub history: Option<History>,
+    protects_git: bool,
 }
 
 impl Committer {
@@ -66,7 +74,7 @@ impl Committer {
         path_rules: PathRules,
         env: BTreeMap<String, String>,
     ) -> io::Result<(Self, Vec<Receipt>)> {
-        let Layers { tree, git, home, frozen, own_git, state, mounted, .. } = layers;
+        let Layers { tree, git, home, frozen, own_git, state, mounted, protects_git } = layers;
         let [workspace_git, branch_git] = match &git {
             Some(git) => [git.real.clone(), git.path.clone()],
             None => [tree.real.join(GIT), tree.path.join(GIT)],
@@ -74,10 +82,11 @@ impl Committer {
         let (workspace, branch, own) = (tree.real.clone(), tree.path.clone(), own_git.clone());
         let paths = repository::Git { env, workspace, branch, workspace_git, branch_git, own };
         let (mut view, mut snapshot) = (View::new((tree, git, home), own_git, mounted, path_rules), None);
-        let mut layers = None;
+        let (mut layers, layer) = (None, frozen.as_ref().and_then(|it| it.name.clone()));
         if let Some(frozen) = frozen {
             view.only_own_ids = frozen.only_own_ids;
             let dir = layers.insert(Root::from(frozen.dir));
+            view.inherited = frozen.fork.map(|name| Inherited::open(dir, &name, &view.tops)).transpose()?;
             if let Some((copies, of_originals)) =
                 frozen.name.map(|name| freeze::open(dir, &name)).transpose()?
             {
@@ -102,10 +111,14 @@ impl Committer {
         };
         let base = Arc::new(Base::open(view, snapshot, state_dir.clone(), has_landed)?);
 
+        let open_history = || History::open(Of::Branch(base.clone()), &state_dir, protects_git);
+        let (history, more) = History::exists(&state_dir).then(open_history).transpose()?.unzip();
+        receipts.extend(more.into_iter().flatten());
+
         let (mut live, standing, meter, reader): (LiveNotes, _, Arc<Meter>, _) = Default::default();
         live.hold_git_files(&base);
         let follower = Follower::new(base.view.upper.children("".as_ref()).is_ok_and(|it| it.is_empty()));
-        let state = State {
+        let mut state = State {
             base,
             live,
             follower,
@@ -118,7 +131,13 @@ impl Committer {
             meter: meter.clone(),
             reader,
             layers,
+            layer,
+            history,
+            protects_git,
         };
+        if state.history.as_ref().is_some_and(History::has_open_steps) {
+            state.history().into_iter().for_each(History::recover);
+        }
         Ok((Self { pages: Pages::default(), meter, state: Arc::new(state.into()) }, receipts))
     }
 
@@ -135,7 +154,7 @@ impl Service for Committer {
     fn kind(&self, action: &Action) -> Kind {
         match action {
             Action::Commit(_) | Action::Undo(_) | Action::UpdateBranch(_) => Kind::Change,
-            _ => Kind::Repeatable,
+            _ => history::service::kind(action),
         }
     }
 
@@ -154,12 +173,13 @@ impl Service for Committer {
             Action::CheckCommit(it) => run(check_commit, self, it),
             Action::Commit(it) => run(commit, (self, cx), it),
             Action::Undo(it) => run(undo, (self, cx), it),
-            _ => Box::pin(async { Outcome::Error(Error::internal("a committer does not take this action")) }),
+            Action::Fork(it) => run(fork, self, it),
+            action => history::service::dispatch(self.state.clone(), cx, action),
         }
     }
 }
 
-async fn hello((): (), _: Hello) -> Result<HelloResult> {
+pub(super) async fn hello((): (), _: Hello) -> Result<HelloResult> {
     let limits = LIMITS.iter().map(|&(name, limit)| (name.into(), limit)).collect();
     Ok(HelloResult { version: env!("CARGO_PKG_VERSION").into(), limits, ..HelloResult::default() })
 }
@@ -183,6 +203,18 @@ async fn freeze(committer: Arc<Committer>, Freeze { layer, pinned }: Freeze) -> 
         freeze::make(view, layers, &layer, pinned, meter).map(|()| FreezeResult { made: true })
     });
     frozen.await
+}
+
+async fn fork(committer: Arc<Committer>, it: Fork) -> Result<ForkResult> {
+    let forked = committer.with_state(move |state| {
+        state.history()?;
+        let State { history: Some(history), layers: Some(layers), layer, meter, .. } = state else {
+            let next = "Commit it, and fork a new branch.";
+            return Err(Error::new(Code::Unsupported, "a branch with nothing frozen cannot be forked", next));
+        };
+        history.fork(&it, layers, layer.as_deref(), meter)
+    });
+    forked.await
 }
 
 async fn follow(committer: Arc<Committer>, it: Follow) -> Result<FollowResult> {
@@ -218,6 +250,27 @@ async fn commit((committer, cx): Shared, it: Commit) -> Result<CommitResult> {
 
 async fn undo((committer, cx): Shared, it: Undo) -> Result<UndoResult> {
     committer.with_state(move |state| state.moving_base(|state| undo::undo(state, &cx, &it))).await
+}
+
+impl Keeper for State {
+    fn opened(&mut self) -> Option<&mut History> {
+        self.history.as_mut()
+    }
+
+    fn history(&mut self) -> Result<&mut History> {
+        // A capture goes by the notes of live paths, and a rewind may clear the way for a follow.
+        let _ = self.live.catch_up(&self.base, &self.reader);
+        self.standing.may_retry = true;
+        let history = match self.history.take() {
+            Some(history) => history,
+            None => {
+                History::open(Of::Branch(self.base.clone()), &self.state_dir, self.protects_git)
+                    .map_err(cannot_use("open the history"))?
+                    .0
+            }
+        };
+        Ok(self.history.insert(history))
+    }
 }
 
 impl State {

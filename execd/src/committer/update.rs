@@ -23,6 +23,7 @@ use super::base::notes::Record;
 use super::capture::branch::Scan;
 use super::capture::workspace::ignored_in;
 use super::content::Reader;
+use super::history::History;
 use super::home::is_home;
 use super::merge::caches::last_built_ns;
 use super::merge::lines::refuse_conflicts;
@@ -114,7 +115,8 @@ fn await_git(base: &Base) -> bool {
 
 /// Call it once the overlay's cache has been dropped, after the time `since`.
 fn see_live_layer(state: &mut State, since: i64, with_conflicts: bool) -> Result<()> {
-    let State { base, live, reader, follower, .. } = state;
+    let State { base, live, reader, follower, history, .. } = state;
+    history.iter_mut().for_each(History::live_changed);
     live.catch_up(base, reader)?;
     base.note(Record::seen(since.max(base.since())));
     live.hold_git_files(base);
@@ -224,7 +226,7 @@ fn land(
     mut records: Vec<Record>,
     receipt: impl FnOnce(usize) -> Result<Receipt>,
 ) -> Result<Option<()>> {
-    let State { base, follower, branch_journal, branch_dir, meter, .. } = &mut *state;
+    let State { base, follower, branch_journal, branch_dir, meter, history, live, reader, .. } = &mut *state;
     let (mut writes, now) = (apply::writes(base, plan)?, now_ns());
     // With the time of the owner's save, `make` could take a later build in the branch for up to date.
     for new in writes.iter_mut().filter(|_| !follower.is_new).filter_map(|it| it.new.as_mut()) {
@@ -251,10 +253,22 @@ fn land(
     } else {
         let transaction = apply::transaction(&plan.target, &writes, &[], false, meter)?;
         let _locks = apply::lock_git(plan, branch_dir)?;
-        transaction.commit(&plan.target, branch_journal, |_| {
+        let action = if plan.direction == Direction::Follow { "follow" } else { "update_branch" };
+        let step = history.as_mut().map(|history| {
+            live.catch_up(base, reader)?;
+            history.begin_taking(action, &records)
+        });
+        let step = step.transpose()?;
+        let landed = transaction.commit(&plan.target, branch_journal, |_| {
             base.propose(&receipt.id, &records).map(|()| ((), receipt))
-        })?;
-        base.confirm(records)
+        });
+        let saved = landed.map(|()| base.confirm(records));
+        if let Some((history, step)) = history.as_mut().zip(step) {
+            // If this fails the step stays open, and gets the changes at the next capture.
+            let _ = live.catch_up(base, reader).and_then(|()| history.end(step));
+            history.keep_to_budget();
+        }
+        saved?
     };
     settled().for_each(|it| _ = follower.pending.remove(&it.delta.path));
     let base = base.clone();

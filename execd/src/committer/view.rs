@@ -9,6 +9,7 @@ use execd_proto::{Code, Error, Result};
 use execd_tree::{Meta, Root, dir};
 use rustix::process::{getegid, geteuid};
 
+use super::base::fork::Inherited;
 use super::{Layer, home};
 use crate::git::GIT;
 
@@ -23,6 +24,8 @@ pub(super) struct View {
     pub merged: Arc<Root>,
     pub upper: Arc<Root>,
     pub frozen: Option<Arc<Root>>,
+    /// A fork's layer, which lies on `frozen`.
+    pub inherited: Option<Inherited>,
     /// Nothing live lies beneath `frozen`.
     pub is_pinned: bool,
     /// The overlays can copy up only what has this process's ids.
@@ -60,6 +63,7 @@ impl View {
             merged,
             upper,
             frozen,
+            inherited: None,
             is_pinned,
             only_own_ids,
             tops,

@@ -47,7 +47,7 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
     entries
 }
 
-fn is_placeholder(path: &[u8], meta: &Meta) -> bool {
+pub(crate) fn is_placeholder(path: &[u8], meta: &Meta) -> bool {
     meta.is_dir()
         && meta.modified_ns == nanoseconds(settings::PLACEHOLDER_TIME, 0)
         && settings::names().any(|it| it.as_bytes() == path)

@@ -18,7 +18,7 @@ use execd_tree::Root;
 use tokio::sync::Semaphore;
 
 use crate::paging::{self, CursorCache};
-pub(crate) use list::list;
+pub(crate) use list::{is_placeholder, list};
 pub(crate) use search::search;
 pub(crate) use watch::watch;
 

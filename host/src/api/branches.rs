@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use execd_proto::text::check_name;
 use execd_proto::*;
 use tokio::sync::OwnedMutexGuard;
 
 use super::route::Client;
-use super::workspaces::check_name;
 use crate::branch::{BranchHandle, BranchMessage, Decision, Origin};
 use crate::store::{BRANCHES_PAGE, BranchRecord, Frozen, Operation};
 

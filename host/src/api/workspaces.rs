@@ -1,6 +1,7 @@
 //! Opening, making and managing workspaces: checks what a client asks, and hands it to the supervisor.
 
 use execd_policy::{Backend, DirectoryId};
+use execd_proto::text::{check_name, is_name_char};
 use execd_proto::*;
 use execd_sandbox::user::User;
 
@@ -8,7 +9,7 @@ use super::gc::{self, KEPT_ORPHANS, Orphans};
 use super::route::Client;
 use crate::account::{Charge, MAX_WORKSPACES};
 use crate::cell::limits;
-use crate::store::{MAX_NAME, Operation, Record, Setup};
+use crate::store::{Operation, Record, Setup};
 use crate::workspace::{Claim, Opening, WorkspaceAction};
 
 /// Resolves the cell that a client wants, with `owner`'s rights.
@@ -64,23 +65,6 @@ fn name_for(directory: &std::path::Path) -> String {
     let base = directory.file_name().unwrap_or_default().to_string_lossy();
     let base: String = base.chars().filter(|&c| is_name_char(c)).skip_while(|c| *c == '-').take(32).collect();
     format!("{base}+{}", &blake3::hash(directory.as_os_str().as_encoded_bytes()).to_hex()[..12])
-}
-
-fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "._-".contains(c)
-}
-
-pub(crate) fn check_name(name: &str, of: &str) -> Result<()> {
-    if name.len() <= MAX_NAME
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(is_name_char)
-    {
-        return Ok(());
-    }
-    let next = format_args!(
-        "Use up to {MAX_NAME} letters, digits, `.`, `_` and `-`, starting with a letter or digit."
-    );
-    Err(Error::invalid(format_args!("{name:?} cannot be a {of}'s name"), next))
 }
 
 /// Counts one more workspace against its owner's limit. Keep the charge until it is recorded.

@@ -10,7 +10,7 @@ use super::{BranchRecord, Change, Frozen, Scope, Store, from_json, now_ms, to_js
 use crate::lock;
 
 /// The longest name of a workspace or a branch.
-pub(crate) const MAX_NAME: usize = 64;
+pub(crate) use execd_proto::text::MAX_NAME;
 /// How many records one query gives.
 pub(crate) const RECORDS_PAGE: usize = 256;
 

@@ -12,7 +12,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use execd_proto::{Code, Error, FileKind, Result};
@@ -30,7 +30,7 @@ use crate::committer::repository::TRANSIENT;
 use crate::committer::view::{View, is_stable, now_ns};
 use crate::git::{GIT, in_git_directory, index};
 
-const SNAPSHOT: &str = "snapshot";
+pub(super) const SNAPSHOT: &str = "snapshot";
 const COPIES: [&str; 2] = ["tree", "git"];
 const SEALS: [&str; 2] = ["tree-seal", "git-seal"];
 
@@ -189,16 +189,15 @@ impl Copy {
     }
 }
 
-fn parent(root: &Root, path: &Path) -> io::Result<OwnedFd> {
+pub(super) fn parent(root: &Root, path: &Path) -> io::Result<OwnedFd> {
     Ok(root.open_resolved(split(path).0, OFlags::PATH | OFlags::DIRECTORY)?)
 }
 
-fn create(dir: impl std::os::fd::AsFd, name: impl AsRef<Path>) -> io::Result<File> {
-    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    Ok(fs::openat(dir, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?.into())
+pub(super) fn create(dir: impl AsFd, name: impl AsRef<Path>) -> io::Result<File> {
+    super::notes::create(dir, name, OFlags::EXCL)
 }
 
-fn finish(copy: &File, FileState { mode, modified_ns, .. }: &FileState) -> io::Result<()> {
+pub(super) fn finish(copy: &File, FileState { mode, modified_ns, .. }: &FileState) -> io::Result<()> {
     fs::futimens(copy, &modified_at(*modified_ns))?;
     Ok(fs::fchmod(copy, Mode::from_raw_mode(*mode))?)
 }
@@ -212,12 +211,14 @@ fn refresh_index(view: &View, frozen: &Root, copies: &[Copy]) -> io::Result<()> 
     let Some(((original, state), _)) = pairs.get(path.as_os_str()) else { return Ok(()) };
     let refreshed =
         frozen.read(&path, index::MAX_INDEX).and_then(|it| index::restat(&it, original.modified_ns, copy_of));
-    let Some(refreshed) = refreshed else { return Ok(()) };
-    let dir = parent(frozen, &path)?;
+    refreshed.map_or(Ok(()), |bytes| replace_index(frozen, &path, &bytes, state))
+}
+
+pub(super) fn replace_index(layer: &Root, path: &Path, bytes: &[u8], state: &FileState) -> io::Result<()> {
+    let dir = parent(layer, path)?;
     fs::unlinkat(&dir, "index", AtFlags::empty())?;
     let mut file = create(dir, "index")?;
-    file.write_all(&refreshed)
-        .and_then(|()| finish(&file, &FileState { modified_ns: now_ns(), ..state.clone() }))
+    file.write_all(bytes).and_then(|()| finish(&file, &FileState { modified_ns: now_ns(), ..state.clone() }))
 }
 
 /// Shuts the live layer out of every frozen directory that has nothing live beneath it.

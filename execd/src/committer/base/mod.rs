@@ -3,8 +3,10 @@
 //! For a frozen path that is the snapshot's entry, unless a follow, an update or a partial commit has moved it since.
 //! A live path has no entry until the branch touches it, and `live` then notes one.
 
+pub mod fork;
 pub mod freeze;
 pub mod live;
+mod lower;
 pub mod notes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -20,20 +22,17 @@ use execd_tree::parallel::lock;
 use execd_tree::path::{as_path, split};
 use execd_tree::snapshot::{FileState, Origin, Snapshot, Store};
 
+use self::lower::Described;
 use self::notes::{Notes, Record};
 use crate::committer::content;
 use crate::committer::home::is_home;
 use crate::committer::view::{Budget, View};
 
-/// How many of the snapshot's directories stay decoded.
-const CACHED_DIRS: usize = 256;
-
 pub(in crate::committer) struct Base {
     pub view: View,
     /// The contents of files that the frozen layer does not have.
     pub store: Store,
-    snapshot: Option<Snapshot>,
-    cached: Mutex<HashMap<OsString, Arc<BTreeMap<OsString, FileState>>>>,
+    snapshot: Option<Described>,
     state_dir: Arc<Root>,
     notes: Mutex<Notes>,
     noted: RwLock<Noted>,
@@ -114,8 +113,12 @@ impl Base {
         noted.live.extend(view.tops.iter().skip(1).filter(|it| is_home(it) || is_unfrozen(it)).cloned());
         records.into_iter().for_each(|record| noted.take(record));
         let (store, notes, noted) = (Store::new(state_dir.clone()), notes.into(), noted.into());
-        let base = Self { view, store, snapshot, cached: Mutex::default(), state_dir, notes, noted };
+        let base = Self { view, store, snapshot: snapshot.map(Into::into), state_dir, notes, noted };
+        // That record comes last, so a fork that lacks it may lack some of these.
         if base.noted().since.is_none() {
+            if let Some(inherited) = &base.view.inherited {
+                Notes::open(&inherited.dir, |_| false)?.1.into_iter().for_each(|record| base.note(record));
+            }
             base.note(Record::seen(base.view.mounted_ns));
         }
         // A branch on a full disk can still be listed. The next save tries again.
@@ -133,7 +136,7 @@ impl Base {
 
     /// How many paths the snapshot has, if there is one.
     pub fn frozen_paths(&self) -> Option<u64> {
-        self.snapshot.as_ref().map(|it| it.paths)
+        self.snapshot.as_ref().map(|it| it.snapshot.paths)
     }
 
     /// When the branch last saw all of the live layer. A remount must not advance it: a command may read a file
@@ -214,6 +217,10 @@ impl Base {
         Ok(children)
     }
 
+    pub fn has_note(&self, path: &Path) -> bool {
+        self.noted().get(path).is_some()
+    }
+
     /// The names in a directory that have records.
     pub fn noted_names(&self, dir: &Path) -> Vec<OsString> {
         self.noted().origins.get(dir.as_os_str()).into_iter().flat_map(BTreeMap::keys).cloned().collect()
@@ -226,42 +233,21 @@ impl Base {
         read.into_iter().filter(|path| self.is_live(path)).collect()
     }
 
-    fn frozen_children(&self, dir: &Path) -> Result<BTreeMap<OsString, FileState>> {
-        let children = self.snapshot.as_ref().map(|it| it.children(dir)).transpose();
-        Ok(children.map_err(cannot_use("read the branch's snapshot"))?.unwrap_or_default())
-    }
-
-    fn frozen(&self, path: &Path) -> Result<Option<FileState>> {
-        let (dir, name) = split(path);
-        if let Some(children) = lock(&self.cached).get(dir.as_os_str()) {
-            return Ok(children.get(name).cloned());
-        }
-        let (children, mut cached) = (Arc::new(self.frozen_children(dir)?), lock(&self.cached));
-        if cached.len() == CACHED_DIRS {
-            cached.clear();
-        }
-        Ok(cached.entry(dir.into()).or_insert(children).get(name).cloned())
-    }
-
     /// The bytes of a file that was once at `path`, if any tree still has them and they are within `limit`.
     pub fn content(&self, path: &Path, file: &FileState, limit: u64) -> Option<Vec<u8>> {
-        let View { workspace, upper, frozen, .. } = &self.view;
-        let is_frozen = || self.frozen(path).ok().flatten().is_some_and(|it| it.content == file.content);
-        let (root, at) = match frozen {
-            _ if !file.is_file() => return None,
-            _ if self.store.has(&file.content) => self.store.locate(&file.content),
-            Some(frozen) if is_frozen() => (frozen.clone(), path.into()),
-            _ => {
-                return [workspace, upper].into_iter().find_map(|root| {
-                    let opened = root.open_to_read(path).ok()?;
-                    let bytes = execd_tree::data::read_whole(&opened, limit)?;
-                    let mut now = FileState::from(execd_tree::Meta::of(&opened).ok()?);
-                    now.content = content::of_file(&opened, path, now.size)?;
-                    now.has_content_of(file).then_some(bytes)
-                });
-            }
-        };
-        root.read(&at, limit)
+        if !file.is_file() {
+            return None;
+        }
+        if let Some((root, at)) = self.locate(path, file) {
+            return root.read(&at, limit);
+        }
+        [&self.view.workspace, &self.view.upper].into_iter().find_map(|root| {
+            let opened = root.open_to_read(path).ok()?;
+            let bytes = execd_tree::data::read_whole(&opened, limit)?;
+            let mut now = FileState::from(execd_tree::Meta::of(&opened).ok()?);
+            now.content = content::of_file(&opened, path, now.size)?;
+            now.has_content_of(file).then_some(bytes)
+        })
     }
 
     /// Refuses once there are too many records to hold another.
@@ -300,7 +286,7 @@ impl Base {
             let says_more = |(path, origin): &(PathBuf, &Origin)| {
                 **origin != Origin::Absent || is_live(path) || self.frozen(path) != Ok(None)
             };
-            let once_live = self.snapshot.iter().flat_map(|it| &it.left_out);
+            let once_live = self.snapshot.iter().flat_map(|it| &it.snapshot.left_out);
             let tops =
                 once_live.chain(&noted.live).map(|it| Record::of_live_tree(it, noted.live.contains(it)));
             let origins = noted.all().filter(says_more).map(|(path, it)| Record::of(&path, it.clone()));

@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -19,7 +20,7 @@ const FILE: &str = "notes";
 const NEXT_FILE: &str = "notes.new";
 const MAGIC: &[u8] = b"execd notes 1\n";
 /// The file is rewritten once it has doubled and grown by this much.
-const SLACK: u64 = 1 << 20;
+pub(in crate::committer) const SLACK: u64 = 1 << 20;
 
 /// One path's origin, unless one of the fields from `since` on says that it is something else.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -77,6 +78,10 @@ impl Record {
 
     fn of_batch(id: &str) -> Self {
         Self { batch: Some(id.into()), ..Self::default() }
+    }
+
+    pub fn is_origin(&self) -> bool {
+        self.since.is_none() && self.live.is_none() && !self.complete && !self.marked
     }
 
     pub fn into_origin(self) -> Origin {
@@ -172,9 +177,14 @@ impl Notes {
     }
 }
 
-fn create(dir: &Root, name: &str, flags: OFlags) -> io::Result<File> {
+/// Opens a file of the committer's own, and makes it if it is missing.
+pub(in crate::committer) fn create(
+    dir: impl AsFd,
+    name: impl AsRef<Path>,
+    flags: OFlags,
+) -> io::Result<File> {
     let flags = flags | OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    Ok(fs::openat(dir, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
 fn encode<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<u8> {

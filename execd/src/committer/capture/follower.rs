@@ -239,8 +239,11 @@ impl Follower {
 
 /// A pinned branch keeps git's config as it was frozen, since that is the file whose logins the cell hides.
 fn keeps_frozen(base: &Base, path: &Path) -> bool {
-    base.view.is_pinned
-        && path.starts_with(GIT)
+    base.view.is_pinned && is_git_config(path)
+}
+
+pub(in crate::committer) fn is_git_config(path: &Path) -> bool {
+    path.starts_with(GIT)
         && (path.ends_with("config") || path.ends_with("config.worktree"))
         && role(path) == Role::File
 }

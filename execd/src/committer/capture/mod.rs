@@ -5,5 +5,5 @@
 pub mod branch;
 pub mod follower;
 pub mod touched;
-mod watch;
+pub mod watch;
 pub mod workspace;

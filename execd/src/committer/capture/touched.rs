@@ -16,6 +16,7 @@ use rustix::fs::OFlags;
 use rustix::io::{self, Errno};
 
 use crate::committer::base::Base;
+use crate::committer::home::is_home;
 use crate::committer::view::{View, too_many};
 
 /// How many entries of a lower directory are probed in the merged view.
@@ -60,6 +61,9 @@ pub(in crate::committer) fn in_directory(
         // A file that was followed is only in the upper layer, so deleting it leaves no whiteout.
         others.extend(base.noted_names(dir));
     }
+    if let Some(inherited) = &view.inherited {
+        others.extend(open_dir(&inherited.root, dir).and_then(|it| names(&it)).map_err(failed)?);
+    }
 
     let mut touched = Vec::new();
     let others = others.difference(&in_upper).map(|it| (it, false));
@@ -88,22 +92,25 @@ pub(in crate::committer) fn is_kept(meta: &Meta) -> bool {
 }
 
 /// Whether the merged directory is a lower one, with nothing changed but the `touched` names.
-fn shows_lower(view: &View, dir: &Path, merged: &OwnedFd, touched: &BTreeSet<OsString>) -> io::Result<bool> {
-    let frozen = view.frozen.as_ref().map(|it| open_dir(it, dir)).transpose()?.flatten();
-    let (root, lower) = match (&view.frozen, frozen) {
-        (Some(root), Some(lower)) => (root, lower),
-        _ => match open_dir(&view.workspace, dir) {
-            Ok(Some(lower)) if !view.is_pinned || crate::committer::home::is_home(dir) => {
-                (&view.workspace, lower)
-            }
-            _ => return Ok(false),
-        },
+pub(in crate::committer) fn shows_lower(
+    view: &View,
+    dir: &Path,
+    merged: &OwnedFd,
+    touched: &BTreeSet<OsString>,
+) -> io::Result<bool> {
+    let has = |root: &Root| open_dir(root, dir).map(|it| it.is_some());
+    let root = match (view.inherited.as_ref().map(|it| &it.root), &view.frozen) {
+        (Some(root), _) if has(root)? => root,
+        (_, Some(root)) if has(root)? => root,
+        _ if !view.is_pinned || is_home(dir) => &view.workspace,
+        _ => return Ok(false),
     };
-    // The frozen layer is never stale.
+    let Ok(Some(lower)) = open_dir(root, dir) else { return Ok(false) };
+    // Only the live layer can be stale.
     let mounted_ns = if std::ptr::eq(root, &view.workspace) { view.mounted_ns } else { i64::MAX };
     let listing = dir::entries(root.open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
     for name in listing.flatten().filter(|name| !touched.contains(name)).take(PROBES) {
-        let Some(old) = look_in(&lower, &name)? else { continue };
+        let Some(old) = look_in(&lower, &name)?.filter(|it| it.kind != FileKind::Device) else { continue };
         if let Some(shows) = probe(old, look_in(merged, &name)?, mounted_ns) {
             return Ok(shows);
         }
@@ -146,6 +153,6 @@ fn look(dir: &Option<OwnedFd>, name: &OsStr) -> io::Result<Option<Meta>> {
     dir.as_ref().map_or(Ok(None), |dir| look_in(dir, name))
 }
 
-fn names(dir: &Option<OwnedFd>) -> io::Result<BTreeSet<OsString>> {
+pub(in crate::committer) fn names(dir: &Option<OwnedFd>) -> io::Result<BTreeSet<OsString>> {
     dir.as_ref().map_or(Ok(BTreeSet::new()), dir::names)
 }

@@ -263,7 +263,7 @@ impl<'a> Capture<'a> {
 }
 
 /// The cell's protection of these is worked out from the real ones.
-fn is_git_setting(path: &Path) -> bool {
+pub(in crate::committer) fn is_git_setting(path: &Path) -> bool {
     in_git_directory(path) && ["config", "config.worktree", "hooks"].iter().any(|it| path.ends_with(it))
 }
 
@@ -278,7 +278,7 @@ pub(in crate::committer) fn tracked(root: &Root, own_git: &Path) -> HashSet<Path
 }
 
 /// A directory's times are not followed, and its entries are compared by themselves.
-fn is_unchanged(was: &FileState, now: Meta) -> bool {
+pub(in crate::committer) fn is_unchanged(was: &FileState, now: Meta) -> bool {
     (was.kind(), was.mode) == (now.kind, now.mode & MODE_BITS)
         && (now.is_dir() || was.stamp() == (now.inode, now.size, now.modified_ns, now.changed_ns))
 }

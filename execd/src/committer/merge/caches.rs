@@ -7,7 +7,6 @@ use std::sync::Mutex;
 use execd_tree::parallel::lock;
 use execd_tree::{Meta, Root, dir};
 
-use crate::committer::base::Base;
 use crate::committer::capture::touched::open_dir;
 use crate::committer::capture::workspace::ignored_in;
 use crate::committer::ignore::Ignore;
@@ -30,16 +29,14 @@ const NAMES: &[&str] = &[
     "tsconfig.tsbuildinfo",
 ];
 
-/// A function that gives the cache in which a path lies.
+/// A function that gives the cache in which a path lies, in any of these trees.
 pub(in crate::committer) fn finder<'a>(
-    base: &'a Base,
+    trees: &'a [&Root],
     ignore: &'a Ignore,
 ) -> impl Fn(&Path) -> Option<PathBuf> + 'a {
     let known = Mutex::new(HashMap::new());
     let is_cache = move |path: &Path| {
-        let has = |name| {
-            [&base.view.workspace, &base.view.merged].iter().any(|it| it.stat(&path.join(name)).is_ok())
-        };
+        let has = |name| trees.iter().any(|it| it.stat(&path.join(name)).is_ok());
         *lock(&known).entry(path.to_owned()).or_insert_with(|| {
             // uv tags its environments, but what is installed there is no cache.
             let is_tagged = || has("CACHEDIR.TAG") && !has("pyvenv.cfg");

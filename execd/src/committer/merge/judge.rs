@@ -68,7 +68,7 @@ impl Judge<'_> {
 
     fn file(&self, item: &mut Item) {
         let Delta { path, base, new, source } = &mut item.delta;
-        let into_branch = Arc::ptr_eq(self.target, &self.base.view.merged);
+        let into_branch = self.direction.is_into_branch();
         // It is copied all the same, lest the owner's next save show at once.
         if into_branch && new.as_ref().is_some_and(|it| !it.is_dir()) && self.base.view.shows_through(path) {
             return item.fate = Fate::Take;

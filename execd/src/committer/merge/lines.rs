@@ -34,7 +34,7 @@ pub(in crate::committer) fn merge(
     };
     let labels = match direction {
         Direction::Commit { .. } => ["workspace", "branch"],
-        Direction::Undo { .. } => ["workspace", "before the commit"],
+        Direction::Undo { .. } | Direction::Rewind { .. } => ["workspace", "before the commit"],
         Direction::Update { .. } | Direction::Follow => ["branch", "workspace"],
     };
     merge_file(&old, [&ours, &theirs], labels).ok_or("both sides changed it, and it is binary")
@@ -59,13 +59,22 @@ pub(in crate::committer) fn has_markers(
 pub(in crate::committer) fn refuse_conflicts(base: &Base, plan: &Plan, what: &str, next: &str) -> Result<()> {
     let paths: Vec<&Path> = plan.conflicts().map(|it| it.0).collect();
     let Some(error) = refusal(&paths, Code::Conflict, what, next) else { return Ok(()) };
-    let mut sides = String::new();
-    for (path, why) in plan.conflicts() {
-        sides += &format!("{}: {why}\n", show(path));
+    let sides = plan.conflicts().map(|(path, why)| {
         let merged = plan.items.get(path).map(|it| merge(base, &plan.target, plan.direction, &it.delta));
-        if let Some(Ok(Lines::Marked(marked))) = merged {
-            sides.extend(hunks(&marked).take(SIDES_BYTES));
-        }
+        let marked = if let Some(Ok(Lines::Marked(marked))) = merged { Some(marked) } else { None };
+        (format!("{}: {why}", show(path)), marked)
+    });
+    Err(Error::with_detail(error, "sides", describe_conflicts(sides)))
+}
+
+/// An error's `sides`, from each conflict's heading and its lines with markers.
+pub(in crate::committer) fn describe_conflicts(
+    conflicts: impl Iterator<Item = (String, Option<Vec<u8>>)>,
+) -> String {
+    let mut sides = String::new();
+    for (heading, marked) in conflicts {
+        sides += &format!("{heading}\n");
+        sides.extend(hunks(&marked.unwrap_or_default()).take(SIDES_BYTES));
         if sides.len() > SIDES_BYTES {
             sides.truncate(
                 sides[..sides.floor_char_boundary(SIDES_BYTES)].rfind('\n').map_or(0, |end| end + 1),
@@ -73,7 +82,7 @@ pub(in crate::committer) fn refuse_conflicts(base: &Base, plan: &Plan, what: &st
             break;
         }
     }
-    Err(Error::with_detail(error, "sides", sides.trim_end()))
+    sides.trim_end().into()
 }
 
 /// The lines between markers, and the markers.

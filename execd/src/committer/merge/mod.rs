@@ -111,8 +111,7 @@ impl Plan {
         direction: Direction,
         git: &Git,
     ) -> Result<Self> {
-        let into_branch = matches!(direction, Direction::Update { .. } | Direction::Follow);
-        let target = if into_branch { &base.view.merged } else { &base.view.workspace };
+        let target = if direction.is_into_branch() { &base.view.merged } else { &base.view.workspace };
         let (whole, ignore) = (whole_repositories(&deltas), ignored_in(&base.view.workspace));
         let item = |delta| Item {
             delta,
@@ -129,7 +128,8 @@ impl Plan {
         let items = items.into_iter().map(|it| (it.delta.path.clone(), it)).collect();
         let (outcome, seen, left_out) = Default::default();
         let mut plan = Self { target: target.clone(), direction, items, git: outcome, seen, left_out };
-        let is_cache = caches::finder(base, &ignore);
+        let trees = [&*base.view.workspace, &base.view.merged];
+        let is_cache = caches::finder(&trees, &ignore);
         plan.add_parents(base, &is_cache)?;
         plan.add_entries(&ignore)?;
         let in_conflict = plan.items.values().filter(|it| it.conflict.is_some());

@@ -50,9 +50,9 @@ pub(in crate::committer) fn with<T>(
     let rest: &dyn Side =
         if matches!(direction, Direction::Undo { .. }) { &*base.view.workspace } else { base };
     let [old, new] = [false, true].map(|is_source| Changed { base, deltas: &deltas, rest, is_source });
-    let target = Target { root: &plan.target, seen: Mutex::default() };
+    let target = Target::new(&plan.target);
     let done = work(Merge { base: &old, source: &new, target: &target, paths: &paths, direction })?;
-    Ok((done, std::mem::take(&mut *lock(&target.seen))))
+    Ok((done, target.into_seen()))
 }
 
 impl Side for Root {
@@ -73,9 +73,20 @@ impl Side for Root {
     }
 }
 
-struct Target<'a> {
+/// A tree that notes what was read of it.
+pub(in crate::committer) struct Target<'a> {
     root: &'a Root,
     seen: Mutex<Seen>,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(root: &'a Root) -> Self {
+        Self { root, seen: Mutex::default() }
+    }
+
+    pub fn into_seen(self) -> Seen {
+        std::mem::take(&mut *lock(&self.seen))
+    }
 }
 
 impl Side for Target<'_> {

@@ -69,9 +69,13 @@ pub(super) enum Direction {
     Follow,
     /// From before a commit to the workspace, with what the commit left as the base.
     Undo { force: bool },
+    /// From before some steps to the tree that they changed, with what they left as the base. History puts back the
+    /// objects, so git is never run.
+    Rewind { force: bool },
 }
 
 /// What running git takes. The directories are absolute and read-only.
+#[derive(Default)]
 pub(super) struct Git {
     /// Has the owner's identity and settings.
     pub env: BTreeMap<String, String>,
@@ -115,12 +119,24 @@ pub(super) struct Outcome {
 }
 
 impl Direction {
-    fn is_into_branch(self) -> bool {
+    pub fn is_into_branch(self) -> bool {
         matches!(self, Self::Update { .. } | Self::Follow)
     }
 
     fn is_forced(self) -> bool {
-        matches!(self, Self::Commit { force: true } | Self::Undo { force: true })
+        matches!(
+            self,
+            Self::Commit { force: true } | Self::Undo { force: true } | Self::Rewind { force: true }
+        )
+    }
+
+    fn goes_back(self) -> bool {
+        matches!(self, Self::Undo { .. } | Self::Rewind { .. })
+    }
+
+    /// Whether the target may lack an object of the source's. A branch is given all of the workspace's anyway.
+    fn checks_objects(self) -> bool {
+        matches!(self, Self::Commit { .. } | Self::Undo { .. })
     }
 
     fn has_markers(self) -> bool {
@@ -145,7 +161,7 @@ impl Direction {
                 "With `--markers` the branch takes git's state, and its changes are uncommitted."
             }
             Self::Follow => "Run `branch update` to merge them.",
-            Self::Undo { .. } => "Take the change back with git, or use `--force`.",
+            Self::Undo { .. } | Self::Rewind { .. } => "Take the change back with git, or use `--force`.",
         }
     }
 }

@@ -101,8 +101,11 @@ impl Repository<'_> {
             self.decide(path, value.source);
         } else {
             let (ours, theirs) = (describe(branch), describe(workspace));
-            let who =
-                if matches!(self.direction, Direction::Undo { .. }) { "the undo" } else { "the branch" };
+            let who = match self.direction {
+                Direction::Undo { .. } => "the undo",
+                Direction::Rewind { .. } => "the rewind",
+                _ => "the branch",
+            };
             self.conflict(path, format_args!("{who} sets it to {ours}, and the workspace to {theirs}{why}"));
         }
         Ok(())
@@ -116,7 +119,7 @@ impl Repository<'_> {
         tip: &str,
         onto: &str,
     ) -> Result<Attempt<()>> {
-        if matches!(self.direction, Direction::Follow | Direction::Undo { .. }) {
+        if self.direction == Direction::Follow || self.direction.goes_back() {
             return Ok(Err(String::new()));
         }
         let (id, count) = match (Replay { git: self.scratch(tip)?, old, tip, onto, now: self.now }).run()? {

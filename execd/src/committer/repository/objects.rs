@@ -65,9 +65,9 @@ impl Repository<'_> {
         Ok(self.scratch.get_or_init(|| scratch))
     }
 
-    /// Notes that `file` will name an object of the source's. A branch is given all of the workspace's anyway.
+    /// Notes that `file` will name an object of the source's.
     pub(super) fn bring(&mut self, id: &str, file: &Path) {
-        if !self.direction.is_into_branch() && !self.known.contains(id) {
+        if self.direction.checks_objects() && !self.known.contains(id) {
             self.needed.entry(id.into()).or_insert_with(|| file.into());
         }
     }
@@ -76,7 +76,7 @@ impl Repository<'_> {
     pub(super) fn intact(&self, mut ids: BTreeSet<String>) -> Result<BTreeSet<String>> {
         let doubted: Vec<_> =
             ids.extract_if(.., |it| !self.known.contains(it) && !self.needed.contains_key(it)).collect();
-        let Some(like) = doubted.first().filter(|_| !self.direction.is_into_branch()) else {
+        let Some(like) = doubted.first().filter(|_| self.direction.checks_objects()) else {
             return Ok(ids.into_iter().chain(doubted).collect());
         };
         let git = self.scratch(like)?;

@@ -111,7 +111,7 @@ impl Repository<'_> {
             all.push((path, self.sides.read(&log)?, log));
         }
         // Entries that expire on one side stay on the other, but an undo takes back what its commit logged.
-        let (direction, drops) = (self.direction, matches!(self.direction, Direction::Undo { .. }));
+        let (direction, drops) = (self.direction, self.direction.goes_back());
         let combined: Vec<_> =
             all.iter().map(|(_, files, _)| combine(&files.map(parse), direction, drops)).collect();
         let wanted = combined.iter().flat_map(|[_, added]| added).map(|it| it.new.to_owned()).collect();

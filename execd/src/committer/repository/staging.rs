@@ -156,7 +156,7 @@ impl Repository<'_> {
         let is_file = |it: &Staged| it.mode >> 12 == 0o10 && it.stage() == 0;
         let id = match ids.merged() {
             Some(id) => Some(id.to_vec()),
-            None if self.direction == Direction::Follow
+            None if matches!(self.direction, Direction::Follow | Direction::Rewind { .. })
                 || ![base, source, target].into_iter().all(is_file) =>
             {
                 None

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use execd_proto::{ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, Result};
+use execd_proto::{ChangeList, ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, Result};
 
 use super::fold::{Tree, entry, fold};
-use super::{Look, ignored};
+use super::{Files, Look, ignored};
 use crate::committer::changes::Change;
+use crate::committer::home::is_home;
+use crate::committer::ignore::Ignore;
 use crate::paging::framed;
 
 /// The result of one scan. Every page comes from it, even if the branch's commands change files meanwhile.
@@ -69,6 +71,39 @@ impl Listing {
         }
         page
     }
+}
+
+/// The first entries of a summary that fit `room` bytes. A directory that comes or goes with what it holds has none.
+pub(in crate::committer) fn brief(
+    changes: &[Change],
+    ignore: &Ignore,
+    base: &dyn Files,
+    mut room: usize,
+) -> ChangeList {
+    let (mut entries, mut folded) = (Vec::new(), Vec::new());
+    for (index, change @ Change { path, .. }) in changes.iter().enumerate() {
+        let top = if is_home(path) {
+            path.ancestors().nth(path.iter().count() - 1)
+        } else {
+            ignore.top(path, change.is_dir())
+        };
+        let is_parent = changes.get(index + 1).is_some_and(|next| next.path.starts_with(path));
+        match Tree::of(path, top) {
+            Some(tree) => folded.push((tree, change)),
+            None if is_parent && (change.old.is_none() || change.new.is_none()) => {}
+            None => entries.push((&**path, entry(change))),
+        }
+    }
+    entries.extend(fold(base, folded).into_iter().map(|(path, _, entry)| (path, entry)));
+    // What people edit comes first.
+    entries.sort_by_key(|(path, it)| (is_home(path), it.folded > 0, *path));
+    let fitting = entries
+        .iter()
+        .take_while(|(_, it)| room.checked_sub(framed(it)).map(|rest| room = rest).is_some())
+        .count();
+    let more = entries.drain(fitting..).count() as u64;
+    entries.sort_by_key(|(path, _)| (is_home(path), *path));
+    ChangeList { entries: entries.into_iter().map(|it| it.1).collect(), more, total: changes.len() as u64 }
 }
 
 /// The token and the numbers in a cursor, or `None` for the first page.

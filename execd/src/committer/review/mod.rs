@@ -21,9 +21,10 @@ use execd_tree::parallel::lock;
 
 pub(super) use self::commits::{MAX_COMMITS, TIMEOUT};
 pub(super) use self::fold::MAX_NAMED;
+pub(super) use self::listing::brief;
 use self::listing::{Listing, parse_cursor, stale_cursor};
 pub(super) use self::patch::MAX_FILE;
-use self::patch::Patch;
+pub(super) use self::patch::Patch;
 pub(super) use self::refs::MAX_REFS;
 use super::changes::Change;
 use super::service::{Committer, Shared};
@@ -99,18 +100,15 @@ pub(super) async fn changes((committer, cx): Shared, it: Changes) -> Result<Chan
 }
 
 pub(super) async fn diff((committer, _): Shared, it: BranchDiff) -> Result<BranchDiffResult> {
-    let cursor = parse_cursor(&it.cursor)?.map(|(token, index)| (token.to_owned(), index));
-    let is_wanted = |patch: &mut Patch| cursor.as_ref().is_some_and(|it| it.0 == patch.token);
-    let kept = lock(&committer.pages.patch).take_if(is_wanted);
+    let cursor = it.cursor.clone();
+    parse_cursor::<3>(&cursor)?;
+    let kept = lock(&committer.pages.patch).take_if(|patch| patch.continues(&cursor));
     let mut patch = match kept {
         Some(patch) => patch,
         None => new_patch(&committer, it).await?,
     };
     // Under the state's lock, so that only one file's patch is in the making.
-    let page = committer.with_state(move |_| match cursor {
-        Some((token, _)) if token != patch.token => Err(stale_cursor()),
-        _ => Ok((patch.page(cursor.map_or([0; 3], |(_, index)| index))?, patch)),
-    });
+    let page = committer.with_state(move |_| Ok((patch.page_at(&cursor)?, patch)));
     let (page, patch) = page.await?;
     if !page.cursor.is_empty() {
         *lock(&committer.pages.patch) = Some(patch);

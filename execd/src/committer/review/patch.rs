@@ -13,7 +13,7 @@ use execd_tree::path::encode;
 
 use super::fold::{Tree, entry, fold};
 use super::format::{self, Blob};
-use super::listing::stale_cursor;
+use super::listing::{parse_cursor, stale_cursor};
 use super::{Files, Look, ignored};
 use crate::committer::changes::Change;
 use crate::committer::content::FileState;
@@ -23,9 +23,9 @@ use crate::committer::selection::Selection;
 pub const MAX_FILE: u64 = 32 << 20;
 
 /// Its parts are one for each of `changes`, and then one for each of `left_out`.
-pub(super) struct Patch {
+pub(in crate::committer) struct Patch {
     /// Goes in cursors, and differs between patches of different changes.
-    pub token: String,
+    token: String,
     base: Arc<dyn Files>,
     branch: Arc<dyn Files>,
     stat_only: bool,
@@ -79,8 +79,20 @@ impl Patch {
         Self { token, base, branch, stat_only: diff.stat_only, changes, left_out, current: None }
     }
 
+    /// Whether a cursor is one of its own.
+    pub fn continues(&self, cursor: &str) -> bool {
+        cursor.split_once(':').is_some_and(|(token, _)| token == self.token)
+    }
+
+    pub fn page_at(&mut self, cursor: &str) -> Result<BranchDiffResult> {
+        match parse_cursor(cursor)? {
+            Some((token, _)) if token != self.token => Err(stale_cursor()),
+            cursor => self.page(cursor.map_or([0; 3], |(_, index)| index)),
+        }
+    }
+
     /// The page that starts `offset` bytes into the part at `index`.
-    pub fn page(&mut self, [mut index, mut offset, sum]: [usize; 3]) -> Result<BranchDiffResult> {
+    fn page(&mut self, [mut index, mut offset, sum]: [usize; 3]) -> Result<BranchDiffResult> {
         let (mut page, mut text, mut room) = (BranchDiffResult::default(), Vec::new(), MAX_PAYLOAD);
         loop {
             let (sum_now, part) = match self.current.take() {

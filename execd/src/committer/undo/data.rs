@@ -8,7 +8,7 @@ use std::sync::Arc;
 use execd_proto::{Code, Error, FileKind, Message, Reply, Result};
 use execd_tree::Root;
 use execd_tree::path::{as_path, show, to_bytes};
-use execd_tree::snapshot::{FileState, Origin, clone_or_copy};
+use execd_tree::snapshot::{FileState, Origin, clone_or_copy, on_disk};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use crate::committer::apply::{Meter, Retime, Write};
@@ -22,7 +22,6 @@ use crate::ledger::Ledger;
 /// The most that one commit keeps of replaced and deleted files.
 pub(in crate::committer) const MAX_BYTES: u64 = 1 << 30;
 /// A file takes whole blocks on disk, however little it holds.
-const BLOCK: u64 = 4096;
 const LIST: &str = "list";
 const MAGIC: &[u8] = b"execd undo 1\n";
 
@@ -118,7 +117,7 @@ impl UndoData {
             found.push((packed_refs(), workspace.stat(&packed_refs()).ok()));
         }
         let files = found.iter().filter_map(|it| it.1).filter(|old| old.kind == FileKind::File);
-        let bytes = files.fold(0, |sum: u64, old| sum.saturating_add(old.size.next_multiple_of(BLOCK)));
+        let bytes = files.fold(0, |sum: u64, old| sum.saturating_add(on_disk(old.size)));
         if bytes > MAX_BYTES {
             return Err(format!("it replaces or deletes {bytes} bytes, and at most {MAX_BYTES} are kept"));
         }

@@ -63,6 +63,7 @@ pub(in crate::committer) fn undo(
 
     let writes = apply::writes(base, &plan)?;
     let moved = moved_back(base, &list, &writes, reader)?;
+    state.history.iter_mut().try_for_each(|history| history.remember_base(&moved))?;
     state.meter.start(writes.iter().filter(|it| it.new.is_some()).count());
     let restored = writes.iter().filter(|it| !crate::committer::home::is_home(&it.path)).count() as u64;
     let result =

@@ -8,7 +8,7 @@ mod state;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -19,7 +19,7 @@ use prost::Message;
 
 pub use self::merge::{Origin, Pick, Verdict, merge};
 pub use self::state::{FileState, Stamp};
-pub use self::store::{Store, clone_or_copy};
+pub use self::store::{Store, clone_or_copy, on_disk};
 use crate::data::read_range;
 use crate::path::{as_path, split, to_bytes};
 
@@ -96,6 +96,11 @@ impl Snapshot {
         let dirs = index.dirs.into_iter().zip(index.lengths).map(place).collect();
         let left_out = index.left_out.iter().map(|it| as_path(it).into()).collect();
         if end == size { Ok(Self { file, dirs, left_out, paths: index.paths }) } else { Err(damaged()) }
+    }
+
+    /// The directories that have entries.
+    pub fn directories(&self) -> impl Iterator<Item = &OsStr> {
+        self.dirs.keys().map(OsString::as_os_str)
     }
 
     /// The entries of a directory.

@@ -15,9 +15,12 @@ use crate::path::staged_name;
 use crate::{Root, copy_xattrs};
 
 const DIR: &str = "contents";
-/// A file takes whole blocks on disk, however little it holds.
-const BLOCK: u64 = 4096;
 const GARBAGE_BYTES: u64 = 32 << 20;
+
+/// What a file of this size takes: whole blocks, however little it holds.
+pub fn on_disk(size: u64) -> u64 {
+    size.checked_next_multiple_of(4096).unwrap_or(u64::MAX)
+}
 
 /// The directory `contents` of a root. It is made when it is first needed.
 pub struct Store {
@@ -90,7 +93,7 @@ impl Store {
             }
             Ok(key)
         });
-        self.added.fetch_add(size.saturating_add(BLOCK), Ordering::Relaxed);
+        self.added.fetch_add(on_disk(size.max(1)), Ordering::Relaxed);
         kept.inspect_err(|_| _ = fs::unlinkat(&self.root, &name, AtFlags::empty()))
     }
 

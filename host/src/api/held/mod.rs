@@ -9,12 +9,12 @@ mod running;
 
 use std::sync::Arc;
 
+use execd_proto::text::check_name;
 use execd_proto::*;
 
 use self::decide::RunBranch;
 use self::running::Ran;
 use super::route::Client;
-use super::workspaces::check_name;
 use super::{Api, branches};
 use crate::crash;
 use crate::store::{self, BranchRecord, Frozen, Intent, Known, Operation, RunPlan, Scope};

@@ -127,7 +127,7 @@ impl Scene {
         let names = match direction {
             Direction::Commit { .. } => ["base", "branch", "workspace"],
             Direction::Update { .. } | Direction::Follow => ["base", "workspace", "branch"],
-            Direction::Undo { .. } => ["after", "before", "workspace"],
+            Direction::Undo { .. } | Direction::Rewind { .. } => ["after", "before", "workspace"],
         };
         let [base, source, target] = names.map(|it| Dir(self.top.path().join(it)));
         let is_changed = |it: &PathBuf| base.get(it) != source.get(it);

@@ -1,0 +1,108 @@
+//! The `rewind` action: merges the steps since a point back, newest first, and applies that as one transaction.
+//!
+//! Each of the agent's changes is a merge whose base is what it left, and whose source is what it found. Where the owner
+//! has changed nothing since, that is simply the earlier state. `plan` does this for files, and `git` for git's state.
+
+mod git;
+mod plan;
+
+use execd_proto::step::Kind;
+use execd_proto::{EndStep, NotRestored, Result, Rewind, RewindResult};
+use execd_tree::path::encode;
+
+use self::plan::{NOT_COVERED, Plan};
+use super::log::{Change, Step};
+use super::show::{FULL_BYTES, NAMED_BYTES, list_changes};
+use super::{History, own_step};
+use crate::committer::apply::{self, Meter, retry_races};
+use crate::committer::capture::workspace::ignored_in;
+use crate::committer::merge::named;
+use crate::committer::repository;
+use crate::context::Context;
+use crate::paging::framed;
+use crate::workspace::Workspace;
+
+/// How many steps that used the network a result names.
+const MAX_NETWORK_STEPS: usize = 20;
+
+impl History {
+    pub fn rewind(&mut self, cx: &Context<Workspace>, rewind: &Rewind) -> Result<RewindResult> {
+        self.find(&rewind.point)?;
+        retry_races(|| {
+            self.catch_up()?;
+            let range = self.find(&rewind.point)?;
+            let later = &self.log.steps[if rewind.before { *range.start() } else { range.end() + 1 }..];
+            // If it lost a race, the watch may have missed the change.
+            let plan = Plan::new(&self.site, &self.log, later, rewind.force)
+                .inspect_err(|_| self.tracker.look_everywhere())?;
+            let result = self.report(&plan, later);
+            if rewind.dry_run {
+                return Ok(result);
+            }
+            let subject =
+                if rewind.before { format!("before {}", rewind.point) } else { rewind.point.clone() };
+            self.open_step(own_step(cx.id.clone(), "rewind", subject))?;
+            let landed = self.land(cx, &plan, rewind.force, &result);
+            let ending = landed.as_ref().map_or_else(|error| error.code.clone(), |()| "ok".into());
+            // If this fails the step stays open, and gets the changes at the next capture.
+            let _ = self.end(EndStep {
+                id: cx.id.clone(),
+                ending,
+                refused: landed.is_err(),
+                used_network: false,
+            });
+            landed.map(|()| result)
+        })
+    }
+
+    fn land(
+        &mut self,
+        cx: &Context<Workspace>,
+        plan: &Plan,
+        force: bool,
+        result: &RewindResult,
+    ) -> Result<()> {
+        let (root, (journal, receipts)) = (&self.site.root, &mut self.journal);
+        let transaction = apply::transaction(root, &plan.writes, &plan.retimes, force, &Meter::default())?;
+        let written = Vec::from_iter(
+            plan.writes.iter().map(|it| (it.path.clone(), it.new.as_ref().map(|_| Vec::new()))),
+        );
+        let _locks = repository::lock(root, &self.site.dir, &written)?;
+        plan.seen.check(root)?;
+        transaction.commit(root, journal, |_| Ok(((), cx.receipt::<Rewind>(result)?)))?;
+        receipts.insert(cx.id.clone());
+        Ok(())
+    }
+
+    fn report(&self, plan: &Plan, later: &[Step]) -> RewindResult {
+        let change = |it: &apply::Write| Change {
+            before: it.found.map(Into::into),
+            ..Change::seen(&it.path, it.new.clone())
+        };
+        let changes = Vec::from_iter(plan.writes.iter().map(change));
+        let taken_back =
+            || later.iter().rev().filter(|it| it.kind() != Kind::Owner && it.checkpoint.is_empty());
+        let merged =
+            execd_proto::Merged { paths: named(&plan.merged), count: plan.merged.len() as u64, replayed: 0 };
+        let mut result = RewindResult {
+            changes: Some(list_changes(&self.site, &ignored_in(&self.site.root), &changes, FULL_BYTES)),
+            steps: taken_back().count() as u64,
+            used_network: taken_back()
+                .filter(|it| it.used_network)
+                .take(MAX_NETWORK_STEPS)
+                .map(|it| self.describe(it))
+                .collect(),
+            merged: (merged.count > 0).then_some(merged),
+            ..RewindResult::default()
+        };
+        let others =
+            self.not_covered().filter(|it| !plan.left.contains_key(*it)).map(|it| (it, &NOT_COVERED));
+        let mut size = 0;
+        for (path, why) in plan.left.iter().chain(others) {
+            let entry = NotRestored { path: encode(path), why: (*why).into() };
+            size += framed(&entry);
+            if size > NAMED_BYTES { result.more_not_restored += 1 } else { result.not_restored.push(entry) }
+        }
+        result
+    }
+}

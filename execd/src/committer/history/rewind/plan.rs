@@ -1,0 +1,389 @@
+//! What a rewind writes, what it leaves, and where it conflicts with the owner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use execd_proto::{Code, Error, Result};
+use execd_tree::Meta;
+use execd_tree::errors::changed_meanwhile;
+use execd_tree::path::{show, split};
+use execd_tree::snapshot::{self, FileState, Pick, Verdict};
+
+use super::git;
+use crate::committer::apply::{self, Retime, Write, is_ours, refusal};
+use crate::committer::base::cannot_use;
+use crate::committer::capture::workspace::is_git_setting;
+use crate::committer::content::keep_bytes;
+use crate::committer::history::Site;
+use crate::committer::history::coverage::{is_passing, is_same, is_uncovered};
+use crate::committer::history::log::{By, Change, Log, Step};
+use crate::committer::history::past::Past;
+use crate::committer::home::is_home;
+use crate::committer::ignore::Ignore;
+use crate::committer::merge::caches;
+use crate::committer::merge::lines::describe_conflicts;
+use crate::committer::merge::sides::Seen;
+use crate::committer::repository::{Role, role};
+use crate::committer::review::Files;
+use crate::committer::view::now_ns;
+use crate::git::merge_file::{Lines, MAX_MERGED, merge_file};
+use crate::git::rules::MAX_IGNORE_FILE;
+use crate::git::{GIT, in_git_directory};
+
+pub(super) const NOT_COVERED: &str = "history does not cover it";
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// Sorted.
+    pub writes: Vec<Write>,
+    pub retimes: Vec<Retime>,
+    /// What the merge of git's state read.
+    pub seen: Seen,
+    pub merged: Vec<PathBuf>,
+    /// What stays as it is, with all beneath it, and why.
+    pub left: BTreeMap<PathBuf, &'static str>,
+}
+
+/// Why a path cannot be taken back, and its lines with markers if it has any.
+pub(super) type Conflict = (String, Option<Vec<u8>>);
+
+/// A path's changes between two of the owner's.
+struct Link<'a> {
+    before: Option<&'a FileState>,
+    after: Option<&'a FileState>,
+    /// Some of them were the owner's, in steps that have been merged.
+    is_mixed: bool,
+}
+
+struct Planner<'a> {
+    site: &'a Arc<Site>,
+    log: &'a Log,
+    force: bool,
+    /// By the rules at the point.
+    ignore: &'a Ignore<'a>,
+    writes: BTreeMap<PathBuf, Write>,
+    conflicts: BTreeMap<PathBuf, Conflict>,
+    plan: Plan,
+}
+
+impl Plan {
+    /// The log's head must be up to date. `later` are the steps since the point.
+    pub fn new(site: &Arc<Site>, log: &Log, later: &[Step], force: bool) -> Result<Self> {
+        let then =
+            Past::before(site, later, |path| path.ends_with(".gitignore") || path.ends_with("info/exclude"));
+        let ignore = &Ignore::new(|path| Files::read(&then, path, MAX_IGNORE_FILE));
+        let (writes, conflicts, plan) = Default::default();
+        let mut planner = Planner { site, log, force, ignore, writes, conflicts, plan };
+        let (chains, by_value) = (chains(later), git::shared_with_owner(later));
+        let is_by_value =
+            |path: &Path| role(path) == Role::State && path.ancestors().any(|it| by_value.contains(it));
+        let roots = [&*site.root];
+        let is_cache = caches::finder(&roots, ignore);
+        for (path, chain) in
+            chains.iter().filter(|(path, _)| !site.path_rules.hides(path) && !is_by_value(path))
+        {
+            planner.take_back(path, chain)?;
+            if planner.conflicts.contains_key(*path) && (is_home(path) || is_cache(path).is_some()) {
+                planner.conflicts.remove(*path);
+                planner
+                    .plan
+                    .left
+                    .insert(path.into(), "the owner has changed it too, and it is a cache or in the home");
+            }
+        }
+        let mut merged = git::merge(site, later, force, is_by_value)?;
+        planner.conflicts.append(&mut merged.conflicts);
+        if !merged.writes.is_empty() || planner.writes.keys().any(|it| role(it) == Role::State) {
+            planner.restore_objects(later)?;
+        }
+        apply::add_git_files(&mut planner.writes, &site.root, &site.store, &merged.writes, &merged.seen)?;
+        planner.fit_directories()?;
+        planner.refuse_conflicts()?;
+        let mut writes = Vec::from_iter(planner.writes.into_values());
+        apply::measure_indexes(&mut writes);
+        Ok(Self { writes, seen: merged.seen, ..planner.plan })
+    }
+}
+
+/// The agent's changes to each path, oldest first.
+fn chains(steps: &[Step]) -> BTreeMap<&Path, Vec<Link<'_>>> {
+    let mut chains = BTreeMap::<_, Vec<Link>>::new();
+    for change in steps.iter().flat_map(|it| &it.changes).filter(|it| it.by() != By::Owner) {
+        let (before, after, is_mixed) =
+            (change.before.as_ref(), change.after.as_ref(), change.by() == By::Both);
+        let chain = chains.entry(change.path()).or_default();
+        match chain.last_mut().filter(|last| is_same(last.after, before)) {
+            Some(last) => (last.after, last.is_mixed) = (after, last.is_mixed || is_mixed),
+            None => chain.push(Link { before, after, is_mixed }),
+        }
+    }
+    chains
+}
+
+impl Planner<'_> {
+    /// A directory must be planned before what it holds.
+    fn take_back(&mut self, path: &Path, chain: &[Link]) -> Result<()> {
+        let now = self.site.known(self.log, path)?.flatten();
+        if path.ancestors().any(|it| self.plan.left.contains_key(it)) {
+            return Ok(());
+        }
+        if chain.iter().filter_map(|it| it.before).chain(&now).any(is_uncovered) {
+            let has_changed = chain.iter().any(|it| !is_same(it.before, it.after));
+            self.plan
+                .left
+                .extend(has_changed.then(|| (path.into(), "it has changed, and history does not cover it")));
+            return Ok(());
+        }
+        let merged = self.merge(path, chain, now.clone());
+        if let Ok(new) = &merged
+            && is_same(new.as_ref(), now.as_ref())
+        {
+            return self.retime(path, chain, now);
+        }
+        // Later commits and tags may refer to an object.
+        if matches!(merged, Ok(None)) && role(path) == Role::Object && !self.comes_or_goes(path) {
+            return Ok(());
+        }
+        let found = self.look(path, now.as_ref())?;
+        if let Some(why) = self.obstacle(path, found) {
+            self.plan.left.insert(path.into(), why);
+            return Ok(());
+        }
+        match merged {
+            Ok(new) => self.write(path, found, new),
+            Err(_) if self.force => self.write(path, found, chain.first().and_then(|it| it.before.cloned())),
+            Err(conflict) => _ = self.conflicts.insert(path.into(), conflict),
+        }
+        Ok(())
+    }
+
+    /// What is at a path, which must be what was captured: nothing is replaced that could not be put back.
+    fn look(&self, path: &Path, captured: Option<&FileState>) -> Result<Option<Meta>> {
+        let is_shut =
+            |dir: &Path| self.writes.get(dir).is_some_and(|it| it.found.is_some_and(|it| !it.is_dir()));
+        let found = if is_shut(split(path).0) { None } else { self.site.root.look(path)? };
+        let is_captured = match (captured, found) {
+            (Some(it), Some(found)) if found.is_dir() => it.is_dir(),
+            (Some(it), Some(found)) => (it.inode, it.size, it.modified_ns) == found.version(),
+            (None, Some(found)) => is_passing(path, found),
+            (it, None) => it.is_none(),
+        };
+        if is_captured || self.is_being_written(path) { Ok(found) } else { Err(changed_meanwhile(path)) }
+    }
+
+    fn is_being_written(&self, path: &Path) -> bool {
+        !self.force
+            && self.site.base.as_ref().map_or(&self.site.root, |base| &base.view.upper).is_being_written(path)
+    }
+
+    /// Whether a path is in a repository that the rewind makes or removes.
+    fn comes_or_goes(&self, path: &Path) -> bool {
+        let is_whole = |it: &Write| it.new.is_none() || it.found.is_none();
+        let is_repository = |dir: &&Path| role(dir) == Role::File && !dir.ends_with("hooks");
+        path.ancestors().skip(1).filter(is_repository).any(|dir| self.writes.get(dir).is_some_and(is_whole))
+    }
+
+    fn obstacle(&self, path: &Path, found: Option<Meta>) -> Option<&'static str> {
+        let is_setting =
+            path.starts_with(GIT) && role(path) == Role::File && path.ancestors().any(is_git_setting);
+        if self.site.path_rules.check_writable(path).is_err() {
+            Some("it is read-only in the cell")
+        } else if is_setting && self.site.protects_git && !self.comes_or_goes(path) {
+            Some("only the owner can have changed it")
+        } else {
+            // A server would go on writing to the old file.
+            let is_open = found.is_some_and(|it| !it.is_dir()) && self.is_being_written(path);
+            is_open.then_some("a process has it open for writing")
+        }
+    }
+
+    fn merge(
+        &mut self,
+        path: &Path,
+        chain: &[Link],
+        mut now: Option<FileState>,
+    ) -> std::result::Result<Option<FileState>, Conflict> {
+        let plain = |why: &str| (why.to_owned(), None);
+        let mut is_merged = false;
+        for Link { before, after, is_mixed } in chain.iter().rev().filter(|it| !is_same(it.before, it.after))
+        {
+            if *is_mixed && !is_same(*before, now.as_ref()) {
+                return Err(plain("the owner changed it too, in steps that have since been merged"));
+            }
+            let (mode, pick) = match snapshot::merge(&after.cloned().into(), now.as_ref(), *before) {
+                Verdict::Keep => continue,
+                Verdict::Take => {
+                    now = before.cloned();
+                    continue;
+                }
+                Verdict::Combine { mode, content } if !in_git_directory(path) || role(path) == Role::File => {
+                    (mode, content)
+                }
+                _ => return Err(plain(owners_change(*after, now.as_ref()))),
+            };
+            is_merged = true;
+            now = match pick {
+                Pick::Source => before.cloned(),
+                Pick::Target => now,
+                Pick::Lines => Some(self.merge_lines(path, [*after, now.as_ref(), *before], mode)?),
+            }
+            .map(|it| FileState { mode, ..it });
+        }
+        self.plan.merged.extend(is_merged.then(|| path.into()));
+        Ok(now)
+    }
+
+    fn merge_lines(
+        &self,
+        path: &Path,
+        sides: [Option<&FileState>; 3],
+        mode: u32,
+    ) -> std::result::Result<FileState, Conflict> {
+        let cannot = |why: &str| (format!("the owner has changed it too, and {why}"), None);
+        let [Some(base), Some(now), Some(before)] = sides.map(|it| self.site.content(path, it?, MAX_MERGED))
+        else {
+            return Err(cannot("it is too large to merge"));
+        };
+        match merge_file(&base, [&now, &before], ["now", "before the step"]) {
+            Some(Lines::Clean(bytes)) => keep_bytes(&self.site.store, path, &bytes, mode)
+                .map(|it| it.0)
+                .map_err(|error| cannot(&cannot_use("keep the merged file")(error).message)),
+            Some(Lines::Marked(marked)) => Err(("the owner has changed the same lines".into(), Some(marked))),
+            None => Err(cannot("it is binary")),
+        }
+    }
+
+    /// Whether an entry keeps its recorded time. A source gets the present one instead, lest a later build pass for its own.
+    fn keeps_time(&self, path: &Path) -> bool {
+        is_home(path) || in_git_directory(path) || self.ignore.top(path, false).is_some()
+    }
+
+    /// A build tells by the times of its files whether it is up to date, also of those that it wrote the same again.
+    fn retime(&mut self, path: &Path, chain: &[Link], now: Option<FileState>) -> Result<()> {
+        if let ([Link { before: Some(before), after: Some(after), .. }], Some(now)) = (chain, now)
+            && now.is_file()
+            && now.modified_ns == after.modified_ns
+            && now.modified_ns != before.modified_ns
+            && !in_git_directory(path)
+            && self.keeps_time(path)
+            && let Some(found) = self.look(path, Some(&now))?.filter(|it| is_ours(*it))
+            && self.obstacle(path, Some(found)).is_none()
+        {
+            self.plan.retimes.push(Retime { path: path.into(), found, modified_ns: before.modified_ns });
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, path: &Path, found: Option<Meta>, mut new: Option<FileState>) {
+        let file = new.as_ref().filter(|it| it.is_file());
+        let Some(source) =
+            file.map_or(Some(self.site.store.locate(&[])), |file| self.site.locate(path, file))
+        else {
+            self.plan.left.insert(path.into(), "what it held is no longer in the history");
+            return;
+        };
+        new.iter_mut().filter(|_| !self.keeps_time(path)).for_each(|it| it.modified_ns = now_ns());
+        self.writes.insert(path.into(), Write { path: path.into(), found, new, source });
+    }
+
+    /// Puts back every object that was deleted since, by anyone. The refs that come back may need it.
+    fn restore_objects(&mut self, later: &[Step]) -> Result<()> {
+        let is_lost = |it: &&Change| it.after.is_none() && role(it.path()) == Role::Object;
+        let lost = later.iter().flat_map(|it| &it.changes).filter(is_lost);
+        for (path, state) in BTreeMap::from_iter(lost.filter_map(|it| Some((it.path(), it.before.as_ref()?))))
+        {
+            let has_place = self.will_be_dir(split(path).0)?;
+            if has_place && !self.writes.contains_key(path) && self.site.root.look(path)?.is_none() {
+                match is_uncovered(state) {
+                    true => {
+                        _ = self
+                            .plan
+                            .left
+                            .insert(path.into(), "it was deleted, and history does not cover it")
+                    }
+                    false => self.write(path, None, Some(state.clone())),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn will_be_dir(&self, path: &Path) -> Result<bool> {
+        Ok(match self.writes.get(path) {
+            Some(write) => write.new.as_ref().is_some_and(FileState::is_dir),
+            None => self.site.is_top(path) || self.site.root.look(path)?.is_some_and(|it| it.is_dir()),
+        })
+    }
+
+    /// Keeps each directory that was to go and holds something that stays, and sees that all that comes has one to be in.
+    fn fit_directories(&mut self) -> Result<()> {
+        let goes = |it: &&Write| {
+            it.found.is_some_and(|it| it.is_dir()) && !it.new.as_ref().is_some_and(FileState::is_dir)
+        };
+        for dir in Vec::from_iter(self.writes.values().rev().filter(goes).map(|it| it.path.clone())) {
+            let mut passing = Vec::new();
+            let mut stays = self.site.root.children(&dir).map_or(true, |children| {
+                let mut others = children.into_iter().filter(|it| !self.writes.contains_key(it));
+                others.any(|path| match self.site.root.stat(&path) {
+                    Ok(found)
+                        if is_passing(&path, found)
+                            && !found.is_dir()
+                            && !self.site.path_rules.hides(&path) =>
+                    {
+                        passing.push((path, found));
+                        false
+                    }
+                    _ => true,
+                })
+            });
+            stays |=
+                self.conflicts.range(dir.clone()..).next().is_some_and(|(path, _)| path.starts_with(&dir));
+            if !stays {
+                passing.into_iter().for_each(|(path, found)| self.write(&path, Some(found), None));
+            } else if self.writes.remove(&dir).is_some_and(|it| it.new.is_some()) {
+                self.conflicts
+                    .insert(dir, ("it was a file, and holds something that must stay".into(), None));
+            }
+        }
+        let parents = BTreeSet::from_iter(
+            self.writes.values().filter(|it| it.new.is_some()).map(|it| split(&it.path).0),
+        );
+        for dir in parents {
+            // The transaction makes a missing one.
+            if !self.will_be_dir(dir)? && !(self.force && self.site.root.look(dir)?.is_none()) {
+                self.conflicts
+                    .entry(dir.into())
+                    .or_insert(("the owner has removed this directory".into(), None));
+            }
+        }
+        for write in self
+            .writes
+            .values()
+            .filter(|it| it.found.is_some_and(|it| it.is_dir() && it.mode & 0o500 != 0o500))
+        {
+            self.plan.left.insert(write.path.clone(), "what it holds could not be read: rewind once more");
+        }
+        Ok(())
+    }
+
+    fn refuse_conflicts(&self) -> Result<()> {
+        let paths = Vec::from_iter(self.conflicts.keys().map(PathBuf::as_path));
+        let what = "nothing was rewound, because the owner has changed these too";
+        let next = "Rewind to a later point. Or the owner can overwrite them with `force` (--force), and rewind that later.";
+        let Some(error) = refusal(&paths, Code::Conflict, what, next) else { return Ok(()) };
+        let sides = self
+            .conflicts
+            .iter()
+            .map(|(path, (why, marked))| (format!("{}: {why}", show(path)), marked.clone()));
+        Err(Error::with_detail(error, "sides", describe_conflicts(sides)))
+    }
+}
+
+fn owners_change(left: Option<&FileState>, now: Option<&FileState>) -> &'static str {
+    match (left, now) {
+        (None, _) => "the owner has made it anew",
+        (_, None) => "the owner has deleted it",
+        _ => "the owner has changed it since",
+    }
+}
