@@ -57,6 +57,12 @@ pub struct PolicyFlags {
     /// Limit the size of each private temporary directory
     #[arg(long, value_name = "SIZE", global = true, value_parser = spelling::size)]
     tmp_size: Option<u64>,
+    /// Keep a history of the workspace from now on, for `history` and `rewind`
+    #[arg(long, global = true)]
+    history: bool,
+    /// Stop keeping the workspace's history, and delete it with its checkpoints
+    #[arg(long, global = true, conflicts_with = "history")]
+    no_history: bool,
 }
 
 impl PolicyFlags {
@@ -100,6 +106,7 @@ impl PolicyFlags {
         policy.read_only.extend(each("read-only", &self.read_only, |it| spelling::inner_path(inner(it)?))?);
         policy.env.extend(each("set-env", &self.set_env, variable)?);
 
+        policy.history &= !self.no_history;
         let in_file = policy.limits.unwrap_or_default();
         let limits = Limits {
             memory_bytes: self.memory.unwrap_or(in_file.memory_bytes),
@@ -125,6 +132,11 @@ impl PolicyFlags {
     /// The same flags without those.
     pub fn without_limits(&self) -> Self {
         Self { memory: None, pids: None, cpus: None, tmp_size: None, ..self.clone() }
+    }
+
+    /// Whether history is to be turned on or off. These flags name no policy, so they never restart a workspace.
+    pub fn history(&self) -> Option<bool> {
+        (self.history || self.no_history).then_some(self.history)
     }
 
     pub fn names_a_file(&self) -> bool {

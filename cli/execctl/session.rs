@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use execd_client::find::Paged;
 use execd_client::{Answer, Client};
 use execd_proto::text::shell_word;
-use execd_proto::{Call, Error, Open, Policy, Result, Show, path};
+use execd_proto::{Call, Error, Open, Policy, Result, SetHistory, Show, path};
 
 use crate::args::Global;
 use crate::report::{self, Print};
@@ -68,6 +68,10 @@ impl Session {
         let root = path::from_wire(&workspace.directory).unwrap_or_default();
         let client =
             host.in_workspace(global.workspace.as_ref().unwrap_or(&workspace.name), &workspace.incarnation);
+        let has_history = workspace.history.is_some();
+        if let Some(on) = global.policy.history().filter(|on| *on != has_history) {
+            client.call(SetHistory { on }).await?;
+        }
         let given = global.directory.clone().or_else(|| std::env::var_os("PWD").map(PathBuf::from));
         let is_root = |given: &PathBuf| given.canonicalize().is_ok_and(|real| real == root);
         let alias = given.filter(|given| global.via.is_none() && *given != root && is_root(given));

@@ -25,6 +25,11 @@ impl Peer {
         self.0.is_closed()
     }
 
+    /// Waits until the channel has closed.
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
     pub fn call<C: Call>(&self, action: C) -> impl Future<Output = Result<C::Result>> + use<C> {
         let outcome =
             self.send(Request { id: fresh_id(), action: Some(action.into()), ..Request::default() });

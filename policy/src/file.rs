@@ -31,6 +31,7 @@ const KEYS: &[(&str, &str)] = &[
     ("pids", "512"),
     ("cpus", "1.5"),
     ("tmp_size", r#""1G""#),
+    ("history", "true"),
 ];
 
 /// What people may well write for a key, and no likeness of spelling would find.
@@ -195,10 +196,8 @@ impl Setting<'_> {
                     policy.allow_port.push(self.number(port, spelling::port)?);
                 }
             }
-            "allow_git_config" => {
-                policy.writable_git_config =
-                    value.get_ref().as_bool().ok_or_else(|| self.wrong_type(value, "true or false"))?;
-            }
+            "allow_git_config" => policy.writable_git_config = self.switch()?,
+            "history" => policy.history = self.switch()?,
             "env" => policy.env.extend(self.variables()?),
             "memory" => policy.limits.get_or_insert_default().memory_bytes = self.size()?,
             "tmp_size" => policy.limits.get_or_insert_default().tmp_bytes = self.size()?,
@@ -209,6 +208,10 @@ impl Setting<'_> {
             key => return Err(Error::internal(format_args!("the key {key} has no reader"))),
         }
         Ok(())
+    }
+
+    fn switch(&self) -> Result<bool> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.wrong_type(self.value, "true or false"))
     }
 
     fn list(&self) -> Result<&[Value<'_>]> {

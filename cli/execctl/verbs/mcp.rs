@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use execd_client::Route;
 use execd_mcp::{Config, Server};
-use execd_proto::{Error, Result};
+use execd_proto::{Error, Result, SetHistory};
 
 use crate::args::Global;
 use crate::session::Session;
@@ -34,6 +34,10 @@ impl Mcp {
         // Unlike other verbs it outlasts a shutdown, and its next call starts a new host.
         let host = Route { restarts: true, ..operator.clone() }.connect().await?.ephemeral();
         let Session { client, roots, invocation, .. } = Session::on_workspace(&host, global, policy).await?;
+        // A branch has a history of its own.
+        if global.branch.is_none() && global.policy.history().is_none() {
+            client.call(SetHistory { on: true }).await?;
+        }
         let (branch, budget) = (global.branch.clone(), self.budget as usize);
         let server = Server::open(Config { client, operator, roots, branch, invocation, budget }).await?;
         server.run(stop::requested()?).await.map(|()| ExitCode::SUCCESS)

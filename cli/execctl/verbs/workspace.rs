@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use execd_policy::spelling::show_size;
 use execd_proto::text::{show_line, show_path};
@@ -16,6 +17,9 @@ Examples:
   execctl -w api run -- make
   execctl workspace rebuild api --allow-write /cache --fresh-home
   execctl workspace destroy api";
+
+/// How long `show` waits for a history's present size. It then gives the last that the host has seen.
+const USAGE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -89,7 +93,8 @@ impl Verb {
             }
             _ => global.policy()?,
         };
-        if (policy.is_some() || !backend.is_empty())
+        let history = global.policy.history();
+        if (policy.is_some() || history.is_some() || !backend.is_empty())
             && !matches!(self, Self::Create { .. } | Self::Rebuild { .. })
         {
             let next = "Leave it out, or change it with `execctl workspace rebuild`.";
@@ -99,6 +104,10 @@ impl Verb {
         match self {
             Self::Create { it: Change { name, dry_run }, dir, no_start } => {
                 let directory = target::absolute(&dir)?;
+                let policy = match history {
+                    Some(history) => Some(Policy { history, ..policy.unwrap_or_default() }),
+                    None => policy,
+                };
                 let create = Create { name, directory, policy, backend, caller, no_start, dry_run };
                 global.perform(&host, create, changed(dry_run)).await
             }
@@ -114,8 +123,12 @@ impl Verb {
             Self::Rebuild { it: Change { name, dry_run }, fresh_home, default_policy } => {
                 let policy = policy.or(default_policy.then(Policy::default));
                 let before = host.call(Show { name: name.clone() }).await.ok().and_then(|it| it.policy);
-                let rebuild = Rebuild { name, policy, backend, caller, fresh_home, dry_run };
-                let answer = host.call_as(&global.id(), rebuild).await?;
+                let rebuild = Rebuild { name: name.clone(), policy, backend, caller, fresh_home, dry_run };
+                let mut answer = host.call_as(&global.id(), rebuild).await?;
+                if let Some(on) = history.filter(|_| !dry_run && !answer.replayed) {
+                    let workspace = host.in_workspace(&name, &answer.result.incarnation);
+                    answer.result = workspace.call(SetHistory { on }).await?;
+                }
                 before.iter().zip(&answer.result.policy).for_each(|(old, new)| note_lifted(old, new));
                 report::answer::<Rebuild>(global.json, answer, changed(dry_run))
             }
@@ -127,7 +140,16 @@ impl Verb {
                 };
                 global.perform(&host, Repair { name, keep: keep.into() }, repaired).await
             }
-            Self::Show { name } => global.perform(&host, Show { name }, show).await,
+            Self::Show { name } => {
+                let mut answer = host.call_as(&global.id(), Show { name: name.clone() }).await?;
+                if let Some(usage) = &mut answer.result.history {
+                    let workspace = host.in_workspace(&name, &answer.result.incarnation);
+                    let listing = workspace.call(History { limit: 1, ..History::default() });
+                    let listed = tokio::time::timeout(USAGE_TIME, listing).await;
+                    *usage = listed.ok().and_then(|it| it.ok()?.usage).unwrap_or(*usage);
+                }
+                report::answer::<Show>(global.json, answer, show)
+            }
             Self::List => global.show::<ListWorkspaces>(host.all(ListWorkspaces::default()).await?, list),
         }
     }
@@ -159,10 +181,19 @@ fn show(workspace: Workspace) -> Result<()> {
     ];
     fields.extend(policy_fields(policy, workspace.env_names));
     fields.extend(Some(("limited by", workspace.limited_by.join(", "))).filter(|(_, by)| !by.is_empty()));
+    fields.push(("history", workspace.history.map_or("off".into(), show_usage)));
     fields.extend((workspace.pid != 0).then(|| ("pid", workspace.pid.to_string())));
     fields.push(("restarts", workspace.restarts.to_string()));
     fields.extend(Some(("last failure", workspace.last_failure)).filter(|(_, why)| !why.is_empty()));
     fields.iter().try_for_each(|(name, value)| say!("{:<17}{}", format!("{name}:"), show_line(value)))
+}
+
+fn show_usage(HistoryUsage { bytes, budget_bytes, steps, checkpoints }: HistoryUsage) -> String {
+    if budget_bytes == 0 {
+        return "on".into();
+    }
+    let (bytes, budget) = (show_size(bytes), show_size(budget_bytes));
+    format!("on, {bytes} of {budget}; steps: {steps}, checkpoints: {checkpoints}")
 }
 
 /// One line for each thing that a policy names.

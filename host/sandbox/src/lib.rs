@@ -10,6 +10,7 @@
 //! | the same, for a branch | `Overlaid` too, after `Home` | |
 //! | the same, on a committer's socket | `Started`, `Built` | the socket is the committer's channel |
 //! | `Build`, for the `landlock` backend | `Built` | the launcher stays as the reaper |
+//! | `Record` | `Started`, `Built`; for the `landlock` backend, `Done` | the socket is the recorder's channel |
 //! | `Refresh` | `Scanned` | it exits, as for all below |
 //! | `Grant` | `Prepared`, `Done` | |
 //! | `Revoke` | `Revoked` | |
@@ -93,6 +94,19 @@ fn obey() -> io::Result<()> {
             }
             built => built.map(drop),
         },
+        Order::Record(spec) => {
+            let built = match spec.backend {
+                Backend::Landlock => landlock::build_recorder(alone, &spec, &channel).map(Some),
+                _ => namespaces::build_recorder(alone, &spec, &channel),
+            };
+            match built {
+                Ok(Some((workspace, options))) => {
+                    rustix::thread::set_name(c"recorder")?;
+                    return execd::committer::record(channel, workspace, options);
+                }
+                built => built.map(drop),
+            }
+        }
         Order::Refresh(order) => match &order.git_settings {
             Some(dir) => landlock::refresh(alone, &order.spec, dir, &channel),
             None => namespaces::refresh(alone, &order, fds, &channel),

@@ -29,6 +29,8 @@ pub const SWEEP: Signal = Signal::USR1;
 pub enum Order {
     /// Build a cell. Comes with a committer's socket for a branch, then the home's namespaces if they exist.
     Build(Box<Spec>),
+    /// Start a workspace's recorder. `journal` and `private` both name its directory.
+    Record(Box<Spec>),
     /// Scan the owner's files again, and bring a live cell up to date.
     Refresh(Box<Refresh>),
     /// Mount a granted path in a live cell.
@@ -99,6 +101,13 @@ pub struct Spec {
     pub branch: Option<BranchSpec>,
     /// Filled in at launch, if a cgroup enforces the limits.
     pub cgroup: Option<CgroupSpec>,
+}
+
+impl Spec {
+    /// Whether mounts keep commands from git's config and hooks.
+    pub(crate) fn protects_git(&self) -> bool {
+        self.backend != Backend::Landlock && !self.policy.writable_git_config
+    }
 }
 
 /// Where a branch is kept.

@@ -1,6 +1,6 @@
 //! The one table of what each role may ask.
 
-use execd_proto::{Action, Code, Error, Kind, Result};
+use execd_proto::{Action, Checkpoint, Code, Error, Kind, Result, Rewind, SetHistory};
 
 use crate::store::{Role, Who};
 
@@ -14,6 +14,17 @@ pub(super) fn check(who: Who, action: &Action) -> Result<()> {
         _ if Action::INTERNAL.contains(&action.name()) => {
             refuse("a host asks this of a committer by itself", "Leave this out, or send `update_branch`.")
         }
+        (
+            Role::Agent,
+            Action::DropHistory(_)
+            | Action::Checkpoint(Checkpoint { delete: true, .. })
+            | Action::SetHistory(SetHistory { on: false }),
+        ) => refuse("this connection may not erase history", "Ask the person who runs you to do it."),
+        (Role::Agent, Action::Rewind(Rewind { force: true, .. })) => refuse(
+            "this connection may not overwrite the owner's changes",
+            "Leave out `force`, or ask the person who runs you to do it.",
+        ),
+        (Role::Agent, Action::SetHistory(_)) => Ok(()),
         (Role::Agent, Action::UpdateBranch(_)) => Ok(()),
         (Role::Agent, Action::Sync(_) | Action::CreateBranch(_) | Action::ShowBranch(_)) => Ok(()),
         (Role::Agent, Action::ListBranches(_) | Action::Changes(_) | Action::BranchDiff(_)) => Ok(()),

@@ -116,6 +116,7 @@ fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Re
         Action::Rebuild(it) => once(client, operation(&it.name, it.dry_run), it, workspaces::rebuild).boxed(),
         Action::Repair(it) => pass_on(&it.name, it.keep == 0, WorkspaceAction::Repair(it.keep())),
         Action::Gc(it) => once(client, operation("", it.dry_run), it, gc::gc).boxed(),
+        Action::SetHistory(it) => once(client, in_workspace()?, it, workspaces::set_history).boxed(),
         Action::CreateBranch(it) => once(client, in_workspace()?, it, branches::create).boxed(),
         Action::Commit(it) => once(client, in_workspace()?, it, branches::commit).boxed(),
         Action::Abort(it) => once(client, in_workspace()?, it, branches::abort).boxed(),

@@ -19,11 +19,12 @@ async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, 
     client.host.config.admit(backend)?;
     backend.admit(&policy)?;
     let resolve = move || {
+        let history = policy.history;
         let (policy, linked) =
             execd_policy::resolve_with_links(&wanted.directory, &policy, &env, &host_paths)?;
         limits::means(&policy.limits)?;
         let directory = DirectoryId::of(&policy.root);
-        Ok::<_, Error>((Setup::new(backend, policy), directory, linked))
+        Ok::<_, Error>((Setup { history, ..Setup::new(backend, policy) }, directory, linked))
     };
     let (setup, directory, linked) = client.host.acting_as(owner, resolve).await??;
     // A symlink in a granted writable path is as untrusted as one in the workspace: commands can change it.
@@ -116,6 +117,14 @@ pub(crate) async fn create(client: &Client, request: &Create, operation: Operati
             unrecorded.perform(WorkspaceAction::Create(wanted), operation).await
         }
     }
+}
+
+pub(crate) async fn set_history(
+    client: &Client,
+    request: &SetHistory,
+    operation: Operation,
+) -> Result<Reply> {
+    client.workspace()?.perform(WorkspaceAction::SetHistory { on: request.on }, operation).await
 }
 
 pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Operation) -> Result<Reply> {

@@ -157,12 +157,12 @@ impl Cell {
 }
 
 /// A cell's first process is the host's child. If there were no room for its pidfd, it could never be reaped.
-fn check_room() -> io::Result<()> {
+pub(super) fn check_room() -> io::Result<()> {
     let first = eventfd(0, EventfdFlags::CLOEXEC)?;
     (1..DESCRIPTORS).map(|_| first.try_clone()).collect::<io::Result<Vec<_>>>().map(drop)
 }
 
-async fn kill(process: &mut Process) -> String {
+pub(super) async fn kill(process: &mut Process) -> String {
     process.kill();
     timeout(EXIT_TIME, process.wait()).await.unwrap_or_else(|_| "is stuck in the kernel".into())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use execd_net::Destination;
@@ -37,6 +38,21 @@ pub(crate) struct Egress {
     net: Mutex<NetPolicy>,
     open: Mutex<BTreeMap<Destination, usize>>,
     denials: Mutex<Denials>,
+    /// How many connections have ever been opened.
+    opened: Arc<AtomicU64>,
+}
+
+/// Tells whether a connection has been open since it was made. It outlasts the cell.
+pub(crate) struct TrafficMark {
+    opened: Arc<AtomicU64>,
+    /// How many had been opened and closed again by then.
+    closed: u64,
+}
+
+impl TrafficMark {
+    pub fn saw_traffic(&self) -> bool {
+        self.opened.load(Relaxed) > self.closed
+    }
 }
 
 /// Counts a connection as open, until dropped.
@@ -44,10 +60,16 @@ pub(super) struct Connection<'a>(&'a Egress, Destination);
 
 impl Egress {
     pub(super) fn new(host: &Arc<Context>, record: &Record) -> Self {
-        let (closed, process, net, open, denials) = Default::default();
+        let (closed, process, net, open, denials, opened) = Default::default();
         let (host, owner, workspace) = (host.clone(), record.owner.clone(), record.workspace_key());
         let (account, streams) = (host.accounts.of(owner.uid), Meter::new(MAX_STREAMS));
-        Self { host, owner, workspace, closed, process, account, streams, net, open, denials }
+        Self { host, owner, workspace, closed, process, account, streams, net, open, denials, opened }
+    }
+
+    pub fn mark(&self) -> TrafficMark {
+        let open = lock(&self.open);
+        let closed = self.opened.load(Relaxed) - open.values().sum::<usize>() as u64;
+        TrafficMark { opened: self.opened.clone(), closed }
     }
 
     pub(super) fn denials(&self) -> MutexGuard<'_, Denials> {
@@ -78,7 +100,9 @@ impl Egress {
     pub(super) fn open(&self, to: &Destination) -> Option<Connection<'_>> {
         let net = lock(&self.net);
         allows(&net, to).then(|| {
-            *lock(&self.open).entry(to.clone()).or_default() += 1;
+            let mut open = lock(&self.open);
+            *open.entry(to.clone()).or_default() += 1;
+            self.opened.fetch_add(1, Relaxed);
             Connection(self, to.clone())
         })
     }

@@ -25,7 +25,7 @@ use crate::cell::Cell;
 use crate::context::Context;
 use crate::store::Record;
 
-pub(crate) use self::egress::Egress;
+pub(crate) use self::egress::{Egress, TrafficMark};
 pub(crate) use self::listeners::accept;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[

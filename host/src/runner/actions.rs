@@ -10,7 +10,7 @@ use execd_proto::*;
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::job::{is_command, is_recorded, runs_git};
+use super::job::{is_command, is_of_history, is_recorded, runs_git};
 use super::lifecycle::State;
 use super::relay::{ANSWER_TIME, Answered, Pending};
 use super::{Job, Runner, RunnerMessage};
@@ -91,7 +91,7 @@ impl Runner {
         }
         let runs = is_command(&job.action) || runs_git(&job.action);
         // This makes placeholder files, so it comes before the step that has git ignore them.
-        if is_recorded(&job.action) || runs_git(&job.action) {
+        if is_recorded(&job.action) || runs_git(&job.action) || matches!(job.action, Action::Rewind(_)) {
             let by_model = job.who.role == Role::Agent;
             relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
         }
@@ -106,24 +106,37 @@ impl Runner {
 
     /// Records the intent, if the action needs one, and sends it.
     pub(super) async fn forward(&mut self, job: Job, reservation: Option<Reservation>) {
-        let mut intent =
-            reservation.as_ref().filter(|_| is_recorded(&job.action)).map(|reservation| Intent {
-                digest: reservation.digest.0,
-                provable: job.action.kind() == Kind::Change,
-                entry: Entry::new(job.who, &job.id, job.action.name(), store::subject(&job.action))
-                    .on(&self.record),
-                ephemeral: job.ephemeral,
-                run: None,
-            });
-        if let Some(intended) = &intent {
-            let scope = self.record.scope();
-            match self.host.store.write(|change| change.intend(scope, intended)).await {
-                Ok(()) => {}
-                // A kill must work on a full disk, and killing twice does no harm.
-                Err(_) if job.action.relieves() => intent = None,
-                Err(error) => return job.refuse(error),
-            }
+        match self.intend(&job, reservation.as_ref()).await {
+            Ok(intent) => self.send(job, reservation, intent),
+            Err(error) => job.refuse(error),
         }
+    }
+
+    /// Records the intent, if the action needs one.
+    pub(super) async fn intend(
+        &self,
+        job: &Job,
+        reservation: Option<&Reservation>,
+    ) -> Result<Option<Intent>> {
+        let Some(reservation) = reservation.filter(|_| is_recorded(&job.action)) else { return Ok(None) };
+        let intent = Intent {
+            digest: reservation.digest.0,
+            provable: job.action.kind() == Kind::Change,
+            entry: Entry::new(job.who, &job.id, job.action.name(), store::subject(&job.action))
+                .on(&self.record),
+            ephemeral: job.ephemeral,
+            run: None,
+        };
+        let scope = self.record.scope();
+        match self.host.store.write(|change| change.intend(scope, &intent)).await {
+            Ok(()) => Ok(Some(intent)),
+            // A kill must work on a full disk, and killing twice does no harm.
+            Err(_) if job.action.relieves() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn send(&mut self, job: Job, reservation: Option<Reservation>, intent: Option<Intent>) {
         match self.lifecycle.cell_mut() {
             Some(relay) => relay.send(job, reservation, intent),
             None => job.refuse(store::stopping()),
@@ -178,7 +191,7 @@ impl Runner {
 
     /// Records a reply and passes it on.
     pub(super) async fn finish(&mut self, (pending, mut reply): Answered) {
-        let Pending { first, joined, intent, reservation: _reservation, .. } = pending;
+        let Pending { mut first, joined, intent, reservation: _reservation, .. } = pending;
         reply.behind.clone_from(&first.behind);
         if first.is_awaited() {
             self.last_used = Instant::now();
@@ -190,6 +203,8 @@ impl Runner {
         // In a branch, the reply waits until the committer has recorded the baseline of the changed paths.
         let committer = self.relay().and_then(|relay| relay.cell.committer.as_ref());
         let noted = committer.filter(|_| intent.is_some()).map(Committer::note);
+        // After the note, or the reply would wait for the capture too.
+        self.end_step(&mut first, &reply);
         if let Some(intent) = intent {
             self.settle(intent, &reply).await;
         }
@@ -221,21 +236,30 @@ impl Runner {
             return;
         }
         self.unsettled.remove(&id);
-        let Some(relay) = self.lifecycle.cell_mut() else { return };
         // execd frees a refused id at once. A later `forget` could hit another action that has reused it.
-        if !reply.result.as_ref().is_some_and(Outcome::is_refusal) {
-            relay.recorded.push(id);
+        if reply.result.as_ref().is_some_and(Outcome::is_refusal) {
+            return;
         }
+        if is_of_history(&intent.entry.action) {
+            return self.tell_keeper(Forget { ids: vec![id], all: false });
+        }
+        let Some(relay) = self.lifecycle.cell_mut() else { return };
+        relay.recorded.push(id);
         if relay.recorded.len() >= FORGET_BATCH {
             let ids = std::mem::take(&mut relay.recorded);
             self.notify(Forget { ids, all: false }).await;
         }
     }
 
-    /// Finds out from execd what became of an unsettled action, and records that.
+    /// Finds out from whoever was sent it what became of an unsettled action, and records that.
     pub(super) async fn recall(&mut self, intent: Intent) -> Result<Reply> {
         let Entry { id, action, .. } = &intent.entry;
-        let known = match self.ask(Recall { id: id.clone() }).await {
+        let question = Recall { id: id.clone() };
+        let recalled = match is_of_history(action) {
+            true => Box::pin(self.ask_keeper(question)).await,
+            false => self.ask(question).await,
+        };
+        let known = match recalled {
             Ok(recalled) if recalled.reply.is_empty() => None,
             Ok(recalled) => {
                 Reply::decode(recalled.reply).ok().and_then(|reply| reply.result).or(Some(unknown()))
@@ -266,7 +290,7 @@ impl Runner {
         }
     }
 
-    /// Deals with a request whose cell has ended without answering it.
+    /// Deals with a request whose process has ended without answering it.
     pub(super) async fn on_unanswered(&mut self, pending: Pending, why: &str) {
         let Pending { first, joined, reservation, intent, sent, arrival } = pending;
         let (id, action) = (first.id.clone(), first.action.name());
@@ -275,7 +299,7 @@ impl Runner {
             Some(intent) if !sent => self.settle(intent, &fail(cut_off())).await,
             Some(intent) if intent.provable => drop(self.unsettled.insert(id.clone(), intent)),
             intent @ Some(_) => {
-                let reply = fail(Error::outcome_unknown(format_args!("execd {why}")));
+                let reply = fail(Error::outcome_unknown(why));
                 let pending = Pending { first, joined, reservation, intent, sent, arrival };
                 return self.finish((pending, reply)).await;
             }
@@ -284,7 +308,7 @@ impl Runner {
         // The rest are safe to send again. Once only, in case it was they that killed execd.
         for job in [first].into_iter().chain(joined).rev() {
             if !job.resent && job.is_awaited() {
-                self.deferred.push_front(RunnerMessage::Act(Job { resent: true, ..job }.into()));
+                self.deferred.push_front(RunnerMessage::Act(Job { resent: true, step: None, ..job }.into()));
             } else {
                 job.refuse(cut_off().with_effect(self.effect_of(&id)));
             }

@@ -24,6 +24,8 @@ const LAST_READS: Duration = Duration::from_secs(2);
 impl Runner {
     /// Builds a cell, and settles the intents that earlier ones left. No cell may be running.
     pub async fn launch(&mut self, review_only: bool) -> Result<()> {
+        // One that ran alone may have another policy.
+        self.stop_recorder().await;
         let _room = self.host.store.disk_reserve.lend_if_full();
         let (setup, journal) = (&self.record.setup, self.host.state.folder(self.record.key).join("journal"));
         let launched = self.start_cell(setup, journal, self.home(setup)).await;
@@ -54,22 +56,26 @@ impl Runner {
         if !self.host.is_serving() {
             return Err(store::stopping());
         }
-        let spent = journal.with_file_name("spent");
-        let spec = Spec {
+        let spec = Spec { branch: self.branch_spec(), ..self.spec(setup, journal, home) };
+        let spent = spec.spent.clone();
+        let launched = Cell::launch(&self.host.config.launcher, &self.host.homes, spec).await;
+        self.host.throw_away(&spent);
+        launched
+    }
+
+    pub(super) fn spec(&self, setup: &Setup, journal: PathBuf, home: PathBuf) -> Spec {
+        Spec {
             backend: setup.backend,
-            spent: spent.clone().into(),
+            spent: journal.with_file_name("spent").into(),
             owner: self.record.owner.clone(),
             policy: setup.policy.clone(),
             granted: setup.granted.writable().cloned().collect(),
             journal: journal.into(),
             private: home.into(),
             host_paths: self.host.host_paths.clone(),
-            branch: self.branch_spec(),
+            branch: None,
             cgroup: None,
-        };
-        let launched = Cell::launch(&self.host.config.launcher, &self.host.homes, spec).await;
-        self.host.throw_away(&spent);
-        launched
+        }
     }
 
     async fn recover(&mut self, cell: Cell, review_only: bool) -> Result<()> {
@@ -163,7 +169,12 @@ impl Runner {
 
     /// Ends the cell at once, and says how execd ended.
     pub async fn end_cell(&mut self) -> String {
-        let Some(relay) = self.lifecycle.stop() else { return String::new() };
+        // The last step must not take in the removal of the placeholders.
+        self.flush_recorder().await;
+        let Some(relay) = self.lifecycle.stop() else {
+            self.stop_recorder().await;
+            return String::new();
+        };
         let Relay { mut cell, pending, broken, network, .. } = *relay;
         drop(network);
         if self.is_provisional {
@@ -175,8 +186,9 @@ impl Runner {
         let mut pending: Vec<_> = pending.into_values().collect();
         pending.sort_by_key(|pending| std::cmp::Reverse(pending.arrival));
         for pending in pending {
-            self.on_unanswered(pending, &why).await;
+            self.on_unanswered(pending, &format!("execd {why}")).await;
         }
+        self.stop_recorder().await;
         why
     }
 

@@ -12,7 +12,7 @@ use super::lifecycle::State;
 use crate::outbox::Outbox;
 
 /// How long an unused cell stays.
-const LINGER: Duration = Duration::from_secs(5);
+pub(super) const LINGER: Duration = Duration::from_secs(5);
 /// The same, while it holds output or an ending that somebody may come back for.
 const LINGER_UNREAD: Duration = Duration::from_secs(600);
 

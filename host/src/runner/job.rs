@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use execd_proto::{Action, Error, Exec, Git, Kind, Outcome, Reply, Request, fresh_id};
 use tokio::sync::oneshot;
 
+use super::steps::OpenStep;
 use crate::outbox::{Outbox, Responder};
 use crate::store::{Loan, Who};
 
@@ -30,6 +31,8 @@ pub(crate) struct Job {
     pub room: Option<Loan>,
     /// Why its branch lacks some of the workspace's changes. Its reply says so.
     pub behind: String,
+    /// Present from `begin_step` until `end_step`.
+    pub(super) step: Option<Box<OpenStep>>,
     pub since: Instant,
     pub to: Recipient,
 }
@@ -65,6 +68,7 @@ impl Job {
             resent: false,
             answered_early: false,
             room: None,
+            step: None,
             since: Instant::now(),
             behind: String::new(),
             to,
@@ -155,6 +159,11 @@ pub(super) fn is_recorded(action: &Action) -> bool {
 /// These count as running a command, since git runs the filters that the repository configures.
 pub(super) fn runs_git(action: &Action) -> bool {
     matches!(action, Action::RepoStatus(_) | Action::RepoDiff(_) | Action::RepoLog(_))
+}
+
+/// Whether an action of this name goes to whoever keeps the history, and not to execd.
+pub(super) fn is_of_history(action: &str) -> bool {
+    Action::OF_HISTORY.contains(&action)
 }
 
 pub(super) fn is_command(action: &Action) -> bool {

@@ -3,24 +3,28 @@
 //! A [`Runner`] belongs to a [`Supervisor`], and both live in one task, which others reach by a [`Handle`]. The task
 //! takes a [`Job`], reserves its id, has the supervisor wake the cell, records an intent, and sends the job through the
 //! [`Relay`]. The reply is recorded before the client gets it. The cell's [`State`] says whether it runs, and when it
-//! is restarted.
+//! is restarted. Where there is a history, `steps` tells its keeper of each action, and `history` passes on the actions
+//! about it. In place that keeper is a `recorder`.
 
 mod actions;
 mod cycle;
 mod directory;
 mod grants;
 mod handle;
+mod history;
 mod idle;
 mod job;
 mod lifecycle;
+mod recorder;
 mod relay;
+mod steps;
 mod stop_watch;
 mod supervise;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use execd_proto::{Phase, Workspace};
+use execd_proto::{HistoryUsage, Phase, Workspace};
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -28,6 +32,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::handle::Status;
 use self::lifecycle::{Lifecycle, State};
+use self::recorder::Recording;
 use self::relay::{Answered, Relay};
 use crate::account::Account;
 use crate::cell::{Cell, limits};
@@ -47,6 +52,10 @@ pub(crate) struct Runner {
     pub record: Record,
     account: Arc<Account>,
     lifecycle: Lifecycle<Box<Relay>>,
+    /// Present while a recorder runs.
+    recording: Option<Recording>,
+    /// What the history held when it was last listed.
+    history_usage: HistoryUsage,
     status: Arc<Mutex<Status>>,
     inbox: mpsc::UnboundedReceiver<RunnerMessage>,
     /// Messages that go before the inbox.
@@ -77,6 +86,7 @@ pub(crate) fn describe(record: &Record) -> Workspace {
         backend: record.setup.backend.to_string(),
         policy: Some(policy),
         policy_revision: record.setup.revision,
+        history: record.setup.history.then(HistoryUsage::default),
         limited_by: limits::means(&record.setup.policy.limits).unwrap_or_default(),
         ..Workspace::default()
     }
@@ -100,6 +110,8 @@ impl Runner {
             host,
             record,
             lifecycle: Lifecycle::new(),
+            recording: None,
+            history_usage: HistoryUsage::default(),
             status,
             inbox,
             deferred: VecDeque::new(),
@@ -157,6 +169,7 @@ impl Runner {
             State::NeedsRepair => workspace.set_phase(Phase::NeedsRepair),
             _ => {}
         }
+        workspace.history = workspace.history.and(Some(self.history_usage));
         let Lifecycle { restarts, last_failure, .. } = &self.lifecycle;
         Workspace { restarts: *restarts, last_failure: last_failure.clone(), ..workspace }
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd_policy::Ability;
-use execd_proto::{Action, Digest, Result};
+use execd_proto::{Action, Code, Digest, Result};
 use tokio::sync::mpsc;
 
 use super::actions::{Admission, not_yet_known};
 use super::directory::needs_directory;
-use super::job::{Recipient, is_command, is_recorded};
+use super::job::{Recipient, is_command, is_of_history, is_recorded};
 use super::lifecycle::State;
 use super::relay::Relay;
 use super::{Answer, Event, Handle, Job, Runner, RunnerMessage};
@@ -85,7 +85,16 @@ async fn run<S: Supervisor>(mut supervisor: S, mut messages: mpsc::UnboundedRece
         }
         let event = match runner.deferred.pop_front() {
             Some(message) => Event::Message(Some(message)),
-            None => runner.next_event(runner.lifecycle.deadline()).await,
+            None => {
+                let (deadline, recorder_is_due) = (runner.lifecycle.deadline(), runner.recorder_is_due());
+                tokio::select! {
+                    event = runner.next_event(deadline) => event,
+                    () = recorder_is_due => {
+                        Box::pin(runner.tend_recorder()).await;
+                        continue;
+                    }
+                }
+            }
         };
         match event {
             Event::Frame(Some(answered)) => runner.finish(answered).await,
@@ -147,7 +156,7 @@ async fn start_or_retry(supervisor: &mut impl Supervisor) {
     runner.publish();
 }
 
-/// Takes a job from its id to the cell: reserve, wake, catch up, protect, record the intent, send.
+/// Takes a job from its id to the cell: reserve, wake, catch up, protect, begin a step, record the intent, send.
 async fn act(supervisor: &mut impl Supervisor, job: Job) {
     let digest = job.is_remembered().then(|| Digest::of(&job.action));
     let Some(mut job) = supervisor.runner().join(job, digest) else { return };
@@ -170,12 +179,28 @@ async fn act(supervisor: &mut impl Supervisor, job: Job) {
         return job.refuse(error);
     }
     job.room = room.filter(|_| matches!(job.action, Action::Remove(_)));
-    supervisor.runner().forward(job, reservation).await;
+    let runner = supervisor.runner();
+    if is_of_history(job.action.name()) {
+        Box::pin(runner.pass_to_keeper(job, reservation)).await;
+    } else if runner.makes_step(&job) {
+        Box::pin(runner.forward_as_step(job, reservation)).await;
+    } else {
+        runner.forward(job, reservation).await;
+    }
 }
 
 async fn prepare(supervisor: &mut impl Supervisor, job: &mut Job) -> Result<()> {
+    if is_of_history(job.action.name()) {
+        supervisor.runner().check_has_history()?;
+    }
     if needs_directory(&job.action) {
         supervisor.runner().follow_directory().await?;
+    }
+    if supervisor.runner().needs_new_committer(job)? {
+        Box::pin(supervisor.runner().wind_down(Duration::ZERO)).await;
+    }
+    if matches!(job.action, Action::History(_) | Action::StepDiff(_)) {
+        return Box::pin(prepare_to_read_history(supervisor)).await;
     }
     if !supervisor.runner().takes_actions() {
         Box::pin(supervisor.wake()).await?;
@@ -188,4 +213,18 @@ async fn prepare(supervisor: &mut impl Supervisor, job: &mut Job) -> Result<()> 
         supervisor.before_command().await?;
     }
     supervisor.runner().protect(job).await
+}
+
+/// History can be read while the workspace is stopped. A recorder needs no cell, unless execd has a change to put right.
+async fn prepare_to_read_history(supervisor: &mut impl Supervisor) -> Result<()> {
+    let runner = supervisor.runner();
+    let is_branch = runner.record.branch.is_some();
+    if runner.is_up() || !(is_branch || runner.has_unsettled()) {
+        return Ok(());
+    }
+    match supervisor.check_may_run().await {
+        Err(stopped) if is_branch && stopped.is(Code::WrongPhase) => {}
+        checked => checked?,
+    }
+    supervisor.launch().await
 }

@@ -52,6 +52,8 @@ pub(crate) struct Setup {
     pub build: u64,
     /// Which private home is in use. A fresh one has a new number, so that the old one stays whole meanwhile.
     pub home: u64,
+    /// It keeps a history in place. No change of policy turns that off.
+    pub history: bool,
 }
 
 /// What decides how long a workspace that `open` made is kept.
@@ -117,7 +119,7 @@ impl Record {
 
 impl Setup {
     pub fn new(backend: Backend, policy: ResolvedPolicy) -> Self {
-        Self { backend, policy, granted: Granted::default(), revision: 1, build: 1, home: 1 }
+        Self { backend, policy, granted: Granted::default(), revision: 1, build: 1, home: 1, history: false }
     }
 
     /// The paths outside the workspace that commands can change.
@@ -135,7 +137,8 @@ impl Setup {
         }
         let differs = other.backend != self.backend || other.policy.to_proto() != self.policy.to_proto();
         let revision = self.revision + u64::from(differs);
-        Ok(Self { granted: self.granted.clone(), revision, build: self.build, home: self.home, ..other })
+        let (granted, history) = (self.granted.clone(), self.history || other.history);
+        Ok(Self { granted, revision, build: self.build, home: self.home, history, ..other })
     }
 }
 

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use execd_proto::{
-    Call, Code, Create, Destroy, Effect, Error, Outcome, Phase, Reply, Result, Retry, Start, Stop, Workspace,
+    Call, Code, Create, Destroy, Effect, Error, Outcome, Phase, Reply, Result, Retry, SetHistory, Start,
+    Stop, Workspace,
 };
 use execd_sandbox::user::User;
 
@@ -120,6 +121,22 @@ impl WorkspaceSupervisor {
         let _ = self.store().write_to_relieve(record).await;
         self.end_branch_cells().await;
         Ok(reply)
+    }
+
+    pub async fn set_history(&mut self, on: bool, operation: Operation) -> Result<Reply> {
+        // Its journal would put the old setting back.
+        self.recover_rebuild().await?;
+        match (self.record().setup.history, on) {
+            // Without a recorder every later action would be refused.
+            (false, true) => drop(self.runner.start_recorder().await?),
+            (_, false) => self.runner.delete_history().await?,
+            (true, true) => {}
+        }
+        let was_on = std::mem::replace(&mut self.runner.record.setup.history, on);
+        let reply = operation.reply(SetHistory::wrap(self.runner.describe()));
+        let recorded =
+            self.store().write_to_relieve(|change| self.record_with(change, &operation, &reply)).await;
+        recorded.inspect_err(|_| self.runner.record.setup.history = was_on).map(|()| reply)
     }
 
     pub async fn destroy(&mut self, force: bool, operation: Operation) -> Result<Reply> {

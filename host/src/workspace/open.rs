@@ -36,6 +36,13 @@ impl WorkspaceSupervisor {
             return Err(Error::new(Code::Conflict, message, next));
         }
         let setup = current.changed_to(setup)?;
+        if setup.history && !current.history {
+            let setup = Setup { history: true, ..current.clone() };
+            let record = Record { setup, ..self.record().clone() };
+            self.store().write(|change| change.save(&record)).await?;
+            self.runner.record = record;
+        }
+        let current = &self.record().setup;
         let differs = !self.record().named
             && (other_policy || !current.policy.serves(&setup.policy) || owner != self.record().owner);
         let replaced = self.runner.cell().is_some_and(|cell| cell.built.directory != directory);

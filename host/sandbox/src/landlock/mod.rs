@@ -19,11 +19,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use execd::committer::InPlace;
 use execd::program::Domains;
 use execd_policy::{Backend, DirectoryId, HostPath, ResolvedPolicy};
 use execd_proto::{Code, Error, Result, Retry};
-use rustix::fs::{Access, AtFlags, CWD};
-use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use rustix::fs::{Access, AtFlags, CWD, OFlags};
+use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 
 use self::dirs::Dirs;
 use self::rules::Rules;
@@ -33,7 +34,7 @@ use crate::restrict::{self, userns};
 use crate::scan::{self, StatCache, file_tree, git, toolchains};
 use crate::sys::Alone;
 use crate::user::{self, User};
-use crate::{environment, path, state};
+use crate::{environment, namespaces, path, state};
 
 pub use lone::confine;
 
@@ -124,6 +125,35 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
         ..Default::default()
     };
     Ok((options, built))
+}
+
+/// Confines this process as the recorder of a workspace. Its domain is apart from the cell's, so no command can signal
+/// or trace it.
+pub fn build_recorder(alone: &Alone, spec: &Spec, channel: &OwnedFd) -> Result<(InPlace, execd::Options)> {
+    rustix::process::setsid().step("leave the host's session")?;
+    let Spec { policy, owner, journal, .. } = spec;
+    let (abi, user) = (restrict::landlock::version()?, user_for(owner, policy)?);
+    let layout = scan::start(alone, owner, || git::Layout::of(policy, &mut StatCache::default()))?.wait()?;
+    let open =
+        |it: &HostPath| path::open_at(CWD, &**it, OFlags::RDONLY | OFlags::DIRECTORY).step_on("open", it);
+    state::hand_over(journal, &user).step("make the recorder's directory")?;
+    let state = open(journal)?;
+
+    give_up_privilege(&user)?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
+    namespaces::die_with_host()?;
+    let (tree, git) = (open(&policy.root)?, layout.shared.as_ref().map(open).transpose()?);
+    Rules::restrict_recorder(abi, [&tree, &state].into_iter().chain(&git)).step("apply Landlock")?;
+    syscalls::restrict_cell(abi)
+        .and_then(|()| restrict::syscalls::restrict_recorder())
+        .step("apply seccomp")?;
+
+    let (root, path_rules) = (policy.root.to_path_buf(), policy.path_rules()?);
+    let (own_git, protects_git) = (layout.own_in_branch(&root), spec.protects_git());
+    let monitoring = execd::Monitoring::Off;
+    let options = execd::Options { root, path_rules, monitoring, hosted: true, ..Default::default() };
+    report(channel, &Report::Done, &[])?;
+    Ok((InPlace { tree, git, own_git, state, protects_git }, options))
 }
 
 /// Writes git's settings anew for a live cell. Its rules cannot be changed.

@@ -124,6 +124,13 @@ impl Rules {
         self.ruleset(abi, &more)?.restrict_self().map(drop).map_err(io::Error::other)
     }
 
+    /// Leaves this thread, and all that it starts, only these directories and a look at /proc.
+    pub fn restrict_recorder<'a>(abi: ABI, dirs: impl Iterator<Item = &'a OwnedFd>) -> io::Result<()> {
+        let rules = Self { rules: vec![("/proc".into(), READ)], scratch: PathBuf::new() };
+        let dirs: Vec<_> = dirs.map(|dir| (dir.as_fd(), WRITE)).collect();
+        rules.ruleset(abi, &dirs)?.restrict_self().map(drop).map_err(io::Error::other)
+    }
+
     /// Makes each command's ruleset. One that has a terminal may open that by name, and no other.
     pub fn for_commands(self, abi: ABI) -> io::Result<MakeRuleset> {
         let descriptor =

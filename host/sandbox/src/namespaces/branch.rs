@@ -126,6 +126,7 @@ pub fn open_for_committer(
     home: &[HomeLayer],
     branch: &BranchSpec,
     layout: &Layout,
+    protects_git: bool,
     mounted: SystemTime,
     privilege: &Privilege,
 ) -> Result<Layers> {
@@ -153,14 +154,5 @@ pub fn open_for_committer(
     let home = home.iter().map(HomeLayer::open_for_committer).collect::<io::Result<_>>();
     let home = home.step("open the branch's home")?;
     let own_git = layout.own_in_branch(&tree.path);
-    Ok(Layers {
-        tree,
-        git: opened.next().transpose()?,
-        home,
-        frozen,
-        own_git,
-        state,
-        mounted,
-        protects_git: true,
-    })
+    Ok(Layers { tree, git: opened.next().transpose()?, home, frozen, own_git, state, mounted, protects_git })
 }

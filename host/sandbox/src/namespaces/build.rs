@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
-use execd::committer::{GIT_SETTINGS, Layers};
+use execd::committer::{GIT_SETTINGS, InPlace, Layers};
 use execd_policy::plan::{Evidence, MountPlan, WORKER};
-use execd_policy::{Backend, DirectoryId};
+use execd_policy::{Backend, DirectoryId, HostPath};
 use execd_proto::Result;
 use rustix::io::{DupFlags, dup3};
 use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
@@ -22,7 +22,7 @@ use crate::error::Step;
 use crate::order::{Built, Report, Spec, report};
 use crate::restrict::userns::Privilege;
 use crate::restrict::{diagnose, landlock, renames, syscalls};
-use crate::scan::{Pending, git};
+use crate::scan::{self, Pending, git};
 use crate::sockets::BROUGHT_IN;
 use crate::sys::Alone;
 use crate::{environment, mount, network, state};
@@ -87,6 +87,7 @@ pub fn build(
                 &home_layers,
                 branch,
                 &git.layout,
+                spec.protects_git(),
                 mounted,
                 &privilege,
             )?;
@@ -124,6 +125,41 @@ pub fn build(
         help_renames(redirects, &journal, &mut options)?;
     }
     Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, ..options }))
+}
+
+/// Builds a cell like a committer's, for the recorder of a workspace in place. Gives `None` in the launcher.
+pub fn build_recorder(
+    alone: &Alone,
+    spec: &Spec,
+    channel: &OwnedFd,
+) -> Result<Option<(InPlace, execd::Options)>> {
+    let Spec { owner, policy, granted, .. } = spec;
+    let settings = GIT_SETTINGS.as_ref();
+    let purpose = git::Purpose { policy, granted, settings, in_place: false, started: None };
+    let git = scan::start(alone, owner, || git::scan(purpose))?;
+    let privilege = Privilege::take(alone, owner, Vec::new())?;
+    let git = git.wait()?;
+    let plan = MountPlan::new(policy, &tree::evidence(spec, &privilege.owner, &git, Vec::new()))?;
+    if !fork_cell(alone, libc::CLONE_NEWNET)? {
+        return Ok(None);
+    }
+    announce(channel)?;
+    let open =
+        |it: &HostPath| mount::open_root(&privilege.clone_path(it, mount::WRITABLE)?).step_on("open", it);
+    let state = state::hand_over(&spec.journal, &privilege.cell)
+        .and_then(|()| mount::open_detached(&spec.journal, mount::WRITABLE));
+    let workspace = InPlace {
+        tree: open(&policy.root)?,
+        git: git.layout.shared.as_ref().map(open).transpose()?,
+        own_git: git.layout.own_in_branch(&policy.root),
+        state: state.step("open the recorder's directory")?,
+        protects_git: spec.protects_git(),
+    };
+    let (cell, options) = enter(&plan, spec, &git, &privilege)?;
+    syscalls::restrict_recorder().step("apply seccomp")?;
+    let reachable = [&workspace.tree, &workspace.state].into_iter().chain(&workspace.git);
+    seal(cell, privilege, &Vec::from_iter(reachable.map(AsFd::as_fd)), Built::default(), channel)?;
+    Ok(Some((workspace, execd::Options { monitoring: execd::Monitoring::Off, worker: None, ..options })))
 }
 
 /// Lets a branch rename the directories of its lower layers. Commands are trapped only if the kernel cannot do that.

@@ -28,7 +28,7 @@ use execd_proto::Result;
 use rustix::process::Signal;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-pub use self::build::{Process, build};
+pub use self::build::{Process, build, build_recorder};
 use crate::error::Step;
 use crate::handshake;
 use crate::mount::attic::Attic;
@@ -120,7 +120,7 @@ impl Handles {
 
 /// A change of credentials clears PR_SET_PDEATHSIG, so call this after. Had the host died already, the next report
 /// would fail.
-fn die_with_host() -> Result<()> {
+pub fn die_with_host() -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie the cell to the host")
 }
 

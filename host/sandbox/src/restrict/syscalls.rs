@@ -5,7 +5,7 @@ use std::io;
 
 use libc::c_long;
 
-use super::seccomp::{Filter, SYS_FCHMODAT2, has, is, is_not, is_not_null};
+use super::seccomp::{Filter, SIGNALLING, SYS_FCHMODAT2, has, is, is_not, is_not_null};
 
 /// Kernel state that no namespace makes private, and interfaces with a record of escapes. io_uring would also
 /// get around every rule here.
@@ -49,6 +49,12 @@ pub fn restrict_cell() -> io::Result<()> {
 /// cannot look for set-id bits; execd itself needs the call.
 pub fn restrict_commands() -> io::Result<()> {
     Filter::all(&[libc::SYS_openat2]).refuse(libc::ENOSYS)
+}
+
+/// A recorder only reads and writes files. It runs no program, opens no socket and signals nobody.
+pub fn restrict_recorder() -> io::Result<()> {
+    let others = [libc::SYS_execve, libc::SYS_execveat, libc::SYS_socket, libc::SYS_pidfd_send_signal];
+    Filter::all(&[SIGNALLING, &others].concat()).refuse(libc::EPERM)
 }
 
 pub fn forbidden() -> io::Result<Filter> {

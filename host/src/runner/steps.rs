@@ -1,0 +1,172 @@
+//! Telling the keeper of a history where each action with effects begins and ends.
+//!
+//! An action starts only once `begin_step` is answered, so that what the owner changed before is not taken for its
+//! work. Nothing waits for `end_step`: a keeper takes its requests in order.
+
+use std::time::Duration;
+
+use execd_proto::text::shell_word;
+use execd_proto::*;
+
+use super::history::KEEPER_TIME;
+use super::job::{Recipient, is_of_history, is_recorded};
+use super::{Job, Runner, RunnerMessage};
+use crate::network::TrafficMark;
+use crate::store::{self, Reservation, Role};
+
+/// How long a kill or a signal waits for its step to begin. It then goes ahead.
+const INTERRUPT_TIME: Duration = Duration::from_secs(1);
+/// A subject is cut to this many bytes.
+const MAX_SUBJECT: usize = 256;
+
+/// A step that has begun.
+pub(super) struct OpenStep {
+    begin: BeginStep,
+    /// Absent if the action cannot connect anywhere.
+    traffic: Option<TrafficMark>,
+}
+
+impl Runner {
+    pub(super) fn makes_step(&self, job: &Job) -> bool {
+        let is_held = |job: &Job| matches!(job.to, Recipient::Run(_));
+        let is_kept = || match &self.record.branch {
+            None => self.record.setup.history,
+            Some(branch) if branch.frozen.is_some() => true,
+            // A one-shot run needs none. It gets one when somebody goes on working in its branch.
+            Some(_) => {
+                let mut pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
+                !is_held(job) && !pending.any(|it| is_held(&it.first))
+            }
+        };
+        is_recorded(&job.action)
+            && job.who.role != Role::Host
+            && !is_of_history(job.action.name())
+            && is_kept()
+    }
+
+    /// Whether it is refused if it cannot be recorded.
+    pub(super) fn must_make_step(&self, job: &Job) -> bool {
+        self.makes_step(job) && !interrupts(&job.action)
+    }
+
+    /// As [`Self::forward`], between `begin_step` and `end_step`.
+    pub(super) async fn forward_as_step(&mut self, mut job: Job, reservation: Option<Reservation>) {
+        let keeper = match self.wake_keeper().await {
+            Ok(keeper) => keeper,
+            Err(_) if self.may_go_unrecorded(&job) => return self.forward(job, reservation).await,
+            Err(error) => return job.refuse(error),
+        };
+        let begin = begin(&job.id, &job.action);
+        let begun = keeper.call(begin.clone());
+        // This lets the request out, so that the keeper works while the intent is written.
+        tokio::task::yield_now().await;
+        let intended = self.intend(&job, reservation.as_ref()).await;
+        let (intent, begun) = match intended {
+            Ok(intent) if interrupts(&job.action) => (intent, self.await_keeper(begun, INTERRUPT_TIME).await),
+            Ok(intent) => (intent, self.await_keeper(begun, KEEPER_TIME).await),
+            Err(error) => return self.refuse_step(job, error),
+        };
+        let has_died = matches!(&begun, Some(Err(error)) if error.is(Code::Disconnected));
+        let failure = match begun {
+            Some(Ok(Done {})) => None,
+            Some(Err(_)) if has_died => Some(self.keeper_died().await),
+            Some(Err(error)) => Some(error.with_effect(Effect::None)),
+            None => Some(self.keeper_is_late()),
+        };
+        let Some(error) = failure.filter(|_| !self.may_go_unrecorded(&job)) else {
+            let network = self.relay().and_then(|relay| relay.network.as_ref());
+            let traffic = network.filter(|_| job.action.kind() == Kind::Effect).map(|it| it.egress.mark());
+            job.step = Some(OpenStep { begin, traffic }.into());
+            return self.send(job, reservation, intent);
+        };
+        if let Some(intent) = intent {
+            let reply = Reply::new(job.id.clone(), job.action.name(), Outcome::Error(error.clone()));
+            self.settle(intent, &reply).await;
+        }
+        if has_died && !job.resent {
+            self.deferred.push_front(RunnerMessage::Act(Job { resent: true, ..job }.into()));
+        } else {
+            self.refuse_step(job, error);
+        }
+    }
+
+    /// A command that is to be stopped, or one that would free a full disk, must not wait for history.
+    fn may_go_unrecorded(&self, job: &Job) -> bool {
+        interrupts(&job.action) || self.host.store.disk_reserve.is_scarce()
+    }
+
+    fn refuse_step(&self, job: Job, error: Error) {
+        let (id, ending) = (job.id.clone(), error.code.clone());
+        self.tell_keeper(EndStep { id, ending, used_network: false, refused: true });
+        job.refuse(error);
+    }
+
+    /// Ends the job's step, if it has one. One that execd may have left half made stays open for the next keeper.
+    pub(super) fn end_step(&self, job: &mut Job, reply: &Reply) {
+        let Some(step) = job.step.take() else { return };
+        self.tell_keeper(EndStep {
+            ending: ending(reply),
+            used_network: step.traffic.as_ref().is_some_and(TrafficMark::saw_traffic),
+            refused: reply.result.as_ref().is_some_and(Outcome::is_refusal),
+            id: step.begin.id,
+        });
+    }
+
+    /// Tells a new recorder of the steps that are still open.
+    pub(super) fn begin_steps_again(&self) {
+        let pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
+        pending.filter_map(|it| it.first.step.as_ref()).for_each(|step| self.tell_keeper(step.begin.clone()));
+    }
+}
+
+fn interrupts(action: &Action) -> bool {
+    matches!(action, Action::Kill(_) | Action::Signal(_))
+}
+
+fn begin(id: &str, action: &Action) -> BeginStep {
+    let background_after_ms = match action {
+        Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. }) => {
+            caller.as_ref().and_then(|caller| caller.background_after_ms)
+        }
+        _ => None,
+    };
+    BeginStep { id: id.into(), action: action.name().into(), subject: subject(action), background_after_ms }
+}
+
+/// The command line, or the path. Never what a file, stdin or a variable holds.
+fn subject(action: &Action) -> String {
+    let line = |words: &[String]| {
+        let mut line = String::new();
+        for word in words {
+            if line.len() <= MAX_SUBJECT {
+                line += if line.is_empty() { "" } else { " " };
+                line += &shell_word(word);
+            }
+        }
+        line
+    };
+    let mut subject = match action {
+        Action::Exec(it) if it.argv.is_empty() => it.shell.clone(),
+        Action::Exec(it) => line(&it.argv),
+        Action::Git(it) => line(&it.args),
+        Action::Rename(it) => format!("{} -> {}", it.from, it.to),
+        _ => store::subject(action).into(),
+    };
+    if subject.len() > MAX_SUBJECT {
+        subject.truncate(subject.floor_char_boundary(MAX_SUBJECT - '…'.len_utf8()));
+        subject.push('…');
+    }
+    subject
+}
+
+fn ending(reply: &Reply) -> String {
+    match &reply.result {
+        Some(Outcome::Error(error)) => error.code.clone(),
+        Some(Outcome::Exec(result) | Outcome::Git(result)) => match &result.ending {
+            None => "started".into(),
+            Some(ending) if ending.succeeded() => "ok".into(),
+            Some(ending) => ending.to_string(),
+        },
+        _ => "ok".into(),
+    }
+}
