@@ -16,7 +16,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::harness::*;
 
-struct Backend {
+pub struct Backend {
     name: &'static str,
     /// What else execctl needs in order to use it.
     flags: &'static [&'static str],
@@ -34,13 +34,13 @@ const RUNSC: Backend = Backend { name: "runsc", flags: &["--experimental"], abi:
 const ALL: &[Backend] = &[NAMESPACES, LANDLOCK, OLD_LANDLOCK, RUNSC];
 
 /// A sandbox whose every call names one backend.
-struct On<'a> {
+pub struct On<'a> {
     sandbox: &'a Sandbox,
     backend: &'a Backend,
 }
 
 /// Runs a test on every backend, as each user.
-fn each_backend(test: impl Fn(&On)) {
+pub fn each_backend(test: impl Fn(&On)) {
     each_of(ALL, test);
 }
 

@@ -16,7 +16,7 @@ mod random;
 mod rename;
 mod reopen;
 mod review;
-mod rig;
+pub mod rig;
 mod run;
 mod terminal;
 

@@ -1,1 +1,5 @@
 //! History: steps, checkpoints, rewinds and forks.
+
+mod backends;
+mod crash;
+mod once;

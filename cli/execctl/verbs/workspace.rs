@@ -192,7 +192,8 @@ fn show_usage(HistoryUsage { bytes, budget_bytes, steps, checkpoints }: HistoryU
     if budget_bytes == 0 {
         return "on".into();
     }
-    let (bytes, budget) = (show_size(bytes), show_size(budget_bytes));
+    let unit = if bytes < 1 << 20 { 1 << 10 } else { 1 << 20 };
+    let (bytes, budget) = (show_size(bytes.div_ceil(unit).saturating_mul(unit)), show_size(budget_bytes));
     format!("on, {bytes} of {budget}; steps: {steps}, checkpoints: {checkpoints}")
 }
 

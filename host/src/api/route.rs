@@ -16,7 +16,7 @@ use crate::context::Config;
 use crate::outbox::Responder;
 use crate::store::{self, Operation, Who};
 use crate::workspace::{MAX_BRANCHES, MAX_PENDING, WorkspaceAction, WorkspaceHandle};
-use crate::{account, network};
+use crate::{account, network, runner};
 
 const LIMITS: &[(&str, u64)] = &[
     ("frame_bytes", MAX_FRAME as u64),
@@ -168,7 +168,7 @@ async fn once<'a, A, F: Future<Output = Result<Reply>>>(
 
 /// The host's part of `hello`.
 pub(super) fn greeting(config: &Config) -> HelloResult {
-    let limits = [LIMITS, network::LIMITS, execd::committer::LIMITS];
+    let limits = [LIMITS, network::LIMITS, runner::LIMITS, execd::committer::LIMITS];
     HelloResult {
         version: env!("CARGO_PKG_VERSION").into(),
         build: rendezvous::build_of(&config.launcher),

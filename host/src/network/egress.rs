@@ -66,6 +66,10 @@ impl Egress {
         Self { host, owner, workspace, closed, process, account, streams, net, open, denials, opened }
     }
 
+    pub fn has_carried(&self) -> bool {
+        self.opened.load(Relaxed) > 0
+    }
+
     pub fn mark(&self) -> TrafficMark {
         let open = lock(&self.open);
         let closed = self.opened.load(Relaxed) - open.values().sum::<usize>() as u64;

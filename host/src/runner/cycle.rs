@@ -6,9 +6,10 @@ use std::time::Duration;
 use execd_policy::DevIno;
 use execd_proto::{Error, Forget, Hello, Kill, Kind, Result};
 use execd_sandbox::order::{BranchSpec, FrozenSpec, Spec};
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
-use super::job::is_command;
+use super::job::{is_command, is_of_history};
 use super::lifecycle::State;
 use super::relay::{Relay, unhealthy};
 use super::{Event, Runner, RunnerMessage};
@@ -91,7 +92,15 @@ impl Runner {
         }
         let mut healthy = self.ask(Hello {}).await.is_ok();
         for intent in self.unsettled.clone().into_values() {
-            healthy = healthy && self.recall(intent).await.is_ok();
+            let is_keepers = is_of_history(&intent.entry.action);
+            match OptionFuture::from(healthy.then(|| self.recall(intent))).await {
+                // No command may see half a rewind.
+                Some(Err(error)) if is_keepers => {
+                    self.end_cell().await;
+                    return Err(error);
+                }
+                recalled => healthy = matches!(recalled, Some(Ok(_))),
+            }
         }
         if !self.record.setup.granted.is_empty() {
             healthy = healthy && self.apply_grants().await.is_ok();

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use execd_proto::{Action, Code, Error, Request, Result, Workspace};
+use execd_proto::{Action, BeginStep, Code, EndStep, Error, Request, Result, Workspace};
 use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, oneshot};
 
@@ -12,6 +12,7 @@ use super::Job;
 use crate::lock;
 use crate::network::Egress;
 use crate::outbox::Outbox;
+use crate::peer::Peer;
 use crate::store::{self, Operation, Record, Who};
 
 /// Where a message's result goes. A runner that has ended drops it, and the asker gets the reason.
@@ -35,6 +36,10 @@ pub(crate) enum RunnerMessage {
         ipv6: bool,
         to: Answer<Option<(TcpSocket, Arc<Egress>)>>,
     },
+    /// What a held run's branch knows of its command, as a step.
+    HeldStep(Answer<Option<Box<(BeginStep, EndStep)>>>),
+    /// Begins a step for work that is done elsewhere, and gives the keeper to end it with, if there is one.
+    BeginStep(Box<BeginStep>, Answer<Option<Peer>>),
     /// Ends the cell. The next action starts another.
     EndCell(Answer<()>),
     /// The host is stopping, and commands get this long to finish. The next host restarts the cell.

@@ -100,7 +100,10 @@ impl Runner {
             return store::cut_off();
         }
         let message = format!("the recorder of the history {}", self.stop_recorder().await);
-        let next = "Try again; if it lasts, the owner can delete the history with `--no-history`.";
+        let name = &self.record.name;
+        let next = format_args!(
+            "Try again; if it lasts, delete the history with `execctl -w {name} --no-history ls`."
+        );
         Error::new(Code::Io, message, next).with_retry(Retry::Later)
     }
 

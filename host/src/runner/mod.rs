@@ -24,7 +24,7 @@ mod supervise;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use execd_proto::{HistoryUsage, Phase, Workspace};
+use execd_proto::{BeginStep, EndStep, HistoryUsage, Phase, Workspace};
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -46,6 +46,11 @@ pub(crate) use handle::{Answer, Handle, RunnerHandle, RunnerMessage};
 pub(crate) use job::Job;
 pub(crate) use supervise::{Supervisor, answer, spawn};
 
+pub(crate) const LIMITS: &[(&str, u64)] = &[
+    ("history_wait_ms", history::KEEPER_TIME.as_millis() as u64),
+    ("step_subject_bytes", steps::MAX_SUBJECT as u64),
+];
+
 pub(crate) struct Runner {
     pub host: Arc<Context>,
     /// What the next cell is built from. The supervisor changes it.
@@ -56,6 +61,8 @@ pub(crate) struct Runner {
     recording: Option<Recording>,
     /// What the history held when it was last listed.
     history_usage: HistoryUsage,
+    /// In a held run's branch: the step that its command is for the workspace, if it is committed.
+    held_step: Option<Box<(BeginStep, EndStep)>>,
     status: Arc<Mutex<Status>>,
     inbox: mpsc::UnboundedReceiver<RunnerMessage>,
     /// Messages that go before the inbox.
@@ -112,6 +119,7 @@ impl Runner {
             lifecycle: Lifecycle::new(),
             recording: None,
             history_usage: HistoryUsage::default(),
+            held_step: None,
             status,
             inbox,
             deferred: VecDeque::new(),

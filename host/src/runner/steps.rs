@@ -10,14 +10,15 @@ use execd_proto::*;
 
 use super::history::KEEPER_TIME;
 use super::job::{Recipient, is_of_history, is_recorded};
-use super::{Job, Runner, RunnerMessage};
+use super::{Job, Runner, RunnerHandle, RunnerMessage};
 use crate::network::TrafficMark;
+use crate::peer::Peer;
 use crate::store::{self, Reservation, Role};
 
 /// How long a kill or a signal waits for its step to begin. It then goes ahead.
 const INTERRUPT_TIME: Duration = Duration::from_secs(1);
 /// A subject is cut to this many bytes.
-const MAX_SUBJECT: usize = 256;
+pub(super) const MAX_SUBJECT: usize = 256;
 
 /// A step that has begun.
 pub(super) struct OpenStep {
@@ -102,7 +103,13 @@ impl Runner {
     }
 
     /// Ends the job's step, if it has one. One that execd may have left half made stays open for the next keeper.
-    pub(super) fn end_step(&self, job: &mut Job, reply: &Reply) {
+    pub(super) fn end_step(&mut self, job: &mut Job, reply: &Reply) {
+        if matches!(job.to, Recipient::Run(_)) {
+            let network = self.relay().and_then(|relay| relay.network.as_ref());
+            let used_network = network.is_some_and(|it| it.egress.has_carried());
+            let end = EndStep { id: job.id.clone(), ending: ending(reply), used_network, refused: false };
+            self.held_step = Some((begin(&job.id, &job.action), end).into());
+        }
         let Some(step) = job.step.take() else { return };
         self.tell_keeper(EndStep {
             ending: ending(reply),
@@ -112,10 +119,50 @@ impl Runner {
         });
     }
 
+    pub(super) async fn begin_outside_step(&mut self, begin: BeginStep) -> Result<Option<Peer>> {
+        if !self.record.setup.history {
+            return Ok(None);
+        }
+        let id = begin.id.clone();
+        let Err(error) = self.ask_keeper(begin).await else { return Ok(self.keeper().cloned()) };
+        self.tell_keeper(EndStep { id, refused: true, ..EndStep::default() });
+        if self.host.store.disk_reserve.is_scarce() { Ok(None) } else { Err(error.with_effect(Effect::None)) }
+    }
+
     /// Tells a new recorder of the steps that are still open.
     pub(super) fn begin_steps_again(&self) {
         let pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
         pending.filter_map(|it| it.first.step.as_ref()).for_each(|step| self.tell_keeper(step.begin.clone()));
+    }
+}
+
+impl RunnerHandle {
+    /// Waits for the commit of a held run's `branch`, and makes that the run's step in this workspace's history.
+    pub async fn as_step_of_run(
+        &self,
+        branch: &Self,
+        id: &str,
+        commit: impl Future<Output = Result<Reply>>,
+    ) -> Result<Reply> {
+        if self.describe().history.is_none() {
+            return commit.await;
+        }
+        // After the host's restart only the id is known.
+        let (begin, end) = branch.ask_runner(RunnerMessage::HeldStep).await?.map_or_else(
+            || {
+                (
+                    begin(id, &Exec::default().into()),
+                    EndStep { id: id.into(), ending: "ok".into(), ..EndStep::default() },
+                )
+            },
+            |known| *known,
+        );
+        let begin = BeginStep { background_after_ms: None, ..begin };
+        let keeper = self.ask_runner(|to| RunnerMessage::BeginStep(begin.into(), to)).await?;
+        let committed = commit.await;
+        let refused = !committed.as_ref().is_ok_and(|reply| reply.error().is_none() && !reply.replayed);
+        drop(keeper.map(|keeper| keeper.call(EndStep { refused, ..end })));
+        committed
     }
 }
 

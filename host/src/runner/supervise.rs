@@ -130,6 +130,8 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
             };
             answer(woken, supervisor, to);
         }
+        RunnerMessage::HeldStep(to) => _ = to.send(Ok(runner.held_step.clone())),
+        RunnerMessage::BeginStep(begin, to) => _ = to.send(runner.begin_outside_step(*begin).await),
         RunnerMessage::EndCell(to) => {
             runner.wind_down(Duration::ZERO).await;
             answer(Ok(()), supervisor, to);

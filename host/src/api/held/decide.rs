@@ -137,6 +137,7 @@ impl<'a> RunBranch<'a> {
         let commit = Commit { name, allow_sensitive, ..Commit::default() };
         let operation = self.step(commit.clone().into());
         let reply = self.host.once(operation, |it| self.handle.decide(Decision::Commit(commit), it));
+        let reply = self.base.as_step_of_run(&self.handle, self.id, reply);
         let committed = result.committed.insert(result_of::<Commit>(reply.await?)?);
         cut_short(&mut committed.left_out);
         committed.merged.iter_mut().for_each(|merged| cut_short(&mut merged.paths));
