@@ -37,7 +37,7 @@ fn a_file_says_what_the_flags_say_and_they_add_to_it() {
     );
     let wanted = "allow read: /conf/data\nallow read: /more\nallow write: /home/out\ngit config: writable\n\
         allow net: example.com:443\nallow port: 5432\nallow socket: /conf/app.sock\nallow device: /dev/zero\n\
-        hide: .env\nhide: keys\nhide: !keys\nread-only: vendor\nenv: A\nenv: B\n";
+        hide: .env\nhide: keys\nhide: !keys\nread-only: vendor\nenv: A\nenv: B\nhistory: off\n";
     assert_eq!(shown(&sandbox), wanted);
     sandbox.ctl("workspace rebuild w").ok();
     assert_eq!(shown(&sandbox), wanted);

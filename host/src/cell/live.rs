@@ -22,7 +22,7 @@ use super::settings::{self, Settings};
 use crate::peer::Peer;
 
 /// How long execd has to end its commands once its channel is closed.
-const EXIT_TIME: Duration = Duration::from_secs(3);
+pub(super) const EXIT_TIME: Duration = Duration::from_secs(3);
 /// How long a committer may take to note what a branch has touched.
 const NOTE_TIME: Duration = Duration::from_secs(60);
 /// The most descriptors that the host holds for a cell while it starts.

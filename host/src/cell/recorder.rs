@@ -4,14 +4,16 @@
 
 use std::io::PipeReader;
 use std::path::Path;
+use std::time::Duration;
 
 use execd_policy::Backend;
 use execd_proto::{Channel, Result};
 use execd_sandbox::failed;
 use execd_sandbox::order::{Order, Spec};
+use tokio::time::timeout;
 
 use super::launcher::{Launcher, in_time, last_words, report};
-use super::live::{check_room, kill};
+use super::live::{EXIT_TIME, check_room, kill};
 use super::process::Process;
 use crate::peer::Peer;
 
@@ -40,8 +42,13 @@ impl Recorder {
         in_time(launch).await
     }
 
-    /// Kills it, and says how it ended.
+    /// Kills it, and says how it ended. One that has closed its channel gets time to say why.
     pub async fn end(mut self) -> String {
-        kill(&mut self.process).await + &last_words(&self.stderr)
+        let patience = if self.peer.is_closed() { EXIT_TIME } else { Duration::ZERO };
+        let ended = match timeout(patience, self.process.wait()).await {
+            Ok(ended) => ended,
+            Err(_) => kill(&mut self.process).await,
+        };
+        ended + &last_words(&self.stderr)
     }
 }

@@ -109,13 +109,18 @@ impl Runner {
 
     /// Has the keeper perform an action about history.
     pub(super) async fn pass_to_keeper(&mut self, job: Job, reservation: Option<Reservation>) {
-        let intended =
-            async { Ok((self.wake_keeper().await?, self.intend(&job, reservation.as_ref()).await?)) };
+        let (name, has_effects) = (job.action.name(), is_recorded(&job.action));
+        let intended = async {
+            // A keeper that cannot start must give a refusal, and not an unknown outcome.
+            if has_effects {
+                self.ask_keeper(Hello {}).await?;
+            }
+            Ok((self.wake_keeper().await?, self.intend(&job, reservation.as_ref()).await?))
+        };
         let (keeper, intent) = match intended.await {
             Ok(intended) => intended,
             Err(error) => return job.refuse(error),
         };
-        let (name, has_effects) = (job.action.name(), is_recorded(&job.action));
         let answer = keeper.send(Request {
             id: if has_effects { job.id.clone() } else { fresh_id() },
             umask: job.umask,

@@ -91,9 +91,10 @@ impl Runner {
         }
     }
 
-    /// A command that is to be stopped, or one that would free a full disk, must not wait for history.
+    /// Stopping a command, or freeing a full disk, must not wait for history. But nothing may start on half a rewind.
     fn may_go_unrecorded(&self, job: &Job) -> bool {
-        interrupts(&job.action) || self.host.store.disk_reserve.is_scarce()
+        let is_whole = || !self.unsettled.values().any(|it| is_of_history(&it.entry.action));
+        interrupts(&job.action) || (self.host.store.disk_reserve.is_scarce() && is_whole())
     }
 
     fn refuse_step(&self, job: Job, error: Error) {
