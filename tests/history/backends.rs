@@ -23,7 +23,7 @@ fn a_deleted_checkout_comes_back_on_every_backend() {
         on.ctl("--history checkpoint safe").ok();
         // Where mounts protect git's config and hooks, `rm` fails at those.
         on.sh("rm -rf ./* .git; true").ok();
-        assert!(!on.tree.has("src") && !on.tree.has(".git/objects"));
+        assert!(!on.tree.has("src") && !on.tree.has(".git/HEAD") && !on.tree.has(".git/refs"));
 
         on.ctl("rewind safe").ok();
         assert_eq!([on.tree.read("src/a"), on.tree.read("untracked")], ["tracked\n", "mine\n"]);
@@ -89,9 +89,9 @@ fn a_models_session_joins_a_workspace_in_use_and_leaves_its_history() {
     each_user(|sandbox| {
         let running = sandbox.begin("--hide secret run", "echo up; cat");
         let (mut model, execd) = (Model::start(sandbox, &[]), sandbox.execd_pid());
-        finish(running).ok();
         sandbox.ctl("checkpoint before").ok();
         model.write("planted");
+        finish(running).ok();
         sandbox.sh("true").ok();
         assert_eq!(sandbox.execd_pid(), execd);
         drop(model);
