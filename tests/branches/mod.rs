@@ -12,7 +12,7 @@ mod lifecycle;
 mod merge;
 mod model;
 mod races;
-mod random;
+pub mod random;
 mod rename;
 mod reopen;
 mod review;

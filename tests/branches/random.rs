@@ -25,7 +25,7 @@ const OPERATIONS: &[&str] = &[
     "touch P",
 ];
 
-fn script(random: &mut StdRng, length: usize) -> String {
+pub fn script(random: &mut StdRng, length: usize) -> String {
     let mut line = || {
         let mut path = || {
             let depth = *[1, 1, 2, 2, 3].choose(random).unwrap();
