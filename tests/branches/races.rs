@@ -77,3 +77,22 @@ fn two_runs_that_append_the_same_line_do_not_both_succeed_with_one() {
         }
     });
 }
+
+#[test]
+fn a_file_that_the_owner_deletes_while_a_run_writes_it_does_not_come_back() {
+    each_user(|sandbox| {
+        for (line, deletion) in [("echo more >>a", "rm a"), ("sed -i s/b/c/ src/b; git add src", "rm -r src")]
+        {
+            fill(&sandbox.tree, &["a", "src/b"]);
+            sandbox.tree.commit_all();
+            let run = sandbox.begin("run --atomic", &format!("{line}; echo new >new; echo up; cat"));
+            sandbox.tree.sh(deletion);
+            let ran = finish(run);
+            assert!(ran.code == Some(125) && ran.stderr.contains("error[conflict]"), "{}", ran.stderr);
+            assert_eq!(
+                sandbox.tree.sh("git status -s | grep -v '^ D' | wc -l; git ls-files -d | wc -l"),
+                "0\n1\n"
+            );
+        }
+    });
+}

@@ -3,21 +3,25 @@
 //! Nothing kept what the workspace held there, so it is read afterwards. If it has changed since the branch last saw
 //! all of the live layer, the branch may have seen either version. Its base is then unknown, which conflicts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use execd_proto::{FileKind, Result};
 use execd_tree::Meta;
+use execd_tree::data::read_whole;
 use execd_tree::snapshot::{FileState, Origin};
 
 use super::notes::Record;
 use super::{Base, may_hold_entries};
 use crate::committer::capture::touched::{self, Touched};
+use crate::committer::capture::workspace::tracked_by;
 use crate::committer::content::{self, Reader};
+use crate::committer::home::is_home;
 use crate::committer::repository::{Role, role};
 use crate::committer::view::is_stable;
-use crate::git::GIT;
+use crate::git::index::MAX_INDEX;
+use crate::git::{GIT, in_git_directory};
 
 /// A larger file is noted by inode, size and mtime, without a fingerprint.
 pub(in crate::committer) const MAX_HASHED_FILE: u64 = 16 << 20;
@@ -29,6 +33,8 @@ pub(in crate::committer) struct LiveNotes {
     /// Git's index and packed refs as the branch first saw them. Git replaces each whole, so a descriptor keeps the
     /// old one, and it need be read only if the branch changes git's state.
     held: HashMap<PathBuf, Option<(File, Meta)>>,
+    /// What that index tracks, once it has been asked.
+    tracked: Option<HashSet<PathBuf>>,
 }
 
 struct ScannedDir {
@@ -53,6 +59,7 @@ impl LiveNotes {
         let is_wanted = |path: &PathBuf| base.is_live(path) && view.upper.look(path) == Ok(None);
         let paths = [view.own_git.join("index"), packed_refs()].into_iter().filter(is_wanted);
         self.held = paths.map(|path| (path.clone(), hold(&path))).collect();
+        self.tracked = None;
     }
 
     /// The base of a touched path, which is noted now if need be. `in_doubt` says that its directory is not the one that
@@ -72,7 +79,9 @@ impl LiveNotes {
             return self.origin(base, reader, it, in_doubt);
         }
         let origin = self.release(base, path).unwrap_or_else(|| {
-            let Some(meta) = it.workspace else { return Origin::Absent };
+            let Some(meta) = it.workspace else {
+                return if self.may_have_gone(base, it) { Origin::Unknown } else { Origin::Absent };
+            };
             // A directory's ctime moves with its mtime when an entry comes or goes, and each entry is noted by itself.
             let is_explained = meta.is_dir() && meta.changed_ns == meta.modified_ns;
             if in_doubt || (meta.changed_ns > base.since() && !is_explained) {
@@ -91,6 +100,22 @@ impl LiveNotes {
         });
         base.note(Record::of(path, origin.clone()));
         Ok(origin)
+    }
+
+    /// Whether the owner may have deleted a file while the branch was writing it. Only git's index remembers that it was there.
+    fn may_have_gone(&mut self, base: &Base, Touched { path, branch, .. }: &Touched) -> bool {
+        let (workspace, index) = (&base.view.workspace, base.view.own_git.join("index"));
+        let nearest = || path.ancestors().skip(1).find_map(|dir| workspace.stat(dir).ok());
+        let read = || match (self.held.get(&index), base.get(&index)) {
+            (Some(held), _) => read_whole(&held.as_ref()?.0, MAX_INDEX),
+            (_, Ok(Some(Origin::Was(was)))) => base.content(&index, &was, MAX_INDEX),
+            _ => workspace.read(&index, MAX_INDEX),
+        };
+        branch.is_some_and(|it| !it.is_dir())
+            && !is_home(path)
+            && !in_git_directory(path)
+            && nearest().is_some_and(|dir| dir.changed_ns > base.since())
+            && self.tracked.get_or_insert_with(|| tracked_by(&read().unwrap_or_default())).contains(path)
     }
 
     fn release(&mut self, base: &Base, path: &Path) -> Option<Origin> {

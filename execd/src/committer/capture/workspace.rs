@@ -269,8 +269,12 @@ pub(in crate::committer) fn is_git_setting(path: &Path) -> bool {
 
 /// The files that a checkout tracks, and the directories that hold them.
 pub(in crate::committer) fn tracked(root: &Root, own_git: &Path) -> HashSet<PathBuf> {
+    tracked_by(&root.read(&own_git.join("index"), index::MAX_INDEX).unwrap_or_default())
+}
+
+pub(in crate::committer) fn tracked_by(index: &[u8]) -> HashSet<PathBuf> {
     let (mut paths, mut budget) = (HashSet::new(), Budget::default());
-    index::entries(&root.read(&own_git.join("index"), index::MAX_INDEX).unwrap_or_default(), |entry| {
+    index::entries(index, |entry| {
         let mut all = as_path(entry.path).ancestors();
         all.all(|it| !paths.contains(it) && budget.spend(it).is_ok() && paths.insert(it.to_owned()));
     });

@@ -29,23 +29,29 @@ const NAMES: &[&str] = &[
     "tsconfig.tsbuildinfo",
 ];
 
+/// Whether an ignored path is a cache. `exists` tells of a file.
+pub(in crate::committer) fn is_cache(path: &Path, exists: impl Fn(&Path) -> bool) -> bool {
+    // uv tags its environments, but what is installed there is no cache.
+    NAMES.iter().any(|name| path.ends_with(name))
+        || (exists(&path.join("CACHEDIR.TAG")) && !exists(&path.join("pyvenv.cfg")))
+}
+
 /// A function that gives the cache in which a path lies, in any of these trees.
 pub(in crate::committer) fn finder<'a>(
     trees: &'a [&Root],
     ignore: &'a Ignore,
 ) -> impl Fn(&Path) -> Option<PathBuf> + 'a {
     let known = Mutex::new(HashMap::new());
-    let is_cache = move |path: &Path| {
-        let has = |name| trees.iter().any(|it| it.stat(&path.join(name)).is_ok());
+    let is_ignored_cache = move |path: &Path| {
         *lock(&known).entry(path.to_owned()).or_insert_with(|| {
-            // uv tags its environments, but what is installed there is no cache.
-            let is_tagged = || has("CACHEDIR.TAG") && !has("pyvenv.cfg");
             // Some ignore all that they hold, and not themselves.
             let is_ignored = || ignore.top(&path.join("CACHEDIR.TAG"), false).is_some();
-            (NAMES.iter().any(|name| path.ends_with(name)) || is_tagged()) && is_ignored()
+            is_cache(path, |file| trees.iter().any(|it| it.stat(file).is_ok())) && is_ignored()
         })
     };
-    move |path| path.ancestors().filter(|it| it.parent().is_some() && is_cache(it)).last().map(PathBuf::from)
+    move |path| {
+        path.ancestors().filter(|it| it.parent().is_some() && is_ignored_cache(it)).last().map(PathBuf::from)
+    }
 }
 
 /// When something was last built in the workspace: the newest mtime of its ignored files and directories. Inside an

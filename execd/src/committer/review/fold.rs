@@ -9,12 +9,12 @@ use execd_tree::path::{encode, show};
 
 use super::Files;
 use crate::committer::changes::Change;
+use crate::committer::merge::caches::is_cache;
 use crate::git::GIT;
 
 /// Up to this many changed or deleted files in an ignored tree keep their own entries.
 pub const MAX_NAMED: usize = 10;
-/// Starts a `CACHEDIR.TAG`, with which cargo, pytest and others mark what they can make again.
-const CACHE_SIGNATURE: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
+/// A larger file does not mark a cache.
 const MAX_TAG: u64 = 4096;
 
 /// A tree whose changes are folded, by its top.
@@ -54,7 +54,7 @@ pub(super) fn fold<'a>(
         let loses_content = |it: &Change| it.old.is_some() && !it.was_dir();
         let names_losses = matches!(tree, Tree::Ignored(_))
             && (1..=MAX_NAMED).contains(&changes.iter().filter(|it| loses_content(it)).count())
-            && !is_cache(base, top);
+            && !is_cache(top, |file| base.read(file, MAX_TAG).is_some());
         let (named, folded): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| match it.path == top {
             true => !it.is_dir(),
             false => it.sensitive.is_some() || (names_losses && loses_content(it)),
@@ -63,11 +63,6 @@ pub(super) fn fold<'a>(
         entries.extend(named.into_iter().map(|it| (&*it.path, tree, entry(it))));
     }
     entries
-}
-
-fn is_cache(base: &dyn Files, dir: &Path) -> bool {
-    dir.ends_with("__pycache__")
-        || base.read(&dir.join("CACHEDIR.TAG"), MAX_TAG).is_some_and(|tag| tag.starts_with(CACHE_SIGNATURE))
 }
 
 /// One entry for the sorted changes at and beneath `top`.
