@@ -214,20 +214,24 @@ impl<'a> Survey<'a> {
         }
         let now = now.filter(|it| !is_passing(&path, *it));
         let live = site.base.as_ref().filter(|it| it.is_live(&path));
-        let shows_through = |now: Meta| {
-            let real = site.base.as_ref().and_then(|base| base.view.workspace.stat(&path).ok());
-            real.is_some_and(|real| is_same_entry(real, now))
+        let real = site.base.as_ref().and_then(|base| base.view.workspace.stat(&path).ok());
+        let was = match (site.known(log, &path)?, live) {
+            (Some(was), _) => was,
+            (None, Some(base)) if real.is_some() => {
+                // The branch has touched it since the base was last brought up to date.
+                self.later.extend(base.view.upper.stat(&path).is_ok().then_some(path));
+                return Ok(());
+            }
+            (None, _) => None,
         };
-        if now.is_some_and(|now| !now.is_dir() && shows_through(now))
-            && log.head.get(&path).is_none_or(Option::is_none)
+        // The owner has added it, and it shows through.
+        if let (Some(base), None, Some(real), Some(now)) = (&site.base, &was, real, now)
+            && !now.is_dir()
+            && is_same_entry(real, now)
+            && base.lower(&path)?.is_none_or(|it| it == Origin::Absent)
         {
             return Ok(());
         }
-        let Some(was) = site.known(log, &path)? else {
-            // The branch has touched it since the base was last brought up to date.
-            self.later.extend(live.filter(|base| base.view.upper.stat(&path).is_ok()).map(|_| path));
-            return Ok(());
-        };
         let (is_known, had_entries) =
             (log.head.get(&path).is_some(), was.as_ref().is_some_and(FileState::is_dir));
         let was_live = live.is_some_and(|base| !is_known && !base.is_inherited(&path));

@@ -38,6 +38,17 @@ pub(super) fn list_changes(site: &Site, ignore: &Ignore, changes: &[log::Change]
     review::brief(&reviewed(site, changes), ignore, &*site.root, room)
 }
 
+/// Sorted paths, each with a reason. Where an ignored tree has many, it stands for them.
+pub(super) fn fold_paths<'a, T: Copy>(ignore: &Ignore, paths: &[(&'a Path, T)]) -> Vec<(&'a Path, T)> {
+    let with_tops =
+        Vec::from_iter(paths.iter().map(|&(path, why)| (ignore.top(path, false).unwrap_or(path), path, why)));
+    let fold = |tree: &[(&'a Path, &'a Path, T)]| match tree.len() > review::MAX_NAMED {
+        true => vec![(tree[0].0, tree[0].2)],
+        false => tree.iter().map(|it| (it.1, it.2)).collect(),
+    };
+    with_tops.chunk_by(|a, b| a.0 == b.0).flat_map(fold).collect()
+}
+
 impl History {
     /// Without its changes.
     pub(super) fn describe(&self, step: &Step) -> execd_proto::Step {
@@ -80,12 +91,13 @@ impl History {
         };
         let is_wanted = |it: &&Step| it.number < below && (point.is_empty() || it.id == steps[0].id);
         let mut page = HistoryResult { usage: Some(self.usage()), ..HistoryResult::default() };
+        let (ignore, mut size) = (ignored_in(&self.site.root), 2 * NAMED_BYTES);
         if cursor.is_empty() && point.is_empty() {
+            let paths = fold_paths(&ignore, &Vec::from_iter(self.not_covered().map(|it| (&**it, ()))));
             let mut room = NAMED_BYTES;
             let fits = |path: &String| room.checked_sub(path.len() + 4).map(|rest| room = rest).is_some();
-            page.not_covered = self.not_covered().map(|it| encode(it)).take_while(fits).collect();
+            page.not_covered = paths.iter().map(|it| encode(it.0)).take_while(fits).collect();
         }
-        let (ignore, mut size) = (ignored_in(&self.site.root), 2 * NAMED_BYTES);
         for step in steps.iter().rev().filter(is_wanted) {
             let changes = Some(list_changes(&self.site, &ignore, &step.changes, room));
             let described = execd_proto::Step { changes, ..self.describe(step) };

@@ -12,7 +12,7 @@ use execd_tree::path::encode;
 
 use self::plan::{NOT_COVERED, Plan};
 use super::log::{Change, Step};
-use super::show::{FULL_BYTES, NAMED_BYTES, list_changes};
+use super::show::{FULL_BYTES, NAMED_BYTES, fold_paths, list_changes};
 use super::{History, own_step};
 use crate::committer::apply::{self, Meter, retry_races};
 use crate::committer::capture::workspace::ignored_in;
@@ -84,8 +84,9 @@ impl History {
             || later.iter().rev().filter(|it| it.kind() != Kind::Owner && it.checkpoint.is_empty());
         let merged =
             execd_proto::Merged { paths: named(&plan.merged), count: plan.merged.len() as u64, replayed: 0 };
+        let ignore = ignored_in(&self.site.root);
         let mut result = RewindResult {
-            changes: Some(list_changes(&self.site, &ignored_in(&self.site.root), &changes, FULL_BYTES)),
+            changes: Some(list_changes(&self.site, &ignore, &changes, FULL_BYTES)),
             steps: taken_back().count() as u64,
             used_network: taken_back()
                 .filter(|it| it.used_network)
@@ -95,11 +96,12 @@ impl History {
             merged: (merged.count > 0).then_some(merged),
             ..RewindResult::default()
         };
-        let others =
-            self.not_covered().filter(|it| !plan.left.contains_key(*it)).map(|it| (it, &NOT_COVERED));
+        let mut left = Vec::from_iter(plan.left.iter().map(|(path, why)| (&**path, *why)));
+        let others = self.not_covered().filter(|it| !plan.left.contains_key(*it));
+        left.extend(others.map(|it| (&**it, NOT_COVERED)));
         let mut size = 0;
-        for (path, why) in plan.left.iter().chain(others) {
-            let entry = NotRestored { path: encode(path), why: (*why).into() };
+        for (path, why) in fold_paths(&ignore, &left) {
+            let entry = NotRestored { path: encode(path), why: why.into() };
             size += framed(&entry);
             if size > NAMED_BYTES { result.more_not_restored += 1 } else { result.not_restored.push(entry) }
         }
