@@ -5,12 +5,15 @@ use crate::harness::*;
 
 /// Whether any file of a history holds this text.
 fn is_stored(sandbox: &Sandbox, text: &str) -> bool {
-    let find = format!("find {} -path '*/history/*' -type f -size -100k 2>/dev/null", sandbox.state().display());
+    let find =
+        format!("find {} -path '*/history/*' -type f -size -100k 2>/dev/null", sandbox.state().display());
     sandbox.tree.succeeds(&format!("{find} | xargs -r grep -q \"{text}\""))
 }
 
 fn stored_bytes(place: &Place) -> usize {
-    place.ctl("--json history").json()["history"]["usage"]["bytes"].as_str().map_or(0, |it| it.parse().unwrap())
+    place.ctl("--json history").json()["history"]["usage"]["bytes"]
+        .as_str()
+        .map_or(0, |it| it.parse().unwrap())
 }
 
 #[test]
@@ -19,12 +22,18 @@ fn what_is_too_large_is_named_and_never_replaced() {
         let place = Place::new(sandbox, "true", false);
         let (file, paths) = (place.limit("history_file_bytes"), place.limit("history_ignored_paths"));
         sandbox.tree.sh(&format!("truncate -s {file} fits; truncate -s {} large other", file + 1));
-        sandbox.tree.sh(&format!("mkdir out src/out; cd out; seq {paths} | xargs touch; echo small >../src/out/x"));
+        sandbox
+            .tree
+            .sh(&format!("mkdir out src/out; cd out; seq {paths} | xargs touch; echo small >../src/out/x"));
         place.step("one", "rm -r fits large out src; echo more >>other");
         let rewound = place.ctl("rewind --before one");
-        let named = ["large", "other", "out"].map(|it| format!("not restored: {it}: it has changed, and history does not"));
+        let named = ["large", "other", "out"]
+            .map(|it| format!("not restored: {it}: it has changed, and history does not"));
         assert_has(&rewound.stderr, &named.each_ref().map(String::as_str));
-        assert_eq!(sandbox.tree.sh("ls; cat src/out/x; tail -c5 other"), "a\nfits\nother\nsrc\nsmall\nmore\n");
+        assert_eq!(
+            sandbox.tree.sh("ls; cat src/out/x; tail -c5 other"),
+            "a\nfits\nother\nsrc\nsmall\nmore\n"
+        );
         assert_has(&place.ctl("history").stderr, &["not covered: other"]);
     });
 }
@@ -34,7 +43,10 @@ fn ignoring_what_is_covered_does_not_uncover_it() {
     each_user(|sandbox| {
         let place = Place::new(sandbox, "true", false);
         let paths = place.limit("history_ignored_paths");
-        place.step("one", &format!("echo src >.gitignore; git rm -qr --cached src; cd src; seq {paths} | xargs touch"));
+        place.step(
+            "one",
+            &format!("echo src >.gitignore; git rm -qr --cached src; cd src; seq {paths} | xargs touch"),
+        );
         place.step("two", "rm -r src");
         place.ctl("rewind --before one").ok();
         assert_eq!(sandbox.tree.sh("cat src/b src/c; git status -s"), "b\nc\n");
@@ -65,7 +77,9 @@ fn past_the_budget_the_oldest_steps_go_and_a_checkpoint_stays() {
         place.step(&format!("step{n}"), &format!("echo {n} | tee a >sparse; truncate -s {file} sparse"));
     }
     assert!(stored_bytes(&place) <= budget);
-    ["early", "step0"].iter().for_each(|point| _ = place.ctl(&format!("rewind {point}")).refused("not_found"));
+    ["early", "step0"]
+        .iter()
+        .for_each(|point| _ = place.ctl(&format!("rewind {point}")).refused("not_found"));
     place.ctl(&format!("rewind step{}", budget / file - 1)).ok();
     sandbox.restart();
     place.ctl("rewind kept").ok();
@@ -98,7 +112,9 @@ fn a_dropped_path_leaves_every_step_and_is_not_captured_again() {
         place.ctl("history drop keys").ok();
         place.sandbox.restart();
         place.step("three", "rm -r keys; mkdir keys; echo made-up-key-$((1+2)) >keys/k");
-        assert!(!is_stored(place.sandbox, "made-up-key-[0-9]") && !place.ctl("history one").ok().contains("keys"));
+        assert!(
+            !is_stored(place.sandbox, "made-up-key-[0-9]") && !place.ctl("history one").ok().contains("keys")
+        );
         assert_has(&place.ctl("rewind --before one").stderr, &["not restored: keys"]);
         assert_eq!(place.sh("cat keys/k; git status -s").ok(), "made-up-key-3\n?? keys/\n");
     });

@@ -12,12 +12,14 @@ const GIT: [&str; 6] = [
     "git switch -qC topic",
     "git gc -q",
 ];
-const SETUP: &str = "rm a; mkdir -p a/a b/c mine; echo 1 | tee a/a/a a/a/b a/b b/a b/c/c c mine/0; echo b/c >>.gitignore";
+const SETUP: &str =
+    "rm a; mkdir -p a/a b/c mine; echo 1 | tee a/a/a a/a/b a/b b/a b/c/c c mine/0; echo b/c >>.gitignore";
 
 /// Rewinds to random points, or for `forks` goes on in a fork of one. The owner's files are in `mine`.
 fn explore(place: &Place, seed: u64, forks: bool) {
     let (random, sandbox) = (&mut StdRng::seed_from_u64(seed), place.sandbox);
-    let (mut flags, mut points) = (if place.is_branch { "--branch b" } else { "--history" }.to_owned(), Vec::new());
+    let (mut flags, mut points) =
+        (if place.is_branch { "--branch b" } else { "--history" }.to_owned(), Vec::new());
     // The agent's git would take the owner's files along, and a fork does not get them.
     let has_owner = seed % 2 == 1;
     let look = |flags: &str| {
@@ -37,7 +39,9 @@ fn explore(place: &Place, seed: u64, forks: bool) {
             2..=4 if !points.is_empty() => {
                 let (point, wanted): &(String, Vec<String>) = &points.choose(random).cloned().unwrap();
                 if forks {
-                    sandbox.ctl(&format!("branch create f{n} --from {}@{point}", &flags["--branch ".len()..])).ok();
+                    sandbox
+                        .ctl(&format!("branch create f{n} --from {}@{point}", &flags["--branch ".len()..]))
+                        .ok();
                     (flags, points) = (format!("--branch f{n}"), Vec::new());
                 } else {
                     sandbox.ctl(&format!("{flags} --id {id} rewind {point}")).ok();
@@ -54,10 +58,15 @@ fn explore(place: &Place, seed: u64, forks: bool) {
         }
     }
     if let Some(name) = flags.strip_prefix("--branch ") {
-        let of_agent = |lines: Vec<String>| Vec::from_iter(lines.into_iter().filter(|it| !it.contains("mine/")));
+        let of_agent =
+            |lines: Vec<String>| Vec::from_iter(lines.into_iter().filter(|it| !it.contains("mine/")));
         let wanted = of_agent(look(&flags));
         sandbox.ctl(&format!("branch commit {name}")).ok();
-        assert_eq!(of_agent(sandbox.tree.sh(LOOK).lines().map(String::from).collect()), wanted, "seed {seed}");
+        assert_eq!(
+            of_agent(sandbox.tree.sh(LOOK).lines().map(String::from).collect()),
+            wanted,
+            "seed {seed}"
+        );
     }
     let kept = sandbox.tree.sh("ls mine | wc -l; cat mine/0");
     assert_eq!(kept, format!("{}\n{}\n", owners + 1, owners.max(1)), "seed {seed}");

@@ -24,7 +24,7 @@ fn an_overlap_conflicts_and_what_is_forced_over_can_be_had_back() {
     each_user(|sandbox| {
         let place = Place::new(sandbox, "true", false);
         for (n, (agent, owner, why)) in [
-            ("sed -i '1s/$/ agent/' a", "sed -i '1s/$/ owner/' a", "<<<<<<< now\n1 agent owner"),
+            ("sed -i '1s/$/ agent/' a", "sed -i '1s/$/ owner/' a", "<<<<<<< now\n    1 agent owner"),
             ("echo agent >new", "echo owner >>new", "new: the owner has changed it since"),
             ("rm src/c", "echo owner >src/c", "src/c: the owner has made it anew"),
             ("rm src/c", "rm -r src", "src: the owner has removed this directory"),
@@ -62,13 +62,15 @@ fn a_save_during_a_command_is_listed_and_can_be_had_back() {
 fn the_agents_commits_go_while_what_the_owner_staged_tagged_and_packed_stays() {
     each_user(|sandbox| {
         let place = Place::new(sandbox, "true", false);
-        let first = sandbox.tree.sh("git branch old $(git commit-tree -m old HEAD^{tree}); git rev-parse HEAD old");
+        let first =
+            sandbox.tree.sh("git branch old $(git commit-tree -m old HEAD^{tree}); git rev-parse HEAD old");
         place.step("one", "echo agent >>a; git commit -qam one; git branch -qD old");
         place.owner("git reflog expire --expire=now --all; git gc -q --prune=now; git tag mine HEAD~");
         place.step("two", "echo agent >>src/b; git commit -qam two");
         place.owner("echo owner >>src/c; git add src/c; git pack-refs --all");
         place.ctl("rewind --before one").ok();
-        let state = sandbox.tree.sh("git rev-parse HEAD old; git status -s; git tag; git fsck --no-dangling 2>&1");
+        let state =
+            sandbox.tree.sh("git rev-parse HEAD old; git status -s; git tag; git fsck --no-dangling 2>&1");
         assert_eq!(state, format!("{first}M  src/c\nmine\n"));
     });
 }

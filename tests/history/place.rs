@@ -24,7 +24,9 @@ pub fn each_place(setup: &str, test: impl Fn(&Place)) {
 
 impl<'a> Place<'a> {
     pub fn new(sandbox: &'a Sandbox, setup: &str, is_branch: bool) -> Self {
-        sandbox.tree.sh("mkdir src; seq 20 >a; echo b >src/b; echo c >src/c; printf 'out\\n*.log\\n' >.gitignore");
+        sandbox
+            .tree
+            .sh("mkdir src; seq 20 >a; echo b >src/b; echo c >src/c; printf 'out\\n*.log\\n' >.gitignore");
         sandbox.tree.sh(setup);
         sandbox.tree.commit_all();
         if is_branch {

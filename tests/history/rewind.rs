@@ -68,7 +68,10 @@ fn a_branch_gets_its_ignored_trees_and_its_home_back() {
         let look = || place.sh(&format!("find ~/.local ~/.rc -printf '%p %y %s\\n' | sort; {LOOK}")).ok();
         place.step("setup", "mkdir ~/.local; echo kept >~/.local/tool; echo rc >~/.rc");
         let before = look();
-        for line in ["echo more | tee -a out/1 out/new ~/.rc; rm out/2", "rm -r out ~/.local; mkdir out; echo x >out/1"] {
+        for line in [
+            "echo more | tee -a out/1 out/new ~/.rc; rm out/2",
+            "rm -r out ~/.local; mkdir out; echo x >out/1",
+        ] {
             place.sh(line).ok();
             // The branch's own copies must not be needed.
             sandbox.restart();

@@ -111,7 +111,7 @@ impl LiveNotes {
             (_, Ok(Some(Origin::Was(was)))) => base.content(&index, &was, MAX_INDEX),
             _ => workspace.read(&index, MAX_INDEX),
         };
-        branch.is_some_and(|it| !it.is_dir())
+        branch.is_some()
             && !is_home(path)
             && !in_git_directory(path)
             && nearest().is_some_and(|dir| dir.changed_ns > base.since())
