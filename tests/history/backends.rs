@@ -23,7 +23,7 @@ fn a_deleted_checkout_comes_back_on_every_backend() {
         on.ctl("--history checkpoint safe").ok();
         // Where mounts protect git's config and hooks, `rm` fails at those.
         on.sh("rm -rf ./* .git; true").ok();
-        assert!(!on.tree.has("src") && !on.tree.has(".git/HEAD") && !on.tree.has(".git/refs"));
+        assert!(!on.tree.has("src") && !on.tree.succeeds("git log"));
 
         on.ctl("rewind safe").ok();
         assert_eq!([on.tree.read("src/a"), on.tree.read("untracked")], ["tracked\n", "mine\n"]);

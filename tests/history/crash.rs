@@ -64,6 +64,28 @@ fn a_recorder_that_stands_still_holds_up_no_reply_no_kill_and_no_other_workspace
     assert_eq!(steps(&wire).pop().unwrap().id, "waits");
 }
 
+#[test]
+fn a_host_killed_in_a_capture_or_checkpoint_loses_no_checkpoint_and_no_change() {
+    each_host(|host| {
+        with_history(host).call(checkpoint("empty")).unwrap();
+        let wire = host.connect().to("w");
+        wire.send("long", sh("echo text > a; touch begun; sleep 600"));
+        eventually("it has begun", || host.tree.has("begun"));
+        wire.call(checkpoint("answered")).unwrap();
+        wire.sh("seq 300 | split -l 1");
+        wire.send("unanswered", checkpoint("unanswered"));
+        host.kill_and_start();
+
+        let (wire, all) = (host.connect().to("w"), host.tree.snapshot());
+        wire.call_as("back", rewind("answered")).unwrap();
+        assert_eq!((host.tree.snapshot().len(), &*host.tree.read("a")), (2, "text\n"));
+        wire.call(rewind("empty")).unwrap();
+        assert!(host.tree.snapshot().is_empty());
+        wire.call(Rewind { before: true, ..rewind("back") }).unwrap();
+        assert_eq!(host.tree.snapshot(), all);
+    });
+}
+
 /// A workspace under a traced host, or a branch of it, that has the checkpoints `old` and `new`.
 struct Scene<'a> {
     sandbox: &'a Sandbox,

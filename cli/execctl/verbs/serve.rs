@@ -28,7 +28,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, global: &Global) -> Result<ExitCode> {
-        if global.policy()?.is_some() {
+        if global.policy()?.is_some() || global.policy.history().is_some() {
             let next = "Give it to `execctl workspace create`, or with the verb that is to run under it.";
             return Err(Error::invalid("a policy belongs to a workspace, and `serve` takes none", next));
         }
