@@ -3,6 +3,7 @@
 mod backends;
 mod budget;
 mod crash;
+mod forks;
 mod model;
 mod once;
 mod owner;

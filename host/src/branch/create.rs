@@ -34,7 +34,9 @@ impl Branches {
             if branch.ask(BranchMessage::Discard).await.is_err() {
                 self.host.throw_away(&self.host.state.folder(branch.key()));
             }
-            frozen.inspect(|_| self.trim_later(branch.base));
+            if frozen.is_some() {
+                self.trim_later(branch.base);
+            }
         }
         created
     }
@@ -80,9 +82,10 @@ impl Branches {
             () = self.host.reaches(Life::Draining) => return Err(store::stopping()),
         };
         crash::point("create:frozen");
-        made.map_err(
-            |it| if it.is(Code::Disconnected) { store::cut_off() } else { it.with_effect(Effect::None) },
-        )
+        made.map_err(|error| match error.is(Code::Disconnected) {
+            true => store::cut_off(),
+            false => error.with_effect(Effect::None),
+        })
     }
 }
 

@@ -2,10 +2,9 @@
 //!
 //! [`Branches`] finds the one [`BranchSupervisor`] of each, which takes a [`BranchMessage`] at a time. A branch is
 //! mounted, given its base and only then recorded (`create`), and another's committer may make that base (`fork`).
-//! Before each action it takes in the workspace's changes
-//! (`follow`). A commit, undo or update is recorded as under way, sent to the committer, and recorded with its reply
-//! (`decide`). A decided branch keeps its work, so that an undo can open it again (`reopen`), until newer ones push it
-//! out (`retention`).
+//! Before each action it takes in the workspace's changes (`follow`). A commit, undo or update is recorded as under
+//! way, sent to the committer, and recorded with its reply (`decide`). A decided branch keeps its work, so that an undo
+//! can open it again (`reopen`), until newer ones push it out (`retention`).
 
 mod create;
 mod decide;
