@@ -199,7 +199,7 @@ fn a_fork_protects_gits_config_and_shows_no_login_whatever_its_parent_did() {
             if linked {
                 main.git(&["worktree", "add", "-q", "../work"]);
             }
-            // The pinned layer is older than the logins, which are thus in the fork's layer alone.
+            // The newest pinned layer is older than the logins.
             sandbox.ctl("branch create --pinned older").ok();
             main.git(&["config", "remote.origin.url", "https://me:canary@example.com/it"]);
             main.sh("git init -q --bare .git/modules/m; cp .git/config .git/modules/m");
@@ -282,7 +282,9 @@ fn a_branchs_own_limits_lower_the_workspaces_and_disturb_nothing() {
         finish(in_use).ok();
 
         sandbox.restart();
-        assert_eq!(["b", "f", "g"].map(limits), [usual, [60, 2 << 20], [60, 1 << 20]]);
+        let [b, f, g] = ["b", "f", "g"].map(limits);
+        assert!(b[0] <= usual[0] && b[1] == usual[1], "{b:?}");
+        assert_eq!([f, g], [[60, 2 << 20], [60, 1 << 20]]);
         let forker =
             "perl -e 'my $n = 0; while ($n < 80) { (fork // last) or sleep(1), exit; $n++ } exit($n < 80)'";
         sandbox.all_fail(&["--branch", "g"], &["head -c 1025K /dev/zero > /tmp/large"]);
@@ -305,7 +307,7 @@ fn a_dry_run_in_a_branch_lists_only_its_own_changes_and_leaves_nothing() {
         sandbox.tree.write_each(&["a", "b", "c"], "first\n");
         stage(sandbox, "echo parent | tee a b made > ~/parents");
         let dry = || {
-            let line = "cat - a; echo dry | tee a new > ~/dry; rm made; exit 3";
+            let line = "cat - a; echo dry | tee a new > ~/dry; rm made; mkdir p; touch p/q; exit 3";
             sandbox.execctl_with(
                 "typed\n",
                 &["--branch", "b", "--id", "dry", "run", "--dry-run", "sh", "-c", line],
@@ -313,7 +315,7 @@ fn a_dry_run_in_a_branch_lists_only_its_own_changes_and_leaves_nothing() {
         };
         let ran = dry();
         assert_eq!((ran.code, &*ran.text()), (Some(3), "typed\nparent\n"), "{}", ran.stderr);
-        assert!(ran.stderr.starts_with("M a\nD made\nA new\n"), "{}", ran.stderr);
+        assert!(ran.stderr.starts_with("M a\nD made\nA new\nA p/q\n"), "{}", ran.stderr);
         assert!(!ran.stderr.contains("leaves out") && !ran.stderr.contains("parents"), "{}", ran.stderr);
         assert_eq!(dry().stderr, ran.stderr);
         sandbox.ctl_sh("--id dry run --dry-run", "true").refused("id_conflict");

@@ -16,6 +16,8 @@ use crate::workspace::WorkspaceHandle;
 const KEPT_FOR: Duration = Duration::from_secs(60);
 /// All lists together. Past it a list is cut short, which its `total` shows.
 const MAX_BYTES: usize = 128 << 20;
+/// How much of one action's history is read. Most have one step, which fits a page.
+const MAX_HISTORY_PAGES: usize = 64;
 /// Starts a cursor into a kept list.
 const CURSOR: &str = "run:";
 
@@ -93,12 +95,21 @@ impl Listing {
 
     /// What one action changed, as the branch's history has it.
     pub async fn of_action(branch: &BranchHandle, id: &str) -> Result<Self> {
-        let question = History { point: id.into(), ..History::default() };
-        match branch.ask(|to| BranchMessage::History(question, to)).await {
-            // It was refused, and left no step.
-            Err(error) if error.is(Code::NotFound) => Ok(Self::of(ChangesResult::default())),
-            history => Ok(Self::of(net_changes(history?.steps))),
+        let (mut steps, mut cursor) = (Vec::new(), String::new());
+        for _ in 0..MAX_HISTORY_PAGES {
+            let question = History { point: id.into(), cursor, limit: 0 };
+            let page = match branch.ask(|to| BranchMessage::History(question, to)).await {
+                // It was refused, and left no step.
+                Err(error) if error.is(Code::NotFound) => HistoryResult::default(),
+                page => page?,
+            };
+            steps.extend(page.steps);
+            cursor = page.cursor;
+            if cursor.is_empty() {
+                break;
+            }
         }
+        Ok(Self::of(net_changes(steps)))
     }
 
     fn page(&self, name: &str, from: usize, room: usize) -> ChangesResult {
@@ -124,11 +135,9 @@ impl Listing {
 /// What steps changed together. They come newest first, and an action that overlapped others has several.
 fn net_changes(steps: Vec<Step>) -> ChangesResult {
     use path_change::Kind::{Added, Deleted, Modified};
-    let paths = |entry: &PathChange| entry.folded.max(1);
     let (mut net, mut unlisted) = (BTreeMap::<String, PathChange>::new(), 0u64);
     for list in steps.into_iter().rev().filter_map(|step| step.changes) {
-        let listed = list.entries.iter().map(paths).fold(0, u64::saturating_add);
-        unlisted = unlisted.saturating_add(list.total.saturating_sub(listed));
+        unlisted = unlisted.saturating_add(list.more);
         for mut entry in list.entries {
             match (net.remove(&entry.path).map(|earlier| earlier.kind()), entry.kind()) {
                 (Some(Added), Deleted) => continue,
@@ -141,9 +150,8 @@ fn net_changes(steps: Vec<Step>) -> ChangesResult {
     }
     let is_home = |entry: &PathChange| entry.path.trim_start_matches('"').starts_with('/');
     let (handed_on, changes): (Vec<_>, Vec<_>) = net.into_values().partition(is_home);
-    let total = changes.iter().map(paths).fold(unlisted, u64::saturating_add);
-    let sensitive = changes.iter().filter(|it| !it.sensitive.is_empty()).count() as u64;
-    ChangesResult { changes, handed_on, total, sensitive, ..ChangesResult::default() }
+    let total = changes.iter().map(|it| it.folded.max(1)).fold(unlisted, u64::saturating_add);
+    ChangesResult { changes, handed_on, total, ..ChangesResult::default() }
 }
 
 #[cfg(test)]
@@ -156,11 +164,11 @@ mod tests {
             let kind = " AMD".find(&it[..1]).unwrap() as i32;
             PathChange { path: it[1..].into(), kind, ..PathChange::default() }
         };
-        let step = |entries: &str, total| {
-            let list = ChangeList { entries: entries.split(' ').map(entry).collect(), total, more: 0 };
+        let step = |entries: &str, more| {
+            let list = ChangeList { entries: entries.split(' ').map(entry).collect(), more, total: 0 };
             Step { changes: Some(list), ..Step::default() }
         };
-        let net = net_changes(vec![step("Da Mb Ac Dd A/h", 5), step("Aa Ab Dc Md", 6)]);
+        let net = net_changes(vec![step("Da Mb Ac Dd A/h", 0), step("Aa Ab Dc Md", 2)]);
         assert_eq!((net.changes, net.total), (["Ab", "Mc", "Dd"].map(entry).into(), 5));
         assert_eq!(net.handed_on, [entry("A/h")]);
     }
