@@ -9,6 +9,7 @@ mod patch;
 mod paths;
 mod rules;
 mod scene;
+mod streams;
 mod unified;
 
 use execd_proto::{Code, Effect, Error, MAX_FRAME, MAX_ID, Message, Outcome, Reply};
@@ -17,12 +18,13 @@ use execd_proto::{Code, Effect, Error, MAX_FRAME, MAX_ID, Message, Outcome, Repl
 pub type Target = fn(&[u8]);
 
 /// Each target, under the name of its directory of seeds.
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("envelope", envelope::check),
     ("frames", frames::check),
     ("journals", journals::check),
     ("paths", paths::check),
     ("rules", rules::check),
+    ("streams", streams::check),
     ("unified", unified::check),
 ];
 

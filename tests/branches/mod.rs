@@ -19,6 +19,7 @@ mod review;
 pub mod rig;
 mod run;
 mod terminal;
+mod transfer;
 
 use crate::harness::*;
 

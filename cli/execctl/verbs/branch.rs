@@ -8,7 +8,7 @@ use execd_client::branch::{committed_lines, merged_lines, updated_lines};
 use execd_proto::text::show_line;
 use execd_proto::*;
 
-use super::changes;
+use super::{changes, transfer};
 use crate::args::Global;
 use crate::session::Session;
 use crate::terminal::{self, Terminal};
@@ -85,6 +85,10 @@ pub enum Verb {
         #[arg(long)]
         force: bool,
     },
+    /// Write a branch's work as a stream, for `branch import` in another checkout
+    Export(transfer::Export),
+    /// Make a branch of such a stream, merged into the workspace as it is here. The workspace does not change
+    Import(transfer::Import),
     /// List the branches that wait for a decision, oldest first
     List {
         /// Include those that were decided
@@ -169,6 +173,8 @@ impl Verb {
                 let answer = terminal::with_progress(client, &name, undoing).await?;
                 session.show::<Undo>(answer, |result| undone(&name, &result))
             }
+            Self::Export(export) => export.run(&session).await,
+            Self::Import(import) => import.run(&session).await,
             Self::List { all } => {
                 let listed = client.all_as(id, ListBranches { all, ..ListBranches::default() }).await?;
                 session.show::<ListBranches>(listed, list)

@@ -17,6 +17,7 @@ mod process;
 mod repo;
 mod serve;
 mod stdio;
+mod transfer;
 mod workspace;
 
 use std::process::ExitCode;

@@ -67,6 +67,7 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
         Action::RepoDiff(it) => pages(&client, &id, it).await?,
         Action::RepoLog(it) => pages(&client, &id, it).await?,
         Action::ListBranches(it) => pages(&client, &id, it).await?,
+        Action::ExportBranch(it) => pages(&client, &id, it).await?,
         Action::Changes(it) => pages(&client, &id, it).await?,
         Action::BranchDiff(it) => pages(&client, &id, it).await?,
         Action::StepDiff(it) => pages(&client, &id, it).await?,

@@ -1,3 +1,4 @@
+import io
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -132,3 +133,16 @@ def test_a_held_run_with_wrong_arguments_leaves_no_branch(workspace):
     with pytest.raises(ValueError, match="keep"):
         workspace.run_held("true", on_success="defer")
     assert workspace.branches(all=True) == []
+
+
+def test_a_branch_is_carried_to_another_checkout(workspace, tmp_path):
+    branch, stream = workspace.branch(), io.BytesIO()
+    branch.run("seq 100000 > a; echo note > ~/note")
+    manifest = branch.export(stream)
+    assert manifest.paths == 1 and [it.change.path[-5:] for it in manifest.left_out] == ["/note"]
+    assert branch.call(v1.ExportBranch(name=branch.name)).data == stream.getvalue()
+    (tmp_path / "other").mkdir()
+    with execd.open(tmp_path / "other") as other:
+        refused("invalid_request", other.import_branch, "b", io.BytesIO(stream.getvalue()[:-1]))
+        assert other.import_branch("b", io.BytesIO(stream.getvalue())).manifest.paths == 1
+        assert other.open_branch("b").diff() == branch.diff()

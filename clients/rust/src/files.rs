@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::{Answer, Client};
 
 /// How many chunks or pages are in flight at once.
-const WINDOW: usize = 8;
+pub(crate) const WINDOW: usize = 8;
 /// Content up to this size travels in its request, with room to spare for the longest path.
 const INLINE: usize = 96 << 10;
 /// How long a source may be silent before its upload is kept from expiring.
@@ -135,7 +135,7 @@ impl Drop for OpenUpload<'_> {
 }
 
 /// Reads until the chunk is full or the source ends. If it is cancelled, what was read stays in the chunk.
-async fn fill(source: &mut (impl AsyncRead + Unpin), chunk: &mut BytesMut) -> Result<()> {
+pub(crate) async fn fill(source: &mut (impl AsyncRead + Unpin), chunk: &mut BytesMut) -> Result<()> {
     let unreadable = |error| {
         let message = format_args!("cannot read the content to send: {error}");
         Error::new(Code::Io, message, "Give content that can be read.")

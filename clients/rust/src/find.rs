@@ -88,6 +88,9 @@ paged! {
     Changes, |whole, page| {
         whole.changes.extend(page.changes);
     }
+    ExportBranch, |whole, page| {
+        extend(&mut whole.data, &page.data);
+    }
     BranchDiff, |whole, page| {
         append_diff(whole, page);
     }

@@ -103,6 +103,7 @@ mod remote;
 mod route;
 pub mod show;
 mod stop_watch;
+mod transfer;
 
 pub use client::{Answer, Client};
 pub use execd_proto as proto;

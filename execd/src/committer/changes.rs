@@ -15,7 +15,7 @@ use execd_tree::snapshot::{FileState, Origin};
 use super::base::Base;
 use super::content::{Location, Reader};
 use super::home::{self, is_home};
-use super::merge::{Fate, Item, Plan};
+use super::merge::{Delta, Fate, Item, Plan};
 use super::review::Files;
 use crate::sensitive::{Evidence, Triggers};
 
@@ -79,6 +79,15 @@ impl Change {
 
     pub fn is_dir(&self) -> bool {
         if self.new.is_some() { self.will_be_dir() } else { self.was_dir() }
+    }
+}
+
+/// As it is before any merge.
+impl From<&Delta> for Change {
+    fn from(Delta { path, base, new, source }: &Delta) -> Self {
+        let old = if *base == Origin::Unknown { Some(FileState::default()) } else { base.state().cloned() };
+        let (path, new, source) = (path.clone(), new.clone(), source.clone());
+        Self { path, old, new, conflict: None, merged: false, sensitive: None, is_the_owners: false, source }
     }
 }
 

@@ -12,6 +12,7 @@
 //! | --- | --- | --- | --- |
 //! | `commit`; and `changes` and `branch_diff`, which stop after 2 | the branch's | the branch | the workspace |
 //! | `follow`, `update_branch` | the branch's | the workspace | the branch |
+//! | `import_branch`, after an `export_branch` did 1 | the other branch's | a stream | a new branch |
 //! | `undo` | what the commit left | what it replaced | the workspace |
 //!
 //! After a crash, the next committer finishes or rolls back the transaction before it takes a request.
@@ -34,6 +35,7 @@ mod selection;
 mod service;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod undo;
 mod update;
 mod view;
@@ -48,6 +50,7 @@ use execd_proto::Channel;
 
 pub use self::home::MOUNT_POINT_TIME;
 use self::service::Committer;
+pub use self::transfer::{MAX_STREAM, STREAM_NAME, check_stream};
 use crate::ledger::Ledger;
 use crate::program;
 pub use crate::sensitive::{GIT_SETTINGS, HOOK_NAMES, command_words, looks_like_path};
@@ -78,6 +81,10 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_git_merge_ms", repository::TIMEOUT.as_millis() as u64),
     ("branch_git_lock_ms", repository::LOCK_TIMEOUT.as_millis() as u64),
     ("branch_replayed_commits", repository::MAX_REPLAYED as u64),
+    ("branch_stream_bytes", MAX_STREAM),
+    ("branch_manifest_bytes", transfer::MAX_LIST_BYTES as u64),
+    ("branch_exports", transfer::MAX_EXPORTS as u64),
+    ("branch_export_idle_ms", transfer::EXPORT_IDLE.as_millis() as u64),
     ("undo_bytes", undo::data::MAX_BYTES),
     ("history_bytes", history::MAX_BYTES),
     ("history_steps", history::MAX_STEPS),

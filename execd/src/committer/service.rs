@@ -25,6 +25,7 @@ use super::merge::Plan;
 use super::repository::{self, Direction};
 use super::review::{self, Look, Pages};
 use super::selection::Selection;
+use super::transfer::{self, Exports};
 use super::update::{self, Standing};
 use super::view::View;
 use super::{LIMITS, Layers, changes, commit, undo};
@@ -42,6 +43,7 @@ pub(super) struct Committer {
     state: Arc<Mutex<State>>,
     meter: Arc<Meter>,
     pub pages: Pages,
+    pub exports: Exports,
 }
 
 /// All that lasts from one action to the next.
@@ -64,7 +66,7 @@ pub(super) struct State {
     layer: Option<String>,
     /// Opened by its first use, which a one-shot run never makes.
     pub history: Option<History>,
-    protects_git: bool,
+    pub protects_git: bool,
 }
 
 impl Committer {
@@ -138,7 +140,8 @@ impl Committer {
         if state.history.as_ref().is_some_and(History::has_open_steps) {
             state.history().into_iter().for_each(History::recover);
         }
-        Ok((Self { pages: Pages::default(), meter, state: Arc::new(state.into()) }, receipts))
+        let (pages, exports) = Default::default();
+        Ok((Self { pages, exports, meter, state: Arc::new(state.into()) }, receipts))
     }
 
     pub async fn with_state<T: Send + 'static>(
@@ -170,6 +173,8 @@ impl Service for Committer {
             Action::Changes(it) => run(review::changes, (self, cx), it),
             Action::BranchDiff(it) => run(review::diff, (self, cx), it),
             Action::UpdateBranch(it) => run(update, (self, cx), it),
+            Action::ExportBranch(it) => run(transfer::export, self, it),
+            Action::ImportBranch(it) => run(transfer::import, self, it),
             Action::CheckCommit(it) => run(check_commit, self, it),
             Action::Commit(it) => run(commit, (self, cx), it),
             Action::Undo(it) => run(undo, (self, cx), it),

@@ -297,7 +297,7 @@ fn outdate_builds(state: &mut State, built_ns: impl FnOnce() -> i64) {
 }
 
 /// Frees what the journal, the notes and the store no longer need.
-fn tidy(State { base, follower, branch_journal, state_dir, .. }: &mut State) {
+pub(super) fn tidy(State { base, follower, branch_journal, state_dir, .. }: &mut State) {
     if branch_journal.wants_compaction() {
         branch_journal.compact();
     }

@@ -128,8 +128,13 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn spend(&mut self, path: &Path) -> Result<()> {
+        self.spend_bytes(path.as_os_str().len())
+    }
+
+    /// Counts one path, which takes so many bytes.
+    pub fn spend_bytes(&mut self, bytes: usize) -> Result<()> {
         self.paths += 1;
-        self.bytes += path.as_os_str().len();
+        self.bytes += bytes;
         self.check()
     }
 

@@ -11,7 +11,8 @@ use rustix::io::Errno;
 
 /// The largest file that is written, hashed or read by lines.
 pub const MAX_FILE: u64 = 1 << 30;
-const BLOCK: u64 = 128 << 10;
+/// Files are read in blocks of this size. Fingerprints depend on it, so it never changes.
+pub const BLOCK: u64 = 128 << 10;
 
 /// The content of a new file.
 pub enum Data {
@@ -111,8 +112,21 @@ pub fn hash_file(file: &File, size: u64) -> io::Result<blake3::Hash> {
 /// Hashes the first `size` bytes of a file, and writes them to the empty file `copy`, if there is one. Blocks of zeros
 /// are left out of both, so a sparse file is cheap and stays sparse. The result differs from [`hash_file`]'s.
 pub fn fingerprint(file: &File, size: u64, copy: Option<&File>) -> io::Result<blake3::Hash> {
-    let mut hasher = blake3::Hasher::new();
-    let (mut offset, mut written) = (0, 0);
+    let mut written = 0;
+    let hash = fingerprint_with(file, size, |offset, block| {
+        written = offset + block.len() as u64;
+        copy.map_or(Ok(()), |copy| copy.write_all_at(block, offset))
+    })?;
+    copy.filter(|_| written < size).map_or(Ok(()), |copy| copy.set_len(size)).map(|()| hash)
+}
+
+/// The same hash. Each block that is not all zeros is passed to `visit`, with its offset.
+pub fn fingerprint_with(
+    file: &File,
+    size: u64,
+    mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>,
+) -> io::Result<blake3::Hash> {
+    let (mut hasher, mut offset) = (blake3::Hasher::new(), 0);
     while offset < size {
         let length = BLOCK.min(size - offset);
         let block = read_range(file, offset, length)?;
@@ -121,9 +135,8 @@ pub fn fingerprint(file: &File, size: u64, copy: Option<&File>) -> io::Result<bl
         }
         if block.iter().any(|byte| *byte != 0) {
             hasher.update(&offset.to_le_bytes()).update(&block);
-            copy.map_or(Ok(()), |copy| copy.write_all_at(&block, offset))?;
+            visit(offset, &block)?;
             offset += length;
-            written = offset;
             continue;
         }
         offset += length;
@@ -133,7 +146,6 @@ pub fn fingerprint(file: &File, size: u64, copy: Option<&File>) -> io::Result<bl
             Err(_) => offset,
         };
     }
-    copy.filter(|_| written < size).map_or(Ok(()), |copy| copy.set_len(size))?;
     Ok(hasher.update(&size.to_le_bytes()).finalize())
 }
 

@@ -9,6 +9,7 @@ use execd_sandbox::user::{self, User};
 
 use super::postponed::Postponed;
 use super::route::{self, Client};
+use super::transfer::Streams;
 use super::{Api, access, branches};
 use crate::account::{MAX_CONNECTIONS, Meter};
 use crate::context::Life;
@@ -39,6 +40,7 @@ struct Connection {
     /// The longest `cancel_after_ms` of its commands.
     grace: Duration,
     postponed: Arc<Postponed>,
+    streams: Arc<Streams>,
 }
 
 /// Serves a client until it closes or the host has stopped.
@@ -68,6 +70,7 @@ pub(crate) async fn serve(host: Arc<Api>, channel: Channel, user: User) {
         used: HashMap::new(),
         grace: Duration::ZERO,
         postponed: Arc::default(),
+        streams: Arc::default(),
     };
     connection.run(&channel).await;
     connection.outbox.close();
@@ -174,8 +177,8 @@ impl Connection {
             }
         };
         let (host, user, postponed) = (self.host.clone(), self.user.clone(), self.postponed.clone());
-        let client =
-            Client { host, user, who, request: request.clone(), responder, workspace, postponed, run };
+        let (request, streams) = (request.clone(), self.streams.clone());
+        let client = Client { host, user, who, request, responder, workspace, postponed, streams, run };
         tokio::spawn(route::answer(client, action));
         Ok(())
     }

@@ -14,6 +14,7 @@ mod held;
 mod postponed;
 mod queries;
 mod route;
+mod transfer;
 mod workspaces;
 
 use std::ops::Deref;

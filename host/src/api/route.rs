@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::held::{self, Run};
 use super::postponed::Postponed;
+use super::transfer::{self, Streams};
 use super::{Api, branches, connection, forward, gc, grants, queries, workspaces};
 use crate::branch::{KEPT_BYTES, KEPT_DECISIONS};
 use crate::context::Config;
@@ -54,6 +55,7 @@ pub(crate) struct Client {
     /// The workspace that the action is about, unless the action itself names it.
     pub workspace: Option<WorkspaceHandle>,
     pub postponed: Arc<Postponed>,
+    pub streams: Arc<Streams>,
     /// Present for `run_held`.
     pub run: Option<Arc<Run>>,
 }
@@ -122,6 +124,7 @@ fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Re
         Action::Abort(it) => once(client, in_workspace()?, it, branches::abort).boxed(),
         Action::Undo(it) => once(client, in_workspace()?, it, branches::undo).boxed(),
         Action::UpdateBranch(it) => once(client, in_workspace()?, it, branches::update).boxed(),
+        Action::ImportBranch(it) => transfer::import(client, it, in_workspace()?).boxed(),
         Action::RunHeld(it) => held::run(client, it, in_workspace()?).boxed(),
         Action::RequestGrant(it) => once(client, in_workspace()?, it, grants::request)
             .then(move |admitted| grants::outcome(client, &request.id, it, admitted))
@@ -151,6 +154,10 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
         Action::BranchDiff(it) => BranchDiff::wrap(
             branches::ask_committer(client, &it.name, it.cursor.is_empty(), it.clone()).await?,
         ),
+        Action::ExportBranch(it) => ExportBranch::wrap(
+            branches::ask_committer(client, &it.name, it.cursor.is_empty(), it.clone()).await?,
+        ),
+        Action::ImportChunk(it) => ImportChunk::wrap(transfer::chunk(client, it).await?),
         Action::ShowGrant(it) => ShowGrant::wrap(grants::show(client, it).await?),
         Action::ListGrants(it) => ListGrants::wrap(grants::list(client, it).await?),
         _ => return Err(Error::internal("the action has no handler")),

@@ -115,9 +115,16 @@ impl BranchSupervisor {
                 Err(error) => super::follow::clip(error.message),
             };
         }
+        let imported = match self.import.take() {
+            Some(import) => Some(Box::pin(self.take_in(import)).await?),
+            None => None,
+        };
         let branch = BranchRecord { state: BranchState::Open, ..self.branch.clone() };
         let described = Branch { pid: self.runner.describe().pid, ..branch.describe() };
-        let reply = operation.reply(CreateBranch::wrap(described));
+        let reply = operation.reply(match imported {
+            Some(imported) => ImportBranch::wrap(ImportResult { branch: Some(described), ..imported }),
+            None => CreateBranch::wrap(described),
+        });
         let record = |change: &Change| {
             change.save_branch(&branch)?;
             if let Some(frozen @ Frozen { layer: Some(layer), .. }) = &branch.frozen {

@@ -10,6 +10,7 @@ mod create;
 mod decide;
 mod follow;
 mod fork;
+mod import;
 mod registry;
 mod reopen;
 mod retention;
@@ -30,6 +31,7 @@ use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
 use crate::store::{BranchRecord, Frozen, Operation, Store};
 
 pub(crate) use fork::Origin;
+pub(crate) use import::Import;
 pub(crate) use registry::Branches;
 pub(crate) use retention::{KEPT_BYTES, KEPT_DECISIONS};
 
@@ -39,6 +41,8 @@ pub(crate) enum BranchMessage {
     Decide(Box<(Decision, Operation)>, Answer<Reply>),
     /// Starts a new cell for a branch that is being made, on this layer, and gives its committer.
     Mount(Frozen, Answer<Peer>),
+    /// Gives a branch that is being made the stream to take in before it is recorded.
+    Import(Import, Answer<()>),
     /// Records a branch that is being made, which opens it.
     Record(Box<Operation>, Answer<Reply>),
     /// Settles a commit, undo or update that was cut off, if there is one.
@@ -122,6 +126,7 @@ struct BranchSupervisor {
     branch: BranchRecord,
     status: Arc<Mutex<Branch>>,
     branches: Arc<Branches>,
+    import: Option<Import>,
 }
 
 impl BranchSupervisor {
@@ -212,6 +217,10 @@ impl Supervisor for BranchSupervisor {
         match message {
             BranchMessage::Decide(it, to) => answer(self.carry_out(*it).await, self, to),
             BranchMessage::Mount(frozen, to) => answer(self.mount(frozen).await, self, to),
+            BranchMessage::Import(import, to) => {
+                self.import = Some(import);
+                answer(Ok(()), self, to);
+            }
             BranchMessage::Record(operation, to) => answer(self.record(*operation).await, self, to),
             BranchMessage::Settle(to) => answer(self.settle_decision().await, self, to),
             BranchMessage::Committer { holder, afresh, to } => {

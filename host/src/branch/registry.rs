@@ -82,7 +82,13 @@ impl Branches {
             let base = branch.base;
             let make = |mut runner: Runner| {
                 runner.is_provisional = branch.state == BranchState::Creating;
-                BranchSupervisor { runner, branch, status: status.clone(), branches: self.clone() }
+                BranchSupervisor {
+                    runner,
+                    branch,
+                    status: status.clone(),
+                    branches: self.clone(),
+                    import: None,
+                }
             };
             BranchHandle { handle: runner::spawn(self.host.clone(), record, make), base, status }
         };

@@ -9,7 +9,7 @@ use execd_proto::{Code, Error, Limits, Policy, Reply, Result, Retry};
 use futures_util::future::join_all;
 
 use super::{WorkspaceHandle, WorkspaceMessage, WorkspaceSupervisor, Workspaces};
-use crate::branch::{BranchHandle, BranchMessage, Origin};
+use crate::branch::{BranchHandle, BranchMessage, Import, Origin};
 use crate::cell::limits;
 use crate::runner::{RunnerMessage, Supervisor};
 use crate::store::{BranchRecord, Operation};
@@ -31,6 +31,21 @@ impl Workspaces {
         let frozen = branch.frozen.clone();
         let admitted = base.ask(|to| WorkspaceMessage::AdmitBranch(branch.into(), to)).await?;
         self.branches.create(admitted, frozen, origin, operation).await
+    }
+
+    /// The same, for a branch that starts with the changes of a stream.
+    pub async fn import_branch(
+        &self,
+        base: &WorkspaceHandle,
+        branch: BranchRecord,
+        import: Import,
+        operation: Operation,
+    ) -> Result<Reply> {
+        let _name = self.branches.name_turn(base.key(), &branch.name).lock_owned().await;
+        let frozen = branch.frozen.clone();
+        let admitted = base.ask(|to| WorkspaceMessage::AdmitBranch(branch.into(), to)).await?;
+        admitted.ask(|to| BranchMessage::Import(import, to)).await?;
+        self.branches.create(admitted, frozen, None, operation).await
     }
 }
 

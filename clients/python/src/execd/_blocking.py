@@ -144,6 +144,7 @@ class Branch(_Tree[aio.Branch]):
     diff_stat = _waited(aio.Branch.diff_stat)
     commit = _waited(aio.Branch.commit)
     update = _waited(aio.Branch.update)
+    export = _waited(aio.Branch.export)
     abort = _waited(aio.Branch.abort)
     undo = _waited(aio.Branch.undo)
 
@@ -162,6 +163,7 @@ class Workspace(_Tree[aio.Workspace]):
     narrow = _waited(aio.Workspace.narrow)
     set_history = _waited(aio.Workspace.set_history)
     branch = _giving(Branch, aio.Workspace.branch)
+    import_branch = _waited(aio.Workspace.import_branch)
     open_branch = _giving(Branch, aio.Workspace.open_branch)
     branches = _waited(aio.Workspace.branches)
     run_held = _waited(aio.Workspace.run_held)

@@ -3,12 +3,14 @@
 
 mod history;
 mod review;
+mod transfer;
 
 use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
 
 pub use self::history::*;
 pub use self::review::*;
+pub use self::transfer::*;
 
 /// Such as `1 path` or `2 paths`.
 pub fn count(count: u64, noun: &str) -> String {

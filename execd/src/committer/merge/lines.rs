@@ -33,7 +33,7 @@ pub(in crate::committer) fn merge(
         return Err("both sides changed it, and it is too large to merge or was not frozen");
     };
     let labels = match direction {
-        Direction::Commit { .. } => ["workspace", "branch"],
+        Direction::Commit { .. } | Direction::Import => ["workspace", "branch"],
         Direction::Undo { .. } | Direction::Rewind { .. } => ["workspace", "before the commit"],
         Direction::Update { .. } | Direction::Follow => ["branch", "workspace"],
     };

@@ -111,7 +111,8 @@ impl Plan {
         direction: Direction,
         git: &Git,
     ) -> Result<Self> {
-        let target = if direction.is_into_branch() { &base.view.merged } else { &base.view.workspace };
+        let into_branch = direction.is_into_branch() || direction == Direction::Import;
+        let target = if into_branch { &base.view.merged } else { &base.view.workspace };
         let (whole, ignore) = (whole_repositories(&deltas), ignored_in(&base.view.workspace));
         let item = |delta| Item {
             delta,

@@ -46,9 +46,10 @@ pub(in crate::committer) fn with<T>(
         |it: &&Item| it.fate == Fate::Git || (it.is_written() && role(&it.delta.path) == Role::Object);
     let paths = plan.items.values().filter(is_wanted).map(|it| it.delta.path.clone());
     let (paths, direction) = (paths.collect::<Vec<_>>(), plan.direction);
-    // An undo's base is not the branch's, but the workspace as the commit left it.
+    // An undo's base is not the branch's, but the workspace as the commit left it. An import's has no other
+    // paths than those of its deltas.
     let rest: &dyn Side =
-        if matches!(direction, Direction::Undo { .. }) { &*base.view.workspace } else { base };
+        if matches!(direction, Direction::Undo { .. } | Direction::Import) { &*plan.target } else { base };
     let [old, new] = [false, true].map(|is_source| Changed { base, deltas: &deltas, rest, is_source });
     let target = Target::new(&plan.target);
     let done = work(Merge { base: &old, source: &new, target: &target, paths: &paths, direction })?;

@@ -14,7 +14,7 @@ use super::{BY_HAND, Direction, Repository, Role};
 use crate::git::GIT;
 
 /// The files by which git knows that an operation is in progress.
-const OPERATIONS: [(&str, &str); 7] = [
+pub(super) const OPERATIONS: [(&str, &str); 7] = [
     ("rebase-merge", "a rebase"),
     ("rebase-apply", "a rebase or `git am`"),
     ("MERGE_HEAD", "a merge"),

@@ -55,8 +55,7 @@ pub(in crate::committer) fn land_as(
     }
     let parent = refs.resolve(head.source, |it| Ok(refs.get(it)?.source))?;
     let known = refs.resolve(head.target, |it| Ok(refs.get(it)?.target))?;
-    let config = sides.file(merge.target, &common.join("config"))?.unwrap_or_default();
-    let unborn = "0".repeat(if memmem::find(&config, b"objectformat = sha256").is_some() { 64 } else { 40 });
+    let unborn = repository.null_id()?;
     let scratch = repository.scratch(parent.as_ref().unwrap_or(&unborn))?;
     let attributes = sides.file(merge.target, &common.join("info/attributes"))?;
     fs::write(scratch.path("info/attributes"), attributes.unwrap_or_default()).map_err(failed)?;

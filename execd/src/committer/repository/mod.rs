@@ -14,6 +14,7 @@
 //!
 //! Git runs only in a `Scratch` repository, which reads nothing of the branch's but objects.
 
+mod bundle;
 mod checkout;
 mod land_as;
 mod layout;
@@ -28,6 +29,7 @@ mod sides;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod unbundle;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +40,7 @@ use std::time::SystemTime;
 
 use execd_proto::Result;
 
+pub(super) use self::bundle::{Bundle, bundle};
 pub(super) use self::land_as::land_as;
 use self::layout::{Part, Place, place};
 pub(super) use self::layout::{Role, TRANSIENT, role};
@@ -49,6 +52,7 @@ use self::scratch::Scratch;
 pub(super) use self::scratch::TIMEOUT;
 pub(super) use self::sides::MAX_BYTES;
 use self::sides::Sides;
+pub(super) use self::unbundle::unbundle;
 use crate::git::GIT;
 
 /// One of the three trees of a merge. Paths are relative to the workspace.
@@ -72,6 +76,8 @@ pub(super) enum Direction {
     /// From before some steps to the tree that they changed, with what they left as the base. History puts back the
     /// objects, so git is never run.
     Rewind { force: bool },
+    /// From a stream to a new branch, which stands for the workspace.
+    Import,
 }
 
 /// What running git takes. The directories are absolute and read-only.
@@ -136,7 +142,7 @@ impl Direction {
 
     /// Whether the target may lack an object of the source's. A branch is given all of the workspace's anyway.
     fn checks_objects(self) -> bool {
-        matches!(self, Self::Commit { .. } | Self::Undo { .. })
+        matches!(self, Self::Commit { .. } | Self::Undo { .. } | Self::Import)
     }
 
     fn has_markers(self) -> bool {
@@ -160,6 +166,7 @@ impl Direction {
             Self::Update { .. } => {
                 "With `--markers` the branch takes git's state, and its changes are uncommitted."
             }
+            Self::Import => IMPORT_WAY_ON,
             Self::Follow => "Run `branch update` to merge them.",
             Self::Undo { .. } | Self::Rewind { .. } => "Take the change back with git, or use `--force`.",
         }
@@ -167,6 +174,20 @@ impl Direction {
 }
 
 impl Git {
+    /// For a merge in which the branch stands for the workspace, and holds the objects of all sides.
+    pub fn within_branch(&self) -> Self {
+        let Self { env, branch, branch_git, own, .. } = self;
+        let (workspace, workspace_git) = (branch.clone(), branch_git.clone());
+        Self {
+            env: env.clone(),
+            workspace,
+            branch: branch.clone(),
+            workspace_git,
+            branch_git: branch_git.clone(),
+            own: own.clone(),
+        }
+    }
+
     /// Where the workspace has a path that the sides name.
     fn in_workspace(&self, path: &Path) -> PathBuf {
         path.strip_prefix(GIT).map_or_else(|_| self.workspace.join(path), |it| self.workspace_git.join(it))
@@ -177,11 +198,15 @@ impl Git {
     }
 }
 
+/// The common directory of each repository that has state among `paths`.
+pub(super) fn changed_repositories(paths: &[PathBuf]) -> BTreeSet<&Path> {
+    paths.iter().filter_map(|it| place(it)).filter(|it| it.role == Role::State).map(|it| it.common).collect()
+}
+
 pub(super) fn merge(git: &Git, merge: Merge) -> Result<Outcome> {
     let sides = Sides::new(merge);
-    let states = merge.paths.iter().filter_map(|it| place(it)).filter(|it| it.role == Role::State);
     let mut outcome = Outcome::default();
-    for common in states.map(|it| it.common).collect::<BTreeSet<_>>() {
+    for common in changed_repositories(merge.paths) {
         let mut repository = Repository::new(git, &sides, common, &mut outcome);
         repository.merge()?;
         repository.finish()?;
@@ -314,5 +339,7 @@ impl<'a> Repository<'a> {
     }
 }
 
+pub(super) const IMPORT_WAY_ON: &str = "Take this side's changes back, or bring them to the other checkout, merge them \
+    there with `branch update --markers`, and export again.";
 /// The way on from a conflict that an update cannot resolve either.
 const BY_HAND: &str = "Make the two sides agree with git, or commit only paths outside the git directory.";

@@ -11,7 +11,7 @@ use execd_proto::Result;
 use rustix::fs::OFlags;
 
 use super::refs::short;
-use super::scratch::{Scratch, failed, listed};
+use super::scratch::{Answer, Scratch, failed, listed};
 use super::sides::{MAX_BYTES, too_large};
 use super::{Direction, Repository, Role};
 use crate::git::read_start;
@@ -21,7 +21,7 @@ const MAX_SINGLY: usize = 64;
 
 impl Scratch {
     /// Those of `ids` that are in the object store `store`.
-    fn present<'a>(
+    pub fn present<'a>(
         &self,
         store: &str,
         ids: impl IntoIterator<Item = &'a String>,
@@ -41,18 +41,39 @@ impl Scratch {
         tips: impl IntoIterator<Item = &'a String>,
         known: &BTreeSet<String>,
     ) -> Result<Option<Vec<String>>> {
+        let answer = self.walk("--objects --no-object-names", tips, known)?;
+        answer.is_ok().then(|| answer.ids()).transpose()
+    }
+
+    /// Runs `rev-list` with `options`, from `tips` down to `known`.
+    pub fn walk<'a>(
+        &self,
+        options: &str,
+        tips: impl IntoIterator<Item = &'a String>,
+        known: &BTreeSet<String>,
+    ) -> Result<Answer> {
         // A partial clone may lack what its remote has promised, and nothing else. With `--missing`, git fetches nothing.
         let walk = match self.is_partial {
             true => "-c remote.origin.promisor=true rev-list --missing=allow-promisor",
             false => "rev-list",
         };
         let range = listed(tips.into_iter().cloned().chain(known.iter().map(|it| format!("^{it}"))));
-        let answer = self.ask(&format!("{walk} --objects --no-object-names --stdin"), &range)?;
-        answer.is_ok().then(|| answer.ids()).transpose()
+        self.ask(&format!("{walk} {options} --stdin"), &range)
     }
 }
 
 impl Repository<'_> {
+    /// The id of no object, by the hash that the target uses.
+    pub(super) fn null_id(&self) -> Result<String> {
+        let config =
+            self.sides.file(self.sides.merge.target, &self.common.join("config"))?.unwrap_or_default();
+        Ok("0".repeat(if memchr::memmem::find(&config, b"objectformat = sha256").is_some() {
+            64
+        } else {
+            40
+        }))
+    }
+
     /// `like` is any id in this repository, and tells which hash it uses.
     pub(super) fn scratch(&self, like: &str) -> Result<&Scratch> {
         if let Some(scratch) = self.scratch.get() {

@@ -38,7 +38,7 @@ impl Value {
         if let Self::Id(id) = self { Some(id) } else { None }
     }
 
-    fn text(&self) -> Vec<u8> {
+    pub fn text(&self) -> Vec<u8> {
         match self {
             Self::Id(id) => format!("{id}\n").into(),
             Self::Symbolic(name) => [b"ref: ", name.as_os_str().as_encoded_bytes(), b"\n"].concat(),

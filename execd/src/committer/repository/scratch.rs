@@ -4,7 +4,7 @@
 //! chooses a program or a setting.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -131,6 +131,19 @@ impl Scratch {
     }
 
     pub fn run(&self, git: &mut Command, input: &[u8]) -> Result<Answer> {
+        let mut stdout = Vec::new();
+        let answer = self.run_into(git, input, MAX_BYTES, &mut stdout)?;
+        Ok(Answer { stdout, ..answer })
+    }
+
+    /// The same, with fewer than `limit` bytes of output going to `stdout`.
+    pub fn run_into(
+        &self,
+        git: &mut Command,
+        input: &[u8],
+        limit: u64,
+        mut stdout: impl Write,
+    ) -> Result<Answer> {
         // Files, so that git never waits on any pipe but the one that is read here.
         let (stdin, stderr) = (self.path("stdin"), self.path("stderr"));
         git.stdin(fs::write(&stdin, input).and_then(|()| File::open(stdin)).map_err(failed)?);
@@ -139,7 +152,7 @@ impl Scratch {
             let next = "Install git in /usr/bin, or commit only paths outside the git directory.";
             Error::new(Code::Unsupported, format_args!("cannot run git: {error}"), next)
         })?;
-        let (group, pipe, mut stdout) = (Pid::from_child(&child), child.stdout.take(), Vec::new());
+        let (group, pipe) = (Pid::from_child(&child), child.stdout.take());
         // An object store can hold a FIFO. The watchdog is joined before the wait, so the group's id is not reused.
         let (done, waiting) = mpsc::channel::<()>();
         let left = self.deadline.saturating_duration_since(Instant::now());
@@ -149,12 +162,12 @@ impl Scratch {
                     let _ = kill_process_group(group, Signal::KILL);
                 }
             });
-            let read = pipe.map_or(Ok(0), |it| it.take(MAX_BYTES).read_to_end(&mut stdout));
+            let read = pipe.map_or(Ok(0), |it| io::copy(&mut it.take(limit), &mut stdout));
             drop(done);
             read
         });
         let status = child.wait().map_err(failed)?;
-        if read.map_err(failed)? as u64 == MAX_BYTES {
+        if read.map_err(failed)? == limit {
             return Err(too_large());
         }
         if Instant::now() >= self.deadline {
@@ -162,7 +175,11 @@ impl Scratch {
             return Err(Error::new(Code::Io, message, "Check the branch's repository with `git fsck`."));
         }
         let stderr = read_start(&stderr, rustix::fs::OFlags::empty(), STDERR_BYTES).unwrap_or_default();
-        Ok(Answer { code: status.code(), stdout, stderr: String::from_utf8_lossy(&stderr).into() })
+        Ok(Answer {
+            code: status.code(),
+            stdout: Vec::new(),
+            stderr: String::from_utf8_lossy(&stderr).into(),
+        })
     }
 
     /// False also if either is missing.

@@ -17,7 +17,7 @@ pub(super) fn staged(files: &Three<Option<Vec<u8>>>) -> Three<Option<blake3::Has
     files.map(|file| file.as_deref().map(|it| index::fingerprint(it).unwrap_or_else(|| blake3::hash(it))))
 }
 
-fn hex(id: &[u8]) -> String {
+pub(super) fn hex(id: &[u8]) -> String {
     id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -65,6 +65,14 @@ pub(super) fn fold<'a>(
     entries
 }
 
+/// The entries for ignored changes, each of which comes with its top.
+pub(in crate::committer) fn fold_ignored<'a>(
+    base: &dyn Files,
+    changes: impl Iterator<Item = (&'a Path, &'a Change)>,
+) -> Vec<PathChange> {
+    fold(base, changes.map(|(top, it)| (Tree::Ignored(top), it))).into_iter().map(|it| it.2).collect()
+}
+
 /// One entry for the sorted changes at and beneath `top`.
 fn tree_entry(top: &Path, changes: &[&Change]) -> PathChange {
     let own = changes.first().filter(|it| it.path == top).map(|it| entry(it));

@@ -13,7 +13,7 @@ use crate::git::{GIT, MAX_POINTER, index};
 
 /// For each change that is ignored and untracked, the outermost ignored path that it is, or is in. Outside a
 /// repository nothing is ignored, since nothing says what is tracked.
-pub(super) fn tops(look: &Look) -> Vec<Option<&Path>> {
+pub(in crate::committer) fn tops(look: &Look) -> Vec<Option<&Path>> {
     let ignore = Ignore::new(|path| look.base.read(path, MAX_IGNORE_FILE));
     // What replaces an ignored file or directory must be ignored in its own right.
     let mut tops: Vec<_> = look.changes.iter().map(|it| ignore.top(&it.path, it.is_dir())).collect();

@@ -20,7 +20,8 @@ use execd_tree::Root;
 use execd_tree::parallel::lock;
 
 pub(super) use self::commits::{MAX_COMMITS, TIMEOUT};
-pub(super) use self::fold::MAX_NAMED;
+pub(super) use self::fold::{MAX_NAMED, fold_ignored};
+pub(super) use self::ignored::tops as ignored_tops;
 pub(super) use self::listing::brief;
 use self::listing::{Listing, parse_cursor, stale_cursor};
 pub(super) use self::patch::MAX_FILE;

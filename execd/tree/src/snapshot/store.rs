@@ -73,7 +73,8 @@ impl Store {
         })
     }
 
-    fn add(&self, size: u64, fill: impl FnOnce(&File) -> io::Result<Vec<u8>>) -> io::Result<Vec<u8>> {
+    /// Keeps the `size` bytes that `fill` writes to an empty file, under the key that it returns.
+    pub fn add(&self, size: u64, fill: impl FnOnce(&File) -> io::Result<Vec<u8>>) -> io::Result<Vec<u8>> {
         let name = Path::new(DIR).join(staged_name());
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let create = || fs::openat(&self.root, &name, flags, Mode::RUSR | Mode::WUSR);

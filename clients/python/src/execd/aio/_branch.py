@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
+from typing import IO
 
 from blake3 import blake3
 
@@ -80,6 +82,19 @@ class Branch(Tree):
     async def update(self, *, markers: bool = False, id: str | None = None) -> v1.UpdateResult:
         """Merges the workspace's changes in. With `markers`, conflicts are marked in the branch's files."""
         return await self.call(v1.UpdateBranch(name=self.name, markers=markers), id=id)
+
+    async def export(self, file: IO[bytes], *, ignored: bool = False, home: bool = False) -> v1.Manifest:
+        """Writes the work as a stream for `import_branch`, and says what that holds and leaves out."""
+        export = v1.ExportBranch(name=self.name, ignored=ignored, home=home)
+        first = page = await self._once(export)
+        while True:
+            data = page.data
+            while data:
+                data = data[await asyncio.to_thread(file.write, data) :]
+            if not page.cursor:
+                return first.manifest
+            export.cursor = page.cursor
+            page = await self._once(export)
 
     async def abort(self, *, id: str | None = None) -> None:
         await self.call(v1.Abort(name=self.name), id=id)

@@ -29,7 +29,7 @@ PAUSE = 0.01
 
 _NAMES = {it.message_type.name: it.name for it in v1.Request.DESCRIPTOR.fields if it.message_type}
 _PAGED = {"list", "search", "ps", "repo_status", "repo_diff", "repo_log", "changes", "branch_diff"}
-_PAGED |= {"list_workspaces", "list_grants", "list_branches", "log", "history", "step_diff"}
+_PAGED |= {"export_branch", "list_workspaces", "list_grants", "list_branches", "log", "history", "step_diff"}
 
 
 def result_of(reply: v1.Reply) -> Any:
@@ -206,6 +206,8 @@ def _join(pages: list[Any]) -> None:
     whole = pages[0]
     if isinstance(whole, v1.BranchDiffResult):
         whole.patch = b"".join(page.patch for page in pages)
+    elif isinstance(whole, v1.ExportResult):
+        whole.data = b"".join(page.data for page in pages)
     for page in pages[1:]:
         for field, items in page.ListFields():
             if field.message_type and hasattr(items, "extend"):

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import functools
 import os
 import shlex
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import IO, TYPE_CHECKING, Literal, TypedDict
 
 from .. import _channel, v1
 from .._caller import FOR_COMMAND, FOR_WORKSPACE, variables
 from .._connection import Connection, Dial
-from .._errors import Error, refusal
+from .._errors import Error, amended, refusal
+from .._ids import fresh_id
 from .._paths import AnyPath, decode_path, encode_path
 from ._branch import Branch, create_branch
-from ._client import Client
+from ._client import MAX_PAYLOAD, Client
 from ._process import Result
 from ._tree import Command, Options, Tree
 
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
 Disposition = Literal["commit", "abort", "keep"]
 
 _DISPOSITIONS = {"commit": v1.DISPOSITION_COMMIT, "abort": v1.DISPOSITION_ABORT, "keep": v1.DISPOSITION_KEEP}
+
+# A branch's stream ends with a checksum of this length.
+_CHECKSUM = 32
 
 
 class Route(TypedDict, total=False):
@@ -214,6 +219,25 @@ class Workspace(Tree):
         create = v1.CreateBranch(name=name, pinned=pinned, point=point, limits=limits)
         setattr(create, "from", from_)
         return await create_branch(self, create, id)
+
+    async def import_branch(
+        self, name: str, file: IO[bytes], *, pinned: bool = False, id: str | None = None
+    ) -> v1.ImportResult:
+        """Makes a branch of the stream that `Branch.export` wrote. `open_branch` then opens it."""
+        id, offset, last = id or fresh_id(), 0, b""
+        try:
+            try:
+                while data := await asyncio.to_thread(file.read, MAX_PAYLOAD):
+                    await self._once(v1.ImportChunk(name=name, offset=offset, data=data))
+                    offset, last = offset + len(data), (last + data)[-_CHECKSUM:]
+            except Error as error:
+                # No chunk has an effect, whatever became of it.
+                raise amended(error, id, v1.EFFECT_NONE) from None
+            return await self.call(v1.ImportBranch(name=name, pinned=pinned, checksum=last), id=id)
+        finally:
+            # An import that is never sent does not use the stream up.
+            with contextlib.suppress(Error):
+                self._send(v1.ImportChunk(name=name))
 
     async def open_branch(self, name: str) -> Branch:
         """The branch that has this name now, and no later one."""

@@ -125,7 +125,7 @@ impl Scene {
     /// Merges as a committer does: git's state here, objects by adding them, and files by line.
     fn merge(&self, direction: Direction) -> Outcome {
         let names = match direction {
-            Direction::Commit { .. } => ["base", "branch", "workspace"],
+            Direction::Commit { .. } | Direction::Import => ["base", "branch", "workspace"],
             Direction::Update { .. } | Direction::Follow => ["base", "workspace", "branch"],
             Direction::Undo { .. } | Direction::Rewind { .. } => ["after", "before", "workspace"],
         };
