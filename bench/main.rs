@@ -13,6 +13,7 @@ mod commands;
 mod editing;
 mod find;
 mod forks;
+mod history;
 mod host;
 mod measure;
 mod peers;
@@ -21,8 +22,11 @@ mod scale;
 mod setup;
 mod start;
 
+/// It takes minutes and gigabytes to set up.
+const ONLY_BY_NAME: &str = "tenfold";
+
 fn main() {
-    let suites: [(&str, fn()); 19] = [
+    let suites: [(&str, fn()); _] = [
         ("actions", actions::run),
         ("start", start::run),
         ("bulk", bulk::run),
@@ -39,6 +43,10 @@ fn main() {
         ("repo-build", repository::build),
         ("forks-start", forks::start),
         ("forks-idle", forks::idle),
+        ("history-checkpoints", history::checkpoints),
+        ("history-cost", history::cost),
+        ("history-bytes", history::bytes),
+        (ONLY_BY_NAME, history::tenfold),
         ("idle", scale::idle),
         ("busy", scale::busy),
         ("million", scale::long_life),
@@ -53,7 +61,7 @@ fn main() {
         names.join(", ")
     );
     for (name, run) in suites {
-        if wanted.is_empty() || wanted.iter().any(|it| selects(it, name)) {
+        if (wanted.is_empty() && name != ONLY_BY_NAME) || wanted.iter().any(|it| selects(it, name)) {
             println!("\n{name}");
             run();
         }

@@ -10,7 +10,7 @@ use crate::host::Host;
 use crate::measure::{Race, Standings, Team, row, time};
 use crate::setup::{Caller, succeed, write_small};
 
-const TRACKED: usize = 40_000 / SHRINK;
+pub const TRACKED: usize = 40_000 / SHRINK;
 const IGNORED: usize = 60_000 / SHRINK;
 const FILES_IN_A_DIRECTORY: usize = 20;
 /// Names another build's `execctl`, with its `execd` beside it.
@@ -148,8 +148,12 @@ fn repository() -> Sandbox {
 }
 
 fn fill(tree: &Tree) {
+    fill_with(tree, TRACKED);
+}
+
+pub fn fill_with(tree: &Tree, tracked: usize) {
     let text = "let value = compute(&input).unwrap();\n".repeat(50);
-    for (top, files) in [("src", TRACKED), ("node_modules", IGNORED)] {
+    for (top, files) in [("src", tracked), ("node_modules", IGNORED)] {
         (0..files).for_each(|n| tree.write(path(top, n), format!("// {n}\n{text}")));
     }
     tree.write(".gitignore", "node_modules/\ntarget/\n");
@@ -159,7 +163,7 @@ fn fill(tree: &Tree) {
     tree.git(&["gc", "-q"]);
 }
 
-fn path(top: &str, n: usize) -> String {
+pub fn path(top: &str, n: usize) -> String {
     let dir = n / FILES_IN_A_DIRECTORY;
     format!("{top}/{}/{dir}/{n}", dir / FILES_IN_A_DIRECTORY)
 }
