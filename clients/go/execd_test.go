@@ -130,6 +130,29 @@ func TestACancelledRunIsEndedAndNotCommitted(t *testing.T) {
 	same(t, exists(dir, "a"), false)
 }
 
+func TestHistory(t *testing.T) {
+	workspace, dir := open(t)
+	branch := must(workspace.PinnedBranch(ctx, "b"))
+	defer branch.Close()
+	ok(branch.WriteFile(ctx, "a", []byte("kept\n")))
+	point := must(branch.Checkpoint(ctx, ""))
+	must(branch.Run(ctx, sh("echo lost > a"), execd.ID("spoil")))
+	step := must(branch.History(ctx))[0]
+	same(t, [2]string{step.ID, step.Changes.Entries[0].Path}, [2]string{"spoil", "a"})
+	same(t, bytes.HasSuffix(must(branch.StepDiff(ctx, "spoil")), []byte("-kept\n+lost\n")), true)
+
+	fork := must(branch.Fork(ctx, "f", point))
+	defer fork.Close()
+	ok(branch.Rewind(ctx, point))
+	same(t, string(must(branch.ReadFile(ctx, "a")))+string(must(fork.ReadFile(ctx, "a"))), "kept\nkept\n")
+
+	ok(os.WriteFile(dir+"/later", nil, 0o644))
+	_, err := branch.ReadFile(ctx, "later")
+	refused(t, "not_found", err)
+	ok(branch.Update(ctx))
+	must(branch.ReadFile(ctx, "later"))
+}
+
 func TestBranches(t *testing.T) {
 	workspace, dir := open(t)
 	branch := must(workspace.Branch(ctx, "b"))

@@ -68,18 +68,28 @@ func (t Tree) Patch(ctx context.Context, patch []byte, options ...Option) error 
 	return t.Call(ctx, "patch", Args{"content": content(patch)}, nil, options...)
 }
 
-// Branch makes a branch, copying nothing.
+// Branch makes a branch that follows the workspace between its actions.
 func (w *Workspace) Branch(ctx context.Context, name string, options ...Option) (*Branch, error) {
-	return w.branch(ctx, "create_branch", name, options)
+	return w.branch(ctx, "create_branch", Args{"name": name}, options)
+}
+
+// PinnedBranch makes a branch that shows nothing that is done in the workspace afterwards, until Update.
+func (w *Workspace) PinnedBranch(ctx context.Context, name string, options ...Option) (*Branch, error) {
+	return w.branch(ctx, "create_branch", Args{"name": name, "pinned": true}, options)
+}
+
+// Fork makes a branch that starts at a point of this one's history, or with an empty one as this one is now.
+func (b *Branch) Fork(ctx context.Context, name, point string, options ...Option) (*Branch, error) {
+	return b.branch(ctx, "create_branch", Args{"name": name, "point": point}, options)
 }
 
 // OpenBranch gives the branch that has this name now, and no later one.
 func (w *Workspace) OpenBranch(ctx context.Context, name string) (*Branch, error) {
-	return w.branch(ctx, "show_branch", name, nil)
+	return w.branch(ctx, "show_branch", Args{"name": name}, nil)
 }
 
-func (w *Workspace) branch(ctx context.Context, action, name string, options []Option) (*Branch, error) {
-	client, name, err := w.enter(ctx, action, Args{"name": name}, options)
+func (t Tree) branch(ctx context.Context, action string, args Args, options []Option) (*Branch, error) {
+	client, name, err := t.enter(ctx, action, args, options)
 	if err != nil {
 		return nil, err
 	}
@@ -116,6 +126,11 @@ func (b *Branch) Diff(ctx context.Context) ([]byte, error) {
 // Commit moves the changes into the workspace. With the digest from Changes, it takes those or none.
 func (b *Branch) Commit(ctx context.Context, digest string, options ...Option) error {
 	return b.Call(ctx, "commit", Args{"name": b.Name, "digest": digest}, nil, options...)
+}
+
+// Update merges the workspace's changes into the branch, whole or not at all.
+func (b *Branch) Update(ctx context.Context, options ...Option) error {
+	return b.Call(ctx, "update_branch", Args{"name": b.Name}, nil, options...)
 }
 
 // Abort throws the changes away.
