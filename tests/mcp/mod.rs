@@ -18,6 +18,7 @@ test_table! {
     files: "Files",
     commands: "Commands",
     review: "Review",
+    history: "History",
     access: "Access",
 }
 

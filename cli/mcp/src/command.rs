@@ -191,7 +191,7 @@ impl Command {
     }
 
     /// The output that is new, or that follows `offset`, and then how the command stands.
-    pub async fn report(&self, budget: usize, offset: Option<u64>) -> Result<String> {
+    pub async fn report(&self, call: &Call, offset: Option<u64>) -> Result<String> {
         let result = self.result().transpose()?;
         let ending = result.as_ref().and_then(|result| result.ending.as_ref());
         // What a command leaves running may add to its output.
@@ -200,7 +200,7 @@ impl Command {
             (Err(error), None) => return Err(self.result().and_then(|it| it.err()).unwrap_or(error)),
             (Ok(length), _) => length,
         };
-        let mut text = self.excerpt(offset, length, budget, ending.is_some()).await?;
+        let mut text = self.excerpt(offset, length, call.budget(), ending.is_some()).await?;
         let handle = &self.handle;
         let _ = match ending {
             Some(ending) => writeln!(text, "[{}]", ending.sentence()),
@@ -209,7 +209,7 @@ impl Command {
             }
         };
         if ending.is_some() {
-            text.extend(history::changed_by(&self.client, handle).await);
+            text.extend(history::changed_by(call, &self.client, handle).await);
         }
         for line in ending.into_iter().flat_map(show::noted_paths) {
             let _ = writeln!(text, "[{line}.]");

@@ -8,14 +8,16 @@ use execd_proto::{self as proto, ChangeList, Code, Error, Result, StepDiff};
 use rmcp::model::CallToolResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::budget::{self, Page};
 use crate::changes::patch;
 use crate::tool::{Call, Impact, Tool};
 
-/// How long a command's answer waits to learn what the command changed.
-const CAPTURE_WAIT: Duration = Duration::from_secs(4);
+/// How long a command's answer waits to learn what the command changed, if the call has that much time left.
+const CAPTURE_WAIT: Duration = Duration::from_secs(20);
+/// That wait ends this long into a call at the latest, which leaves time to answer.
+const LATEST: Duration = Duration::from_secs(50);
 /// How many of those changes it names.
 const NAMED: usize = 8;
 /// The most bytes for them, and for what a history does not cover.
@@ -45,13 +47,13 @@ impl Tool for History {
         }
         if !self.point.is_empty() {
             let diff = StepDiff { point: self.point, stat_only: self.stat, ..StepDiff::default() };
-            return call.say(patch(call, diff, self.offset, "Ask for `stat`").await.map_err(for_model)?);
+            return call.say(patch(call, diff, self.offset, "Ask for `stat`").await.map_err(if_off)?);
         }
         let mut page = Page::new(self.offset.unwrap_or(0), call.budget());
         let (mut cursor, mut not_covered) = (String::new(), Vec::new());
         loop {
             let asked = call.client.call(proto::History { cursor, ..Default::default() });
-            let history = asked.await.map_err(for_model)?;
+            let history = asked.await.map_err(if_off)?;
             history.steps.iter().for_each(|step| page.add(&show::step(step)));
             not_covered.extend(show::not_covered_lines(&history));
             cursor = history.cursor;
@@ -76,7 +78,7 @@ impl Tool for Checkpoint {
     const IMPACT: Impact = Impact::Adds;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let step = call.client.checkpoint(&self.name).await.map_err(for_model)?;
+        let step = call.client.checkpoint(&self.name).await.map_err(if_off)?;
         call.say(format!("Made the checkpoint {}.", proto::text::show_line(&step.checkpoint)))
     }
 }
@@ -103,7 +105,8 @@ impl Tool for Rewind {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let Self { point, before, dry_run } = self;
         let (id, rewind) = (proto::fresh_id(), proto::Rewind { point, before, dry_run, force: false });
-        let result = call.client.call_as(&id, rewind.clone()).await.map_err(for_model)?.result;
+        let result =
+            call.client.call_as(&id, rewind.clone()).await.map_err(if_off).map_err(if_conflict)?.result;
         let changes = result.changes.clone().unwrap_or_default();
         let lines = [show::change_lines(&changes), show::rewind_notes(&result)].concat().join("\n");
         let mut text = budget::line(&budget::clamp(&lines, call.budget())) + &show::rewound(&rewind, &result);
@@ -114,22 +117,26 @@ impl Tool for Rewind {
     }
 }
 
-/// Replaces the next moves that only a person can make.
-fn for_model(error: Error) -> Error {
-    let next = if error.is(Code::Conflict) {
-        "Take your changes back with `edit` instead, choose a later point, or ask the person."
-    } else if error.is(Code::Unsupported) {
-        "Go on without history; only the person can turn it on."
-    } else {
-        return error;
-    };
-    Error { next: next.into(), ..error }
+/// Replaces the advice to turn history on, which a model cannot follow.
+fn if_off(error: Error) -> Error {
+    advised(error, Code::Unsupported, "Go on without history; only the person can turn it on.")
+}
+
+/// The same for the advice to force a rewind.
+fn if_conflict(error: Error) -> Error {
+    let next = "Take your changes back with `edit` instead, choose a later point, or ask the person.";
+    advised(error, Code::Conflict, next)
+}
+
+fn advised(error: Error, code: Code, next: &str) -> Error {
+    if error.is(code) { Error { next: next.into(), ..error } } else { error }
 }
 
 /// A line that says what an ended command changed. There is none if it changed nothing, or history cannot tell.
-pub async fn changed_by(client: &Client, id: &str) -> Option<String> {
+pub async fn changed_by(call: &Call, client: &Client, id: &str) -> Option<String> {
     let asked = client.call(proto::History { point: id.into(), ..Default::default() });
-    let steps = timeout(CAPTURE_WAIT, asked).await.ok()?.ok()?.steps;
+    let deadline = (Instant::now() + CAPTURE_WAIT).min(call.started + LATEST);
+    let steps = timeout_at(deadline, asked).await.ok()?.ok()?.steps;
     // A command that overlapped other actions has several steps.
     let (mut all, mut seen) = (ChangeList::default(), HashSet::new());
     for changes in steps.iter().filter_map(|step| step.changes.as_ref()) {

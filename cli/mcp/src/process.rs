@@ -77,7 +77,7 @@ impl Tool for Run {
         if matches!(ending, Some(How::NotStarted(why)) if why.not_found) {
             command = wait_or_kill(call, start("/bin/sh"), until()?).await?;
         }
-        call.say(command.report(call.budget(), None).await?)
+        call.say(command.report(call, None).await?)
     }
 }
 
@@ -97,7 +97,7 @@ impl Tool for Git {
         let git = proto::Git { args: self.args, caller: Some(caller(false)), ..Default::default() };
         let until = Until { wait: LONGEST_WAIT, ..Until::default() };
         let command = wait_or_kill(call, call.session.commands.start(&call.client, git), until).await?;
-        call.say(command.report(call.budget(), None).await?)
+        call.say(command.report(call, None).await?)
     }
 }
 
@@ -171,7 +171,7 @@ impl Tool for Output {
         let wait =
             wait(self.wait_seconds, if self.offset.is_some() { Duration::ZERO } else { LONGEST_WAIT })?;
         command.wait(call, Until { wait, pattern: self.wait_for, ..Until::default() }).await?;
-        call.say(command.report(call.budget(), self.offset).await?)
+        call.say(command.report(call, self.offset).await?)
     }
 }
 
@@ -210,7 +210,7 @@ impl Tool for Input {
             false => Until { wait: LONGEST_WAIT, pattern: self.wait_for, ..Until::default() },
         };
         command.wait(call, until).await.map_err(|error| error.with_effect(proto::Effect::Applied))?;
-        call.say(command.report(call.budget(), None).await?)
+        call.say(command.report(call, None).await?)
     }
 }
 
@@ -253,6 +253,6 @@ impl Tool for Kill {
         let command = call.session.commands.find(&self.handle)?;
         command.kill().await?;
         command.wait(call, Until { wait: ANSWER_WAIT, ..Until::default() }).await?;
-        call.say(command.report(call.budget(), None).await?)
+        call.say(command.report(call, None).await?)
     }
 }
