@@ -6,6 +6,7 @@ Each attempt runs in a fork of its own. SCORE then runs there and prints a numbe
 """
 
 import asyncio
+import re
 import sys
 
 import execd
@@ -19,7 +20,7 @@ async def attempt(fork, command, score):
     done = await fork.checkpoint()
     scored = await fork.run(score, timeout=600)
     await fork.rewind(done)
-    return float(scored.stdout) if scored.ok else None
+    return float(scored.text) if scored.ok and re.fullmatch(r"-?\d+(\.\d+)?\s*", scored.text) else None
 
 
 async def main(directory, prepare, score, *commands):
@@ -28,7 +29,7 @@ async def main(directory, prepare, score, *commands):
         undecided = [base]
         try:
             if not (prepared := await base.run(prepare)).ok:
-                return f"cannot prepare: {prepared.text}"
+                return f"cannot prepare: {prepare!r} exited with {prepared.exit_code}"
             ready = await base.checkpoint("ready")
             forks = await asyncio.gather(*(base.fork(point=ready) for _ in commands))
             undecided += forks

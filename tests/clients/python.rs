@@ -120,6 +120,19 @@ fn the_readme_and_the_examples_run() {
     })
 }
 
+#[test]
+fn the_best_of_several_forks_is_committed() {
+    with_package(|sandbox, python| {
+        let example = bring(sandbox, &source("examples/best_of_n.py"), "best_of_n.py");
+        let attempts = ["echo 2 >> n; touch low", "echo 7 >> n", "echo 9 >> n; false", "echo no number >> n"];
+        let mut search = python();
+        search.arg(example).args([".", "echo 1 > n", "touch scored; tail -n 1 n"]).args(attempts);
+        assert_eq!(search.run().ok(), "committed 'echo 7 >> n', which scored 7\n");
+        assert_eq!(sandbox.tree.sh("ls; cat n"), "n\n1\n7\n");
+        assert_eq!(sandbox.ctl("branch list").ok(), "");
+    })
+}
+
 fn raw_client(sandbox: &Sandbox, mut python: Command) {
     let schema = sandbox.outside.mkdir("schema").root;
     bring(sandbox, &source("proto/execd"), "schema/execd");

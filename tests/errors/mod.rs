@@ -28,5 +28,5 @@ macro_rules! topics {
 }
 
 topics!(
-    backends branches clients commands editing files find grants host lifecycle limits network policy protocol
+    backends branches clients commands editing files find grants history host lifecycle limits network policy protocol
 );

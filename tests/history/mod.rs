@@ -9,3 +9,4 @@ mod once;
 mod owner;
 mod place;
 mod rewind;
+mod verbs;

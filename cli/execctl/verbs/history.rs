@@ -58,6 +58,7 @@ History is on for named branches, for `mcp`, and with --history.")]
         delete: bool,
     },
     /// Take back what actions did to files since a point, whole or not at all. Commands go on running
+    #[command(override_usage = "execctl rewind [OPTIONS] <POINT|--before <ID>>")]
     #[command(after_help = "Examples:
   execctl rewind tests-pass
   execctl rewind --before 3f9a1c2e --dry-run

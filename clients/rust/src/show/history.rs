@@ -53,6 +53,9 @@ fn cause(step: &Step) -> String {
 pub fn briefly(changes: &ChangeList, most: usize) -> String {
     let mut parts = Vec::from_iter(changes.entries.iter().take(most).map(line));
     let more = changes.more.saturating_add((changes.entries.len() - parts.len()) as u64);
+    if parts.is_empty() && more > 0 {
+        return count(changes.total, "path");
+    }
     parts.extend((more > 0).then(|| format!("and {more} more")));
     parts.join(", ")
 }
