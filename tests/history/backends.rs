@@ -39,6 +39,8 @@ fn a_deleted_checkout_comes_back_on_every_backend() {
 fn no_command_reaches_the_history_or_its_recorder() {
     each_backend(|on| {
         on.tree.write("a", "kept");
+        // The recorder would end with an idle cell.
+        let held = on.hold();
         on.ctl("--history checkpoint safe").ok();
         let (store, pid) = (path_str(store_of(on).unwrap()), recorder_of(on.host_pid().unwrap()).unwrap());
         let lines = [
@@ -52,6 +54,7 @@ fn no_command_reaches_the_history_or_its_recorder() {
 
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
         assert_has(&status, &["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"]);
+        finish(held).ok();
     });
 }
 
