@@ -114,3 +114,40 @@ fn a_branch_that_has_followed_commits_none_of_the_owners_work_away() {
         assert_eq!(sandbox.ctl("branch commit b").ok(), "committed b: 0 paths\n");
     });
 }
+
+#[test]
+fn another_worktree_is_whole_again_after_a_command_has_packed_or_deleted_its_state() {
+    for from_main in [true, false] {
+        each_user(|sandbox| {
+            let place = Place::new(sandbox, "true", false);
+            sandbox.as_owner("git worktree add -q ../other; cd ../other; echo 1 >>a; git commit -qam 1; echo 2 >>a; git add a");
+            let look = || sandbox.tree.sh(&format!("({LOOK}); cd ../other; {LOOK}"));
+            let (before, flags) = (look(), if from_main { "-C ." } else { "-C ../other" });
+            place.ctl(&format!("{flags} checkpoint good")).ok();
+            for line in ["git gc -q", "rm -rf ./* $(git rev-parse --git-common-dir)"] {
+                place.ctl_sh(&format!("{flags} run"), line);
+                place.ctl(&format!("{flags} rewind good")).ok();
+                assert_eq!(look(), before, "{flags}: {line}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_forced_rewind_of_a_branch_commits_none_of_the_owners_work_away() {
+    each_user(|sandbox| {
+        let place = Place::new(sandbox, "true", true);
+        place.step("kept", "echo kept >src/c");
+        place.step("one", "echo agent >>a; git commit -qm agent a; echo agent >src/b");
+        sandbox.as_owner("echo owner >top; git add top; git commit -qm owner; echo owner >src/b");
+        sandbox.ctl("branch update b --markers").ok();
+        place.ctl("rewind kept").refused("conflict");
+        place.ctl("rewind kept --force").ok();
+        sandbox.restart();
+        let state = "git log --format=%s; git status -s; cat src/b src/c top";
+        let wanted = "owner\nall\n M src/b\n M src/c\nowner\nkept\nowner\n";
+        assert_eq!(place.sh(state).ok(), wanted);
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!(sandbox.tree.sh(state), wanted);
+    });
+}

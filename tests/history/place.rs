@@ -4,9 +4,9 @@ use crate::harness::*;
 
 /// Every path but git's, with its type and mode, every file's content, and git's state.
 pub const LOOK: &str = "find . -name .git -prune -o -printf '%p %y %m %l\\n' | sort
-    find . -name .git -prune -o -type f -print | sort | xargs -r cksum
+    find . -name .git -prune -o -type f -print | sort | xargs -r cksum 2>&1
     test -e .git/HEAD || exit 0
-    git for-each-ref; git rev-parse --symbolic-full-name HEAD; git ls-files -s; git status -s; git stash list
+    git for-each-ref; git rev-parse --symbolic-full-name HEAD; git ls-files -s; git status -s 2>&1; git stash list
     git fsck --no-dangling 2>&1";
 
 pub struct Place<'a> {

@@ -10,6 +10,7 @@ fn each_kind_of_change_is_taken_back_and_so_is_the_rewind() {
         for (n, line) in [
             "echo more >>a; rm src/b untracked x.log; echo new >src/new; chmod 755 src/c; chmod 700 src",
             "rmdir empty; mkdir -p new/empty; mkfifo new/pipe; ln -sfn src link",
+            "chmod 0 src/b",
             "mv src lib; mv a src; mkdir a",
             "mkdir ro; echo x >ro/x; chmod 444 ro/x; chmod 555 ro",
             "echo more >>a; git commit -qam one; git switch -qc topic; git rm -q src/b; git tag v1",

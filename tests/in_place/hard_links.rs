@@ -125,3 +125,14 @@ fn no_write_reaches_the_source_of_a_local_clone() {
         sandbox.as_owner("git -C ../source fsck; ! git fsck");
     });
 }
+
+#[test]
+fn a_submodule_that_shares_its_objects_with_the_workspace_and_a_clone_gets_its_own() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_file("a", "a\n");
+        sandbox.as_owner(
+            "git clone -q . ../clone; git -c protocol.file.allow=always submodule -q add ../clone sub",
+        );
+        assert_eq!(sandbox.sh("find .git -type f -links +1; git -C sub fsck").ok(), "");
+    });
+}

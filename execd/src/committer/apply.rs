@@ -12,7 +12,7 @@ use execd_tree::snapshot::{FileState, Pick, Store};
 use execd_tree::{Delete, Entry, MODE_BITS, Meta, New, Piece, Root, Shape, Transaction};
 
 use super::base::{Base, cannot_use};
-use super::content::{Location, keep_bytes};
+use super::content::{Location, keep_bytes, measured};
 use super::merge::lines;
 use super::merge::sides::Seen;
 use super::merge::{Fate, Item, Plan};
@@ -130,10 +130,9 @@ pub(super) fn add_git_files(
     Ok(())
 }
 
-/// The store has one file for all indexes that stage the same, and theirs may differ in size.
 pub(super) fn measure_indexes(writes: &mut [Write]) {
     for Write { new, source, .. } in writes.iter_mut().filter(|it| is_index(&it.path)) {
-        new.iter_mut().zip(source.0.stat(&source.1)).for_each(|(new, kept)| new.size = kept.size);
+        *new = new.as_ref().map(|new| measured(new, source));
     }
 }
 

@@ -84,6 +84,12 @@ pub(super) fn keep(store: &Store, path: &Path, from: &Location, state: &mut File
     Ok(())
 }
 
+/// A file with the size of its kept content. The store has one file for all indexes that stage the same, and theirs may
+/// differ in size.
+pub(super) fn measured(state: &FileState, (root, at): &Location) -> FileState {
+    FileState { size: root.stat(at).map_or(state.size, |it| it.size), ..state.clone() }
+}
+
 /// Puts new content for `path` in the store. Describes it as a file that was written just now, and says where it is.
 pub(super) fn keep_bytes(
     store: &Store,

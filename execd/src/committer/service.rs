@@ -276,14 +276,18 @@ impl Keeper for State {
         };
         Ok(self.history.insert(history))
     }
+
+    fn base_moved(&mut self) {
+        self.follower = Follower::new(false);
+        self.live.look_again();
+    }
 }
 
 impl State {
     /// Does work after which what the follower has found no longer fits the base.
     fn moving_base<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let done = retry_races(|| work(self));
-        self.follower = Follower::new(false);
-        self.live.look_again();
+        self.base_moved();
         done
     }
 

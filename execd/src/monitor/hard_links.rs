@@ -125,9 +125,12 @@ fn replace(root: &Root, path: &Path, earlier: Option<&PathBuf>) -> io::Result<bo
     let staged = format!(".execd-{:024x}", old.st_ino);
     with_writable(&dir, || {
         let _ = fs::unlinkat(&dir, &staged, AtFlags::empty());
-        let made = match earlier {
-            Some(earlier) => link(root, earlier, &dir, &staged),
-            None => copy(&dir, name, &old, &staged),
+        let made = match earlier.map(|earlier| link(root, earlier, &dir, &staged)) {
+            // A submodule's git directory is a mount of its own.
+            Some(Err(error)) if error.kind() == io::ErrorKind::CrossesDevices => {
+                copy(&dir, name, &old, &staged)
+            }
+            linked => linked.unwrap_or_else(|| copy(&dir, name, &old, &staged)),
         };
         let swapped = made.and_then(|()| swap(&dir, &staged, name, &old));
         let _ = fs::unlinkat(&dir, &staged, AtFlags::empty());

@@ -182,15 +182,10 @@ impl Entry {
             None if was.content.is_empty() || is_home(path) => {}
             None => locate(path, was)
                 .iter()
-                .try_for_each(|from| content::keep(store, path, from, &mut measured(was, from)))?,
+                .try_for_each(|from| content::keep(store, path, from, &mut content::measured(was, from)))?,
         }
         Ok(())
     }
-}
-
-/// The store has one file for all indexes that stage the same, and theirs may differ in size.
-fn measured(state: &FileState, (root, at): &Location) -> FileState {
-    FileState { size: root.stat(at).map_or(state.size, |it| it.size), ..state.clone() }
 }
 
 /// Shares a file with the parent's own layer, so that a chain of forks keeps it once. Says whether it could.

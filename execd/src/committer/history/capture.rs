@@ -360,10 +360,15 @@ fn keep(
         state.content = if state.has_content() { root.read_link(path).ok()? } else { Vec::new() };
         return Some(state);
     }
-    if let Some(was) = was.filter(|was| may_match(&state, Some(was), path) && !was.content.is_empty())
-        && content::of_file(&root.open_to_read(path).ok()?, path, state.size)? == was.content
-    {
-        return Some(FileState { content: was.content.clone(), ..state });
+    if let Some(was) = was.filter(|was| may_match(&state, Some(was), path) && !was.content.is_empty()) {
+        let is_as_it_was = match root.open_to_read(path) {
+            Ok(file) => content::of_file(&file, path, state.size)? == was.content,
+            // Only its mode has changed. A copy-up gives it another inode.
+            Err(_) => was.mode != state.mode && was.modified_ns == state.modified_ns,
+        };
+        if is_as_it_was {
+            return Some(FileState { content: was.content.clone(), ..state });
+        }
     }
     content::keep(&site.store, path, &(root.clone(), path.into()), &mut state).ok().map(|()| state)
 }

@@ -48,6 +48,7 @@ const SHORTEST_ID: usize = 4;
 /// More than a host has in flight.
 const MAX_OPEN: usize = 1024;
 const MAX_SUBJECT: usize = 256;
+const REWIND: &str = "rewind";
 
 /// The tree that a history is of.
 pub(super) struct Site {
@@ -202,12 +203,12 @@ impl History {
         if !has_started || !(is_listed || changes.iter().any(Change::shows)) {
             seen.extend(changes.drain(..).map(|it| Change { before: None, ..it }));
         }
-        let is_elsewhere = checkouts::of_others(&self.site);
+        let elsewhere =
+            checkouts::changed_elsewhere(&self.site, if step.action == REWIND { &[] } else { &changes });
         for change in &mut changes {
-            let is_owners = step.kind() == Kind::Owner || is_elsewhere(change.path());
+            let is_owners = step.kind() == Kind::Owner || elsewhere.contains(change.path());
             change.set_by(if is_owners { By::Owner } else { By::Agent });
         }
-        drop(is_elsewhere);
         (step.number, step.time_ms) =
             (self.log.steps.last().map_or(1, |it| it.number + 1), now_ns() / 1_000_000);
         let step = (is_listed || !changes.is_empty()).then_some(Step { changes, ..step });
@@ -309,8 +310,12 @@ impl History {
                 .filter(|it| !is_secret && base.store.has(&it.content) && !self.site.store.has(&it.content))
             {
                 // Without it, a fork's commit can only conflict there.
-                let _ =
-                    content::keep(&self.site.store, path, &base.store.locate(&was.content), &mut was.clone());
+                let _ = content::keep(
+                    &self.site.store,
+                    path,
+                    &base.store.locate(&was.content),
+                    &mut content::measured(was, &base.store.locate(&was.content)),
+                );
             }
             old.push(notes::Record::of(path, origin));
         }

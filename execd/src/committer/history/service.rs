@@ -24,6 +24,8 @@ pub(in crate::committer) trait Keeper: Send + 'static {
     fn opened(&mut self) -> Option<&mut History>;
     /// The history, ready to capture.
     fn history(&mut self) -> Result<&mut History>;
+    /// A branch's base may have moved back.
+    fn base_moved(&mut self) {}
 }
 
 impl Keeper for History {
@@ -55,9 +57,13 @@ pub(in crate::committer) fn dispatch<K: Keeper>(
             if let (Action::Forget(_), None) = (&action, keeper.opened()) {
                 return Ok(Forget::wrap(Done {}));
             }
+            let moves_base = matches!(action, Action::Rewind(Rewind { force: true, dry_run: false, .. }));
             let history = keeper.history()?;
             let outcome = perform(history, &cx, action);
             history.keep_to_budget();
+            if moves_base {
+                keeper.base_moved();
+            }
             outcome
         })
         .await

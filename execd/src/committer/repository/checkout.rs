@@ -58,7 +58,7 @@ impl Checkout {
             _ => describe(head),
         };
         let (ours, theirs) = (position(heads.0, commits.0), position(heads.1, commits.1));
-        format!("the branch is on {ours}, and the workspace on {theirs}")
+        format!("{} is on {ours}, and the workspace on {theirs}", direction.other_side())
     }
 
     fn operation(&self, files: &Files) -> Option<&'static str> {
@@ -182,7 +182,8 @@ impl Repository<'_> {
         let is_forced = self.direction.is_forced();
         if is_disturbed && files.source != files.target && !is_forced {
             let (ours, theirs) = going_on.by_owner(self.direction);
-            let who = theirs.map(|it| ("the workspace", it)).or(ours.map(|it| ("the branch", it)));
+            let who =
+                theirs.map(|it| ("the workspace", it)).or(ours.map(|it| (self.direction.other_side(), it)));
             if let Some((who, what)) = who {
                 let why = format_args!(
                     "{who} is in the middle of {what}, and the other side has changed git's state"

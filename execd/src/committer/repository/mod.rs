@@ -149,6 +149,15 @@ impl Direction {
         self == Self::Update { markers: true }
     }
 
+    /// What a message calls the side that is not the workspace.
+    fn other_side(self) -> &'static str {
+        match self {
+            Self::Undo { .. } => "the undo",
+            Self::Rewind { .. } => "the rewind",
+            _ => "the branch",
+        }
+    }
+
     /// The way on where `step` must come first. A commit has another.
     fn first_or_as(self, step: &str) -> String {
         match self {
@@ -332,6 +341,8 @@ impl<'a> Repository<'a> {
     }
 
     fn refuse(&mut self, path: &Path, why: impl Display, way_on: &str) {
+        let way_on =
+            if self.direction.goes_back() && way_on == BY_HAND { self.direction.way_on() } else { way_on };
         // One for each file, since an index can conflict at any number of paths.
         if self.outcome.conflicts.last().is_none_or(|(last, _)| last != path) {
             self.outcome.conflicts.push((path.into(), format!("{why}. {way_on}")));

@@ -101,11 +101,7 @@ impl Repository<'_> {
             self.decide(path, value.source);
         } else {
             let (ours, theirs) = (describe(branch), describe(workspace));
-            let who = match self.direction {
-                Direction::Undo { .. } => "the undo",
-                Direction::Rewind { .. } => "the rewind",
-                _ => "the branch",
-            };
+            let who = self.direction.other_side();
             self.conflict(path, format_args!("{who} sets it to {ours}, and the workspace to {theirs}{why}"));
         }
         Ok(())

@@ -2,20 +2,26 @@
 //!
 //! Each of the agent's changes is a merge whose base is what it left, and whose source is what it found. Where the owner
 //! has changed nothing since, that is simply the earlier state. `plan` does this for files, and `git` for git's state.
+//!
+//! A forced rewind of a branch takes the owner's steps back too, and the base with them. The workspace still has those.
 
 mod git;
 mod plan;
 
+use std::collections::BTreeMap;
+
 use execd_proto::step::Kind;
 use execd_proto::{EndStep, NotRestored, Result, Rewind, RewindResult};
-use execd_tree::path::encode;
+use execd_tree::path::{as_path, encode};
 
 use self::plan::{NOT_COVERED, Plan};
 use super::log::{Change, Step};
 use super::show::{FULL_BYTES, NAMED_BYTES, fold_paths, list_changes};
-use super::{History, own_step};
+use super::{History, REWIND, own_step};
 use crate::committer::apply::{self, Meter, retry_races};
+use crate::committer::base::cannot_use;
 use crate::committer::capture::workspace::ignored_in;
+use crate::committer::content;
 use crate::committer::merge::named;
 use crate::committer::repository;
 use crate::context::Context;
@@ -31,7 +37,14 @@ impl History {
         retry_races(|| {
             self.catch_up()?;
             let range = self.find(&rewind.point)?;
-            let later = &self.log.steps[if rewind.before { *range.start() } else { range.end() + 1 }..];
+            let (steps, mut start) =
+                (&self.log.steps, if rewind.before { *range.start() } else { range.end() + 1 });
+            let is_exact = rewind.force && self.site.base.is_some();
+            if start == 0 {
+                // What the base was before these is no longer known.
+                start = steps.iter().take_while(|it| it.kind() == Kind::Owner).count();
+            }
+            let later = &steps[start..];
             // If it lost a race, the watch may have missed the change.
             let plan = Plan::new(&self.site, &self.log, later, rewind.force)
                 .inspect_err(|_| self.tracker.look_everywhere())?;
@@ -39,9 +52,12 @@ impl History {
             if rewind.dry_run {
                 return Ok(result);
             }
+            if is_exact {
+                self.restore_base(start.saturating_sub(1))?;
+            }
             let subject =
                 if rewind.before { format!("before {}", rewind.point) } else { rewind.point.clone() };
-            self.open_step(own_step(cx.id.clone(), "rewind", subject))?;
+            self.open_step(own_step(cx.id.clone(), REWIND, subject))?;
             let landed = self.land(cx, &plan, rewind.force, &result);
             let ending = landed.as_ref().map_or_else(|error| error.code.clone(), |()| "ok".into());
             // If this fails the step stays open, and gets the changes at the next capture.
@@ -53,6 +69,27 @@ impl History {
             });
             landed.map(|()| result)
         })
+    }
+
+    /// Makes the branch's base what it was at a step. This comes before the files: with a base that is too old a commit
+    /// only merges more, and with one that is too new it would revert the owner's work.
+    fn restore_base(&mut self, at: usize) -> Result<()> {
+        let Some(base) = self.site.base.clone() else { return Ok(()) };
+        let moved = self.log.steps.iter().skip(at).flat_map(|it| &it.base).rev();
+        let records =
+            Vec::from_iter(BTreeMap::from_iter(moved.map(|it| (&it.path, it))).into_values().cloned());
+        self.remember_base(&records)?;
+        for record in records {
+            let path = as_path(&record.path);
+            if let Some(was) = record.was.as_ref().filter(|it| base.locate(path, it).is_none())
+                && let Some(from) = self.site.locate(path, was)
+            {
+                content::keep(&base.store, path, &from, &mut content::measured(was, &from))
+                    .map_err(cannot_use("restore the base"))?;
+            }
+            base.note(record);
+        }
+        base.save()
     }
 
     fn land(

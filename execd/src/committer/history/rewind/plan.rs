@@ -75,7 +75,9 @@ impl Plan {
         let ignore = &Ignore::new(|path| Files::read(&then, path, MAX_IGNORE_FILE));
         let (writes, conflicts, plan) = Default::default();
         let mut planner = Planner { site, log, force, ignore, writes, conflicts, plan };
-        let (chains, by_value) = (chains(later), git::shared_with_owner(later));
+        let is_exact = force && site.base.is_some();
+        let (chains, by_value) =
+            (chains(later, is_exact), git::shared_with_owner(if is_exact { &[] } else { later }));
         let is_by_value =
             |path: &Path| role(path) == Role::State && path.ancestors().any(|it| by_value.contains(it));
         let roots = [&*site.root];
@@ -106,10 +108,10 @@ impl Plan {
     }
 }
 
-/// The agent's changes to each path, oldest first.
-fn chains(steps: &[Step]) -> BTreeMap<&Path, Vec<Link<'_>>> {
+/// The changes to each path, oldest first. Unless `all`, only the agent's.
+fn chains(steps: &[Step], all: bool) -> BTreeMap<&Path, Vec<Link<'_>>> {
     let mut chains = BTreeMap::<_, Vec<Link>>::new();
-    for change in steps.iter().flat_map(|it| &it.changes).filter(|it| it.by() != By::Owner) {
+    for change in steps.iter().flat_map(|it| &it.changes).filter(|it| all || it.by() != By::Owner) {
         let (before, after, is_mixed) =
             (change.before.as_ref(), change.after.as_ref(), change.by() == By::Both);
         let chain = chains.entry(change.path()).or_default();
@@ -283,7 +285,11 @@ impl Planner<'_> {
             self.plan.left.insert(path.into(), "what it held is no longer in the history");
             return;
         };
-        new.iter_mut().filter(|_| !self.keeps_time(path)).for_each(|it| it.modified_ns = now_ns());
+        let now = self.log.head.get(path).and_then(Option::as_ref);
+        for new in new.iter_mut().filter(|_| !self.keeps_time(path)) {
+            new.modified_ns =
+                now.filter(|now| now.has_content_of(new)).map_or_else(now_ns, |it| it.modified_ns);
+        }
         self.writes.insert(path.into(), Write { path: path.into(), found, new, source });
     }
 
@@ -351,7 +357,8 @@ impl Planner<'_> {
         );
         for dir in parents {
             // The transaction makes a missing one.
-            if !self.will_be_dir(dir)? && !(self.force && self.site.root.look(dir)?.is_none()) {
+            let has_place = self.will_be_dir(dir)? || (self.force && self.site.root.look(dir)?.is_none());
+            if !has_place {
                 self.conflicts
                     .entry(dir.into())
                     .or_insert(("the owner has removed this directory".into(), None));
