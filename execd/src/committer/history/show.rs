@@ -35,7 +35,7 @@ fn reviewed(site: &Site, changes: &[log::Change]) -> Vec<Change> {
 }
 
 pub(super) fn list_changes(site: &Site, ignore: &Ignore, changes: &[log::Change], room: usize) -> ChangeList {
-    review::brief(&reviewed(site, changes), ignore, &*site.root, room)
+    review::brief(&reviewed(site, changes), ignore, room)
 }
 
 /// Sorted paths, each with a reason. Where an ignored tree has many, it stands for them.
@@ -81,7 +81,7 @@ impl History {
         execd_proto::History { point, cursor, limit }: execd_proto::History,
     ) -> Result<HistoryResult> {
         // Looking starts no history, which in place would copy the workspace. What it lists is true without the latest.
-        if cursor.is_empty() && point.is_empty() && limit != 1 && !self.log.steps.is_empty() {
+        if cursor.is_empty() && point.is_empty() && !self.log.steps.is_empty() {
             let _ = self.catch_up();
         }
         let below = if cursor.is_empty() { u64::MAX } else { cursor.parse().map_err(|_| bad_cursor())? };

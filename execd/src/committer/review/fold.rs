@@ -74,7 +74,7 @@ pub(in crate::committer) fn fold_ignored<'a>(
 }
 
 /// One entry for the sorted changes at and beneath `top`.
-fn tree_entry(top: &Path, changes: &[&Change]) -> PathChange {
+pub(super) fn tree_entry(top: &Path, changes: &[&Change]) -> PathChange {
     let own = changes.first().filter(|it| it.path == top).map(|it| entry(it));
     if let (Some(own), [_]) = (&own, changes) {
         return own.clone();

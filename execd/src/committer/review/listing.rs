@@ -1,11 +1,12 @@
 //! The reply to `changes`: a full list or a summary, in pages.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use execd_proto::{ChangeList, ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, Result};
 
-use super::fold::{Tree, entry, fold};
-use super::{Files, Look, ignored};
+use super::fold::{Tree, entry, fold, tree_entry};
+use super::{Look, ignored};
 use crate::committer::changes::Change;
 use crate::committer::home::is_home;
 use crate::committer::ignore::Ignore;
@@ -74,27 +75,24 @@ impl Listing {
 }
 
 /// The first entries of a summary that fit `room` bytes. A directory that comes or goes with what it holds has none.
-pub(in crate::committer) fn brief(
-    changes: &[Change],
-    ignore: &Ignore,
-    base: &dyn Files,
-    mut room: usize,
-) -> ChangeList {
-    let (mut entries, mut folded) = (Vec::new(), Vec::new());
+pub(in crate::committer) fn brief(changes: &[Change], ignore: &Ignore, mut room: usize) -> ChangeList {
+    let (mut entries, mut trees) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (index, change @ Change { path, .. }) in changes.iter().enumerate() {
-        let top = if is_home(path) {
-            path.ancestors().nth(path.iter().count() - 1)
-        } else {
-            ignore.top(path, change.is_dir())
+        let top = match is_home(path) {
+            true => path.ancestors().nth(path.iter().count() - 1),
+            false => ignore.top(path, change.is_dir()),
         };
         let is_parent = changes.get(index + 1).is_some_and(|next| next.path.starts_with(path));
         match Tree::of(path, top) {
-            Some(tree) => folded.push((tree, change)),
+            Some(tree) => trees.entry(tree).or_default().push(change),
             None if is_parent && (change.old.is_none() || change.new.is_none()) => {}
             None => entries.push((&**path, entry(change))),
         }
     }
-    entries.extend(fold(base, folded).into_iter().map(|(path, _, entry)| (path, entry)));
+    entries.extend(trees.into_iter().map(|(tree, changes)| match (tree, &changes[..]) {
+        (Tree::Ignored(_), &[only]) => (&*only.path, entry(only)),
+        _ => (tree.top(), tree_entry(tree.top(), &changes)),
+    }));
     // What people edit comes first.
     entries.sort_by_key(|(path, it)| (is_home(path), it.folded > 0, *path));
     let fitting = entries
