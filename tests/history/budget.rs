@@ -131,3 +131,27 @@ fn no_diff_shows_a_login_in_gits_config() {
         assert!(diff.contains("+owner") && !diff.contains("made-up-token"), "{diff}");
     });
 }
+
+#[test]
+fn large_files_never_crowd_out_small_ones() {
+    let sandbox = &Sandbox::new(None);
+    let place = Place::new(sandbox, "true", false);
+    // Together these would leave less than 1 MiB of what can be covered.
+    let (covered, file) = (place.limit("history_covered_bytes"), place.limit("history_file_bytes"));
+    let sizes = format!("$(seq {} | sed 's/.*/{file}/') {}", covered / file - 1, file - (1 << 20));
+    sandbox.tree.sh(&format!("n=0; for size in {sizes}; do truncate -s $size data$((n+=1)); done"));
+    place.step("one", "seq 150000 >small; cp small twin; echo >>twin");
+    assert_has(&place.ctl("rewind --before one").stderr, &["not restored: data"]);
+    assert!(!sandbox.tree.has("small") && !sandbox.tree.has("twin"));
+}
+
+#[test]
+fn what_a_directory_held_while_it_could_not_be_read_is_not_taken_for_new() {
+    each_user(|sandbox| {
+        let place = Place::new(sandbox, "true", false);
+        sandbox.tree.sh("mkdir shut; echo mine >shut/x; chmod 0 shut");
+        place.step("one", "chmod 755 shut");
+        assert_has(&place.ctl("rewind --before one").stderr, &["not restored: shut"]);
+        assert_eq!(sandbox.tree.read("shut/x"), "mine\n");
+    });
+}

@@ -84,6 +84,11 @@ pub(super) fn keep(store: &Store, path: &Path, from: &Location, state: &mut File
     Ok(())
 }
 
+/// Copies a content that is kept at `from` into another store.
+pub(super) fn keep_again(store: &Store, path: &Path, from: &Location, state: &FileState) -> io::Result<()> {
+    keep(store, path, from, &mut measured(state, from))
+}
+
 /// A file with the size of its kept content. The store has one file for all indexes that stage the same, and theirs may
 /// differ in size.
 pub(super) fn measured(state: &FileState, (root, at): &Location) -> FileState {

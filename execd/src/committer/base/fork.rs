@@ -180,9 +180,9 @@ impl Entry {
         match self.tip.as_ref().filter(|tip| self.is_placed && tip.has_content_of(was)) {
             Some(tip) => was.content.clone_from(&tip.content),
             None if was.content.is_empty() || is_home(path) => {}
-            None => locate(path, was)
-                .iter()
-                .try_for_each(|from| content::keep(store, path, from, &mut content::measured(was, from)))?,
+            None => {
+                locate(path, was).iter().try_for_each(|from| content::keep_again(store, path, from, was))?
+            }
         }
         Ok(())
     }

@@ -221,16 +221,9 @@ impl<'a> Capture<'a> {
 
     fn why_not_copy(&self, path: &Path, meta: Meta) -> Option<Uncopied> {
         let View { workspace, path_rules, .. } = self.view;
-        let is_readable = || match meta.kind {
-            FileKind::File if meta.mode & 0o404 != 0o404 => workspace.open_resolved(path, READ).is_ok(),
-            FileKind::Directory if meta.mode & 0o505 != 0o505 => workspace
-                .children(path)
-                .is_ok_and(|all| all.first().is_none_or(|it| workspace.look(it).is_ok())),
-            _ => true,
-        };
         if path_rules.hides(path) {
             Some(Uncopied::Hidden)
-        } else if !is_readable() {
+        } else if !is_readable(workspace, path, meta) {
             Some(Uncopied::Unreadable)
         } else if self.base.is_some() && meta.is_dir() && self.view.is_stuck(path) {
             Some(Uncopied::Stuck)
@@ -259,6 +252,16 @@ impl<'a> Capture<'a> {
             && self.ignore.ignores(path, true)
             && !self.tracked.get_or_init(|| tracked(&self.view.workspace, &self.view.own_git)).contains(path)
             && is_large()
+    }
+}
+
+pub(in crate::committer) fn is_readable(root: &Root, path: &Path, meta: Meta) -> bool {
+    match meta.kind {
+        FileKind::File if meta.mode & 0o404 != 0o404 => root.open_resolved(path, READ).is_ok(),
+        FileKind::Directory if meta.mode & 0o505 != 0o505 => {
+            root.children(path).is_ok_and(|all| all.first().is_none_or(|it| root.look(it).is_ok()))
+        }
+        _ => true,
     }
 }
 

@@ -20,13 +20,13 @@ use rustix::io::Errno;
 
 use super::Site;
 use super::coverage::{
-    LargeTrees, MAX_COVERED, MAX_FILE, SPARE_BYTES, is_passing, is_same, is_uncovered, uncovered,
+    LargeTrees, MAX_COVERED, MAX_FILE, SMALL_FILE, SPARE_BYTES, is_passing, is_same, is_uncovered, uncovered,
 };
 use super::log::{Change, Log, stored_size, weight};
 use crate::committer::base::Base;
 use crate::committer::capture::touched::{self, is_same_entry, open_dir};
 use crate::committer::capture::watch::Watch;
-use crate::committer::capture::workspace::is_unchanged;
+use crate::committer::capture::workspace::{is_readable, is_unchanged};
 use crate::committer::content::{self, may_match};
 use crate::committer::home::{is_home, stays_behind};
 use crate::committer::repository::{Role, role};
@@ -206,6 +206,14 @@ impl<'a> Survey<'a> {
         Ok((names, is_all))
     }
 
+    /// Whether to cover an entry that has not been covered so far.
+    fn takes_on(&mut self, path: &Path, now: Meta) -> bool {
+        self.paths <= MAX_COVERED.paths
+            // What it holds would pass for new once it can be read, and a rewind would delete that.
+            && (!now.is_dir() || is_readable(&self.site.root, path, now))
+            && (self.site.base.is_some() || !self.large_trees.hold(path, now))
+    }
+
     fn visit(&mut self, path: PathBuf, now: Option<Meta>) -> Result<()> {
         let (site, log) = (self.site, self.log);
         self.visited += 1;
@@ -253,10 +261,9 @@ impl<'a> Survey<'a> {
         }
         let is_new = was.as_ref().is_none_or(is_uncovered);
         let is_covered = now.is_some_and(|now| {
-            let is_too_many = self.paths > MAX_COVERED.paths;
             (now.is_dir() || now.size <= MAX_FILE || role(&path) == Role::Object)
-                && !(is_new && (is_too_many || (site.base.is_none() && self.large_trees.hold(&path, now))))
                 && !log.dropped.contains(&path)
+                && (!is_new || self.takes_on(&path, now))
         });
         self.has_shared_file |= was.as_ref().zip(now).is_some_and(|(was, now)| {
             was.is_file() && now.links > 1 && was.inode == now.inode && was.modified_ns != now.modified_ns
@@ -287,16 +294,17 @@ fn keep_to_budget(site: &Site, log: &Log, found: &mut [Found]) {
     let staying = log.head.bytes - replaced.map(|it| stored_size(it.as_ref())).sum::<u64>();
     let free =
         rustix::fs::fstatvfs(&*site.dir).map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize));
-    let mut room = MAX_COVERED.bytes.saturating_sub(staying).min(free.saturating_sub(SPARE_BYTES));
+    let mut spent = 0u64;
     let mut order = Vec::from_iter(found);
     order.sort_by_cached_key(|it| (role(it.change.path()) == Role::Object, needs(it)));
     for it in order {
-        match room.checked_sub(needs(it)) {
-            Some(rest) => room = rest,
-            None => {
-                it.is_covered &= it.now.is_some_and(|it| it.kind != FileKind::File);
-                it.change.before.iter_mut().filter(|_| it.was_live).for_each(|it| *it = FileState::default());
-            }
+        let (bytes, total) = (needs(it), spent.saturating_add(needs(it)));
+        let budget = if bytes > SMALL_FILE { MAX_COVERED.bytes / 4 * 3 } else { MAX_COVERED.bytes };
+        if bytes == 0 || total <= budget.saturating_sub(staying).min(free.saturating_sub(SPARE_BYTES)) {
+            spent = total;
+        } else {
+            it.is_covered &= it.now.is_some_and(|it| it.kind != FileKind::File);
+            it.change.before.iter_mut().filter(|_| it.was_live).for_each(|it| *it = FileState::default());
         }
     }
 }

@@ -22,6 +22,8 @@ pub(in crate::committer) const MAX_FILE: u64 = 256 << 20;
 pub(in crate::committer) const MAX_IGNORED: Size = Size { paths: 2000, bytes: 64 << 20 };
 /// The most that is covered of the present state. It is half the budget, so that any one step fits.
 pub(in crate::committer) const MAX_COVERED: Size = Size { paths: 500_000, bytes: 4 << 30 };
+/// A quarter of that is kept for files up to this size, so that data never crowds out what people edit.
+pub(super) const SMALL_FILE: u64 = 1 << 20;
 /// What a capture leaves free on the disk.
 pub(super) const SPARE_BYTES: u64 = 64 << 20;
 

@@ -47,7 +47,6 @@ const DIR: &str = "history";
 const SHORTEST_ID: usize = 4;
 /// More than a host has in flight.
 const MAX_OPEN: usize = 1024;
-const MAX_SUBJECT: usize = 256;
 const REWIND: &str = "rewind";
 
 /// The tree that a history is of.
@@ -77,8 +76,10 @@ pub(super) struct History {
     site: Arc<Site>,
     log: Log,
     tracker: Tracker,
-    /// Of rewinds, with the ids of its receipts.
-    journal: (Journal, HashSet<String>),
+    /// Of rewinds.
+    journal: Journal,
+    /// The ids that the journal has receipts of.
+    receipts: HashSet<String>,
     /// When each open step that has a limit goes to the background.
     patience: HashMap<String, Instant>,
     /// The last diff, for its later pages.
@@ -119,12 +120,9 @@ impl History {
         release_stale_locks(&root, &dir);
         let (log, store) = (Log::open(&dir, base.is_some())?, Store::new(dir.clone()));
         let site = Site { root, base, tops, path, own_git, path_rules, protects_git, dir, store }.into();
-        let (journal, (tracker, patience, patch)) =
-            ((journal, receipts.iter().map(|it| it.id.clone()).collect()), Default::default());
-        Ok((
-            Self { site, log, tracker, journal, patience, patch, epoch: rand::random::<u64>() >> 1 },
-            receipts,
-        ))
+        let ids = receipts.iter().map(|it| it.id.clone()).collect();
+        let ((tracker, patience, patch), epoch) = (Default::default(), rand::random());
+        Ok((Self { site, log, tracker, journal, receipts: ids, patience, patch, epoch }, receipts))
     }
 
     /// Ends the steps that the last process left open. What has changed since is taken for the newest one's.
@@ -156,11 +154,8 @@ impl History {
         Ok(())
     }
 
-    fn open_step(&mut self, mut step: Step) -> Result<()> {
+    fn open_step(&mut self, step: Step) -> Result<()> {
         self.catch_up()?;
-        if step.subject.len() > MAX_SUBJECT {
-            step.subject = format!("{}…", &step.subject[..step.subject.floor_char_boundary(MAX_SUBJECT)]);
-        }
         // An id comes again if its action was never sent.
         let oldest = self.log.open.first().filter(|_| self.log.open.len() >= MAX_OPEN);
         let closed = self.log.open.iter().find(|it| it.id == step.id).or(oldest).map(|it| it.id.clone());
@@ -195,7 +190,7 @@ impl History {
     }
 
     /// Captures the changes as those of `step`. Unless it `is_listed` anyway, it is recorded only if there are any.
-    fn record(&mut self, mut step: Step, is_listed: bool, closed: Option<String>) -> Result<()> {
+    fn record(&mut self, step: Step, is_listed: bool, closed: Option<String>) -> Result<()> {
         let captured = self.tracker.capture(&self.site, &self.log);
         let Captured { mut changes, mut seen } = captured.inspect_err(|_| self.tracker.look_everywhere())?;
         // What is there at the start is nobody's change.
@@ -209,11 +204,14 @@ impl History {
             let is_owners = step.kind() == Kind::Owner || elsewhere.contains(change.path());
             change.set_by(if is_owners { By::Owner } else { By::Agent });
         }
-        (step.number, step.time_ms) =
-            (self.log.steps.last().map_or(1, |it| it.number + 1), now_ns() / 1_000_000);
-        let step = (is_listed || !changes.is_empty()).then_some(Step { changes, ..step });
+        let step = (is_listed || !changes.is_empty()).then(|| self.numbered(Step { changes, ..step }));
         self.append(Record { closed, step, seen, ..Record::default() })
             .inspect_err(|_| self.tracker.look_everywhere())
+    }
+
+    fn numbered(&self, step: Step) -> Step {
+        let number = self.log.steps.last().map_or(1, |it| it.number + 1);
+        Step { number, time_ms: now_ns() / 1_000_000, ..step }
     }
 
     fn append(&mut self, record: Record) -> Result<()> {
@@ -252,8 +250,7 @@ impl History {
 
     /// Adds a step that changes nothing.
     fn mark(&mut self, step: Step) -> Result<()> {
-        let (number, time_ms) = (self.log.steps.last().map_or(1, |it| it.number + 1), now_ns() / 1_000_000);
-        let step = Step { number, time_ms, ending: "ok".into(), ..step };
+        let step = self.numbered(Step { ending: "ok".into(), ..step });
         self.append(Record { step: Some(step), ..Record::default() })
     }
 
@@ -310,12 +307,7 @@ impl History {
                 .filter(|it| !is_secret && base.store.has(&it.content) && !self.site.store.has(&it.content))
             {
                 // Without it, a fork's commit can only conflict there.
-                let _ = content::keep(
-                    &self.site.store,
-                    path,
-                    &base.store.locate(&was.content),
-                    &mut content::measured(was, &base.store.locate(&was.content)),
-                );
+                let _ = content::keep_again(&self.site.store, path, &base.store.locate(&was.content), was);
             }
             old.push(notes::Record::of(path, origin));
         }
@@ -324,7 +316,7 @@ impl History {
 
     /// Call it when the live layer may have changed.
     pub fn live_changed(&mut self) {
-        self.epoch += 1;
+        self.epoch = rand::random();
     }
 }
 

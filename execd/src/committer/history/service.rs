@@ -82,8 +82,9 @@ fn perform(history: &mut History, cx: &Context<Workspace>, action: Action) -> Re
         Action::DropHistory(it) => history.drop_path(it).map(DropHistory::wrap),
         Action::Forget(Forget { ids, all }) => {
             // The ledger's other receipts are those of commits, which an undo needs.
-            let (journal, kept) = &mut history.journal;
-            kept.extract_if(|id| (all || ids.contains(id)) && cx.shared.ledger.forget(id))
+            let History { journal, receipts, .. } = history;
+            receipts
+                .extract_if(|id| (all || ids.contains(id)) && cx.shared.ledger.forget(id))
                 .for_each(|id| journal.forget(&id));
             if journal.wants_compaction() {
                 journal.compact();

@@ -33,18 +33,17 @@ const MAX_NETWORK_STEPS: usize = 20;
 
 impl History {
     pub fn rewind(&mut self, cx: &Context<Workspace>, rewind: &Rewind) -> Result<RewindResult> {
+        // A bad point starts no capture.
         self.find(&rewind.point)?;
         retry_races(|| {
             self.catch_up()?;
             let range = self.find(&rewind.point)?;
-            let (steps, mut start) =
-                (&self.log.steps, if rewind.before { *range.start() } else { range.end() + 1 });
-            let is_exact = rewind.force && self.site.base.is_some();
-            if start == 0 {
+            let start = match if rewind.before { *range.start() } else { range.end() + 1 } {
                 // What the base was before these is no longer known.
-                start = steps.iter().take_while(|it| it.kind() == Kind::Owner).count();
-            }
-            let later = &steps[start..];
+                0 => self.log.steps.iter().take_while(|it| it.kind() == Kind::Owner).count(),
+                start => start,
+            };
+            let later = &self.log.steps[start..];
             // If it lost a race, the watch may have missed the change.
             let plan = Plan::new(&self.site, &self.log, later, rewind.force)
                 .inspect_err(|_| self.tracker.look_everywhere())?;
@@ -52,7 +51,7 @@ impl History {
             if rewind.dry_run {
                 return Ok(result);
             }
-            if is_exact {
+            if rewind.force {
                 self.restore_base(start.saturating_sub(1))?;
             }
             let subject =
@@ -84,8 +83,7 @@ impl History {
             if let Some(was) = record.was.as_ref().filter(|it| base.locate(path, it).is_none())
                 && let Some(from) = self.site.locate(path, was)
             {
-                content::keep(&base.store, path, &from, &mut content::measured(was, &from))
-                    .map_err(cannot_use("restore the base"))?;
+                content::keep_again(&base.store, path, &from, was).map_err(cannot_use("restore the base"))?;
             }
             base.note(record);
         }
@@ -99,15 +97,15 @@ impl History {
         force: bool,
         result: &RewindResult,
     ) -> Result<()> {
-        let (root, (journal, receipts)) = (&self.site.root, &mut self.journal);
+        let root = &self.site.root;
         let transaction = apply::transaction(root, &plan.writes, &plan.retimes, force, &Meter::default())?;
         let written = Vec::from_iter(
             plan.writes.iter().map(|it| (it.path.clone(), it.new.as_ref().map(|_| Vec::new()))),
         );
         let _locks = repository::lock(root, &self.site.dir, &written)?;
         plan.seen.check(root)?;
-        transaction.commit(root, journal, |_| Ok(((), cx.receipt::<Rewind>(result)?)))?;
-        receipts.insert(cx.id.clone());
+        transaction.commit(root, &mut self.journal, |_| Ok(((), cx.receipt::<Rewind>(result)?)))?;
+        self.receipts.insert(cx.id.clone());
         Ok(())
     }
 
