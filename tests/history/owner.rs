@@ -63,7 +63,7 @@ fn the_agents_commits_go_while_what_the_owner_staged_tagged_and_packed_stays() {
     each_user(|sandbox| {
         let place = Place::new(sandbox, "true", false);
         let first =
-            sandbox.tree.sh("git branch old $(git commit-tree -m old HEAD^{tree}); git rev-parse HEAD old");
+            sandbox.as_owner("git branch old $(git commit-tree -m old HEAD^{tree}); git rev-parse HEAD old");
         place.step("one", "echo agent >>a; git commit -qam one; git branch -qD old");
         place.owner("git reflog expire --expire=now --all; git gc -q --prune=now; git tag mine HEAD~");
         place.step("two", "echo agent >>src/b; git commit -qam two");

@@ -39,7 +39,7 @@ fn each_kind_of_change_is_taken_back_and_so_is_the_rewind() {
 #[test]
 fn everything_comes_back_after_it_is_all_deleted_and_the_host_restarted() {
     each_place("true", |place| {
-        place.sandbox.tree.sh("git gc -q; echo more >>a; git commit -qam loose; echo staged >>a; git add a");
+        place.sandbox.as_owner("git gc -q; echo more >>a; git commit -qam loose; echo staged >>a; git add a");
         let before = place.look();
         place.ctl("checkpoint good").ok();
         place.sh("rm -rf ./* .git");
