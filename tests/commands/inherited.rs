@@ -35,7 +35,7 @@ fn a_command_has_its_own_callers_priority_and_limits() {
             $0 run --detach -- sleep 600 >/dev/null
             cpu=$(taskset -pc $$ | grep -o '[0-9]*$')
             same nice -n 15 ionice -c 3 chrt -b 0 taskset -c $cpu prlimit --nofile=200:256 --fsize=4096 --cpu=50:60 \
-                --as=8000000000 --data=4000000000 --stack=1000000 --core=0 --sigpending=99 --msgqueue=0 --memlock=0
+                --as=8000000000 --data=4000000000 --stack=4000000 --core=0 --sigpending=99 --msgqueue=0 --memlock=0
             same env
             prlimit --nproc=3000:4000 $0 run -- bash -c 'ulimit -Su; ulimit -Hu'"#;
         assert_eq!(outside(sandbox, &format!("{SHOW}{line}")).ok(), "3000\n4000\n");
@@ -67,7 +67,7 @@ fn a_stricter_host_is_replaced_unless_it_is_in_use() {
 fn the_soft_limits_of_the_first_caller_do_not_bind_the_host() {
     each_user(|sandbox| {
         let line = r#"
-            prlimit --fsize=100: --nofile=24: --cpu=1: --stack=1000000: $0 run --detach --id first -- sleep 600
+            prlimit --fsize=100: --nofile=24: --cpu=1: --stack=4000000: $0 run --detach --id first -- sleep 600
             head -c 100000 /dev/zero | $0 write big
             same env
             $0 ps | grep -c first"#;

@@ -95,10 +95,15 @@ fn another_worktrees_commit_and_gits_config_stay_though_they_changed_during_a_co
         sandbox.as_owner("git worktree add -q ../other");
         let command = place.begin("--id slow run", "echo agent >>a; git commit -qam agent; echo up; cat");
         sandbox.as_owner("git config made.up yes; cd ../other; echo owner >>a; git commit -qam owner");
+        sandbox.as_owner(
+            "cd ../other; git switch -qc aside; git commit -q --allow-empty -m aside; git switch -q other",
+        );
+        sandbox.as_owner("cd ../other; echo stashed >>a; git stash -q");
         finish(command).ok();
         assert_has(&place.ctl("rewind --before slow").stderr, &["not restored: .git/config"]);
         let state = "git log --format=%s; git status -s; git config made.up";
         assert_eq!(sandbox.tree.sh(&format!("{state}; cd ../other; {state}")), "all\nyes\nowner\nall\nyes\n");
+        assert_eq!(sandbox.tree.sh("git log -1 --format=%s aside; git stash list | wc -l"), "aside\n1\n");
     });
 }
 
@@ -149,5 +154,39 @@ fn a_forced_rewind_of_a_branch_commits_none_of_the_owners_work_away() {
         assert_eq!(place.sh(state).ok(), wanted);
         sandbox.ctl("branch commit b").ok();
         assert_eq!(sandbox.tree.sh(state), wanted);
+    });
+}
+
+#[test]
+fn not_even_force_takes_a_git_branch_from_another_worktree() {
+    for (agent, taken) in [("git branch feat", "feat"), ("git switch -qc agent", "main")] {
+        each_user(|sandbox| {
+            let place = Place::new(sandbox, "true", false);
+            sandbox.as_owner("git branch -M main; git worktree add -q ../other");
+            place.step("one", agent);
+            sandbox.as_owner(&format!(
+                "cd ../other; git switch -q {taken}; echo owner >>a; git commit -qam owner"
+            ));
+            let before = place.look();
+            assert_has(place.ctl("rewind --force --before one").refused("conflict"), &["has it checked out"]);
+            assert_eq!(place.look(), before);
+        });
+    }
+}
+
+#[test]
+fn what_a_partial_commit_has_landed_stays_on_the_branch() {
+    each_user(|sandbox| {
+        let place = Place::new(sandbox, "true", true);
+        place.step("one", "echo agent >>a; git commit -qam agent; echo agent >src/b");
+        sandbox.ctl("branch commit b a .git").ok();
+        sandbox.as_owner("git tag pushed");
+        place.step("two", "echo later >>a; git commit -qam later");
+        assert_has(
+            &place.ctl("rewind --before one").stderr,
+            &["not restored: a: the workspace has accepted"],
+        );
+        sandbox.ctl("branch commit b").ok();
+        assert_eq!(sandbox.tree.sh("git log --format=%s; git status -s; tail -1 a"), "agent\nall\nagent\n");
     });
 }

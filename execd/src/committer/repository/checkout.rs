@@ -261,7 +261,9 @@ impl Repository<'_> {
 
     /// Refuses, as git does, to move or check out a git branch under a worktree whose files would stay as they are.
     pub(super) fn guard_checkouts(&mut self) -> Result<()> {
-        if self.direction.is_forced() || self.direction.is_into_branch() || self.decided.is_empty() {
+        // A forced rewind overwrites the workspace's state, and no other worktree's.
+        let is_forced = self.direction.is_forced() && !matches!(self.direction, Direction::Rewind { .. });
+        if is_forced || self.direction.is_into_branch() || self.decided.is_empty() {
             return Ok(());
         }
         let mut dirs = self.target_dirs()?;

@@ -5,6 +5,7 @@
 //!
 //! A forced rewind of a branch takes the owner's steps back too, and the base with them. The workspace still has those.
 
+mod accepted;
 mod git;
 mod plan;
 

@@ -10,7 +10,7 @@ use execd_tree::errors::changed_meanwhile;
 use execd_tree::path::{show, split};
 use execd_tree::snapshot::{self, FileState, Pick, Verdict};
 
-use super::git;
+use super::{accepted, git};
 use crate::committer::apply::{self, Retime, Write, is_ours, refusal};
 use crate::committer::base::cannot_use;
 use crate::committer::capture::workspace::is_git_setting;
@@ -76,6 +76,8 @@ impl Plan {
         let (writes, conflicts, plan) = Default::default();
         let mut planner = Planner { site, log, force, ignore, writes, conflicts, plan };
         let is_exact = force && site.base.is_some();
+        let (later, accepted) = accepted::hand_over(site, later);
+        let later = &*later;
         let (chains, by_value) =
             (chains(later, is_exact), git::shared_with_owner(if is_exact { &[] } else { later }));
         let is_by_value =
@@ -102,6 +104,10 @@ impl Plan {
         apply::add_git_files(&mut planner.writes, &site.root, &site.store, &merged.writes, &merged.seen)?;
         planner.fit_directories()?;
         planner.refuse_conflicts()?;
+        for path in accepted.iter().filter(|_| !is_exact) {
+            let top = path.ancestors().filter(|it| it.ends_with(GIT)).last().unwrap_or(path);
+            planner.plan.left.insert(top.into(), "the workspace has accepted that change");
+        }
         let mut writes = Vec::from_iter(planner.writes.into_values());
         apply::measure_indexes(&mut writes);
         Ok(Self { writes, seen: merged.seen, ..planner.plan })
@@ -377,7 +383,14 @@ impl Planner<'_> {
     fn refuse_conflicts(&self) -> Result<()> {
         let paths = Vec::from_iter(self.conflicts.keys().map(PathBuf::as_path));
         let what = "nothing was rewound, because the owner has changed these too";
-        let next = "Rewind to a later point. Or the owner can overwrite them with `force` (--force), and rewind that later.";
+        let next = match self.site.base {
+            None => {
+                "Rewind to a later point. Or the owner can overwrite them with `force` (--force), and rewind that later."
+            }
+            Some(_) => {
+                "Rewind to a later point. Or the owner can use `force` (--force), which leaves their changes in the workspace."
+            }
+        };
         let Some(error) = refusal(&paths, Code::Conflict, what, next) else { return Ok(()) };
         let sides = self
             .conflicts
