@@ -22,6 +22,11 @@ pub(crate) fn in_git_directory(path: &Path) -> bool {
     path.parent().is_some_and(|parent| parent.iter().any(|name| name == GIT))
 }
 
+/// The outermost `.git` that a path is, or is in.
+pub(crate) fn outermost_git(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|it| it.ends_with(GIT)).last()
+}
+
 /// Whether `text` is a whole SHA-1 or SHA-256 id in hex.
 pub(crate) fn is_object_id(text: &[u8]) -> bool {
     matches!(text.len(), 40 | 64) && text.iter().all(u8::is_ascii_hexdigit)

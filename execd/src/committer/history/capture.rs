@@ -315,7 +315,7 @@ impl Found {
         if let (true, Some(base), Some(was)) = (self.was_live, &site.base, &mut self.change.before)
             && was.has_content()
         {
-            let is_as_noted = |it: &Meta| it.version() == (was.inode, was.size, was.modified_ns);
+            let is_as_noted = |it: &Meta| it.version() == was.version();
             let real = base.view.workspace.stat(path).ok().filter(is_as_noted);
             let kept = real.and_then(|real| keep(site, &base.view.workspace, path, real, None));
             *was = kept.filter(|it| it.is_like(was)).unwrap_or_default();

@@ -129,7 +129,7 @@ impl History {
             outdate_builds(base, &mut entries);
         }
         let locate = |path: &Path, file: &FileState| {
-            let is_it = |it: Meta| it.version() == (file.inode, file.size, file.modified_ns);
+            let is_it = |it: Meta| it.version() == file.version();
             let mut trees = [&base.view.workspace, &base.view.merged].into_iter();
             site.locate(path, file)
                 .or_else(|| Some((trees.find(|it| it.stat(path).is_ok_and(is_it))?.clone(), path.into())))

@@ -132,6 +132,10 @@ impl History {
         }
     }
 
+    fn has_started(&self) -> bool {
+        !self.log.steps.is_empty() || self.has_open_steps()
+    }
+
     pub fn has_open_steps(&self) -> bool {
         !self.log.open.is_empty()
     }
@@ -194,8 +198,7 @@ impl History {
         let captured = self.tracker.capture(&self.site, &self.log);
         let Captured { mut changes, mut seen } = captured.inspect_err(|_| self.tracker.look_everywhere())?;
         // What is there at the start is nobody's change.
-        let has_started = !self.log.steps.is_empty() || !self.log.open.is_empty();
-        if !has_started || !(is_listed || changes.iter().any(Change::shows)) {
+        if !self.has_started() || !(is_listed || changes.iter().any(Change::shows)) {
             seen.extend(changes.drain(..).map(|it| Change { before: None, ..it }));
         }
         let elsewhere =
@@ -281,7 +284,7 @@ impl History {
     /// [`Self::end`].
     pub fn begin_taking(&mut self, action: &str, records: &[notes::Record]) -> Result<EndStep> {
         let id = fresh_id();
-        if !self.log.steps.is_empty() || !self.log.open.is_empty() {
+        if self.has_started() {
             self.open_step(Step {
                 id: id.clone(),
                 kind: Kind::Owner.into(),

@@ -10,7 +10,7 @@ use execd_tree::path::{encode, show};
 use super::Files;
 use crate::committer::changes::Change;
 use crate::committer::merge::caches::is_cache;
-use crate::git::GIT;
+use crate::git::outermost_git;
 
 /// Up to this many changed or deleted files in an ignored tree keep their own entries.
 pub const MAX_NAMED: usize = 10;
@@ -29,9 +29,7 @@ pub(super) enum Tree<'a> {
 impl<'a> Tree<'a> {
     /// The tree of a path, given the outermost ignored path that it is in.
     pub fn of(path: &'a Path, ignored: Option<&'a Path>) -> Option<Self> {
-        ignored
-            .map(Self::Ignored)
-            .or_else(|| path.ancestors().filter(|it| it.ends_with(GIT)).last().map(Self::Git))
+        ignored.map(Self::Ignored).or_else(|| outermost_git(path).map(Self::Git))
     }
 
     pub fn top(self) -> &'a Path {

@@ -15,7 +15,7 @@ use execd_tree::snapshot::{FileState, Origin};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use super::manifest;
-use super::scope::{Crossing, crossing, from_home, git_dir};
+use super::scope::{Crossing, crossing, from_home};
 use super::stream::{Carried, End, MAX_STREAM, Writer};
 use crate::committer::base::{Base, cannot_use};
 use crate::committer::capture::branch::Scan;
@@ -26,8 +26,8 @@ use crate::committer::merge::Delta;
 use crate::committer::repository::{self, Direction, Merge, Role, role};
 use crate::committer::service::State;
 use crate::committer::view::{View, is_stable, stable_ns};
-use crate::git::in_git_directory;
 use crate::git::merge_file::MAX_MERGED;
+use crate::git::{in_git_directory, outermost_git};
 
 /// A branch's changes, by what becomes of them.
 struct Sorted {
@@ -119,10 +119,10 @@ impl Sorting<'_> {
             true => !self.request.home || from_home(self.view, path).is_none(),
             false => is_ignored && !self.request.ignored,
         };
-        let repository = git_dir(path).and_then(|it| self.find(it));
+        let repository = outermost_git(path).and_then(|it| self.find(it));
         let is_gone = repository.is_some_and(|it| !it.new.as_ref().is_some_and(FileState::is_dir));
         let is_new = !is_gone && repository.is_some_and(|it| it.base == Origin::Absent);
-        let is_git_dir = git_dir(path) == Some(path);
+        let is_git_dir = outermost_git(path) == Some(path);
         match crossing(path, |_| is_new) {
             _ if self.view.path_rules.hides(path) => Way::Hidden,
             _ if is_unwanted => Way::Unwanted,
@@ -146,7 +146,7 @@ impl Sorting<'_> {
                 (self.view.merged.clone(), path.clone()),
             );
             let unchanged = Delta { path: path.clone(), base: dir.clone().into(), new: dir, source };
-            let changed = self.find(&path).filter(|_| git_dir(&path).is_none());
+            let changed = self.find(&path).filter(|_| outermost_git(&path).is_none());
             files.insert(path, changed.cloned().unwrap_or(unchanged));
         }
         Ok(())

@@ -8,7 +8,7 @@ use execd_tree::path::as_path;
 use crate::committer::home::is_home;
 use crate::committer::repository::{Role, role};
 use crate::committer::view::View;
-use crate::git::GIT;
+use crate::git::outermost_git;
 
 /// The files of a home in which git keeps its settings and logins.
 const GIT_IN_HOME: [&str; 4] =
@@ -25,14 +25,9 @@ pub(super) enum Crossing {
     Never,
 }
 
-/// The outermost `.git` that a path is, or is in.
-pub(super) fn git_dir(path: &Path) -> Option<&Path> {
-    path.ancestors().filter(|it| it.ends_with(GIT)).last()
-}
-
 /// `is_new` says of a git directory whether it comes whole, as one that the branch has made.
 pub(super) fn crossing(path: &Path, is_new: impl FnOnce(&Path) -> bool) -> Crossing {
-    let Some(git_dir) = git_dir(path) else { return Crossing::File };
+    let Some(git_dir) = outermost_git(path) else { return Crossing::File };
     let name = path.strip_prefix(git_dir).unwrap_or(path);
     match role(path) {
         Role::Local => Crossing::ByValue,

@@ -67,6 +67,11 @@ impl FileState {
         (self.inode, self.size, self.modified_ns, self.changed_ns)
     }
 
+    /// As [`Meta::version`].
+    pub fn version(&self) -> (u64, u64, i64) {
+        (self.inode, self.size, self.modified_ns)
+    }
+
     /// Whether the two are known to have the same type, mode and content.
     pub fn is_like(&self, other: &Self) -> bool {
         self.mode == other.mode && self.has_content_of(other)
@@ -75,9 +80,8 @@ impl FileState {
     /// Whether the two are known to have the same type and content. Unless both were read, they must be one file
     /// that nobody has written to. Its ctime is not compared, because link(2) changes it.
     pub fn has_content_of(&self, other: &Self) -> bool {
-        let version = |it: &Self| (it.inode, it.size, it.modified_ns);
         let same = match self.content.is_empty() || other.content.is_empty() {
-            true => !self.has_content() || version(self) == version(other),
+            true => !self.has_content() || self.version() == other.version(),
             false => self.content == other.content,
         };
         self.kind == other.kind && same

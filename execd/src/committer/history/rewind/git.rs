@@ -12,11 +12,11 @@ use execd_proto::Result;
 
 use super::plan::Conflict;
 use crate::committer::history::Site;
-use crate::committer::history::log::{By, Change, Step};
+use crate::committer::history::log::{By, Step};
 use crate::committer::history::past::Past;
 use crate::committer::merge::sides::{Seen, Target};
 use crate::committer::repository::{self, Direction, Git, Merge, Role, Side, role};
-use crate::git::GIT;
+use crate::git::{GIT, outermost_git};
 
 #[derive(Default)]
 pub(super) struct Merged {
@@ -30,15 +30,11 @@ pub(super) fn shared_with_owner(steps: &[Step]) -> BTreeSet<&Path> {
     let (mut agents, mut shared) = (BTreeSet::new(), BTreeSet::new());
     for step in steps {
         let of_state = || step.changes.iter().filter(|it| role(it.path()) == Role::State);
-        let dirs = |by| of_state().filter(move |it| it.by() == by).filter_map(git_directory);
+        let dirs = |by| of_state().filter(move |it| it.by() == by).filter_map(|it| outermost_git(it.path()));
         shared.extend(dirs(By::Owner).filter(|it| agents.contains(it)));
         agents.extend(dirs(By::Agent));
     }
     shared
-}
-
-fn git_directory(change: &Change) -> Option<&Path> {
-    change.path().ancestors().filter(|it| it.ends_with(GIT)).last()
 }
 
 /// Merges back the `wanted` paths of each run of the agent's steps, newest first.

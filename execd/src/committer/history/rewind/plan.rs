@@ -29,7 +29,7 @@ use crate::committer::review::Files;
 use crate::committer::view::now_ns;
 use crate::git::merge_file::{Lines, MAX_MERGED, merge_file};
 use crate::git::rules::MAX_IGNORE_FILE;
-use crate::git::{GIT, in_git_directory};
+use crate::git::{GIT, in_git_directory, outermost_git};
 
 pub(super) const NOT_COVERED: &str = "history does not cover it";
 
@@ -105,7 +105,7 @@ impl Plan {
         planner.fit_directories()?;
         planner.refuse_conflicts()?;
         for path in accepted.iter().filter(|_| !is_exact) {
-            let top = path.ancestors().filter(|it| it.ends_with(GIT)).last().unwrap_or(path);
+            let top = outermost_git(path).unwrap_or(path);
             planner.plan.left.insert(top.into(), "the workspace has accepted that change");
         }
         let mut writes = Vec::from_iter(planner.writes.into_values());
@@ -173,7 +173,7 @@ impl Planner<'_> {
         let found = if is_shut(split(path).0) { None } else { self.site.root.look(path)? };
         let is_captured = match (captured, found) {
             (Some(it), Some(found)) if found.is_dir() => it.is_dir(),
-            (Some(it), Some(found)) => (it.inode, it.size, it.modified_ns) == found.version(),
+            (Some(it), Some(found)) => it.version() == found.version(),
             (None, Some(found)) => is_passing(path, found),
             (it, None) => it.is_none(),
         };
