@@ -62,7 +62,7 @@ impl Session {
             Some(name) => host.call(Show { name: name.clone() }).await?,
             None => {
                 let (directory, caller) = (target::absolute(directory)?, target::caller());
-                host.call(Open { directory, policy, backend, caller }).await?
+                host.call(Open { directory, policy, backend, caller, project: false }).await?
             }
         };
         let root = path::from_wire(&workspace.directory).unwrap_or_default();

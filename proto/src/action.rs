@@ -91,6 +91,8 @@ actions! {
     "mkdir"           Mkdir          -> MkdirResult,          Change;
     "remove"          Remove         -> RemoveResult,         Change;
     "rename"          Rename         -> RenameResult,         Change;
+    "copy"            Copy           -> CopyResult,           Change;
+    "realpath"        Realpath       -> RealpathResult,       Query;
     "list"            List           -> ListResult,           Query;
     "search"          Search         -> SearchResult,         Query;
     "watch"           Watch          -> WatchResult,          Query;

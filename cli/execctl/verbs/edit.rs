@@ -65,7 +65,7 @@ impl Verb {
             }
             Self::Edit { path, old, new, all, encoding, only_if } => {
                 let (path, encoding) = (session.path(&path), encoding.unwrap_or_default());
-                let edit = Replacement { path, old, new, all, only_if: only_if.into(), encoding };
+                let edit = Replacement { path, old, new, all, only_if: only_if.into(), encoding, more: None };
                 session.perform(Edit { edits: vec![edit] }, print_edit).await
             }
         }

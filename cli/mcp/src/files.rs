@@ -157,7 +157,7 @@ impl Tool for Edit {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let Self { path, old, new, all, encoding } = self;
         let (path, encoding) = (call.path(&path), encoding.unwrap_or_default());
-        let edit = Replacement { path, old, new, all, only_if: None, encoding };
+        let edit = Replacement { path, old, new, all, only_if: None, encoding, more: None };
         let result = call.client.call(proto::Edit { edits: vec![edit] }).await.map_err(|error| {
             let next = "Change less in one call, or use `patch` or `write`.".into();
             if error.is(Code::TooLarge) { Error { next, ..error } } else { error }

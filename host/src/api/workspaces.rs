@@ -92,7 +92,8 @@ pub(crate) async fn create(client: &Client, request: &Create, operation: Operati
     let (Client { host, user, .. }, name) = (client, &request.name);
     check_name(name, "workspace")?;
     let Create { directory, policy, backend, caller, .. } = request.clone();
-    let (setup, _) = resolve(client, user, Open { directory, policy, backend, caller }).await?;
+    let (setup, _) =
+        resolve(client, user, Open { directory, policy, backend, caller, project: false }).await?;
     let root = setup.policy.root.clone();
     let _name = host.workspaces.claim(user.uid, Claim::Name(name.clone())).await;
     let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
@@ -137,6 +138,7 @@ pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Opera
         policy: request.policy.clone().or_else(|| Some(current.policy.to_proto_as_given())),
         backend: if request.backend.is_empty() { current.backend.name() } else { &request.backend }.into(),
         caller: caller.or_else(|| Some(Caller { env: current.policy.variables(), ..Caller::default() })),
+        project: false,
     };
     let (setup, _) = resolve(client, &owner, wanted).await?;
     if request.policy.is_none() && setup.policy.to_proto() != current.policy.to_proto() {
