@@ -265,7 +265,7 @@ impl Action {
     pub fn entries(&self) -> usize {
         let of_caller = |it: &Option<Caller>| {
             let Some(it) = it else { return 0 };
-            it.env.len() + it.process_limits.as_ref().map_or(0, |it| it.rlimits.len())
+            it.env.len() + it.withheld.len() + it.process_limits.as_ref().map_or(0, |it| it.rlimits.len())
         };
         let of_policy = |it: &Option<Policy>| {
             let Some(it) = it else { return 0 };

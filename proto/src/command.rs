@@ -50,6 +50,14 @@ pub fn text(result: &ExecResult, stderr: bool) -> String {
     runs.collect::<Vec<_>>().join(&format!("\n[{} bytes of output omitted]\n", result.omitted_bytes))
 }
 
+impl ExecResult {
+    /// Whether it holds anything from the command's arguments or output.
+    pub(crate) fn quotes(&self) -> bool {
+        let has_walls = |it: &Ending| !it.suspects.is_empty() || !it.walls.is_empty();
+        !self.output.is_empty() || self.ending.as_ref().is_some_and(has_walls)
+    }
+}
+
 impl Chunk {
     /// The offset after its last byte.
     pub fn end(&self) -> u64 {

@@ -48,6 +48,22 @@ impl Names {
     }
 }
 
+/// How many bytes of names [`withheld`] gives.
+pub const WITHHELD_BYTES: usize = 4 << 10;
+
+/// The upper-case names of this process's variables that are not among those `passed`.
+pub fn withheld(passed: &BTreeMap<String, String>) -> Vec<String> {
+    let is_upper = |name: &str| name.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    let names = std::env::vars_os().filter(|(_, value)| !value.is_empty());
+    let names = names.filter_map(|(name, _)| name.into_string().ok());
+    let mut bytes = 0;
+    let fits = |name: &String| {
+        bytes += name.len() + 2;
+        bytes <= WITHHELD_BYTES
+    };
+    names.filter(|name| is_upper(name) && !passed.contains_key(name)).take_while(fits).collect()
+}
+
 /// This process's variables that are in any of `sets`, except those that are not UTF-8.
 pub fn own(sets: &[Names]) -> BTreeMap<String, String> {
     std::env::vars_os()

@@ -114,7 +114,8 @@ impl Reply {
     pub fn without_content(&self) -> Option<Self> {
         let mut bare = self.clone();
         match bare.result.as_mut()? {
-            Outcome::Exec(ran) | Outcome::Git(ran) | Outcome::RunHeld(ran) if !ran.output.is_empty() => {
+            Outcome::Exec(ran) | Outcome::Git(ran) | Outcome::RunHeld(ran) if ran.quotes() => {
+                ran.ending.iter_mut().for_each(|it| (it.suspects, it.walls) = Default::default());
                 let dropped: usize = ran.output.drain(..).map(|chunk| chunk.data.len()).sum();
                 ran.omitted_bytes = ran.omitted_bytes.saturating_add(dropped as u64);
             }

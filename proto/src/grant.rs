@@ -21,6 +21,11 @@ impl Policy {
             .flat_map(|(kind, list)| list.iter().map(move |it| format!("--allow-{kind} {}", shell_word(it))));
         flags.collect::<Vec<_>>().join(" ")
     }
+
+    /// The sentence that ends a wall's line in the agent role. A client that has its own way to ask replaces it.
+    pub fn grant_advice(&self) -> String {
+        format!("If you need it, request a grant of {}.", self.grant_flags())
+    }
 }
 
 impl Denial {
