@@ -20,6 +20,7 @@ mod limits;
 mod mcp;
 mod network;
 mod policy;
+mod project;
 mod protocol;
 mod remote;
 mod repo;

@@ -14,7 +14,8 @@ use crate::verbs::Verb;
 
 const EXAMPLES: &str = "\
 Examples:
-  execctl run -- cargo test                     run a command in the current directory, contained
+  execctl run -- cargo test                     run a command in this project, contained
+  execctl shell                                 look around in the cell
   execctl run --review -- cargo fmt             see what it changed, then commit or abort that
   execctl -C ../other read src/main.rs          work in another directory
   git diff | execctl -C ../other patch          apply a patch, whole or not at all
@@ -39,7 +40,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every verb")]
 pub struct Global {
-    /// Work in this directory [default: the current one]
+    /// Work in exactly this directory [default: the named workspace or git repository around the current one]
     #[arg(short = 'C', value_name = "DIR", global = true)]
     pub directory: Option<PathBuf>,
     /// Work in the workspace that was created with this name
@@ -106,7 +107,7 @@ fn exit_with(error: clap::Error) -> ! {
     let _ = error.print();
     // For these verbs 2 would be taken for the command's own exit code.
     let as_command =
-        lenient().is_some_and(|matches| matches!(matches.subcommand_name(), Some("run" | "git")));
+        lenient().is_some_and(|matches| matches!(matches.subcommand_name(), Some("run" | "git" | "shell")));
     std::process::exit(if error.use_stderr() && as_command { 125 } else { error.exit_code() })
 }
 

@@ -1,10 +1,12 @@
 //! The flags that name a policy.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use execd_client::Subdirectory;
 use execd_policy::spelling::{self, Spelled};
-use execd_proto::path::to_wire;
+use execd_proto::path::{from_wire, to_wire};
+use execd_proto::text::shell_word;
 use execd_proto::{Error, Limits, Policy, Result};
 
 use crate::target;
@@ -143,6 +145,31 @@ impl PolicyFlags {
         !self.policy_file.is_empty()
     }
 
+    /// Whether the policy depends on which directory is the workspace.
+    pub fn names_paths_inside(&self) -> bool {
+        self.names_a_file() || !self.hide.is_empty() || !self.read_only.is_empty()
+    }
+
+    /// The same flags, for a caller who typed them in a subdirectory. `--read-only .` stays the whole workspace.
+    pub fn counted_from(&self, here: &Subdirectory) -> Self {
+        let hide = |given: &OsString| {
+            let glob = given.to_str()?;
+            let path = Path::new(glob.strip_prefix('!').unwrap_or(glob));
+            // `/.env` is how .gitignore names the top's, and `/home/me/web/.env` is a full path.
+            let is_full = path.has_root() && path.components().take(2).collect::<PathBuf>().is_dir();
+            (!is_full && !path.starts_with("~")).then(|| here.glob(glob).into())
+        };
+        let read_only = |given: &OsString| {
+            let path = Some(Path::new(given)).filter(|it| *it != "." && !it.starts_with("~"))?;
+            from_wire(&here.for_request(&to_wire(path))).map(OsString::from)
+        };
+        Self {
+            hide: self.hide.iter().map(|it| hide(it).unwrap_or(it.clone())).collect(),
+            read_only: self.read_only.iter().map(|it| read_only(it).unwrap_or(it.clone())).collect(),
+            ..self.clone()
+        }
+    }
+
     /// The policy for the workspace at `directory`. A policy file in it becomes read-only, or a command could write
     /// the policy of the next.
     pub fn policy_on(&self, directory: &Path) -> Result<Option<Policy>> {
@@ -152,6 +179,31 @@ impl PolicyFlags {
         }
         Ok(Some(policy))
     }
+}
+
+/// The flags that name a policy, without the values of its variables.
+pub fn spell(policy: Policy) -> String {
+    let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = policy.limits.unwrap_or_default();
+    let limit = |limit: u64, show: fn(u64) -> String| (limit != 0).then(|| show(limit)).into_iter().collect();
+    let lists: [(_, Vec<String>); _] = [
+        ("allow-read", policy.allow_read),
+        ("allow-write", policy.allow_write),
+        ("allow-net", policy.allow_net),
+        ("allow-port", policy.allow_port.iter().map(u32::to_string).collect()),
+        ("allow-socket", policy.allow_socket),
+        ("allow-device", policy.allow_device),
+        ("set-env", policy.env.into_keys().collect()),
+        ("hide", policy.hide),
+        ("read-only", policy.read_only),
+        ("memory", limit(memory_bytes, spelling::show_size)),
+        ("pids", limit(pids.into(), |pids| pids.to_string())),
+        ("cpus", limit(cpu_millis.into(), |millis| (millis as f64 / 1000.0).to_string())),
+        ("tmp-size", limit(tmp_bytes, spelling::show_size)),
+    ];
+    let git = policy.writable_git_config.then(|| "--allow-git-config".into());
+    let flags =
+        lists.iter().flat_map(|(flag, all)| all.iter().map(move |it| format!("--{flag} {}", shell_word(it))));
+    git.into_iter().chain(flags).collect::<Vec<_>>().join(" ")
 }
 
 /// Another machine resolves its own paths.

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use execd_client::find::Paged;
-use execd_client::{Answer, Client};
-use execd_proto::text::shell_word;
+use execd_client::{Answer, Client, Subdirectory};
+use execd_proto::text::{shell_word, show_line};
 use execd_proto::{Call, Error, Open, Policy, Result, SetHistory, Show, path};
 
 use crate::args::Global;
+use crate::policy_flags;
 use crate::report::{self, Print};
-use crate::target;
 
 pub struct Session {
     /// Bound to the workspace, or to the branch that `--branch` names.
@@ -27,6 +27,8 @@ pub struct Session {
     pub json: bool,
     /// The workspace's real path. Before it comes the caller's own spelling, if that goes through a symlink.
     pub roots: Vec<PathBuf>,
+    /// The policy of the cell that this call joins, if that is not the one it named.
+    inherited: Option<Policy>,
 }
 
 impl Session {
@@ -37,7 +39,7 @@ impl Session {
 
     /// The same, on a host that is already connected.
     pub async fn on(host: &Client, global: &Global) -> Result<Self> {
-        Self::with_policy(host, global, global.policy.policy_on(global.directory())?).await
+        Self::with_policy(host, global, global.policy_here(host, &global.policy).await?).await
     }
 
     /// The same, for a verb whose policy flags mean something else.
@@ -51,7 +53,7 @@ impl Session {
 
     /// The same, whatever `--branch` says.
     pub async fn on_workspace(host: &Client, global: &Global, policy: Option<Policy>) -> Result<Self> {
-        let (backend, directory) = (global.backend(), global.directory());
+        let backend = global.backend();
         let workspace = match &global.workspace {
             Some(name) if policy.is_some() || !backend.is_empty() => {
                 let next = format_args!(
@@ -60,21 +62,20 @@ impl Session {
                 return Err(Error::invalid("a named workspace keeps its own policy and backend", next));
             }
             Some(name) => host.call(Show { name: name.clone() }).await?,
-            None => {
-                let (directory, caller) = (target::absolute(directory)?, target::caller());
-                host.call(Open { directory, policy, backend, caller, project: false }).await?
-            }
+            None => host.call(Open { policy, backend, ..global.opening()? }).await?,
         };
         let root = path::from_wire(&workspace.directory).unwrap_or_default();
-        let client =
-            host.in_workspace(global.workspace.as_ref().unwrap_or(&workspace.name), &workspace.incarnation);
+        let client = host
+            .in_workspace(global.workspace.as_ref().unwrap_or(&workspace.name), &workspace.incarnation)
+            .in_subdirectory(Subdirectory::new(&workspace.subdirectory));
         let has_history = workspace.history.is_some();
         if let Some(on) = global.policy.history().filter(|on| *on != has_history) {
             client.call(SetHistory { on }).await?;
         }
         let given = global.directory.clone().or_else(|| std::env::var_os("PWD").map(PathBuf::from));
-        let is_root = |given: &PathBuf| given.canonicalize().is_ok_and(|real| real == root);
-        let alias = given.filter(|given| global.via.is_none() && *given != root && is_root(given));
+        let given =
+            given.filter(|given| global.via.is_none() && !given.starts_with(&root)).unwrap_or_default();
+        let alias = given.ancestors().find(|it| it.canonicalize().is_ok_and(|real| real == root));
         Ok(Self {
             client,
             invocation: invocation(global),
@@ -82,13 +83,22 @@ impl Session {
             id: global.id(),
             id_given: global.id.is_some(),
             json: global.json,
-            roots: alias.into_iter().chain([root]).collect(),
+            roots: alias.map(PathBuf::from).into_iter().chain([root]).collect(),
+            inherited: workspace.inherited,
         })
     }
 
     /// A path from the command line, for a request.
     pub fn path(&self, path: &Path) -> String {
-        path::from_input(path, &self.roots)
+        self.client.typed_path(path, &self.roots)
+    }
+
+    /// Says what the commands of this call get from a cell that is in use with another's policy.
+    pub fn note_inherited(&self) {
+        let flags = self.inherited.clone().map(policy_flags::spell).unwrap_or_default();
+        if !flags.is_empty() {
+            note!("execctl: joining the cell in use, which has {}", show_line(&flags));
+        }
     }
 
     /// Performs this call's action, and prints its answer.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use execd_client::{Answer, Client, Endpoint, Route, own_host};
-use execd_proto::path::to_wire;
-use execd_proto::{Call, Caller, Code, Error, Policy, Result, fresh_id};
+use execd_client::{Answer, Client, Endpoint, Route, Subdirectory, own_host};
+use execd_proto::path::{from_wire, to_wire};
+use execd_proto::{Call, Caller, Code, Error, Open, Policy, Result, fresh_id};
 
 use crate::args::Global;
+use crate::policy_flags::PolicyFlags;
 use crate::report::{self, Print};
 
 /// `--via` was given, so the paths on the command line are another machine's.
@@ -32,6 +33,34 @@ impl Global {
 
     pub fn directory(&self) -> &Path {
         self.directory.as_deref().unwrap_or(Path::new("."))
+    }
+
+    /// The request that opens the workspace of `-C`, or else the project around the current directory.
+    pub fn opening(&self) -> Result<Open> {
+        let (project, mut caller) = (self.directory.is_none(), caller());
+        if let Some((caller, here)) = caller.as_mut().zip(std::env::var_os("PWD")).filter(|_| project) {
+            caller.env.insert("PWD".into(), to_wire(here));
+        }
+        let (directory, for_id) = (absolute(self.directory())?, self.id.clone().unwrap_or_default());
+        Ok(Open { directory, caller, project, for_id, ..Open::default() })
+    }
+
+    /// The directory of that workspace, and where the caller stands in it. Nothing is opened.
+    pub async fn locate(&self, host: &Client) -> Result<(PathBuf, Subdirectory)> {
+        if self.directory.is_some() || self.workspace.is_some() {
+            return Ok((self.directory().into(), Subdirectory::default()));
+        }
+        let found = host.call(Open { dry_run: true, ..self.opening()? }).await?;
+        Ok((from_wire(&found.directory).unwrap_or_default(), Subdirectory::new(&found.subdirectory)))
+    }
+
+    /// The policy that `flags` name for that workspace.
+    pub async fn policy_here(&self, host: &Client, flags: &PolicyFlags) -> Result<Option<Policy>> {
+        if !flags.names_paths_inside() {
+            return flags.policy();
+        }
+        let (top, here) = self.locate(host).await?;
+        flags.counted_from(&here).policy_on(&top)
     }
 
     /// The named host, or else the user's own, which a verb does not start again after a shutdown.

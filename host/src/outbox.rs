@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -80,6 +81,12 @@ impl Outbox {
             queue.pop_front();
         }
         Ok(())
+    }
+
+    /// The process that connected, while the connection lasts.
+    pub fn pid(&self) -> Option<i32> {
+        let State::Open(channel, _) = &*lock(&self.state) else { return None };
+        execd_sandbox::user::peer_pid(channel.as_fd())
     }
 
     /// When the connection ended, if it has.

@@ -21,6 +21,7 @@ pub mod net;
 mod path;
 pub mod path_rules;
 pub mod plan;
+pub mod project;
 mod resolve;
 mod resolved;
 mod restrictions;

@@ -109,8 +109,8 @@ fn origin(given: &str) -> std::result::Result<(String, String), &'static str> {
 /// Opens the workspace for a new branch whose limits the flags give. They are no part of the workspace's policy,
 /// unless that is in use with the very same flags.
 async fn open_without_limits(global: &Global) -> Result<Session> {
-    let (host, policy) =
-        (global.connect().await?, global.policy.without_limits().policy_on(global.directory())?);
+    let host = global.connect().await?;
+    let policy = global.policy_here(&host, &global.policy.without_limits()).await?;
     match Session::with_policy(&host, global, policy).await {
         Err(error) if error.is(Code::Busy) || error.is(Code::Conflict) => Session::on(&host, global).await,
         opened => opened,

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use execd_client::Client;
-use execd_proto::{Action, Error, MAX_FRAME, Outcome, Reply, Request, Result, fresh_id};
+use execd_proto::{Action, Error, MAX_FRAME, Open, Outcome, Reply, Request, Result, fresh_id};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin};
 
@@ -101,16 +101,26 @@ impl Target<'_> {
         Ok(request)
     }
 
-    async fn client_for(&mut self, request: &Request) -> Result<&Client> {
+    async fn client_for(&mut self, request: &Request) -> Result<Client> {
         match &request.action {
             Some(Action::Narrow(_)) => self.workspace = Some(self.host.clone()),
-            Some(action) if !action.needs_workspace() => return Ok(&self.host),
+            Some(action) if !action.needs_workspace() => return Ok(self.host.clone()),
             _ => {}
         }
         if request.workspace.is_empty() && self.workspace.is_none() {
             self.workspace = Some(Session::on(&self.host, self.global).await?.client);
         }
-        Ok(self.workspace.as_ref().unwrap_or(&self.host))
+        let client = self.workspace.as_ref().unwrap_or(&self.host);
+        if client.subdirectory().is_root() || request.ephemeral || !request.workspace.is_empty() {
+            return Ok(client.clone());
+        }
+        // The subdirectory may have a workspace of its own, in which this id has run.
+        let open = Open { for_id: request.id.clone(), ..self.global.opening()? };
+        if !self.host.call(Open { dry_run: true, ..open.clone() }).await?.subdirectory.is_empty() {
+            return Ok(client.clone());
+        }
+        let own = self.host.call(open).await?;
+        Ok(self.host.in_workspace(&own.name, &own.incarnation))
     }
 }
 

@@ -59,7 +59,7 @@ impl Verb {
             Self::Patch { file, check, encoding } => {
                 let text = &read(file.as_deref().filter(|file| *file != "-"))?[..];
                 let encoding = encoding.unwrap_or_default();
-                let patch = |content| Patch { content: Some(content), check, encoding };
+                let patch = |content| Patch { content: Some(content), check, encoding, ..Patch::default() };
                 let answer = session.client.call_with_content(&session.id, text, patch).await?;
                 session.show::<Patch>(answer, print_patch)
             }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use execd_proto::{Code, Error, Forward, Result};
 
+use super::process::elsewhere;
 use crate::args::Global;
 use crate::session::Session;
 
@@ -35,6 +36,7 @@ impl Verb {
         let (port, host_port) = (self.ports.0.into(), self.ports.1.into());
         let forward = Forward { port, host_port, branch: global.branch.clone().unwrap_or_default() };
         session.perform(forward, |it| say!("127.0.0.1:{}", it.host_port)).await?;
+        elsewhere::note_running(&session, &format!("forward {port}")).await;
         session.client.closed().await;
         Err(Error::new(Code::Disconnected, "the host has stopped", "Run `forward` again."))
     }

@@ -184,8 +184,8 @@ async fn existing(host: &Client, global: &Global) -> Result<String> {
     if let Some(name) = &global.workspace {
         return Ok(name.clone());
     }
-    let given = global.directory();
-    let directory = target::absolute(&given.canonicalize().unwrap_or(given.into()))?;
+    let (given, _) = global.locate(host).await?;
+    let directory = target::absolute(&given.canonicalize().unwrap_or(given))?;
     let mut found = host.workspaces().await?;
     found.retain(|workspace| workspace.directory == directory);
     found.sort_by_key(|workspace| workspace.owner != rustix::process::geteuid().as_raw());

@@ -30,10 +30,13 @@ impl Mcp {
         if global.id.is_some() {
             return Err(Error::invalid("each tool call has an id of its own", "Leave out --id."));
         }
-        let (operator, policy) = (global.route()?, global.policy.policy_on(global.directory())?);
+        let operator = global.route()?;
         // Unlike other verbs it outlasts a shutdown, and its next call starts a new host.
         let host = Route { restarts: true, ..operator.clone() }.connect().await?.ephemeral();
-        let Session { client, roots, invocation, .. } = Session::on_workspace(&host, global, policy).await?;
+        let policy = global.policy_here(&host, &global.policy).await?;
+        let session = Session::on_workspace(&host, global, policy).await?;
+        session.note_inherited();
+        let Session { client, roots, invocation, .. } = session;
         // A branch has a history of its own.
         if global.branch.is_none() && global.policy.history().is_none() {
             client.call(SetHistory { on: true }).await?;

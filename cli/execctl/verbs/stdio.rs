@@ -195,12 +195,22 @@ impl Relay<'_> {
         if lacks_workspace && request.action.as_ref().is_some_and(Action::needs_workspace) {
             let session = match session {
                 Some(session) => session,
-                None => session.insert(Session::open(self.global).await?),
+                None => session.insert(open(self.global).await?),
             };
             session.client.address(request);
         }
         Ok(true)
     }
+}
+
+/// The workspace of requests that name none. Their paths are passed on as they are, so they must count from its root.
+async fn open(global: &Global) -> Result<Session> {
+    let session = Session::open(global).await?;
+    if session.client.subdirectory().is_root() {
+        return Ok(session);
+    }
+    let next = "Name the workspace in the request, or its directory with -C.";
+    Err(Error::invalid("`stdio` was started in a subdirectory of the project", next))
 }
 
 fn localize(directory: Option<&mut String>, policy: &mut Option<Policy>, caller: &mut Option<Caller>) {

@@ -9,6 +9,7 @@ use execd_proto::text::{show_line, show_path};
 use execd_proto::*;
 
 use crate::args::Global;
+use crate::session::Session;
 use crate::{report, target};
 
 pub const EXAMPLES: &str = "\
@@ -66,8 +67,8 @@ pub enum Verb {
     },
     /// Describe a workspace
     Show {
-        /// The workspace
-        name: String,
+        /// The workspace [default: that of -w, -C or the current directory]
+        name: Option<String>,
     },
     /// List your workspaces
     List,
@@ -141,6 +142,10 @@ impl Verb {
                 global.perform(&host, Repair { name, keep: keep.into() }, repaired).await
             }
             Self::Show { name } => {
+                let name = match name {
+                    Some(name) => name,
+                    None => Session::on(&host, global).await?.name,
+                };
                 let mut answer = host.call_as(&global.id(), Show { name: name.clone() }).await?;
                 if let Some(usage) = &mut answer.result.history {
                     let workspace = host.in_workspace(&name, &answer.result.incarnation);

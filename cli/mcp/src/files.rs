@@ -189,7 +189,7 @@ impl Tool for Patch {
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let encoding = self.encoding.unwrap_or_default();
-        let patch = |content| proto::Patch { content: Some(content), check: false, encoding };
+        let patch = |content| proto::Patch { content: Some(content), encoding, ..Default::default() };
         let result = call.client.call_with_content(&fresh_id(), self.patch.as_bytes(), patch).await?.result;
         let mut lines = vec!["Applied.".to_owned()];
         lines.extend(result.files.iter().map(show::edited));

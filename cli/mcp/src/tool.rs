@@ -70,7 +70,7 @@ impl Call {
 
     /// A model's path, for a request.
     pub fn path(&self, path: &str) -> String {
-        execd_proto::path::from_input(path.as_ref(), &self.session.config.roots)
+        self.client.typed_path(path.as_ref(), &self.session.config.roots)
     }
 
     pub fn wants_progress(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Typed calls to one workspace.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
 use execd_proto::{
@@ -12,7 +12,7 @@ use futures_util::future::{Either, TryFutureExt};
 
 use crate::connection::Connection;
 use crate::reconnect::Reconnector;
-use crate::{Endpoint, Route, caller, ephemeral, remote};
+use crate::{Endpoint, Route, Subdirectory, caller, ephemeral, remote};
 
 /// A connection to execd or a host. Clones share it, and it closes with the last of them.
 ///
@@ -32,6 +32,7 @@ pub struct Client {
     branch: String,
     incarnation: String,
     behind: Arc<OnceLock<String>>,
+    subdirectory: Subdirectory,
 }
 
 impl fmt::Debug for Client {
@@ -63,7 +64,8 @@ impl Client {
     pub(crate) fn on(channel: Channel, reconnector: Option<Reconnector>, remote: bool) -> Self {
         let (connection, [workspace, branch, incarnation]) =
             (Connection::new(channel, reconnector).into(), Default::default());
-        Self { connection, remote, ephemeral: false, workspace, branch, incarnation, behind: Arc::default() }
+        let (behind, subdirectory) = Default::default();
+        Self { connection, remote, ephemeral: false, workspace, branch, incarnation, behind, subdirectory }
     }
 
     /// Connects to the host that listens at `socket`.
@@ -100,12 +102,32 @@ impl Client {
     /// A client on the same connection whose requests go to a workspace of the host. Unless `incarnation` is
     /// empty, they are refused once the workspace has another.
     pub fn in_workspace(&self, name: &str, incarnation: &str) -> Self {
-        Self { workspace: name.into(), ..self.in_branch("", incarnation) }
+        Self {
+            workspace: name.into(),
+            subdirectory: Subdirectory::default(),
+            ..self.in_branch("", incarnation)
+        }
     }
 
     /// The same, for a branch of this client's workspace. The incarnation is the branch's.
     pub fn in_branch(&self, name: &str, incarnation: &str) -> Self {
         Self { branch: name.into(), incarnation: incarnation.into(), behind: Arc::default(), ..self.clone() }
+    }
+
+    /// The same client, whose relative paths count from this directory of its workspace. Commands start there.
+    pub fn in_subdirectory(&self, subdirectory: Subdirectory) -> Self {
+        Self { subdirectory, ..self.clone() }
+    }
+
+    /// Where its relative paths count from.
+    pub fn subdirectory(&self) -> &Subdirectory {
+        &self.subdirectory
+    }
+
+    /// A path that a person or a model typed, for a request. `roots` are the spellings of the workspace's directory.
+    pub fn typed_path(&self, typed: &Path, roots: &[PathBuf]) -> String {
+        let path = path::from_input(typed, roots);
+        if typed.is_absolute() { self.subdirectory.for_caller(&path) } else { path }
     }
 
     /// A client for a program that makes up every id that it gives, and never sends one again once it has the reply.
@@ -185,6 +207,9 @@ impl Client {
         &self,
         mut request: Request,
     ) -> (impl Future<Output = Result<Reply>> + use<>, Receipt) {
+        let subdirectory =
+            if request.workspace.is_empty() { self.subdirectory.clone() } else { Subdirectory::default() };
+        request.action.iter_mut().for_each(|action| subdirectory.rebase(action));
         self.address(&mut request);
         caller::complete(&mut request);
         if self.remote {
@@ -196,19 +221,22 @@ impl Client {
         let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.connection), request.id.clone())));
 
         let behind = self.behind.clone();
-        let note =
-            move |reply: &Reply| _ = reply.behind.is_empty() || behind.set(reply.behind.clone()).is_ok();
+        let take = move |mut reply: Reply| {
+            _ = reply.behind.is_empty() || behind.set(reply.behind.clone()).is_ok();
+            reply.result.iter_mut().for_each(|outcome| subdirectory.localize(outcome));
+            reply
+        };
 
         // A workspace that could not be reopened after a reconnection is tried again first.
         let Some(open) = self.connection.lapsed(&request.workspace) else {
-            return (Either::Left(self.connection.send(request).inspect_ok(note)), receipt);
+            return (Either::Left(self.connection.send(request).map_ok(take)), receipt);
         };
         let (opened, connection) =
             (self.connection.send(Request { id: fresh_id(), ..open }), self.connection.clone());
         let reply = async move {
             let refused = |error: Error| error.with_effect(Effect::None);
             Answer::of::<Open>(opened.await.map_err(refused)?)?;
-            connection.send(request).await.inspect(note)
+            connection.send(request).await.map(take)
         };
         (Either::Right(Box::pin(reply)), receipt)
     }

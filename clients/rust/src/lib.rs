@@ -103,6 +103,7 @@ mod remote;
 mod route;
 pub mod show;
 mod stop_watch;
+mod subdirectory;
 mod transfer;
 
 pub use client::{Answer, Client};
@@ -110,3 +111,4 @@ pub use execd_proto as proto;
 pub use remote::flush;
 pub use route::{Endpoint, Route};
 pub use stop_watch::until_stopped;
+pub use subdirectory::Subdirectory;

@@ -26,7 +26,7 @@ pub(crate) async fn exec(cx: Context<Commands>, exec: Exec) -> Result<ExecResult
         cwd: directory(&cx.shared, &exec.cwd)?,
         stdin: exec.stdin,
         keep_stdin: exec.keep_stdin || caller.sends_stdin,
-        terminal: exec.tty.then(|| terminal::checked(size)).transpose()?,
+        terminal: (exec.tty || caller.tty).then(|| terminal::checked(size)).transpose()?,
         timeout: time_limit(exec.timeout_ms),
         every_byte: caller.every_byte,
         one_stream: caller.one_stream,

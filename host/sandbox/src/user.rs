@@ -26,6 +26,12 @@ pub fn privileged() -> bool {
     geteuid().is_root()
 }
 
+/// The process at the other end of a Unix socket, unless it is in another pid namespace.
+pub fn peer_pid(socket: BorrowedFd) -> Option<i32> {
+    let peer = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials).ok()?;
+    Some(peer.pid()).filter(|pid| *pid != 0)
+}
+
 /// Keeps this thread and its children from ever gaining a capability. It takes CAP_SETPCAP.
 pub fn empty_bounding_set() -> rustix::io::Result<()> {
     for bit in 0..u64::BITS {
@@ -45,6 +51,12 @@ pub fn keep_only(kept: CapabilitySet) -> rustix::io::Result<()> {
 }
 
 impl User {
+    /// The home that `/etc/passwd` gives.
+    pub fn home(&self) -> Option<std::path::PathBuf> {
+        let passwd = std::fs::read_to_string("/etc/passwd").ok()?;
+        crate::environment::entry_of(&passwd, self.uid)?.split(':').nth(5).map(Into::into)
+    }
+
     /// The calling thread's credentials.
     pub fn current() -> io::Result<Self> {
         let groups = getgroups()?.into_iter().map(Gid::as_raw).collect();

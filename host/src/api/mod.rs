@@ -12,6 +12,7 @@ mod gc;
 mod grants;
 mod held;
 mod postponed;
+mod project;
 mod queries;
 mod route;
 mod transfer;

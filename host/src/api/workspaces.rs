@@ -1,11 +1,13 @@
 //! Opening, making and managing workspaces: checks what a client asks, and hands it to the supervisor.
 
+use execd_policy::project::{Git, git_in};
 use execd_policy::{Backend, DirectoryId};
 use execd_proto::text::{check_name, is_name_char};
 use execd_proto::*;
 use execd_sandbox::user::User;
 
 use super::gc::{self, KEPT_ORPHANS, Orphans};
+use super::project;
 use super::route::Client;
 use crate::account::{Charge, MAX_WORKSPACES};
 use crate::cell::limits;
@@ -18,13 +20,16 @@ async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, 
     let (backend, host_paths) = (Backend::named(&wanted.backend)?, client.host.host_paths.clone());
     client.host.config.admit(backend)?;
     backend.admit(&policy)?;
+    let uid = owner.uid;
     let resolve = move || {
         let history = policy.history;
-        let (policy, linked) =
+        let (mut policy, linked) =
             execd_policy::resolve_with_links(&wanted.directory, &policy, &env, &host_paths)?;
+        let spellings = [Some(&wanted.directory), env.get("PWD")].into_iter().flatten();
+        spellings.filter_map(|it| path::from_wire(it)).for_each(|given| policy.add_spelling(&given));
         limits::means(&policy.limits)?;
-        let directory = DirectoryId::of(&policy.root);
-        Ok::<_, Error>((Setup { history, ..Setup::new(backend, policy) }, directory, linked))
+        let (directory, had_git) = (DirectoryId::of(&policy.root), git_in(&policy.root, uid) != Git::None);
+        Ok::<_, Error>((Setup { history, had_git, ..Setup::new(backend, policy) }, directory, linked))
     };
     let (setup, directory, linked) = client.host.acting_as(owner, resolve).await??;
     // A symlink in a granted writable path is as untrusted as one in the workspace: commands can change it.
@@ -37,6 +42,17 @@ async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, 
 }
 
 pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
+    let (directory, subdirectory) = match request.project {
+        true => project::find(client, request).await.map(|(top, within)| (top.to_string(), within))?,
+        false => (request.directory.clone(), String::new()),
+    };
+    if request.dry_run {
+        return Ok(Workspace { directory, subdirectory, ..Workspace::default() });
+    }
+    Ok(Workspace { subdirectory, ..open_exactly(client, &Open { directory, ..request.clone() }).await? })
+}
+
+async fn open_exactly(client: &Client, request: &Open) -> Result<Workspace> {
     let Client { host, user, who, .. } = client;
     let (setup, directory) = resolve(client, user, request.clone()).await?;
     let root = &setup.policy.root;
@@ -93,7 +109,7 @@ pub(crate) async fn create(client: &Client, request: &Create, operation: Operati
     check_name(name, "workspace")?;
     let Create { directory, policy, backend, caller, .. } = request.clone();
     let (setup, _) =
-        resolve(client, user, Open { directory, policy, backend, caller, project: false }).await?;
+        resolve(client, user, Open { directory, policy, backend, caller, ..Open::default() }).await?;
     let root = setup.policy.root.clone();
     let _name = host.workspaces.claim(user.uid, Claim::Name(name.clone())).await;
     let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
@@ -133,12 +149,15 @@ pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Opera
     let Record { owner, setup: current, .. } = workspace.record().await?;
     // If root rebuilds another user's workspace, root's environment must not shape it.
     let caller = request.caller.clone().filter(|_| client.user.uid == owner.uid);
+    let mut caller =
+        caller.unwrap_or_else(|| Caller { env: current.policy.variables(), ..Caller::default() });
+    caller.env.extend(current.policy.spelling().map(|it| ("PWD".into(), it.to_string())));
     let wanted = Open {
         directory: current.policy.root.to_string(),
         policy: request.policy.clone().or_else(|| Some(current.policy.to_proto_as_given())),
         backend: if request.backend.is_empty() { current.backend.name() } else { &request.backend }.into(),
-        caller: caller.or_else(|| Some(Caller { env: current.policy.variables(), ..Caller::default() })),
-        project: false,
+        caller: Some(caller),
+        ..Open::default()
     };
     let (setup, _) = resolve(client, &owner, wanted).await?;
     if request.policy.is_none() && setup.policy.to_proto() != current.policy.to_proto() {

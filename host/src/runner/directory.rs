@@ -6,7 +6,7 @@ use execd_policy::{DevIno, DirectoryId};
 use execd_proto::{Action, Code, Error, Result};
 use tokio::task::JoinHandle;
 
-use super::Runner;
+use super::{Holder, Runner};
 
 /// A filesystem that hangs must not keep the workspace from being stopped.
 const STAT_TIME: Duration = Duration::from_secs(5);
@@ -63,7 +63,7 @@ impl Runner {
 
     async fn leave_directory(&mut self) -> Result<()> {
         if self.has_work().await {
-            return Err(self.in_use_error(ON_REPLACED));
+            return Err(Holder::error(self.holder().await.as_ref(), &self.record.name, ON_REPLACED));
         }
         self.end_cell().await;
         self.schedule_restart();

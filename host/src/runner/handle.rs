@@ -8,7 +8,7 @@ use execd_proto::{Action, BeginStep, Code, EndStep, Error, Request, Result, Work
 use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Job;
+use super::{Holder, Job};
 use crate::lock;
 use crate::network::Egress;
 use crate::outbox::Outbox;
@@ -27,6 +27,7 @@ pub(crate) enum RunnerMessage {
     Supervisor,
     Record(Answer<Record>),
     InUse(Answer<bool>),
+    Holder(Answer<Option<Holder>>),
     /// How to read a detached command whose ending no client has seen.
     UnreadCommand(Answer<Option<String>>),
     /// Has the cell run for as long as this connection lasts, for a forwarded port.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd_proto::text::shell_word;
-use execd_proto::{Code, Error, Ps, PsResult};
+use execd_proto::{Ps, PsResult};
 use tokio::time::Instant;
 
 use super::Runner;
@@ -17,13 +17,6 @@ pub(super) const LINGER: Duration = Duration::from_secs(5);
 const LINGER_UNREAD: Duration = Duration::from_secs(600);
 
 impl Runner {
-    pub fn in_use_error(&self, how: &str) -> Error {
-        let name = &self.record.name;
-        let next =
-            format_args!("Wait for its commands to end, or end them with `execctl workspace stop {name}`.");
-        Error::new(Code::Busy, format_args!("the workspace is in use {how}"), next)
-    }
-
     /// Keeps the cell for as long as this connection lasts.
     pub fn hold(&mut self, holder: Arc<Outbox>) {
         self.forget_closed_holders();
@@ -59,7 +52,7 @@ impl Runner {
             || self.relay().is_some_and(|relay| relay.stop_watch.is_stopped())
     }
 
-    async fn commands(&mut self) -> Option<PsResult> {
+    pub(super) async fn commands(&mut self) -> Option<PsResult> {
         self.relay()?;
         self.ask(Ps::default()).await.ok()
     }

@@ -12,6 +12,7 @@ mod directory;
 mod grants;
 mod handle;
 mod history;
+mod holder;
 mod idle;
 mod job;
 mod lifecycle;
@@ -43,6 +44,7 @@ use crate::store::{Entry, Intent, Record, Who};
 
 pub(crate) use directory::ON_REPLACED;
 pub(crate) use handle::{Answer, Handle, RunnerHandle, RunnerMessage};
+pub(crate) use holder::Holder;
 pub(crate) use job::Job;
 pub(crate) use supervise::{Supervisor, answer, spawn};
 

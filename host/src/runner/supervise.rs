@@ -121,6 +121,7 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
         RunnerMessage::ClientLeft => runner.cancel_abandoned().await,
         RunnerMessage::Record(to) => _ = to.send(Ok(runner.record.clone())),
         RunnerMessage::InUse(to) => _ = to.send(Ok(runner.in_use().await)),
+        RunnerMessage::Holder(to) => _ = to.send(Ok(runner.holder().await)),
         RunnerMessage::UnreadCommand(to) => _ = to.send(Ok(runner.unread_command())),
         RunnerMessage::Socket { ipv6, to } => _ = to.send(runner.socket_inside(ipv6).await),
         RunnerMessage::Forward(holder, to) => {

@@ -92,6 +92,13 @@ impl Store {
         }
     }
 
+    /// Whether an action has begun under this id.
+    pub async fn knows(&self, scope: Scope, id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM actions WHERE scope = ?1 AND id = ?2
+                   UNION ALL SELECT 1 FROM intents WHERE scope = ?1 AND id = ?2";
+        self.read(|database| database.prepare_cached(sql)?.exists((scope.0, id))).await
+    }
+
     /// The actions that have no result.
     pub async fn intents(&self, scope: Scope) -> Result<Vec<Intent>> {
         self.rows("SELECT intent FROM intents WHERE scope = ?", [scope.0], |row| from_json(row, 0)).await

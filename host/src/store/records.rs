@@ -54,6 +54,8 @@ pub(crate) struct Setup {
     pub home: u64,
     /// It keeps a history in place. No change of policy turns that off.
     pub history: bool,
+    /// Its directory has had a `.git`, and so stays the top of a project.
+    pub had_git: bool,
 }
 
 /// What decides how long a workspace that `open` made is kept.
@@ -119,7 +121,8 @@ impl Record {
 
 impl Setup {
     pub fn new(backend: Backend, policy: ResolvedPolicy) -> Self {
-        Self { backend, policy, granted: Granted::default(), revision: 1, build: 1, home: 1, history: false }
+        let granted = Granted::default();
+        Self { backend, policy, granted, revision: 1, build: 1, home: 1, history: false, had_git: false }
     }
 
     /// The paths outside the workspace that commands can change.
@@ -138,7 +141,8 @@ impl Setup {
         let differs = other.backend != self.backend || other.policy.to_proto() != self.policy.to_proto();
         let revision = self.revision + u64::from(differs);
         let (granted, history) = (self.granted.clone(), self.history || other.history);
-        Ok(Self { granted, revision, build: self.build, home: self.home, history, ..other })
+        let had_git = self.had_git || other.had_git;
+        Ok(Self { granted, revision, build: self.build, home: self.home, history, had_git, ..other })
     }
 }
 

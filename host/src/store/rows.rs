@@ -100,6 +100,7 @@ structs! {
         backend: Backend => backend, view: ResolvedPolicy => policy, #[serde(default)] granted: Granted => granted,
         revision: u64 => revision, build: u64 => build, home: u64 => home,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")] history: bool => history,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] had_git: bool => had_git,
     }
     PolicyRow(ResolvedPolicy) {
         root: HostPath => root, home: HostPath => home,

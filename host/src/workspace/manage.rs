@@ -28,9 +28,7 @@ impl WorkspaceSupervisor {
     /// Turns an on-demand workspace into the named one that is `wanted`, keeping its ids and private home.
     pub async fn take_name(&mut self, wanted: Record, operation: Operation) -> Result<Reply> {
         if self.in_use().await {
-            let name = &self.record().name;
-            let next = format_args!("Wait for its commands, or run `execctl workspace stop {name}`.");
-            return Err(Error::new(Code::Busy, "the directory is in use without a name", next));
+            return Err(self.in_use_error("without a name").await);
         }
         let Record { key, incarnation, setup, .. } = self.record().clone();
         let wanted = Record { key, incarnation, setup: setup.changed_to(wanted.setup)?, ..wanted };

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use execd_policy::DirectoryId;
-use execd_proto::{Code, Error, Result, Retry, Workspace};
+use execd_proto::{Code, Error, Policy, Result, Retry, Workspace};
 use execd_sandbox::user::User;
 
 use super::WorkspaceSupervisor;
 use crate::outbox::Outbox;
-use crate::runner::{ON_REPLACED, RunnerMessage, Supervisor};
+use crate::runner::{Holder, ON_REPLACED, RunnerMessage, Supervisor};
 use crate::store::{Record, Setup, Who};
 
 /// A client's request to use a directory.
@@ -36,8 +36,8 @@ impl WorkspaceSupervisor {
             return Err(Error::new(Code::Conflict, message, next));
         }
         let setup = current.changed_to(setup)?;
-        if setup.history && !current.history {
-            let setup = Setup { history: true, ..current.clone() };
+        if (setup.history, setup.had_git) != (current.history, current.had_git) {
+            let setup = Setup { history: setup.history, had_git: setup.had_git, ..current.clone() };
             let record = Record { setup, ..self.record().clone() };
             self.store().write(|change| change.save(&record)).await?;
             self.runner.record = record;
@@ -47,14 +47,15 @@ impl WorkspaceSupervisor {
             && (other_policy || !current.policy.serves(&setup.policy) || owner != self.record().owner);
         let replaced = self.runner.cell().is_some_and(|cell| cell.built.directory != directory);
         let must_restart = replaced || (insists && other_policy);
-        if may_wait && differs && !must_restart && self.has_cell() {
-            self.runner.hold(holder);
-            return Ok((self.runner.describe(), true));
-        }
         self.runner.holders.retain(|other| !Arc::ptr_eq(other, &holder));
+        if may_wait && differs && !must_restart && self.has_cell() {
+            let inherited = (other_policy && self.in_use().await).then(|| self.inherited());
+            self.runner.hold(holder);
+            return Ok((Workspace { inherited, ..self.runner.describe() }, true));
+        }
         let mut joins = (differs || replaced) && self.in_use().await;
         if joins && must_restart {
-            return Err(self.runner.in_use_error(if replaced { ON_REPLACED } else { "with another policy" }));
+            return Err(self.in_use_error(if replaced { ON_REPLACED } else { "with another policy" }).await);
         }
         if differs
             && !joins
@@ -80,7 +81,28 @@ impl WorkspaceSupervisor {
             self.wake().await?;
         }
         self.runner.hold(holder);
-        Ok((self.runner.describe(), false))
+        let inherited = (joins && other_policy).then(|| self.inherited());
+        Ok((Workspace { inherited, ..self.runner.describe() }, false))
+    }
+
+    /// What a caller that named no policy gets by joining the cell. The values of variables may be secrets.
+    fn inherited(&self) -> Policy {
+        let mut policy = self.record().setup.policy.to_proto();
+        policy.env.values_mut().for_each(String::clear);
+        policy
+    }
+
+    /// Says what keeps the workspace's cell, or a branch's, in use.
+    pub(super) async fn in_use_error(&mut self, how: &str) -> Error {
+        let mut holders = Vec::from_iter(self.runner.holder().await);
+        for branch in self.live_branches() {
+            if holders.iter().any(Holder::is_command) {
+                break;
+            }
+            holders.extend(branch.ask_runner(RunnerMessage::Holder).await.unwrap_or_default());
+        }
+        let holder = holders.iter().find(|it| it.is_command()).or(holders.first());
+        Holder::error(holder, &self.record().name, how)
     }
 
     fn has_cell(&self) -> bool {

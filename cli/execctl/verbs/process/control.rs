@@ -8,7 +8,7 @@ use execd_client::Answer;
 use execd_proto::text::{show_line, show_text};
 use execd_proto::*;
 
-use super::{stdio, values};
+use super::{elsewhere, stdio, values};
 use crate::report::{self, Print};
 use crate::session::Session;
 
@@ -35,7 +35,7 @@ pub struct PsArgs {
 impl PsArgs {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let listed = session.client.ps(Ps { all: self.all, ..Ps::default() }).await?;
-        show::<Ps>(session, listed, |listed| {
+        let shown = show::<Ps>(session, listed, |listed| {
             let width =
                 listed.commands.iter().map(|it| show_line(&it.command).chars().count()).fold(2, usize::max);
             let row = |[id, state, pid, age, line]: [&str; 5]| {
@@ -59,7 +59,9 @@ impl PsArgs {
                 }
             }
             Ok(())
-        })
+        });
+        elsewhere::note_running(session, "ps").await;
+        shown
     }
 }
 
@@ -75,7 +77,7 @@ fn age(seconds: u64) -> String {
 pub struct KillArgs {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
     /// The time between SIGTERM and SIGKILL [default: 2]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     grace: Option<u64>,
@@ -107,7 +109,7 @@ impl KillArgs {
 pub struct WaitArgs {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
     /// Stop when this regular expression matches its output, and print the match
     #[arg(long = "for", visible_alias = "pattern", value_name = "PATTERN", allow_hyphen_values = true)]
     pattern: Option<String>,
@@ -162,7 +164,7 @@ impl WaitArgs {
 pub struct OutputArgs {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
     /// Start at this byte
     #[arg(long, default_value_t = 0)]
     offset: u64,
@@ -190,7 +192,7 @@ impl OutputArgs {
 pub struct InputArgs {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
     /// What to send [default: stdin, unless it is a terminal and --line or --close is given]
     text: Option<OsString>,
     /// Send a newline after it
@@ -235,7 +237,7 @@ impl InputArgs {
 pub struct ScreenArgs {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
 }
 
 impl ScreenArgs {
@@ -254,7 +256,7 @@ impl ScreenArgs {
 pub struct ResizeArgs {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
     /// The new size
     #[arg(value_name = "COLUMNSxROWS", value_parser = values::size)]
     size: TerminalSize,

@@ -14,7 +14,7 @@ use super::review::review;
 use crate::session::Session;
 use crate::{report, show, terminal};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Holding the command's changes")]
 #[command(group = clap::ArgGroup::new("disposition").conflicts_with("detach"))]
 pub struct HoldFlags {

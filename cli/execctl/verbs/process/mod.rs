@@ -4,12 +4,14 @@ mod ask;
 mod console;
 mod control;
 mod denied;
+pub mod elsewhere;
 mod exit;
 mod follow;
 mod held;
 mod preparing;
 mod review;
 mod run;
+mod shell;
 mod stdio;
 mod values;
 
@@ -34,6 +36,9 @@ Examples:
   execctl run --tty -- vim README.md
   execctl run --detach --id server -- python3 -m http.server")]
     Run(run::Run),
+    /// Start your shell in the cell
+    #[command(after_help = "Examples:\n  execctl shell\n  execctl --branch upgrade --allow-net npm shell")]
+    Shell(run::Shell),
     /// Run git on the workspace's repository; it never waits for an editor, pager or password
     #[command(after_help = "\
 Examples:
@@ -84,22 +89,48 @@ Example:
 
 impl Verb {
     pub async fn run(self, session: Session) -> Result<ExitCode> {
+        if matches!(self, Self::Run(_) | Self::Shell(_) | Self::Git(_)) {
+            session.note_inherited();
+        }
+        let named = self.command().map(String::from);
+        match (self.perform(&session).await, named) {
+            (Err(error), Some(command)) => Err(elsewhere::point_to(&session, &command, error).await),
+            (ended, _) => ended,
+        }
+    }
+
+    /// The id of the command that the verb is about.
+    fn command(&self) -> Option<&str> {
         match self {
-            Self::Run(verb) => verb.run(&session).await,
-            Self::Git(verb) => verb.run(&session).await,
-            Self::Ps(verb) => verb.run(&session).await,
-            Self::Attach(verb) => verb.run(&session).await,
-            Self::Kill(verb) => verb.run(&session).await,
-            Self::Wait(verb) => verb.run(&session).await,
-            Self::Output(verb) => verb.run(&session).await,
-            Self::Input(verb) => verb.run(&session).await,
-            Self::Screen(verb) => verb.run(&session).await,
-            Self::Resize(verb) => verb.run(&session).await,
+            Self::Attach(it) => Some(&it.command),
+            Self::Kill(it) => Some(&it.command),
+            Self::Wait(it) => Some(&it.command),
+            Self::Output(it) => Some(&it.command),
+            Self::Input(it) => Some(&it.command),
+            Self::Screen(it) => Some(&it.command),
+            Self::Resize(it) => Some(&it.command),
+            Self::Run(_) | Self::Shell(_) | Self::Git(_) | Self::Ps(_) => None,
+        }
+    }
+
+    async fn perform(self, session: &Session) -> Result<ExitCode> {
+        match self {
+            Self::Run(verb) => verb.run(session).await,
+            Self::Shell(verb) => verb.run(session).await,
+            Self::Git(verb) => verb.run(session).await,
+            Self::Ps(verb) => verb.run(session).await,
+            Self::Attach(verb) => verb.run(session).await,
+            Self::Kill(verb) => verb.run(session).await,
+            Self::Wait(verb) => verb.run(session).await,
+            Self::Output(verb) => verb.run(session).await,
+            Self::Input(verb) => verb.run(session).await,
+            Self::Screen(verb) => verb.run(session).await,
+            Self::Resize(verb) => verb.run(session).await,
         }
     }
 
     /// Whether the verb exits as its command does, which leaves 125 for execctl's own failures.
     pub fn exits_as_command(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Git(_) | Self::Attach(_))
+        matches!(self, Self::Run(_) | Self::Shell(_) | Self::Git(_) | Self::Attach(_))
     }
 }

@@ -1,4 +1,4 @@
-//! `run`, `git` and `attach`: the verbs that stand in for a command, and exit as it did.
+//! `run`, `shell`, `git` and `attach`: the verbs that stand in for a command, and exit as it did.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -36,9 +36,12 @@ struct CommandFlags {
 pub struct Run {
     #[command(flatten)]
     flags: CommandFlags,
-    /// Give the command a terminal of its own
+    /// Give the command a terminal of its own [default: if stdin, stdout and stderr all are one]
     #[arg(long, short)]
     tty: bool,
+    /// Give it pipes, also at a terminal
+    #[arg(long, short = 'T', conflicts_with = "tty")]
+    no_tty: bool,
     /// That terminal's size [default: this one's, or 80x24]
     #[arg(long, value_name = "COLUMNSxROWS", value_parser = values::size, requires = "tty")]
     size: Option<TerminalSize>,
@@ -61,13 +64,15 @@ pub struct Run {
 impl Run {
     pub async fn run(self, session: &Session) -> Result<ExitCode> {
         let (argv, quoted) = words(&self.command);
-        let size = self.size.or_else(|| self.tty.then(stdio::terminal_size)?);
+        let at_terminal = !(self.no_tty || self.detach || session.json) && stdio::is_interactive();
+        let tty = self.tty || at_terminal;
+        let size = self.size.or_else(|| tty.then(stdio::terminal_size)?);
         // With a terminal even /dev/null is forwarded, since only the EOF character ends its input.
-        let sends_stdin = !self.detach && (self.tty || !stdio::stdin_is_null());
+        let sends_stdin = !self.detach && (tty || !stdio::stdin_is_null());
         let asker = if self.ask { Asker::find(session).await? } else { None };
         let caller = match self.detach {
             true => Caller { size, ..for_command() },
-            false => Caller { size, ask: asker.is_some(), ..caller(session, sends_stdin) },
+            false => Caller { size, tty: at_terminal, ask: asker.is_some(), ..caller(session, sends_stdin) },
         };
         let exec = Exec {
             argv,
@@ -82,8 +87,8 @@ impl Run {
             ..Exec::default()
         };
         if !self.detach {
-            let follows_size = self.tty && self.size.is_none();
-            let attachment = Attachment { sends_stdin, tty: self.tty, follows_size, asker };
+            let follows_size = tty && self.size.is_none();
+            let attachment = Attachment { sends_stdin, tty, follows_size, asker };
             return match self.holding.plan()? {
                 Some(plan) => held::run(session, plan.holding(exec), attachment).await,
                 None => run_attached(session, exec, attachment).await,
@@ -99,6 +104,25 @@ impl Run {
             None => report::line(text::show_line(&session.id)),
         })?;
         failure.map_or(Ok(ExitCode::SUCCESS), |ending| exit_as(Some(&ending)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Shell {
+    #[command(flatten)]
+    flags: CommandFlags,
+    /// Ask about each host that the policy lacks, while the connection waits
+    #[arg(long)]
+    ask: bool,
+}
+
+impl Shell {
+    pub async fn run(mut self, session: &Session) -> Result<ExitCode> {
+        let (command, env) = super::shell::command(&session.name, session.client.branch());
+        self.flags.env.splice(..0, env);
+        let (Self { flags, ask }, holding) = (self, HoldFlags::default());
+        let (tty, no_tty, detach, keep_stdin) = Default::default();
+        Run { flags, tty, no_tty, size: None, detach, keep_stdin, ask, command, holding }.run(session).await
     }
 }
 
@@ -131,7 +155,7 @@ impl RunGit {
 pub struct Attach {
     /// The command's id
     #[arg(value_name = "ID")]
-    command: String,
+    pub(super) command: String,
     /// Start at this byte of its output
     #[arg(long, default_value_t = 0)]
     offset: u64,

@@ -43,6 +43,11 @@ pub fn stdin_is_terminal() -> bool {
     termios::isatty(stdin())
 }
 
+/// Whether stdin, stdout and stderr are all terminals, and this is the foreground job.
+pub fn is_interactive() -> bool {
+    [stdin(), stdout(), stderr()].into_iter().all(termios::isatty) && !in_background()
+}
+
 /// Whether this is a background job, which would be stopped if it touched its terminal.
 fn in_background() -> bool {
     termios::tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())

@@ -28,7 +28,7 @@ use crate::text::encoding::Encoding;
 const FILE_WEIGHT: u64 = 32 << 10;
 
 pub(crate) async fn patch(cx: Context<Files>, patch: Patch) -> Result<PatchResult> {
-    let Patch { content, check, encoding } = patch;
+    let Patch { content, check, encoding, .. } = patch;
     let data = cx.shared.content(content)?;
     let encoding = Encoding::named(&encoding)?;
     let change = Change::begin(&cx).await?;

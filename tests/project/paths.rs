@@ -1,0 +1,85 @@
+//! Relative paths count from where the user is.
+
+use super::*;
+
+#[test]
+fn file_verbs_take_and_give_paths_from_the_subdirectory() {
+    each_user(|sandbox| {
+        project(sandbox);
+        let (web, tree) = (at(sandbox, "web"), &sandbox.tree);
+        web.execctl_with("below too\n", &["write", "src/new"]).ok();
+        web.ctl("edit ../top --old above --new below").ok();
+        web.ctl("mv page src/page").ok();
+        assert_eq!(
+            tree.read("web/src/new") + &tree.read("top") + &tree.read("web/src/page"),
+            "below too\nbelow\nbelow\n"
+        );
+
+        assert_eq!(web.ctl("ls -R").ok(), "src/\nsrc/new\nsrc/page\n");
+        assert_eq!(web.ctl("ls -R -g src/n*").ok(), "src/new\n");
+        assert_eq!(web.ctl("search -l below ..").ok(), "../top\nsrc/new\nsrc/page\n");
+        assert_eq!(web.ctl("stat --json ../top").json()["stat"]["path"], "../top");
+        assert_has(&web.ctl("repo status").ok(), &[" M ../top\n", " D page\n", "?? src/new\n"]);
+        assert_has(&web.ctl("repo diff page").ok(), &["--- a/web/page\n"]);
+        assert_eq!(web.execctl(&["read", tree.path("top").to_str().unwrap()]).ok(), "below\n");
+        web.ctl("read ../../home/.gitconfig").refused("outside_workspace");
+
+        web.execctl_with(r#"{"remove": {"path": "src/new"}}"#, &["call"]).ok();
+        assert!(!tree.has("web/src/new"));
+        for path in ["", ".", "./", ".."] {
+            assert_eq!(web.execctl(&["rm", "-r", path]).code.map(|code| code != 0), Some(true), "{path:?}");
+        }
+        assert!(tree.has("web/src/page"));
+    });
+}
+
+#[test]
+fn a_commit_of_some_paths_counts_them_from_the_subdirectory() {
+    each_user(|sandbox| {
+        project(sandbox);
+        let web = at(sandbox, "web");
+        web.ctl_sh("run --defer b", "echo new | tee top ../top").ok();
+        web.ctl("branch commit b top").ok();
+        assert_eq!(sandbox.tree.read("web/top") + &sandbox.tree.read("top"), "new\nabove\n");
+    });
+}
+
+#[test]
+fn policy_flags_count_from_the_subdirectory_and_a_policy_file_is_protected() {
+    each_user(|sandbox| {
+        sandbox.tree.write_each(&["[id]/keys/a", "[id]/b", "[id]/c", ".env"], SECRET);
+        sandbox.tree.write("policy.toml", "hide = ['.env']\n");
+        project(sandbox);
+        let sub = at(sandbox, "[id]");
+        let flags = ["--hide", "keys/a", "--hide", "./b", "--hide", "/c", "--policy", "../policy.toml"];
+        sub.all_fail(&flags, &["cat keys/a", "cat b", "cat c", "cat ../.env", "echo >../policy.toml"]);
+        sub.all_fail(&["--read-only", "keys", "--read-only", "../top"], &["touch keys/new", "echo >../top"]);
+        sub.sh_with(&["--read-only", "keys"], "touch ../other").ok();
+        sub.all_fail(&["--read-only", "."], &["touch new", "touch ../new"]);
+    });
+}
+
+#[test]
+fn a_model_is_told_where_it_is_and_works_from_there() {
+    each_user(|sandbox| {
+        project(sandbox);
+        let mut server = at(sandbox, "web").client().arg("mcp").converse();
+        let mut answers = BufReader::new(server.stdout.take().unwrap()).lines();
+        let mut ask = |method: &str, params: Value| {
+            let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+            writeln!(server.stdin.as_mut().unwrap(), "{request}").unwrap();
+            answers.next().unwrap().unwrap()
+        };
+        let client = json!({ "name": "test", "version": "1" });
+        let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client });
+        assert_has(&ask("initialize", hello), &["relative to its directory web"]);
+        let mut tool =
+            |name: &str, arguments| ask("tools/call", json!({ "name": name, "arguments": arguments }));
+        assert_has(&tool("read", json!({ "path": "page" })), &["below"]);
+        assert_has(&tool("read", json!({ "path": sandbox.tree.path("top") })), &["above"]);
+        assert_has(&tool("run", json!({ "command": "cat page ../top" })), &["below\\nabove"]);
+        assert_has(&tool("git", json!({ "args": ["rev-parse", "--show-prefix"] })), &["web/"]);
+        drop(server.stdin.take());
+        assert!(server.wait().unwrap().success());
+    });
+}
