@@ -142,14 +142,15 @@ fn run_with_a_tty_passes_keys_and_size_and_restores_the_terminal() {
 #[test]
 fn a_command_never_gets_the_callers_terminal() {
     let sandbox = Sandbox::new(None);
-    let mut person = Person::runs(
-        &sandbox,
-        "run",
-        &["sh", "-c", "[ -t 0 -o -t 1 -o -t 2 ] || { read word; echo got $word; }"],
-    );
-    person.types("typed\n");
-    person.sees("got typed");
-    assert_eq!(person.waits(), Some(0));
+    for (flags, check) in
+        [("run --no-tty", "[ ! -t 0 -a ! -t 1 -a ! -t 2 ]"), ("run", "[ /dev/stdin -ef /dev/pts/0 ]")]
+    {
+        let line = format!("{check} && read word && echo got $word");
+        let mut person = Person::runs(&sandbox, flags, &["sh", "-c", &line]);
+        person.types("typed\n");
+        person.sees("got typed");
+        assert_eq!(person.waits(), Some(0));
+    }
 }
 
 #[test]
