@@ -46,6 +46,28 @@ async fn globs_select_and_exclude() {
 }
 
 #[tokio::test]
+async fn brackets_in_a_glob_are_a_class_and_also_text() {
+    let daemon = Daemon::start();
+    let [id, slug, user, file] =
+        ["app/[id]/a.tsx", "app/[[...slug]]/b.jsx", "app/[user-id]/c.tsx", "app/(x)/[id].ts"];
+    daemon.tree.write_each(&[id, slug, user, file, "lib/i/d.c", "lib/]"], "");
+    for (globs, wanted) in [
+        (&["app/[id]/*.tsx"][..], &[id][..]),
+        (&["**/[[...slug]]/*.[jt]sx"], &[slug]),
+        (&["app/[user-id]/**"], &[user]),
+        (&["[id].ts"], &[file]),
+        (&["app/{[id],[user-id]}/*"], &[id, user]),
+        (&["*.tsx", "!app/[id]"], &[user]),
+        (&[r"app/\[id\]/*"], &[id]),
+        (&["app/[[]id[]]/*"], &[id]),
+        (&["lib/[a-z]/*.[!h]"], &["lib/i/d.c"]),
+        (&["lib/[]x]"], &["lib/]"]),
+    ] {
+        assert_eq!(paths(&daemon, List { globs: strings(globs), ..recursive() }).await, wanted, "{globs:?}");
+    }
+}
+
+#[tokio::test]
 async fn pages_are_full_and_a_cursor_outlives_what_it_names_and_what_was_kept_for_it() {
     let daemon = Daemon::start();
     let name = |n: usize| format!("d{}/{n:0200}", n / 1000);

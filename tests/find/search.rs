@@ -134,6 +134,30 @@ async fn ignore_files_are_not_read_through_links_or_past_their_limit_or_into_ano
 }
 
 #[tokio::test]
+async fn a_directory_that_ignores_all_that_it_holds_is_searched_when_it_is_named() {
+    let daemon = Daemon::with_files(&[
+        (".gitignore", "lib/\nout/*\n!.gitkeep\n"),
+        (".venv/.gitignore", "# made by uv\r\n*"),
+        ("own/.gitignore", "/*\n!/src\n"),
+    ]);
+    let (package, built, source) = (".venv/lib/p/a.py", "out/b", "own/src/c");
+    daemon.tree.write_each(&[package, built, "out/.gitkeep", source, "own/target/d"], "needle");
+    for (path, wanted) in [
+        (".venv", &[package][..]),
+        (".venv/lib/p", &[package]),
+        ("out", &["out/.gitkeep", built]),
+        ("own", &[source]),
+        ("", &["out/.gitkeep", source]),
+    ] {
+        let found = daemon.all(Search { path: path.into(), ..search("needle") }).await.unwrap().files;
+        assert_eq!(found.iter().map(|file| &file.path).collect::<Vec<_>>(), wanted, "{path}");
+        let list = List { path: path.into(), recursive: true, skip_ignored: true, ..List::default() };
+        let listed = daemon.all(list).await.unwrap().entries;
+        assert!(wanted.iter().all(|path| listed.iter().any(|entry| entry.path == *path)), "{path}");
+    }
+}
+
+#[tokio::test]
 async fn a_pattern_that_cannot_be_run_is_refused() {
     let daemon = Daemon::start();
     let (longest, context) =

@@ -9,9 +9,12 @@ use execd_policy::PathRules;
 use execd_policy::globs::{Globs, Malformed};
 use execd_policy::path_rules::ignore_line;
 use execd_proto::{Error, Result, SkipReason};
+use execd_tree::dir;
+use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::brackets;
 use super::dir::{join, name_of, open_dir, open_file};
 use super::skipped::SkipCounts;
 pub(super) use crate::git::rules::{MAX_IGNORE_FILE, MAX_RULE_BYTES};
@@ -53,6 +56,8 @@ pub(super) struct Filter {
     /// Some glob selects, so what none matches is left out.
     selects: bool,
     omit: Omit,
+    /// The resolved path that the request names.
+    pub top: Vec<u8>,
     path_rules: PathRules,
     /// What is left of [`MAX_RULE_BYTES`].
     room: Arc<Semaphore>,
@@ -65,12 +70,12 @@ impl Filter {
             return Err(Error::invalid(format_args!("at most {MAX_GLOBS} globs are taken"), next));
         }
         let bad = |error| Error::invalid(error, "Write the glob as in .gitignore, such as `src/**/*.rs`.");
-        let lines: Vec<_> = globs.iter().map(|glob| ignore_line(glob).0).collect();
+        let lines: Vec<_> = globs.iter().map(|glob| brackets::also_as_text(&ignore_line(glob).0)).collect();
         let selects =
             lines.iter().any(|line| !line.starts_with('!') && !line.trim_matches([' ', '/']).is_empty());
         let globs = Globs::new(lines.iter().map(String::as_str), Malformed::StrictlyRefused).map_err(bad)?;
         let room = Arc::new(Semaphore::new(MAX_RULE_BYTES));
-        Ok(Self { globs, selects, omit, path_rules: path_rules.clone(), room })
+        Ok(Self { globs, selects, omit, top: Vec::new(), path_rules: path_rules.clone(), room })
     }
 
     /// Classifies an entry of a directory that has these rules.
@@ -101,13 +106,15 @@ impl Filter {
         let exclude = git.and_then(|git| open_file(open_dir(git.as_fd(), b"info")?.as_fd(), b"exclude"));
         let own = IGNORE_FILES.map(|name| (name, open_file(dir, name)));
         let files = [(&b".git/info/exclude"[..], exclude)].into_iter().chain(own);
-        files.fold(outer, |outer, (name, file)| {
+        let rules = files.fold(outer, |outer, (name, file)| {
             let Ok(Some((file, size))) = file else { return outer };
             self.compile(&outer, path, file, size).unwrap_or_else(|| {
                 skips.note(SkipReason::IgnoreFile, &join(path, name));
                 outer
             })
-        })
+        });
+        // Whoever names a directory such as `.venv`, which ignores all that it holds, wants what it holds.
+        if path == self.top && ignores_all(&rules, dir, path) { Rules::default() } else { rules }
     }
 
     fn compile(&self, outer: &Rules, dir: &[u8], file: File, size: u64) -> Option<Rules> {
@@ -115,4 +122,24 @@ impl Filter {
         (size <= MAX_IGNORE_FILE).then(|| file.take(size).read_to_end(&mut bytes))?.ok()?;
         outer.with(dir, &bytes, |cost| self.room.clone().try_acquire_many_owned(cost as u32).ok())
     }
+}
+
+/// Whether a directory's rules ignore any name at all, and make no exception for one that is there. Dotfiles such as
+/// `.gitkeep` do not count.
+fn ignores_all(rules: &Rules, dir: BorrowedFd, path: &[u8]) -> bool {
+    // No rule spells this name, so only a wildcard matches it.
+    let any = join(path, b"\x01\x02\x03");
+    if !rules.ignore(&any, false) || !rules.ignore(&any, true) {
+        return false;
+    }
+    let Ok(listable) = openat(dir, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) else {
+        return false;
+    };
+    let mut all = true;
+    let read = dir::for_each(listable, |name, kind| {
+        let bytes = name.as_encoded_bytes();
+        all &= bytes.starts_with(b".") || rules.ignore(&join(path, bytes), dir::is_dir(dir, name, kind));
+        Ok(())
+    });
+    read.is_ok() && all
 }

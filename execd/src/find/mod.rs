@@ -1,6 +1,7 @@
 //! The `list`, `search` and `watch` actions. All three use one `Walk`, which goes by descriptor in sorted order, and
 //! one `Filter`.
 
+mod brackets;
 mod dir;
 mod filter;
 mod grep;

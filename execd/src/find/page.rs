@@ -78,9 +78,9 @@ pub(super) async fn fill<T: Send + 'static>(
     blocking(move || {
         let cache = &finder.cached;
         let cursor = Cursor::decode(scope.cursor.clone()).map_err(|_| bad_cursor())?;
-        let filter = Filter::new(&scope.globs, scope.omit, &finder.root.path_rules)?;
+        let mut filter = Filter::new(&scope.globs, scope.omit, &finder.root.path_rules)?;
         let mut skips = SkipCounts::default();
-        let start = start(&finder, &scope.path, &filter, &mut skips)?;
+        let start = start(&finder, &scope.path, &mut filter, &mut skips)?;
         let mut from = &[][..];
         if !scope.cursor.is_empty() {
             from = cursor.path.strip_prefix(&start.dir.path[..]).ok_or_else(bad_cursor)?;
@@ -101,11 +101,16 @@ pub(super) async fn fill<T: Send + 'static>(
 }
 
 /// Resolves a request's path, and opens it for a walk.
-pub(super) fn start(finder: &Finder, path: &str, filter: &Filter, skips: &mut SkipCounts) -> Result<Start> {
+pub(super) fn start(
+    finder: &Finder,
+    path: &str,
+    filter: &mut Filter,
+    skips: &mut SkipCounts,
+) -> Result<Start> {
     let root = &finder.root;
     let real = root.resolve(&decode(path)?, Follow::All)?.path;
-    Start::open(root.as_fd(), real.as_os_str().as_encoded_bytes(), filter, skips)
-        .map_err(|errno| unreachable(path, errno))
+    filter.top = real.into_os_string().into_encoded_bytes();
+    Start::open(root.as_fd(), &filter.top, filter, skips).map_err(|errno| unreachable(path, errno))
 }
 
 /// Why the path that a request names cannot be walked.

@@ -81,9 +81,9 @@ async fn begin(finder: &Arc<Finder>, scope: Watch) -> Result<WatchResult> {
     let finder = finder.clone();
     blocking(move || {
         let path_rules = &finder.root.path_rules;
-        let filter = Filter::new(&scope.globs, Omit::unless(scope.include_ignored), path_rules)?;
+        let mut filter = Filter::new(&scope.globs, Omit::unless(scope.include_ignored), path_rules)?;
         let mut skips = SkipCounts::default();
-        let start = page::start(&finder, &scope.path, &filter, &mut skips)?;
+        let start = page::start(&finder, &scope.path, &mut filter, &mut skips)?;
         let refused = |errno| refusal(&scope.path, errno);
         let inotify = Inotify::new().map_err(refused)?;
         let events = rustix::io::fcntl_dupfd_cloexec(&inotify.0, 0).map_err(refused)?;
