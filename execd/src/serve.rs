@@ -14,6 +14,7 @@ use futures_util::future::{self, BoxFuture};
 use tokio::task::JoinSet;
 
 use crate::context::{Context, crashed};
+use crate::files::near;
 use crate::ledger::Admission;
 use crate::workspace::Workspace;
 
@@ -159,7 +160,8 @@ async fn handle(service: Arc<dyn Service>, cx: Context<Workspace>, action: Actio
         Some(Err(error)) if !action.relieves() => Ok(Outcome::Error(error)),
         _ => AssertUnwindSafe(service.dispatch(&cx, action)).catch_unwind().await,
     };
-    let reply = Reply::new(cx.id, name, outcome.unwrap_or_else(|_| Outcome::Error(crashed())));
+    let outcome = outcome.unwrap_or_else(|_| Outcome::Error(crashed()));
+    let reply = Reply::new(cx.id, name, near::explain(&cx.shared.files.root, outcome).await);
     if let Some((effects, digest)) = recorded {
         effects.end(digest, &reply, cx.ephemeral);
     }

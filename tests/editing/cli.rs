@@ -36,6 +36,22 @@ fn edit_takes_values_that_look_like_flags_and_prints_a_safe_diff() {
 }
 
 #[test]
+fn lines_of_utf16_are_printed_as_text_and_a_plain_read_stays_exact() {
+    each_user(|sandbox| {
+        for pair in [u16::to_le_bytes, u16::to_be_bytes] {
+            // U+010A has a newline among its bytes.
+            let bytes = utf16("a\u{10a}\r\né😀\r\nc", pair);
+            sandbox.tree.write("f", &bytes);
+            assert_eq!(sandbox.ctl("read f --lines 1").ok(), "a\u{10a}\r\n");
+            assert_eq!(sandbox.ctl("read f --lines 2:").ok(), "é😀\r\nc");
+            assert_eq!(sandbox.ctl("read f").stdout, bytes);
+        }
+        sandbox.tree.write("f", utf16(&"é\n".repeat(200_000), u16::to_le_bytes));
+        assert!(sandbox.ctl("read f --lines 2:").ok() == "é\n".repeat(199_999));
+    });
+}
+
+#[test]
 fn a_directory_that_cannot_be_written_leaves_the_old_tree() {
     each_user(|sandbox| {
         if sandbox.is_roots() {

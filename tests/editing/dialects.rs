@@ -62,6 +62,26 @@ async fn a_patch_may_be_saved_with_crlf_a_bom_or_as_utf16() {
 }
 
 #[tokio::test]
+async fn an_envelopes_markers_may_be_indented() {
+    let body = "*** Update File: f\n@@\n a\n-b\n+c\n";
+    let indented = body.lines().map(|line| format!("    {line}\n")).collect::<String>();
+    for text in [
+        format!("*** Begin Patch\n{body} *** End Patch"),
+        format!("*** Begin Patch\r\n{}\t*** End Patch \r\n", body.replace('\n', "\r\n")),
+        format!("patch <<EOF\n*** Begin Patch\n{body}  *** End of File\n  *** End Patch\n  EOF\n"),
+        format!(" *** Begin Patch\n{body} *** End Patch\n"),
+        format!("*** Begin Patch\n{indented}    *** End Patch"),
+        "*** Begin Patch\n*** Delete File: f\n *** Add File: f\n+a\n+c\n *** End Patch\n".into(),
+    ] {
+        assert!(turns("a\nb\n", text, "a\nc\n").await.contains(&Kind::Wrapping));
+    }
+    // As a line of the file, it is context.
+    let cut_off = "*** Begin Patch\n*** Update File: f\n-a\n+b\n *** End Patch\n-c\n";
+    turns("a\n*** End Patch\nc\n", format!("{cut_off} *** End Patch\n"), "b\n*** End Patch\n").await;
+    says(&refused_on("a\n*** End Patch\nc\n", cut_off, "invalid_request").await, &["cut off"]);
+}
+
+#[tokio::test]
 async fn counts_come_from_the_body() {
     for header in ["@@ -1,9 +1,9 @@", "@@ -1 +1 @@", "@@ -1,2 +1,1 @@", "@@", "@@ ... @@"] {
         let text = of_f(&format!("{header}\n a\n-b\n+c\n\n"));

@@ -41,11 +41,11 @@ async fn nothing_is_overwritten_by_a_new_file() {
 }
 
 #[tokio::test]
-async fn a_file_named_twice_by_any_spelling_is_refused() {
+async fn a_file_named_by_two_spellings_or_made_twice_is_refused() {
     let daemon = Daemon::with_files(&[("d/f", "a\n")]);
     daemon.tree.symlink("link", "d/f");
     daemon.tree.symlink("dirlink", "d");
-    for other in ["d/f", "./d//f", "d/../d/f", "link", "dirlink/f"] {
+    for other in ["./d/f", "./d//f", "d/../d/f", "link", "dirlink/f"] {
         says(&refused(&daemon, change("d/f") + &change(other), "invalid_request").await, &["twice"]);
     }
     refused(&daemon, create("d/g") + &create("dirlink/g"), "invalid_request").await;

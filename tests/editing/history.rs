@@ -153,6 +153,31 @@ async fn the_git_diff_of_two_random_trees_turns_one_into_the_other() {
     }
 }
 
+#[tokio::test]
+async fn a_series_of_mails_gives_the_tree_of_its_last_commit() {
+    for seed in 0..setting("EXECD_TEST_SEEDS", 4) {
+        let (daemon, mut rng, mut files) = (Daemon::start(), StdRng::seed_from_u64(seed), BTreeMap::new());
+        let model = daemon.outside.mkdir("model");
+        daemon.outside.git(&["init", "-q", "--bare", "repo"]);
+        let git = |args: &[&str]| model.git(&[&["--git-dir=../repo", "--work-tree=."], args].concat());
+        for style in ["-M30%", "--find-copies-harder", "--no-renames", "--no-signature"] {
+            for _ in 0..6 {
+                evolve(&mut rng, &mut files);
+                lay_out(&model, &files);
+                git(&["add", "-A"]);
+                git(&["commit", "-q", "--allow-empty", "-m", "Change it\n\n- one\n+ two"]);
+            }
+            let mails = git(&["format-patch", "--stdout", "-6", style]);
+            let context = format!("seed {seed}:\n{}", String::from_utf8_lossy(&mails));
+            patch(&daemon, &mails).await.unwrap_or_else(|error| panic!("{context}\n{error}"));
+            let (ours, theirs) = (as_git_sees(&daemon.tree), as_git_sees(&model));
+            let differing =
+                ours.keys().chain(theirs.keys()).find(|path| ours.get(*path) != theirs.get(*path));
+            assert_eq!(differing, None, "{context}");
+        }
+    }
+}
+
 /// Starting from nothing, applies each first-parent commit as a patch and compares the tree's id with git's. The
 /// history is this repository's latest, or all of the one at `EXECD_TEST_HISTORY`.
 #[tokio::test]

@@ -9,6 +9,7 @@ mod history;
 mod limits;
 mod names;
 mod placement;
+mod series;
 
 use execd_proto::tolerance::Kind;
 

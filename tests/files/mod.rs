@@ -5,6 +5,7 @@ mod crash;
 mod disks;
 mod effects;
 mod lone;
+mod near;
 mod owners;
 mod paths;
 mod races;

@@ -20,7 +20,7 @@ pub enum Verb {
     Read {
         /// The file
         path: PathBuf,
-        /// Only these lines, counted from 1: 7, 10:40, 10: or :40
+        /// Only these lines, counted from 1: 7, 10:40, 10: or :40. UTF-16 is printed as UTF-8
         #[arg(long, value_name = "FIRST:LAST", value_parser = lines, conflicts_with_all = ["offset", "length"])]
         lines: Option<(u64, Option<u64>)>,
         /// Start at this byte
@@ -138,8 +138,9 @@ impl Verb {
                 let (first_line, line_count) = (lines.map(|it| it.0), lines.and_then(|it| it.1));
                 let (path, offset) = (session.path(&path), offset.unwrap_or(0));
                 let hash = session.json && offset == 0 && length.is_none();
-                let encoding = encoding.unwrap_or_default();
-                let read = Read { path, offset, length, first_line, line_count, hash, text: false, encoding };
+                // The lines of UTF-16 can be told apart only once it is decoded.
+                let (text, encoding) = (lines.is_some(), encoding.unwrap_or_default());
+                let read = Read { path, offset, length, first_line, line_count, hash, text, encoding };
                 let answer = match session.json {
                     true => client.read_all(id, read).await?,
                     false => client.read_to(id, read, report::out).await?,

@@ -1,6 +1,7 @@
 //! The actions on single files, and the [`change::Change`] lock under which every action commits its transaction.
 
 pub(crate) mod change;
+pub(crate) mod near;
 mod read;
 mod uploads;
 mod write;

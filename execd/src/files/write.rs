@@ -11,8 +11,8 @@ use execd_tree::path::{as_path, decode, encode, names_a_directory, show};
 use execd_tree::{Delete, Entry, Follow, MODE_BITS, Meta, New, NewMode, Transaction};
 use rustix::io::Errno;
 
-use super::Files;
 use super::change::Change;
+use super::{Files, near};
 use crate::context::Context;
 use crate::text::encoding::Encoding;
 use crate::text::{MAX_TEXT, rewrite};
@@ -34,6 +34,7 @@ pub(crate) async fn write(cx: Context<Files>, write: Write) -> Result<WriteResul
     }
     let work = data.size().max(change.weigh(&entry));
     let write = move |mut change: Change| {
+        near::refuse_twin(change.root(), &entry, only_if.as_ref())?;
         let mut transaction = start(&change, &entry, only_if)?;
         let data = match as_text {
             Some(named) => fit_to_file(&change, &entry, data, named)?,
@@ -70,6 +71,7 @@ pub(crate) async fn mkdir(cx: Context<Files>, Mkdir { path, mode, only_if }: Mkd
     if entry.found.is_some_and(|old| !old.is_dir()) {
         return Err(os_error("make the directory", &path, Errno::EXIST));
     }
+    near::refuse_twin(change.root(), &entry, only_if.as_ref())?;
     let mut transaction = start(&change, &entry, only_if)?;
     if entry.found.is_none() {
         transaction.put(&entry, New::Directory)?;
@@ -152,6 +154,7 @@ pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameR
             _ if !moved.is_dir() && names_a_directory(&to) => return Err(not_a_file_name(&to)),
             _ => {}
         }
+        near::refuse_twins(change.root(), [&*target.path], |near| near == source.path)?;
         let source = match copy_up.filter(|_| !target.path.starts_with(&source.path)) {
             Some(copy_up) => {
                 let path = as_path(change.root_path()).join(&source.path);

@@ -4,11 +4,25 @@ use execd_proto::tolerance::Kind;
 use execd_proto::{Error, Result};
 
 use super::hunk::{self, is_blank, is_body};
-use super::{Body, Hunk, Reader, Section, Verb, names, push};
+use super::{Body, Hunk, Reader, Section, Verb, indent_of, names, push};
 use crate::edit::report::Notes;
+use crate::text;
+
+const END: &str = "*** End Patch";
+const END_OF_FILE: &str = "*** End of File";
 
 pub(super) fn opens(line: &[u8]) -> bool {
     line.starts_with(b"*** Begin Patch")
+}
+
+/// The indentation of what follows an envelope's first line. That line's own often differs, since it was trimmed or
+/// came straight after a quote.
+pub(super) fn indent<'a>(patch: &'a [u8], first: &'a [u8]) -> &'a [u8] {
+    let inside = text::lines(patch).skip_while(|line| *line != first).skip(1);
+    let inside = inside.take_while(|line| line.trim_ascii() != END.as_bytes());
+    let mut indents = inside.filter(|line| !line.trim_ascii().is_empty()).map(indent_of).peekable();
+    let same = indents.next_if_eq(&indent_of(first));
+    same.or_else(|| indents.min_by_key(|indent| indent.len())).unwrap_or(indent_of(first))
 }
 
 pub(super) fn parse<'a>(mut reader: Reader<'a>, notes: &mut Notes) -> Result<Vec<Section<'a>>> {
@@ -17,9 +31,16 @@ pub(super) fn parse<'a>(mut reader: Reader<'a>, notes: &mut Notes) -> Result<Vec
     while let Some(line) = reader.peek() {
         if opens(line) {
             reader.next();
-            while let Some(section) = section(&mut reader, notes)? {
+            let end = find_end(reader);
+            let mut inside = Reader { rest: end.map_or(reader.rest, |end| end.since(reader)), ..reader };
+            while let Some(section) = section(&mut inside, notes)? {
                 push(&mut sections, section)?;
             }
+            reader = Reader { hunks: inside.hunks, ..end.ok_or_else(cut_off)? };
+            if !reader.at(END) {
+                notes.add(Kind::Wrapping, "`*** End Patch` is indented");
+            }
+            reader.next();
         } else if reader.at_any(&changes) {
             let next = "Put every change between `*** Begin Patch` and `*** End Patch`.";
             return Err(reader.invalid("is outside the envelope", next));
@@ -34,11 +55,47 @@ pub(super) fn parse<'a>(mut reader: Reader<'a>, notes: &mut Notes) -> Result<Vec
     Ok(sections)
 }
 
-/// Reads the next file, or the envelope's end.
+/// The line that ends an envelope. An indented one could be a hunk's context, so it counts only if there is no other
+/// and no change goes on from it.
+fn find_end(mut reader: Reader) -> Option<Reader> {
+    let (mut indented, mut adjoins) = (None, false);
+    while let Some(line) = reader.peek().filter(|line| !opens(line)) {
+        if reader.at(END) {
+            return Some(reader);
+        } else if line.trim_ascii() == END.as_bytes() {
+            (indented, adjoins) = (Some(reader), true);
+        } else if adjoins && reader.at_any(&["+", "-"]) {
+            indented = None;
+        }
+        adjoins &= is_body(line) && !is_blank(line);
+        reader.next();
+    }
+    indented
+}
+
+fn cut_off() -> Error {
+    let message = "the patch has no `*** End Patch` line, so it may have been cut off";
+    Error::invalid(message, "Send the whole patch, ending with `*** End Patch`.")
+}
+
+/// Takes the next line if it starts with `marker` after any indentation, and gives the rest of it.
+fn take_marker<'a>(reader: &mut Reader<'a>, marker: &str) -> Option<&'a [u8]> {
+    let rest = reader.peek()?.trim_ascii_start().strip_prefix(marker.as_bytes())?;
+    reader.next().map(|_| rest)
+}
+
+/// Whether `*** End of File` comes next. With more of the hunk after it, an indented one is context.
+fn at_end_of_file(mut reader: Reader) -> bool {
+    reader.at(END_OF_FILE)
+        || take_marker(&mut reader, END_OF_FILE).is_some()
+            && reader.peek().is_none_or(|line| is_blank(line) || !is_body(line))
+}
+
+/// Reads the next file, if there is one.
 fn section<'a>(reader: &mut Reader<'a>, notes: &mut Notes) -> Result<Option<Section<'a>>> {
     pass_blanks(reader);
     let header = *reader;
-    let section = if reader.take_after("*** End Patch").is_some() {
+    let section = if reader.rest.trim_ascii().is_empty() {
         return Ok(None);
     } else if let Some(path) = path_after(reader, "*** Add File:")? {
         Section { verb: Verb::Create, path, body: added(reader)?, ..Section::default() }
@@ -55,10 +112,6 @@ fn section<'a>(reader: &mut Reader<'a>, notes: &mut Notes) -> Result<Option<Sect
             }
             (None, body) => Section { path, body, ..Section::default() },
         }
-    } else if reader.rest.is_empty() {
-        let message = "the patch has no `*** End Patch` line, so it may have been cut off";
-        let next = "Send the whole patch, ending with `*** End Patch`.";
-        return Err(Error::invalid(message, next));
     } else {
         let next = "Start each file with `*** Add File:`, `*** Update File:` or `*** Delete File:`, and each line of a hunk with a space, `-` or `+`.";
         return Err(header.invalid("is not understood", next));
@@ -78,15 +131,15 @@ fn path_after(reader: &mut Reader, prefix: &str) -> Result<Option<Vec<u8>>> {
         names::whole(text.trim_ascii())
             .ok_or_else(|| at.invalid("names no file", "Put the file's path after the colon."))
     };
-    reader.take_after(prefix).map(path).transpose()
+    take_marker(reader, prefix).map(path).transpose()
 }
 
 /// Reads a hunk's lines, without trailing blank lines, which only separate it from what follows.
 fn body<'a>(reader: &mut Reader<'a>) -> &'a [u8] {
     let (start, mut end) = (*reader, *reader);
-    while let Some(line) = reader.peek().filter(|line| is_body(line)) {
+    while let Some(line) = reader.peek().filter(|line| is_body(line) && !at_end_of_file(*reader)) {
         reader.next();
-        if !is_blank(line) || reader.at("*** End of File") {
+        if !is_blank(line) || at_end_of_file(*reader) {
             end = *reader;
         }
     }
@@ -99,12 +152,13 @@ fn added<'a>(reader: &mut Reader<'a>) -> Result<Body<'a>> {
         reader.next();
     }
     let (hunk, end) = (Hunk { body: reader.since(start), ..Hunk::default() }, *reader);
-    if !body(reader).is_empty() {
+    pass_blanks(reader);
+    if take_marker(&mut { *reader }, "*** ").is_none() && !body(reader).is_empty() {
         let next = "Start each line of a new file with `+`, blank ones too.";
         return Err(end.invalid("is in a new file but has no `+`", next));
     }
     hunk.check_markers(start)?;
-    reader.take_after("*** End of File");
+    take_marker(reader, END_OF_FILE);
     Ok(if hunk.body.is_empty() { Body::None } else { Body::Text(vec![hunk]) })
 }
 
@@ -117,7 +171,7 @@ fn updated<'a>(reader: &mut Reader<'a>, notes: &mut Notes) -> Result<Body<'a>> {
         while reader.take_after("@@").is_some() {}
         let mut hunk =
             Hunk { ordered: true, anchors: reader.since(header), body: body(reader), ..Hunk::default() };
-        hunk.at_end = reader.take_after("*** End of File").is_some();
+        hunk.at_end = take_marker(reader, END_OF_FILE).is_some();
         if hunk.body.is_empty() {
             // Models also close a hunk with a bare `@@`.
             if hunk.anchors().next().is_none() && !hunks.is_empty() {

@@ -32,12 +32,43 @@ pub struct Section<'a> {
     pub new_mode: Option<Mode>,
     pub blobs: Blobs<'a>,
     pub body: Body<'a>,
+    /// A commit message comes before it, so it and what follows describe a later tree.
+    pub starts_commit: bool,
+    /// For each side, how many bytes of its name came before the path, as `./` does.
+    pub lead: [usize; 2],
 }
 
+/// A path as a patch spells it: the length of what came before it, and the path.
+pub type Name<'a> = (usize, &'a [u8]);
+
 impl Section<'_> {
+    /// The file that results, or that is deleted.
+    pub fn name(&self) -> Name<'_> {
+        (self.lead[self.side() as usize], &self.path)
+    }
+
+    /// The file that it starts from.
+    pub fn source(&self) -> Name<'_> {
+        self.from.as_deref().map_or(self.name(), |from| (self.lead[Side::Old as usize], from))
+    }
+
+    fn side(&self) -> Side {
+        if self.verb == Verb::Delete { Side::Old } else { Side::New }
+    }
+
+    fn make_relative(&mut self, tree: &Tree) {
+        let mut lead = self.lead;
+        for (side, path) in self.paths() {
+            let length = path.len() - tree.relative(path).len();
+            path.drain(..length);
+            lead[side as usize] += length;
+        }
+        self.lead = lead;
+    }
+
     /// Its one or two paths, each with the side that names it.
     fn paths(&mut self) -> impl Iterator<Item = (Side, &mut Vec<u8>)> {
-        let side = if self.verb == Verb::Delete { Side::Old } else { Side::New };
+        let side = self.side();
         self.from.iter_mut().map(|from| (Side::Old, from)).chain([(side, &mut self.path)])
     }
 }
@@ -117,25 +148,33 @@ pub fn unwrap<'a>(patch: &'a [u8], notes: &mut Notes) -> Result<Cow<'a, [u8]>> {
         .find(|line| opens_patch(line))
         .or_else(|| text::lines(&patch).find(|line| opens_patch(line.trim_ascii_start())))
         .unwrap_or_default();
-    let indent = &header[..header.len() - header.trim_ascii_start().len()];
+    let header_indent = indent_of(header);
+    let is_envelope = envelope::opens(header.trim_ascii_start());
+    let indent = if is_envelope { envelope::indent(&patch, header) } else { header_indent };
+    let is_indented = !header_indent.is_empty() || !indent.is_empty();
     let crlf = header.ends_with(b"\r\n");
     if crlf {
         notes.add(Kind::PatchEncoding, "the patch was saved with CRLF line endings");
     }
-    if !indent.is_empty() {
+    if is_indented {
         notes.add(Kind::Wrapping, "the patch is indented");
     }
-    if !crlf && indent.is_empty() {
+    if !crlf && !is_indented {
         return Ok(patch);
     }
-    let mut plain = Vec::with_capacity(patch.len());
+    let (mut plain, mut header) = (Vec::with_capacity(patch.len()), Some(header));
     for line in text::lines(&patch) {
-        let line = line.strip_prefix(indent).unwrap_or(line);
+        let is_header = header.take_if(|header| *header == line).is_some();
+        let line = line.strip_prefix(if is_header { header_indent } else { indent }).unwrap_or(line);
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         plain.extend_from_slice(line.strip_suffix(b"\r").filter(|_| crlf).unwrap_or(line));
         plain.push(b'\n');
     }
     Ok(plain.into())
+}
+
+fn indent_of(line: &[u8]) -> &[u8] {
+    &line[..line.len() - line.trim_ascii_start().len()]
 }
 
 fn opens_patch(line: &[u8]) -> bool {
@@ -159,7 +198,7 @@ pub fn parse<'a>(patch: &'a [u8], tree: &Tree, notes: &mut Notes) -> Result<Vec<
         let next = "Send a unified diff as `git diff --no-color` writes it, or a `*** Begin Patch` envelope.";
         return Err(Error::invalid(message, next));
     }
-    sections.iter_mut().flat_map(Section::paths).for_each(|(_, path)| *path = tree.relative(path).into());
+    sections.iter_mut().for_each(|section| section.make_relative(tree));
     Ok(sections)
 }
 

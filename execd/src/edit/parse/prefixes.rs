@@ -26,14 +26,17 @@ pub(super) struct Pair {
     marks: Two,
     /// The directories that were compared, if they differ.
     prefixes: Option<Two>,
+    /// As in a [`Section`].
+    lead: [usize; 2],
 }
 
 impl Pair {
     /// `None` if the names are of two different files. `compared` means that a diff program wrote them, so they do not
     /// ask for a rename.
     pub fn of(names: [&[u8]; 2], compared: bool, tree: &Tree) -> Option<Self> {
-        let (marks, [old, new]) = unmarked(names);
-        let [old, new] = [old, new].map(|name| tree.relative(name));
+        let (marks, names) = unmarked(names);
+        let [old, new] = names.map(|name| tree.relative(name));
+        let lead = [names[0].len() - old.len(), names[1].len() - new.len()];
         let (path, prefixes) = match beside_copy(old, new) {
             Some(path) => (path, None),
             None if old == new => (new, None),
@@ -45,7 +48,7 @@ impl Pair {
                 _ => return None,
             },
         };
-        Some(Self { path: path.into(), marks: marks.map(Vec::from), prefixes })
+        Some(Self { path: path.into(), marks: marks.map(Vec::from), prefixes, lead })
     }
 }
 
@@ -91,15 +94,19 @@ pub(super) struct Prefixes<'t> {
     latest: Option<Two>,
     /// The sections that name only one side, each with whether its name may still start with `a/` or `b/`.
     lone: Vec<(usize, bool)>,
+    /// The sections that name both sides, each with its `lead`.
+    paired: Vec<(usize, [usize; 2])>,
 }
 
 impl<'t> Prefixes<'t> {
     pub fn new(tree: &'t Tree) -> Self {
-        Self { tree, section: 0, marks: None, groups: BTreeMap::new(), latest: None, lone: Vec::new() }
+        let (groups, lone, paired) = Default::default();
+        Self { tree, section: 0, marks: None, groups, latest: None, lone, paired }
     }
 
     /// Records a section's prefixes, and returns its provisional path.
-    pub fn add(&mut self, Pair { path, marks, prefixes }: Pair) -> Vec<u8> {
+    pub fn add(&mut self, Pair { path, marks, prefixes, lead }: Pair) -> Vec<u8> {
+        self.paired.push((self.section, lead));
         self.marks = Some(marks);
         if let Some(prefixes) = prefixes {
             self.groups.entry(prefixes.clone()).or_default().push(self.section);
@@ -117,12 +124,13 @@ impl<'t> Prefixes<'t> {
     pub fn resolve(mut self, sections: &mut [Section], notes: &mut Notes) -> Result<()> {
         let tree = self.tree;
         let marks = self.marks.unwrap_or([b"a/".into(), b"b/".into()]);
+        self.paired.into_iter().for_each(|(index, lead)| sections[index].lead = lead);
         for (index, marked) in self.lone {
             let section = &mut sections[index];
             if marked {
                 strip(section, &marks);
             }
-            section.paths().for_each(|(_, path)| *path = tree.relative(path).into());
+            section.make_relative(tree);
             if let Some(latest) = self.latest.as_ref().filter(|latest| strip(section, latest)) {
                 self.groups.entry(latest.clone()).or_default().push(index);
             }

@@ -25,13 +25,11 @@ pub(super) fn parse<'a>(mut reader: Reader<'a>, tree: &Tree, notes: &mut Notes) 
     let (mut between, mut wrapped) = (Between::Prose, false);
     while let Some(line) = reader.peek() {
         prefixes.section = sections.len();
-        if reader.at("diff --git ") {
-            let section = git_section(&mut reader, &mut prefixes, notes)?;
-            push(&mut sections, section)?;
-            between = Between::Tail(reader);
-        } else if at_names(reader) {
-            let section = plain_section(&mut reader, &mut prefixes, notes)?;
-            push(&mut sections, section)?;
+        let is_git = reader.at("diff --git ");
+        if is_git || at_names(reader) {
+            let read = if is_git { git_section } else { plain_section };
+            let section = read(&mut reader, &mut prefixes, notes)?;
+            push(&mut sections, Section { starts_commit: matches!(between, Between::Message), ..section })?;
             between = Between::Tail(reader);
         } else {
             between = pass(reader, line, between)?;

@@ -5,6 +5,7 @@ use execd_proto::{Code, Error, FileKind, Result};
 use execd_tree::Entry;
 use execd_tree::errors::not_a_file;
 
+use super::draft::{Content, Draft};
 use super::targets::Target;
 use crate::edit::parse::{Body, Section, Verb};
 use crate::edit::report::Notes;
@@ -19,6 +20,7 @@ const FULL_ID: usize = 40;
 
 pub struct Contents<'a> {
     pub change: &'a Change,
+    pub draft: Draft<'a>,
     /// The encoding that the request names.
     pub encoding: Encoding,
     pub(super) work: Work,
@@ -101,11 +103,16 @@ impl Contents<'_> {
     }
 
     fn read(&mut self, target: &Target, entry: &Entry) -> Result<Bytes> {
+        let made = self.draft.made(&entry.path).map(|made| &made.content);
         let bytes = match entry.found {
             Some(meta) if target.is_symlink() && meta.kind != FileKind::Symlink => {
                 let message = "the patch is for a symlink, and this is not one";
                 return Err(Error::new(Code::WrongType, message, "Use `stat` to see what is there."));
             }
+            Some(meta) if meta.kind != FileKind::File && !target.is_symlink() => {
+                return Err(not_a_file(&entry.path, meta.kind));
+            }
+            _ if let Some(Content::File(bytes) | Content::Symlink(bytes)) = made => bytes.clone(),
             Some(_) if target.is_symlink() => self.change.root().read_link(&entry.path)?.into(),
             _ => self.change.read(entry, MAX_TEXT)?,
         };

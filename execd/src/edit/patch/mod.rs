@@ -1,6 +1,7 @@
 //! The `patch` action: every file is worked out before any is touched.
 
 mod content;
+mod draft;
 mod targets;
 
 use std::cell::Cell;
@@ -10,12 +11,13 @@ use execd_proto::{Code, EditedFile, Error, FileKind, Patch, PatchResult, Result}
 use execd_tree::data::Data;
 use execd_tree::errors::{about, os_error};
 use execd_tree::path::{encode, from_bytes};
-use execd_tree::{Delete, Entry, Follow, New, NewMode, Transaction};
+use execd_tree::{Entry, Follow, NewMode};
 use rustix::io::Errno;
 
 use self::content::Contents;
+use self::draft::{Content, Draft, Made, Step, unwritten};
 use self::targets::Target;
-use super::parse::{self, Body, Mode, Tree, Verb};
+use super::parse::{self, Body, Mode, Section, Tree, Verb};
 use super::report::{List, Notes, written};
 use super::{MAX_PATCH, Work};
 use crate::context::Context;
@@ -36,7 +38,7 @@ pub(crate) async fn patch(cx: Context<Files>, patch: Patch) -> Result<PatchResul
     change.run(weight, move |change| run(change, &data.into_bytes(MAX_PATCH)?, encoding, check)).await
 }
 
-/// Estimates the bytes that a small patch will process. `None` if it is large or binary, or if resolving its names
+/// Estimates the bytes that a small patch will process. `None` if it is large, binary or a series, or if resolving its names
 /// needs the file system.
 fn weigh(change: &Change, data: &Data) -> Option<u64> {
     let Data::Bytes(patch) = data else { return None };
@@ -48,7 +50,8 @@ fn weigh(change: &Change, data: &Data) -> Option<u64> {
     if asked.get() || base > INLINE_BYTES || sections.iter().any(|it| matches!(it.body, Body::Binary(_))) {
         return None;
     }
-    let targets = targets::resolve(change, &sections).ok()?;
+    let targets = targets::resolve(&Draft::new(change.root()), &sections).ok();
+    let targets = targets.filter(|round| round.len() == sections.len())?;
     Some(targets.iter().map(|it| change.weigh(&it.old)).fold(base, u64::saturating_add))
 }
 
@@ -60,14 +63,13 @@ fn run(mut change: Change, patch: &[u8], encoding: Encoding, check: bool) -> Res
         entry.is_ok_and(|it| it.found.is_some())
     };
     let sections = parse::parse(&patch, &Tree { root: change.root_path(), has: &has }, &mut notes)?;
-    let contents = Contents { change: &change, encoding, work: Work::default(), notes };
-    let mut plan = Plan { contents, transaction: Transaction::default() };
-    let states = targets::resolve(&change, &sections)?
-        .iter()
-        .map(|target| plan.add(target).map_err(|error| about(&target.section.path, error)))
-        .collect::<Result<_>>()?;
-    let files: List<_> = conclude(states)?.into_iter().collect();
-    let Plan { contents: Contents { notes, .. }, transaction } = plan;
+    let draft = Draft::new(change.root());
+    let contents = Contents { change: &change, draft, encoding, work: Work::default(), notes };
+    let mut plan = Plan { contents, steps: Vec::new(), is_series: false };
+    conclude(plan.add_all(&sections)?)?;
+    let Contents { draft, notes, .. } = plan.contents;
+    let (transaction, files) = draft.finish()?;
+    let files: List<_> = files.into_iter().collect();
     let result = PatchResult {
         files: files.items,
         files_omitted: files.omitted,
@@ -83,8 +85,8 @@ fn run(mut change: Change, patch: &[u8], encoding: Encoding, check: bool) -> Res
 
 /// One file's state relative to the patch.
 enum State {
-    /// Its operations are in the transaction.
-    Pending(EditedFile),
+    /// Its step is in the draft.
+    Pending,
     /// The patch only sets a mode, which the file already has.
     Unchanged,
     /// The patch is already applied to it. The error is reported if that is not so of the other files.
@@ -93,31 +95,63 @@ enum State {
     Missing(Error),
 }
 
-/// The files to change, unless the patch is there already in whole or in part.
-fn conclude(states: Vec<State>) -> Result<Vec<EditedFile>> {
-    let (mut files, mut obstacle, mut evident) = (Vec::new(), None, false);
+/// Refuses a patch that is there already, in whole or in part.
+fn conclude(states: Vec<State>) -> Result<()> {
+    let (mut pending, mut obstacle, mut evident) = (false, None, false);
     for state in states {
         evident |= matches!(state, State::Unchanged | State::Applied(_));
         match state {
-            State::Pending(file) => files.push(file),
+            State::Pending => pending = true,
             State::Unchanged => {}
             State::Applied(error) | State::Missing(error) => _ = obstacle.get_or_insert(error),
         }
     }
-    if evident && files.is_empty() {
+    if evident && !pending {
         let next = "Go on without it: the files already have its changes.";
         return Err(Error::new(Code::AlreadyApplied, "the patch is already applied", next));
     }
-    obstacle.map_or(Ok(files), Err)
+    obstacle.map_or(Ok(()), Err)
 }
 
 struct Plan<'a> {
     contents: Contents<'a>,
-    transaction: Transaction,
+    /// Of the present round.
+    steps: Vec<Step<'a>>,
+    /// The patch has more than one round.
+    is_series: bool,
 }
 
-impl Plan<'_> {
-    fn add(&mut self, target: &Target) -> Result<State> {
+impl<'a> Plan<'a> {
+    fn add_all(&mut self, sections: &'a [Section<'a>]) -> Result<Vec<State>> {
+        let mut states = Vec::new();
+        while states.len() < sections.len() {
+            let round = targets::resolve(&self.contents.draft, &sections[states.len()..])?;
+            self.is_series = round.len() < sections.len();
+            for target in &round {
+                let state = self.add(target).map_err(|error| about(&target.section.path, error));
+                states.push(state.map_err(|error| self.numbered(states.len() + 1, error))?);
+            }
+            self.contents.draft.advance(std::mem::take(&mut self.steps));
+        }
+        Ok(states)
+    }
+
+    /// In a series, a path does not tell which section is meant.
+    fn numbered(&self, section: usize, error: Error) -> Error {
+        if !self.is_series {
+            return error;
+        }
+        let message = format!("section {section} of the patch: {}", error.message);
+        Error { message, ..error }.with_detail("section", section)
+    }
+
+    fn step(&mut self, target: &Target, made: Option<Made<'a>>, file: EditedFile) -> State {
+        let removes = matches!(target.verb, Verb::Delete | Verb::Rename).then(|| target.old.clone());
+        self.steps.push(Step { removes, makes: made.map(|made| (target.new.clone(), made)), file });
+        State::Pending
+    }
+
+    fn add(&mut self, target: &Target<'a>) -> Result<State> {
         let Target { section, verb, old, new, taken } = target;
         self.contents.notes.path = encode(&new.path);
         if *taken {
@@ -128,7 +162,7 @@ impl Plan<'_> {
             return self.delete(target);
         }
         if matches!(section.body, Body::None)
-            && let Some(state) = self.without_reading(target)?
+            && let Some(state) = self.without_reading(target)
         {
             return Ok(state);
         }
@@ -146,20 +180,32 @@ impl Plan<'_> {
             old.refuse_read_only()?;
         }
         let mut file = described(target, &bytes);
-        let entry = if target.is_symlink() {
+        let content = if target.is_symlink() {
             file.hash.clear();
             symlink(bytes)?
         } else {
-            let mode = section.new_mode.map_or(NewMode::Keep, executable);
-            let original = old.found.filter(|meta| *verb == Verb::Copy && meta.kind == FileKind::File);
-            let mode = original.map_or(mode, |meta| NewMode::Exact(mode.applied_to(meta.mode)));
-            New::File { data: bytes.into(), mode, like: (*verb == Verb::Rename).then(|| old.clone()) }
+            Content::File(bytes.into())
         };
-        if *verb == Verb::Rename {
-            self.transaction.delete(old, Delete::AndPrune)?;
+        let (mode, origin) = self.attributes(target);
+        Ok(self.step(target, Some(Made { name: section.name(), content, mode, origin }), file))
+    }
+
+    /// The mode of a section's result, and the file on disk whose attributes it keeps.
+    fn attributes(&self, Target { section, verb, old, .. }: &Target) -> (NewMode, Option<Entry>) {
+        let (mode, origin) = match self.contents.draft.made(&old.path) {
+            _ if *verb == Verb::Create => (NewMode::Keep, None),
+            Some(earlier) => (earlier.mode, earlier.origin.clone()),
+            None => (NewMode::Keep, Some(old.clone())),
+        };
+        let mode = match (mode, section.new_mode.map(executable)) {
+            (NewMode::Exact(earlier), Some(new)) => NewMode::Exact(new.applied_to(earlier)),
+            (earlier, new) => new.unwrap_or(earlier),
+        };
+        if *verb != Verb::Copy {
+            return (mode, origin);
         }
-        self.transaction.put(new, entry)?;
-        Ok(State::Pending(file))
+        let original = origin.and_then(|it| it.found).filter(|meta| meta.kind == FileKind::File);
+        (original.map_or(mode, |meta| NewMode::Exact(mode.applied_to(meta.mode))), None)
     }
 
     fn delete(&mut self, target: &Target) -> Result<State> {
@@ -168,27 +214,31 @@ impl Plan<'_> {
             return Ok(State::Missing(os_error("delete", &old.path, Errno::NOENT)));
         }
         self.contents.check_deletion(target)?;
-        self.transaction.delete(old, Delete::AndPrune)?;
-        Ok(State::Pending(unread(old, Kind::Deleted)))
+        Ok(self.step(target, None, unwritten(old, Kind::Deleted)))
     }
 
     /// Plans a mode change, or the rename of a file too large for memory, without reading the file.
-    fn without_reading(&mut self, target: &Target) -> Result<Option<State>> {
-        let Target { verb, old, new, .. } = target;
-        let Some(found) = old.found.filter(|meta| meta.kind == FileKind::File) else { return Ok(None) };
+    fn without_reading(&mut self, target: &Target<'a>) -> Option<State> {
+        let Target { section, verb, old, new, .. } = target;
+        let found = old.found.filter(|meta| meta.kind == FileKind::File)?;
         let file = match (verb, new_mode(target)) {
-            (Verb::Change, None) => return Ok(Some(State::Unchanged)),
+            (Verb::Change, None) => return Some(State::Unchanged),
             // A chmod would also affect the inode's other hard links, such as one in an installer's cache.
-            _ if found.links > 1 => return Ok(None),
-            (Verb::Change, Some(_)) => unread(new, Kind::Modified),
+            _ if found.links > 1 => return None,
+            // A later section may need the content.
+            _ if self.is_series => return None,
+            (Verb::Change, Some(_)) => unwritten(new, Kind::Modified),
             (Verb::Rename, _) if found.size > MAX_TEXT => {
-                self.transaction.put(new, New::Moved(old.clone()))?;
-                EditedFile { from: encode(&old.path), ..unread(new, Kind::Renamed) }
+                EditedFile { from: encode(&old.path), ..unwritten(new, Kind::Renamed) }
             }
-            _ => return Ok(None),
+            _ => return None,
         };
-        new_mode(target).map_or(Ok(()), |mode| self.transaction.set_mode(new, mode))?;
-        Ok(Some(State::Pending(file)))
+        let (mode, origin) = (new_mode(target).map_or(NewMode::Keep, NewMode::Exact), Some(old.clone()));
+        Some(self.step(
+            target,
+            Some(Made { name: section.name(), content: Content::Kept, mode, origin }),
+            file,
+        ))
     }
 }
 
@@ -202,12 +252,12 @@ fn new_mode(target: &Target) -> Option<u32> {
     Some(executable(target.section.new_mode?).applied_to(old)).filter(|new| (new ^ old) & 0o100 != 0)
 }
 
-fn symlink(target: Vec<u8>) -> Result<New> {
+fn symlink(target: Vec<u8>) -> Result<Content> {
     if target.is_empty() || target.contains(&0) {
         let message = "a symlink's target cannot be empty or have a NUL byte";
         return Err(Error::invalid(message, "Give the target as the hunk's one line."));
     }
-    Ok(New::Symlink(target))
+    Ok(Content::Symlink(target.into()))
 }
 
 fn described(Target { verb, old, new, .. }: &Target, bytes: &[u8]) -> EditedFile {
@@ -219,8 +269,4 @@ fn described(Target { verb, old, new, .. }: &Target, bytes: &[u8]) -> EditedFile
         Verb::Create => written(new, Kind::Created, None, bytes),
         _ => written(new, Kind::Modified, Some(old), bytes),
     }
-}
-
-fn unread(entry: &Entry, kind: Kind) -> EditedFile {
-    EditedFile { path: encode(&entry.path), kind: kind.into(), ..EditedFile::default() }
 }

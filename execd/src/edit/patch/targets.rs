@@ -1,15 +1,18 @@
-//! Resolves the paths in a patch. All are resolved against the tree as it is before the patch.
+//! Splits a patch into rounds, and resolves the paths of each.
+//!
+//! One diff compares two trees, so all of its sections read the tree as it was before any of them. Such a run of
+//! sections is a round. The next starts with another commit, or with a section that goes on from an earlier one.
 
 use std::collections::HashSet;
-use std::path::{Component, PathBuf};
+use std::path::PathBuf;
 
 use execd_proto::{Error, FileKind, Result};
 use execd_tree::path::{encode, show};
 use execd_tree::{Entry, Follow};
 
+use super::draft::{Draft, plain};
 use crate::edit::file_path;
 use crate::edit::parse::{Body, Mode, Section, Side, Verb};
-use crate::files::change::Change;
 
 pub struct Target<'a> {
     pub section: &'a Section<'a>,
@@ -38,9 +41,16 @@ fn mode(section: &Section) -> Option<Mode> {
     section.new_mode.or(section.old_mode)
 }
 
-pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<Target<'a>>> {
+/// The targets of the round that `sections` start with.
+pub fn resolve<'a>(draft: &Draft, sections: &'a [Section<'a>]) -> Result<Vec<Target<'a>>> {
+    let (rules, mut results) = (&draft.root().path_rules, HashSet::new());
     let (mut olds, mut used, mut leaving) = (Vec::new(), HashSet::new(), HashSet::new());
     for section in sections {
+        if section.starts_commit && !olds.is_empty() {
+            break;
+        }
+        let goes_on = results.contains(&section.source());
+        results.extend((section.verb != Verb::Delete).then(|| section.name()));
         let follow = match (section.verb, &section.body) {
             (Verb::Create, _) => {
                 olds.push(None);
@@ -50,10 +60,16 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
             (Verb::Change, _) | (Verb::Copy, Body::Text(_) | Body::Binary(_)) => Follow::All,
             _ => Follow::Parents,
         };
-        let old =
-            change.root().resolve(&file_path(section.from.as_ref().unwrap_or(&section.path))?, follow)?;
+        let old = draft.resolve(&file_path(section.source().1)?, follow)?;
+        let is_used = section.verb != Verb::Copy && used.contains(&old.path);
+        if goes_on && (section.verb == Verb::Change || old.found.is_none() || is_used) {
+            break;
+        }
+        if draft.made(&old.path).is_some_and(|made| made.name != section.source()) {
+            return Err(twice(&old));
+        }
         if section.verb != Verb::Copy {
-            change.root().path_rules.check_writable(&old.path)?;
+            rules.check_writable(&old.path)?;
             claim(&mut used, &old)?;
         }
         if matches!(section.verb, Verb::Delete | Verb::Rename) && old.found.is_some() {
@@ -71,9 +87,9 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
                 let path = file_path(&section.path)?;
                 // If the patch replaces a symlink with a directory, paths in that directory must not follow the
                 // symlink.
-                let plain: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-                let replaced = plain.ancestors().skip(1).any(|parent| leaving.contains(parent));
-                change.resolve(&path, if replaced { Follow::Never } else { Follow::Parents })?
+                let replaced = plain(&path).ancestors().skip(1).any(|parent| leaving.contains(parent));
+                let new = draft.resolve(&path, if replaced { Follow::Never } else { Follow::Parents })?;
+                rules.check_writable(&new.path).map(|()| new)?
             }
         };
         if section.verb != Verb::Delete {
@@ -85,6 +101,7 @@ pub fn resolve<'a>(change: &Change, sections: &'a [Section<'a>]) -> Result<Vec<T
             Verb::Change | Verb::Delete => false,
             Verb::Rename if old.path == new.path => new.found.is_some(),
             // The transaction checks whether such a directory really ends up empty.
+            _ if new.found.is_some_and(|meta| meta.is_dir()) && draft.removes_from(&new.path) => false,
             _ => new.found.is_some() && !leaving.contains(&new.path) && !emptied.contains(&*new.path),
         };
         Ok(Target { section, verb, old, new, taken })
@@ -100,10 +117,11 @@ fn fills_nothing(section: &Section) -> bool {
 }
 
 fn claim(claimed: &mut HashSet<PathBuf>, entry: &Entry) -> Result<()> {
-    if claimed.insert(entry.path.clone()) {
-        return Ok(());
-    }
+    if claimed.insert(entry.path.clone()) { Ok(()) } else { Err(twice(entry)) }
+}
+
+fn twice(entry: &Entry) -> Error {
     let message = format_args!("the patch names {} twice", show(&entry.path));
-    let next = "Put all of a file's hunks under one header, or send one patch after the other.";
-    Err(Error::invalid(message, next).with_detail("path", encode(&entry.path)))
+    let next = "Spell its path the same way each time, and make or remove it only once.";
+    Error::invalid(message, next).with_detail("path", encode(&entry.path))
 }
