@@ -64,6 +64,9 @@ pub struct Global {
     /// Use the host that listens here [default: $EXECD_SOCKET, or else your own host]
     #[arg(long, value_name = "PATH", global = true)]
     pub socket: Option<PathBuf>,
+    /// Use your own host that keeps its state here [default: $EXECD_STATE_DIR, or else $XDG_STATE_HOME/execd]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub state_dir: Option<PathBuf>,
     /// Use the host that `COMMAND execctl stdio` reaches, such as with 'ssh box'; paths are then that machine's
     #[arg(long, value_name = "COMMAND", global = true)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]

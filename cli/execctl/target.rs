@@ -28,7 +28,16 @@ impl Global {
     /// The socket of the host, if one is named.
     pub fn socket(&self) -> Option<PathBuf> {
         let from_variable = || std::env::var_os("EXECD_SOCKET").filter(|it| !it.is_empty());
-        self.socket.clone().or_else(|| from_variable().map(PathBuf::from))
+        self.socket
+            .clone()
+            .or_else(|| from_variable().filter(|_| self.state_dir.is_none()).map(PathBuf::from))
+    }
+
+    /// Where the user's own host keeps its state.
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        let Some(given) = &self.state_dir else { return own_host::state_dir() };
+        std::path::absolute(given)
+            .map_err(|error| Error::invalid(error, "Give --state-dir an absolute path."))
     }
 
     pub fn directory(&self) -> &Path {
@@ -68,7 +77,7 @@ impl Global {
         let endpoint = match (self.via.clone(), self.socket()) {
             (Some(command), _) => Endpoint::Via(command),
             (_, Some(socket)) => Endpoint::Socket(socket),
-            _ => Endpoint::Own { state: own_host::state_dir()?, execctl: program() },
+            _ => Endpoint::Own { state: self.state_dir()?, execctl: program() },
         };
         Ok(Route { endpoint, experimental: self.experimental, restarts: false })
     }

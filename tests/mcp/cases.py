@@ -9,7 +9,7 @@ import socket
 import unittest
 
 from mcp.types import ElicitResult
-from rig import MODES, Case, find, handle
+from rig import EXECCTL, MODES, Case, find, handle
 
 HALT = "until [ -e go ]; do sleep 0.01; done"
 
@@ -64,6 +64,7 @@ class Files(Case):
         async with self.agent() as agent:
             for codec in ["utf-8", "utf-16-le", "utf-16-be"]:
                 file.write_bytes("\ufeffa\r\nb\r\n".encode(codec))
+                self.assertEqual(await agent("read", path="f"), "1\ta\n2\tb")
                 await agent("write", path="f", content="A\né\n")
                 self.assertEqual(file.read_bytes(), "\ufeffA\r\né\r\n".encode(codec))
                 self.assertEqual(await agent("read", path="f", offset=2), "2\té")
@@ -135,7 +136,102 @@ class Files(Case):
             self.assertEqual(unbracketed(await agent("list", glob="*.rs")), ["src/b.rs"])
 
 
+class Mistakes(Case):
+    async def test_an_argument_of_another_type_is_taken_if_it_can_mean_one_thing(self):
+        self.shell("git init -q; seq 20 > f")
+        async with self.agent() as agent:
+            for five in ["5", " 5 ", 5.0, "5.0"]:
+                self.assertRegex(await agent("read", path="f", offset=five, limit="1", encoding=""), "^5\t5\n")
+            for yes in ["true", "True", 1]:
+                self.assertEqual(await agent("search", pattern=20, paths_only=yes, context=""), "f")
+            self.assertEqual(await agent("search", pattern="20", paths_only="false"), "f:20:20")
+            for args in ['["status"]', "status"]:
+                self.assertIn("Untracked", await agent("git", args=args))
+            self.assertIn("'5'", await agent("git", args=["rev-parse", "--sq-quote", 5]))
+            self.assertIn("Timed out", await agent("run", command="sleep 600", timeout_seconds="0.05"))
+            self.assertIn("Not answered", await agent("request_access", ports='["5432"]', why="x"))
+            for text in ["null", "", '["a"]', "1.10"]:
+                await agent("write", path="text", content=text)
+                self.assertEqual((self.root / "text").read_text(), text)
+
+    async def test_a_refusal_names_the_field(self):
+        async with self.agent() as agent:
+            for tool, arguments, field in [
+                ("read", {"path": "f", "offset": "five"}, "offset"),
+                ("read", {"path": "f", "limit": 1.5}, "limit"),
+                ("read", {"path": "f", "limit": -1}, "limit"),
+                ("read", {"path": None}, "path"),
+                ("list", {"recursive": "maybe"}, "recursive"),
+                ("write", {"path": "f", "content": {"a": 1}}, "content"),
+                ("write", {"path": "f", "content": 1.10}, "content"),
+                ("git", {"args": "commit -m x"}, "args"),
+                ("git", {"args": ["log", None]}, "args[1]"),
+                ("run", {"command": "true", "wait_seconds": "-1"}, "wait_seconds"),
+                ("request_access", {"why": "x", "ports": [70000]}, "ports[0]"),
+            ]:
+                self.assertIn(f"`{field}`", await agent.refused("invalid_request", tool, **arguments))
+
+    async def test_a_request_that_is_not_json_is_answered_under_its_id(self):
+        pipe = asyncio.subprocess.PIPE
+        server = await asyncio.create_subprocess_exec(*EXECCTL, "mcp", cwd=self.root, stdin=pipe, stdout=pipe)
+
+        async def ask(line):
+            server.stdin.write(line + b"\n")
+            return json.loads(await asyncio.wait_for(server.stdout.readline(), 60))
+
+        def call(arguments, key):
+            start = b'{"method":"tools/call","params":{"name":"write","arguments":'
+            return start + arguments + b'},"jsonrpc":"2.0","id":' + json.dumps(key).encode() + b"}"
+
+        def write(content, key):
+            return call(b'{"id":0,"path":"f","content":' + content + b"}", key)
+
+        client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+        await ask(json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": client}).encode())
+        server.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
+        server.stdin.write(b'\nnoise\n{"jsonrpc":"2.0","method":"notifications/x","params":{"a":"\xff"}}\n')
+        for content in [rb'"\ud83d"', rb'"\ude00}\""', b'"\xff"', b'"\t"', rb'"\x"', b"NaN", b"1e999"]:
+            for key in [7, 'a"}']:
+                answer = await ask(write(content, key))
+                self.assertEqual(answer["id"], key)
+                self.assertIn("arguments.content", answer["error"]["message"])
+        for line in [
+            write(b"[" * 500 + b"]" * 500, 8),
+            write(b'"' + b"x" * (16 << 20) + b'"', 8),
+            b'{"jsonrpc":"2.0","id":8,"method":"tools/call","params":{"name":"wri',
+            b'{"jsonrpc":"2.0","id":8,"method":5}',
+        ]:
+            answer = await ask(line)
+            self.assertTrue(answer["id"] == 8 and "error" in answer, answer)
+        self.assertFalse((self.root / "f").exists())
+        as_text = json.dumps(json.dumps({"path": "f", "content": "😀"})).encode()
+        self.assertEqual((await ask(call(as_text, 9)))["id"], 9)
+        self.assertEqual((self.root / "f").read_text(), "😀")
+        server.stdin.close()
+        self.assertEqual(await server.wait(), 0)
+
+    async def test_a_name_that_cannot_be_typed_is_given_in_a_form_that_can(self):
+        self.shell("echo real > '9\u202fAM'")
+        async with self.agent() as agent:
+            text = await agent.refused("not_found", "read", path="9 AM")
+            self.assertEqual(await agent("read", path=find('(".*")', text)), "1\treal")
+            self.assertIn("`if_absent`", await agent.refused("exists", "write", path="9 AM", content=""))
+            self.assertIn("Created", await agent("write", path="9 AM", content="", if_absent=True))
+
+
 class Commands(Case):
+    async def test_a_progress_bar_leaves_its_last_frame(self):
+        async with self.agent() as agent:
+            for drawn, left in [
+                (r"a\r\n 10%%\r100%%\r\nb\r", "a\n100%\nb\n"),
+                (r"building 1/2\r\e[Kdone\n", "done\n"),
+                (r"one\e[2K\e[1Gtwo\nwait |\b/\b-\n", "two\nwait -\n"),
+            ]:
+                self.assertEqual(await agent("run", command=f"printf '{drawn}'"), f"{left}[Exit code 0.]")
+            bar = "seq 9000 | tr '\\n' '\\r'; echo"
+            text = await agent("run", command=f"{bar}; echo warning; {bar}")
+            self.assertEqual(text, "9000\nwarning\n9000\n[Exit code 0.]")
+
     async def test_output_and_ending(self):
         async with self.agent() as agent:
             line = r"[[ -n $BASH ]] && echo a; echo b >&2; printf '\e[31mc\e[m'; exit 3"
@@ -264,7 +360,7 @@ class Review(Case):
 
     async def test_a_branch_holds_all_work_across_sessions_and_decisions(self):
         async with self.agent("--branch", "agent") as agent:
-            self.assertIn("execctl branch commit agent", agent.client.instructions)
+            line = find("`(execctl [^`]*branch commit agent)`", agent.client.instructions)
             await agent("edit", path="file", old="old", new="new")
             await agent("git", args=["commit", "-qam", "second"])
         async with self.agent("--branch", "agent") as agent:
@@ -276,7 +372,8 @@ class Review(Case):
             self.assertRegex(stat, r"^M file \+1 -1\nA made \+0 -0\n2 files changed, \+1 -1\nleft out: ")
             self.assertEqual(self.shell("ls; cat file; git log --format=%s"), "file\nold\nfirst\n")
 
-            self.execctl("branch", "commit", "agent")
+            self.at_a_terminal(line)
+            self.assertRegex(await agent("read", path="file"), r"^1\tnew\n\[The person has committed your")
             self.assertEqual(await agent("read", path="file"), "1\tnew")
             self.assertIn("committed", await agent("changes"))
             await agent.refused("already_settled", "process_input", handle=ended, text="x")
@@ -288,6 +385,28 @@ class Review(Case):
             self.assertEqual(self.shell("ls"), "file\n")
             self.assertEqual(self.execctl("branch", "changes", "agent"), "A later\n")
             self.assertIn("A made\n", self.execctl("branch", "changes", "agent.1"))
+
+    async def test_the_next_answer_says_what_the_person_did_with_the_branch(self):
+        async with self.agent("--branch", "agent") as agent:
+            await agent("write", path="a", content="")
+            self.execctl("branch", "abort", "agent")
+            self.assertIn("has aborted your", await agent.refused("not_found", "read", path="a"))
+            self.assertEqual(await agent("write", path="b", content=""), "Created b, 0 bytes.")
+
+            self.execctl("branch", "commit", "agent")
+            self.assertIn("has committed your", await agent("list"))
+            self.execctl("branch", "undo", "agent")
+            self.assertIn("has undone", await agent("list"))
+
+            running = asyncio.create_task(agent.client.call_tool("run", {"command": "sleep 600"}))
+            await self.until(lambda: "sleep" in self.execctl("--branch", "agent", "ps"))
+            self.execctl("branch", "abort", "agent")
+            self.assertIn("has aborted your", (await running).content[0].text)
+
+            await agent("write", path="c", content="")
+            self.execctl("branch", "abort", "agent")
+            self.execctl("branch", "create", "agent")
+            self.assertIn("aborted your", await agent("write", path="d", content=""))
 
     async def test_a_branch_follows_beside_a_server_and_the_model_updates_it_when_it_is_behind(self):
         async with self.agent("--branch", "agent") as agent:
@@ -443,7 +562,7 @@ class Access(Case):
             text = await agent("request_access", read=[str(self.data)], why="fixtures")
             waiting = asyncio.create_task(agent("request_access", **json.loads(find("({.*})", text))))
             self.assertFalse(await self.reaches(agent))
-            self.execctl(*find("`execctl .*?(grant allow .*?)`", text).split(), "--note", "go on")
+            self.at_a_terminal(find("`(execctl .*?grant allow .*?)`", text) + " --note 'go on'")
             self.assertIn("They say: go on", await waiting)
             self.assertTrue(await self.reaches(agent))
 

@@ -16,6 +16,7 @@ fn cases(class: &str) {
 test_table! {
     cases;
     files: "Files",
+    mistakes: "Mistakes",
     commands: "Commands",
     review: "Review",
     history: "History",

@@ -64,6 +64,11 @@ class Case(unittest.IsolatedAsyncioTestCase):
     def execctl(self, *words):
         return self.outside(*EXECCTL, *words)
 
+    def at_a_terminal(self, line):
+        """Runs a command that the model quotes, in another directory and with variables that the server lacks."""
+        variables = f"XDG_STATE_HOME={self.root}.state EXECD_SOCKET={self.root}.socket"
+        return self.shell(f"cd /; {variables} PATH={Path(EXECCTL[-1]).parent} {line}")
+
     @contextlib.asynccontextmanager
     async def agent(self, *flags, **options):
         server = StdioServerParameters(command=EXECCTL[0], args=[*EXECCTL[1:], "mcp", *flags], cwd=self.root)

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use execd_client::own_host;
 use execd_host::{Config, Finding};
 use execd_proto::text::show_line;
 use execd_proto::{Error, Result};
@@ -28,7 +27,7 @@ pub async fn run(global: &Global) -> Result<ExitCode> {
         let next = "Name a directory that exists with -C.";
         Error::invalid(format_args!("cannot use {workspace:?}: {error}"), next)
     })?;
-    let mut config = Config::new(own_host::state_dir()?);
+    let mut config = Config::new(global.state_dir()?);
     config.experimental = global.experimental;
     let findings = execd_host::doctor(&config, &workspace).await?;
     let wanted = format!("backend_{}", global.backend.as_deref().unwrap_or("namespaces"));

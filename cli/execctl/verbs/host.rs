@@ -61,7 +61,7 @@ fn freed(result: GcResult, dry_run: bool) -> Result<()> {
 async fn shutdown(global: &Global) -> Result<ExitCode> {
     let host = match global.socket().is_some() || global.via.is_some() {
         true => Some(global.connect().await?),
-        false => Client::connect(&own_host::state_dir()?.join(own_host::SOCKET)).await.ok(),
+        false => Client::connect(&global.state_dir()?.join(own_host::SOCKET)).await.ok(),
     };
     let Some(host) = host else { return global.show::<Shutdown>(Done {}, |_| Ok(())) };
     let answer = host.call_as(&global.id(), Shutdown::default()).await?;

@@ -1,9 +1,11 @@
 //! `mcp`: opens the workspace, and hands it to the `execd-mcp` crate.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use execd_client::Route;
+use execd_client::{Endpoint, Route};
 use execd_mcp::{Config, Server};
+use execd_proto::text::shell_word;
 use execd_proto::{Error, Result, SetHistory};
 
 use crate::args::Global;
@@ -36,13 +38,29 @@ impl Mcp {
         let policy = global.policy_here(&host, &global.policy).await?;
         let session = Session::on_workspace(&host, global, policy).await?;
         session.note_inherited();
-        let Session { client, roots, invocation, .. } = session;
+        let Session { client, roots, .. } = session;
         // A branch has a history of its own.
         if global.branch.is_none() && global.policy.history().is_none() {
             client.call(SetHistory { on: true }).await?;
         }
+        let invocation = invocation(global, &operator.endpoint, &roots);
         let (branch, budget) = (global.branch.clone(), self.budget as usize);
         let server = Server::open(Config { client, operator, roots, branch, invocation, budget }).await?;
         server.run(stop::requested()?).await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// How a command line that reaches this workspace starts, whatever its directory and variables. The person's terminal
+/// may have others than the agent gave this process: Codex passes on no XDG_STATE_HOME.
+fn invocation(global: &Global, endpoint: &Endpoint, roots: &[PathBuf]) -> String {
+    let word = |path: &Path| shell_word(&std::path::absolute(path).unwrap_or(path.into()).to_string_lossy());
+    let host = match endpoint {
+        Endpoint::Own { state, .. } => format!("--state-dir {}", word(state)),
+        Endpoint::Socket(socket) => format!("--socket {}", word(socket)),
+        Endpoint::Via(command) => format!("--via {}", shell_word(command)),
+    };
+    match &global.workspace {
+        Some(name) => format!("execctl {host} -w {}", shell_word(name)),
+        None => format!("execctl {host} -C {}", word(roots.last().map_or(Path::new("."), |root| root))),
     }
 }

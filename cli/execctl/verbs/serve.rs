@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use execd_client::own_host;
 use execd_host::{Config, Server};
 use execd_proto::{Error, Message, Result};
 use sd_notify::NotifyState;
@@ -39,7 +38,7 @@ impl Serve {
             .log_internal_errors(false)
             .init();
         let stop_requested = stop::requested()?;
-        let mut config = Config::new(own_host::state_dir()?);
+        let mut config = Config::new(global.state_dir()?);
         (config.socket, config.on_demand) = (global.socket(), self.on_demand);
         config.experimental = global.experimental;
         if let Some(file) = &self.ceiling {

@@ -90,31 +90,57 @@ impl Page {
     }
 }
 
-/// A command's output as a terminal would leave it readable: no colours, cursor moves or other controls.
+/// A command's output as a terminal would leave it readable: no colours, cursor moves or other controls, and only the
+/// last frame of a line that is drawn again and again.
 pub fn readable(output: &[u8]) -> String {
-    let mut text = Plain(String::new());
+    let mut text = String::new();
     for line in String::from_utf8_lossy(output).split_inclusive('\n') {
-        let body = line.strip_suffix('\n').map(|body| body.trim_end_matches('\r'));
+        let (body, mut frame) = (line.strip_suffix('\n'), Frame::default());
         // A parser for each line, so that an escape sequence that never ends hides only the rest of its line.
-        vte::Parser::new().advance(&mut text, body.unwrap_or(line).as_bytes());
-        text.0.extend(body.map(|_| '\n'));
+        vte::Parser::new().advance(&mut frame, body.unwrap_or(line).as_bytes());
+        text += &frame.text;
+        text.extend(body.map(|_| '\n'));
     }
-    text.0
+    text
 }
 
-struct Plain(String);
+/// The latest frame of one line.
+#[derive(Default)]
+struct Frame {
+    text: String,
+    /// How many characters the cursor has gone back over. They stay until something is written there.
+    back: usize,
+}
 
-impl vte::Perform for Plain {
+impl Frame {
+    fn erase(&mut self) {
+        let back = std::mem::take(&mut self.back);
+        let start = self.text.char_indices().rev().take(back).last().map_or(self.text.len(), |(at, _)| at);
+        self.text.truncate(start);
+    }
+}
+
+impl vte::Perform for Frame {
     fn print(&mut self, c: char) {
-        self.0.extend((!c.is_control()).then_some(c));
+        if !c.is_control() || c == '\t' {
+            self.erase();
+            self.text.push(c);
+        }
     }
 
     fn execute(&mut self, control: u8) {
         match control {
-            b'\t' => self.0.push('\t'),
-            // Each redrawing of a progress line gets a line of its own.
-            b'\r' if !self.0.ends_with('\n') => self.0.push('\n'),
+            b'\t' => self.print('\t'),
+            b'\r' => self.back = usize::MAX,
+            b'\x08' => self.back = self.back.saturating_add(1),
             _ => {}
+        }
+    }
+
+    fn csi_dispatch(&mut self, params: &vte::Params, _: &[u8], _: bool, action: char) {
+        // Node's spinners go to the first column this way.
+        if action == 'G' && params.iter().flatten().all(|column| *column <= 1) {
+            self.back = usize::MAX;
         }
     }
 }
@@ -134,11 +160,11 @@ mod tests {
     }
 
     #[test]
-    fn output_loses_its_controls_and_none_of_its_text() {
+    fn output_loses_its_controls_and_its_earlier_frames() {
         for (output, text) in [
             ("\x1b[1;31merror\x1b(B\x1b[m: x\r\n", "error: x\n"),
             ("\x1b]0;title\x07a\x1b]8;;link\x1b\\b", "ab"),
-            ("10%\r20%\r\n", "10%\n20%\n"),
+            ("10%\r20%\r\n", "20%\n"),
             ("\x1b]never ended\nnext\x1b[\nlast\x1b", "\nnext\nlast"),
         ] {
             assert_eq!(readable(output.as_bytes()), text);

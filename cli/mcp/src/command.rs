@@ -239,6 +239,11 @@ impl Command {
         if offset.is_some() {
             (head, tail) = (from..length, length..length);
         }
+        if !tail.is_empty()
+            && let Some(text) = self.last_frames(from..length, budget, ended).await?
+        {
+            return Ok(text);
+        }
         let mut text = String::new();
         let (start, first) = self.bytes_up_to(head, budget).await?;
         if start > from {
@@ -264,6 +269,18 @@ impl Command {
         }
         self.unseen.fetch_max(seen, Ordering::Relaxed);
         Ok(text)
+    }
+
+    /// All the output in `range`, if it is too long only because of the frames of progress bars.
+    async fn last_frames(&self, range: Range<u64>, budget: usize, ended: bool) -> Result<Option<String>> {
+        let (start, all) = self.bytes(range.clone()).await?;
+        let lines = all.iter().filter(|byte| **byte == b'\n').count();
+        if all.len() as u64 != range.end - range.start || lines > budget {
+            return Ok(None);
+        }
+        let all = if ended { &all } else { budget::whole_characters(&all) };
+        let text = Some(budget::line(&budget::readable(all))).filter(|text| text.len() <= budget);
+        Ok(text.inspect(|_| _ = self.unseen.fetch_max(start + all.len() as u64, Ordering::Relaxed)))
     }
 
     /// At most `budget` bytes, from the first that is kept in `range`.

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use execd_client::show;
+use execd_proto::precondition::Require;
 use execd_proto::text::{show_line, show_path};
 use execd_proto::{self as proto, Code, Error, ReadResult, Replacement, Result, fresh_id};
 use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock};
@@ -80,6 +81,7 @@ fn numbered(page: &ReadResult, first: u64, budget: usize) -> String {
     let (mut text, mut number, mut any_cut) = (String::new(), first, false);
     let (data, longest) = (String::from_utf8_lossy(&page.data), MAX_LINE.min(budget));
     let stops_early = page.offset + (page.data.len() as u64) < page.end;
+    let data = data.strip_prefix('\u{feff}').filter(|_| first == 1).unwrap_or(&data);
     for whole in data.split_inclusive('\n') {
         let line = whole.trim_end_matches(['\n', '\r']);
         let shown = &line[..line.floor_char_boundary(longest)];
@@ -115,6 +117,9 @@ pub struct Write {
     path: String,
     /// All of its new content.
     content: String,
+    /// Only if nothing is there yet. This also allows a name that looks the same as another.
+    #[serde(default)]
+    if_absent: bool,
     /// Only for a file that is not UTF-8 and without a byte order mark, such as `shift_jis`.
     encoding: Option<String>,
 }
@@ -125,7 +130,8 @@ impl Tool for Write {
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let (path, encoding) = (call.path(&self.path), self.encoding.unwrap_or_default());
-        let write = proto::Write { path, text: true, encoding, ..Default::default() };
+        let only_if = self.if_absent.then_some(proto::Precondition { require: Some(Require::Absent(true)) });
+        let write = proto::Write { path, text: true, encoding, only_if, ..Default::default() };
         let file = call.client.write_from(&fresh_id(), write, self.content.as_bytes()).await?.result;
         let verb = if file.created { "Created" } else { "Replaced" };
         call.say(format!("{verb} {}, {} bytes.", show_path(&file.path), file.size))

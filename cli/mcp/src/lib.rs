@@ -5,6 +5,7 @@
 //! shared `Session`. The answer is cut to a budget of bytes. This crate is only a client, and has no privilege.
 
 mod access;
+mod arguments;
 mod budget;
 mod changes;
 mod command;
@@ -14,6 +15,7 @@ mod history;
 mod process;
 mod session;
 mod tool;
+mod transport;
 mod update;
 
 use std::path::PathBuf;
@@ -39,7 +41,7 @@ pub struct Config {
     pub roots: Vec<PathBuf>,
     /// The branch that holds all changes, which is made if it is missing.
     pub branch: Option<String>,
-    /// How a command line that reaches this workspace starts, such as `execctl -w api`.
+    /// How a command line that reaches this workspace from the person's terminal starts, such as `execctl -w api`.
     pub invocation: String,
     /// The most bytes of text that one answer shows.
     pub budget: usize,
@@ -79,7 +81,7 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let session = self.0.clone();
         let serving = async {
-            match self.serve((tokio::io::stdin(), tokio::io::stdout())).await {
+            match self.serve(transport::Stdio::new()).await {
                 Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
                 Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
                 Err(error) => {

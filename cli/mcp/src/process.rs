@@ -49,7 +49,8 @@ impl Tool for Run {
     const IMPACT: Impact = Impact::Runs;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let timeout = self.timeout_seconds.map(seconds).transpose()?.unwrap_or_default();
+        let timeout =
+            self.timeout_seconds.map(|it| seconds("timeout_seconds", it)).transpose()?.unwrap_or_default();
         // What it waits to hear from is a server, or a program that takes input.
         let stays = self.tty || self.interactive || !self.wait_for.is_empty();
         let foreground = if stays { Duration::ZERO } else { wait(self.wait_seconds, LONGEST_WAIT)? };
@@ -137,13 +138,14 @@ fn check_pattern(pattern: &str) -> Result<()> {
     })
 }
 
-fn seconds(given: f64) -> Result<Duration> {
-    Duration::try_from_secs_f64(given)
-        .map_err(|_| Error::invalid(format_args!("{given} is no length of time"), "Give 0 or more seconds."))
+fn seconds(field: &str, given: f64) -> Result<Duration> {
+    Duration::try_from_secs_f64(given).map_err(|_| {
+        Error::invalid(format_args!("`{field}`: {given} is no length of time"), "Give 0 or more seconds.")
+    })
 }
 
 pub fn wait(given: Option<f64>, usual: Duration) -> Result<Duration> {
-    Ok(given.map_or(Ok(usual), seconds)?.min(LONGEST_WAIT))
+    Ok(given.map_or(Ok(usual), |it| seconds("wait_seconds", it))?.min(LONGEST_WAIT))
 }
 
 /// Wait for a command that is still running, and show the output that you have not seen. It also reads the part of

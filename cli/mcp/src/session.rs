@@ -1,11 +1,12 @@
 //! Where the agent works: a workspace or a branch of it, reached in the agent role.
 
 use std::path::Path;
+use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use execd_client::Client;
-use execd_proto::BranchState::{Committing, Creating, Undoing};
-use execd_proto::{Branch, BranchState, Code, CreateBranch, Narrow, Result, ShowBranch, text};
+use execd_proto::BranchState::{Aborted, Committed, Committing, Creating, Open, Undoing};
+use execd_proto::{Branch, Code, CreateBranch, Narrow, Result, ShowBranch, text};
 use tokio::sync::Mutex;
 
 use crate::Config;
@@ -24,6 +25,41 @@ pub struct Session {
     pub operator: Operator,
     /// Held while the branch is looked at or made.
     turn: Mutex<()>,
+    known: std::sync::Mutex<Known>,
+}
+
+/// What the server knows of its branch.
+#[derive(Default)]
+struct Known {
+    /// The branch at the last look, if there was one.
+    branch: Option<Branch>,
+    /// What the person has done with it, and the model has not been told.
+    news: Option<&'static str>,
+}
+
+/// What has happened to a branch between two looks.
+fn news(before: &Branch, now: Option<&Branch>) -> Option<&'static str> {
+    let same = now.filter(|now| now.incarnation == before.incarnation).map(Branch::state);
+    match (before.state(), same) {
+        (Open, Some(Open)) => None,
+        (Open, Some(Committed)) => Some(
+            "The person has committed your branch: its changes are in the project now, and its commands have ended.",
+        ),
+        (Open, Some(Aborted)) => Some(
+            "The person has aborted your branch: all of its changes are gone, and its commands have ended. Do not \
+             make them again unless they ask.",
+        ),
+        (Open, _) => Some(
+            "The person has committed or aborted your branch, and its commands have ended. See which of its changes \
+             the project has.",
+        ),
+        (Committed, _)
+            if now.is_some_and(|now| now.state() == Open && now.created_ms == before.created_ms) =>
+        {
+            Some("The person has undone the commit of your branch: its changes are held there again.")
+        }
+        _ => None,
+    }
 }
 
 impl Session {
@@ -31,9 +67,10 @@ impl Session {
         let name = config.client.workspace().to_owned();
         config.client.call(Narrow { name: name.clone() }).await?;
         let operator = Operator::new(config.operator.clone(), name);
-        let session = Self { config, commands: Commands::new(), operator, turn: Mutex::new(()) };
+        let (turn, known) = Default::default();
+        let session = Self { config, commands: Commands::new(), operator, turn, known };
         if let Some(name) = &session.config.branch
-            && session.show(name).await?.is_none()
+            && session.look().await?.is_none()
         {
             session.make(name).await?;
         }
@@ -45,18 +82,44 @@ impl Session {
     pub async fn client(&self, changes: bool) -> Result<Client> {
         let base = &self.config.client;
         let Some(name) = &self.config.branch else { return Ok(base.clone()) };
+        let branch = match self.look().await? {
+            Some(branch) if branch.state() == Open => branch,
+            _ if changes => self.make(name).await?,
+            _ => return Ok(base.clone()),
+        };
+        Ok(base.in_branch(name, &branch.incarnation))
+    }
+
+    /// The branch, once no decision is under way.
+    pub async fn look(&self) -> Result<Option<Branch>> {
+        let Some(name) = &self.config.branch else { return Ok(None) };
         let _turn = self.turn.lock().await;
-        let branch = loop {
+        loop {
             match self.show(name).await? {
-                Some(branch) if branch.state() == BranchState::Open => break branch,
                 Some(branch) if matches!(branch.state(), Creating | Committing | Undoing) => {
                     tokio::time::sleep(POLL_EVERY).await
                 }
-                _ if changes => break self.make(name).await?,
-                _ => return Ok(base.clone()),
+                branch => {
+                    self.learn(branch.as_ref());
+                    return Ok(branch);
+                }
             }
-        };
-        Ok(base.in_branch(name, &branch.incarnation))
+        }
+    }
+
+    fn learn(&self, now: Option<&Branch>) {
+        let mut known = self.known();
+        let before = std::mem::replace(&mut known.branch, now.cloned());
+        known.news = before.and_then(|before| news(&before, now)).or(known.news);
+    }
+
+    /// A line for the next answer, if the person has decided the branch or taken that back.
+    pub fn take_news(&self) -> Option<String> {
+        self.known().news.take().map(|news| format!("[{news}]"))
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn show(&self, name: &str) -> Result<Option<Branch>> {
@@ -67,11 +130,15 @@ impl Session {
     }
 
     async fn make(&self, name: &str) -> Result<Branch> {
-        match self.config.client.call(CreateBranch { name: name.into(), ..CreateBranch::default() }).await {
-            // Another agent on the same branch was first.
-            Err(error) if error.is(Code::Exists) => self.show(name).await?.ok_or(error),
-            made => made,
-        }
+        let _turn = self.turn.lock().await;
+        let create = CreateBranch { name: name.into(), ..CreateBranch::default() };
+        let branch = match self.config.client.call(create).await {
+            // Another call, or another agent on the same branch, was first.
+            Err(error) if error.is(Code::Exists) => self.show(name).await?.ok_or(error)?,
+            made => made?,
+        };
+        self.learn(Some(&branch));
+        Ok(branch)
     }
 
     /// The workspace's real path.

@@ -16,15 +16,17 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::session::Session;
-use crate::{access, budget};
+use crate::{access, arguments, budget};
 
 /// The longest that a tool waits for a command or a person. Clients usually give up on a call after 60 s.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
 /// When a call is answered, whatever holds it up.
 const LIMIT: Duration = Duration::from_secs(55);
+/// How long an answer waits to learn what has become of the branch. If that takes longer, the next answer tells.
+const LAST_LOOK: Duration = Duration::from_secs(1);
 /// Room beyond the budget for the lines that say what was cut and what to do next.
 const NOTES: usize = 4096;
 
@@ -107,8 +109,7 @@ pub const fn entry<T: Tool>() -> Entry {
 }
 
 fn run<T: Tool>(arguments: JsonObject, call: &Call) -> BoxFuture<'_, Result<CallToolResponse>> {
-    let next = "Call it again with the arguments that its schema names.";
-    let parsed = serde_json::from_value::<T>(arguments.into()).map_err(|why| Error::invalid(why, next));
+    let parsed = arguments::parse::<T>(arguments, &describe::<T>().input_schema);
     async move { parsed?.run(call).await }.boxed()
 }
 
@@ -122,19 +123,20 @@ impl Entry {
         let (cancelled, started, room) = (request.ct.clone(), Instant::now(), session.config.budget + NOTES);
         let mut used = None;
         let work = async {
-            let mut arguments = params.arguments.take().unwrap_or_default();
-            // Some clients make a model give every argument, and it sends null for those that it means to omit.
-            arguments.retain(|_, value| !value.is_null());
+            let arguments = params.arguments.take().unwrap_or_default();
             let client = used.insert(session.client(self.starts_work).await?).clone();
             let call = Call { session: session.clone(), client, params, request, started };
-            (self.run)(arguments, &call).await.map_err(|error| match session.config.branch {
+            let result = (self.run)(arguments, &call).await;
+            // The person may have decided while it ran.
+            let _ = timeout(LAST_LOOK, session.look()).await;
+            result.map_err(|error| match session.config.branch {
                 Some(_) => of_branch(error),
                 None => access::of_setting(error, session.root()),
             })
         };
         let ended = cancelled.run_until_cancelled(timeout_at(started + LIMIT, work)).await;
         let error = match ended {
-            Some(Ok(Ok(response))) => return response,
+            Some(Ok(Ok(response))) => return with_news(response, &session),
             Some(Ok(Err(error))) => error,
             Some(Err(_)) | None => {
                 let next = "Look at what it did, if it changes anything, and ask for less at once.";
@@ -142,10 +144,25 @@ impl Entry {
                 Error::new(Code::Busy, "the call did not finish in time", next).with_effect(effect)
             }
         };
-        let text = budget::clamp(&explain(&error), room).to_string()
+        let text = budget::clamp(&explain(&error, &session.config.invocation), room).to_string()
             + &used.as_ref().map(behind).unwrap_or_default();
-        CallToolResult::error(vec![ContentBlock::text(text)]).into()
+        let response = CallToolResult::error(vec![ContentBlock::text(text)]).into();
+        // Nobody reads the answer to a cancelled call.
+        if cancelled.is_cancelled() { response } else { with_news(response, &session) }
     }
+}
+
+/// Ends an answer with what the person has done with the branch since the last one.
+fn with_news(mut response: CallToolResponse, session: &Session) -> CallToolResponse {
+    if let CallToolResponse::Complete(result) = &mut response
+        && let Some(news) = session.take_news()
+    {
+        match result.content.last_mut() {
+            Some(ContentBlock::Text(last)) => last.text = budget::line(&last.text) + &news,
+            _ => result.content.push(ContentBlock::text(news)),
+        }
+    }
+    response
 }
 
 /// A last line for an answer, if the branch lacked some of the person's changes.
@@ -166,7 +183,7 @@ fn of_branch(error: Error) -> Error {
 }
 
 /// An error as text. A `next` that a model cannot follow, such as to send the same id, is replaced.
-fn explain(error: &Error) -> String {
+fn explain(error: &Error, invocation: &str) -> String {
     let effect = match error.effect() {
         Effect::None => "none",
         Effect::Applied => "applied",
@@ -185,7 +202,11 @@ fn explain(error: &Error) -> String {
     } else if error.is(Code::OutsideWorkspace) {
         &format!("{} Only `run` sees other paths, and request_access adds to those.", error.next)
     } else {
-        &error.next
+        // The model passes such a command on to the person. One with flags of its own names a workspace already.
+        let named =
+            |rest: &str| format!("`{} {rest}", if rest.starts_with('-') { "execctl" } else { invocation });
+        let mut parts = error.next.split("`execctl ");
+        &parts.next().map(String::from).into_iter().chain(parts.map(named)).collect::<String>()
     };
     let sides = branch::sides(error);
     text::show_text(&format!("{error}\n{sides}effect: {effect}\nretry: {retry}\nnext: {next}"))
