@@ -93,3 +93,15 @@ fn a_hidden_name_is_never_given_as_a_near_one() {
         }
     });
 }
+
+#[test]
+fn the_form_to_send_back_counts_from_the_callers_directory() {
+    each_user(|sandbox| {
+        sandbox.tree.git(&["init", "-q"]);
+        sandbox.tree.write("sub/a\u{a0}b", "real");
+        let read = |name| sandbox.client().current_dir(sandbox.tree.path("sub")).args(["read", name]).run();
+        let quoted = r#""a\302\240b""#;
+        assert_has(read("a b").refused("not_found"), &[quoted]);
+        assert_eq!(read(quoted).ok(), "real");
+    });
+}

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use execd_proto::text::{decode_path, encode_path};
+use execd_proto::text::{decode_path, encode_path, quote};
 use execd_proto::{Action, EditedFile, Outcome, Skipped};
 
 /// The names that lead from a workspace's root to a real directory in it. None is a symlink, so `..` undoes one.
@@ -147,6 +147,11 @@ impl Subdirectory {
             all.iter_mut().flat_map(|it| [&mut it.path, &mut it.from]).for_each(path);
         };
         match outcome {
+            // Its advice has a path to send back.
+            Outcome::Error(error) if let Some(near) = error.details.get("near") => {
+                let quoted = |path: &str| quote(&decode_path(path).unwrap_or_default());
+                error.next = error.next.replace(&quoted(near), &quoted(&self.for_caller(near)));
+            }
             Outcome::Write(it) => path(&mut it.path),
             Outcome::Stat(it) => path(&mut it.path),
             Outcome::Realpath(it) => path(&mut it.path),
