@@ -82,7 +82,8 @@ fn serve(channel: OwnedFd, args: Args) -> io::Result<()> {
 
 fn options(workspace: &Path) -> io::Result<execd::Options> {
     let root = workspace.canonicalize().map_err(|error| about(workspace, error))?;
-    let env = env::own(&[env::FOR_STANDALONE, env::LOCALE, env::GIT_PERSON]);
+    let mut env = env::own(&[env::FOR_STANDALONE, env::LOCALE, env::GIT_PERSON, env::CERTIFICATES]);
+    env.extend(env::registries());
     // The link holds even after an upgrade has replaced the file.
     let worker = Some("/proc/self/exe".into());
     Ok(execd::Options { root, env, worker, ..Default::default() })

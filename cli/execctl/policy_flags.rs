@@ -107,6 +107,11 @@ impl PolicyFlags {
         policy.hide.extend(each("hide", &self.hide, |it| spelling::glob(inner(it)?))?);
         policy.read_only.extend(each("read-only", &self.read_only, |it| spelling::inner_path(inner(it)?))?);
         policy.env.extend(each("set-env", &self.set_env, variable)?);
+        // An agent's socket is of no use without the variable that names it.
+        let agent = std::env::var("SSH_AUTH_SOCK").ok().filter(|it| policy.allow_socket.contains(it));
+        if let Some(socket) = agent {
+            policy.env.entry("SSH_AUTH_SOCK".into()).or_insert(socket);
+        }
 
         policy.history &= !self.no_history;
         let in_file = policy.limits.unwrap_or_default();

@@ -27,6 +27,7 @@ mod resolved;
 mod restrictions;
 pub mod settings;
 pub mod spelling;
+pub mod tool_settings;
 pub mod toolchains;
 pub mod workspace_path;
 
@@ -38,6 +39,6 @@ pub use masks::Masks;
 pub use net::NetPolicy;
 pub use path::{CellPath, DevIno, DirectoryId, HostPath, Resolved, trace};
 pub use path_rules::PathRules;
-pub use resolve::{MAX_PATHS, distrust_links, resolve, resolve_with_links};
+pub use resolve::{MAX_PATHS, distrust_links, is_kernels, resolve, resolve_with_links};
 pub use resolved::{ResolvedPolicy, SCRATCH, SYSTEM};
 pub use restrictions::Restrictions;

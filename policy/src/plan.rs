@@ -80,6 +80,8 @@ pub struct HomeMount {
     pub at: CellPath,
     pub backing: Backing,
     pub access: Access,
+    /// As in [`toolchains::Toolchain`].
+    pub is_cache: bool,
 }
 
 /// A cell's filesystem. Its root is a tmpfs that holds only mount points and `/.execd`, and ends up read-only.
@@ -354,6 +356,7 @@ mod tests {
             at: CellPath::new("/h"),
             backing: Backing::Private,
             access: Access::Writable,
+            is_cache: false,
         };
         let found = Evidence { home: vec![home], sysfs: vec![path("/sys/bus")], ..Evidence::default() };
         (serde_json::from_value(policy).unwrap(), found)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use execd_proto::{Limits, Policy, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{CellPath, GrantedPath, HostPath, Masks, NetPolicy, PathRules};
+use crate::{CellPath, GrantedPath, HostPath, Masks, NetPolicy, PathRules, toolchains};
 
 /// What commands see of the machine, read-only.
 pub const SYSTEM: &[&str] = &[
@@ -19,6 +19,7 @@ pub const SYSTEM: &[&str] = &[
     "/etc",
     "/opt",
     "/nix/store",
+    "/var/lib/ca-certificates",
     "/sys/devices/system",
 ];
 
@@ -106,11 +107,11 @@ impl ResolvedPolicy {
         self.env.clone().into_iter().chain([("HOME".into(), home.to_string())]).collect()
     }
 
-    /// Whether a cell built from this policy also serves for `other`. PATH comes with each command.
+    /// Whether a cell built from this policy also serves for `other`. A live cell takes in a new PATH or CA file.
     pub fn serves(&self, other: &Self) -> bool {
         let without_path = |resolved: &Self| {
             let mut resolved = resolved.clone();
-            resolved.env.remove("PATH");
+            resolved.env.retain(|name, _| !toolchains::names_paths(name));
             resolved
         };
         without_path(self) == without_path(other)

@@ -11,6 +11,9 @@ mod looking;
 mod own_host;
 mod policy;
 mod processes;
+pub(crate) mod registries;
+mod search_path;
+mod ssh;
 pub(crate) mod tools;
 
 use std::sync::OnceLock;

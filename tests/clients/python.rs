@@ -52,6 +52,8 @@ fn its_tables_are_those_of_the_protocol() {
     let tables: [(_, Vec<_>); _] = [
         ("_caller.FOR_WORKSPACE.split()", env::FOR_WORKSPACE.0.into()),
         ("_caller.FOR_COMMAND.split()", [env::FOR_COMMAND.0, env::LOCALE.0, env::GIT_IDENTITY.0].concat()),
+        ("_caller.CERTIFICATES.split()", env::CERTIFICATES.0.into()),
+        ("_caller.REGISTRIES.split()", env::REGISTRIES.0.into()),
         ("_caller._RLIMITS.split()", ProcessLimits::RESOURCES.map(|(name, _)| name).into()),
         ("_caller._MAKE_FILES", actions(Action::makes_files)),
         ("_ids._RECORDED | {'request_grant'}", actions(Action::is_recorded)),
@@ -59,6 +61,15 @@ fn its_tables_are_those_of_the_protocol() {
     let checks =
         tables.map(|(table, names)| format!("assert not (odd := set({table}) ^ set({names:?})), odd\n"));
     let script = format!("from execd import _caller, _ids\n{}", checks.concat());
+    with_package(|_, python| drop(python().args(["-c", &script]).run().ok()))
+}
+
+#[test]
+fn it_cuts_logins_as_the_protocol_does() {
+    let checks = crate::cell::registries::LOGINS.iter().map(|(name, given, wanted)| {
+        format!("assert (got := without_logins({name:?}, {given:?})) == {wanted:?}, got\n")
+    });
+    let script = format!("from execd._caller import without_logins\n{}", String::from_iter(checks));
     with_package(|_, python| drop(python().args(["-c", &script]).run().ok()))
 }
 

@@ -8,15 +8,18 @@ use execd_proto::{Caller, ProcessLimits, Request, env, path};
 /// For `open`, `create` and `rebuild`: the home, and the variables that may say where a toolchain is. The host
 /// keeps only those that it knows.
 pub fn for_workspace() -> Caller {
-    let mut env = env::own(&[env::FOR_WORKSPACE]);
+    let mut env = env::own(&[env::FOR_WORKSPACE, env::CERTIFICATES]);
     let home = std::env::home_dir().and_then(|home| std::path::absolute(home).ok());
     env.extend(home.map(|home| ("HOME".into(), path::to_wire(home))));
     Caller { env, ..Caller::default() }
 }
 
-/// For `exec` and `git`: the PATH, the kind of terminal, the locale, the time zone and git's identity.
+/// For `exec` and `git`: the PATH, the kind of terminal, the locale, the time zone, git's identity, and which
+/// registries and CA certificates to use.
 pub fn for_command() -> Caller {
-    Caller { env: env::own(&[env::FOR_COMMAND, env::LOCALE, env::GIT_IDENTITY]), ..Caller::default() }
+    let mut env = env::own(&[env::FOR_COMMAND, env::LOCALE, env::GIT_IDENTITY, env::CERTIFICATES]);
+    env.extend(env::registries());
+    Caller { env, ..Caller::default() }
 }
 
 /// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use execd_proto::{Action, Create, Open, Rebuild};
+use execd_proto::{Action, Create, Open, Rebuild, env};
 use execd_proto::{Channel, Code, Error, Hello, Message, Request, Result, fresh_id, stream, text};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::net::unix::pipe;
@@ -65,7 +65,9 @@ pub(crate) fn adapt(request: &mut Request) {
         | Some(Action::Rebuild(Rebuild { caller: Some(caller), .. })) => caller.env.clear(),
         Some(action) => {
             if let Some(Some(caller)) = action.command_caller() {
-                caller.env.remove("PATH");
+                let is_local =
+                    |name: &str| env::CERTIFICATES.contains(name) || env::REGISTRIES.contains(name);
+                caller.env.retain(|name, _| name != "PATH" && !is_local(name));
                 caller.process_limits = None;
             }
         }

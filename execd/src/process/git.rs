@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use execd_proto::env::GIT_IDENTITY;
+use execd_proto::env::{CERTIFICATES, GIT_IDENTITY};
 use execd_proto::{Code, Error, ExecResult, Git, Result};
 
 use super::exec::{directory, run, time_limit};
@@ -48,7 +48,8 @@ pub(crate) async fn git(cx: Context<Commands>, git: Git) -> Result<ExecResult> {
     check_options(&args)?;
     let caller = git.caller.unwrap_or_default();
     let inherited = cx.shared.inherited(caller.env);
-    let mut named = inherited.keys().filter(|name| !GIT_IDENTITY.contains(name)).chain(git.env.keys());
+    let is_expected = |name: &str| GIT_IDENTITY.contains(name) || CERTIFICATES.contains(name);
+    let mut named = inherited.keys().filter(|name| !is_expected(name)).chain(git.env.keys());
     if let Some(name) = named.find(|name| name.starts_with("GIT_")) {
         let next = "Use `-c NAME=VALUE` or one of the subcommand's options instead.";
         return Err(Error::new(Code::Denied, format_args!("{name} cannot be set for git"), next));

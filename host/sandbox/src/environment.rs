@@ -15,7 +15,7 @@ pub fn variables(policy: &ResolvedPolicy, uid: u32) -> BTreeMap<String, String> 
     let passwd = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
     let name = entry_of(&passwd, uid).and_then(|entry| entry.split(':').next());
     let mut env = defaults();
-    env.extend(policy.env.clone().into_iter().filter(|(name, _)| !toolchains::GIT_CONFIG.contains(&&**name)));
+    env.extend(policy.env.clone().into_iter().filter(|(name, _)| !toolchains::is_only_read(name)));
     env.insert("HOME".into(), policy.home.to_string_lossy().into());
     env.extend(name.into_iter().flat_map(|name| ["USER", "LOGNAME"].map(|it| (it.into(), name.into()))));
     env.extend(policy.policy_env.clone());

@@ -11,8 +11,8 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Enough for two overlays on every known toolchain.
-const MAX_FDS: usize = 96;
+/// Enough for two overlays on every toolchain, and the most that the kernel takes.
+const MAX_FDS: usize = 253;
 const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FDS));
 
 /// Two connected sockets.

@@ -23,6 +23,7 @@
 mod environment;
 mod error;
 pub mod handshake;
+mod home_settings;
 mod landlock;
 mod mount;
 mod namespaces;

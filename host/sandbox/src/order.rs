@@ -14,6 +14,7 @@ use crate::handshake;
 pub use crate::namespaces::overlay::drop_cache;
 pub use crate::scan::Scanned;
 pub use crate::scan::git::Pin;
+pub use crate::scan::toolchains::Unshown;
 use crate::user::User;
 
 /// The argument that makes a program the launcher.
@@ -50,9 +51,8 @@ pub enum Order {
 /// What a launcher tells the host.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The private home is mounted. Comes with its user and mount namespaces. Says whether a toolchain that was
-    /// mounted already has a new mask.
-    Home(bool),
+    /// The private home is mounted. Comes with its user and mount namespaces, and then the contexts.
+    Home(HomeMounted),
     /// A branch's overlays are mounted.
     Overlaid(Overlaid),
     /// The cell's first process exists. Comes with its pidfd.
@@ -61,7 +61,8 @@ pub enum Report {
     Built(Built),
     /// Comes with the sockets that were ordered; after `Built`, with the network namespace and the proxy's listener.
     Sockets,
-    Scanned(Scanned),
+    /// Comes with the contexts, and then with those of a branch's new overlays.
+    Scanned((Scanned, HomeMounted)),
     /// A grant is about to come into sight, with these mounts moved onto it. Comes with its mount.
     Prepared(Vec<CellPath>),
     /// A grant is out of sight. These sentences tell who still has it open.
@@ -70,8 +71,17 @@ pub enum Report {
     Failed(execd_proto::Error),
 }
 
+/// What a launcher has done to the workspace's own home and toolchains.
+#[derive(Default, Serialize, Deserialize)]
+pub struct HomeMounted {
+    /// It has changed a copy of the owner's settings, or the mask of a toolchain that was mounted already.
+    pub changed: bool,
+    /// The toolchains that have an overlay. The report comes with a context to [`drop_cache`] by for each.
+    pub overlaid: Vec<String>,
+}
+
 /// Comes with the workspace's merged view and its upper directory. Then come the contexts to [`drop_cache`] by: of the
-/// branch's `layers`, of its `home`, and of the workspace's own toolchains beneath those.
+/// branch's `layers`, and of its `home`.
 #[derive(Serialize, Deserialize)]
 pub struct Overlaid {
     pub layers: usize,
@@ -89,6 +99,8 @@ pub struct Spec {
     pub policy: ResolvedPolicy,
     /// The trees that grants have made writable. No symlink there is trusted.
     pub granted: Vec<HostPath>,
+    /// The paths in later callers' `PATH` and CA variables, each after its variable's name.
+    pub wanted: Vec<(String, String)>,
     /// Where execd keeps its journal.
     pub journal: HostPath,
     /// Where the private home and the toolchains' changes are kept.
@@ -164,6 +176,8 @@ pub struct Refresh {
     pub started: SystemTime,
     /// Where it has git's settings, if it has no mounts.
     pub git_settings: Option<HostPath>,
+    /// As in [`Scanned`].
+    pub toolchains: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

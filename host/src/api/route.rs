@@ -30,6 +30,8 @@ const LIMITS: &[(&str, u64)] = &[
     ("undoable_commits", KEPT_DECISIONS as u64),
     ("decided_branch_bytes", KEPT_BYTES),
     ("policy_paths", MAX_PATHS as u64),
+    ("tool_directories", execd_policy::toolchains::MAX_DIRECTORIES as u64),
+    ("tool_files", execd_policy::toolchains::MAX_FILES as u64),
     ("hidden_paths", crate::cell::MAX_FOUND as u64),
     ("walked_name_bytes", crate::cell::MAX_NAME_BYTES as u64),
     ("grant_entries", grants::MAX_ENTRIES as u64),

@@ -1,5 +1,6 @@
 //! The host's hold on a cell of any backend: starting it, and ending it.
 
+use std::collections::BTreeMap;
 use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use execd_policy::{Ability, Backend};
 use execd_proto::{Channel, Result};
-use execd_sandbox::order::{Built, Order, SWEEP, Spec};
+use execd_sandbox::order::{Built, Order, SWEEP, Spec, Unshown};
 use execd_sandbox::{failed, path};
 use futures_util::FutureExt;
 use rustix::event::{EventfdFlags, eventfd};
@@ -94,17 +95,35 @@ impl Cell {
         if let Walls::Runsc(_, links) = &self.walls {
             links.separate(&self.refresher.order.spec).await?;
         }
-        let due = self.refresher.is_due(for_command).await?;
+        let mut due = self.refresher.is_due(for_command).await?;
         match &self.walls {
             Walls::Namespaces(held) | Walls::Runsc(held, _) => {
                 if for_command {
-                    held.follow_home().await?;
+                    due |= held.home.wanted.add_to(&mut self.refresher.order.spec);
                 }
-                held.refresh(program, &mut self.refresher, due).await
+                held.refresh(program, &mut self.refresher, due).await?;
+                // Only now, when what is new in a toolchain has its mask.
+                if for_command { held.follow_home().await } else { Ok(()) }
             }
-            Walls::Landlock(_) if due => self.refresher.refresh(program, &[]).await,
+            Walls::Landlock(_) if due => self.refresher.refresh(program, &[]).await.map(drop),
             Walls::Landlock(_) => Ok(()),
         }
+    }
+
+    /// Has the workspace's cells show, from their next command on, what a caller's PATH and CA variables lead to. Only
+    /// the owner may widen a cell so, and not in the role of an agent.
+    pub fn want_tools(&self, uid: u32, is_agent: bool, env: &BTreeMap<String, String>) {
+        if let Walls::Namespaces(held) = &self.walls
+            && uid == held.owner.uid
+            && !is_agent
+        {
+            held.home.wanted.add(env);
+        }
+    }
+
+    /// What the cell lacks of the owner's tools.
+    pub fn unshown_tools(&self) -> &[Unshown] {
+        &self.refresher.unshown
     }
 
     /// Has all of a branch's overlays look their names up again, so that they show what has changed beneath them.

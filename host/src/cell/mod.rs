@@ -19,6 +19,7 @@ mod recorder;
 mod refresh;
 mod settings;
 mod sockets;
+mod wanted;
 
 pub(crate) use grants::{Regranted, clear_mount_points};
 pub(crate) use launcher::last_words;

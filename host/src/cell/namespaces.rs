@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use execd_policy::{Backend, HostPath};
 use execd_proto::{Channel, Result};
-use execd_sandbox::failed;
 use execd_sandbox::order::{Built, Order, Spec};
 use execd_sandbox::user::User;
+use execd_sandbox::{failed, handshake};
 use futures_util::future::OptionFuture;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -22,6 +22,7 @@ use super::masks::MaskFinder;
 use super::overlays::{Overlays, Siblings};
 use super::refresh::Refresher;
 use super::sockets::Sockets;
+use super::wanted::Wanted;
 use crate::peer::Peer;
 
 /// The namespaces in which a private home is mounted. No process need live in them. A workspace and its branches
@@ -30,6 +31,7 @@ pub(super) struct Home {
     pub user: OwnedFd,
     mount: OwnedFd,
     pub branches: Siblings,
+    pub wanted: Wanted,
 }
 
 impl Home {
@@ -77,12 +79,18 @@ pub(super) async fn launch(
     let slot = crate::shared_entry(&mut crate::lock(&homes.0), spec.private.clone(), Slot::default);
     let mut mounted = slot.lock().await;
     let shared = mounted.upgrade();
+    if let Some(home) = &shared {
+        home.wanted.add_to(spec);
+    }
     let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
     let fds: Vec<_> = far.iter().chain(joined).map(AsFd::as_fd).collect();
     let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.clone().into()), &fds).await?;
     drop(far);
-    let (remasked, [user, mount]) = launcher.report(&socket, report!(Home(_))).await?;
-    let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount, branches: Siblings::default() }));
+    let (report, mut fds) = launcher.report_with_any(&socket, report!(Home(_))).await?;
+    let contexts = fds.split_off(fds.len().min(2));
+    let ([user, mount], (branches, wanted)) = (handshake::exactly(fds).map_err(failed)?, Default::default());
+    let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount, branches, wanted }));
+    home.branches.keep(&report, contexts)?;
     *mounted = Arc::downgrade(&home);
     drop(mounted);
     let overlays = match spec.branch {
@@ -104,7 +112,7 @@ pub(super) async fn launch(
     let sockets = Sockets::new(launcher.report(&socket, report!(Sockets)).await?.1);
     launcher.process.wait().await;
     let masks = MaskFinder::new(spec, dirs)?;
-    if remasked {
+    if report.changed {
         home.remask(&slot).await?;
     }
     let (owner, grants) = (spec.owner.clone(), Vec::new());
@@ -153,7 +161,9 @@ impl Namespaces {
         }
         // A refresh changes the table too, so the last round finds nothing to do.
         while due {
-            refresher.refresh(program, &self.fds()).await?;
+            let (report, contexts) = refresher.refresh(program, &self.fds()).await?;
+            let own = self.home.branches.keep(&report, contexts)?;
+            self.overlays.iter().for_each(|it| it.add_toolchains(&own));
             // Whichever cell's launcher wrote a toolchain's new mask, this cell must not go on before it holds.
             self.home.remask(&self.slot).await?;
             due = self.mounts_changed().map_err(failed)?;
@@ -176,10 +186,13 @@ impl Namespaces {
         OptionFuture::from(self.overlays.as_ref().map(Overlays::drop_caches)).await.unwrap_or(Ok(()))
     }
 
-    /// Has a branch show what has changed in the workspace's own home and toolchains.
+    /// Shows what the owner has installed, and in a branch what has changed in the workspace's own home.
     pub async fn follow_home(&self) -> Result<()> {
-        let followed = self.overlays.as_ref().map(|it| it.follow_home(&self.home.branches));
-        OptionFuture::from(followed).await.unwrap_or(Ok(()))
+        let siblings = &self.home.branches;
+        // As in `remask`, where another cell's overlays are held.
+        let needs_lock = siblings.others_have_cached(self.overlays.as_ref());
+        let mounted = OptionFuture::from(needs_lock.then(|| self.slot.lock())).await;
+        siblings.follow(self.overlays.as_ref(), mounted.is_some()).await
     }
 
     /// The lines of the mount table.

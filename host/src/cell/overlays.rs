@@ -1,33 +1,39 @@
-//! The host's hold on branches' overlays, whose caches go stale when a directory beneath them changes.
+//! The host's hold on a workspace's overlays, whose caches go stale when a directory beneath them changes.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use execd_proto::Result;
-use execd_sandbox::order::{Overlaid, drop_cache};
+use execd_sandbox::order::{HomeMounted, Overlaid, drop_cache};
 use execd_sandbox::{failed, handshake};
 
 use super::launcher::{Launcher, Socket, in_time, report};
 use super::masks::BranchDirs;
 use crate::lock;
 
+/// What an overlay's cache is dropped by. It keeps that overlay mounted.
+type Context = Arc<OwnedFd>;
+
 /// The mount contexts of one branch.
 pub(super) struct Overlays {
     /// The workspace's, and an outside git directory's.
-    layers: Vec<OwnedFd>,
-    home: Vec<OwnedFd>,
-    /// The workspace's own toolchains, on which those of `home` lie.
-    beneath: Vec<OwnedFd>,
-    /// How many of [`Siblings::changes`] the caches of `home` have been dropped for.
+    layers: Vec<Context>,
+    home: Context,
+    toolchains: Mutex<Vec<Context>>,
+    /// How many of [`Siblings::changes`] the cache of `home` has been dropped for.
     seen: AtomicU64,
+    /// A command has started since the caches of `toolchains` were last dropped.
+    has_cached: AtomicBool,
 }
 
-/// The live branches that lie on one private home.
+/// The toolchains of one private home, and the live branches that lie on them.
 #[derive(Default)]
 pub(super) struct Siblings {
     all: Mutex<Vec<Weak<Overlays>>>,
-    /// Counts the times that the home or a toolchain may have changed.
+    toolchains: Mutex<BTreeMap<String, Context>>,
+    /// Counts the times that the home may have changed.
     changes: AtomicU64,
 }
 
@@ -39,57 +45,100 @@ impl Overlays {
     ) -> Result<(Arc<Self>, BranchDirs)> {
         let (Overlaid { layers, home, is_bare }, fds) =
             launcher.report_with_any(socket, report!(Overlaid(_))).await?;
-        if fds.len() != 2 + layers + home + home.saturating_sub(1) {
+        if fds.len() != 2 + layers + home {
             return Err(failed(handshake::lost()));
         }
         let mut fds = fds.into_iter();
         let mut take = |count| Vec::from_iter(fds.by_ref().take(count));
         let [merged, upper] = handshake::exactly(take(2)).map_err(failed)?;
-        let seen = siblings.changes.load(Ordering::Relaxed).into();
-        let overlays = Arc::new(Self { layers: take(layers), home: take(home), beneath: take(home), seen });
+        let layers = take(layers).into_iter().map(Arc::new).collect();
+        let [home] = handshake::exactly(take(1)).map_err(failed)?;
+        let overlays = Arc::new(Self {
+            layers,
+            home: home.into(),
+            toolchains: Mutex::new(fds.map(Arc::new).collect()),
+            seen: siblings.changes.load(Relaxed).into(),
+            has_cached: false.into(),
+        });
         let mut all = lock(&siblings.all);
         all.retain(|it| it.strong_count() > 0);
         all.push(Arc::downgrade(&overlays));
         Ok((overlays, BranchDirs { merged: (!is_bare).then_some(merged), upper }))
     }
 
-    pub async fn drop_caches(self: &Arc<Self>) -> Result<()> {
-        let own = self.clone();
-        off_the_loop(move || own.layers.iter().chain(&own.home).try_for_each(drop_cache)).await
+    pub fn add_toolchains(&self, contexts: &[Context]) {
+        lock(&self.toolchains).extend_from_slice(contexts);
     }
 
-    /// Shows what has changed in the workspace's own home and toolchains, if anything may have.
-    pub async fn follow_home(self: &Arc<Self>, siblings: &Siblings) -> Result<()> {
-        let changes = siblings.changes.load(Ordering::Relaxed);
-        if self.seen.swap(changes, Ordering::Relaxed) == changes {
-            return Ok(());
-        }
-        let own = self.clone();
-        off_the_loop(move || own.home.iter().try_for_each(drop_cache)).await
+    pub async fn drop_caches(self: &Arc<Self>) -> Result<()> {
+        drop_all([self.layers.clone(), self.home_and_toolchains()].concat()).await
+    }
+
+    fn home_and_toolchains(&self) -> Vec<Context> {
+        [self.home.clone()].into_iter().chain(lock(&self.toolchains).iter().cloned()).collect()
     }
 }
 
 impl Siblings {
-    pub fn home_changed(&self) {
-        self.changes.fetch_add(1, Ordering::Relaxed);
+    /// Takes the contexts that a report names, and gives back the rest.
+    pub fn keep(&self, report: &HomeMounted, contexts: Vec<OwnedFd>) -> Result<Vec<Context>> {
+        if contexts.len() < report.overlaid.len() {
+            return Err(failed(handshake::lost()));
+        }
+        let mut contexts = contexts.into_iter().map(Arc::new);
+        lock(&self.toolchains).extend(report.overlaid.iter().cloned().zip(&mut contexts));
+        Ok(contexts.collect())
     }
 
-    /// Puts the toolchains' masks in force for every cell. A name that any branch has cached stays cached in the
-    /// toolchain beneath, so all branches let go first.
+    pub fn home_changed(&self) {
+        self.changes.fetch_add(1, Relaxed);
+    }
+
+    /// Puts the toolchains' masks and the copies of settings in force for every cell.
     pub async fn remask(&self) -> Result<()> {
-        let all = Vec::from_iter(lock(&self.all).iter().filter_map(Weak::upgrade));
-        if all.is_empty() {
-            return Ok(());
+        self.drop_with_toolchains(self.live().iter().flat_map(|it| it.home_and_toolchains()).collect()).await
+    }
+
+    pub fn others_have_cached(&self, own: Option<&Arc<Overlays>>) -> bool {
+        self.live()
+            .iter()
+            .any(|it| it.has_cached.load(Relaxed) && !own.is_some_and(|own| Arc::ptr_eq(own, it)))
+    }
+
+    /// Readies the overlays for a command, of the branch `own` or in place. Nothing tells of an install deep in a
+    /// toolchain, so those caches go each time.
+    pub async fn follow(&self, own: Option<&Arc<Overlays>>, with_others: bool) -> Result<()> {
+        let mut first = Vec::new();
+        for other in if with_others { self.live() } else { Vec::new() } {
+            if other.has_cached.swap(false, Relaxed) && !own.is_some_and(|own| Arc::ptr_eq(own, &other)) {
+                first.extend_from_slice(&lock(&other.toolchains));
+            }
         }
-        off_the_loop(move || {
-            let own = all.iter().flat_map(|it| &it.home);
-            own.chain(all.iter().flat_map(|it| &it.beneath)).try_for_each(drop_cache)
-        })
-        .await
+        if let Some(own) = own {
+            let changes = self.changes.load(Relaxed);
+            first.extend((own.seen.swap(changes, Relaxed) != changes).then(|| own.home.clone()));
+            first.extend_from_slice(&lock(&own.toolchains));
+            own.has_cached.store(true, Relaxed);
+        }
+        self.drop_with_toolchains(first).await
+    }
+
+    /// A name that a branch has cached stays cached in the toolchain beneath, so the branches let go `first`.
+    async fn drop_with_toolchains(&self, mut first: Vec<Context>) -> Result<()> {
+        first.extend(lock(&self.toolchains).values().cloned());
+        drop_all(first).await
+    }
+
+    fn live(&self) -> Vec<Arc<Overlays>> {
+        lock(&self.all).iter().filter_map(Weak::upgrade).collect()
     }
 }
 
-async fn off_the_loop(work: impl FnOnce() -> std::io::Result<()> + Send + 'static) -> Result<()> {
-    let done = tokio::task::spawn_blocking(work);
+/// It takes time for each cached name, so it is done off the loop.
+async fn drop_all(contexts: Vec<Context>) -> Result<()> {
+    if contexts.is_empty() {
+        return Ok(());
+    }
+    let done = tokio::task::spawn_blocking(move || contexts.iter().try_for_each(|it| drop_cache(it)));
     in_time(async { done.await.map_err(Into::into).flatten().map_err(failed) }).await
 }

@@ -1,19 +1,20 @@
 //! Keeping a live cell in step with what the owner changes outside: the repository, git's settings and toolchains.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::SystemTime;
 
 use execd_policy::HostPath;
 use execd_proto::Result;
-use execd_sandbox::order::{Order, Pin, Refresh, Scanned, Spec};
+use execd_sandbox::order::{HomeMounted, Order, Pin, Refresh, Scanned, Spec, Unshown};
 use execd_sandbox::placeholders::{Exclusion, Placeholders};
 use execd_sandbox::{StatCache, failed};
 
-use super::launcher::{self, as_owner, in_time, report};
+use super::launcher::{Launcher, as_owner, in_time, report};
 
 pub(super) struct Refresher {
     pub order: Refresh,
+    pub unshown: Vec<Unshown>,
     repository: StatCache,
     tools: StatCache,
     /// These wait for the first action that could write, so that looking or a dry run leaves nothing in the repository.
@@ -23,10 +24,11 @@ pub(super) struct Refresher {
 
 impl Refresher {
     pub fn new(spec: Spec, scanned: Scanned) -> Self {
-        let Scanned { repository, tools, placeholders, exclusions, git_settings } = scanned;
-        let order = Refresh { spec, started: SystemTime::now(), git_settings };
+        let Scanned { repository, tools, placeholders, exclusions, git_settings, toolchains, unshown } =
+            scanned;
+        let order = Refresh { spec, started: SystemTime::now(), git_settings, toolchains };
         let (deferred, placeholders) = ((placeholders, exclusions), Placeholders::default());
-        Self { order, repository, tools, deferred, placeholders }
+        Self { order, unshown, repository, tools, deferred, placeholders }
     }
 
     /// From now on commands can write these, so a scan must not trust their symlinks or files.
@@ -45,13 +47,22 @@ impl Refresher {
         in_time(async { changed.await.map_err(failed) }).await
     }
 
-    /// Has a launcher bring the cell up to date. `namespaces` are as [`Order`] says.
-    pub async fn refresh(&mut self, program: &Path, namespaces: &[BorrowedFd<'_>]) -> Result<()> {
+    /// Has a launcher bring the cell up to date. `namespaces` are as [`Order`] says. Gives the contexts that it sent.
+    pub async fn refresh(
+        &mut self,
+        program: &Path,
+        namespaces: &[BorrowedFd<'_>],
+    ) -> Result<(HomeMounted, Vec<OwnedFd>)> {
         let order = Order::Refresh(self.order.clone().into());
-        let (scanned, []) = launcher::carry_out(program, &order, namespaces, report!(Scanned(_))).await?;
+        let ((scanned, home), contexts) = in_time(async {
+            let (mut launcher, socket) = Launcher::start(program, &order, namespaces).await?;
+            launcher.report_with_any(&socket, report!(Scanned(_))).await
+        })
+        .await?;
         (self.repository, self.tools, self.deferred) =
             (scanned.repository, scanned.tools, Default::default());
-        self.hold(&scanned.placeholders, scanned.exclusions).await
+        (self.order.toolchains, self.unshown) = (scanned.toolchains, scanned.unshown);
+        self.hold(&scanned.placeholders, scanned.exclusions).await.map(|()| (home, contexts))
     }
 
     /// The order that makes a new cell's placeholders, the first time that this is asked.

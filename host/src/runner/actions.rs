@@ -90,6 +90,11 @@ impl Runner {
             return Err(Error::new(Code::Busy, "the workspace has too many requests in flight", next));
         }
         let runs = is_command(&job.action) || runs_git(&job.action);
+        if let Action::Exec(Exec { caller: Some(caller), .. })
+        | Action::Git(Git { caller: Some(caller), .. }) = &job.action
+        {
+            relay.cell.want_tools(job.who.uid, job.who.role == Role::Agent, &caller.env);
+        }
         // This makes placeholder files, so it comes before the step that has git ignore them.
         if is_recorded(&job.action) || runs_git(&job.action) || matches!(job.action, Action::Rewind(_)) {
             let by_model = job.who.role == Role::Agent;
@@ -210,6 +215,7 @@ impl Runner {
         }
         if let (Some(Outcome::Hello(hello)), Some(relay)) = (&mut reply.result, self.relay()) {
             let mut built = relay.cell.built.clone();
+            built.notes.extend(relay.cell.unshown_tools().iter().map(ToString::to_string));
             built.notes.append(&mut hello.notes);
             let cell =
                 HelloResult { protections: built.protections, notes: built.notes, ..std::mem::take(hello) };

@@ -71,6 +71,7 @@ impl Runner {
             owner: self.record.owner.clone(),
             policy: setup.policy.clone(),
             granted: setup.granted.writable().cloned().collect(),
+            wanted: Vec::new(),
             journal: journal.into(),
             private: home.into(),
             host_paths: self.host.host_paths.clone(),

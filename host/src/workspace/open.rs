@@ -10,7 +10,7 @@ use execd_sandbox::user::User;
 use super::WorkspaceSupervisor;
 use crate::outbox::Outbox;
 use crate::runner::{Holder, ON_REPLACED, RunnerMessage, Supervisor};
-use crate::store::{Record, Setup, Who};
+use crate::store::{Record, Role, Setup, Who};
 
 /// A client's request to use a directory.
 #[derive(Clone)]
@@ -34,6 +34,9 @@ impl WorkspaceSupervisor {
             let next = format_args!("Name no policy, or change it with `execctl workspace rebuild {name}`.");
             let message = format_args!("this directory is the workspace {name:?}, which has another policy");
             return Err(Error::new(Code::Conflict, message, next));
+        }
+        if let Some(cell) = self.runner.cell() {
+            cell.want_tools(who.uid, who.role == Role::Agent, &setup.policy.env);
         }
         let setup = current.changed_to(setup)?;
         if (setup.history, setup.had_git) != (current.history, current.had_git) {

@@ -12,8 +12,25 @@ from . import v1
 
 # These tables are the `execd-proto` crate's. tests/clients/python.rs compares them.
 FOR_WORKSPACE = "*HOME *PATH *ROOT *_DIR *_PREFIX *_INSTALL *ENV_VERSION *TOOLCHAIN"
-FOR_WORKSPACE += " VIRTUAL_ENV GIT_CONFIG_GLOBAL"
+FOR_WORKSPACE += " VIRTUAL_ENV GIT_CONFIG_GLOBAL GOMODCACHE GOENV CONDARC *_CONFIG_FILE"
+FOR_WORKSPACE += " NPM_CONFIG_USERCONFIG npm_config_userconfig"
 FOR_COMMAND = "PATH TERM COLORTERM EMAIL LANG LANGUAGE LC_* TZ GIT_AUTHOR_* GIT_COMMITTER_*"
+CERTIFICATES = """
+    SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+    GIT_SSL_CAINFO GIT_SSL_CAPATH CARGO_HTTP_CAINFO PIP_CERT NPM_CONFIG_CAFILE npm_config_cafile
+    YARN_HTTPS_CA_FILE_PATH DENO_CERT CONDA_SSL_VERIFY BUNDLE_SSL_CA_CERT AWS_CA_BUNDLE
+"""
+REGISTRIES = """
+    PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_FIND_LINKS PIP_NO_INDEX PIPENV_PYPI_MIRROR
+    UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY UV_FIND_LINKS
+    UV_INSECURE_HOST UV_NATIVE_TLS UV_PYTHON_INSTALL_MIRROR POETRY_REPOSITORIES_*_URL PDM_PYPI_URL
+    CONDA_CHANNELS CONDA_CHANNEL_ALIAS NPM_CONFIG_*REGISTRY npm_config_*registry pnpm_config_registry
+    YARN_REGISTRY YARN_NPM_REGISTRY_SERVER YARN_UNSAFE_HTTP_WHITELIST BUN_CONFIG_REGISTRY
+    COREPACK_NPM_REGISTRY NVM_NODEJS_ORG_MIRROR FNM_NODE_DIST_MIRROR PLAYWRIGHT_DOWNLOAD_HOST GOPROXY
+    GONOPROXY GOPRIVATE GOSUMDB GONOSUMDB GOINSECURE GOFLAGS CARGO_REGISTRIES_*_INDEX
+    CARGO_REGISTRIES_*_PROTOCOL CARGO_REGISTRY_DEFAULT CARGO_NET_GIT_FETCH_WITH_CLI RUSTUP_DIST_SERVER
+    RUSTUP_UPDATE_ROOT MVNW_REPOURL BUNDLE_MIRROR__*
+"""
 _MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "run_held", "rewind"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
 
@@ -22,6 +39,29 @@ def variables(patterns: str) -> dict[str, str]:
     names = [name for name in os.environ if any(fnmatchcase(name, it) for it in patterns.split())]
     # Protobuf takes only valid text.
     return {name: os.environ[name] for name in names if (name + os.environ[name]).isprintable()}
+
+
+def registries() -> dict[str, str]:
+    return {name: without_logins(name, value) for name, value in variables(REGISTRIES).items()}
+
+
+def without_logins(name: str, value: str) -> str:
+    """As `execd_proto::env::without_logins`."""
+    if name == "GOFLAGS":
+        return " ".join(it for it in value.split() if it[0] == "-" and not re.search("-X|[\"']", it))
+
+    def is_token(run: str) -> bool:
+        return bool(re.search(r"\d", run)) and len(run) >= (24 if run in (run.lower(), run.upper()) else 16)
+
+    plain, *parts = value.split("://")
+    for part in parts:
+        login = re.match(r"\S*(?<!/)@", part)
+        start = login.end() if login and (":" in login[0] or not plain.endswith("ssh")) else 0
+        url, *after = re.split("([\\s,|\"'])", part[start:], maxsplit=1)
+        host, *names = re.sub("/t/[^/]*", "/t/TOKEN", url.partition("?")[0]).split("/")
+        names = ["TOKEN" if any(map(is_token, re.split("[-_.]", it))) else it for it in names]
+        plain += "://" + "/".join([host, *names]) + "".join(after)
+    return plain
 
 
 def complete(request: v1.Request, is_local: bool) -> None:

@@ -34,7 +34,7 @@ use crate::restrict::{self, userns};
 use crate::scan::{self, StatCache, file_tree, git, toolchains};
 use crate::sys::Alone;
 use crate::user::{self, User};
-use crate::{environment, namespaces, path, state};
+use crate::{environment, home_settings, namespaces, path, state};
 
 pub use lone::confine;
 
@@ -81,19 +81,21 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
     let dirs = Dirs::name(home).map_err(no_temporary_directory)?;
     let settings = dirs.git_settings();
     let git = scan::start(alone, owner, || scan_git(policy, &settings))?;
-    let (toolchains, _) = scan::start(alone, owner, || toolchains::scan(policy, &[], host_paths))?.wait()?;
+    let purpose = toolchains::Purpose { policy, granted: &[], host_paths, wanted: &[], is_rootless: false };
+    let mut tools = scan::start(alone, owner, || toolchains::scan(purpose))?.wait()?;
     let git = git.wait()?;
 
     give_up_privilege(&user)?;
     dirs.make().map_err(no_temporary_directory)?;
     let lifeline = reaper::split(alone, channel, &dirs.scratch, hosted).step("start execd")?;
 
-    let rules = Rules::of(policy, host_paths, &git, &toolchains, &dirs)?;
+    let rules = Rules::of(policy, host_paths, &git, &tools, &dirs)?;
     rules.restrict_execd(abi, journal.as_ref()).step("apply Landlock")?;
     syscalls::restrict_cell(abi).step("apply seccomp")?;
     // Only now, since an earlier command may have left symlinks in the home.
     let mut env = environment::variables(policy, user.uid);
-    dirs.link(policy, &toolchains, &user, &mut env).step("show the toolchains")?;
+    dirs.link(policy, &tools.installed, &user, &mut env).step("show the toolchains")?;
+    home_settings::install(&path::open(&dirs.home).step("open the private home")?, &policy.home, &mut tools);
     write_git_settings(&git, &settings, &user)?;
     env.extend(dirs.variables());
     if user.is_root() {
@@ -105,7 +107,7 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
     lifeline.watch(channel).step("start a thread")?;
     let confine = broker::start(abi, rules.changeable()).step("start a thread")?;
     let (protections, mut notes) = notes::describe(abi, policy, &user, &dirs);
-    notes.extend(git.notes());
+    notes.extend(git.notes().chain(tools.unshown.iter().map(ToString::to_string)));
     let scanned = Scanned { git_settings: Some(settings.into()), ..git.summary(StatCache::default()) };
     let built = Built { protections, notes, directory: DirectoryId::of(&policy.root), scanned };
     execd::program::confine_each_command(Domains {
@@ -162,7 +164,7 @@ pub fn refresh(alone: &Alone, spec: &Spec, settings: &Path, channel: &OwnedFd) -
     let user = user_for(&spec.owner, &spec.policy)?;
     give_up_privilege(&user)?;
     write_git_settings(&git, settings, &user)?;
-    report(channel, &Report::Scanned(git.summary(StatCache::default())), &[])
+    report(channel, &Report::Scanned((git.summary(StatCache::default()), Default::default())), &[])
 }
 
 fn scan_git(policy: &ResolvedPolicy, settings: &Path) -> git::Scan {

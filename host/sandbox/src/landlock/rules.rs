@@ -21,7 +21,7 @@ use crate::error::Step;
 use crate::path;
 use crate::scan::file_tree::{self, Node};
 use crate::scan::git;
-use crate::scan::toolchains::Installed;
+use crate::scan::toolchains::{Extra, Installed, Tools};
 
 type Rights = BitFlags<AccessFs>;
 
@@ -52,7 +52,7 @@ impl Rules {
         policy: &ResolvedPolicy,
         host_paths: &[HostPath],
         git: &git::Scan,
-        toolchains: &[Installed],
+        tools: &Tools,
         dirs: &Dirs,
     ) -> Result<Self> {
         for path in policy.writable_trees().chain(&policy.readable) {
@@ -60,8 +60,9 @@ impl Rules {
         }
         let mut hidden: Vec<_> = host_paths.iter().map(|it| it.to_path_buf()).collect();
         hidden.extend(git.settings.redacted.iter().map(|(file, _)| file.to_path_buf()));
-        let mut shown: Vec<(PathBuf, _)> = Vec::new();
-        for Installed { real, mask, redacted, .. } in toolchains {
+        let programs = tools.extras.iter().filter(|(_, extra)| matches!(extra, Extra::Program));
+        let mut shown = Vec::from_iter(programs.map(|(path, _)| (path.to_path_buf(), READ)));
+        for Installed { real, mask, redacted, .. } in &tools.installed {
             shown.extend(mask.is_empty().then(|| (real.to_path_buf(), READ)));
             for (path, node) in file_tree::walk(real, mask) {
                 match node {

@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use execd::committer::MOUNT_POINT_TIME;
@@ -50,6 +51,22 @@ impl MountPoints<'_> {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             made => made,
         }
+    }
+
+    /// The same, in the place of a symlink that a launcher made and that leads elsewhere.
+    pub fn relink(&self, link: &CellPath, target: &Path) -> io::Result<()> {
+        let (parent, name) = link.parent().zip(link.file_name()).ok_or(Errno::INVAL)?;
+        if let Ok(dir) = self.walk(parent, None)
+            && rustix::fs::readlinkat(&dir.fd, name, [])
+                .is_ok_and(|old| old.as_bytes() != target.as_os_str().as_bytes())
+        {
+            let is_marked =
+                rustix::fs::statat(&dir.fd, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mtime == MOUNT_POINT_TIME;
+            if is_marked || dir.backing == Backing::Scratch {
+                rustix::fs::unlinkat(dir.writable()?, name, AtFlags::empty())?;
+            }
+        }
+        self.link(link, target)
     }
 
     /// Removes a mount point from a scratch filesystem, where it would read as an empty file or directory.
@@ -159,6 +176,7 @@ fn marking(dir: &OwnedFd, name: &OsStr, make: impl Fn() -> rustix::io::Result<()
 pub(super) fn make(dir: &OwnedFd, name: &OsStr, kind: FileType, mode: Mode) -> rustix::io::Result<()> {
     match kind {
         FileType::Directory => rustix::fs::mkdirat(dir, name, mode),
-        _ => rustix::fs::mknodat(dir, name, FileType::RegularFile, mode, 0),
+        // Once its mount has gone, a shell would run an empty program with success.
+        _ => rustix::fs::mknodat(dir, name, FileType::RegularFile, mode & Mode::from_raw_mode(0o666), 0),
     }
 }

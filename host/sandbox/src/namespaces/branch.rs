@@ -55,7 +55,7 @@ fn mount_one(
             return Err(io::Error::other(format!("{} is a mount of its own", inner.display())));
         }
         fs::create_dir_all(layer.view())?;
-        mount::attach(overlay::new(&live, dir, lowers, spec, privilege)?, path::open(&layer.view())?)
+        mount::attach(overlay::new(&live, dir, lowers, false, spec, privilege)?, path::open(&layer.view())?)
     };
     mount().map_err(|error| cannot_overlay(real.display(), &error))
 }
@@ -105,8 +105,7 @@ pub fn refuse_shared_group(root: &HostPath, branch: &BranchSpec) -> Result<()> {
 /// Gives the host what it needs to keep the overlays fresh, and to find what is to be masked in them.
 pub fn report_overlays(layers: &[Layer], home: &[HomeLayer], is_new: bool, channel: &OwnedFd) -> Result<()> {
     let tree = layers.first().ok_or_else(no_layer)?;
-    let toolchains = home.iter().skip(1).map(|it| it.beneath.clone());
-    let views = layers.iter().map(Layer::view).chain(home.iter().map(HomeLayer::view)).chain(toolchains);
+    let views = layers.iter().map(Layer::view).chain(home.iter().map(HomeLayer::view));
     let contexts = views.map(|view| overlay::context(&path::open(&view)?));
     let dirs =
         [&*tree.view(), &tree.dir.join("upper")].map(|dir| mount::open_detached(dir, mount::READ_ONLY));

@@ -1,5 +1,6 @@
 //! A branch's own home and toolchains: an overlay on each of the workspace's.
 
+use std::os::fd::OwnedFd;
 use std::{fs, io};
 
 use execd::committer;
@@ -18,9 +19,10 @@ pub struct HomeLayer {
     /// Where commands see it.
     at: CellPath,
     /// The workspace's own.
-    pub beneath: HostPath,
+    beneath: HostPath,
     /// Holds its upper and work directories, and its mount point.
     dir: HostPath,
+    is_cache: bool,
 }
 
 /// Mounts them in this process's mount namespace, and puts them in the place of the workspace's `mounts`. A toolchain
@@ -34,8 +36,7 @@ pub fn mount(
 ) -> Result<Vec<HomeLayer>> {
     let mut layers = Vec::new();
     for shared in mounts {
-        let dir = branch.layers.join(format!("home-{}", home::short_name(&shared.at))).into();
-        let layer = HomeLayer { at: shared.at.clone(), beneath: shared.from.clone(), dir };
+        let layer = HomeLayer::on(shared, branch);
         if layers.is_empty() {
             layer
                 .mount(spec, privilege)
@@ -58,17 +59,39 @@ pub fn mount(
     Ok(layers)
 }
 
+/// A detached overlay on a toolchain that has come since the branch's cell was built. The committer takes it in when it
+/// next starts.
+pub fn late(
+    shared: &HomeMount,
+    spec: &Spec,
+    branch: &BranchSpec,
+    privilege: &Privilege,
+) -> io::Result<OwnedFd> {
+    if !home::is_overlay(&path::open(&shared.from)?)? {
+        return Err(io::ErrorKind::ReadOnlyFilesystem.into());
+    }
+    HomeLayer::on(shared, branch).detached(spec, privilege)
+}
+
 impl HomeLayer {
+    fn on(shared: &HomeMount, branch: &BranchSpec) -> Self {
+        let dir = branch.layers.join(format!("home-{}", home::short_name(&shared.at))).into();
+        Self { at: shared.at.clone(), beneath: shared.from.clone(), dir, is_cache: shared.is_cache }
+    }
+
     pub fn view(&self) -> HostPath {
         self.dir.join("view").into()
     }
 
     fn mount(&self, spec: &Spec, privilege: &Privilege) -> io::Result<()> {
+        mount::attach(self.detached(spec, privilege)?, path::open(&self.view())?)
+    }
+
+    fn detached(&self, spec: &Spec, privilege: &Privilege) -> io::Result<OwnedFd> {
         fs::create_dir_all(self.view())?;
         let forked = frozen::forked_home(spec, &self.at)?;
         let lowers = Vec::from_iter(forked.into_iter().chain([self.beneath.clone()]).map(Lower::Kept));
-        let overlay = overlay::new(&path::open(&self.beneath)?, &self.dir, &lowers, spec, privilege)?;
-        mount::attach(overlay, path::open(&self.view())?)
+        overlay::new(&path::open(&self.beneath)?, &self.dir, &lowers, self.is_cache, spec, privilege)
     }
 
     pub fn open_for_committer(&self) -> io::Result<committer::Layer> {

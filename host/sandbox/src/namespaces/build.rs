@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use execd::committer::{GIT_SETTINGS, InPlace, Layers};
-use execd_policy::plan::{Evidence, MountPlan, WORKER};
+use execd_policy::plan::{Evidence, HomeMount, MountPlan, WORKER};
 use execd_policy::{Backend, DirectoryId, HostPath};
 use execd_proto::Result;
 use rustix::io::{DupFlags, dup3};
@@ -16,10 +16,10 @@ use rustix::thread::UnshareFlags;
 
 use super::{
     Cell, branch, branch_home, die_with_host, fork_scan, git_protect, gvisor, home, limits, overlay,
-    start_scans, tree,
+    start_scans, tools, tree,
 };
 use crate::error::Step;
-use crate::order::{Built, Report, Spec, report};
+use crate::order::{Built, Report, Scanned, Spec, report};
 use crate::restrict::userns::Privilege;
 use crate::restrict::{diagnose, landlock, renames, syscalls};
 use crate::scan::{self, Pending, git};
@@ -49,17 +49,16 @@ pub fn build(
     let mut notes = Vec::new();
 
     spec.branch.iter().try_for_each(|branch| branch::refuse_shared_group(&policy.root, branch))?;
-    let (toolchains, git) = start_scans(alone, spec, None)?;
+    let (found, git) = start_scans(alone, spec, None)?;
     let privilege = Privilege::take(alone, &spec.owner, fds)?;
     open_journal(spec, &privilege, &mut journal).step("open the journal")?;
-    let (toolchains, stats) = toolchains.wait()?;
-    let (mut home, remasked) = home::mount(spec, &toolchains, &privilege, &mut notes)?;
+    let mut found = found.wait()?;
+    let home = home::mount(spec, &mut found, &privilege, &mut notes)?;
+    let toolchains = home.toolchains().map(|(name, _)| name).collect();
     if committer_channel.is_some() {
         network::enter_empty(alone, &spec.private).step("leave the network")?;
     }
-    let home_namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
-    report(channel, &Report::Home(remasked), &[privilege.user_namespace.as_fd(), home_namespace.as_fd()])?;
-    drop(home_namespace);
+    let mut home = report_home(home, &privilege, channel)?;
     let mut home_layers = Vec::new();
     if let Some(branch) = &spec.branch {
         alone.unshare(UnshareFlags::NEWNS).map_err(diagnose::no_namespaces)?;
@@ -104,12 +103,15 @@ pub fn build(
         return Ok(Process::Launcher);
     }
     announce(channel)?;
+    let staged = tools::stage(&mut found, &[], spec, &privilege);
     let (cell, mut options) = enter(&plan, spec, &git, &privilege)?;
+    staged.place(&mut found, spec, &cell);
     options.env.extend(execd_policy::net::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
     options.env.extend(environment::variables(policy, cell.user.uid));
     git_protect::apply(&git, policy, &cell)?;
     let network = network.join()?;
-    let built = Built { protections: Vec::new(), notes, directory, scanned: git.summary(stats) };
+    let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
+    let built = Built { protections: Vec::new(), notes, directory, scanned };
     if spec.backend == Backend::Runsc {
         let (runsc, handles) = gvisor::seal(alone, cell, privilege, policy, options, journal, channel)?;
         handles.report(gvisor::describe(built), channel)?;
@@ -160,6 +162,14 @@ pub fn build_recorder(
     let reachable = [&workspace.tree, &workspace.state].into_iter().chain(&workspace.git);
     seal(cell, privilege, &Vec::from_iter(reachable.map(AsFd::as_fd)), Built::default(), channel)?;
     Ok(Some((workspace, execd::Options { monitoring: execd::Monitoring::Off, worker: None, ..options })))
+}
+
+/// Hands the host the home's namespaces and contexts, and keeps none of them.
+fn report_home(home: home::Home, privilege: &Privilege, channel: &OwnedFd) -> Result<Vec<HomeMount>> {
+    let namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?;
+    let mut fds = vec![privilege.user_namespace.as_fd(), namespace.as_fd()];
+    fds.extend(home.contexts.iter().map(AsFd::as_fd));
+    report(channel, &Report::Home(home.report), &fds).map(|()| home.mounts)
 }
 
 /// Lets a branch rename the directories of its lower layers. Commands are trapped only if the kernel cannot do that.

@@ -12,72 +12,104 @@ use rustix::mount::UnmountFlags;
 use super::overlay;
 use crate::error::Step;
 use crate::mount::mountpoints::MountPoints;
-use crate::order::Spec;
+use crate::order::{HomeMounted, Spec};
 use crate::restrict::userns::Privilege;
 use crate::scan::file_tree::{self, Node};
-use crate::scan::toolchains::Installed;
+use crate::scan::toolchains::{Installed, Tools};
 use crate::user::User;
-use crate::{mount, path, state};
+use crate::{home_settings, mount, path, state};
 
 const OVERLAYFS: FsWord = 0x794c_7630;
 
-/// Readies them in the launcher's mount namespace, and says where, and whether a mounted toolchain's mask changed.
-pub fn mount(
-    spec: &Spec,
-    found: &[Installed],
-    privilege: &Privilege,
-    notes: &mut Vec<String>,
-) -> Result<(Vec<HomeMount>, bool)> {
+/// The workspace's own home and toolchains, in the launcher's mount namespace.
+pub struct Home {
+    /// The private home comes first.
+    pub mounts: Vec<HomeMount>,
+    pub report: HomeMounted,
+    /// For each toolchain that `report` names.
+    pub contexts: Vec<OwnedFd>,
+}
+
+/// Mounts those that no other cell of the workspace has, and brings the rest up to date.
+pub fn mount(spec: &Spec, tools: &mut Tools, privilege: &Privilege, notes: &mut Vec<String>) -> Result<Home> {
     let dir = spec.private.join("home");
     state::make_dir(&dir, &privilege.cell).step("make the private home")?;
-    let (access, mut remasked) = (Access::Writable, false);
-    let mut mounts = vec![HomeMount {
-        from: dir.into(),
-        at: spec.policy.home.in_cell(),
-        backing: Backing::Private,
-        access,
-    }];
-    for toolchain in found {
-        let path = &*toolchain.path;
-        let Ok(real) = privilege.open(&toolchain.real) else { continue };
-        let layers = layers_of(spec, toolchain);
-        let source = layers.join("view");
-        fs::create_dir_all(&source).step("make room for a toolchain")?;
+    // The launchers of the workspace's other cells do all this too.
+    let lock = fs::File::open(&spec.private).step("lock the private home")?;
+    rustix::fs::flock(&lock, FlockOperation::LockExclusive).step("lock the private home")?;
+    let top = path::open(&dir).step("open the private home")?;
+    let install = || home_settings::install(&top, &spec.policy.home, tools);
+    let changed = privilege.cell.acting(install).step("change user")?;
 
-        // Another cell of this workspace may have mounted it.
-        match path::open(&source).and_then(|view| mount::is_mount_root(&view)).step_on("mount", path)? {
-            true => remasked |= refresh(spec, toolchain, privilege)?,
-            false => mount_toolchain(toolchain, &real, &layers, spec, privilege).step_on("mount", path)?,
+    let (at, access) = (spec.policy.home.in_cell(), Access::Writable);
+    let mut home = Home {
+        mounts: vec![HomeMount { from: dir.into(), at, backing: Backing::Private, access, is_cache: false }],
+        report: HomeMounted { changed, overlaid: Vec::new() },
+        contexts: Vec::new(),
+    };
+    let mut left_out = Vec::new();
+    for toolchain in &tools.installed {
+        match privilege.open(&toolchain.real) {
+            Ok(real) if home.has_room_for(&toolchain.path) => {
+                home.add(toolchain, &real, spec, privilege, notes).step_on("mount", &toolchain.path)?;
+            }
+            _ => left_out.push(toolchain.path.clone()),
         }
-        let view = path::open(&source).step_on("mount", path)?;
-        if !is_overlay(&view).step_on("mount", path)? {
-            notes.push(not_overlaid(path));
-        }
-        let backing =
-            if mount::is_read_only(&view).step_on("mount", path)? { Backing::Real } else { Backing::Private };
-        mounts.push(HomeMount { from: source.into(), at: path.into(), backing, access });
     }
-    Ok((mounts, remasked))
+    left_out.iter().for_each(|path| tools.lacks(path, "is not shown, as it cannot be mounted", Some(path)));
+    Ok(home)
+}
+
+impl Home {
+    fn add(
+        &mut self,
+        toolchain: &Installed,
+        real: &OwnedFd,
+        spec: &Spec,
+        privilege: &Privilege,
+        notes: &mut Vec<String>,
+    ) -> io::Result<()> {
+        let layers = layers_of(spec, toolchain);
+        let from = layers.join("view");
+        fs::create_dir_all(&from)?;
+        let was_mounted = mount::is_mount_root(&path::open(&from)?)?;
+        if !was_mounted {
+            mount_toolchain(toolchain, real, &layers, spec, privilege)?;
+        }
+        let view = path::open(&from)?;
+        if is_overlay(&view)? {
+            let context = overlay::context(&view)?;
+            // The host then drops the caches of the branches' overlays on it.
+            if was_mounted && write_mask(toolchain, &layers, privilege)? {
+                overlay::drop_cache(&context)?;
+                self.report.changed = true;
+            }
+            self.report.overlaid.push(short_name(&toolchain.path));
+            self.contexts.push(context);
+        } else {
+            notes.push(not_overlaid(&toolchain.path));
+        }
+        let backing = if mount::is_read_only(&view)? { Backing::Real } else { Backing::Private };
+        let (at, access, is_cache) = (toolchain.path.clone(), Access::Writable, toolchain.is_cache);
+        self.mounts.push(HomeMount { from: from.into(), at, backing, access, is_cache });
+        Ok(())
+    }
+
+    /// No mount point can be made in a toolchain that is read-only.
+    fn has_room_for(&self, path: &Path) -> bool {
+        let outer = self.mounts.iter().rev().find_map(|it| Some((it, path.strip_prefix(&it.at).ok()?)));
+        outer
+            .is_none_or(|(it, inner)| it.backing != Backing::Real || path::open(&it.from.join(inner)).is_ok())
+    }
+
+    /// The toolchains, each with its [`short_name`].
+    pub fn toolchains(&self) -> impl Iterator<Item = (String, &HomeMount)> {
+        self.mounts.iter().skip(1).map(|it| (short_name(&it.at), it))
+    }
 }
 
 pub fn not_overlaid(toolchain: &Path) -> String {
     format!("{} is read-only, as it cannot be overlaid here.", toolchain.display())
-}
-
-/// Hides what has appeared in a toolchain since it was mounted, and says whether anything had. The host then drops
-/// the caches of the branches' overlays on it.
-pub fn refresh(spec: &Spec, toolchain: &Installed, privilege: &Privilege) -> Result<bool> {
-    let layers = layers_of(spec, toolchain);
-    let Ok(view) = path::open(&layers.join("view")) else { return Ok(false) };
-    let refresh = || {
-        let changed =
-            mount::is_mount_root(&view)? && is_overlay(&view)? && write_mask(toolchain, &layers, privilege)?;
-        if changed {
-            overlay::drop_cache(&overlay::context(&view)?)?;
-        }
-        io::Result::Ok(changed)
-    };
-    refresh().step_on("mount", &toolchain.path)
 }
 
 fn layers_of(spec: &Spec, toolchain: &Installed) -> PathBuf {
@@ -97,11 +129,7 @@ pub fn is_overlay(view: &OwnedFd) -> io::Result<bool> {
 /// Writes the layer that goes over the real directory, and says whether that changed it.
 fn write_mask(toolchain: &Installed, layers: &Path, privilege: &Privilege) -> io::Result<bool> {
     fs::create_dir_all(layers.join("hidden"))?;
-    let mask = path::open(&layers.join("hidden"))?;
-    // The workspace's other cells write it too.
-    let lock = mount::open_root(&mask)?;
-    rustix::fs::flock(&lock, FlockOperation::LockExclusive)?;
-    file_tree::sync(&mask, &toolchain.mask, &privilege.cell)
+    file_tree::sync(&path::open(&layers.join("hidden"))?, &toolchain.mask, &privilege.cell)
 }
 
 fn mount_toolchain(
@@ -114,7 +142,7 @@ fn mount_toolchain(
     let view = path::open(&layers.join("view"))?;
     let lowers = [Lower::Kept(layers.join("hidden").into()), Lower::Live];
     let overlay = write_mask(toolchain, layers, privilege)
-        .and_then(|_| overlay::new(real, layers, &lowers, spec, privilege));
+        .and_then(|_| overlay::new(real, layers, &lowers, toolchain.is_cache, spec, privilege));
     if let Ok(overlay) = overlay {
         return mount::attach(overlay, view);
     }

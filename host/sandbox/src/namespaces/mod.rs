@@ -16,6 +16,7 @@ pub mod masks;
 mod open_files;
 
 pub mod overlay;
+mod tools;
 mod tree;
 
 use std::fs::File;
@@ -32,11 +33,11 @@ pub use self::build::{Process, build, build_recorder};
 use crate::error::Step;
 use crate::handshake;
 use crate::mount::attic::Attic;
-use crate::order::{Built, Refresh, Report, Spec, report};
+use crate::order::{Built, Refresh, Report, Scanned, Spec, report};
 use crate::restrict::userns::Privilege;
-use crate::scan::{self, Pending, StatCache, git, toolchains};
+use crate::scan::{self, Pending, git, toolchains};
 use crate::sys::Alone;
-use crate::user::User;
+use crate::user::{self, User};
 
 /// The cell whose mount namespace this process is in.
 pub struct Cell {
@@ -75,22 +76,28 @@ pub fn change(
 /// Brings a live cell up to date with the owner's files.
 pub fn refresh(alone: &Alone, order: &Refresh, fds: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let spec = &order.spec;
-    let (toolchains, git) = start_scans(alone, spec, Some(order.started))?;
-    let ((toolchains, stats), git) = (toolchains.wait()?, git.wait()?);
-    let refresh = |privilege: &Privilege| {
-        toolchains.iter().try_for_each(|it| home::refresh(spec, it, privilege).map(drop))
-    };
-    let (cell, ()) = enter(alone, &spec.owner, fds, refresh)?;
+    let (found, git) = start_scans(alone, spec, Some(order.started))?;
+    let (mut found, git) = (found.wait()?, git.wait()?);
+    let (cell, (home, staged)) = enter(alone, &spec.owner, fds, |privilege| {
+        let home = home::mount(spec, &mut found, privilege, &mut Vec::new())?;
+        let late = home.toolchains().filter(|(name, _)| !order.toolchains.contains(name)).map(|it| it.1);
+        let staged = tools::stage(&mut found, &Vec::from_iter(late), spec, privilege);
+        Ok((home, staged))
+    })?;
+    let placed = staged.place(&mut found, spec, &cell);
     git_protect::install_settings(&git, &cell)?;
     git_protect::apply(&git, &spec.policy, &cell)?;
-    report(channel, &Report::Scanned(git.summary(stats)), &[])
+    let toolchains = [&order.toolchains[..], &placed.toolchains].concat();
+    let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
+    let contexts = Vec::from_iter(home.contexts.iter().chain(&placed.contexts).map(AsFd::as_fd));
+    report(channel, &Report::Scanned((scanned, home.report)), &contexts)
 }
 
-type Scans = (Pending<(Vec<toolchains::Installed>, StatCache)>, Pending<git::Scan>);
+type Scans = (Pending<toolchains::Tools>, Pending<git::Scan>);
 
 /// Starts both scans, which run side by side.
 fn start_scans(alone: &Alone, spec: &Spec, started: Option<SystemTime>) -> Result<Scans> {
-    let Spec { owner, policy, granted, host_paths, .. } = spec;
+    let Spec { owner, policy, granted, host_paths, wanted, .. } = spec;
     let (settings, in_place) = (GIT_SETTINGS.as_ref(), spec.branch.is_none());
     let purpose = git::Purpose { policy, granted, settings, in_place, started };
     let git = match (fork_scan::find(spec), frozen::of(spec).filter(|it| it.pinned)) {
@@ -98,7 +105,9 @@ fn start_scans(alone: &Alone, spec: &Spec, started: Option<SystemTime>) -> Resul
         (_, Some(frozen)) => frozen::scan_git(alone, spec, &frozen, purpose)?,
         _ => scan::start(alone, owner, || git::scan(purpose))?,
     };
-    Ok((scan::start(alone, owner, || toolchains::scan(policy, granted, host_paths))?, git))
+    let purpose =
+        toolchains::Purpose { policy, granted, host_paths, wanted, is_rootless: !user::privileged() };
+    Ok((scan::start(alone, owner, || toolchains::scan(purpose))?, git))
 }
 
 /// What the host needs in order to change a cell later: its mount namespace, mount table and attic.

@@ -13,11 +13,18 @@ use crate::order::Spec;
 use crate::restrict::userns::Privilege;
 use crate::{mount, path, state, user};
 
+/// Beside an upper directory, says that it holds no redirect.
+const NO_REDIRECTS: &str = "no-redirects";
+
 /// A detached overlay that stands in for `real`, and is kept in the directory `layers`.
+///
+/// With redirects the kernel makes each new directory opaque, which would hide one that the owner makes later under the
+/// same name. So a cache of packages gets none, unless its upper directory is from a time when it did.
 pub fn new(
     real: &OwnedFd,
     layers: &Path,
     lowers: &[Lower],
+    is_cache: bool,
     spec: &Spec,
     privilege: &Privilege,
 ) -> io::Result<OwnedFd> {
@@ -26,6 +33,9 @@ pub fn new(
         privilege.owner.acting(|| path::open_at(real, ".", OFlags::RDONLY)).flatten()?;
     }
     if !layers.join("upper").exists() {
+        if is_cache {
+            fs::create_dir_all(layers.join(NO_REDIRECTS))?;
+        }
         state::make_dir(&layers.join("upper"), &privilege.cell)?;
         rustix::fs::chmod(layers.join("upper"), Mode::from_raw_mode(rustix::fs::fstat(real)?.st_mode))?;
     }
@@ -55,7 +65,11 @@ pub fn new(
     let (upper, work) = (path::by_descriptor(&upper), path::by_descriptor(&work));
     let mut options = vec![("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("volatile", "")];
     if user::privileged() {
-        let redirect = if redirects(spec) { "on" } else { "follow" };
+        let redirect = match () {
+            _ if layers.join(NO_REDIRECTS).exists() => "nofollow",
+            _ if redirects(spec) => "on",
+            _ => "follow",
+        };
         options.extend([("redirect_dir", redirect), ("index", "off"), ("metacopy", "off")]);
     } else {
         options.push(("userxattr", ""));

@@ -54,6 +54,20 @@ pub fn without_userinfo(text: &str) -> String {
     plain
 }
 
+/// The certificates and revocation lists of a PEM file and nothing else of it, if it has any.
+pub fn certificates(pem: &[u8]) -> Option<String> {
+    let (text, mut kept) = (String::from_utf8_lossy(pem), String::new());
+    for block in text.split("-----BEGIN ").skip(1) {
+        let Some((label, rest)) = block.split_once("-----") else { continue };
+        let is_public = ["CERTIFICATE", "TRUSTED CERTIFICATE", "X509 CRL"].contains(&label);
+        if let Some((body, _)) = rest.split_once(&format!("-----END {label}-----")).filter(|_| is_public) {
+            let body = Vec::from_iter(body.split_whitespace()).join("\n");
+            kept += &format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
+        }
+    }
+    Some(kept).filter(|it| !it.is_empty())
+}
+
 /// Cargo's config without its credentials, if it has any.
 pub fn cargo_config(config: &[u8]) -> Option<Vec<u8>> {
     let text = String::from_utf8_lossy(config);

@@ -46,6 +46,10 @@ pub struct Scanned {
     pub exclusions: Vec<Exclusion>,
     /// Where a cell without mounts has git's settings.
     pub git_settings: Option<HostPath>,
+    /// The toolchains that the cell has, by the names of their layers.
+    pub toolchains: Vec<String>,
+    /// What it lacks of the owner's tools.
+    pub unshown: Vec<toolchains::Unshown>,
 }
 
 /// A `T` that is on its way.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, TypedDict
 
 from .. import _channel, v1
-from .._caller import FOR_COMMAND, FOR_WORKSPACE, variables
+from .._caller import CERTIFICATES, FOR_COMMAND, FOR_WORKSPACE, registries, variables
 from .._connection import Connection, Dial
 from .._errors import Error, amended, refusal
 from .._ids import fresh_id
@@ -162,7 +162,8 @@ class Host(Client):
 
     def _caller(self) -> v1.Caller:
         # Another machine's `execctl stdio` fills in its own.
-        env = {**variables(FOR_WORKSPACE), "HOME": encode_path(Path.home())} if self._is_local else {}
+        names = FOR_WORKSPACE + CERTIFICATES
+        env = {**variables(names), "HOME": encode_path(Path.home())} if self._is_local else {}
         return v1.Caller(env=env)
 
 
@@ -177,7 +178,9 @@ class Workspace(Tree):
     def __init__(self, host: Host, name: str, info: v1.Workspace, *spellings: str) -> None:
         roots = [decode_path(info.directory), *filter(os.path.isabs, spellings)]
         env = variables(FOR_COMMAND)
-        if not host._is_local:
+        if host._is_local:
+            env.update(variables(CERTIFICATES), **registries())
+        else:
             env.pop("PATH", None)
         super().__init__(host._connection, roots, env, workspace=name, incarnation=info.incarnation)
         self.name = name

@@ -93,6 +93,6 @@ impl Scan {
         let Self { protection: Protection { placeholders, exclusions, .. }, repository, mut configs, .. } =
             self;
         configs.extend(toolchains);
-        Scanned { repository, tools: configs, placeholders, exclusions, git_settings: None }
+        Scanned { repository, tools: configs, placeholders, exclusions, ..Scanned::default() }
     }
 }

@@ -18,7 +18,7 @@ use super::config::{self, Git, Setting};
 use super::keys;
 use crate::placeholders::open_setting;
 use crate::scan::file_tree::{Entries, Node};
-use crate::scan::{Reader, read_small};
+use crate::scan::{Reader, credentials, read_small};
 
 /// The file that includes the others.
 pub const CONFIG: &str = "config";
@@ -259,8 +259,9 @@ impl<'a, 'v> Copier<'a, 'v> {
     }
 
     fn certificates(&mut self, path: &Path) -> Option<PathBuf> {
-        let content = self.reader.read(path)?;
-        (!String::from_utf8_lossy(&content).contains("PRIVATE KEY")).then(|| self.file(path))?
+        let content =
+            credentials::certificates(&self.reader.read(path)?).filter(|it| self.fits(it.as_ref()))?;
+        Some(self.keep(name_for("certificates", path), Node::File(content.into())))
     }
 
     /// Adds hidden paths and placeholders, at which `git add -A` and `git clean` would fail.
