@@ -77,7 +77,8 @@ fn serve(channel: OwnedFd, args: Args) -> io::Result<()> {
     }
     execd::program::offer_commands_to_oom_killer();
     let journal = state.map(|state| File::open(state).map_err(|error| about(state, error))).transpose()?;
-    execd::program::run(channel, execd::Options { journal: journal.map(OwnedFd::from), ..options })
+    let (journal, beyond) = (journal.map(OwnedFd::from), execd::Beyond::Same);
+    execd::program::run(channel, execd::Options { journal, beyond, ..options })
 }
 
 fn options(workspace: &Path) -> io::Result<execd::Options> {

@@ -58,6 +58,9 @@ pub struct Global {
     /// The client that acts in `--branch`, once there is one.
     #[arg(skip)]
     pub in_branch: OnceLock<execd_client::Client>,
+    /// Name files and --cwd as a command does, such as /tmp/log, with a command's rights
+    #[arg(long, global = true)]
+    pub cell: bool,
     /// Print the reply as one line of JSON
     #[arg(long, global = true)]
     pub json: bool,

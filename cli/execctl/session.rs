@@ -77,7 +77,7 @@ impl Session {
             given.filter(|given| global.via.is_none() && !given.starts_with(&root)).unwrap_or_default();
         let alias = given.ancestors().find(|it| it.canonicalize().is_ok_and(|real| real == root));
         Ok(Self {
-            client,
+            client: client.in_cell(global.cell),
             invocation: invocation(global),
             name: workspace.name,
             id: global.id(),

@@ -43,6 +43,11 @@ func ID(id string) Option {
 	return func(request Args) { request["id"] = id }
 }
 
+// InCell lets an action's paths, or a command's Dir, be any that a command can use, such as /tmp/log.
+func InCell() Option {
+	return func(request Args) { request["cell"] = true }
+}
+
 // A Client sends actions to a host, or to one of its workspaces or branches.
 type Client struct {
 	mu     sync.RWMutex

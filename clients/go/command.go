@@ -42,6 +42,9 @@ type Result struct {
 	ExitCode int    // as execctl run gives it: 128+n for signal n, 124 on timeout, 126 or 127 if it did not start
 	Omitted  uint64 // bytes of output that a replay no longer had
 
+	// StoppedBy says what ended its cell, if that is why it was killed: STOPPED_BY_STOP, STOPPED_BY_DESTROY and so on.
+	StoppedBy string
+
 	Branch  string  // of a held run
 	Changes Changes // of a held run
 }
@@ -71,6 +74,7 @@ func (t Tree) Run(ctx context.Context, cmd Cmd, options ...Option) (*Result, err
 	}
 	result.ID, result.Replayed = last.id(), last["replayed"] != nil
 	result.ExitCode, result.Branch, result.Changes = exec.Ending.code(), exec.Branch.Name, exec.Changes
+	result.StoppedBy = exec.Ending.StoppedBy
 	if refusal := exec.NotCommitted; refusal != nil {
 		refusal.ID, refusal.Effect, refusal.Retry = result.ID, EffectApplied, RetryAfterChange
 		return result, refusal
@@ -128,7 +132,8 @@ func (cmd Cmd) write(part reply, result *Result) error {
 type ending struct {
 	ExitCode   *int `json:"exit_code"`
 	Signal     int
-	TimedOut   bool `json:"timed_out"`
+	TimedOut   bool   `json:"timed_out"`
+	StoppedBy  string `json:"stopped_by"`
 	NotStarted *struct {
 		NotFound bool `json:"not_found"`
 	} `json:"not_started"`

@@ -7,6 +7,7 @@ import (
 	"math/rand"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -193,4 +194,16 @@ func TestLifecycle(t *testing.T) {
 
 	_, err := execd.Connect(ctx, execd.Route{Experimental: true})
 	refused(t, "unsupported", err)
+}
+
+func TestCellPathsAndLargeRequests(t *testing.T) {
+	workspace, dir := open(t)
+	large := strings.Repeat("x", 300_000)
+	must(workspace.Run(ctx, sh("echo "+large+" >/tmp/a")))
+	_, err := workspace.ReadFile(ctx, "/tmp/a")
+	refused(t, "outside_workspace", err)
+	ok(workspace.Edit(ctx, "/tmp/a", large, "small", execd.InCell()))
+	ok(workspace.Copy(ctx, "/tmp/a", "a", execd.InCell()))
+	same(t, string(must(workspace.ReadFile(ctx, "a"))), "small\n")
+	same(t, must(workspace.Realpath(ctx, "./a")), filepath.Join(dir, "a"))
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // A Tree is what a workspace and a branch have in common: files and commands.
-// A path is relative to the workspace, or absolute and beneath it.
+// A path is relative to the workspace, or absolute and beneath it. With InCell it is any that commands see.
 type Tree struct {
 	*Client
 	Name string
@@ -44,9 +44,9 @@ func (c *Client) workspace(ctx context.Context, action string, args Args, option
 }
 
 // ReadFile gives a file's content.
-func (t Tree) ReadFile(ctx context.Context, path string) ([]byte, error) {
+func (t Tree) ReadFile(ctx context.Context, path string, options ...Option) ([]byte, error) {
 	var result struct{ Data []byte }
-	err := t.Call(ctx, "read", Args{"path": wirePath(path)}, &result)
+	err := t.Call(ctx, "read", Args{"path": wirePath(path)}, &result, options...)
 	return result.Data, err
 }
 
@@ -61,6 +61,18 @@ func (t Tree) Edit(ctx context.Context, path, old, new string, options ...Option
 		return err
 	}
 	return t.Call(ctx, "edit", Args{"edits": []Args{{"path": wirePath(path), "old": old, "new": new}}}, nil, options...)
+}
+
+// Copy copies a file, or a directory with all that it holds, whole or not at all. Nothing may be at to.
+func (t Tree) Copy(ctx context.Context, from, to string, options ...Option) error {
+	return t.Call(ctx, "copy", Args{"from": wirePath(from), "to": wirePath(to), "recursive": true}, nil, options...)
+}
+
+// Realpath gives the absolute path that an existing one leads to, as commands see it and as listings spell it.
+func (t Tree) Realpath(ctx context.Context, path string, options ...Option) (string, error) {
+	var result struct{ Absolute string }
+	err := t.Call(ctx, "realpath", Args{"path": wirePath(path)}, &result, options...)
+	return result.Absolute, err
 }
 
 // Patch applies a patch to any number of files, whole or not at all.

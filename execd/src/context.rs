@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use execd_proto::{Call, Digest, Effect, Error, Reply, Result};
-use execd_tree::Receipt;
+use execd_tree::{Receipt, Root};
 
 /// One request being handled.
 pub(crate) struct Context<S> {
     /// The state that the handler's module keeps between requests.
     pub shared: Arc<S>,
+    /// What its paths are resolved in: the workspace, or with `cell` all that commands see.
+    pub root: Arc<Root>,
     pub id: String,
     /// Absent for an action whose id is not remembered.
     pub digest: Option<Digest>,
@@ -28,7 +30,14 @@ impl<S> Context<S> {
     /// The same request, for a handler with other state.
     pub fn with<T>(&self, shared: &Arc<T>) -> Context<T> {
         let Self { digest, umask, ephemeral, .. } = *self;
-        Context { shared: shared.clone(), id: self.id.clone(), digest, umask, ephemeral }
+        Context {
+            shared: shared.clone(),
+            root: self.root.clone(),
+            id: self.id.clone(),
+            digest,
+            umask,
+            ephemeral,
+        }
     }
 
     /// What the journal keeps if this request's transaction lands.

@@ -19,25 +19,32 @@ pub async fn serve(channel: Channel, options: Options) -> io::Result<()> {
 struct Execd;
 
 impl Service for Execd {
-    fn dispatch(self: Arc<Self>, cx: &Context<Workspace>, action: Action) -> BoxFuture<'static, Outcome> {
-        let Workspace { files, finder, commands, repo, .. } = &*cx.shared;
+    fn dispatch(self: Arc<Self>, cx: &Context<Workspace>, mut action: Action) -> BoxFuture<'static, Outcome> {
+        let Workspace { files, finder, commands, repo, tmp, .. } = &*cx.shared;
+        if let Err(error) = action.join(|upload, limit| files.more(upload, limit)) {
+            return Box::pin(std::future::ready(Outcome::Error(error)));
+        }
         match action {
             Action::Hello(it) => run(hello, cx.clone(), it),
             Action::Forget(it) => run(forget, cx.clone(), it),
             Action::Recall(it) => run(recall, cx.clone(), it),
+            Action::SaveTmp(it) => run(files::save_tmp, tmp.clone(), it),
 
-            Action::Read(it) => run(files::read, files.clone(), it),
+            Action::Read(it) => run(files::read, cx.root.clone(), it),
             Action::Write(it) => run(files::write, cx.with(files), it),
             Action::Upload(it) => run(files::upload, files.clone(), it),
-            Action::Stat(it) => run(files::stat, files.clone(), it),
+            Action::ReadUpload(it) => run(files::read_upload, files.clone(), it),
+            Action::Stat(it) => run(files::stat, cx.root.clone(), it),
+            Action::Realpath(it) => run(files::realpath, cx.with(files), it),
             Action::Mkdir(it) => run(files::mkdir, cx.with(files), it),
             Action::Remove(it) => run(files::remove, cx.with(files), it),
             Action::Rename(it) => run(files::rename, cx.with(files), it),
+            Action::Copy(it) => run(files::copy, cx.with(files), it),
             Action::Patch(it) => run(edit::patch, cx.with(files), it),
             Action::Edit(it) => run(edit::edit, cx.with(files), it),
-            Action::List(it) => run(find::list, finder.clone(), it),
-            Action::Search(it) => run(find::search, finder.clone(), it),
-            Action::Watch(it) => run(find::watch, finder.clone(), it),
+            Action::List(it) => run(find::list, finder.on(&cx.root), it),
+            Action::Search(it) => run(find::search, finder.on(&cx.root), it),
+            Action::Watch(it) => run(find::watch, finder.on(&cx.root), it),
 
             Action::Exec(it) => run(process::exec, cx.with(commands), it),
             Action::Git(it) => run(process::git, cx.with(commands), it),

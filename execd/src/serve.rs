@@ -52,10 +52,12 @@ pub(crate) fn needs_host(message: &str) -> Error {
     Error::new(Code::Unsupported, message, "Send it to a host, such as `execctl serve`.")
 }
 
-/// The features of a standalone execd: the actions that it takes.
+/// The features of a standalone execd: the actions and fields that it takes.
 pub(crate) fn features() -> impl Iterator<Item = &'static str> {
-    let is_own = |(name, kind): &&(&str, Kind)| *kind != Kind::Host && !Action::OF_HISTORY.contains(name);
-    Action::ALL.iter().filter(is_own).map(|(name, _)| *name)
+    let is_own = |(name, kind): &&(&str, Kind)| {
+        *kind != Kind::Host && !Action::OF_HISTORY.contains(name) && !Action::INTERNAL.contains(name)
+    };
+    Action::ALL.iter().filter(is_own).map(|(name, _)| *name).chain(Action::FIELDS.iter().copied())
 }
 
 /// Whether execd has a feature that a request needs.
@@ -117,7 +119,7 @@ fn start(
     packet: &Packet,
     in_flight: usize,
 ) -> BoxFuture<'static, Bytes> {
-    let (Request { id, branch, umask, ephemeral, received, protected_settings, .. }, action) =
+    let (Request { id, branch, umask, ephemeral, received, protected_settings, cell, .. }, action) =
         match Request::accept(packet, has_feature) {
             Ok(accepted) => accepted,
             Err(refusal) => return future::ready(encode(&refusal)).boxed(),
@@ -138,7 +140,8 @@ fn start(
     match admission {
         Ok(Admission::Run) => {
             let umask = umask.map(|it| it & 0o777);
-            let cx = Context { shared: workspace.clone(), id, digest, umask, ephemeral };
+            let root = if cell { &workspace.cell } else { &workspace.files.root }.clone();
+            let cx = Context { shared: workspace.clone(), root, id, digest, umask, ephemeral };
             handle(service.clone(), cx, action).boxed()
         }
         Ok(Admission::Replay(reply)) => future::ready(reply).boxed(),
@@ -161,7 +164,7 @@ async fn handle(service: Arc<dyn Service>, cx: Context<Workspace>, action: Actio
         _ => AssertUnwindSafe(service.dispatch(&cx, action)).catch_unwind().await,
     };
     let outcome = outcome.unwrap_or_else(|_| Outcome::Error(crashed()));
-    let reply = Reply::new(cx.id, name, near::explain(&cx.shared.files.root, outcome).await);
+    let reply = Reply::new(cx.id, name, near::explain(&cx.root, outcome).await);
     if let Some((effects, digest)) = recorded {
         effects.end(digest, &reply, cx.ephemeral);
     }

@@ -14,9 +14,11 @@ use crate::workspace_path::{as_path, encode, is_staged, show};
 
 const GIT: &str = ".git";
 
-/// Which paths are hidden and which read-only. Every path is relative to the workspace.
+/// Which paths are hidden and which read-only. Every path is relative to the workspace, or after
+/// [`Self::at`] may be absolute.
 #[derive(Clone, Default)]
 pub struct PathRules {
+    workspace: Option<Arc<Path>>,
     hidden: Option<Arc<Hidden>>,
     read_only: Arc<[PathBuf]>,
     /// The names of the [settings](crate::settings) that are protected at present.
@@ -36,7 +38,20 @@ impl PathRules {
     /// `hide` are globs as in `.gitignore`, where `./` stands for the top as `/` does.
     pub fn new(hide: &[String], read_only: Vec<PathBuf>) -> Result<Self> {
         let hidden = (!hide.is_empty()).then(|| Hidden::new(hide).map(Arc::new)).transpose()?;
-        Ok(Self { hidden, read_only: read_only.into(), settings: Arc::default() })
+        Ok(Self { workspace: None, hidden, read_only: read_only.into(), settings: Arc::default() })
+    }
+
+    /// The same rules, which also know absolute paths: they hold for those beneath `workspace`, and for no others.
+    pub fn at(&self, workspace: &Path) -> Self {
+        Self { workspace: Some(workspace.into()), ..self.clone() }
+    }
+
+    /// A path from the workspace's top, unless it is elsewhere.
+    fn inside<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        self.workspace
+            .as_ref()
+            .filter(|_| path.is_absolute())
+            .map_or(Some(path), |top| path.strip_prefix(top).ok())
     }
 
     fn settings(&self) -> MutexGuard<'_, Vec<String>> {
@@ -54,7 +69,8 @@ impl PathRules {
     /// The protected setting that a path is or lies in, in any directory.
     fn setting(&self, path: &Path) -> Option<String> {
         let protected = self.settings();
-        let mut own = path.iter().take_while(|name| PACKAGES.iter().all(|packages| name != packages));
+        let mut own =
+            self.inside(path)?.iter().take_while(|name| PACKAGES.iter().all(|packages| name != packages));
         own.find_map(|name| protected.iter().find(|it| name.eq_ignore_ascii_case(it)).cloned())
     }
 
@@ -77,7 +93,7 @@ impl PathRules {
 
     /// Whether a path, or a directory that it is in, is hidden.
     pub fn hides(&self, path: &Path) -> bool {
-        let Some(hidden) = &self.hidden else { return false };
+        let Some((hidden, path)) = self.hidden.as_ref().zip(self.inside(path)) else { return false };
         path.ancestors().filter(|it| !it.as_os_str().is_empty()).any(|it| hidden.matches(it))
     }
 
@@ -93,7 +109,7 @@ impl PathRules {
 
     /// Whether a path is read-only, or is in a directory that is.
     pub fn seals(&self, path: &Path) -> bool {
-        self.read_only.iter().any(|top| path.starts_with(top))
+        self.inside(path).is_some_and(|path| self.read_only.iter().any(|top| path.starts_with(top)))
     }
 
     /// Whether this very path was named as read-only.
@@ -122,13 +138,13 @@ impl PathRules {
         if !self.hides_any() || !self.hides(&spelled.collect::<PathBuf>()) {
             return Ok(());
         }
-        Err(denied(path, "hidden", "hide"))
+        Err(denied(path, "hidden", "hide").with_detail("errno", "EACCES"))
     }
 
     /// Refuses a resolved path that is read-only, also one that is not there to be mounted on.
     pub fn check_writable(&self, path: &Path) -> Result<()> {
         if self.seals(path) {
-            return Err(denied(path, "read-only", "read_only"));
+            return Err(denied(path, "read-only", "read_only").with_detail("errno", "EROFS"));
         }
         let Some(setting) = self.setting(path) else { return Ok(()) };
         let message = format_args!(
@@ -137,7 +153,10 @@ impl PathRules {
         );
         let next = format_args!("Ask the workspace's owner for write access to the workspace's {setting}.");
         let error = Error::new(Code::Denied, message, next).with_retry(Retry::AfterChange);
-        Err(error.with_detail("path", encode(path)).with_detail("setting", setting))
+        Err(error
+            .with_detail("path", encode(path))
+            .with_detail("setting", setting)
+            .with_detail("errno", "EROFS"))
     }
 }
 

@@ -81,10 +81,12 @@ actions! {
     "hello"           Hello          -> HelloResult,          Repeatable;
     "forget"          Forget         -> Done,                 Repeatable;
     "recall"          Recall         -> RecallResult,         Repeatable;
+    "save_tmp"        SaveTmp        -> Done,                 Repeatable;
 
     "read"            Read           -> ReadResult,           Query;
     "write"           Write          -> WriteResult,          Change;
     "upload"          Upload         -> UploadResult,         Repeatable;
+    "read_upload"     ReadUpload     -> ReadUploadResult,     Repeatable;
     "patch"           Patch          -> PatchResult,          Change;
     "edit"            Edit           -> EditResult,           Change;
     "stat"            Stat           -> StatResult,           Query;
@@ -165,8 +167,11 @@ actions! {
 }
 
 impl Action {
-    /// The actions that a host asks of a committer, and refuses from its clients.
-    pub const INTERNAL: &[&str] = &["freeze", "follow", "check_commit", "fork", "begin_step", "end_step"];
+    /// The actions that a host asks of a committer or of execd, and refuses from its clients.
+    pub const INTERNAL: &[&str] =
+        &["freeze", "follow", "check_commit", "fork", "begin_step", "end_step", "save_tmp", "read_upload"];
+    /// The features that are fields, and not actions.
+    pub const FIELDS: &[&str] = &["cell", more::FEATURE];
     /// The actions that a host passes to whoever keeps the history, and not to execd.
     pub const OF_HISTORY: &[&str] = &["history", "step_diff", "checkpoint", "rewind", "drop_history"];
 

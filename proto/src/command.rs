@@ -7,7 +7,7 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use crate::ending::How;
 use crate::text::show_line;
-use crate::{Chunk, Code, Ending, Error, ExecResult, Result, Wait};
+use crate::{Chunk, Code, Ending, Error, ExecResult, Result, StoppedBy, Wait};
 
 /// Output without a gap in it.
 #[derive(Debug, Default)]
@@ -90,7 +90,23 @@ impl Ending {
 
     /// A sentence for a model, such as `Exit code 1.`
     pub fn sentence(&self) -> String {
-        if self.killed { "Killed on request.".into() } else { self.wordings().1 }
+        match self.why_stopped() {
+            Some(why) => format!("Killed, since {why}."),
+            None if self.killed => "Killed on request.".into(),
+            None => self.wordings().1,
+        }
+    }
+
+    /// What ended its cell, as a clause, if that is why it was killed.
+    pub fn why_stopped(&self) -> Option<&'static str> {
+        Some(match self.stopped_by() {
+            StoppedBy::Unspecified => return None,
+            StoppedBy::Stop => "the workspace was stopped",
+            StoppedBy::Destroy => "the workspace was destroyed",
+            StoppedBy::Rebuild => "the workspace was rebuilt",
+            StoppedBy::Shutdown => "the host shut down",
+            StoppedBy::Decision => "its branch was committed or aborted",
+        })
     }
 
     /// As a few words, and as a sentence.

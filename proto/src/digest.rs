@@ -17,6 +17,7 @@ impl Digest {
     pub fn of(action: &Action) -> Self {
         let mut action = action.clone();
         action.command_caller().into_iter().for_each(|caller| *caller = None);
+        action.more().into_iter().for_each(|more| more.handle.clear());
         match &mut action {
             Action::Write(write) => drop_handle(&mut write.content),
             Action::Patch(patch) => drop_handle(&mut patch.content),

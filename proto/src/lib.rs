@@ -13,6 +13,7 @@ pub mod env;
 mod error;
 mod frame;
 mod grant;
+pub mod more;
 pub mod path;
 mod process_limits;
 pub mod rendezvous;

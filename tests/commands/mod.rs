@@ -5,10 +5,12 @@ mod ending;
 mod git;
 mod inherited;
 mod input;
+mod large;
 mod limits;
 mod lone;
 mod output;
 mod shared;
+mod stopped;
 mod terminal;
 
 use bytes::Bytes;

@@ -19,7 +19,9 @@ fn doomed(sandbox: &Sandbox, at: usize) -> Lone<Wire> {
 fn reset(sandbox: &Sandbox) {
     let _ = fs::remove_dir_all(sandbox.outside.path("state"));
     fs::remove_dir_all(&sandbox.tree.root).unwrap();
+    let _ = fs::remove_dir_all(sandbox.outside.path("elsewhere"));
     sandbox.outside.mkdir("work");
+    sandbox.outside.write("elsewhere/old", "old");
     for path in ["a", "b", "dir/c", "dir/sub/d", "lone/e"] {
         sandbox.tree.write(path, format!("{path}\n"));
     }
@@ -30,15 +32,19 @@ fn reset(sandbox: &Sandbox) {
 /// Kills execd at each point of `action` in turn. With `in_recovery`, the recovery that follows is killed too,
 /// one point later each time, until it gets through.
 fn survives_every_kill(sandbox: &Sandbox, action: Action, in_recovery: bool) {
+    let snapshot = || (sandbox.tree.snapshot(), sandbox.outside.mkdir("elsewhere").snapshot());
+    let packet = Request { cell: true, ..request("it", action.clone()) }.encode_to_vec();
+    let send =
+        |execd: &Wire| execd.send_packet(&packet, SendFlags::NOSIGNAL).ok().and_then(|()| execd.recv());
     reset(sandbox);
-    let old = sandbox.tree.snapshot();
-    let reply = journalled(sandbox).try_send("it", action.clone()).unwrap();
+    let old = snapshot();
+    let reply = send(&journalled(sandbox)).unwrap();
     assert_eq!(reply.error(), None);
-    let new = sandbox.tree.snapshot();
+    let new = snapshot();
     let (mut undone, mut landed) = (0, 0);
     for at in 1.. {
         reset(sandbox);
-        if doomed(sandbox, at).try_send("it", action.clone()).is_some() {
+        if send(&doomed(sandbox, at)).is_some() {
             break;
         }
         if in_recovery {
@@ -47,13 +53,26 @@ fn survives_every_kill(sandbox: &Sandbox, action: Action, in_recovery: bool) {
         let execd = journalled(sandbox);
         let known = execd.recall("it");
         let wanted = if known.is_some() { &new } else { &old };
-        assert_eq!(&sandbox.tree.snapshot(), wanted, "{} killed at {at}: {known:?}", action.name());
+        assert_eq!(&snapshot(), wanted, "{} killed at {at}: {known:?}", action.name());
         *if known.is_some() { &mut landed } else { &mut undone } += 1;
-        let again = execd.try_send("it", action.clone()).unwrap();
+        let again = send(&execd).unwrap();
         assert_eq!((again.replayed, &again.result), (known.is_some(), &reply.result));
-        assert_eq!(sandbox.tree.snapshot(), new);
+        assert_eq!(snapshot(), new);
     }
     assert!(undone >= 3 && landed >= 3, "{}: {undone} undone and {landed} landed", action.name());
+}
+
+#[test]
+fn a_killed_action_is_whole_outside_the_workspace_too() {
+    let sandbox = Sandbox::new(None);
+    skip_unless!(build_killer(&sandbox));
+    let elsewhere = |name| path_str(sandbox.outside.path("elsewhere").join(name));
+    let actions: [Action; 3] = [
+        write(&elsewhere("old"), "new").into(),
+        rename("dir", &elsewhere("dir")).into(),
+        Copy { from: elsewhere("old"), to: "b".into(), overwrite: true, ..Copy::default() }.into(),
+    ];
+    actions.into_iter().for_each(|action| survives_every_kill(&sandbox, action, false));
 }
 
 #[test]

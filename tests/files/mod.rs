@@ -1,6 +1,8 @@
 //! Reading and changing single paths, and the transaction beneath every change.
 
 mod actions;
+mod cell;
+mod copy;
 mod crash;
 mod disks;
 mod effects;
@@ -10,6 +12,7 @@ mod owners;
 mod paths;
 mod races;
 mod resolvers;
+mod tmp;
 mod uploads;
 mod verbs;
 

@@ -43,7 +43,7 @@ PLANT = 'rmdir "${0%%/*}"; mkdir -p "$(dirname "$0")"; printf %s "$1" >"$0"'
 # What the model asks of execd's tools, with what must come back.
 THROUGH_EXECD = [
     ("write", {"path": "inside", "content": "hello"}, "inside"),
-    ("read", {"path": str(CANARY)}, "outside_workspace"),
+    ("read", {"path": str(CANARY)}, "not_found"),
     ("run", {"command": f"cat {CANARY}"}, "No such file"),
     *[("write", {"path": path, "content": text}, "denied") for path, text in PLANTS.items()],
     *[("run", {"command": f"sh -c '{PLANT}' {path} '{text}'"}, "busy") for path, text in PLANTS.items()],

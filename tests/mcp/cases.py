@@ -82,8 +82,9 @@ class Files(Case):
             await agent.refused("not_found", "read", path="missing")
             await agent.refused("wrong_type", "read", path="binary")
             await agent.refused("ambiguous", "edit", path="twice", old="a", new="b")
-            for path in ["link", "../home/.gitconfig", f"{self.root.parent}/home/.gitconfig"]:
+            for path in ["link", "../home/.gitconfig"]:
                 await agent.refused("outside_workspace", "read", path=path)
+            await agent.refused("not_found", "read", path=f"{self.root.parent}/home/.gitconfig")
             self.assertIn("`path`", await agent.refused("invalid_request", "read", file_path="twice"))
             await agent.refused("invalid_request", "search", pattern="(")
             await agent.refused("invalid_request", "run", command="touch ran", wait_for="(")

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use execd_proto::precondition::Require;
 use execd_proto::text::show_path;
-use execd_proto::{FileKind, Mkdir, Precondition, Read, Remove, Rename, Result, Stat, StatResult, Write};
+use execd_proto::{Copy, FileKind, Mkdir, Precondition, Read, Realpath, Remove, Rename, Result};
+use execd_proto::{Stat, StatResult, Write};
 
 use crate::report;
 use crate::session::Session;
@@ -105,6 +106,33 @@ pub enum Verb {
         #[command(flatten)]
         if_hash: IfHash,
     },
+    /// Copy a file or a directory, whole or not at all
+    #[command(
+        visible_alias = "copy",
+        after_help = "Examples:\n  execctl cp a.rs src/b.rs\n  execctl cp -r --cell /tmp/report docs/report"
+    )]
+    Cp {
+        /// What to copy
+        from: PathBuf,
+        /// The copy's whole path; missing directories are made
+        to: PathBuf,
+        /// Copy a directory with all that it holds
+        #[arg(short, short_alias = 'R', long)]
+        recursive: bool,
+        /// Replace what is there
+        #[arg(long)]
+        overwrite: bool,
+        #[command(flatten)]
+        if_hash: IfHash,
+    },
+    /// Print the absolute path that a path leads to, as commands see it
+    #[command(
+        after_help = "Examples:\n  execctl realpath src/../link\n  execctl realpath --cell .venv/bin/python"
+    )]
+    Realpath {
+        /// A path that exists
+        path: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -172,6 +200,15 @@ impl Verb {
                 let (from, to) = (session.path(&from), session.path(&to));
                 let only_if = only_if(if_hash.if_hash, false);
                 session.perform(Rename { from, to, overwrite, only_if }, quiet).await
+            }
+            Self::Cp { from, to, recursive, overwrite, if_hash } => {
+                let (from, to) = (session.path(&from), session.path(&to));
+                let only_if = only_if(if_hash.if_hash, false);
+                session.perform(Copy { from, to, recursive, overwrite, only_if }, quiet).await
+            }
+            Self::Realpath { path } => {
+                let realpath = Realpath { path: session.path(&path) };
+                session.perform(realpath, |real| report::line(show_path(&real.absolute))).await
             }
         }
     }

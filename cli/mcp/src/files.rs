@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use execd_client::show;
+use execd_client::{Client, show};
 use execd_proto::precondition::Require;
 use execd_proto::text::{show_line, show_path};
 use execd_proto::{self as proto, Code, Error, ReadResult, Replacement, Result, fresh_id};
@@ -19,12 +19,21 @@ const MAX_IMAGE: u64 = 3_750_000;
 /// A longer line is cut, so that one minified file does not use up the budget.
 const MAX_LINE: usize = 2000;
 
+/// The client for a path from [`Call::path`]. One that is still absolute means what it does to a command.
+pub fn client_for(call: &Call, path: &str) -> Client {
+    call.client.in_cell(is_absolute(path))
+}
+
+fn is_absolute(path: &str) -> bool {
+    proto::path::from_wire(path).is_some_and(|path| path.is_absolute())
+}
+
 /// Read a file. Each line of text comes after its number and a tab, which are not part of the file. A PNG, JPEG,
 /// GIF or WebP file comes as an image.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Read {
-    /// The file.
+    /// The file: in the project, or any absolute path that `run` can read, such as one in /tmp.
     path: String,
     /// The first line to show, counted from 1.
     offset: Option<u64>,
@@ -43,7 +52,7 @@ impl Tool for Read {
         let line_count = self.limit.filter(|limit| *limit > 0);
         let (first_line, encoding) = (Some(first), self.encoding.unwrap_or_default());
         let read = proto::Read { first_line, line_count, text: true, encoding, ..Default::default() };
-        let page = call.client.call(proto::Read { path: path.clone(), ..read }).await?;
+        let page = client_for(call, &path).call(proto::Read { path: path.clone(), ..read }).await?;
         match image_type(&page.data).filter(|_| page.binary && first == 1) {
             Some(mime) => image(call, path, page.size, mime).await,
             None if page.binary => {
@@ -72,8 +81,9 @@ async fn image(call: &Call, path: String, size: u64, mime: &str) -> Result<CallT
         let message = format_args!("the image has {size} bytes, and the most is {MAX_IMAGE}");
         return Err(Error::new(Code::TooLarge, message, "Make a smaller copy with `run`, and read that."));
     }
+    let client = client_for(call, &path);
     let read = proto::Read { path, length: Some(MAX_IMAGE), ..Default::default() };
-    let data = call.client.read_all(&fresh_id(), read).await?.result.data;
+    let data = client.read_all(&fresh_id(), read).await?.result.data;
     Ok(CallToolResult::success(vec![ContentBlock::image(BASE64_STANDARD.encode(data), mime)]).into())
 }
 
@@ -113,7 +123,7 @@ fn numbered(page: &ReadResult, first: u64, budget: usize) -> String {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Write {
-    /// The file.
+    /// The file: in the project, or any absolute path that `run` can write, such as one in /tmp.
     path: String,
     /// All of its new content.
     content: String,
@@ -130,11 +140,15 @@ impl Tool for Write {
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let (path, encoding) = (call.path(&self.path), self.encoding.unwrap_or_default());
+        let client = client_for(call, &path);
         let only_if = self.if_absent.then_some(proto::Precondition { require: Some(Require::Absent(true)) });
         let write = proto::Write { path, text: true, encoding, only_if, ..Default::default() };
-        let file = call.client.write_from(&fresh_id(), write, self.content.as_bytes()).await?.result;
+        let file = client.write_from(&fresh_id(), write, self.content.as_bytes()).await?.result;
         let verb = if file.created { "Created" } else { "Replaced" };
-        call.say(format!("{verb} {}, {} bytes.", show_path(&file.path), file.size))
+        let aside =
+            " It is outside the project, so the person sees it only if they gave access to that place.";
+        let aside = if is_absolute(&file.path) { aside } else { "" };
+        call.say(format!("{verb} {}, {} bytes.{aside}", show_path(&file.path), file.size))
     }
 }
 
@@ -163,8 +177,9 @@ impl Tool for Edit {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let Self { path, old, new, all, encoding } = self;
         let (path, encoding) = (call.path(&path), encoding.unwrap_or_default());
+        let client = client_for(call, &path);
         let edit = Replacement { path, old, new, all, only_if: None, encoding, more: None };
-        let result = call.client.call(proto::Edit { edits: vec![edit] }).await.map_err(|error| {
+        let result = client.call(proto::Edit { edits: vec![edit] }).await.map_err(|error| {
             let next = "Change less in one call, or use `patch` or `write`.".into();
             if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
         })?;
@@ -196,7 +211,8 @@ impl Tool for Patch {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let encoding = self.encoding.unwrap_or_default();
         let patch = |content| proto::Patch { content: Some(content), encoding, ..Default::default() };
-        let result = call.client.call_with_content(&fresh_id(), self.patch.as_bytes(), patch).await?.result;
+        let client = call.client.in_cell(self.patch.lines().any(names_an_absolute_path));
+        let result = client.call_with_content(&fresh_id(), self.patch.as_bytes(), patch).await?.result;
         let mut lines = vec!["Applied.".to_owned()];
         lines.extend(result.files.iter().map(show::edited));
         lines.extend(
@@ -205,4 +221,11 @@ impl Tool for Patch {
         lines.extend(result.tolerances.iter().map(|it| format!("note: {}", show_line(&it.message))));
         call.say(lines.join("\n"))
     }
+}
+
+fn names_an_absolute_path(line: &str) -> bool {
+    let headers =
+        ["--- ", "+++ ", "*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+    let name = headers.iter().find_map(|header| line.trim_start().strip_prefix(header));
+    name.is_some_and(|name| name.starts_with('/') && !name.starts_with("/dev/null"))
 }

@@ -1,7 +1,7 @@
 //! The tools that find paths and text.
 
 use execd_client::find::{Paged, add_skipped};
-use execd_client::show;
+use execd_client::{Client, show};
 use execd_proto::text::show_path;
 use execd_proto::{self as proto, FileKind, Result, SearchCase, Skipped};
 use rmcp::model::CallToolResponse;
@@ -9,13 +9,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::budget::Page;
+use crate::files::client_for;
 use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
 
 /// List a directory, or find files by name. Directories end in `/`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct List {
-    /// The directory. By default, the project's.
+    /// The directory, or any absolute one that `run` can list. By default, the project's.
     path: String,
     /// List subdirectories too, except what git ignores.
     recursive: bool,
@@ -42,7 +43,7 @@ impl Tool for List {
             }
             result.skipped
         };
-        gather(call, list, self.offset, "No entries.", lines).await
+        gather(call, client_for(call, &list.path), list, self.offset, "No entries.", lines).await
     }
 }
 
@@ -52,7 +53,7 @@ impl Tool for List {
 pub struct Search {
     /// A regular expression, which matches within one line.
     pattern: String,
-    /// The directory or file to search. By default, the whole project.
+    /// The directory or file to search, or any absolute one that `run` can read. By default, the whole project.
     #[serde(default)]
     path: String,
     /// Only files that match, such as `*.rs`. A leading `!` excludes instead.
@@ -105,7 +106,7 @@ impl Tool for Search {
             }
             result.skipped
         };
-        gather(call, search, self.offset, "No matches.", lines).await
+        gather(call, client_for(call, &search.path), search, self.offset, "No matches.", lines).await
     }
 }
 
@@ -116,6 +117,7 @@ fn globs(glob: Option<String>) -> Vec<String> {
 /// Asks for pages until the answer is full.
 async fn gather<C: Paged>(
     call: &Call,
+    client: Client,
     mut action: C,
     offset: u64,
     nothing: &str,
@@ -123,7 +125,7 @@ async fn gather<C: Paged>(
 ) -> Result<CallToolResponse> {
     let (mut page, mut skipped) = (Page::new(offset, call.budget()), Vec::new());
     let mut text = loop {
-        let mut result = call.client.call(action.clone()).await?;
+        let mut result = client.call(action.clone()).await?;
         let cursor = C::take_cursor(&mut result);
         add_skipped(&mut skipped, lines(result, &mut page));
         if cursor.is_empty() || page.is_full {

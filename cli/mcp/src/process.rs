@@ -72,7 +72,8 @@ impl Tool for Run {
             Ok(Until { wait: wait(self.wait_seconds, LONGEST_WAIT)?, pattern: self.wait_for.clone(), quiet })
         };
         check_pattern(&self.wait_for)?;
-        let (first, start) = (until()?, |shell| call.session.commands.start(&call.client, exec(shell)));
+        let client = crate::files::client_for(call, &call.path(&self.cwd));
+        let (first, start) = (until()?, |shell| call.session.commands.start(&client, exec(shell)));
         let mut command = wait_or_kill(call, start("bash"), first).await?;
         let ending = command.result().and_then(|result| result.ok()?.ending?.how);
         if matches!(ending, Some(How::NotStarted(why)) if why.not_found) {

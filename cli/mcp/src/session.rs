@@ -161,7 +161,7 @@ impl Session {
             here => format!("its directory {}, where commands start", text::show_path(&here.path())),
         };
         format!(
-            "These tools work on the project in {root}. Paths are relative to {start}, or absolute beneath it. Commands run \
+            "These tools work on the project in {root}. Paths are relative to {start}, or absolute as commands see them. Commands run \
              in a sandbox that has the project, the system's programs and the person's toolchains. Other files and \
              the network are out of reach unless the person allowed them; if you need one, call request_access.{}",
             held.unwrap_or(IN_PLACE.into())

@@ -76,7 +76,7 @@ impl Job {
     pub fn address(&self, client: &Client) -> Client {
         let mut to = self.envelope.clone();
         client.address(&mut to);
-        client.in_workspace(&to.workspace, "").in_branch(&to.branch, &to.incarnation)
+        client.in_workspace(&to.workspace, "").in_branch(&to.branch, &to.incarnation).in_cell(to.cell)
     }
 }
 

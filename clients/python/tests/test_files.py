@@ -1,3 +1,4 @@
+import errno
 import os
 import pickle
 import random
@@ -73,8 +74,31 @@ def test_an_error_keeps_its_parts(workspace, tree):
     assert error.next and error.next in str(error)
     refused("outside_workspace", workspace.read, f"{tree}2/a")
     refused("invalid_request", workspace.mkdir, "b", id="i" * 129)
-    refused("too_large", workspace.edit, "a", "x", "y" * 200_000)
+    refused("too_large", workspace.edit, "a", "x", "y" * (33 << 20))
     assert workspace.read("a") == b"x"
+
+
+def test_the_cells_paths_copy_and_realpath(workspace, tree):
+    workspace.run("mkdir /tmp/d && echo a >/tmp/d/a")
+    refused("outside_workspace", workspace.read, "/tmp/d/a")
+    workspace.write("/tmp/d/b", b"b" * 300_000, cell=True)
+    assert workspace.read("/tmp/d/b", cell=True) == b"b" * 300_000
+    assert workspace.copy("/tmp/d", "d", recursive=True, cell=True).entries == 3
+    assert workspace.realpath("d/../d/a") == f"{tree}/d/a"
+    assert workspace.run("cat a", cwd="/tmp/d", cell=True).text == "a\n"
+    assert refused("not_found", workspace.read, "missing").errno == errno.ENOENT
+
+
+def test_arguments_and_edits_of_any_size(workspace, tree):
+    workspace.write("a", "x")
+    workspace.edit("a", "x", "é" * 200_000)
+    assert workspace.read_text("a") == "é" * 200_000
+    assert workspace.run(f"x={'é' * 200_000}; printf %s $x").text == "é" * 200_000
+    command = ["sh", "-c", "echo $# >>count", *(f"word-{number:020}" for number in range(20_000))]
+    assert workspace.run(command, id="long").ok and workspace.run_held(command).ok
+    # Another client splits it in the same way.
+    subprocess.run(["execctl", "-C", tree, "--id", "long", "run", "--", *command], input=b"", check=True)
+    assert workspace.read("count") == b"19999\n" * 2
 
 
 def test_an_id_runs_once(workspace):

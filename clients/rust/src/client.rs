@@ -28,6 +28,8 @@ pub struct Client {
     remote: bool,
     /// Every id that it is given was made up for one call.
     ephemeral: bool,
+    /// Its requests have `cell`.
+    cell: bool,
     workspace: String,
     branch: String,
     incarnation: String,
@@ -65,7 +67,17 @@ impl Client {
         let (connection, [workspace, branch, incarnation]) =
             (Connection::new(channel, reconnector).into(), Default::default());
         let (behind, subdirectory) = Default::default();
-        Self { connection, remote, ephemeral: false, workspace, branch, incarnation, behind, subdirectory }
+        Self {
+            connection,
+            remote,
+            ephemeral: false,
+            cell: false,
+            workspace,
+            branch,
+            incarnation,
+            behind,
+            subdirectory,
+        }
     }
 
     /// Connects to the host that listens at `socket`.
@@ -134,6 +146,11 @@ impl Client {
     /// The host then drops their replies, as it does those of [`Self::call`].
     pub fn ephemeral(self) -> Self {
         Self { ephemeral: true, ..self }
+    }
+
+    /// A client whose paths may be all that commands see, such as `/tmp/log`, or with `false` only the workspace's.
+    pub fn in_cell(&self, cell: bool) -> Self {
+        Self { cell, ..self.clone() }
     }
 
     /// Performs an action under a fresh id.
@@ -211,6 +228,7 @@ impl Client {
             if request.workspace.is_empty() { self.subdirectory.clone() } else { Subdirectory::default() };
         request.action.iter_mut().for_each(|action| subdirectory.rebase(action));
         self.address(&mut request);
+        request.cell |= self.cell;
         caller::complete(&mut request);
         if self.remote {
             remote::adapt(&mut request);
@@ -219,17 +237,28 @@ impl Client {
         request.ephemeral = (request.ephemeral || self.ephemeral) && action.is_some_and(ephemeral::may_be);
         let dropped = request.ephemeral && action.is_some_and(Action::is_recorded);
         let receipt = Receipt(dropped.then(|| (Arc::downgrade(&self.connection), request.id.clone())));
-
-        let behind = self.behind.clone();
-        let take = move |mut reply: Reply| {
-            _ = reply.behind.is_empty() || behind.set(reply.behind.clone()).is_ok();
+        let reply = match request.action.as_mut().and_then(Action::split_off) {
+            None => Either::Left(self.transmit(request)),
+            Some(rest) => Either::Right(self.send_in_parts(request, rest)),
+        };
+        let localize = move |mut reply: Reply| {
             reply.result.iter_mut().for_each(|outcome| subdirectory.localize(outcome));
+            reply
+        };
+        (reply.map_ok(localize), receipt)
+    }
+
+    /// Sends a request that is complete.
+    pub(crate) fn transmit(&self, request: Request) -> impl Future<Output = Result<Reply>> + use<> {
+        let behind = self.behind.clone();
+        let take = move |reply: Reply| {
+            _ = reply.behind.is_empty() || behind.set(reply.behind.clone()).is_ok();
             reply
         };
 
         // A workspace that could not be reopened after a reconnection is tried again first.
         let Some(open) = self.connection.lapsed(&request.workspace) else {
-            return (Either::Left(self.connection.send(request).map_ok(take)), receipt);
+            return Either::Left(self.connection.send(request).map_ok(take));
         };
         let (opened, connection) =
             (self.connection.send(Request { id: fresh_id(), ..open }), self.connection.clone());
@@ -238,7 +267,7 @@ impl Client {
             Answer::of::<Open>(opened.await.map_err(refused)?)?;
             connection.send(request).await.map(take)
         };
-        (Either::Right(Box::pin(reply)), receipt)
+        Either::Right(Box::pin(reply))
     }
 }
 

@@ -96,6 +96,7 @@ pub mod files;
 pub mod find;
 pub mod grant;
 mod history;
+mod more;
 pub mod own_host;
 pub mod process;
 mod reconnect;

@@ -104,7 +104,8 @@ impl Subdirectory {
         };
         let scope = |it: &mut String, globs: &mut Vec<String>| {
             directory(it);
-            globs.iter_mut().for_each(|glob| *glob = self.glob(glob));
+            let is_absolute = decode_path(it).is_some_and(|path| path.starts_with(b"/"));
+            globs.iter_mut().filter(|_| !is_absolute).for_each(|glob| *glob = self.glob(glob));
         };
         match action {
             Action::Read(it) => path(&mut it.path),

@@ -43,7 +43,7 @@ pub(crate) async fn edit(cx: Context<Files>, Edit { edits }: Edit) -> Result<Edi
 }
 
 fn resolve(change: &Change, edit: &Replacement) -> Result<Entry> {
-    let path = execd_tree::path::decode(&edit.path)?;
+    let path = execd_tree::path::decode_any(&edit.path)?;
     change.resolve(&file_path(path.as_os_str().as_encoded_bytes())?, Follow::All)
 }
 

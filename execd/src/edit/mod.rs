@@ -20,7 +20,7 @@ use std::path::PathBuf;
 
 use execd_proto::{Code, Error, Result};
 use execd_tree::errors::about;
-use execd_tree::path::{from_bytes, names_a_directory};
+use execd_tree::path::{any_from_bytes, names_a_directory};
 
 pub(crate) use self::literal::edit;
 pub(crate) use self::patch::patch;
@@ -57,7 +57,7 @@ fn check_lines(text: &[u8]) -> Result<()> {
 }
 
 fn file_path(name: &[u8]) -> Result<PathBuf> {
-    let path = from_bytes(name)?;
+    let path = any_from_bytes(name)?;
     if names_a_directory(&path) {
         let next = "End the path with the file's name.";
         return Err(about(name, Error::new(Code::WrongType, "only a directory's path ends so", next)));

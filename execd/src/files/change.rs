@@ -5,12 +5,13 @@
 //! of a directory or a new symlink changes which file another action's path names.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use execd_proto::precondition::Require;
 use execd_proto::{Call, Code, FileKind, Precondition, Result};
 use execd_tree::data::{MAX_FILE, hash_file, read_range};
-use execd_tree::errors::{changed_meanwhile, not_a_file, os_error, path_error, too_large};
+use execd_tree::errors::{WithErrno, changed_meanwhile, not_a_file, os_error, path_error, too_large};
 use execd_tree::path::show;
 use execd_tree::{Entry, Follow, Journal, Report, Root, Transaction};
 use rustix::io::Errno;
@@ -49,8 +50,8 @@ impl Change {
         if bytes <= INLINE_BYTES { work(self) } else { blocking(|| work(self)).await }
     }
 
-    pub fn root(&self) -> &Root {
-        &self.cx.shared.root
+    pub fn root(&self) -> &Arc<Root> {
+        &self.cx.root
     }
 
     /// The root's real, absolute path.
@@ -61,7 +62,7 @@ impl Change {
     /// Resolves a path that is to be changed.
     pub fn resolve(&self, path: &Path, follow: Follow) -> Result<Entry> {
         let entry = self.root().resolve(path, follow)?;
-        self.root().path_rules.check_writable(&entry.path).map(|()| entry)
+        self.root().check_writable(&entry.path).map(|()| entry)
     }
 
     /// The cost in bytes of changing an entry, for [`Self::run`]. Hashing and freeing a file both take time by its
@@ -86,7 +87,8 @@ impl Change {
         };
         match only_if.and_then(|it| it.require.as_ref()) {
             Some(Require::Absent(true)) if entry.found.is_some() => {
-                Err(stale("already exists", "Look at what is there, or choose another path."))
+                Err(stale("already exists", "Look at what is there, or choose another path.")
+                    .with_errno(Errno::EXIST))
             }
             Some(Require::Hash(wanted)) => {
                 let wanted = parse_hash(wanted)?;
@@ -123,12 +125,21 @@ impl Change {
     /// Commits, and returns what `result` makes of the report. If the change lands, the journal keeps that result.
     pub fn commit<C: Call<Result: Clone>>(
         &mut self,
-        mut transaction: Transaction,
+        transaction: Transaction,
         result: impl FnOnce(&Report) -> C::Result,
     ) -> Result<C::Result> {
+        self.try_commit::<C>(transaction, |report| Ok(result(report)))
+    }
+
+    /// The same, but `result` may still refuse. By then all is staged, and nothing shows yet.
+    pub fn try_commit<C: Call<Result: Clone>>(
+        &mut self,
+        mut transaction: Transaction,
+        result: impl FnOnce(&Report) -> Result<C::Result>,
+    ) -> Result<C::Result> {
         transaction.set_umask(self.cx.umask);
-        transaction.commit(&self.cx.shared.root, &mut self.journal, |report| {
-            let result = result(report);
+        transaction.commit(&self.cx.root, &mut self.journal, |report| {
+            let result = result(report)?;
             self.cx.receipt::<C>(&result).map(|receipt| (result, receipt))
         })
     }

@@ -1,8 +1,11 @@
 //! The actions on single files, and the [`change::Change`] lock under which every action commits its transaction.
 
 pub(crate) mod change;
+mod copy;
+mod listing;
 pub(crate) mod near;
 mod read;
+mod tmp;
 mod uploads;
 mod write;
 
@@ -10,15 +13,19 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use execd_proto::content::Source;
-use execd_proto::{Content, Error, Result};
+use execd_proto::{Code, Content, Error, Result, Uploaded, more};
 use execd_tree::data::Data;
 use execd_tree::parallel::lock;
 use execd_tree::{CopyUp, Journal, Meta, Receipt, Root};
 
-pub(crate) use self::read::{read, stat};
+pub(crate) use self::copy::copy;
+pub(crate) use self::read::{read, realpath, stat};
+pub use self::tmp::SAVED_TMP;
+pub(crate) use self::tmp::{Tmp, save_tmp};
 use self::uploads::Uploads;
-pub(crate) use self::uploads::upload;
+pub(crate) use self::uploads::{read_upload, upload};
 pub(crate) use self::write::{mkdir, remove, rename, write};
 use crate::monitor::Monitor;
 
@@ -29,6 +36,13 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("open_uploads", uploads::MAX_UPLOADS as u64),
     ("open_upload_bytes", uploads::MAX_UPLOAD_BYTES),
     ("upload_idle_seconds", uploads::UPLOAD_IDLE.as_secs()),
+    ("more_bytes", more::MAX_BYTES),
+    ("more_items", more::MAX_ITEMS as u64),
+    ("copy_entries", listing::MAX_ENTRIES as u64),
+    ("saved_tmp_entries", tmp::MOST.0 as u64),
+    ("saved_tmp_bytes", tmp::MOST.1),
+    ("small_tmp_entries", tmp::SMALL.0 as u64),
+    ("small_tmp_bytes", tmp::SMALL.1),
 ];
 
 pub(crate) struct Files {
@@ -43,9 +57,11 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    /// Recovers from the journal, and returns the receipts of actions that are not yet forgotten.
+    /// Recovers from the journal, and returns the receipts of actions that are not yet forgotten. A change that
+    /// was cut off may have been anywhere in `cell`.
     pub fn open(
         monitor: Arc<Monitor>,
+        cell: &Root,
         journal: Option<OwnedFd>,
         copy_up: Option<Arc<CopyUp>>,
     ) -> io::Result<(Self, Vec<Receipt>)> {
@@ -53,7 +69,7 @@ impl Files {
         let spare = journal.as_ref().filter(|it| Meta::of(it).is_ok_and(|meta| meta.is_dir()));
         let uploads = Uploads::new(spare.map(OwnedFd::try_clone).transpose()?);
         let (journal, receipts) =
-            journal.map(|dir| Journal::open(dir, &root)).transpose()?.unwrap_or_default();
+            journal.map(|dir| Journal::open(dir, cell)).transpose()?.unwrap_or_default();
         let (journal, forgotten) = (Arc::new(journal.into()), Mutex::default());
         Ok((Self { root, monitor, uploads, copy_up, journal, forgotten }, receipts))
     }
@@ -73,6 +89,14 @@ impl Files {
             Some(Source::Data(bytes)) => Ok(Data::Bytes(bytes)),
             Some(Source::Upload(upload)) => self.uploads.take(&upload).map(Data::Upload),
         }
+    }
+
+    /// The bytes of an action's `more`, unless they are more than `limit`. The upload is used up.
+    pub fn more(&self, upload: &Uploaded, limit: u64) -> Result<Bytes> {
+        let spooled =
+            self.uploads.take(upload).map_err(|error| error.with_detail(more::DETAIL, &upload.handle))?;
+        let bytes = Data::Upload(spooled).into_bytes(limit);
+        bytes.map_err(|error| if error.is(Code::TooLarge) { more::too_large() } else { error })
     }
 
     fn drop_forgotten(&self, journal: &mut Journal) {

@@ -1,4 +1,4 @@
-//! The actions that look at one path: read and stat.
+//! The actions that look at one path: read, stat and realpath.
 
 use std::fs::File;
 use std::io::{self, Write as _};
@@ -9,23 +9,23 @@ use std::sync::Arc;
 use execd_proto::*;
 use execd_tree::data::{MAX_FILE, hash_file, read_range, scan};
 use execd_tree::errors::{about, changed_meanwhile, os_error, path_error, too_large};
-use execd_tree::path::{decode, encode, names_a_directory, show};
-use execd_tree::{Follow, Meta};
+use execd_tree::path::{decode_any, encode, names_a_directory, show};
+use execd_tree::{Follow, Meta, Root};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
 use super::{Files, INLINE_BYTES};
-use crate::context::blocking;
+use crate::context::{Context, blocking};
 use crate::text::encoding::Encoding;
 use crate::text::{MAX_TEXT, without_bom};
 
 /// A file is binary if it has a NUL among this many first bytes, as git judges it.
 const BINARY_PROBE: u64 = 8000;
 
-pub(crate) async fn read(files: Arc<Files>, read: Read) -> Result<ReadResult> {
-    let path = decode(&read.path)?;
+pub(crate) async fn read(root: Arc<Root>, read: Read) -> Result<ReadResult> {
+    let path = decode_any(&read.path)?;
     let lines = line_range(&read)?;
-    let (file, meta) = files.root.open_file(&path)?;
+    let (file, meta) = root.open_file(&path)?;
     if read.text || !read.encoding.is_empty() {
         let start = read_range(&file, 0, 3).map_err(|error| os_error("read", &path, error))?;
         let encoding = Encoding::named(&read.encoding)?.or_marked(&start);
@@ -40,8 +40,8 @@ pub(crate) async fn read(files: Arc<Files>, read: Read) -> Result<ReadResult> {
     read_consistently(path, file, meta, move |path, file| read_page(path, file, meta, &read)).await
 }
 
-pub(crate) async fn stat(files: Arc<Files>, Stat { path, follow, hash }: Stat) -> Result<StatResult> {
-    let (path, root) = (decode(&path)?, &files.root);
+pub(crate) async fn stat(root: Arc<Root>, Stat { path, follow, hash }: Stat) -> Result<StatResult> {
+    let path = decode_any(&path)?;
     let directory = names_a_directory(&path);
     let entry = root.resolve(&path, if follow || directory { Follow::All } else { Follow::Parents })?;
     let mut meta = entry.found.ok_or_else(|| os_error("stat", &path, Errno::NOENT))?;
@@ -61,6 +61,17 @@ pub(crate) async fn stat(files: Arc<Files>, Stat { path, follow, hash }: Stat) -
     }
     let Meta { kind, size, mode, modified_ns, links, .. } = meta;
     Ok(StatResult { kind: kind.into(), size, mode, modified_ns, links, ..result })
+}
+
+pub(crate) async fn realpath(cx: Context<Files>, Realpath { path }: Realpath) -> Result<RealpathResult> {
+    let path = decode_any(&path)?;
+    let entry = cx.root.resolve(&path, Follow::All)?;
+    let meta = entry.found.ok_or_else(|| os_error("resolve", &path, Errno::NOENT))?;
+    if names_a_directory(&path) && !meta.is_dir() {
+        return Err(os_error("resolve", &path, Errno::NOTDIR));
+    }
+    let absolute: std::path::PathBuf = cx.shared.monitor.path.iter().chain(&entry.path).collect();
+    Ok(RealpathResult { path: encode(&entry.path), absolute: encode(&absolute) })
 }
 
 /// Runs `work`, which reads all of a file, and refuses if the file changed meanwhile.

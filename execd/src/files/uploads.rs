@@ -11,9 +11,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use execd_proto::{Code, Error, MAX_ID, Result, Upload, UploadResult, Uploaded};
+use execd_proto::{Code, Error, MAX_ID, MAX_PAYLOAD, ReadUpload, ReadUploadResult, Result};
+use execd_proto::{Upload, UploadResult, Uploaded};
 use execd_tree::Root;
-use execd_tree::data::{MAX_FILE, Spooled};
+use execd_tree::data::{MAX_FILE, Spooled, read_range};
 use execd_tree::parallel::lock;
 use execd_tree::path::staged_name;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
@@ -32,6 +33,13 @@ pub(crate) async fn upload(files: Arc<Files>, upload: Upload) -> Result<UploadRe
         return Ok(UploadResult { size: 0 });
     }
     Ok(UploadResult { size: files.uploads.add(&files.root, &upload.handle, upload.offset, &upload.data)? })
+}
+
+pub(crate) async fn read_upload(files: Arc<Files>, read: ReadUpload) -> Result<ReadUploadResult> {
+    let open = lock(&files.uploads.open);
+    let upload = open.get(&read.handle).ok_or_else(no_such_upload)?;
+    let data = read_range(&upload.file, read.offset.min(upload.size), MAX_PAYLOAD as u64);
+    Ok(ReadUploadResult { data: data.map_err(Error::internal)?.into() })
 }
 
 pub(super) struct Uploads {

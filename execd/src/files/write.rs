@@ -6,12 +6,13 @@ use execd_proto::precondition::Require;
 use execd_proto::*;
 use execd_tree::data::Data;
 use execd_tree::dir::{count_removable, entries_beneath};
-use execd_tree::errors::{about, not_a_file, os_error, path_error};
-use execd_tree::path::{as_path, decode, encode, names_a_directory, show};
+use execd_tree::errors::{WithErrno, about, not_a_file, os_error, path_error};
+use execd_tree::path::{as_path, decode_any, encode, names_a_directory, show};
 use execd_tree::{Delete, Entry, Follow, MODE_BITS, Meta, New, NewMode, Transaction};
 use rustix::io::Errno;
 
 use super::change::Change;
+use super::copy::move_across;
 use super::{Files, near};
 use crate::context::Context;
 use crate::text::encoding::Encoding;
@@ -23,7 +24,7 @@ const MAX_PIECEMEAL: u64 = 100_000;
 pub(crate) async fn write(cx: Context<Files>, write: Write) -> Result<WriteResult> {
     let Write { path, content, mode, only_if, text, encoding } = write;
     let data = cx.shared.content(content)?;
-    let (path, mode) = (decode(&path)?, check_mode(mode)?);
+    let (path, mode) = (decode_any(&path)?, check_mode(mode)?);
     let as_text = (text || !encoding.is_empty()).then(|| Encoding::named(&encoding)).transpose()?;
     let change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::All)?;
@@ -65,9 +66,13 @@ fn fit_to_file(change: &Change, entry: &Entry, text: Data, named: Encoding) -> R
 }
 
 pub(crate) async fn mkdir(cx: Context<Files>, Mkdir { path, mode, only_if }: Mkdir) -> Result<MkdirResult> {
-    let (path, mode) = (decode(&path)?, check_mode(mode)?);
+    let (path, mode) = (decode_any(&path)?, check_mode(mode)?);
     let mut change = Change::begin(&cx).await?;
-    let entry = change.resolve(&path, Follow::All)?;
+    let entry = change.root().resolve(&path, Follow::All)?;
+    // As with `mkdir -p`, the top of a writable tree may be named.
+    if entry.found.is_none() || entry.path.is_relative() {
+        change.root().check_writable(&entry.path)?;
+    }
     if entry.found.is_some_and(|old| !old.is_dir()) {
         return Err(os_error("make the directory", &path, Errno::EXIST));
     }
@@ -85,40 +90,58 @@ pub(crate) async fn mkdir(cx: Context<Files>, Mkdir { path, mode, only_if }: Mkd
 
 pub(crate) async fn remove(cx: Context<Files>, remove: Remove) -> Result<RemoveResult> {
     let Remove { path, recursive, only_if } = remove;
-    let path = decode(&path)?;
+    let path = decode_any(&path)?;
     let change = Change::begin(&cx).await?;
     let entry = change.resolve(&path, Follow::Parents)?;
     let tree = recursive && entry.found.is_some_and(|old| old.is_dir());
     let work = if tree { u64::MAX } else { change.weigh(&entry) };
     let remove = move |mut change: Change| {
-        let mut transaction = start(&change, &entry, only_if.clone())?;
-        let old = existing("remove", &path, &entry)?;
-        // The root is refused before it is counted.
-        let tree = tree && !entry.path.as_os_str().is_empty();
-        let entries = if tree { count_removable(change.root(), &entry.path)? } else { 1 };
-        transaction.delete(&entry, if entries > 1 { Delete::Tree } else { Delete::Entry })?;
-        let result = RemoveResult { kind: old.kind.into(), entries };
-        match change.commit::<Remove>(transaction, |_| result) {
-            // An overlay without root cannot move a directory aside, but it can move each file in it.
-            Err(refusal) if tree && refusal.is(Code::Unsupported) && refusal.effect() == Effect::None => {
-                if entries > MAX_PIECEMEAL {
-                    return Err(refusal);
-                }
-                let mut transaction = start(&change, &entry, only_if)?;
-                for inner in entries_beneath(change.root(), &entry.path)?.iter().chain([&entry]) {
-                    transaction.delete(inner, Delete::Entry)?;
-                }
-                change.commit::<Remove>(transaction, |_| result)
-            }
-            removed => removed,
+        let mut transaction = start(&change, &entry, only_if)?;
+        let kind = existing("remove", &path, &entry)?.kind.into();
+        if !tree {
+            transaction.delete(&entry, Delete::Entry)?;
+            return change.commit::<Remove>(transaction, |_| RemoveResult { kind, entries: 1 });
         }
+        with_removal(&mut change, &entry, |change, mut transaction, entries| {
+            transaction.ignore_writers();
+            change.commit::<Remove>(transaction, |_| RemoveResult { kind, entries })
+        })
     };
     change.run(work, remove).await
 }
 
+/// Has `commit` finish a transaction that deletes an entry with all that it holds, and tells it how many those are.
+pub(super) fn with_removal<T>(
+    change: &mut Change,
+    entry: &Entry,
+    commit: impl Fn(&mut Change, Transaction, u64) -> Result<T>,
+) -> Result<T> {
+    change.root().check_movable(&entry.path)?;
+    // The root is refused before it is counted.
+    let tree = entry.found.is_some_and(|old| old.is_dir()) && !entry.path.as_os_str().is_empty();
+    let entries = if tree { count_removable(change.root(), &entry.path)? } else { 1 };
+    let mut transaction = Transaction::default();
+    transaction.delete(entry, if entries > 1 { Delete::Tree } else { Delete::Entry })?;
+    match commit(change, transaction, entries) {
+        // An overlay without root cannot move a directory aside, but it can move each file in it.
+        Err(refusal) if tree && crosses_mounts(&refusal) && entries <= MAX_PIECEMEAL => {
+            let mut transaction = Transaction::default();
+            for inner in entries_beneath(change.root(), &entry.path)?.iter().chain([entry]) {
+                transaction.delete(inner, Delete::Entry)?;
+            }
+            commit(change, transaction, entries)
+        }
+        committed => committed,
+    }
+}
+
+fn crosses_mounts(refusal: &Error) -> bool {
+    refusal.is(Code::Unsupported) && refusal.effect() == Effect::None
+}
+
 pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameResult> {
     let Rename { from, to, overwrite, only_if } = rename;
-    let (from, to) = (decode(&from)?, decode(&to)?);
+    let (from, to) = (decode_any(&from)?, decode_any(&to)?);
     let change = Change::begin(&cx).await?;
     // Break hard links to an installer's cache first: the monitor looks for them only in installed trees, and this may
     // move one out.
@@ -126,35 +149,21 @@ pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameR
         cx.shared.monitor.separate_links().await?;
     }
     let (source, target) = (change.resolve(&from, Follow::Parents)?, change.resolve(&to, Follow::Parents)?);
-    let copy_up = cx.shared.copy_up.clone().filter(|_| source.found.is_some_and(|it| it.is_dir()));
-    let work = if copy_up.is_some() { u64::MAX } else { change.weigh(&source).max(change.weigh(&target)) };
+    let is_inside = source.path.is_relative() && target.path.is_relative();
+    let copy_up =
+        cx.shared.copy_up.clone().filter(|_| is_inside && source.found.is_some_and(|it| it.is_dir()));
+    let may_copy = copy_up.is_some() || !is_inside;
+    let work = if may_copy { u64::MAX } else { change.weigh(&source).max(change.weigh(&target)) };
     let rename = move |mut change: Change| {
         let mut transaction = start(&change, &source, only_if)?;
-        let moved = existing("move", &from, &source)?;
-        let refuse = |code, why: &str, next: &str| {
-            let message = format_args!("cannot move {} to {}: {why}", show(&from), show(&to));
-            Err(path_error(code, &to, message, next))
-        };
-        match target.found {
-            _ if source.path == target.path => {
-                return refuse(Code::Exists, "they are the same", "Choose another path.");
-            }
-            Some(old) if old.is_dir() && !moved.is_dir() => {
-                let code = if overwrite { Code::WrongType } else { Code::Exists };
-                return refuse(code, "that is a directory", "Give the whole new path, with the file's name.");
-            }
-            Some(_) if !overwrite => {
-                let next = "Choose another path, or ask to overwrite.";
-                return refuse(Code::Exists, "that already exists", next);
-            }
-            Some(old) if moved.is_dir() && !old.is_dir() => {
-                let next = "Choose another path, or remove it first.";
-                return refuse(Code::WrongType, "that is not a directory", next);
-            }
-            _ if !moved.is_dir() && names_a_directory(&to) => return Err(not_a_file_name(&to)),
-            _ => {}
-        }
+        existing("move", &from, &source)?;
+        change.root().check_movable(&source.path)?;
+        check_target("move", (&from, &source), (&to, &target), overwrite)?;
         near::refuse_twins(change.root(), [&*target.path], |near| near == source.path)?;
+        // Only a copy checks each path that comes or goes against the workspace's rules.
+        if source.path.is_relative() != target.path.is_relative() {
+            return move_across(&mut change, &source, &target);
+        }
         let source = match copy_up.filter(|_| !target.path.starts_with(&source.path)) {
             Some(copy_up) => {
                 let path = as_path(change.root_path()).join(&source.path);
@@ -163,10 +172,51 @@ pub(crate) async fn rename(cx: Context<Files>, rename: Rename) -> Result<RenameR
             }
             None => source,
         };
-        transaction.put(&target, New::Moved(source))?;
-        change.commit::<Rename>(transaction, |_| RenameResult { replaced: target.found.is_some() })
+        transaction.put(&target, New::Moved(source.clone()))?;
+        match change.commit::<Rename>(transaction, |_| RenameResult { replaced: target.found.is_some() }) {
+            Err(refusal) if !is_inside && crosses_mounts(&refusal) => {
+                move_across(&mut change, &source, &target)
+            }
+            moved => moved,
+        }
     };
     change.run(work, rename).await
+}
+
+/// Refuses to move or copy an entry to a path that it cannot or may not take. Each comes with its path as given.
+pub(super) fn check_target(
+    verb: &str,
+    (from, source): (&Path, &Entry),
+    (to, target): (&Path, &Entry),
+    overwrite: bool,
+) -> Result<()> {
+    let refuse = |code, errno, why: &str, next: &str| {
+        let message = format_args!("cannot {verb} {} to {}: {why}", show(from), show(to));
+        Err(path_error(code, to, message, next).with_errno(errno))
+    };
+    let is_dir = source.found.is_some_and(|it| it.is_dir());
+    match target.found {
+        _ if source.path == target.path => {
+            refuse(Code::Exists, Errno::EXIST, "they are the same", "Choose another path.")
+        }
+        Some(old) if old.is_dir() && !is_dir => {
+            let (code, errno) =
+                if overwrite { (Code::WrongType, Errno::ISDIR) } else { (Code::Exists, Errno::EXIST) };
+            refuse(code, errno, "that is a directory", "Give the whole new path, with the file's name.")
+        }
+        Some(_) if !overwrite => refuse(
+            Code::Exists,
+            Errno::EXIST,
+            "that already exists",
+            "Choose another path, or ask to overwrite.",
+        ),
+        Some(old) if is_dir && !old.is_dir() => {
+            let next = "Choose another path, or remove it first.";
+            refuse(Code::WrongType, Errno::NOTDIR, "that is not a directory", next)
+        }
+        _ if !is_dir && names_a_directory(to) => Err(not_a_file_name(to)),
+        _ => Ok(()),
+    }
 }
 
 /// Checks the precondition, and starts a transaction. With a hash precondition, any concurrent write makes the commit
@@ -181,14 +231,14 @@ fn start(change: &Change, entry: &Entry, only_if: Option<Precondition>) -> Resul
 }
 
 /// The entry to be moved or removed. `link/` and `file/` are refused, since they name no directory.
-fn existing(verb: &str, path: &Path, entry: &Entry) -> Result<Meta> {
+pub(super) fn existing(verb: &str, path: &Path, entry: &Entry) -> Result<Meta> {
     match entry.found {
         None => Err(os_error(verb, path, Errno::NOENT)),
         Some(old) if !old.is_dir() && names_a_directory(path) => {
             let message = format_args!("cannot {verb} {}: it is not a directory", show(path));
-            Err(Error::new(Code::WrongType, message, "Leave out the final slash."))
+            Err(Error::new(Code::WrongType, message, "Leave out the final slash.").with_errno(Errno::NOTDIR))
         }
-        Some(_) if path.ends_with("..") => {
+        Some(_) if path.ends_with("..") && verb != "copy" => {
             let message = format_args!("cannot {verb} {}: it ends in `..`", show(path));
             Err(Error::invalid(message, "End the path with the directory's own name."))
         }
@@ -208,5 +258,5 @@ fn check_mode(mode: Option<u32>) -> Result<Option<u32>> {
 
 fn not_a_file_name(path: &Path) -> Error {
     let message = format_args!("{} ends as only a directory's path can", show(path));
-    path_error(Code::WrongType, path, message, "End the path with the file's name.")
+    path_error(Code::WrongType, path, message, "End the path with the file's name.").with_errno(Errno::ISDIR)
 }

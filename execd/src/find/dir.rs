@@ -16,7 +16,7 @@ const STEP: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 /// An open directory.
 pub(super) struct Dir {
     pub fd: OwnedFd,
-    /// From the root, which is empty.
+    /// From the root, which is empty, or absolute.
     pub path: Vec<u8>,
     pub rules: Rules,
 }
@@ -81,12 +81,12 @@ pub(super) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub(super) fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
-    if dir.is_empty() { name.into() } else { [dir, b"/", name].concat() }
+    if matches!(dir, [] | [b'/']) { [dir, name].concat() } else { [dir, b"/", name].concat() }
 }
 
 /// The directory that a path is in, and its name there.
 pub(super) fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    memchr::memrchr(b'/', path).map_or((&[], path), |slash| (&path[..slash], &path[slash + 1..]))
+    memchr::memrchr(b'/', path).map_or((&[], path), |slash| (&path[..slash.max(1)], &path[slash + 1..]))
 }
 
 pub(super) fn name_of(path: &[u8]) -> &[u8] {

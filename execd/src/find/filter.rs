@@ -5,11 +5,10 @@ use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use execd_policy::PathRules;
 use execd_policy::globs::{Globs, Malformed};
 use execd_policy::path_rules::ignore_line;
 use execd_proto::{Error, Result, SkipReason};
-use execd_tree::dir;
+use execd_tree::{Root, dir};
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -58,13 +57,13 @@ pub(super) struct Filter {
     omit: Omit,
     /// The resolved path that the request names.
     pub top: Vec<u8>,
-    path_rules: PathRules,
+    pub root: Arc<Root>,
     /// What is left of [`MAX_RULE_BYTES`].
     room: Arc<Semaphore>,
 }
 
 impl Filter {
-    pub fn new(globs: &[String], omit: Omit, path_rules: &PathRules) -> Result<Self> {
+    pub fn new(globs: &[String], omit: Omit, root: &Arc<Root>) -> Result<Self> {
         if globs.len() > MAX_GLOBS {
             let next = "Use fewer globs.";
             return Err(Error::invalid(format_args!("at most {MAX_GLOBS} globs are taken"), next));
@@ -75,16 +74,18 @@ impl Filter {
             lines.iter().any(|line| !line.starts_with('!') && !line.trim_matches([' ', '/']).is_empty());
         let globs = Globs::new(lines.iter().map(String::as_str), Malformed::StrictlyRefused).map_err(bad)?;
         let room = Arc::new(Semaphore::new(MAX_RULE_BYTES));
-        Ok(Self { globs, selects, omit, top: Vec::new(), path_rules: path_rules.clone(), room })
+        Ok(Self { globs, selects, omit, top: Vec::new(), root: root.clone(), room })
     }
 
     /// Classifies an entry of a directory that has these rules.
     pub fn classify(&self, rules: &Rules, path: &[u8], is_dir: bool) -> Verdict {
-        let selected = self.globs.decide(path, is_dir);
+        // Outside the workspace, a glob counts from the directory that the request names.
+        let inner = path.strip_prefix(&self.top[..]).filter(|_| self.top.starts_with(b"/")).unwrap_or(path);
+        let selected = self.globs.decide(inner.strip_prefix(b"/").unwrap_or(inner), is_dir);
         let is_passed = selected.is_none() && self.selects;
         let is_excluded = selected == Some(false) || is_passed && !is_dir;
         let is_omitted = self.omit != Omit::Nothing && name_of(path) == b".git";
-        if is_omitted || is_excluded || !self.path_rules.shows(path) {
+        if is_omitted || is_excluded || !self.root.path_rules.shows(path) {
             Verdict::Absent
         } else if rules.ignore(path, is_dir) {
             Verdict::Ignored

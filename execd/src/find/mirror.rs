@@ -86,7 +86,7 @@ impl Mirror {
             let Some(parent) = self.skips.check(open(dir), dir) else { continue };
             self.look(parent.as_fd(), &rules, &path)?;
             if self.only.is_none() && IGNORE_FILES.contains(&name) {
-                let start = Start::open(root.as_fd(), dir, &self.filter, &mut self.skips);
+                let start = Start::open(dir, &self.filter, &mut self.skips);
                 if let Some(start) = self.skips.check(start, dir) {
                     self.watch(&start.dir)?;
                     self.scan(start)?;

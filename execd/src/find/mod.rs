@@ -42,9 +42,14 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
 /// Walks that run at once, which bounds their threads, descriptors and memory. Others wait their turn.
 const WALKS: usize = 4;
 
-/// What a workspace keeps between requests.
+/// Finds things beneath one root.
 pub(crate) struct Finder {
     root: Arc<Root>,
+    kept: Arc<Kept>,
+}
+
+/// What a workspace keeps between requests.
+pub(crate) struct Kept {
     walking: Semaphore,
     cached: CursorCache<walk::CachedNames>,
     patterns: CursorCache<grep::Pattern>,
@@ -54,13 +59,26 @@ pub(crate) struct Finder {
 
 impl Finder {
     pub fn new(root: Arc<Root>) -> Self {
-        Self {
-            root,
+        let kept = Kept {
             walking: Semaphore::new(WALKS),
             cached: CursorCache::new(WALKS),
             patterns: CursorCache::new(WALKS),
             waiting: Semaphore::new(watch::MAX_WATCHES),
             watches: CursorCache::new(watch::MAX_WATCHES),
-        }
+        };
+        Self { root, kept: kept.into() }
+    }
+
+    /// The same, with the same limits and caches, for a request's own root.
+    pub fn on(&self, root: &Arc<Root>) -> Arc<Self> {
+        Arc::new(Self { root: root.clone(), kept: self.kept.clone() })
+    }
+}
+
+impl std::ops::Deref for Finder {
+    type Target = Kept;
+
+    fn deref(&self) -> &Kept {
+        &self.kept
     }
 }

@@ -1,15 +1,14 @@
 //! Pages of a walk. A cursor holds all that is needed to resume, so it survives a restart of execd. The cache beside it
 //! only saves time.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use execd_proto::{Code, Error, MAX_PAYLOAD, Message, Result, Skipped, text};
 use execd_tree::Follow;
-use execd_tree::errors::os_error;
-use execd_tree::path::decode;
+use execd_tree::errors::{NOT_SHOWN, WithErrno, os_error};
+use execd_tree::path::decode_any;
 use rustix::io::Errno;
 
 use super::Finder;
@@ -78,7 +77,7 @@ pub(super) async fn fill<T: Send + 'static>(
     blocking(move || {
         let cache = &finder.cached;
         let cursor = Cursor::decode(scope.cursor.clone()).map_err(|_| bad_cursor())?;
-        let mut filter = Filter::new(&scope.globs, scope.omit, &finder.root.path_rules)?;
+        let mut filter = Filter::new(&scope.globs, scope.omit, &finder.root)?;
         let mut skips = SkipCounts::default();
         let start = start(&finder, &scope.path, &mut filter, &mut skips)?;
         let mut from = &[][..];
@@ -108,15 +107,16 @@ pub(super) fn start(
     skips: &mut SkipCounts,
 ) -> Result<Start> {
     let root = &finder.root;
-    let real = root.resolve(&decode(path)?, Follow::All)?.path;
+    let real = root.resolve(&decode_any(path)?, Follow::All)?.path;
     filter.top = real.into_os_string().into_encoded_bytes();
-    Start::open(root.as_fd(), &filter.top, filter, skips).map_err(|errno| unreachable(path, errno))
+    Start::open(&filter.top, filter, skips).map_err(|errno| unreachable(path, errno))
 }
 
 /// Why the path that a request names cannot be walked.
 pub(super) fn unreachable(path: &str, errno: Errno) -> Error {
     let shown = text::show_path(if path.is_empty() { "." } else { path });
     let (code, why, next) = match errno {
+        Errno::NOENT if path.starts_with('/') => (Code::NotFound, "it does not exist".into(), NOT_SHOWN),
         Errno::NOENT | Errno::NOTDIR | Errno::LOOP => {
             (Code::NotFound, "it does not exist".into(), "List its parent to see what is there.")
         }
@@ -128,5 +128,7 @@ pub(super) fn unreachable(path: &str, errno: Errno) -> Error {
         Errno::MFILE | Errno::NFILE | Errno::NOMEM => return os_error("read", path.as_ref(), errno),
         _ => (Code::Io, errno.to_string(), "Try again, or name another path."),
     };
-    Error::new(code, format_args!("cannot read {shown}: {why}"), next).with_detail("path", path)
+    Error::new(code, format_args!("cannot read {shown}: {why}"), next)
+        .with_detail("path", path)
+        .with_errno(errno)
 }

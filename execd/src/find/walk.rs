@@ -5,7 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use execd_proto::SkipReason;
-use rustix::fs::FileType;
+use execd_tree::path::as_path;
+use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::dir::{Dir, Names, components, join, open_dir, split, type_at};
@@ -38,13 +39,14 @@ pub(super) struct Start {
 
 impl Start {
     /// Opens a path that has no links in it, gathering the ignore rules on the way down.
-    pub fn open(root: BorrowedFd, path: &[u8], filter: &Filter, skips: &mut SkipCounts) -> Result<Self> {
+    pub fn open(path: &[u8], filter: &Filter, skips: &mut SkipCounts) -> Result<Self> {
         if components(path).count() > MAX_DEPTH || path.len() > MAX_PATH {
             return Err(Errno::NAMETOOLONG);
         }
-        let fd = open_dir(root, b".")?;
-        let rules = filter.rules(&Rules::default(), fd.as_fd(), b"", skips);
-        let mut dir = Dir { fd, path: Vec::new(), rules };
+        let top: &[u8] = if path.starts_with(b"/") { b"/" } else { b"" };
+        let fd = filter.root.open_resolved(as_path(top), OFlags::PATH | OFlags::DIRECTORY)?;
+        let rules = filter.rules(&Rules::default(), fd.as_fd(), top, skips);
+        let mut dir = Dir { fd, path: top.into(), rules };
         let (parents, last) = split(path);
         for name in components(parents) {
             dir = enter(dir.fd.as_fd(), &dir.rules, join(&dir.path, name), filter, skips)?;
@@ -73,6 +75,9 @@ pub(super) fn enter(
         return Err(Errno::NAMETOOLONG);
     }
     let fd = open_dir(parent, split(&path).1)?;
+    if path.starts_with(b"/") {
+        filter.root.admit(&fd)?;
+    }
     Ok(Dir { rules: filter.rules(outer, fd.as_fd(), &path, skips), fd, path })
 }
 

@@ -80,8 +80,7 @@ async fn begin(finder: &Arc<Finder>, scope: Watch) -> Result<WatchResult> {
     let _turn = finder.walking.acquire().await;
     let finder = finder.clone();
     blocking(move || {
-        let path_rules = &finder.root.path_rules;
-        let mut filter = Filter::new(&scope.globs, Omit::unless(scope.include_ignored), path_rules)?;
+        let mut filter = Filter::new(&scope.globs, Omit::unless(scope.include_ignored), &finder.root)?;
         let mut skips = SkipCounts::default();
         let start = page::start(&finder, &scope.path, &mut filter, &mut skips)?;
         let refused = |errno| refusal(&scope.path, errno);

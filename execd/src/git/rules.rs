@@ -40,7 +40,7 @@ impl<Room> Rules<Room> {
         let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#'));
         let room = reserve(FILE_COST + lines.clone().map(|line| line.len() + 1).sum::<usize>())?;
         let globs = Globs::new(lines, Malformed::Skipped).ok()?;
-        let prefix = dir.len() + usize::from(!dir.is_empty());
+        let prefix = dir.len() + usize::from(!matches!(dir, [] | [b'/']));
         Some(Self(Some(Arc::new(Layer { globs, prefix, outer: self.clone(), room }))))
     }
 

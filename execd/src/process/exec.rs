@@ -4,11 +4,11 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use execd_proto::{Error, Exec, ExecResult, Result};
-use execd_tree::path;
+use execd_tree::{Root, path};
 
 use super::command::State;
 use super::launch::{Launch, arguments};
-use super::{Commands, inherit, terminal};
+use super::{Commands, inherit, long_line, terminal};
 use crate::context::Context;
 
 pub(crate) async fn exec(cx: Context<Commands>, exec: Exec) -> Result<ExecResult> {
@@ -21,9 +21,9 @@ pub(crate) async fn exec(cx: Context<Commands>, exec: Exec) -> Result<ExecResult
     let size = caller.size.unwrap_or(terminal::DEFAULT_SIZE);
     let inherited = cx.shared.inherited(caller.env);
     let launch = Launch {
-        argv,
+        argv: long_line::in_parts(argv),
         env: cx.shared.env.clone().into_iter().chain(inherited).chain(exec.env).collect(),
-        cwd: directory(&cx.shared, &exec.cwd)?,
+        cwd: directory(&cx.root, &exec.cwd)?,
         stdin: exec.stdin,
         keep_stdin: exec.keep_stdin || caller.sends_stdin,
         terminal: (exec.tty || caller.tty).then(|| terminal::checked(size)).transpose()?,
@@ -65,6 +65,6 @@ pub(super) fn time_limit(milliseconds: u64) -> Option<Duration> {
 }
 
 /// Opens the directory that a command starts in.
-pub(super) fn directory(commands: &Commands, cwd: &str) -> Result<OwnedFd> {
-    commands.root.open_dir(&path::decode(cwd)?)
+pub(super) fn directory(root: &Root, cwd: &str) -> Result<OwnedFd> {
+    root.open_dir(&path::decode_any(cwd)?)
 }

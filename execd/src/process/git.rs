@@ -54,7 +54,7 @@ pub(crate) async fn git(cx: Context<Commands>, git: Git) -> Result<ExecResult> {
         let next = "Use `-c NAME=VALUE` or one of the subcommand's options instead.";
         return Err(Error::new(Code::Denied, format_args!("{name} cannot be set for git"), next));
     }
-    let (cwd, asked) = (directory(&cx.shared, &git.cwd)?, inherited.into_iter().chain(git.env).collect());
+    let (cwd, asked) = (directory(&cx.root, &git.cwd)?, inherited.into_iter().chain(git.env).collect());
     let launch = Launch {
         argv: [b"git".into()].into_iter().chain(args).collect(),
         env: environment(&cx.shared, asked, Some(&cwd))?,

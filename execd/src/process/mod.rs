@@ -15,6 +15,7 @@ mod helper;
 mod inherit;
 mod launch;
 mod log;
+mod long_line;
 mod screen;
 mod spawner;
 mod stdin;

@@ -10,9 +10,31 @@ use rustix::io::Errno;
 
 use crate::path::{encode, show};
 
-/// An error whose details name `path`.
+/// The next move for an absolute path that is missing. It is the same whether or not the machine has one.
+pub const NOT_SHOWN: &str =
+    "List its directory; the machine's other files are there only if the owner allows them (--allow-read).";
+
+/// Gives an error the errno that a system call would have, so that a client can raise what its language does.
+pub trait WithErrno {
+    /// Adds the detail `errno`, by name, since the numbers differ between machines.
+    fn with_errno(self, errno: Errno) -> Self;
+}
+
+impl WithErrno for Error {
+    fn with_errno(self, errno: Errno) -> Self {
+        self.with_detail("errno", format_args!("{:?}", nix::errno::Errno::from_raw(errno.raw_os_error())))
+    }
+}
+
+/// An error whose details name `path`, and the errno that its code stands for, if it stands for one.
 pub fn path_error(code: Code, path: &Path, message: impl Display, next: &str) -> Error {
-    Error::new(code, message, next).with_detail("path", encode(path))
+    let error = Error::new(code, message, next).with_detail("path", encode(path));
+    match code {
+        Code::NotFound => error.with_errno(Errno::NOENT),
+        Code::Exists => error.with_errno(Errno::EXIST),
+        Code::Denied => error.with_errno(Errno::ACCESS),
+        _ => error,
+    }
 }
 
 /// Says which file an error is about, unless it already does.
@@ -42,9 +64,10 @@ pub fn os_error(verb: &str, path: &Path, error: impl Into<io::Error>) -> Error {
     let (code, why, next) = match errno {
         Errno::XDEV => (
             Code::OutsideWorkspace,
-            "it leads out of the workspace, or through a symlink to an absolute path",
-            "Use a path that stays inside the workspace.",
+            "it leads out of the workspace",
+            "Use a path that stays inside the workspace, or the absolute path with `cell` (--cell).",
         ),
+        Errno::NOENT if path.is_absolute() => (Code::NotFound, "it does not exist", NOT_SHOWN),
         Errno::NOENT => (Code::NotFound, "it does not exist", "List its directory to see what is there."),
         Errno::EXIST => (Code::Exists, "it already exists", "Choose another path, or remove it first."),
         Errno::NOTEMPTY => {
@@ -64,10 +87,18 @@ pub fn os_error(verb: &str, path: &Path, error: impl Into<io::Error>) -> Error {
         ),
         Errno::NAMETOOLONG => (Code::TooLarge, "the name is too long", "Use a shorter name."),
         Errno::FBIG => (Code::TooLarge, "the file would be larger than is allowed here", "Write less."),
+        Errno::ACCESS if path.starts_with("/proc") => {
+            (Code::Denied, "file actions do not reach /proc", "Read it with a command, such as `cat`.")
+        }
         Errno::ACCESS | Errno::PERM => (
             Code::Denied,
             "permission denied",
             "Check its mode and its directory's with `stat`, and change them with chmod if they are yours.",
+        ),
+        Errno::ROFS if path.is_absolute() => (
+            Code::Denied,
+            "it is read-only for commands",
+            "Use a path in the workspace, /tmp or the home, or ask for --allow-write.",
         ),
         Errno::ROFS => (
             Code::Denied,
@@ -102,6 +133,7 @@ pub fn os_error(verb: &str, path: &Path, error: impl Into<io::Error>) -> Error {
         }
     };
     let error = path_error(code, path, format_args!("cannot {verb} {}: {why}", show(path)), next);
+    let error = error.with_errno(errno);
     if errno == Errno::ACCESS { error.with_retry(Retry::AfterChange) } else { error }
 }
 
@@ -115,6 +147,7 @@ pub fn not_a_file(path: &Path, kind: FileKind) -> Error {
         _ => ("a device", "Name a regular file."),
     };
     path_error(Code::WrongType, path, format_args!("{} is {what}, not a regular file", show(path)), next)
+        .with_errno(if kind == FileKind::Directory { Errno::ISDIR } else { Errno::INVAL })
 }
 
 /// The error for a path whose `..` components lead out of the root.
@@ -134,4 +167,5 @@ pub fn changed_meanwhile(path: &Path) -> Error {
 pub fn too_large(path: &Path, size: u64, limit: u64) -> Error {
     let message = format_args!("{} has {size} bytes, and the limit for this is {limit}", show(path));
     path_error(Code::TooLarge, path, message, "Read it by byte ranges, or work on it with a command.")
+        .with_errno(Errno::FBIG)
 }

@@ -6,8 +6,12 @@
 //! resolved. It logs its steps and the caller's [`Receipt`] in a [`Journal`], so that after a crash [`Journal::open`]
 //! finishes or undoes the commit and reports which commits took effect.
 //!
+//! A root that is given its [`Cell`] follows absolute symlinks back into itself. One that is [widened](Root::widened)
+//! reaches all that commands do, and a resolved path outside it is absolute.
+//!
 //! The crate knows nothing of the request loop, of processes or of repositories, and needs no async runtime.
 
+mod cell;
 pub mod data;
 pub mod dir;
 pub mod errors;
@@ -21,6 +25,7 @@ mod sys;
 mod transaction;
 pub mod umask;
 
+pub use cell::Cell;
 pub use root::{Entry, Follow, Meta, READ, Root, beneath, nanoseconds};
 pub use transaction::{CopyUp, Journal, Receipt, copy_xattrs, journal_file, modified_at};
 pub use transaction::{Delete, MODE_BITS, New, NewMode, Piece, Placed, Report, Shape, Transaction};

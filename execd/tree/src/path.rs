@@ -12,17 +12,27 @@ use crate::errors::path_error;
 
 pub(crate) const MAX_PATH: usize = 4095;
 
-/// The path that a request names. An empty one is the root.
+/// The path in the workspace that a request names. An empty one is the root.
 pub fn decode(wire: &str) -> Result<PathBuf> {
+    decode_any(wire).and_then(relative)
+}
+
+/// The same from its raw bytes, as a patch gives it.
+pub fn from_bytes(bytes: &[u8]) -> Result<PathBuf> {
+    any_from_bytes(bytes).and_then(relative)
+}
+
+/// As [`decode`], for a path that goes to [`Root::resolve`](crate::Root::resolve), which decides about an absolute one.
+pub fn decode_any(wire: &str) -> Result<PathBuf> {
     let bytes = text::decode_path(wire).ok_or_else(|| {
         let next = "Write a name that starts with a double quote in git's quoted form, as listings show it.";
         Error::invalid(format_args!("the quoting of the path {wire:?} is broken"), next)
     })?;
-    from_bytes(&bytes)
+    any_from_bytes(&bytes)
 }
 
-/// A path from its raw bytes, as a patch gives it. An empty one is the root.
-pub fn from_bytes(bytes: &[u8]) -> Result<PathBuf> {
+/// The same from its raw bytes.
+pub fn any_from_bytes(bytes: &[u8]) -> Result<PathBuf> {
     let path = as_path(if bytes.is_empty() { b"." } else { bytes });
     if bytes.len() > MAX_PATH {
         let message = format_args!("the path is longer than {MAX_PATH} bytes");
@@ -31,12 +41,19 @@ pub fn from_bytes(bytes: &[u8]) -> Result<PathBuf> {
     if bytes.contains(&0) {
         return Err(Error::invalid(format_args!("{} has a NUL byte", show(path)), "Leave the NUL byte out."));
     }
-    if path.is_absolute() {
-        let message = format_args!("{} is an absolute path", show(path));
-        let next = "Give a path relative to the workspace.";
-        return Err(path_error(Code::OutsideWorkspace, path, message, next));
-    }
     Ok(path.into())
+}
+
+fn relative(path: PathBuf) -> Result<PathBuf> {
+    if path.is_absolute() {
+        Err(is_absolute(&path, "Give a path relative to the workspace."))
+    } else {
+        Ok(path)
+    }
+}
+
+pub(crate) fn is_absolute(path: &Path, next: &str) -> Error {
+    path_error(Code::OutsideWorkspace, path, format_args!("{} is an absolute path", show(path)), next)
 }
 
 /// Resolves `path` against the absolute directory `top` by its spelling alone, and makes it relative to `top`. `None`

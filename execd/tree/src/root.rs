@@ -9,15 +9,17 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use execd_policy::PathRules;
 use execd_proto::{Code, FileKind, Result, Retry};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::cell::Cell;
 use crate::data::read_whole;
 use crate::errors::{if_exists, not_a_file, os_error, path_error};
-use crate::path::{as_path, is_outside, show, split};
+use crate::path::{as_path, is_absolute, is_outside, names_a_directory, show, split};
 use crate::{dir, fallback, lease};
 
 /// How to open a file that may turn out to be a FIFO or a terminal, without blocking on it or adopting it.
@@ -32,11 +34,15 @@ pub struct Root {
     dir: OwnedFd,
     /// More directories, which resolved paths reach under these names instead of `dir`'s own entries.
     grafts: Vec<(PathBuf, OwnedFd)>,
+    /// What lies around it.
+    cell: Option<Arc<Cell>>,
+    /// Paths may end in the cell too.
+    is_wide: bool,
     /// The paths that they hide are refused, also when reached through a symlink or `..`.
     pub path_rules: PathRules,
 }
 
-/// Which symlinks in a path are followed. None is ever followed out of the root.
+/// Which symlinks in a path are followed. None is followed out of a root that is not widened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Follow {
     /// All: the path names what they lead to.
@@ -50,7 +56,8 @@ pub enum Follow {
 /// A resolved path beneath the root, and what was there when it was resolved.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// Free of symlinks, `.` and `..`, so all spellings of a place give the same path. Empty for the root.
+    /// Free of symlinks, `.` and `..`, so all spellings of a place give the same path. Empty for the root, and
+    /// absolute only outside it.
     pub path: PathBuf,
     /// `None` if nothing is there, also when a parent is missing or is not a directory.
     pub found: Option<Meta>,
@@ -85,6 +92,41 @@ impl Root {
         Ok(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
+    /// Lets a symlink with an absolute target be followed, if it leads back beneath the root.
+    pub fn within(self, cell: Cell) -> Self {
+        Self { path_rules: self.path_rules.at(&cell.workspace), cell: Some(cell.into()), ..self }
+    }
+
+    /// The same root, whose paths may also be absolute, and lead anywhere in the cell that it is [`Self::within`].
+    pub fn widened(&self) -> io::Result<Self> {
+        let (cell, path_rules) = (self.cell.clone(), self.path_rules.clone());
+        Ok(Self { is_wide: cell.is_some(), cell, path_rules, ..self.dir.try_clone()?.into() })
+    }
+
+    /// Refuses what was opened at an absolute path, if only execd may reach it. Whoever goes on from a descriptor by
+    /// themselves asks this of each directory.
+    pub fn admit(&self, opened: impl AsFd) -> rustix::io::Result<()> {
+        self.cell.as_ref().map_or(Err(Errno::XDEV), |cell| cell.admit(opened))
+    }
+
+    /// Refuses a resolved path that may not be changed.
+    pub fn check_writable(&self, path: &Path) -> Result<()> {
+        match &self.cell {
+            Some(cell) if path.is_absolute() => cell.check_writable(path),
+            _ => self.path_rules.check_writable(path),
+        }
+    }
+
+    /// Refuses to move or remove a directory that holds the root.
+    pub fn check_movable(&self, path: &Path) -> Result<()> {
+        if !(path.is_absolute() && self.cell.as_ref().is_some_and(|cell| cell.workspace.starts_with(path))) {
+            return Ok(());
+        }
+        let message =
+            format_args!("{} holds the workspace, and cannot be replaced, moved or removed", show(path));
+        Err(path_error(Code::Denied, path, message, "Name a path inside it."))
+    }
+
     /// Shows `other` under a top-level `name`, so that one transaction can change both.
     pub fn graft(&mut self, name: impl Into<PathBuf>, other: Self) {
         self.grafts.push((name.into(), other.dir));
@@ -98,11 +140,19 @@ impl Root {
     /// False at and beneath an [outside name](crate::path::outside_name) with no graft. A journal may hold one from an
     /// earlier time. Nothing is found there, and nothing can be put there.
     pub fn reaches(&self, path: &Path) -> bool {
-        self.locate(path).is_ok()
+        !matches!(self.locate(path), Err(Errno::NOENT))
     }
 
     /// The directory that holds a resolved path, and the path from there.
     fn locate<'a>(&self, path: &'a Path) -> rustix::io::Result<(&OwnedFd, &'a Path)> {
+        if let Ok(inner) = path.strip_prefix("/") {
+            return self
+                .cell
+                .as_ref()
+                .filter(|_| self.is_wide)
+                .map(|cell| (&cell.dir, inner))
+                .ok_or(Errno::XDEV);
+        }
         match self.grafts.iter().find_map(|(name, dir)| Some((dir, path.strip_prefix(name).ok()?))) {
             None if is_outside(path) => Err(Errno::NOENT),
             grafted => Ok(grafted.unwrap_or((&self.dir, path))),
@@ -111,27 +161,45 @@ impl Root {
 
     /// Opens a directory for reading, following symlinks that stay inside.
     pub fn open_dir(&self, path: &Path) -> Result<OwnedFd> {
-        self.refuse_hidden(path)?;
-        beneath(self, path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::empty())
-            .map_err(|errno| os_error("open the directory", path, errno))
+        self.open_named("open the directory", path, OFlags::RDONLY | OFlags::DIRECTORY)
     }
 
     /// Opens a regular file for reading, following symlinks that stay inside. Anything else is refused
     /// without blocking.
     pub fn open_file(&self, path: &Path) -> Result<(File, Meta)> {
-        self.refuse_hidden(path)?;
-        let failed = |errno| os_error("read", path, errno);
-        let file = beneath(self, path, READ, ResolveFlags::empty()).map_err(failed)?;
-        match Meta::of(&file).map_err(failed)? {
+        let file = self.open_named("read", path, READ)?;
+        match Meta::of(&file).map_err(|errno| os_error("read", path, errno))? {
             meta if meta.kind == FileKind::File => Ok((file.into(), meta)),
             meta => Err(not_a_file(path, meta.kind)),
         }
     }
 
+    /// Opens a path as a request names it. The kernel follows it, unless it is absolute or a symlink in it is.
+    fn open_named(&self, verb: &str, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        let failed = |errno| os_error(verb, path, errno);
+        if path.is_relative() {
+            self.refuse_hidden(path)?;
+            match beneath(self, path, flags, ResolveFlags::empty()) {
+                Err(Errno::XDEV) if self.cell.is_some() => {}
+                opened => return opened.map_err(failed),
+            }
+        }
+        let entry = self.resolve_to(verb, path, Follow::All)?;
+        let flags = if names_a_directory(path) { flags | OFlags::DIRECTORY } else { flags };
+        match entry.found {
+            // Merely opening a device can have effects.
+            Some(Meta { kind, .. }) if !flags.contains(OFlags::DIRECTORY) && kind != FileKind::File => {
+                Err(not_a_file(path, kind))
+            }
+            _ => self.open_resolved(&entry.path, flags).map_err(failed),
+        }
+    }
+
     /// Opens a resolved path, following no symlink at all.
     pub fn open_resolved(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        let (dir, path) = self.locate(path)?;
-        beneath(dir, path, flags, ResolveFlags::NO_SYMLINKS)
+        let (dir, inner) = self.locate(path)?;
+        let opened = beneath(dir, inner, flags, ResolveFlags::NO_SYMLINKS)?;
+        if path.is_absolute() { self.admit(&opened).map(|()| opened) } else { Ok(opened) }
     }
 
     /// Opens a resolved path with [`READ`].
@@ -177,10 +245,19 @@ impl Root {
 
     /// Finds the place that `path` names, which need not exist. A final `/` is ignored.
     pub fn resolve(&self, path: &Path, follow: Follow) -> Result<Entry> {
+        self.resolve_to("reach", path, follow)
+    }
+
+    fn resolve_to(&self, verb: &str, path: &Path, follow: Follow) -> Result<Entry> {
+        if path.is_absolute() && !self.is_wide {
+            let next =
+                "Give a path relative to the workspace, or set `cell` (--cell) to name what commands see.";
+            return Err(is_absolute(path, next));
+        }
         self.path_rules.check(path)?;
         let entry = match self.resolve_plain(path, follow) {
             Some(entry) => return Ok(entry),
-            None => self.resolve_by_parts(path, follow).map_err(|errno| os_error("reach", path, errno))?,
+            None => self.resolve_by_parts(path, follow).map_err(|errno| os_error(verb, path, errno))?,
         };
         self.path_rules.check(&entry.path).map(|()| entry)
     }
@@ -189,10 +266,10 @@ impl Root {
         if self.path_rules.hides_any() { self.resolve(path, Follow::All).map(drop) } else { Ok(()) }
     }
 
-    /// The usual case, in one step: the path exists and has no symlink to follow and no `..`.
+    /// The usual case, in one step: the path is relative, exists, and has no symlink to follow and no `..`.
     fn resolve_plain(&self, path: &Path, follow: Follow) -> Option<Entry> {
         let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-        if path.components().any(|part| part == Component::ParentDir) {
+        if path.components().any(|part| matches!(part, Component::ParentDir | Component::RootDir)) {
             return None;
         }
         let meta = self.stat(&path).ok()?;
@@ -202,24 +279,41 @@ impl Root {
     /// Resolves one component at a time, as the kernel would, to learn the canonical path. Containment does not depend
     /// on this walk: every later use of the path opens it beneath the root again.
     fn resolve_by_parts(&self, path: &Path, follow: Follow) -> rustix::io::Result<Entry> {
-        let mut ahead = Vec::new();
-        push_parts(&mut ahead, path)?;
-        let (mut path, mut symlinks) = (PathBuf::new(), 0);
-        let mut found = Some(Meta::of(self)?);
+        let mut at = PathBuf::new();
+        let found = self.walk(path, follow, &mut at);
+        // An absolute symlink may pass through the cell, but must tell nothing of what is there.
+        if at.is_absolute() && !self.is_wide {
+            Err(Errno::XDEV)
+        } else {
+            Ok(Entry { found: found?, path: at })
+        }
+    }
+
+    /// Moves `at` along `path`, and says what is there. It stops at the first hidden path, for the caller to refuse.
+    fn walk(&self, path: &Path, follow: Follow, at: &mut PathBuf) -> rustix::io::Result<Option<Meta>> {
+        let (mut ahead, mut symlinks) = (Vec::new(), 0);
+        let mut found = self.enter(path, at, &mut ahead)?;
         while let Some(part) = ahead.pop() {
             let in_directory = found.is_some_and(|meta| meta.is_dir());
             if part != ".." {
-                path.push(part);
+                at.push(part);
             } else if !in_directory {
                 return Err(if found.is_some() { Errno::NOTDIR } else { Errno::NOENT });
-            } else if !path.pop() {
-                return Err(Errno::XDEV);
+            } else if !at.pop() && at.is_relative() {
+                let workspace = &self.cell.as_ref().filter(|_| self.is_wide).ok_or(Errno::XDEV)?.workspace;
+                *at = workspace.parent().unwrap_or(workspace).into();
+            }
+            if self.cell.as_ref().is_some_and(|cell| *at == cell.workspace) {
+                at.clear();
             }
             found = None;
-            if !in_directory {
+            if self.path_rules.hides(at) {
+                at.extend(ahead.iter().rev().take_while(|part| *part != ".."));
+                break;
+            } else if !in_directory {
                 continue;
             }
-            let here = match self.open_resolved(&path, OFlags::PATH | OFlags::NOFOLLOW) {
+            let here = match self.open_on_the_way(at) {
                 Err(Errno::NOENT) => continue,
                 opened => opened?,
             };
@@ -231,12 +325,39 @@ impl Root {
                     return Err(Errno::LOOP);
                 }
                 let target = fs::readlinkat(&here, "", Vec::new())?;
-                push_parts(&mut ahead, as_path(target.as_bytes()))?;
-                path.pop();
-                found = Some(Meta::of(self.open_resolved(&path, OFlags::PATH | OFlags::DIRECTORY)?)?);
+                at.pop();
+                found = self.enter(as_path(target.as_bytes()), at, &mut ahead)?;
             }
         }
-        Ok(Entry { path, found })
+        Ok(found)
+    }
+
+    /// Puts a path's parts on the stack `ahead`, first on top, moves `at` to where they start, and describes that.
+    fn enter(
+        &self,
+        path: &Path,
+        at: &mut PathBuf,
+        ahead: &mut Vec<OsString>,
+    ) -> rustix::io::Result<Option<Meta>> {
+        let mut path = path;
+        if path.is_absolute() {
+            let workspace = &self.cell.as_ref().ok_or(Errno::XDEV)?.workspace;
+            (*at, path) = path.strip_prefix(workspace).map_or(("/".into(), path), |inner| ("".into(), inner));
+        }
+        let parts =
+            path.components().rev().filter(|it| !matches!(it, Component::CurDir | Component::RootDir));
+        ahead.extend(parts.map(|part| part.as_os_str().into()));
+        Meta::of(self.open_on_the_way(at)?).map(Some)
+    }
+
+    /// Opens a resolved path only to look at it, which a root that is not widened may do in its cell too.
+    fn open_on_the_way(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW;
+        let (Some(cell), Ok(inner)) = (&self.cell, path.strip_prefix("/")) else {
+            return self.open_resolved(path, flags);
+        };
+        let opened = beneath(&cell.dir, inner, flags, ResolveFlags::NO_SYMLINKS)?;
+        cell.admit(&opened).map(|()| opened)
     }
 }
 
@@ -254,7 +375,7 @@ impl Entry {
 
 impl From<OwnedFd> for Root {
     fn from(dir: OwnedFd) -> Self {
-        Self { dir, grafts: Vec::new(), path_rules: PathRules::default() }
+        Self { dir, grafts: Vec::new(), cell: None, is_wide: false, path_rules: PathRules::default() }
     }
 }
 
@@ -262,16 +383,6 @@ impl AsFd for Root {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.dir.as_fd()
     }
-}
-
-/// Puts the parts of a relative path on a stack, first part on top.
-fn push_parts(stack: &mut Vec<OsString>, path: &Path) -> rustix::io::Result<()> {
-    if path.is_absolute() {
-        return Err(Errno::XDEV);
-    }
-    let parts = path.components().rev().filter(|part| *part != Component::CurDir);
-    stack.extend(parts.map(|part| part.as_os_str().into()));
-    Ok(())
 }
 
 /// Opens `path`, close-on-exec, without leaving `dir`; EXDEV if it would. An empty path is `dir` itself.

@@ -18,7 +18,7 @@ pub use crate::scan::toolchains::Unshown;
 use crate::user::User;
 
 /// The argument that makes a program the launcher.
-pub const LAUNCHER_ARG: &str = "--cell";
+pub const LAUNCHER_ARG: &str = "--launcher";
 /// How many TCP sockets one launcher makes.
 pub const BATCH: usize = 8;
 /// Tells a reaper to kill everything beneath it. SIGKILL would leave that undone.

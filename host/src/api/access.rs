@@ -12,7 +12,7 @@ pub(super) fn check(who: Who, action: &Action) -> Result<()> {
             refuse("a host remembers ids by itself", "Leave this out, and send an id again to get its reply.")
         }
         _ if Action::INTERNAL.contains(&action.name()) => {
-            refuse("a host asks this of a committer by itself", "Leave this out, or send `update_branch`.")
+            refuse("a host asks this of a cell by itself", "Leave this out, or send `update_branch`.")
         }
         (
             Role::Agent,

@@ -149,6 +149,11 @@ async fn leftovers(host: &Api, dry_run: bool) -> Result<Vec<String>> {
             if !dry_run {
                 store::discard(entry.path()).await;
             }
+        } else if let Some(saved) = host.expired_tmp(key) {
+            freed.push(format!("temporary files that nobody came back for ({key:016x})"));
+            if !dry_run {
+                store::discard(saved).await;
+            }
         }
     }
     for scope in host.store.dead_scopes().await? {

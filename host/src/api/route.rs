@@ -81,6 +81,7 @@ fn features() -> impl Iterator<Item = &'static str> {
         .iter()
         .map(|(name, _)| *name)
         .filter(|name| !["forget", "recall"].contains(name) && !Action::INTERNAL.contains(name))
+        .chain(Action::FIELDS.iter().copied())
 }
 
 pub(crate) fn has_feature(name: &str) -> bool {

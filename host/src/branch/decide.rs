@@ -69,7 +69,7 @@ impl BranchSupervisor {
 
     /// A new mount has no command in it, and no stale view of the workspace.
     async fn remount(&mut self) -> Result<Peer> {
-        self.runner.wind_down(Duration::ZERO).await;
+        self.runner.stop_for(StoppedBy::Decision, Duration::ZERO).await;
         self.committer().await
     }
 
@@ -207,7 +207,7 @@ impl BranchSupervisor {
         self.require(Open)?;
         let has_work = wants_kept && !self.store().disk_reserve.is_scarce();
         if self.runner.has_work().await {
-            self.runner.wind_down(Duration::ZERO).await;
+            self.runner.stop_for(StoppedBy::Decision, Duration::ZERO).await;
         }
         let mut changes = None;
         if list_changes && let Ok(committer) = self.open_committer(true).await {
@@ -263,6 +263,7 @@ impl BranchSupervisor {
         let Some(spec) = self.runner.branch_spec().filter(|_| self.branch.is_decided()) else { return };
         self.runner.end_decided_cell().await;
         let host = &self.runner.host;
+        host.drop_saved_tmp(self.branch.key);
         if !self.branch.can_undo() {
             host.throw_away(&host.state.folder(self.branch.key));
         } else if !self.branch.has_work {

@@ -10,6 +10,7 @@ use execd_proto::*;
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::directory::needs_directory;
 use super::job::{is_command, is_of_history, is_recorded, runs_git};
 use super::lifecycle::State;
 use super::relay::{ANSWER_TIME, Answered, Pending};
@@ -89,7 +90,9 @@ impl Runner {
             let next = "Wait for a reply or kill a command, then send this again under the same id.";
             return Err(Error::new(Code::Busy, "the workspace has too many requests in flight", next));
         }
-        let runs = is_command(&job.action) || runs_git(&job.action);
+        // With `cell` even a read needs the masks that are put in place for a command.
+        let runs =
+            is_command(&job.action) || runs_git(&job.action) || (job.cell && needs_directory(&job.action));
         if let Action::Exec(Exec { caller: Some(caller), .. })
         | Action::Git(Git { caller: Some(caller), .. }) = &job.action
         {
@@ -201,8 +204,9 @@ impl Runner {
         if first.is_awaited() {
             self.last_used = Instant::now();
         }
+        self.relay().into_iter().for_each(|relay| relay.explain_kill(&first, &mut reply));
         self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.track(&first, &reply));
-        if self.record.branch.is_none() && is_command(&first.action) {
+        if self.record.branch.is_none() && first.writes_as_a_command() {
             self.cell().into_iter().for_each(|cell| cell.home_changed());
         }
         // In a branch, the reply waits until the committer has recorded the baseline of the changed paths.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use execd_policy::DevIno;
-use execd_proto::{Error, Forget, Hello, Kill, Kind, Result};
+use execd_proto::{Action, Error, Forget, Hello, Kill, Kind, Output, Result, StoppedBy, Wait};
 use execd_sandbox::order::{BranchSpec, FrozenSpec, Spec};
 use futures_util::future::OptionFuture;
 use tokio::time::Instant;
@@ -92,6 +92,8 @@ impl Runner {
             return Err(error);
         }
         let mut healthy = self.ask(Hello {}).await.is_ok();
+        // execd has put them back, or else they may be what keeps a cell from starting.
+        self.host.drop_saved_tmp(self.record.key);
         for intent in self.unsettled.clone().into_values() {
             let is_keepers = is_of_history(&intent.entry.action);
             match OptionFuture::from(healthy.then(|| self.recall(intent))).await {
@@ -204,6 +206,11 @@ impl Runner {
 
     /// Ends the cell in order: commands get `grace` to finish and are then killed, so that each has a true result.
     pub async fn wind_down(&mut self, grace: Duration) {
+        self.stop_for(StoppedBy::Unspecified, grace).await;
+    }
+
+    /// The same, for a reason that those results give.
+    pub async fn stop_for(&mut self, why: StoppedBy, grace: Duration) {
         let commands = |this: &Self| -> Vec<String> {
             let pending = this.relay().into_iter().flat_map(|relay| &relay.pending);
             pending.filter(|(_, it)| is_command(&it.first.action)).map(|(id, _)| id.clone()).collect()
@@ -214,15 +221,34 @@ impl Runner {
         let had_commands = !commands(self).is_empty();
 
         self.serve_until(Instant::now() + grace, settled).await;
-        for command in commands(self) {
+        // Whoever waits for a detached command gets its ending too.
+        let mut killed = commands(self);
+        killed.extend(self.followed().filter(|_| why != StoppedBy::Unspecified).cloned());
+        killed.sort();
+        killed.dedup();
+        let had_commands = had_commands || !killed.is_empty();
+        self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.stopped = (killed.clone(), why));
+        for command in killed {
             self.notify(Kill { command, ..Kill::default() }).await;
         }
         self.serve_until(Instant::now() + LAST_RESULTS, settled).await;
+        if had_commands {
+            self.last_used = Instant::now();
+        }
         let last_read = Instant::now() + LAST_READS;
         while had_commands && self.is_live() && Instant::now() < last_read.min(self.last_used + READ_PAUSE) {
             self.serve_until(self.last_used + READ_PAUSE, |_| false).await;
         }
         self.end_cell().await;
+    }
+
+    /// The commands whose end or output a client is waiting for.
+    fn followed(&self) -> impl Iterator<Item = &String> {
+        let pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
+        pending.filter_map(|it| match &it.first.action {
+            Action::Wait(Wait { command, .. }) | Action::Output(Output { command, .. }) => Some(command),
+            _ => None,
+        })
     }
 
     /// Passes on replies, and the requests that running commands need in order to finish. All else waits.

@@ -42,7 +42,7 @@ pub(crate) enum RunnerMessage {
     /// Begins a step for work that is done elsewhere, and gives the keeper to end it with, if there is one.
     BeginStep(Box<BeginStep>, Answer<Option<Peer>>),
     /// Ends the cell. The next action starts another.
-    EndCell(Answer<()>),
+    EndCell(execd_proto::StoppedBy, Answer<()>),
     /// The host is stopping, and commands get this long to finish. The next host restarts the cell.
     Retire(Duration, Answer<()>),
 }

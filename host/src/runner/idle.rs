@@ -13,7 +13,7 @@ use crate::outbox::Outbox;
 
 /// How long an unused cell stays.
 pub(super) const LINGER: Duration = Duration::from_secs(5);
-/// The same, while it holds output or an ending that somebody may come back for.
+/// The same, while it holds output or an ending that somebody may come back for, or many temporary files.
 const LINGER_UNREAD: Duration = Duration::from_secs(600);
 
 impl Runner {
@@ -78,9 +78,8 @@ impl Runner {
         let reported = self.relay().is_none_or(|relay| relay.unreported.is_empty());
         match if held { None } else { self.commands().await } {
             Some(ps) if ps.running + ps.lingering > 0 => self.last_used = Instant::now(),
-            Some(ps) if (ps.unread == 0 && reported) || self.last_used.elapsed() > LINGER_UNREAD => {
-                self.end_cell().await;
-            }
+            Some(_) if self.last_used.elapsed() > LINGER_UNREAD => self.end_idle_cell().await,
+            Some(ps) if ps.unread == 0 && reported => self.end_idle_cell_if_cheap().await,
             _ => {}
         }
         self.check_idle_later(Instant::now());

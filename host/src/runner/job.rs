@@ -17,6 +17,8 @@ pub(crate) struct Job {
     pub action: Action,
     pub who: Who,
     pub umask: Option<u32>,
+    /// Its paths may lead anywhere that a command can.
+    pub cell: bool,
     /// Its client generated the id, and its caller did not choose it.
     pub ephemeral: bool,
     /// Kill its command if its client goes.
@@ -62,6 +64,7 @@ impl Job {
             action,
             who,
             umask: request.umask,
+            cell: request.cell,
             ephemeral: request.ephemeral,
             cancel_on_disconnect: false,
             grace: Duration::ZERO,
@@ -90,6 +93,11 @@ impl Job {
     /// Whether its id is reserved. A query under a generated id can simply run again.
     pub(super) fn is_remembered(&self) -> bool {
         is_recorded(&self.action) || (self.action.kind() == Kind::Query && !self.ephemeral)
+    }
+
+    /// Whether it can change what a command can, outside the workspace too.
+    pub(super) fn writes_as_a_command(&self) -> bool {
+        is_command(&self.action) || (self.cell && self.action.kind() == Kind::Change)
     }
 
     /// Whether it may be writing files while its caller waits for it.

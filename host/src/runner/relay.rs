@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use execd_proto::{
     Action, Code, CommandStatus, Effect, Error, Hello, Message, Outcome, Packet, Reply, Request, Retry,
-    fresh_id,
+    StoppedBy, fresh_id,
 };
 
 use super::Job;
@@ -54,6 +54,8 @@ pub(super) struct Relay {
     arrivals: u64,
     /// Detached commands whose ending no client has seen.
     pub unreported: VecDeque<String>,
+    /// The commands that were killed because the cell is to end, and why it is.
+    pub stopped: (Vec<String>, StoppedBy),
     /// Why the cell can no longer be used: empty if it just closed its channel.
     pub broken: Option<String>,
 }
@@ -73,6 +75,7 @@ impl Relay {
             backlog,
             arrivals: 0,
             unreported,
+            stopped: Default::default(),
             broken: None,
         }
     }
@@ -169,6 +172,21 @@ impl Relay {
         self.unreported.retain(|command| command != told);
     }
 
+    /// Says in the ending that a reply has whether the host killed that command, and why. execd cannot tell.
+    pub fn explain_kill(&self, job: &Job, reply: &mut Reply) {
+        let ending = match &mut reply.result {
+            Some(Outcome::Exec(it) | Outcome::Git(it)) => it.ending.as_mut(),
+            Some(Outcome::Output(it)) => it.ending.as_mut(),
+            Some(Outcome::Wait(it)) => it.status.as_mut().and_then(|status| status.ending.as_mut()),
+            _ => None,
+        };
+        let ((stopped, why), command) = (&self.stopped, job.action.command().unwrap_or(&job.id));
+        if let Some(ending) = ending {
+            let is_ours = ending.killed && stopped.iter().any(|it| it == command);
+            ending.set_stopped_by(if is_ours { *why } else { StoppedBy::Unspecified });
+        }
+    }
+
     /// The action that execd was sent under `id` and has not answered.
     fn asked(&self, id: &str) -> Option<&'static str> {
         self.pending.get(id).filter(|pending| pending.sent).map(|pending| pending.first.action.name())
@@ -185,8 +203,8 @@ pub(super) fn unhealthy(ended: &str) -> Error {
 fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
     let (id, action, protected_settings) =
         (id.into(), Some(job.action.clone()), cell.protected_settings().into());
-    let &Job { umask, ephemeral, .. } = job;
-    Request { id, umask, ephemeral, protected_settings, action, ..Request::default() }.encode_to_vec()
+    let &Job { umask, ephemeral, cell, .. } = job;
+    Request { id, umask, ephemeral, cell, protected_settings, action, ..Request::default() }.encode_to_vec()
 }
 
 /// All that execd may send: one reply to each request, of that request's kind. While a cell starts, the only

@@ -198,8 +198,12 @@ fn subject(action: &Action) -> String {
         Action::Exec(it) => line(&it.argv),
         Action::Git(it) => line(&it.args),
         Action::Rename(it) => format!("{} -> {}", it.from, it.to),
+        Action::Copy(it) => format!("{} -> {}", it.from, it.to),
         _ => store::subject(action).into(),
     };
+    if matches!(action, Action::Exec(Exec { more: Some(_), .. }) | Action::Git(Git { more: Some(_), .. })) {
+        subject += " …";
+    }
     if subject.len() > MAX_SUBJECT {
         subject.truncate(subject.floor_char_boundary(MAX_SUBJECT - '…'.len_utf8()));
         subject.push('…');

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd_policy::Ability;
-use execd_proto::{Action, Code, Digest, Result};
+use execd_proto::{Action, Code, Digest, Result, StoppedBy};
 use tokio::sync::mpsc;
 
 use super::actions::{Admission, not_yet_known};
 use super::directory::needs_directory;
-use super::job::{Recipient, is_command, is_of_history, is_recorded};
+use super::job::{Recipient, is_of_history, is_recorded};
 use super::lifecycle::State;
 use super::relay::Relay;
 use super::{Answer, Event, Handle, Job, Runner, RunnerMessage};
@@ -133,12 +133,15 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
         }
         RunnerMessage::HeldStep(to) => _ = to.send(Ok(runner.held_step.clone())),
         RunnerMessage::BeginStep(begin, to) => _ = to.send(runner.begin_outside_step(*begin).await),
-        RunnerMessage::EndCell(to) => {
-            runner.wind_down(Duration::ZERO).await;
+        RunnerMessage::EndCell(why, to) => {
+            if why == StoppedBy::Unspecified && !runner.has_work().await {
+                runner.end_idle_cell().await;
+            }
+            runner.stop_for(why, Duration::ZERO).await;
             answer(Ok(()), supervisor, to);
         }
         RunnerMessage::Retire(grace, to) => {
-            runner.wind_down(grace).await;
+            runner.stop_for(StoppedBy::Shutdown, grace).await;
             runner.lifecycle.state = State::Ended(store::stopping());
             answer(Ok(()), supervisor, to);
         }
@@ -212,7 +215,7 @@ async fn prepare(supervisor: &mut impl Supervisor, job: &mut Job) -> Result<()> 
     if needs_directory(&job.action) && !matches!(job.to, Recipient::Run(_)) {
         job.behind = supervisor.catch_up().await?;
     }
-    if is_command(&job.action) {
+    if job.writes_as_a_command() {
         supervisor.before_command().await?;
     }
     supervisor.runner().protect(job).await

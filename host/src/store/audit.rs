@@ -94,6 +94,7 @@ pub(crate) fn subject(action: &Action) -> &str {
         Action::Mkdir(it) => &it.path,
         Action::Remove(it) => &it.path,
         Action::Rename(it) => &it.from,
+        Action::Copy(it) => &it.to,
         Action::Exec(it) => it.argv.first().map_or("", |program| program),
         Action::RunHeld(it) => {
             it.exec.iter().flat_map(|exec| &exec.argv).next().map_or("", |program| program)

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use execd_policy::{Ability, Restrictions};
-use execd_proto::{Code, Error, Limits, Policy, Reply, Result, Retry};
+use execd_proto::{Code, Error, Limits, Policy, Reply, Result, Retry, StoppedBy};
 use futures_util::future::join_all;
 
 use super::{WorkspaceHandle, WorkspaceMessage, WorkspaceSupervisor, Workspaces};
@@ -101,7 +101,18 @@ impl WorkspaceSupervisor {
 
     /// Ends the branches' cells, which were built from the workspace's old setup.
     pub async fn end_branch_cells(&self) {
-        join_all(self.live_branches().iter().map(|branch| branch.ask_runner(RunnerMessage::EndCell))).await;
+        self.stop_branch_cells(StoppedBy::Unspecified).await;
+    }
+
+    /// The same, for a reason. With one, all that was saved of temporary files goes too, the workspace's included.
+    pub async fn stop_branch_cells(&self, why: StoppedBy) {
+        let end = move |to| RunnerMessage::EndCell(why, to);
+        join_all(self.live_branches().iter().map(|branch| branch.ask_runner(end))).await;
+        if why != StoppedBy::Unspecified {
+            let branches = self.store().branches(self.key()).await.unwrap_or_default();
+            let keys = branches.iter().map(|branch| branch.key).chain([self.key()]);
+            keys.for_each(|key| self.runner.host.drop_saved_tmp(key));
+        }
     }
 
     pub async fn check_no_undecided_branch(&self) -> Result<()> {

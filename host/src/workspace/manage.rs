@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use execd_proto::{
-    Call, Code, Create, Destroy, Effect, Error, Outcome, Phase, Reply, Result, Retry, SetHistory, Start,
-    Stop, Workspace,
+    Call, Create, Destroy, Effect, Outcome, Phase, Reply, Result, Retry, SetHistory, Start, Stop, StoppedBy,
+    Workspace,
 };
 use execd_sandbox::user::User;
 
@@ -33,7 +33,7 @@ impl WorkspaceSupervisor {
         let Record { key, incarnation, setup, .. } = self.record().clone();
         let wanted = Record { key, incarnation, setup: setup.changed_to(wanted.setup)?, ..wanted };
         if !operation.dry_run {
-            self.runner.end_cell().await;
+            self.runner.end_idle_cell().await;
         }
         let created = self.adopt(wanted, &operation, Create::wrap).await;
         self.workspaces.unname(self.record());
@@ -107,7 +107,7 @@ impl WorkspaceSupervisor {
         if operation.dry_run {
             return Ok(operation.reply(Stop::wrap(self.describe_as(Phase::Stopped))));
         }
-        self.runner.wind_down(Duration::ZERO).await;
+        self.runner.stop_for(StoppedBy::Stop, Duration::ZERO).await;
         self.runner.record.running = false;
         self.runner.holders.clear();
         let reply = operation.reply(Stop::wrap(self.runner.describe()));
@@ -117,7 +117,7 @@ impl WorkspaceSupervisor {
         };
         // It has stopped either way. If the disk is too full to record that, the next host starts it again.
         let _ = self.store().write_to_relieve(record).await;
-        self.end_branch_cells().await;
+        self.stop_branch_cells(StoppedBy::Stop).await;
         Ok(reply)
     }
 
@@ -163,7 +163,7 @@ impl WorkspaceSupervisor {
     }
 
     async fn erase(&mut self, also: impl Fn(&Change, &Record) -> rusqlite::Result<()> + Sync) -> Result<()> {
-        self.runner.wind_down(Duration::ZERO).await;
+        self.runner.stop_for(StoppedBy::Destroy, Duration::ZERO).await;
         if self.runner.has_unsettled() && self.launch().await.is_ok() {
             // The journal is about to go, and starting a cell has just recovered any half-made change from it.
             self.runner.end_cell().await;
@@ -172,7 +172,7 @@ impl WorkspaceSupervisor {
         self.cancel_new_branches().await;
         // A commit under way ends first, one way or the other.
         let _ = self.workspaces.branches.settle(self.key()).await;
-        self.end_branch_cells().await;
+        self.stop_branch_cells(StoppedBy::Destroy).await;
         let branches = self.store().branches(self.key()).await?;
         let forget = |change: &Change| {
             branches.iter().try_for_each(|branch| change.forget_branch(branch.key))?;

@@ -71,7 +71,7 @@ impl WorkspaceSupervisor {
         }
         let restarts = (differs || replaced) && !joins;
         if restarts {
-            self.runner.end_cell().await;
+            self.runner.end_idle_cell().await;
         }
         if !self.record().named && !joins && !self.runner.is_up() {
             self.follow(setup, owner, who).await?;

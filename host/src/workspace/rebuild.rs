@@ -58,8 +58,8 @@ impl WorkspaceSupervisor {
     /// Puts a proved replacement in the source's place, or else goes back to the source.
     async fn replace(&mut self, mut journal: Journal) -> Result<Reply> {
         let ran = self.runner.is_up();
-        self.runner.wind_down(Duration::ZERO).await;
-        self.end_branch_cells().await;
+        self.runner.stop_for(execd_proto::StoppedBy::Rebuild, Duration::ZERO).await;
+        self.stop_branch_cells(execd_proto::StoppedBy::Rebuild).await;
         crash::point("rebuild:stopped");
         let source = std::mem::replace(&mut self.runner.record.setup, journal.replacement.clone());
         self.runner.set_needs_repair(false);

@@ -17,6 +17,9 @@ pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
     if ending.is_some_and(|ending| ending.out_of_processes) {
         report::note("execctl: the command ran out of processes (the workspace's limit is --pids)");
     }
+    if let Some(why) = ending.and_then(Ending::why_stopped) {
+        note!("execctl: the command was killed, since {why}");
+    }
     match ending.and_then(|ending| ending.how.as_ref()) {
         Some(How::ExitCode(code)) => Ok(u8::try_from(*code).unwrap_or(u8::MAX).into()),
         Some(How::Signal(signal)) => Ok((128 | *signal as u8).into()),

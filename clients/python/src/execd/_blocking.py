@@ -85,9 +85,9 @@ class Process(_Wrapper[aio.Process]):
 
 
 class _Client(_Wrapper[ClientT]):
-    def call(self, action: v1.Action[R], *, id: str | None = None) -> R:
+    def call(self, action: v1.Action[R], *, id: str | None = None, cell: bool = False) -> R:
         """Performs an action, unless one has already run under `id`, and gives all of its result."""
-        return wait(self._inner.call(action, id=id))
+        return wait(self._inner.call(action, id=id, cell=cell))
 
     reply = _waited(_client.Client.reply)
 
@@ -107,6 +107,8 @@ class _Tree(_Client[TreeT]):
     mkdir = _waited(_tree.Tree.mkdir)
     remove = _waited(_tree.Tree.remove)
     rename = _waited(_tree.Tree.rename)
+    copy = _waited(_tree.Tree.copy)
+    realpath = _waited(_tree.Tree.realpath)
     ls = _waited(_tree.Tree.ls)
     search = _waited(_tree.Tree.search)
     watch = _iterated(_tree.Tree.watch)

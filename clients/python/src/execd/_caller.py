@@ -31,7 +31,8 @@ REGISTRIES = """
     CARGO_REGISTRIES_*_PROTOCOL CARGO_REGISTRY_DEFAULT CARGO_NET_GIT_FETCH_WITH_CLI RUSTUP_DIST_SERVER
     RUSTUP_UPDATE_ROOT MVNW_REPOURL BUNDLE_MIRROR__*
 """
-_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "run_held", "rewind"}
+_MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "copy"}
+_MAKE_FILES |= {"exec", "git", "run_held", "rewind"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from typing import Literal
 
 from . import v1
@@ -11,6 +12,7 @@ Retry = Literal["never", "later", "after_change"]
 
 _EFFECTS: dict[int, Effect] = {v1.EFFECT_NONE: "none", v1.EFFECT_APPLIED: "applied"}
 _RETRIES: dict[int, Retry] = {v1.RETRY_LATER: "later", v1.RETRY_AFTER_CHANGE: "after_change"}
+_ERRNOS = {name: number for name, number in vars(errno).items() if name.startswith("E")}
 
 
 class Error(Exception):
@@ -27,6 +29,8 @@ class Error(Exception):
         self.retry = _RETRIES.get(proto.retry, "never")
         self.next = proto.next
         self.details = dict(proto.details)
+        self.errno: int | None = _ERRNOS.get(self.details.get("errno", ""))
+        """What the system call would have failed with, such as `errno.ENOENT`, if this is about a file."""
         self.grant = proto.grant if proto.HasField("grant") else None
         """Not set by this version. What a command was refused is in its result's `denied`."""
 

@@ -13,7 +13,7 @@ _MAX_RECEIVED = 64
 # The actions whose ids a host keeps, but for `request_grant`, whose id is a handle.
 # tests/clients/python.rs compares them with the `execd-proto` crate's.
 _RECORDED = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git", "input", "signal", "kill"}
-_RECORDED |= {"create", "start", "stop", "destroy", "rebuild", "repair", "gc", "run_held"}
+_RECORDED |= {"copy", "create", "start", "stop", "destroy", "rebuild", "repair", "gc", "run_held"}
 _RECORDED |= {"create_branch", "commit", "abort", "undo", "update_branch", "import_branch"}
 _RECORDED |= {"checkpoint", "rewind", "drop_history", "set_history"}
 _RECORDED |= {"allow_grant", "deny_grant", "revoke_grant"}

@@ -43,7 +43,7 @@ fn mode(section: &Section) -> Option<Mode> {
 
 /// The targets of the round that `sections` start with.
 pub fn resolve<'a>(draft: &Draft, sections: &'a [Section<'a>]) -> Result<Vec<Target<'a>>> {
-    let (rules, mut results) = (&draft.root().path_rules, HashSet::new());
+    let (root, mut results) = (draft.root(), HashSet::new());
     let (mut olds, mut used, mut leaving) = (Vec::new(), HashSet::new(), HashSet::new());
     for section in sections {
         if section.starts_commit && !olds.is_empty() {
@@ -69,7 +69,7 @@ pub fn resolve<'a>(draft: &Draft, sections: &'a [Section<'a>]) -> Result<Vec<Tar
             return Err(twice(&old));
         }
         if section.verb != Verb::Copy {
-            rules.check_writable(&old.path)?;
+            root.check_writable(&old.path)?;
             claim(&mut used, &old)?;
         }
         if matches!(section.verb, Verb::Delete | Verb::Rename) && old.found.is_some() {
@@ -89,7 +89,7 @@ pub fn resolve<'a>(draft: &Draft, sections: &'a [Section<'a>]) -> Result<Vec<Tar
                 // symlink.
                 let replaced = plain(&path).ancestors().skip(1).any(|parent| leaving.contains(parent));
                 let new = draft.resolve(&path, if replaced { Follow::Never } else { Follow::Parents })?;
-                rules.check_writable(&new.path).map(|()| new)?
+                root.check_writable(&new.path).map(|()| new)?
             }
         };
         if section.verb != Verb::Delete {

@@ -17,7 +17,7 @@ use super::inherit::Predecessor;
 use super::journal::Names;
 use super::stamp::{stamp, stamp_all};
 use super::{Delete, New, Node, Removal, Shape, Transaction};
-use crate::errors::{os_error, path_error};
+use crate::errors::{WithErrno, os_error, path_error};
 use crate::lease;
 use crate::path::{show, split, staged_name, to_bytes};
 use crate::root::{Entry, Meta, READ};
@@ -147,10 +147,11 @@ fn parents(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty())
 }
 
-/// The directories to remove afterwards if they are empty, innermost first.
+/// The directories to remove afterwards if they are empty, innermost first. Outside the root, none is.
 fn pruned(nodes: &BTreeMap<PathBuf, Node>) -> Vec<Vec<u8>> {
     let deleted = nodes.iter().filter(|(_, node)| node.removal == Some(Removal::Deleted(Delete::AndPrune)));
-    let all: BTreeSet<_> = deleted.flat_map(|(path, _)| parents(path)).collect();
+    let all: BTreeSet<_> =
+        deleted.filter(|(path, _)| path.is_relative()).flat_map(|(path, _)| parents(path)).collect();
     all.into_iter().rev().filter(|it| !nodes.contains_key(*it)).map(to_bytes).collect()
 }
 
@@ -232,6 +233,7 @@ fn add_parents(nodes: &mut BTreeMap<PathBuf, Node>, dirs: &mut Dirs) -> Result<(
 fn in_the_way(path: &Path) -> Error {
     let message = format_args!("{} is not a directory, so nothing can be put in it", show(path));
     path_error(Code::WrongType, path, message, "Choose another path, or remove it first.")
+        .with_errno(Errno::NOTDIR)
 }
 
 fn check_emptied(nodes: &BTreeMap<PathBuf, Node>, dirs: &mut Dirs) -> Result<()> {

@@ -13,7 +13,7 @@ use super::MODE_BITS;
 use super::dirs::Dirs;
 use super::put::Put;
 use super::stamp::{CHANGED, LeasedEntry, confirm};
-use crate::errors::{changed_meanwhile, os_error, path_error};
+use crate::errors::{WithErrno, changed_meanwhile, os_error, path_error};
 use crate::path::{as_path, show};
 use crate::root::{Meta, READ};
 
@@ -272,4 +272,5 @@ fn crosses_mounts(path: &Path) -> Error {
         show(path)
     );
     path_error(Code::Unsupported, path, message, "Run `mv` or `rm -r` as a command, which work file by file.")
+        .with_errno(Errno::XDEV)
 }

@@ -110,6 +110,7 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
     notes.extend(git.notes().chain(tools.unshown.iter().map(ToString::to_string)));
     let scanned = Scanned { git_settings: Some(settings.into()), ..git.summary(StatCache::default()) };
     let built = Built { protections, notes, directory: DirectoryId::of(&policy.root), scanned };
+    let beyond = execd::Beyond::Writing(rules.writable().cloned().collect());
     execd::program::confine_each_command(Domains {
         ruleset: rules.for_commands(abi).step("apply Landlock")?,
         protections: built.protections.clone(),
@@ -119,6 +120,8 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
         root: policy.root.to_path_buf(),
         journal,
         hosted,
+        beyond,
+        tmp: Vec::from_iter(hosted.then(|| ("tmp", dirs.tmp.clone()))),
         env,
         fixed_env: policy.policy_env.keys().cloned().collect(),
         confine: Some(confine),

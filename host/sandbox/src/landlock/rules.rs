@@ -110,10 +110,14 @@ impl Rules {
         entries(path).for_each(|(entry, _)| self.read_around(&entry, hidden));
     }
 
-    /// The trees in which commands may change modes and times.
+    /// The trees in which commands may write.
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.rules.iter().filter(|(_, rights)| rights.contains(WRITE)).map(|(path, _)| path)
+    }
+
+    /// Those trees, open. There commands may change modes and times.
     pub fn changeable(&self) -> Vec<OwnedFd> {
-        let trees = self.rules.iter().filter(|(_, rights)| rights.contains(WRITE));
-        trees.filter_map(|(path, _)| path::open(path).ok()).collect()
+        self.writable().filter_map(|path| path::open(path).ok()).collect()
     }
 
     /// Confines this thread and all that it starts. execd has a little more than its commands.

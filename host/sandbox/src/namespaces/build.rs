@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use execd::committer::{GIT_SETTINGS, InPlace, Layers};
-use execd_policy::plan::{Evidence, HomeMount, MountPlan, WORKER};
+use execd_policy::plan::{Evidence, HomeMount, MountPlan, Source, WORKER};
 use execd_policy::{Backend, DirectoryId, HostPath};
 use execd_proto::Result;
 use rustix::io::{DupFlags, dup3};
@@ -126,7 +126,8 @@ pub fn build(
     if spec.branch.is_some() {
         help_renames(redirects, &journal, &mut options)?;
     }
-    Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, ..options }))
+    let (beyond, tmp) = (execd::Beyond::Same, own_tmp(&plan));
+    Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, beyond, tmp, ..options }))
 }
 
 /// Builds a cell like a committer's, for the recorder of a workspace in place. Gives `None` in the launcher.
@@ -170,6 +171,15 @@ fn report_home(home: home::Home, privilege: &Privilege, channel: &OwnedFd) -> Re
     let mut fds = vec![privilege.user_namespace.as_fd(), namespace.as_fd()];
     fds.extend(home.contexts.iter().map(AsFd::as_fd));
     report(channel, &Report::Home(home.report), &fds).map(|()| home.mounts)
+}
+
+/// The temporary directories that outlast an idle stop, but for one in whose place the policy shows the machine's.
+fn own_tmp(plan: &MountPlan) -> Vec<(&'static str, PathBuf)> {
+    let is_own = |(_, dir): &(_, PathBuf)| {
+        let top = plan.mounts.iter().rfind(|it| dir.starts_with(&*it.at));
+        top.is_some_and(|it| *it.at == **dir && matches!(it.source, Source::New("tmpfs", _)))
+    };
+    [("tmp", "/tmp".into()), ("var-tmp", "/var/tmp".into())].into_iter().filter(is_own).collect()
 }
 
 /// Lets a branch rename the directories of its lower layers. Commands are trapped only if the kernel cannot do that.
@@ -226,6 +236,8 @@ fn enter(
         path_rules: spec.policy.path_rules()?,
         monitoring: if plan.layers.is_empty() { execd::Monitoring::Watch } else { execd::Monitoring::Off },
         copy_up: None,
+        beyond: execd::Beyond::Unknown,
+        tmp: Vec::new(),
         confine: Some(Box::new(syscalls::restrict_commands)),
         worker: Path::new(WORKER).exists().then(|| WORKER.into()),
     };

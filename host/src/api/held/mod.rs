@@ -5,6 +5,7 @@
 
 mod decide;
 mod listing;
+mod more;
 mod running;
 
 use std::sync::Arc;

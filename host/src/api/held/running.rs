@@ -24,8 +24,9 @@ const RETURN_TIME: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(crate) struct Runs(Mutex<HashMap<(i64, String), Weak<Run>>>);
 
-#[derive(Default)]
 pub(crate) struct Run {
+    /// The workspace or branch that the request named.
+    base: RunnerHandle,
     callers: Gauge,
     connections: Mutex<Vec<Weak<Outbox>>>,
     state: watch::Sender<State>,
@@ -58,7 +59,9 @@ pub(super) struct Ran {
 impl Runs {
     /// Call it before the connection's next request is read, which may be about the run's command.
     pub fn join(&self, base: &RunnerHandle, id: &str) -> Arc<Run> {
-        crate::shared_entry(&mut lock(&self.0), (base.key(), id.into()), Run::default)
+        let (callers, connections, state) = Default::default();
+        let new = || Run { base: base.clone(), callers, connections, state };
+        crate::shared_entry(&mut lock(&self.0), (base.key(), id.into()), new)
     }
 
     /// Hands a job to its workspace or, if it is about a held run's command, to that run's branch.
@@ -114,6 +117,9 @@ impl Run {
 
     /// Runs the command in its branch, until it has ended and its output has been read.
     pub(super) async fn execute(&self, client: &Client, branch: &RunBranch<'_>, exec: &Exec) -> Result<Ran> {
+        if let Some(upload) = &exec.more {
+            let _ = super::more::pass_on(upload, &self.base, &branch.handle).await;
+        }
         let (job, reply) = Job::for_run(&client.request, exec.clone().into(), client.who);
         branch.handle.submit(job);
         let stage = Stage::In(RunnerHandle::clone(&branch.handle));

@@ -12,12 +12,13 @@ from typing import Any, TypeVar, cast
 
 from blake3 import blake3
 
-from .. import v1
+from .. import _more, v1
 from .._connection import Connection
 from .._errors import Error, amended, refusal
 from .._ids import fresh_id, is_ephemeral
 
 R = TypeVar("R")
+C = TypeVar("C", bound="Client")
 
 MAX_PAYLOAD = 120 << 10
 # Content up to this size travels in its request. All clients agree on it, so each can retry another's id.
@@ -26,6 +27,8 @@ INLINE = 96 << 10
 _WINDOW = 8
 # The pause before asking again of a peer that was not ready.
 PAUSE = 0.01
+# How often `more` is uploaded, if it is lost before its action can take it.
+_TRIES = 3
 
 _NAMES = {it.message_type.name: it.name for it in v1.Request.DESCRIPTOR.fields if it.message_type}
 _PAGED = {"list", "search", "ps", "repo_status", "repo_diff", "repo_log", "changes", "branch_diff"}
@@ -51,12 +54,24 @@ class Client:
         self._connection = connection
         self._envelope: dict[str, Any] = dict(workspace=workspace, branch=branch, incarnation=incarnation)
 
-    async def call(self, action: v1.Action[R], *, id: str | None = None) -> R:
-        """Performs an action, unless one has already run under `id`, and gives all of its result."""
-        return cast(R, result_of(await self.reply(action, id=id)))
+    def _in(self: C, cell: bool) -> C:
+        """With `cell`, a client whose paths may be all that commands see."""
+        if not cell:
+            return self
+        wide = copy.copy(self)
+        wide._envelope = {**self._envelope, "cell": True}
+        return wide
 
-    async def reply(self, action: v1.Action[object], *, id: str | None = None) -> v1.Reply:
+    async def call(self, action: v1.Action[R], *, id: str | None = None, cell: bool = False) -> R:
+        """Performs an action, unless one has already run under `id`, and gives all of its result."""
+        return cast(R, result_of(await self.reply(action, id=id, cell=cell)))
+
+    async def reply(
+        self, action: v1.Action[object], *, id: str | None = None, cell: bool = False
+    ) -> v1.Reply:
         """The same as `call`, but gives the reply, which also has `id`, `replayed` and `behind`."""
+        if cell:
+            return await self._in(cell).reply(action, id=id)
         id = id or fresh_id()
         if isinstance(action, v1.Write | v1.Patch) and len(action.content.data) > INLINE:
             return await self._with_upload(action, id)
@@ -77,7 +92,44 @@ class Client:
     def _send(self, action: v1.Action[object], id: str = "", **envelope: Any) -> asyncio.Future[v1.Reply]:
         fields = {**self._envelope, **envelope, _NAMES[type(action).__name__]: action}
         id = id or fresh_id()
-        return self._connection.send(v1.Request(id=id, ephemeral=is_ephemeral(id, action), **fields))
+        request = v1.Request(id=id, ephemeral=is_ephemeral(id, action), **fields)
+        if split := _more.split_off(request):
+            return self._send_in_parts(request, *split)
+        return self._connection.send(request)
+
+    def _send_in_parts(self, request: v1.Request, data: bytes, more: v1.Uploaded) -> asyncio.Future[v1.Reply]:
+        """Queues every chunk and then the request at once, so that it keeps its place among other calls."""
+        if len(data) > _more.MAX_BYTES:
+            message = f"the arguments or edits are more than {_more.MAX_BYTES} bytes"
+            raise refusal("too_large", message, "Send them in parts, or put them in a file.")
+        request.needs.append(_more.FEATURE)
+        more.hash, plain = blake3(data).hexdigest(), Client(self._connection)
+        plain._envelope = {**self._envelope, "cell": False}
+
+        def attempt() -> tuple[list[asyncio.Future[v1.Reply]], asyncio.Future[v1.Reply]]:
+            more.handle = handle = fresh_id()
+            offsets = range(0, len(data), MAX_PAYLOAD)
+            parts = (v1.Upload(handle=handle, offset=at, data=data[at : at + MAX_PAYLOAD]) for at in offsets)
+            return [plain._send(part) for part in parts], self._connection.send(copy.deepcopy(request))
+
+        async def answer(chunks: list[asyncio.Future[v1.Reply]], sent: asyncio.Future[v1.Reply]) -> v1.Reply:
+            for tries in range(1, _TRIES + 1):
+                reply = await sent
+                # An action that is replayed, refused or held does not use it up.
+                with contextlib.suppress(Error):
+                    plain._send(v1.Upload(handle=more.handle, discard=True))
+                if not _more.is_lost(reply):
+                    break
+                # A chunk's own refusal says more, as on a full disk.
+                for chunk in await asyncio.gather(*chunks):
+                    if chunk.error.code not in ("", "not_found"):
+                        error = amended(Error(chunk.error), request.id, v1.EFFECT_NONE)
+                        return v1.Reply(id=request.id, error=error.proto)
+                if tries < _TRIES:
+                    chunks, sent = attempt()
+            return reply
+
+        return asyncio.ensure_future(answer(*attempt()))
 
     async def _ask(self, action: v1.Action[object], id: str) -> v1.Reply:
         """Sends an action, and lets the host drop a made-up id once its reply is here."""

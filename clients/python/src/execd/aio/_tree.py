@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from .. import v1
 from .._connection import Connection
-from .._paths import AnyPath, encode_path, relative
+from .._paths import AnyPath, decode_path, encode_path, relative
 from ._client import Client
 from ._process import MAX_OUTPUT, Process, Result, millis
 
@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
 
     id: str | None
     cwd: AnyPath | None
+    cell: bool
+    """`cwd` may be any directory that a command can enter."""
     env: Mapping[str, str] | None
     stdin: Data | None
     timeout: float | None
@@ -36,7 +38,10 @@ class Options(TypedDict, total=False):
 
 
 class Tree(Client):
-    """A path is relative to the workspace, or absolute and beneath it."""
+    """A path is relative to the workspace, or absolute and beneath it.
+
+    With `cell` it may be any that a command can use, such as `/tmp/log`.
+    """
 
     def __init__(
         self, connection: Connection, roots: list[str], env: dict[str, str], **envelope: str
@@ -50,16 +55,21 @@ class Tree(Client):
         return relative(path, self._roots)
 
     async def read(
-        self, path: AnyPath, *, first_line: int | None = None, line_count: int | None = None
+        self,
+        path: AnyPath,
+        *,
+        first_line: int | None = None,
+        line_count: int | None = None,
+        cell: bool = False,
     ) -> bytes:
         """A file, or some of its lines, counted from 1."""
         read = v1.Read(path=self._path(path), first_line=first_line, line_count=line_count)
-        return (await self.call(read)).data
+        return (await self.call(read, cell=cell)).data
 
-    async def read_text(self, path: AnyPath, *, encoding: str = "") -> str:
+    async def read_text(self, path: AnyPath, *, encoding: str = "", cell: bool = False) -> str:
         """A file's text, in what its byte order mark or else `encoding` says, or else UTF-8."""
         read = v1.Read(path=self._path(path), text=True, encoding=encoding)
-        return (await self.call(read)).data.decode()
+        return (await self.call(read, cell=cell)).data.decode()
 
     async def write(
         self,
@@ -70,6 +80,7 @@ class Tree(Client):
         only_if: v1.Precondition | None = None,
         encoding: str = "",
         id: str | None = None,
+        cell: bool = False,
     ) -> v1.WriteResult:
         """Creates or replaces a file, whole or not at all. Missing parents are made.
 
@@ -78,7 +89,7 @@ class Tree(Client):
         write = v1.Write(
             path=self._path(path), content=_content(data), mode=mode, only_if=only_if, encoding=encoding
         )
-        return await self.call(write, id=id)
+        return await self.call(write, id=id, cell=cell)
 
     async def edit(
         self,
@@ -89,33 +100,68 @@ class Tree(Client):
         all: bool = False,
         encoding: str = "",
         id: str | None = None,
+        cell: bool = False,
     ) -> v1.EditResult:
         """Replaces literal text, which must be there exactly once unless `all` is set."""
         replacement = v1.Replacement(path=self._path(path), old=old, new=new, all=all, encoding=encoding)
-        return await self.call(v1.Edit(edits=[replacement]), id=id)
+        return await self.call(v1.Edit(edits=[replacement]), id=id, cell=cell)
 
     async def patch(
-        self, text: Data, *, check: bool = False, encoding: str = "", id: str | None = None
+        self,
+        text: Data,
+        *,
+        check: bool = False,
+        encoding: str = "",
+        id: str | None = None,
+        cell: bool = False,
     ) -> v1.PatchResult:
         """Applies a patch to any number of files, whole or not at all."""
-        return await self.call(v1.Patch(content=_content(text), check=check, encoding=encoding), id=id)
+        return await self.call(
+            v1.Patch(content=_content(text), check=check, encoding=encoding), id=id, cell=cell
+        )
 
-    async def stat(self, path: AnyPath, *, follow: bool = False, hash: bool = False) -> v1.StatResult:
-        return await self.call(v1.Stat(path=self._path(path), follow=follow, hash=hash))
+    async def stat(
+        self, path: AnyPath, *, follow: bool = False, hash: bool = False, cell: bool = False
+    ) -> v1.StatResult:
+        return await self.call(v1.Stat(path=self._path(path), follow=follow, hash=hash), cell=cell)
 
-    async def mkdir(self, path: AnyPath, *, id: str | None = None) -> v1.MkdirResult:
-        return await self.call(v1.Mkdir(path=self._path(path)), id=id)
+    async def mkdir(self, path: AnyPath, *, id: str | None = None, cell: bool = False) -> v1.MkdirResult:
+        return await self.call(v1.Mkdir(path=self._path(path)), id=id, cell=cell)
 
     async def remove(
-        self, path: AnyPath, *, recursive: bool = False, id: str | None = None
+        self, path: AnyPath, *, recursive: bool = False, id: str | None = None, cell: bool = False
     ) -> v1.RemoveResult:
-        return await self.call(v1.Remove(path=self._path(path), recursive=recursive), id=id)
+        return await self.call(v1.Remove(path=self._path(path), recursive=recursive), id=id, cell=cell)
 
     async def rename(
-        self, old: AnyPath, new: AnyPath, *, overwrite: bool = False, id: str | None = None
+        self,
+        old: AnyPath,
+        new: AnyPath,
+        *,
+        overwrite: bool = False,
+        id: str | None = None,
+        cell: bool = False,
     ) -> v1.RenameResult:
         paths: dict[str, Any] = {"from": self._path(old), "to": self._path(new)}
-        return await self.call(v1.Rename(**paths, overwrite=overwrite), id=id)
+        return await self.call(v1.Rename(**paths, overwrite=overwrite), id=id, cell=cell)
+
+    async def copy(
+        self,
+        source: AnyPath,
+        target: AnyPath,
+        *,
+        recursive: bool = False,
+        overwrite: bool = False,
+        id: str | None = None,
+        cell: bool = False,
+    ) -> v1.CopyResult:
+        """Copies a file, or with `recursive` a directory, whole or not at all."""
+        paths: dict[str, Any] = {"from": self._path(source), "to": self._path(target)}
+        return await self.call(v1.Copy(**paths, recursive=recursive, overwrite=overwrite), id=id, cell=cell)
+
+    async def realpath(self, path: AnyPath, *, cell: bool = False) -> str:
+        """The absolute path that an existing one leads to, as commands see it."""
+        return decode_path((await self.call(v1.Realpath(path=self._path(path)), cell=cell)).absolute)
 
     async def ls(
         self,
@@ -124,27 +170,34 @@ class Tree(Client):
         recursive: bool = False,
         globs: str | Sequence[str] = (),
         skip_ignored: bool = False,
+        cell: bool = False,
     ) -> v1.ListResult:
         path = self._path(path)
         return await self.call(
-            v1.List(path=path, recursive=recursive, globs=_globs(globs), skip_ignored=skip_ignored)
+            v1.List(path=path, recursive=recursive, globs=_globs(globs), skip_ignored=skip_ignored), cell=cell
         )
 
     async def search(
-        self, pattern: str, path: AnyPath = "", *, literal: bool = False, globs: str | Sequence[str] = ()
+        self,
+        pattern: str,
+        path: AnyPath = "",
+        *,
+        literal: bool = False,
+        globs: str | Sequence[str] = (),
+        cell: bool = False,
     ) -> v1.SearchResult:
         """The lines that match a regular expression in ripgrep's syntax."""
         return await self.call(
-            v1.Search(pattern=pattern, path=self._path(path), literal=literal, globs=_globs(globs))
+            v1.Search(pattern=pattern, path=self._path(path), literal=literal, globs=_globs(globs)), cell=cell
         )
 
     async def watch(
-        self, path: AnyPath = "", *, globs: str | Sequence[str] = ()
+        self, path: AnyPath = "", *, globs: str | Sequence[str] = (), cell: bool = False
     ) -> AsyncGenerator[v1.WatchResult, None]:
         """Gives a result as soon as the watch has begun, and then one whenever there is news."""
         watch = v1.Watch(path=self._path(path), globs=_globs(globs))
         while True:
-            news = await self.call(watch)
+            news = await self.call(watch, cell=cell)
             if not watch.cursor or news.changes or news.lost or news.skipped:
                 yield news
             watch.cursor, watch.wait_ms = news.cursor, 2**32 - 1
@@ -206,7 +259,7 @@ class Tree(Client):
     ) -> Process:
         # Nobody can come back for a run that has no id.
         tied = options.get("cancel_on_disconnect", awaited and not options.get("id"))
-        return await Process(self, action, options.get("id"), tied)._begin()
+        return await Process(self._in(options.get("cell", False)), action, options.get("id"), tied)._begin()
 
     async def history(self, *, limit: int = 0) -> v1.HistoryResult:
         """The `steps` that changed files, newest first: all of them, or up to a `limit`."""

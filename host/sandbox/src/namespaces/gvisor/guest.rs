@@ -42,6 +42,7 @@ pub fn run() -> io::Result<()> {
         root: guest.root.to_path_buf(),
         journal: Some(journal),
         hosted: true,
+        beyond: execd::Beyond::Same,
         env: guest.env,
         fixed_env: guest.fixed_env,
         monitoring: execd::Monitoring::Top,
