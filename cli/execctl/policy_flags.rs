@@ -26,7 +26,7 @@ pub struct PolicyFlags {
     /// Let commands change the repository's hooks and config
     #[arg(long, global = true)]
     allow_git_config: bool,
-    /// Let commands reach this host, *.suffix or preset through the proxy, or `all`
+    /// Let commands reach this host, *.suffix or preset, or `all`
     #[arg(long, value_name = "HOST[:PORT]", global = true)]
     allow_net: Vec<OsString>,
     /// Bring this port of the machine's loopback into the cell

@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use crate::account::Accounts;
 use crate::cell::Homes;
+use crate::network::Upstreams;
 use crate::store::{self, Loan, Operation, StateDir, Store};
 
 /// How long running commands get to finish when the host stops.
@@ -69,6 +70,7 @@ pub(crate) struct Context {
     /// Where the network sends its requests for grants.
     pub questions: mpsc::UnboundedSender<Question>,
     pub accounts: Accounts,
+    pub upstreams: Upstreams,
     pub homes: Homes,
     pub ceiling: Option<Ceiling>,
     /// The host's own files, which no cell may show.
@@ -126,6 +128,7 @@ impl Context {
             store,
             questions,
             accounts,
+            upstreams: Upstreams::default(),
             homes,
             ceiling,
             host_paths,

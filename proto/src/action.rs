@@ -270,7 +270,9 @@ impl Action {
     pub fn entries(&self) -> usize {
         let of_caller = |it: &Option<Caller>| {
             let Some(it) = it else { return 0 };
-            it.env.len() + it.withheld.len() + it.process_limits.as_ref().map_or(0, |it| it.rlimits.len())
+            let ca_files = it.upstream.as_ref().map_or(0, |it| it.ca_files.len());
+            let rlimits = it.process_limits.as_ref().map_or(0, |it| it.rlimits.len());
+            it.env.len() + it.withheld.len() + rlimits + ca_files
         };
         let of_policy = |it: &Option<Policy>| {
             let Some(it) = it else { return 0 };

@@ -43,7 +43,9 @@ impl fmt::Display for Denial {
         write!(f, "error[{}]: the workspace's policy does not allow {}", self.code, self.target)?;
         match self.grant.as_ref().map_or(&[][..], |grant| &grant.allow_net) {
             [] => f.write_str(", and it is above this host's ceiling for grants"),
-            [address] if *address != self.target => write!(f, " at {address}, which is no public address"),
+            [address] if self.target.contains(':') && *address != self.target => {
+                write!(f, " at {address}, which is no public address")
+            }
             _ => Ok(()),
         }
     }

@@ -1,15 +1,18 @@
 //! The proxy, and ports and sockets to and from a cell. Every server is the test's own, on loopback. A name under
-//! `.test` is used only where it is refused before any lookup.
+//! `.test` is used only where it is refused before any lookup, or on a `machine` of the test's own.
 
+mod direct;
 mod forward;
 mod grants;
 mod listeners;
 mod lookups;
+mod machine;
 mod process;
 mod proxy;
 mod results;
 mod rules;
 mod tools;
+mod upstream;
 
 use crate::harness::*;
 

@@ -95,10 +95,34 @@ fn a_tunnel_keeps_bytes_that_came_with_its_request() {
 }
 
 #[test]
+fn a_client_that_has_finished_sending_gets_its_answer() {
+    let (sandbox, server) = (Sandbox::new(None), Server::start());
+    let script = "
+import socket, sys
+proxy = socket.create_connection(('127.0.0.1', 808))
+proxy.sendall(sys.argv[1].encode())
+proxy.shutdown(socket.SHUT_WR)
+print(proxy.makefile().read())";
+    let address = server.address;
+    for (request, answer) in [
+        (format!("GET http://{address}/ HTTP/1.1\r\n\r\n"), "hello"),
+        (format!("CONNECT {address} HTTP/1.1\r\n\r\n{}", get("/")), "hello"),
+        (get("http://a.test/"), "needs_grant"),
+    ] {
+        let ran = sandbox
+            .client()
+            .words(&server.allowed())
+            .args(["run", "--", "python3", "-c", script, &request])
+            .run();
+        assert_has(&ran.ok(), &[answer]);
+    }
+}
+
+#[test]
 fn what_is_no_proxy_request_and_a_server_that_is_down_are_explained() {
     let sandbox = Sandbox::new(None);
     for request in
-        [&get("/"), &get("https://a.test/"), &get("http://a.test:0/"), "CONNECT a.test HTTP/1.1\r\n\r\n"]
+        [&get("/"), &get("ftp://a.test/"), &get("http://a.test:0/"), "CONNECT a.test HTTP/1.1\r\n\r\n"]
     {
         assert_has(&raw(&sandbox, "", request), &["HTTP/1.1 400", "next: Send CONNECT"]);
     }

@@ -25,12 +25,24 @@ fn a_rule_has_one_spelling() {
         ("10.0.0.1.", "10.0.0.1"),
         ("ALL all:443", "all all:443"),
         ("pip", "pypi.org:443 files.pythonhosted.org:443"),
-        ("NPM.", "registry.npmjs.org:443 registry.yarnpkg.com:443"),
+        ("NPM.", "registry.npmjs.org:443 registry.yarnpkg.com:443 repo.yarnpkg.com:443"),
         ("npm:80", "npm:80"),
     ] {
         assert_eq!(spelled(given), kept);
     }
-    assert!(["cargo", "go", "github"].iter().all(|preset| rules(preset).len() > 1));
+    for (preset, target) in [
+        ("cargo", "index.crates.io:443"),
+        ("rustup", "static.rust-lang.org:443"),
+        ("uv", "files.pythonhosted.org:443"),
+        ("go", "sum.golang.org:443"),
+        ("maven", "repo.maven.apache.org:443"),
+        ("gradle", "plugins.gradle.org:443"),
+        ("github", "api.github.com:443"),
+        ("github", "lfs.github.com:443"),
+        ("github", "github.com:22"),
+    ] {
+        assert!(may_ask(&rules(preset), &Target::parse(target, None).unwrap()), "{preset}");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Real tools find the proxy by themselves: they fetch from an allowed server, and open tunnels for https.
+//! Real tools find their way by themselves: they fetch from an allowed server, and are denied another.
 
 use super::*;
 
@@ -30,7 +30,7 @@ impl Registry {
         Some(Self { sandbox, server, path })
     }
 
-    /// Requires that `fetch` prints `fetched` with the server as `$URL`, and is denied a tunnel with another.
+    /// Requires that `fetch` prints `fetched` with the server as `$URL`, and is denied another.
     #[track_caller]
     fn serves(&self, flags: &[&str], fetch: &str) {
         let run = |url: String, json: &[&str]| {
@@ -39,7 +39,8 @@ impl Registry {
             execctl.args(["run", "--env", &url, "sh", "-ec", fetch]).run()
         };
         let denied = run("URL=https://registry.test".into(), &["--json"]).json();
-        assert!(wanted(&denied["exec"]).contains(&"registry.test:443"), "{denied}");
+        let is_registry = |rule: &&str| ["registry.test:443", "registry.test"].contains(rule);
+        assert!(wanted(&denied["exec"]).iter().any(is_registry), "{denied}");
         assert_has(&run(format!("URL=http://{}", self.server.address), &[]).ok(), &["fetched"]);
     }
 }
@@ -108,7 +109,7 @@ fn nodes_fetch_fetches_and_says_nothing_else() {
     let node_itself = format!("{node}/bin/node");
     let with_no_rule =
         Sandbox::new(None).execctl(&["--json", "--allow-read", &node, "run", &node_itself, "-e", script]);
-    assert_eq!(wanted(&with_no_rule.json()["exec"]), ["a.test:443"]);
+    assert_eq!(wanted(&with_no_rule.json()["exec"]), ["a.test"]);
 }
 
 #[test]
@@ -133,4 +134,34 @@ fn a_tls_session_passes_through_and_its_certificate_is_checked() {
     );
     let ran = sandbox.ctl_sh(&format!("--allow-read {node} --allow-net {address} run"), &line);
     assert_eq!(ran.ok(), "fetched\nfetched\nDEPTH_ZERO_SELF_SIGNED_CERT\n");
+}
+
+#[test]
+fn the_proxy_fetches_an_https_url_from_a_server_that_the_caller_trusts() {
+    let publish = "echo fetched > page
+        new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+        $new -keyout ca-key -out ca -subj /CN=ca
+        $new -keyout key -out cert -subj /CN=it -CA ca -CAkey ca-key -addext basicConstraints=CA:FALSE \
+            -addext subjectAltName=IP:127.0.0.2";
+    let Some(Registry { sandbox, .. }) = Registry::new("/usr/bin", "openssl version", publish) else {
+        return;
+    };
+    for (ip, trusted, answer) in [
+        ("127.0.0.2", "ca", "fetched"),
+        ("127.0.0.2", "page", "UnknownIssuer"),
+        ("127.0.0.3", "ca", "not valid for"),
+    ] {
+        let (mut serve, site) = (sandbox.outside.command("openssl"), sandbox.outside.path("site"));
+        serve
+            .words(&format!("s_server -WWW -no_dhe -accept {ip}:0 -key key -cert cert"))
+            .stderr(Stdio::null());
+        let mut server = Background(serve.current_dir(&site).stdout(Stdio::piped()).spawn().unwrap());
+        let address = server.0.line().replace("ACCEPT ", "");
+        let fetch =
+            format!("--allow-net {ip} run -- curl -s --request-target https://{address}/page {address}");
+        assert_has(
+            &sandbox.client().env("SSL_CERT_FILE", site.join(trusted)).words(&fetch).run().ok(),
+            &[answer],
+        );
+    }
 }

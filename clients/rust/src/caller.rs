@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use execd_proto::{Caller, ProcessLimits, Request, env, path};
+use execd_proto::{Caller, ProcessLimits, Request, Upstream, env, path};
 
 /// For `open`, `create` and `rebuild`: the home, and the variables that may say where a toolchain is. The host
 /// keeps only those that it knows.
@@ -11,7 +11,7 @@ pub fn for_workspace() -> Caller {
     let mut env = env::own(&[env::FOR_WORKSPACE, env::CERTIFICATES]);
     let home = std::env::home_dir().and_then(|home| std::path::absolute(home).ok());
     env.extend(home.map(|home| ("HOME".into(), path::to_wire(home))));
-    Caller { env, ..Caller::default() }
+    Caller { env, upstream: Some(upstream()), ..Caller::default() }
 }
 
 /// For `exec` and `git`: the PATH, the kind of terminal, the locale, the time zone, git's identity, and which
@@ -23,14 +23,31 @@ pub fn for_command() -> Caller {
 }
 
 /// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a
-/// command the priority and resource limits.
+/// command the priority, the resource limits and the proxy settings.
 ///
 /// [`Client`](crate::Client) does this to every request. A program that relays requests calls it itself.
 pub fn complete(request: &mut Request) {
     let Some(action) = request.action.as_mut().filter(|action| action.makes_files()) else { return };
     request.umask = request.umask.or_else(umask);
     if let Some(caller) = action.command_caller() {
-        caller.get_or_insert_default().process_limits.get_or_insert_with(ProcessLimits::own);
+        let caller = caller.get_or_insert_default();
+        caller.process_limits.get_or_insert_with(ProcessLimits::own);
+        caller.upstream.get_or_insert_with(upstream);
+    }
+}
+
+/// This process's proxy settings. As in curl, a variable in lower case comes first.
+fn upstream() -> Upstream {
+    let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let either = |name: &str| set(name).or_else(|| set(&name.to_uppercase())).unwrap_or_default();
+    let file = |name| std::path::absolute(set(name)?).ok()?.into_os_string().into_string().ok();
+    let ca_files = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+    Upstream {
+        http_proxy: either("http_proxy"),
+        https_proxy: either("https_proxy"),
+        all_proxy: either("all_proxy"),
+        no_proxy: either("no_proxy"),
+        ca_files: ca_files.into_iter().filter_map(file).collect(),
     }
 }
 

@@ -62,13 +62,17 @@ pub(crate) fn adapt(request: &mut Request) {
     match &mut request.action {
         Some(Action::Open(Open { caller: Some(caller), .. }))
         | Some(Action::Create(Create { caller: Some(caller), .. }))
-        | Some(Action::Rebuild(Rebuild { caller: Some(caller), .. })) => caller.env.clear(),
+        | Some(Action::Rebuild(Rebuild { caller: Some(caller), .. })) => {
+            caller.env.clear();
+            caller.upstream = None;
+        }
         Some(action) => {
             if let Some(Some(caller)) = action.command_caller() {
                 let is_local =
                     |name: &str| env::CERTIFICATES.contains(name) || env::REGISTRIES.contains(name);
                 caller.env.retain(|name, _| name != "PATH" && !is_local(name));
                 caller.process_limits = None;
+                caller.upstream = None;
             }
         }
         None => {}

@@ -142,7 +142,7 @@ impl Commands {
         let (mut image, ends) = launch.prepare()?;
         let mut program = image.argv[0].to_string_lossy().into_owned();
         program.truncate(program.floor_char_boundary(LISTED_LINE_BYTES));
-        let (tree, tag) = self.tags.issue();
+        let (tree, tag) = self.tags.issue(handle);
         image.limits.push((*TAG_LIMIT, tag));
         let bound = self.bounds.as_ref().map(|bounds| bounds.impose(&mut image, tree.tag()));
         let bound = bound.transpose().map_err(|error| cannot_start(&error))?;

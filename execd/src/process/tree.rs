@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{fs, io};
 
+use execd_policy::net::variables::{MARK_BITS, mark_of};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 use tokio::task::yield_now;
@@ -45,13 +46,14 @@ impl Tags {
                 "the hard limit on file locks is too low to tell commands apart; set `ulimit -x unlimited`";
             return Err(io::Error::other(why));
         }
-        let first = rand::random_range(room / 4..room / 2);
+        let first = rand::random_range(room / 4..room / 2).next_multiple_of(1 << MARK_BITS);
         Ok(Self { hard, first, next: first.into() })
     }
 
-    /// A tree with no process yet, and the limit that puts one in it.
-    pub fn issue(&self) -> (Tree, Rlimit) {
-        let tag = self.next.fetch_add(1, Ordering::Relaxed);
+    /// A tree with no process yet, and the limit that puts one in it. The tag's low bits tell a host which command a
+    /// connection comes from.
+    pub fn issue(&self, command: &str) -> (Tree, Rlimit) {
+        let tag = self.next.fetch_add(1 << MARK_BITS, Ordering::Relaxed) + mark_of(command);
         (self.tree(tag..tag + 1), Rlimit { current: Some(tag), maximum: self.hard.or(Some(tag)) })
     }
 

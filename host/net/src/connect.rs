@@ -3,24 +3,30 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use execd_policy::HostPath;
 use execd_policy::net::rule::{Host, Target};
-use execd_proto::Denial;
+use execd_proto::{Denial, Upstream};
 use execd_sandbox::path::by_descriptor;
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use rustix::net::sockopt::set_socket_keepalive;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::message::{Destination, LOOPBACK, MAX_ADDRESSES, Monitor, Request};
+use crate::tls::Trust;
+use crate::upstream::{Protocol, Proxy};
 
 /// For looking a name up and connecting. The wait for a person's answer does not count.
 const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// For looking a name up when there is an upstream proxy. Such a network may have no name server that answers.
+const OPTIONAL_LOOKUP_TIME: Duration = Duration::from_secs(3);
 /// How long one address is tried alone before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Bounds the threads that a slow name server or filesystem can hold.
@@ -31,18 +37,124 @@ pub enum Refusal {
     Failed(io::Error),
 }
 
-/// The name is looked up once, and only addresses that the host has checked are tried.
-pub async fn to_server(monitor: &Monitor, target: &Target) -> Result<TcpStream, Refusal> {
-    let ask = async |request| monitor.ask(&request).await?.map_err(Refusal::Denied);
-    ask(Request::LookUp(target.clone())).await?;
-    let (host, started) = (target.host.clone(), Instant::now());
-    let (found, own) = within(CONNECT_TIME, blocking(|| look_up(host))).await?;
-    let time_left = CONNECT_TIME.saturating_sub(started.elapsed());
-    let chosen = ask(Request::Choose(target.clone(), found, own.clone())).await?;
-    let (server, address) = within(time_left, first_to_answer(chosen)).await?;
-    // The rule may have been revoked meanwhile.
-    ask(Request::Open(Destination::Server(target.clone(), address, own.contains(&address.ip())))).await?;
-    Ok(server)
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Stream = Box<dyn Duplex>;
+
+/// What a connection to a server is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The client's own bytes.
+    Tunnel,
+    /// A request for an `http://` URL.
+    Http,
+    /// A request for an `https://` URL.
+    Https,
+}
+
+pub struct Link {
+    pub stream: Stream,
+    /// Present if the stream ends at this upstream proxy, which takes requests with a full URL.
+    pub proxy: Option<Proxy>,
+}
+
+/// The one way to a server, for clients of the proxy and for all others.
+pub struct Dialer<'a> {
+    /// The host counts the connection until the last clone is dropped.
+    pub monitor: Arc<Monitor>,
+    pub upstream: Upstream,
+    pub trust: &'a Trust,
+}
+
+impl Dialer<'_> {
+    /// For a client of the proxy.
+    pub async fn proxied(&self, target: &Target, purpose: Purpose) -> Result<Link, Refusal> {
+        self.ask(Request::LookUp(target.clone())).await?;
+        let is_http = purpose == Purpose::Http || purpose == Purpose::Tunnel && target.port == 80;
+        let mut link = match Proxy::choose(&self.upstream, target, is_http)? {
+            Some(proxy) => self.through(proxy, target, purpose).await?,
+            None => Link { stream: self.straight(target).await?, proxy: None },
+        };
+        if purpose == Purpose::Https {
+            link.stream = within(CONNECT_TIME, self.trust.connect(&target.host, link.stream)).await?;
+        }
+        Ok(link)
+    }
+
+    /// For a client that calls the server itself. Most upstream proxies forbid all ports but the web's, and outside a
+    /// cell this client would not have asked one.
+    pub async fn direct(&self, target: &Target) -> Result<Stream, Refusal> {
+        match self.proxied(target, Purpose::Tunnel).await {
+            Err(Refusal::Failed(error))
+                if error.kind() == io::ErrorKind::PermissionDenied && target.port != 443 =>
+            {
+                self.straight(target).await
+            }
+            linked => Ok(linked?.stream),
+        }
+    }
+
+    /// The name is looked up once, and only addresses that the host has checked are tried.
+    async fn straight(&self, target: &Target) -> Result<Stream, Refusal> {
+        let (host, started) = (target.host.clone(), Instant::now());
+        let (found, own) = within(CONNECT_TIME, blocking(|| look_up(host))).await?;
+        let time_left = CONNECT_TIME.saturating_sub(started.elapsed());
+        let chosen = self.ask(Request::Choose(target.clone(), found, own.clone())).await?;
+        let (server, address) = within(time_left, first_to_answer(chosen)).await?;
+        // The rule may have been revoked meanwhile.
+        self.open(target, address, &own).await?;
+        Ok(Box::new(server))
+    }
+
+    /// The proxy is given the name if the host allows that, and otherwise an address that the host has checked.
+    async fn through(&self, proxy: Proxy, target: &Target, purpose: Purpose) -> Result<Link, Refusal> {
+        let host = target.host.clone();
+        let (found, own) = within(OPTIONAL_LOOKUP_TIME, blocking(|| look_up(host))).await.unwrap_or_default();
+        let chosen = self.ask(Request::Choose(target.clone(), found.clone(), own.clone())).await?;
+        let by_name = Request::Open(Destination::Delegated(target.clone(), found, own.clone()));
+        let given = if self.monitor.ask(&by_name).await?.is_ok() {
+            target.clone()
+        } else {
+            let why = "it has no address here, and the caller's proxy is asked to find only a name that has \
+                       a rule other than `all`";
+            let address = chosen.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or(io::Error::other(why))?;
+            self.open(target, address, &own).await?;
+            address.into()
+        };
+        // Few proxies open a tunnel to port 80.
+        let takes_urls = purpose == Purpose::Http && proxy.protocol != Protocol::Socks5 && given == *target;
+        let connecting = async {
+            let mut stream = self.to_proxy(&proxy).await?;
+            if !takes_urls {
+                proxy.tunnel(&mut stream, &given).await?;
+            }
+            Ok(stream)
+        };
+        let stream = within(CONNECT_TIME, connecting).await?;
+        Ok(Link { stream, proxy: takes_urls.then_some(proxy) })
+    }
+
+    /// The caller named it, so it needs no rule.
+    async fn to_proxy(&self, Proxy { at, protocol, .. }: &Proxy) -> io::Result<Stream> {
+        let connecting = async {
+            let host = at.host.clone();
+            let found = blocking(|| look_up(host)).await?.0;
+            let addresses = found.into_iter().map(|ip| SocketAddr::new(ip, at.port)).collect();
+            let stream: Stream = Box::new(first_to_answer(addresses).await?.0);
+            if *protocol == Protocol::Https { self.trust.connect(&at.host, stream).await } else { Ok(stream) }
+        };
+        connecting.await.map_err(|error| io::Error::other(format!("the caller's proxy: {error}")))
+    }
+
+    async fn open(&self, target: &Target, address: SocketAddr, own: &[IpAddr]) -> Result<(), Refusal> {
+        let server = Destination::Server(target.clone(), address, own.contains(&address.ip()));
+        self.ask(Request::Open(server)).await.map(drop)
+    }
+
+    async fn ask(&self, request: Request) -> Result<Vec<SocketAddr>, Refusal> {
+        self.monitor.ask(&request).await?.map_err(Refusal::Denied)
+    }
 }
 
 /// Tries the machine's loopback in the family that the client called, and then in the other.

@@ -1,29 +1,35 @@
 //! The network process: it reads and writes all of one cell's connections, so that the host does not.
 //!
-//! The host starts it with [`ARG`], and sends the workspace's owner on stdin, a SEQPACKET socket. It becomes that user
+//! The host starts it with [`ARG`], and sends a [`Start`] on stdin, a SEQPACKET socket. It becomes the workspace's owner
 //! and confines itself. Then each packet is an [`Order`] to carry one connection that the host has accepted, with a
 //! socket on which to make [`Request`]s about it. The host has the policy, and answers each with a [`Verdict`]. Either
 //! side ends the connection by closing that socket. The process keeps no other state, so a new one can take over.
 
 mod confine;
 mod connect;
+mod dns;
 mod message;
 mod proxy;
 mod relay;
+mod tls;
+mod upstream;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use execd_proto::Channel;
 use execd_sandbox::{handshake, sys};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
+use self::connect::Dialer;
 use self::message::Monitor;
+use self::tls::Trust;
 
 pub use self::confine::RESOLVER_FILES;
-pub use self::message::{Destination, LOOPBACK, MAX_ADDRESSES, Order, Request, Verdict};
+pub use self::message::{Destination, LOOPBACK, MAX_ADDRESSES, Order, Request, Start, Verdict};
 pub use self::proxy::MAX_HEAD;
 
 /// The argument that makes a program a network process.
@@ -42,7 +48,9 @@ fn run() -> io::Result<std::convert::Infallible> {
     rustix::thread::set_name(c"execd-net")?;
     let orders = io::stdin().as_fd().try_clone_to_owned()?;
     let failed = |step, error| io::Error::other(format!("cannot {step}: {error}"));
-    confine::drop_privilege(&handshake::recv(&orders)?.0).map_err(|it| failed("give up privilege", it))?;
+    let Start { owner, execctl, ca_files } = handshake::recv(&orders)?.0;
+    confine::drop_privilege(&owner).map_err(|it| failed("give up privilege", it))?;
+    let shared = Arc::new((Trust::open(&ca_files), execctl));
     // It starts no thread until the first lookup, so every thread inherits the restrictions.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     confine::restrict_files().map_err(|it| failed("apply Landlock", io::Error::other(it)))?;
@@ -51,7 +59,8 @@ fn run() -> io::Result<std::convert::Infallible> {
         let orders = sys::register(orders)?;
         loop {
             let (order, fds) = orders.async_io(Interest::READABLE, |it| handshake::recv(it)).await?;
-            tokio::spawn(carry(order, fds));
+            let shared = shared.clone();
+            tokio::spawn(async move { carry(order, fds, &shared.0, &shared.1).await });
         }
     });
     // A thread may be blocked in getaddrinfo.
@@ -59,15 +68,28 @@ fn run() -> io::Result<std::convert::Infallible> {
     ended
 }
 
-async fn carry(order: Order, fds: Vec<OwnedFd>) -> io::Result<()> {
+async fn carry(order: Order, fds: Vec<OwnedFd>, trust: &Trust, execctl: &str) -> io::Result<()> {
     let mut fds = fds.into_iter();
     // Past RLIMIT_NOFILE, the kernel drops the descriptors of a packet.
     let mut next = || fds.next().ok_or(rustix::io::Errno::MFILE);
-    let (monitor, client) = (Monitor(Channel::from_fd(next()?)?), next()?);
+    let (monitor, client) = (Arc::new(Monitor(Channel::from_fd(next()?)?)), next()?);
     monitor.tell(&Request::Accept)?;
     let tcp = |socket: OwnedFd| TcpStream::from_std(socket.into()).inspect(|it| _ = it.set_nodelay(true));
     match order {
-        Order::Proxy => proxy::serve(tcp(client)?, monitor).await,
+        Order::Proxy(upstream) => {
+            proxy::serve(tcp(client)?, Dialer { monitor, upstream, trust }, execctl).await
+        }
+        Order::Direct(target, upstream) => {
+            let dialer = Dialer { monitor, upstream, trust };
+            let Ok(server) = dialer.direct(&target).await else { return Ok(()) };
+            handshake::send(&client, &(), &[])?;
+            let host = sys::register(client)?;
+            let ((), fds) = host.async_io(Interest::READABLE, |it| handshake::recv(it)).await?;
+            drop(host);
+            let [client] = handshake::exactly(fds)?;
+            relay::join(tcp(client)?, server).await;
+        }
+        Order::Queries => dns::serve(client, &monitor).await?,
         Order::Port(called) => relay::join(tcp(client)?, connect::to_port(&monitor, called).await?).await,
         Order::Socket(path) => {
             let server = connect::to_socket(&monitor, path).await?;

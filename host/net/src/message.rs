@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use execd_policy::HostPath;
 use execd_policy::net::rule::Target;
-use execd_proto::{Channel, Denial};
+use execd_proto::{Channel, Denial, Upstream};
+use execd_sandbox::user::User;
 use serde::{Deserialize, Serialize};
 
 /// A server on `localhost` may listen on either.
@@ -13,11 +14,27 @@ pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(I
 /// How many of a name's addresses are considered.
 pub const MAX_ADDRESSES: usize = 128;
 
+/// The host's first packet.
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    /// Who the process becomes.
+    pub owner: User,
+    /// How to call execctl for this workspace, for the advice in a 403.
+    pub execctl: String,
+    /// Certificates to trust besides the system's.
+    pub ca_files: Vec<String>,
+}
+
 /// A connection to carry. It comes with the socket for its requests, and then the client's socket.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// The client called the HTTP proxy.
-    Proxy,
+    Proxy(Upstream),
+    /// It is calling this server itself. In place of its socket comes one on which to say that the server has
+    /// answered. The client's then arrives there.
+    Direct(Target, Upstream),
+    /// Queries are waiting at the name server's socket, which comes in place of a client's.
+    Queries,
     /// It called this address of the cell's loopback, which stands for the machine's.
     Port(SocketAddr),
     /// It called the socket that stands for this one of the machine's.
@@ -31,6 +48,8 @@ pub enum Order {
 pub enum Request {
     /// The order has arrived, and nothing has been read from its client. It gets no verdict.
     Accept,
+    /// Which made-up address stands for this name? It was asked for from this UDP port.
+    Resolve(String, u16),
     /// May this name be looked up?
     LookUp(Target),
     /// Which of its addresses may be tried? The second list has those that are the machine's own.
@@ -47,8 +66,10 @@ pub type Verdict = Result<Vec<SocketAddr>, Box<Denial>>;
 /// Where a connection leads.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Destination {
-    /// What the proxy was asked for, the address that it led to, and whether that is the machine's own.
+    /// What was asked for, the address that it led to, and whether that is the machine's own.
     Server(Target, SocketAddr, bool),
+    /// Wherever the upstream proxy finds this name. The lists are as in [`Request::Choose`], and may be empty.
+    Delegated(Target, Vec<IpAddr>, Vec<IpAddr>),
     /// A port of the machine's loopback.
     Port(SocketAddr),
     /// A Unix socket.

@@ -1,8 +1,8 @@
-//! The HTTP proxy: CONNECT for a tunnel, and plain requests with a full URL. Each request is checked by itself.
+//! The HTTP proxy: CONNECT for a tunnel, and requests with a full URL. Each request is checked by itself.
 
 use std::convert::Infallible;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,9 +20,8 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::connect::{self, Refusal};
-use crate::message::{self, Monitor};
-use crate::relay;
+use crate::connect::{Dialer, Link, Purpose, Refusal, Stream};
+use crate::{message, relay, upstream};
 
 /// A request's or response's first line and headers.
 pub const MAX_HEAD: usize = 64 << 10;
@@ -42,46 +41,47 @@ const HOP_BY_HOP: &[&str] = &[
 
 type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
 
-/// One connection from the cell. The host counts it until the last clone of `monitor` is dropped.
-struct Client {
-    monitor: Arc<Monitor>,
+/// One connection from the cell.
+struct Client<'a> {
+    dialer: Dialer<'a>,
+    execctl: &'a str,
     /// Drives the connection to the server of the last plain request.
-    upstream: Option<AbortOnDropHandle<()>>,
+    driver: Option<AbortOnDropHandle<()>>,
 }
 
-pub async fn serve(stream: TcpStream, monitor: Monitor) {
-    let client = Mutex::new(Client { monitor: monitor.into(), upstream: None });
+pub async fn serve(stream: TcpStream, dialer: Dialer<'_>, execctl: &str) {
+    let client = Mutex::new(Client { dialer, execctl, driver: None });
     let service =
         service_fn(|request| async { Ok::<_, Infallible>(client.lock().await.answer(request).await) });
     let mut http = server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
-    http.max_header_size(MAX_HEAD).preserve_header_case(true).auto_date_header(false);
+    http.max_header_size(MAX_HEAD).preserve_header_case(true).auto_date_header(false).half_close(true);
     let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 
-impl Client {
+impl Client<'_> {
     async fn answer(&mut self, request: Request<Incoming>) -> Response {
         // The last response has been passed on. Its `Close` must not come amid this request's questions to the host.
-        self.upstream = None;
-        let target = match target_of(&request) {
-            Ok(target) => target,
+        self.driver = None;
+        let (target, purpose) = match target_of(&request) {
+            Ok(wanted) => wanted,
             Err(flaw) => {
-                let next = "Send CONNECT HOST:PORT, or a request with a full http:// URL.";
+                let next = "Send CONNECT HOST:PORT, or a request with a full http:// or https:// URL.";
                 let problem =
                     format_args!("error[invalid_request]: the proxy cannot tell where to go: {flaw}");
                 return explain(StatusCode::BAD_REQUEST, problem, next);
             }
         };
-        match connect::to_server(&self.monitor, &target).await {
-            Ok(server) if request.method() == Method::CONNECT => self.tunnel(request, server),
-            Ok(server) => self.pass_on(request, server).await.unwrap_or_else(|error| failed(&target, error)),
+        match self.dialer.proxied(&target, purpose).await {
+            Ok(link) if purpose == Purpose::Tunnel => self.tunnel(request, link.stream),
+            Ok(link) => self.pass_on(request, link).await.unwrap_or_else(|error| failed(&target, error)),
             Err(Refusal::Failed(error)) => failed(&target, error),
-            Err(Refusal::Denied(denial)) => denied(&denial),
+            Err(Refusal::Denied(denial)) => denied(&denial, self.execctl),
         }
     }
 
-    fn tunnel(&self, request: Request<Incoming>, server: TcpStream) -> Response {
-        let monitor = self.monitor.clone();
+    fn tunnel(&self, request: Request<Incoming>, server: Stream) -> Response {
+        let monitor = self.dialer.monitor.clone();
         tokio::spawn(async move {
             let _counted = monitor;
             if let Ok(client) = hyper::upgrade::on(request).await {
@@ -91,17 +91,14 @@ impl Client {
         Response::new(Either::Right(Full::default()))
     }
 
-    async fn pass_on(
-        &mut self,
-        mut request: Request<Incoming>,
-        server: TcpStream,
-    ) -> hyper::Result<Response> {
+    async fn pass_on(&mut self, mut request: Request<Incoming>, link: Link) -> io::Result<Response> {
         let mut http = client::conn::http1::Builder::new();
         http.max_buf_size(MAX_HEAD).preserve_header_case(true);
-        let (mut sender, connection) = http.handshake(TokioIo::new(server)).await?;
-        let monitor = self.monitor.clone();
+        let (mut sender, connection) =
+            http.handshake(TokioIo::new(link.stream)).await.map_err(io::Error::other)?;
+        let monitor = self.dialer.monitor.clone();
         let driving = connection.map(move |_| _ = monitor.tell(&message::Request::Close));
-        self.upstream = Some(AbortOnDropHandle::new(tokio::spawn(driving)));
+        self.driver = Some(AbortOnDropHandle::new(tokio::spawn(driving)));
 
         let uri = std::mem::take(request.uri_mut());
         *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
@@ -110,20 +107,44 @@ impl Client {
         if let Ok(host) = HeaderValue::from_str(authority(&uri)) {
             request.headers_mut().insert(header::HOST, host);
         }
-        let mut response = sender.send_request(request).await?;
+        if let Some(proxy) = &link.proxy {
+            address_to(proxy, authority(&uri), &mut request)?;
+        }
+        let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
+        // A proxy's own error page may quote the request, and with it the login.
+        let is_proxys = response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+            || response.headers().contains_key("x-squid-error");
+        if link.proxy.is_some() && is_proxys {
+            return Err(upstream::refusal(false, response.status().as_u16()));
+        }
         drop_hop_by_hop(response.headers_mut());
         *response.version_mut() = Version::HTTP_11;
         Ok(response.map(Either::Left))
     }
 }
 
-fn denied(denial: &Denial) -> Response {
+/// Turns a request for a server into one for the upstream proxy.
+fn address_to(proxy: &upstream::Proxy, server: &str, request: &mut Request<Incoming>) -> io::Result<()> {
+    if request.method().as_str().to_ascii_uppercase().starts_with("TRAC") {
+        return Err(io::Error::other("TRACE would echo the login to the caller's proxy"));
+    }
+    let path = request.uri().path_and_query().map_or("", |it| it.as_str());
+    let slash = if path.starts_with('/') { "" } else { "/" };
+    *request.uri_mut() = format!("http://{server}{slash}{path}").parse().map_err(io::Error::other)?;
+    if let Some(login) = proxy.authorization() {
+        let login = HeaderValue::try_from(login).map_err(io::Error::other)?;
+        request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
+    }
+    Ok(())
+}
+
+fn denied(denial: &Denial, execctl: &str) -> Response {
     if denial.grant.is_none() {
         return explain(StatusCode::FORBIDDEN, denial, Denial::FINAL);
     }
     let flags = denial.flags();
     let next = format_args!(
-        "Ask with `execctl grant request {flags} --why TEXT`, or with your tool for requesting access."
+        "Ask with `{execctl} grant request {flags} --why TEXT`, or with your tool for requesting access."
     );
     let mut response = explain(StatusCode::FORBIDDEN, denial, next);
     // When CONNECT is refused, tools show the status line and never the body.
@@ -133,13 +154,14 @@ fn denied(denial: &Denial) -> Response {
     response
 }
 
-fn target_of(request: &Request<Incoming>) -> Result<Target, &'static str> {
-    let uri = request.uri();
-    match (request.method() == Method::CONNECT, uri.scheme_str()) {
-        (true, None) => Target::parse(authority(uri), None),
-        (false, Some("http")) => Target::parse(authority(uri), Some(80)),
-        _ => Err("this is neither a tunnel nor a plain URL"),
-    }
+fn target_of(request: &Request<Incoming>) -> Result<(Target, Purpose), &'static str> {
+    let (port, purpose) = match (request.method() == Method::CONNECT, request.uri().scheme_str()) {
+        (true, None) => (None, Purpose::Tunnel),
+        (false, Some("http")) => (Some(80), Purpose::Http),
+        (false, Some("https")) => (Some(443), Purpose::Https),
+        _ => return Err("this is neither a tunnel nor a full URL"),
+    };
+    Ok((Target::parse(authority(request.uri()), port)?, purpose))
 }
 
 /// A URL's host and port, without any user and password.

@@ -27,7 +27,7 @@ mod home_settings;
 mod landlock;
 mod mount;
 mod namespaces;
-mod network;
+pub mod network;
 pub mod order;
 pub mod path;
 pub mod placeholders;

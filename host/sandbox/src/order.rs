@@ -59,7 +59,8 @@ pub enum Report {
     Started,
     /// Comes with the cell's mount namespace, mount table and attic; under Landlock alone, with execd's pidfd.
     Built(Built),
-    /// Comes with the sockets that were ordered; after `Built`, with the network namespace and the proxy's listener.
+    /// Comes with the sockets that were ordered; after `Built`, with the network namespace, the cell's /proc and the
+    /// proxy's listener. Where there is nftables, the filter's log, the name server's socket and raw sockets follow.
     Sockets,
     /// Comes with the contexts, and then with those of a branch's new overlays.
     Scanned((Scanned, HomeMounted)),

@@ -144,6 +144,7 @@ impl Connection {
             return Err(denied);
         }
         branches::name_parent(request, &mut action)?;
+        self.host.upstreams.note(who, &mut action)?;
         // The role changes before anything can fail, and before the next request is read.
         if matches!(action, Action::Narrow(_)) {
             self.role = Role::Agent;

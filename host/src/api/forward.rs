@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
 use super::route::Client;
-use crate::network::accept;
+use crate::network::{Origin, accept};
 use crate::outbox::Outbox;
 use crate::runner::{RunnerHandle, RunnerMessage};
 
@@ -69,7 +69,7 @@ async fn carry(visitor: TcpStream, workspace: RunnerHandle, port: u16) -> Option
         let (socket, egress) =
             workspace.ask_runner(|to| RunnerMessage::Socket { ipv6: ip.is_ipv6(), to }).await.ok()??;
         if let Ok(server) = socket.connect(SocketAddr::new(ip, port)).await {
-            return egress.carry(Order::Forward, [visitor, server], None).await.ok();
+            return egress.carry(Order::Forward, [visitor, server], Origin::default()).await.ok();
         }
     }
     None

@@ -27,7 +27,7 @@ pub(super) const EXIT_TIME: Duration = Duration::from_secs(3);
 /// How long a committer may take to note what a branch has touched.
 const NOTE_TIME: Duration = Duration::from_secs(60);
 /// The most descriptors that the host holds for a cell while it starts.
-const DESCRIPTORS: usize = 20;
+const DESCRIPTORS: usize = 25;
 
 /// A live cell. Dropping it kills every process inside.
 pub(crate) struct Cell {

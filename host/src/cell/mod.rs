@@ -28,3 +28,4 @@ pub(crate) use masks::{MAX_FOUND, MAX_NAME_BYTES};
 pub(crate) use namespaces::Homes;
 pub(crate) use process::Process;
 pub(crate) use recorder::Recorder;
+pub(crate) use sockets::Entrances;

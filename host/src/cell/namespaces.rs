@@ -109,7 +109,7 @@ pub(super) async fn launch(
     };
     let (overlays, dirs) = overlays?.unzip();
     let ((process, built, [mount_namespace, mount_table, attic]), committer) = (init?, committer?);
-    let sockets = Sockets::new(launcher.report(&socket, report!(Sockets)).await?.1);
+    let sockets = Sockets::new(launcher.report_with_any(&socket, report!(Sockets)).await?.1)?;
     launcher.process.wait().await;
     let masks = MaskFinder::new(spec, dirs)?;
     if report.changed {

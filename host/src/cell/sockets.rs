@@ -6,6 +6,7 @@ use std::path::Path;
 use execd_policy::{HostPath, ResolvedPolicy};
 use execd_proto::{Error, Result};
 use execd_sandbox::order::{BATCH, Order};
+use execd_sandbox::{failed, handshake};
 use tokio::net::{TcpSocket, UnixListener};
 
 use super::Cell;
@@ -16,21 +17,36 @@ use super::namespaces::Namespaces;
 /// A cell's network namespace, and sockets that were made in it.
 pub(super) struct Sockets {
     namespace: OwnedFd,
-    proxy: Option<OwnedFd>,
+    entrances: Option<Entrances>,
     /// Not yet bound or connected: of IPv4, and of IPv6.
     spare: [Vec<OwnedFd>; 2],
 }
 
+/// Where commands' connections come in.
+pub(crate) struct Entrances {
+    pub listener: OwnedFd,
+    /// For clients that do not use the proxy.
+    pub direct: Vec<OwnedFd>,
+    /// The cell's /proc, which tells whose a connection is.
+    pub proc: OwnedFd,
+}
+
 impl Sockets {
-    pub fn new([namespace, proxy]: [OwnedFd; 2]) -> Self {
-        Self { namespace, proxy: Some(proxy), spare: Default::default() }
+    pub fn new(mut fds: Vec<OwnedFd>) -> Result<Self> {
+        let direct = fds.split_off(fds.len().min(3));
+        let [namespace, proc, listener] = handshake::exactly(fds).map_err(failed)?;
+        Ok(Self {
+            namespace,
+            entrances: Some(Entrances { listener, direct, proc }),
+            spare: Default::default(),
+        })
     }
 }
 
 impl Cell {
-    /// Where commands call the proxy. Absent if the backend has none.
-    pub fn take_proxy_listener(&mut self) -> Option<OwnedFd> {
-        self.namespaces().ok()?.sockets.proxy.take()
+    /// Absent if the backend has no network.
+    pub fn take_entrances(&mut self) -> Option<Entrances> {
+        self.namespaces().ok()?.sockets.entrances.take()
     }
 
     pub async fn tcp_socket(&mut self, program: &Path, ipv6: bool) -> Result<TcpSocket> {

@@ -1,8 +1,9 @@
 //! What each of a cell's commands was refused, kept for its result.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::IpAddr;
 
+use execd_policy::net::rule::{self, Rule, Target};
 use execd_policy::net::variables::address_of;
 use execd_proto::{Action, Denial, MAX_FRAME, Message, Outcome, Reply};
 
@@ -29,6 +30,20 @@ impl Denials {
         if asks {
             self.asking.insert(at, Questions::new(command));
         }
+    }
+
+    /// Whether somebody is there to answer for this command.
+    pub fn can_ask(&self, at: IpAddr) -> bool {
+        self.asking.contains_key(&at)
+    }
+
+    /// Forgets the denials that these rules answer.
+    pub fn lift(&mut self, rules: &BTreeSet<Rule>) {
+        let is_allowed = |wanted: &String| match Target::parse(wanted, None) {
+            Ok(target) => rule::may_ask(rules, &target),
+            Err(_) => rule::may_resolve(rules, wanted),
+        };
+        self.kept.retain(|(_, denial)| !denial.grant.iter().flat_map(|it| &it.allow_net).any(is_allowed));
     }
 
     /// Asks for what a command lacks, if somebody is there to answer.

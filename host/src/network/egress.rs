@@ -1,20 +1,25 @@
 //! Where a cell may connect under the policy of the moment, and which connections it has open.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use execd_net::Destination;
 use execd_policy::NetPolicy;
 use execd_policy::net::rule::{self, Host, Rule, Target};
-use execd_proto::{Code, Denial, Policy};
+use execd_proto::text::shell_word;
+use execd_proto::{Code, Denial, Policy, Upstream};
 use execd_sandbox::user::User;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::denials::Denials;
+use super::names::Names;
+use super::origin::Origin;
 use super::process::NetProcess;
+use super::upstream::Callers;
 use crate::account::{Account, Charge, Meter};
 use crate::context::Context;
 use crate::lock;
@@ -29,6 +34,10 @@ pub(crate) struct Egress {
     pub(super) owner: User,
     /// The key of the workspace that grants are asked for, also in a branch.
     pub(super) workspace: i64,
+    /// How to call execctl for that workspace.
+    pub(super) execctl: String,
+    /// The cell's /proc.
+    pub(super) proc: Arc<tokio::sync::Mutex<OwnedFd>>,
     /// Cancelled when the cell ends.
     pub(super) closed: CancellationToken,
     /// The process that takes new connections. There is none before the first.
@@ -38,6 +47,8 @@ pub(crate) struct Egress {
     net: Mutex<NetPolicy>,
     open: Mutex<BTreeMap<Destination, usize>>,
     denials: Mutex<Denials>,
+    names: Mutex<Names>,
+    callers: Mutex<Callers>,
     /// How many connections have ever been opened.
     opened: Arc<AtomicU64>,
 }
@@ -59,11 +70,30 @@ impl TrafficMark {
 pub(super) struct Connection<'a>(&'a Egress, Destination);
 
 impl Egress {
-    pub(super) fn new(host: &Arc<Context>, record: &Record) -> Self {
-        let (closed, process, net, open, denials, opened) = Default::default();
-        let (host, owner, workspace) = (host.clone(), record.owner.clone(), record.workspace_key());
-        let (account, streams) = (host.accounts.of(owner.uid), Meter::new(MAX_STREAMS));
-        Self { host, owner, workspace, closed, process, account, streams, net, open, denials, opened }
+    pub(super) fn new(host: &Arc<Context>, record: &Record, proc: OwnedFd) -> Self {
+        let flag = if record.named { format!(" -w {}", shell_word(&record.name)) } else { String::new() };
+        Self {
+            host: host.clone(),
+            owner: record.owner.clone(),
+            workspace: record.workspace_key(),
+            execctl: format!("execctl{flag}"),
+            proc: Arc::new(proc.into()),
+            closed: CancellationToken::new(),
+            process: None.into(),
+            account: host.accounts.of(record.owner.uid),
+            streams: Meter::new(MAX_STREAMS),
+            net: Mutex::default(),
+            open: Mutex::default(),
+            denials: Mutex::default(),
+            names: Mutex::default(),
+            callers: Mutex::default(),
+            opened: Arc::default(),
+        }
+    }
+
+    /// Runs a task until the cell ends.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
     pub fn has_carried(&self) -> bool {
@@ -80,8 +110,43 @@ impl Egress {
         lock(&self.denials)
     }
 
-    pub(super) fn has_hosts(&self) -> bool {
-        !lock(&self.net).rules.is_empty()
+    pub(super) fn callers(&self) -> MutexGuard<'_, Callers> {
+        lock(&self.callers)
+    }
+
+    /// The proxy settings of whoever started the command.
+    pub(super) async fn upstream_for(&self, origin: &Origin) -> Upstream {
+        if let Some(common) = self.callers().common() {
+            return Upstream::clone(&common);
+        }
+        let command = origin.command(self).await;
+        Upstream::clone(&self.callers().of(command))
+    }
+
+    /// What a client wants that calls this address.
+    pub(super) fn target_at(&self, address: SocketAddr) -> Target {
+        let name = lock(&self.names).name_at(address.ip());
+        name.map_or(address.into(), |name| Target { host: Host::Name(name), port: address.port() })
+    }
+
+    pub(super) fn may_ask(&self, target: &Target) -> bool {
+        rule::may_ask(&lock(&self.net).rules, target)
+    }
+
+    /// Makes up an address for a name that has a rule, or records a denial. A command with `--ask` gets one for any
+    /// name: it is asked about when it connects, since the port is known only then, and a resolver does not wait long.
+    pub(super) async fn resolve(&self, origin: &Origin, name: &str) -> Option<Ipv4Addr> {
+        if !rule::may_resolve(&lock(&self.net).rules, name) {
+            if rule::is_keyword(name) {
+                return None;
+            }
+            let command = origin.command(self).await;
+            if !self.denials().can_ask(command) {
+                self.denials().record(command, self.denial(name, &[name.into(), format!("{name}:443")]));
+                return None;
+            }
+        }
+        (name != "all").then(|| lock(&self.names).address_of(name))
     }
 
     /// Counts one more client, unless the cell or its owner has too many.
@@ -92,6 +157,7 @@ impl Egress {
     /// Changes the policy, and says which open connections are outside it.
     pub(super) fn set_policy(&self, net: NetPolicy) -> Vec<String> {
         let mut current = lock(&self.net);
+        self.denials().lift(&(&net.rules - &current.rules));
         *current = net;
         let say = |(to, count): (&Destination, &usize)| match count {
             1 => format!("1 connection to {} stays open until either end closes it.", describe(to)),
@@ -115,26 +181,30 @@ impl Egress {
     /// for the answer and tests once more.
     pub(super) async fn decide<T>(
         &self,
-        command: IpAddr,
+        origin: &Origin,
         target: &Target,
         test: impl Fn(&BTreeSet<Rule>) -> Result<T, Target>,
     ) -> Result<T, Box<Denial>> {
-        let attempt = || test(&lock(&self.net).rules).map_err(|missing| self.denial(target, &missing));
+        let denial = |missing: Target| self.denial(&target.to_string(), &[missing.to_string()]);
+        let attempt = || test(&lock(&self.net).rules).map_err(denial);
         let denial = match attempt() {
             Ok(allowed) => return Ok(allowed),
             Err(denial) => denial,
         };
+        let command = origin.command(self).await;
         let answer = self.denials().ask(self, command, &denial);
         let decided = if OptionFuture::from(answer).await == Some(true) { attempt() } else { Err(denial) };
         decided.map_err(|denial| self.denials().record(command, denial))
     }
 
-    /// It names the grant to ask for, unless the ceiling rules that out.
-    pub(super) fn denial(&self, target: &Target, missing: &Target) -> Box<Denial> {
-        let wanted = Policy { allow_net: vec![missing.to_string()], ..Policy::default() };
-        let grant = self.host.ceiling.as_ref().is_none_or(|it| it.admits_servers(&wanted)).then_some(wanted);
+    /// It names the grant to ask for: the first of `rules` that the ceiling admits.
+    pub(super) fn denial(&self, target: &str, rules: &[String]) -> Box<Denial> {
+        let mut wanted =
+            rules.iter().map(|rule| Policy { allow_net: vec![rule.clone()], ..Policy::default() });
+        let grant =
+            wanted.find(|wanted| self.host.ceiling.as_ref().is_none_or(|it| it.admits_servers(wanted)));
         let code = if grant.is_some() { Code::NeedsGrant } else { Code::Denied };
-        Box::new(Denial { target: target.to_string(), grant, code: code.as_str().into() })
+        Box::new(Denial { target: target.into(), grant, code: code.as_str().into() })
     }
 }
 
@@ -144,6 +214,7 @@ fn allows(NetPolicy { rules, ports, sockets }: &NetPolicy, to: &Destination) -> 
             let own = own.then(|| address.ip());
             rule::may_ask(rules, target) && rule::may_connect(rules, *address, own.as_slice())
         }
+        Destination::Delegated(target, found, own) => rule::may_delegate(rules, target, found, own),
         Destination::Port(address) => {
             ports.contains(&address.port()) || rules.iter().any(|rule| rule.address() == Some(*address))
         }
@@ -157,6 +228,7 @@ fn describe(to: &Destination) -> String {
             format!("{target} ({})", address.ip())
         }
         Destination::Server(_, address, _) | Destination::Port(address) => address.to_string(),
+        Destination::Delegated(target, ..) => target.to_string(),
         Destination::Socket(path) => path.to_string(),
     }
 }

@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use execd_net::{LOOPBACK, Order};
 use execd_policy::net::rule::Rule;
-use execd_policy::{HostPath, ResolvedPolicy};
+use execd_policy::{HostPath, NetPolicy, ResolvedPolicy};
 use execd_proto::{Code, Error, Result, Retry};
+use futures_util::TryFutureExt;
 use rustix::net::{SendFlags, send};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Egress;
+use super::direct::Direct;
+use super::{Egress, Origin};
 use crate::cell::Cell;
 
 const BACKLOG: u32 = 1024;
@@ -77,7 +79,12 @@ async fn open(
             let listener = listen(cell, program, address).await?;
             tokio::spawn(async move {
                 loop {
-                    admit(&egress, Order::Port(address), accept(|| listener.accept()).await, None);
+                    admit(
+                        &egress,
+                        Order::Port(address),
+                        accept(|| listener.accept()).await,
+                        Origin::default(),
+                    );
                 }
             })
         }
@@ -85,7 +92,12 @@ async fn open(
             let listener = cell.unix_listener(program, policy, &path).await?;
             tokio::spawn(async move {
                 loop {
-                    admit(&egress, Order::Socket(path.clone()), accept(|| listener.accept()).await, None);
+                    admit(
+                        &egress,
+                        Order::Socket(path.clone()),
+                        accept(|| listener.accept()).await,
+                        Origin::default(),
+                    );
                 }
             })
         }
@@ -102,7 +114,7 @@ async fn close(listeners: BTreeMap<Service, AbortOnDropHandle<()>>) {
 
 /// Each service, and whether it is an error if it cannot be opened.
 fn wanted(ResolvedPolicy { net, .. }: &ResolvedPolicy) -> BTreeMap<Service, bool> {
-    // These addresses are in `no_proxy`, so a rule for one needs a listener to have any effect.
+    // These addresses are in `no_proxy` and pass the filter, so a rule for one needs a listener to have any effect.
     let named = net.rules.iter().filter_map(Rule::address).filter(|it| LOOPBACK.contains(&it.ip()));
     let ports = net.ports.iter().flat_map(|&port| LOOPBACK.map(|ip| SocketAddr::new(ip, port)));
     named
@@ -125,30 +137,34 @@ async fn listen(cell: &mut Cell, program: &Path, address: SocketAddr) -> Result<
     })
 }
 
-pub(super) async fn serve_proxy(listener: TcpListener, egress: Arc<Egress>) {
+/// The proxy's listener also gets the connections that `direct` has released.
+pub(super) async fn serve_proxy(listener: TcpListener, egress: Arc<Egress>, direct: Option<Arc<Direct>>) {
+    let canonical = |it: SocketAddr| SocketAddr::new(it.ip().to_canonical(), it.port());
     loop {
-        let client = accept(|| listener.accept()).await;
-        let called = client.local_addr().ok();
-        admit(&egress, Order::Proxy, client, called);
+        let (client, from) = accept(|| listener.accept().map_ok(|accepted| (accepted, ()))).await;
+        let Ok(called) = client.local_addr().map(canonical) else { continue };
+        let unclaimed = match &direct {
+            Some(direct) => direct.claim((canonical(from), called), client),
+            None => Some(client),
+        };
+        if let Some(client) = unclaimed.filter(|_| called.port() == NetPolicy::PROXY_PORT) {
+            let origin = Origin::calling(called.ip());
+            admit(&egress, Order::Proxy(egress.upstream_for(&origin).await), client, origin);
+        }
     }
 }
 
 /// Has a client's connection carried, if the limits allow. Only a client of the proxy can be told why not.
-fn admit(
-    egress: &Arc<Egress>,
-    order: Order,
-    client: impl AsFd + Send + Sync + 'static,
-    called: Option<SocketAddr>,
-) {
-    let (egress, speaks_http) = (egress.clone(), matches!(order, Order::Proxy));
+fn admit(egress: &Arc<Egress>, order: Order, client: impl AsFd + Send + Sync + 'static, origin: Origin) {
+    let (carrier, speaks_http) = (egress.clone(), matches!(order, Order::Proxy(_)));
     let refuse = move |client, why| _ = speaks_http.then(|| send(client, why, SendFlags::NOSIGNAL));
     let Some(charges) = egress.admit() else { return refuse(client, TOO_MANY) };
-    tokio::spawn(egress.closed.clone().run_until_cancelled_owned(async move {
+    egress.spawn(async move {
         let _counted = charges;
-        if let Err([client]) = egress.carry(order, [client], called.map(|it| it.ip())).await {
+        if let Err([client]) = carrier.carry(order, [client], origin).await {
             refuse(client, NO_PROCESS);
         }
-    }));
+    });
 }
 
 /// The next connection of a listener.

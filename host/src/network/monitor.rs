@@ -1,30 +1,30 @@
 //! Answering the network process about one connection. A command may have taken that process over, so [`check`] has
 //! the one table of what it may say.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use execd_net::{Destination, MAX_ADDRESSES, Order, Request, Verdict};
-use execd_policy::net::rule;
+use execd_policy::net::rule::{self, Host, Target};
 use execd_proto::{Channel, Packet};
 
 use super::egress::{Connection, Egress};
+use super::origin::{Origin, Socket};
 
 /// Holds the longest name and both lists of addresses.
 const MAX_REQUEST: usize = 16 << 10;
 
-/// Answers until the process closes `channel`. An error is the process's violation. `command` is the address at which
-/// the client called the proxy.
+/// Answers until the process closes `channel`. An error is the process's violation.
 pub(super) async fn serve(
     egress: &Egress,
     channel: &Channel,
     order: &Order,
-    command: IpAddr,
+    origin: &Origin,
 ) -> Result<(), &'static str> {
     let mut open = None;
     while let Ok(Some(packet)) = channel.recv().await {
         let verdict = tokio::select! {
             biased;
-            verdict = answer(egress, check(&packet, order)?, command, &mut open) => verdict,
+            verdict = answer(egress, check(&packet, order)?, origin, &mut open) => verdict,
             // The client left, or the process died, while a person was being asked.
             _ = channel.recv() => break,
         };
@@ -43,8 +43,10 @@ fn check(packet: &Packet, order: &Order) -> Result<Request, &'static str> {
     }
     let request = serde_json::from_slice(&packet.bytes).map_err(|_| "sent a packet that is no request")?;
     let fits = match (order, &request) {
-        (Order::Proxy, Request::LookUp(_) | Request::Open(Destination::Server(..)) | Request::Close) => true,
-        (Order::Proxy, Request::Choose(_, found, own)) => found.len().max(own.len()) <= MAX_ADDRESSES,
+        (Order::Proxy(_), Request::Close) => true,
+        (Order::Proxy(_), request) => target_of(request).is_some(),
+        (Order::Direct(called, _), request) => target_of(request) == Some(called),
+        (Order::Queries, Request::Resolve(name, _)) => name.parse() == Ok(Host::Name(name.clone())),
         (Order::Port(called), Request::Open(Destination::Port(to))) => {
             to.port() == called.port() && execd_net::LOOPBACK.contains(&to.ip())
         }
@@ -54,30 +56,50 @@ fn check(packet: &Packet, order: &Order) -> Result<Request, &'static str> {
     fits.then_some(request).ok_or("made a request that does not fit its connection")
 }
 
+/// The server that a well-formed request is about.
+fn target_of(request: &Request) -> Option<&Target> {
+    match request {
+        Request::LookUp(target) | Request::Open(Destination::Server(target, ..)) => Some(target),
+        Request::Choose(target, found, own) | Request::Open(Destination::Delegated(target, found, own)) => {
+            (found.len().max(own.len()) <= MAX_ADDRESSES).then_some(target)
+        }
+        _ => None,
+    }
+}
+
 /// A denial is recorded before the process hears of it, so the command cannot get its 403 and end before that.
 async fn answer<'a>(
     egress: &'a Egress,
     request: Request,
-    command: IpAddr,
+    origin: &Origin,
     open: &mut Option<Connection<'a>>,
 ) -> Option<Verdict> {
     *open = None;
     Some(match request {
         Request::Accept | Request::Close => return None,
+        Request::Resolve(name, port) => {
+            let address = egress.resolve(&Origin::of(Socket::Udp(port)), &name).await;
+            Ok(address.map(|it| SocketAddr::new(it.into(), 0)).into_iter().collect())
+        }
         Request::LookUp(target) => {
             let test = |rules: &_| rule::may_ask(rules, &target).then(Vec::new).ok_or_else(|| target.clone());
-            egress.decide(command, &target, test).await
+            egress.decide(origin, &target, test).await
         }
         Request::Choose(target, found, own) => {
             let found: Vec<_> = found.into_iter().map(|ip| SocketAddr::new(ip, target.port)).collect();
-            egress.decide(command, &target, |rules| rule::choose(rules, &found, &own)).await
+            egress.decide(origin, &target, |rules| rule::choose(rules, &found, &own)).await
         }
         Request::Open(to) => {
             *open = egress.open(&to);
             match to {
                 _ if open.is_some() => Ok(Vec::new()),
-                Destination::Server(it, ..) => Err(egress.denials().record(command, egress.denial(&it, &it))),
-                // A port or a socket can only hang up.
+                Destination::Server(target, ..) => {
+                    let (command, target) = (origin.command(egress).await, target.to_string());
+                    Err(egress
+                        .denials()
+                        .record(command, egress.denial(&target, std::slice::from_ref(&target))))
+                }
+                // A port or a socket can only hang up, and a name's address is tried next.
                 _ => Err(Box::default()),
             }
         }
@@ -90,6 +112,8 @@ mod tests {
 
     #[test]
     fn only_a_request_that_fits_its_connection_passes() {
+        let proxy = Order::Proxy(Default::default());
+        let direct = Order::Direct(Target::parse("a.test:80", None).unwrap(), Default::default());
         let port = Order::Port(([127, 0, 0, 1], 80).into());
         let socket = Order::Socket(execd_policy::HostPath::parse("/a").unwrap());
         let choose = |count| {
@@ -97,18 +121,24 @@ mod tests {
             format!(r#"{{"Choose": ["a.test:80", {found:?}, {found:?}]}}"#)
         };
         for (order, request, passes) in [
-            (&Order::Proxy, r#"{"LookUp": "a.test:80"}"#, true),
-            (&Order::Proxy, r#"{"LookUp": "a b:80"}"#, false),
-            (&Order::Proxy, &choose(MAX_ADDRESSES), true),
-            (&Order::Proxy, &choose(MAX_ADDRESSES + 1), false),
-            (&Order::Proxy, &format!(r#""Close"{}"#, " ".repeat(MAX_REQUEST)), false),
-            (&Order::Proxy, r#""Accept""#, false),
-            (&Order::Proxy, r#"{"Open": {"Socket": "/a"}}"#, false),
+            (&proxy, r#"{"LookUp": "a.test:80"}"#, true),
+            (&proxy, r#"{"LookUp": "a b:80"}"#, false),
+            (&proxy, &choose(MAX_ADDRESSES), true),
+            (&proxy, &choose(MAX_ADDRESSES + 1), false),
+            (&proxy, &format!(r#""Close"{}"#, " ".repeat(MAX_REQUEST)), false),
+            (&proxy, r#""Accept""#, false),
+            (&proxy, r#"{"Open": {"Socket": "/a"}}"#, false),
             (&port, r#"{"Open": {"Port": "[::1]:80"}}"#, true),
             (&port, r#"{"Open": {"Port": "127.0.0.1:81"}}"#, false),
             (&port, r#"{"Open": {"Port": "127.0.0.2:80"}}"#, false),
             (&socket, r#"{"Open": {"Socket": "/a"}}"#, true),
             (&socket, r#"{"Open": {"Socket": "/b"}}"#, false),
+            (&proxy, r#"{"Resolve": ["a.test", 1]}"#, false),
+            (&direct, r#"{"LookUp": "a.test:80"}"#, true),
+            (&direct, r#"{"LookUp": "b.test:80"}"#, false),
+            (&Order::Queries, r#"{"Resolve": ["a.test", 1]}"#, true),
+            (&Order::Queries, r#"{"Resolve": ["*.test", 1]}"#, false),
+            (&Order::Queries, r#"{"LookUp": "a.test:80"}"#, false),
             (&Order::Forward, r#"{"LookUp": "a.test:80"}"#, false),
         ] {
             let packet = Packet { bytes: request.to_owned().into(), truncated: false };

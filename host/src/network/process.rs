@@ -1,14 +1,13 @@
 //! Starting a cell's network process when a connection needs one, and handing connections to it.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_net::{Order, RESOLVER_FILES};
+use execd_net::{Order, RESOLVER_FILES, Start};
 use execd_policy::DevIno;
 use execd_proto::Channel;
 use execd_sandbox::handshake;
@@ -17,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_seqpacket::UnixSeqpacket;
 use tokio_util::sync::DropGuard;
 
-use super::{Egress, monitor};
+use super::{Egress, Origin, monitor};
 use crate::cell::{Process, last_words};
 
 /// The least time between two starts for one cell, and between two attempts to hand a connection over.
@@ -38,18 +37,19 @@ pub(super) struct NetProcess {
     orders: UnixSeqpacket,
     started: Instant,
     resolver_files: [Option<DevIno>; RESOLVER_FILES.len()],
+    ca_files: Vec<String>,
     /// Cancelling its token kills the process, and the process's end cancels it.
     alive: DropGuard,
 }
 
 impl Egress {
     /// Has the network process carry a connection, and returns at its end. If no process would take the sockets, it
-    /// gives them back. `called` is the address that the client called, if it has one.
+    /// gives them back.
     pub async fn carry<S: AsFd, const N: usize>(
         &self,
         order: Order,
         sockets: [S; N],
-        called: Option<IpAddr>,
+        origin: Origin,
     ) -> Result<(), [S; N]> {
         // The host keeps the sockets until they are accepted: the process may have died a moment ago.
         for _ in 0..ATTEMPTS {
@@ -59,8 +59,7 @@ impl Egress {
                 continue;
             };
             drop(sockets);
-            let serving =
-                monitor::serve(self, &channel, &order, called.unwrap_or(Ipv4Addr::LOCALHOST.into()));
+            let serving = monitor::serve(self, &channel, &order, &origin);
             if let Some(Err(why)) = process.alive.token().run_until_cancelled(serving).await {
                 tracing::warn!(owner = self.owner.uid, why, "killing a network process");
                 process.alive.token().cancel();
@@ -85,12 +84,14 @@ impl Egress {
         Ok((process, channel))
     }
 
-    /// The running process, or a new one if that has ended or cannot read the resolver's present files.
+    /// The running process, or a new one if that has ended or cannot read the present files of the resolver and of CAs.
     async fn process(&self) -> io::Result<Arc<NetProcess>> {
         let mut current = self.process.lock().await;
         let resolver_files = RESOLVER_FILES.map(|path| DevIno::of(path.as_ref()));
+        let ca_files = self.callers().latest().ca_files.clone();
+        let is_current = |it: &NetProcess| it.resolver_files == resolver_files && it.ca_files == ca_files;
         match &*current {
-            Some(it) if it.resolver_files == resolver_files && !it.alive.token().is_cancelled() => {
+            Some(it) if is_current(it) && !it.alive.token().is_cancelled() => {
                 return Ok(it.clone());
             }
             Some(last) => sleep_until(last.started + PAUSE).await,
@@ -101,7 +102,9 @@ impl Egress {
             return Err(io::Error::other("the cell has ended"));
         }
         let ((orders, far), (stderr, far_stderr)) = (UnixSeqpacket::pair()?, io::pipe()?);
-        handshake::send(&orders, &self.owner, &[])?;
+        let start =
+            Start { owner: self.owner.clone(), execctl: self.execctl.clone(), ca_files: ca_files.clone() };
+        handshake::send(&orders, &start, &[])?;
         rustix::io::ioctl_fionbio(&stderr, true)?;
         let mut command = Command::new(&self.host.config.launcher);
         command.arg0("execd").arg(execd_net::ARG).env_clear().current_dir("/");
@@ -110,8 +113,13 @@ impl Egress {
         let spawned = Process::spawn(command).await;
         let mut child =
             spawned.inspect_err(|error| tracing::warn!(owner, %error, "a network process did not start"))?;
-        let process =
-            NetProcess { orders, started: Instant::now(), resolver_files, alive: alive.clone().drop_guard() };
+        let process = NetProcess {
+            orders,
+            started: Instant::now(),
+            resolver_files,
+            ca_files,
+            alive: alive.clone().drop_guard(),
+        };
         tokio::spawn(async move {
             if let Some(ended) = alive.run_until_cancelled(child.wait()).await {
                 tracing::warn!(owner, why = ?(ended + &last_words(&stderr)), "a network process died");

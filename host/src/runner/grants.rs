@@ -16,8 +16,8 @@ impl Runner {
     /// Serves a new cell's proxy, ports and sockets, if its backend has them.
     pub(super) async fn open_network(&mut self) -> Result<()> {
         let Some(relay) = self.lifecycle.cell_mut() else { return Ok(()) };
-        let Some(listener) = relay.cell.take_proxy_listener() else { return Ok(()) };
-        relay.network = Some(Network::open(listener, &self.host, &self.record)?);
+        let Some(entrances) = relay.cell.take_entrances() else { return Ok(()) };
+        relay.network = Some(Network::open(entrances, &self.host, &self.record)?);
         self.apply_network(&self.record.setup.policy.clone()).await.map(drop)
     }
 

@@ -100,7 +100,7 @@ impl Relay {
     }
 
     pub fn send(&mut self, mut job: Job, reservation: Option<Reservation>, intent: Option<Intent>) {
-        self.network.iter().for_each(|network| network.starting(&job.id, &mut job.action));
+        self.network.iter().for_each(|network| network.starting(&job.id, job.who, &mut job.action));
         // An id that is not remembered may be in flight twice, so execd gets another.
         let id = if reservation.is_some() { job.id.clone() } else { fresh_id() };
         let sent =
@@ -201,8 +201,12 @@ pub(super) fn unhealthy(ended: &str) -> Error {
 }
 
 fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
-    let (id, action, protected_settings) =
+    let (id, mut action, protected_settings) =
         (id.into(), Some(job.action.clone()), cell.protected_settings().into());
+    // It may hold a login, and execd is in the cell.
+    if let Some(Some(caller)) = action.as_mut().and_then(Action::command_caller) {
+        caller.upstream = None;
+    }
     let &Job { umask, ephemeral, cell, .. } = job;
     Request { id, umask, ephemeral, cell, protected_settings, action, ..Request::default() }.encode_to_vec()
 }

@@ -2,6 +2,14 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+/// A cell's own addresses, besides loopback. With one of each family, `AI_ADDRCONFIG` rules neither out.
+pub const OWN_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const OWN_V6: Ipv6Addr = Ipv6Addr::new(0xfd65, 0x7865, 0x6364, 0, 0, 0, 0, 1);
+/// The first address that a cell's name server makes up, and how many there are. Some clients refuse a name that
+/// leads to loopback or to a private address, so these are of the range for benchmarks.
+pub const FIRST_MADE_UP: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+pub const MADE_UP: u32 = 65_534;
+
 /// From IANA's registry of special-purpose addresses, each with the length of its prefix.
 const SPECIAL_V4: &[(Ipv4Addr, u32)] = &[
     (Ipv4Addr::new(0, 0, 0, 0), 8),        // this machine

@@ -19,7 +19,7 @@ use crate::resolve::{Resolver, is_kernels, unreachable};
 /// The servers outside a cell that its commands may reach.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetPolicy {
-    /// Where the proxy may connect, with presets spelled out.
+    /// Where commands may connect, with presets spelled out.
     pub rules: BTreeSet<Rule>,
     /// Ports of the machine's loopback.
     pub ports: BTreeSet<u16>,

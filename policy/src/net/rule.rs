@@ -1,4 +1,4 @@
-//! Where the proxy may connect. All of this is pure: it looks nothing up and connects nowhere.
+//! Where a cell may connect. All of this is pure: it looks nothing up and connects nowhere.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -12,13 +12,39 @@ use super::address::is_public;
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
-/// The hosts that a tool fetches public packages from, on port 443.
+/// The hosts that a tool fetches public packages from, on port 443 unless another is named.
 const PRESETS: &[(&[&str], &[&str])] = &[
     (&["cargo", "crates"], &["crates.io", "index.crates.io", "static.crates.io"]),
-    (&["npm"], &["registry.npmjs.org", "registry.yarnpkg.com"]),
-    (&["pip", "pypi"], &["pypi.org", "files.pythonhosted.org"]),
+    (&["rustup"], &["static.rust-lang.org"]),
+    (&["npm"], &["registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com"]),
+    (&["pip", "pypi", "uv"], &["pypi.org", "files.pythonhosted.org"]),
     (&["go"], &["proxy.golang.org", "sum.golang.org"]),
-    (&["github"], &["github.com", "codeload.github.com", "*.githubusercontent.com"]),
+    (&["maven"], &["repo.maven.apache.org", "repo1.maven.org"]),
+    (
+        &["gradle"],
+        &[
+            "repo.maven.apache.org",
+            "repo1.maven.org",
+            "plugins.gradle.org",
+            "plugins-artifacts.gradle.org",
+            "services.gradle.org",
+            "downloads.gradle.org",
+        ],
+    ),
+    (
+        &["github"],
+        &[
+            "github.com",
+            "github.com:22",
+            "ssh.github.com",
+            "api.github.com",
+            "uploads.github.com",
+            "codeload.github.com",
+            "lfs.github.com",
+            "github-cloud.s3.amazonaws.com",
+            "*.githubusercontent.com",
+        ],
+    ),
 ];
 
 /// A server's name or address, in canonical form.
@@ -136,8 +162,11 @@ impl Rule {
     pub fn expand(entry: &str) -> Result<Vec<Self>> {
         let rule = Self::try_from(entry.to_owned())?;
         let spelled = rule.to_string();
+        let with_port = |rule: Self| Self { port: rule.port.or(Some(443)), ..rule };
         match PRESETS.iter().find(|(names, _)| names.contains(&spelled.as_str())) {
-            Some((_, hosts)) => hosts.iter().map(|host| format!("{host}:443").try_into()).collect(),
+            Some((_, hosts)) => {
+                hosts.iter().map(|it| Self::try_from(it.to_string()).map(with_port)).collect()
+            }
             None => Ok(vec![rule]),
         }
     }
@@ -185,6 +214,30 @@ pub fn may_ask<'a>(rules: impl IntoIterator<Item = &'a Rule>, target: &Target) -
     let anywhere = Rule { hosts: Hosts::All, port: Some(target.port) };
     let public = matches!(target.host, Host::Address(address) if is_public(address));
     rules.into_iter().any(|rule| rule.covers(&wanted) || (public && rule.covers(&anywhere)))
+}
+
+/// Whether some port of this name may be asked for.
+pub fn may_resolve<'a>(rules: impl IntoIterator<Item = &'a Rule>, name: &str) -> bool {
+    let hosts = Hosts::One(Host::Name(name.into()));
+    rules.into_iter().any(|rule| rule.covers(&Rule { hosts: hosts.clone(), port: rule.port }))
+}
+
+/// Whether this name, given as a rule, would stand for other hosts than itself.
+pub fn is_keyword(name: &str) -> bool {
+    name == "all" || PRESETS.iter().any(|(names, _)| names.contains(&name))
+}
+
+/// Whether another proxy may be given the name of `target`, to look up by itself. Where that leads cannot be checked,
+/// so `all` is not enough: under it a command could use a name of its own that leads to a private address.
+pub fn may_delegate<'a>(
+    rules: impl IntoIterator<Item = &'a Rule> + Copy,
+    target: &Target,
+    found: &[IpAddr],
+    own: &[IpAddr],
+) -> bool {
+    matches!(target.host, Host::Name(_))
+        && may_ask(rules.into_iter().filter(|rule| rule.hosts != Hosts::All), target)
+        && found.iter().all(|&ip| may_connect(rules, SocketAddr::new(ip, target.port), own))
 }
 
 /// Whether a target that passed [`may_ask`] may be reached at `address`. `own` are the machine's addresses.

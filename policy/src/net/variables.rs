@@ -13,15 +13,13 @@ use super::NetPolicy;
 const PROXY: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const OWN_LOOPBACK: &str = "localhost,.localhost,127.0.0.1,0.0.0.0,::1";
 
-/// Where a cell has the script that each Node in it runs first.
-pub const NODE_PRELOAD: &str = "/.execd/node-fetch.cjs";
-pub const NODE_SCRIPT: &str = include_str!("node-fetch.cjs");
+/// How many low bits of its address tell a command from others. The tag of its processes ends in the same bits.
+pub const MARK_BITS: u32 = 23;
 
 /// What every command of a cell gets.
 pub fn for_cell() -> impl Iterator<Item = (String, String)> {
-    let preload = format!("--require={NODE_PRELOAD}");
-    let rest = [("no_proxy", OWN_LOOPBACK), ("NO_PROXY", OWN_LOOPBACK), ("NODE_OPTIONS", &preload)];
-    proxy_at(Ipv4Addr::LOCALHOST).chain(rest.map(|(name, value)| (name.into(), value.into())))
+    proxy_at(Ipv4Addr::LOCALHOST)
+        .chain(["no_proxy", "NO_PROXY"].map(|name| (name.into(), OWN_LOOPBACK.into())))
 }
 
 fn proxy_at(address: Ipv4Addr) -> impl Iterator<Item = (String, String)> {
@@ -34,15 +32,23 @@ pub fn address_of(command: &str) -> Ipv4Addr {
     Ipv4Addr::new(127, b | 0x80, c, d.min(254))
 }
 
+/// The bits that a command's tag ends in.
+pub fn mark_of(command: &str) -> u64 {
+    u64::from(address_of(command).to_bits()) % (1 << MARK_BITS)
+}
+
+/// The address of the command whose processes have this tag.
+pub fn address_in(tag: u64) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(127, 128, 0, 0).to_bits() | (tag % (1 << MARK_BITS)) as u32)
+}
+
 /// If the action starts a command, gives that its own address, and says whether its caller will answer questions.
-pub fn mark(id: &str, action: &mut Action, has_hosts: impl FnOnce() -> bool) -> Option<bool> {
+pub fn mark(id: &str, action: &mut Action) -> Option<bool> {
     let has_room = action.encoded_len() <= MAX_PAYLOAD;
     let (Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. })) = action else { return None };
     // `caller` is left out of the request's digest, so this does not change what its id stands for.
     let caller = caller.get_or_insert_default();
-    // This has `node:http` use the proxy too. It slows every start of Node, so it is set only where it can help.
-    let node = (caller.ask || has_hosts()).then(|| ("NODE_USE_ENV_PROXY".into(), "1".into()));
-    for (name, value) in proxy_at(address_of(id)).chain(node).filter(|_| has_room) {
+    for (name, value) in proxy_at(address_of(id)).filter(|_| has_room) {
         caller.env.entry(name).or_insert(value);
     }
     Some(caller.ask)

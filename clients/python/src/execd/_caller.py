@@ -77,6 +77,18 @@ def complete(request: v1.Request, is_local: bool) -> None:
         caller = (request.run_held.exec if action == "run_held" else getattr(request, action)).caller
         if not caller.HasField("process_limits"):
             caller.process_limits.CopyFrom(process_limits())
+        if not caller.HasField("upstream"):
+            caller.upstream.CopyFrom(upstream())
+
+
+def upstream() -> v1.Upstream:
+    """The proxy settings, by which the host reaches allowed servers. No command sees them."""
+    own = variables("*_proxy *_PROXY")
+    files = variables("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS").values()
+    found = v1.Upstream(ca_files=[os.path.abspath(it) for it in files if it])
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        setattr(found, name, own.get(name) or own.get(name.upper(), ""))
+    return found
 
 
 def process_limits() -> v1.ProcessLimits:

@@ -99,7 +99,7 @@ pub fn build(
     let bounds = limits::enter(spec, &privilege.cell)?;
     let network = network::Handover::new().step("make a socket")?;
     if !fork_cell(alone, 0)? {
-        network.make(alone);
+        network.make(alone, spec.backend);
         return Ok(Process::Launcher);
     }
     announce(channel)?;
@@ -109,7 +109,8 @@ pub fn build(
     options.env.extend(execd_policy::net::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
     options.env.extend(environment::variables(policy, cell.user.uid));
     git_protect::apply(&git, policy, &cell)?;
-    let network = network.join()?;
+    network::resolver::install(&cell.attic).step("set up the resolver")?;
+    let network = network.join(&mut notes)?;
     let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
     let built = Built { protections: Vec::new(), notes, directory, scanned };
     if spec.backend == Backend::Runsc {

@@ -4,7 +4,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use execd_policy::net::variables::{NODE_PRELOAD, NODE_SCRIPT};
 use execd_policy::plan::{Access, Evidence, HomeMount, Mount, MountPlan, SYSFS, Source, WORKER};
 use execd_policy::{SYSTEM, limits};
 use execd_proto::Result;
@@ -71,7 +70,6 @@ pub fn enter(plan: &MountPlan, spec: &Spec, git: &git::Scan, privilege: &Privile
     let cell = Cell { user, attic: Attic::new(&spec.policy.root.in_cell()).step("make the attic")? };
     fs::create_dir(sockets::BROUGHT_IN).step("make the directory of sockets")?;
     git_protect::install_settings(git, &cell)?;
-    fs::write(NODE_PRELOAD, NODE_SCRIPT).step("write Node's preload")?;
     add_account(&cell, &spec.policy.home).step("name the cell's user")?;
     for own in [&root, &cell.attic.0] {
         sys::mount_setattr(own.as_fd(), mount::READ_ONLY, false, None).step("seal the root")?;

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, TypedDict
 
 from .. import _channel, v1
-from .._caller import CERTIFICATES, FOR_COMMAND, FOR_WORKSPACE, registries, variables
+from .._caller import CERTIFICATES, FOR_COMMAND, FOR_WORKSPACE, registries, upstream, variables
 from .._connection import Connection, Dial
 from .._errors import Error, amended, refusal
 from .._ids import fresh_id
@@ -164,7 +164,7 @@ class Host(Client):
         # Another machine's `execctl stdio` fills in its own.
         names = FOR_WORKSPACE + CERTIFICATES
         env = {**variables(names), "HOME": encode_path(Path.home())} if self._is_local else {}
-        return v1.Caller(env=env)
+        return v1.Caller(env=env, upstream=upstream() if self._is_local else None)
 
 
 def _of(grant: v1.Grant) -> str:
