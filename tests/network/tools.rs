@@ -140,20 +140,23 @@ fn a_tls_session_passes_through_and_its_certificate_is_checked() {
 fn the_proxy_fetches_an_https_url_from_a_server_that_the_caller_trusts() {
     let publish = "echo fetched > page
         new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
-        $new -keyout ca-key -out ca -subj /CN=ca
-        $new -keyout key -out cert -subj /CN=it -CA ca -CAkey ca-key -addext basicConstraints=CA:FALSE \
+        $new -keyout ca.key -out ca -subj /CN=ca -addext subjectAltName=IP:127.0.0.2
+        $new -keyout it.key -out it -subj /CN=it -CA ca -CAkey ca.key -addext basicConstraints=CA:FALSE \
             -addext subjectAltName=IP:127.0.0.2";
     let Some(Registry { sandbox, .. }) = Registry::new("/usr/bin", "openssl version", publish) else {
         return;
     };
-    for (ip, trusted, answer) in [
-        ("127.0.0.2", "ca", "fetched"),
-        ("127.0.0.2", "page", "UnknownIssuer"),
-        ("127.0.0.3", "ca", "not valid for"),
+    for (ip, own, trusted, answer) in [
+        ("127.0.0.2", "it", "ca", "fetched"),
+        ("127.0.0.2", "it", "page", "UnknownIssuer"),
+        ("127.0.0.3", "it", "ca", "not valid for"),
+        ("127.0.0.2", "ca", "ca", "fetched"),
+        ("127.0.0.2", "ca", "it", "invalid peer certificate"),
+        ("127.0.0.3", "ca", "ca", "not valid for"),
     ] {
         let (mut serve, site) = (sandbox.outside.command("openssl"), sandbox.outside.path("site"));
         serve
-            .words(&format!("s_server -WWW -no_dhe -accept {ip}:0 -key key -cert cert"))
+            .words(&format!("s_server -WWW -no_dhe -accept {ip}:0 -key {own}.key -cert {own}"))
             .stderr(Stdio::null());
         let mut server = Background(serve.current_dir(&site).stdout(Stdio::piped()).spawn().unwrap());
         let address = server.0.line().replace("ACCEPT ", "");

@@ -31,6 +31,8 @@ const OPTIONAL_LOOKUP_TIME: Duration = Duration::from_secs(3);
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Bounds the threads that a slow name server or filesystem can hold.
 static THREADS: Semaphore = Semaphore::const_new(16);
+/// For the upstream proxy's own name, which must not wait behind lookups that have been given up.
+static PROXY_THREADS: Semaphore = Semaphore::const_new(4);
 
 pub enum Refusal {
     Denied(Box<Denial>),
@@ -98,7 +100,7 @@ impl Dialer<'_> {
     /// The name is looked up once, and only addresses that the host has checked are tried.
     async fn straight(&self, target: &Target) -> Result<Stream, Refusal> {
         let (host, started) = (target.host.clone(), Instant::now());
-        let (found, own) = within(CONNECT_TIME, blocking(|| look_up(host))).await?;
+        let (found, own) = within(CONNECT_TIME, blocking(&THREADS, || look_up(host))).await?;
         let time_left = CONNECT_TIME.saturating_sub(started.elapsed());
         let chosen = self.ask(Request::Choose(target.clone(), found, own.clone())).await?;
         let (server, address) = within(time_left, first_to_answer(chosen)).await?;
@@ -110,7 +112,8 @@ impl Dialer<'_> {
     /// The proxy is given the name if the host allows that, and otherwise an address that the host has checked.
     async fn through(&self, proxy: Proxy, target: &Target, purpose: Purpose) -> Result<Link, Refusal> {
         let host = target.host.clone();
-        let (found, own) = within(OPTIONAL_LOOKUP_TIME, blocking(|| look_up(host))).await.unwrap_or_default();
+        let (found, own) =
+            within(OPTIONAL_LOOKUP_TIME, blocking(&THREADS, || look_up(host))).await.unwrap_or_default();
         let chosen = self.ask(Request::Choose(target.clone(), found.clone(), own.clone())).await?;
         let by_name = Request::Open(Destination::Delegated(target.clone(), found, own.clone()));
         let given = if self.monitor.ask(&by_name).await?.is_ok() {
@@ -139,7 +142,7 @@ impl Dialer<'_> {
     async fn to_proxy(&self, Proxy { at, protocol, .. }: &Proxy) -> io::Result<Stream> {
         let connecting = async {
             let host = at.host.clone();
-            let found = blocking(|| look_up(host)).await?.0;
+            let found = blocking(&PROXY_THREADS, || look_up(host)).await?.0;
             let addresses = found.into_iter().map(|ip| SocketAddr::new(ip, at.port)).collect();
             let stream: Stream = Box::new(first_to_answer(addresses).await?.0);
             if *protocol == Protocol::Https { self.trust.connect(&at.host, stream).await } else { Ok(stream) }
@@ -173,7 +176,7 @@ pub async fn to_port(monitor: &Monitor, called: SocketAddr) -> io::Result<TcpStr
 pub async fn to_socket(monitor: &Monitor, path: HostPath) -> io::Result<UnixStream> {
     let verdict = monitor.ask(&Request::Open(Destination::Socket(path.clone()))).await?;
     verdict.map_err(|_| io::ErrorKind::PermissionDenied)?;
-    let found = blocking(move || open_without_symlinks(&path)).await?;
+    let found = blocking(&THREADS, move || open_without_symlinks(&path)).await?;
     UnixStream::connect(by_descriptor(&found)).await
 }
 
@@ -218,8 +221,11 @@ async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 /// Work that hangs keeps its permit, even after its caller has given up.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    let permit = THREADS.acquire().await;
+async fn blocking<T: Send + 'static>(
+    threads: &'static Semaphore,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let permit = threads.acquire().await;
     tokio::task::spawn_blocking(|| (work(), permit).0).await?
 }
 

@@ -6,10 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use execd_policy::net::rule::Host;
 use rustix::fs::{Mode, OFlags};
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::{TlsConnector, rustls};
 
 use crate::connect::Stream;
 
@@ -25,7 +27,7 @@ const MAX_BUNDLE: u64 = 4 << 20;
 /// The certificates to trust. Their files are opened before the process confines itself, and read at first use.
 pub struct Trust {
     files: Vec<File>,
-    connector: OnceLock<TlsConnector>,
+    connector: OnceLock<Option<TlsConnector>>,
 }
 
 impl Trust {
@@ -45,17 +47,78 @@ impl Trust {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Address(address) => ServerName::from(*address),
         };
-        Ok(Box::new(self.connector.get_or_init(|| self.load()).connect(name, stream).await?))
+        let connector = self.connector.get_or_init(|| self.load()).as_ref();
+        let connector = connector.ok_or(io::Error::other("this machine has no certificates of CAs"))?;
+        Ok(Box::new(connector.connect(name, stream).await?))
     }
 
-    fn load(&self) -> TlsConnector {
-        let mut roots = RootCertStore::empty();
+    fn load(&self) -> Option<TlsConnector> {
+        let (mut trusted, mut roots) = (Vec::new(), RootCertStore::empty());
         for file in &self.files {
             let mut pem = Vec::new();
             let _ = file.take(MAX_BUNDLE).read_to_end(&mut pem);
             let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).map_while(Result::ok));
+            trusted.extend(CertificateDer::pem_slice_iter(pem).map_while(Result::ok));
         }
-        Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()).into()
+        roots.add_parsable_certificates(trusted.iter().cloned());
+        #[allow(deprecated, reason = "it lacks post-quantum key exchange, for which aws-lc would have to be built")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let chains =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok()?;
+        let config =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().ok()?;
+        let config =
+            config.dangerous().with_custom_certificate_verifier(Arc::new(Verifier { chains, trusted }));
+        Some(Arc::new(config.with_no_client_auth()).into())
+    }
+}
+
+/// Like OpenSSL, it also accepts a server whose own certificate is trusted. `openssl req -x509` marks that as a CA's,
+/// which webpki refuses once it has checked the dates.
+#[derive(Debug)]
+struct Verifier {
+    chains: Arc<WebPkiServerVerifier>,
+    trusted: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        match self.chains.verify_server_cert(own, intermediates, name, ocsp, now) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
+                if self.trusted.iter().any(|it| it[..] == own[..]) =>
+            {
+                verify_server_name(&own.try_into()?, name).map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.chains.verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.chains.verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
     }
 }
