@@ -150,7 +150,8 @@ fn git_over_ssh_java_and_nodes_http_reach_an_allowed_name() {
         skip_unless!(installed("ssh") && installed("java") && installed("node"));
         let (sandbox, _server) = (Sandbox::new(None), Server::at("11.0.0.1:80", None));
         let (origin, at) = (sandbox.outside.mkdir("origin"), sandbox.outside.root.display());
-        origin.sh("git init -q; echo cloned >f; git add f; git commit -qm one");
+        origin.git(&["init", "-q"]);
+        origin.commit_file("f", "cloned\n");
         sandbox.outside.sh("for key in host work/key; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
         let sshd = format!(
             "exec /usr/sbin/sshd -i -f /dev/null -h {at}/host -o AuthorizedKeysFile={at}/work/key.pub \
