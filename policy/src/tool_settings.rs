@@ -30,8 +30,8 @@ pub enum Format {
 }
 
 /// The keys whose value is a file of CA certificates, or a directory of them.
-pub const CERTIFICATE_KEYS: &str =
-    "cafile cainfo cert httpsCaFilePath caFilePath ssl_verify :ssl_ca_cert BUNDLE_SSL_CA_CERT";
+pub const CERTIFICATE_KEYS: &str = "cafile cainfo cert httpsCaFilePath caFilePath ssl_verify :ssl_ca_cert BUNDLE_SSL_CA_CERT \
+    systemProp.javax.net.ssl.trustStore";
 
 const NPM: &str = "registry @*:registry replace-registry-host ca ca[] cafile strict-ssl disturl *_mirror *-mirror fetch-* \
     audit fund update-notifier ignore-scripts engine-strict legacy-peer-deps save-exact save-prefix package-lock \
@@ -65,11 +65,11 @@ const MAVEN: &str = "offline interactiveMode pluginGroups/pluginGroup activeProf
 const GRADLE: &str = "org.gradle.caching org.gradle.configuration-cache org.gradle.configureondemand \
     org.gradle.console org.gradle.daemon org.gradle.java.home org.gradle.java.installations.* org.gradle.jvmargs \
     org.gradle.parallel org.gradle.warning.mode org.gradle.workers.max kotlin.daemon.jvmargs \
-    *RepoUrl *RepositoryUrl *MirrorUrl *repoUrl *mirrorUrl";
+    systemProp.javax.net.ssl.trustStore systemProp.javax.net.ssl.trustStoreType *RepoUrl *RepositoryUrl *MirrorUrl *repoUrl *mirrorUrl";
 const GEM: &str = ":sources :ssl_ca_cert :update_sources :verbose :backtrace";
 const BUNDLER: &str = "BUNDLE_MIRROR__* BUNDLE_SSL_CA_CERT BUNDLE_JOBS BUNDLE_RETRY BUNDLE_PATH";
 const MISE: &str = "tools/* tools/*/version settings/experimental settings/idiomatic_version_file* \
-    settings/legacy_version_file settings/trusted_config_paths";
+    settings/legacy_version_file";
 /// Nothing that names a key or a program.
 const SSH: &str = "hostname port user hostkeyalias addressfamily checkhostip stricthostkeychecking hostkeyalgorithms \
     pubkeyacceptedalgorithms pubkeyacceptedkeytypes kexalgorithms ciphers macs connecttimeout serveralive* proxyjump";

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use execd_proto::env::CERTIFICATES;
+use execd_proto::env::{CERTIFICATES, JAVA_OPTIONS, TRUST_STORE};
 
 use crate::{ResolvedPolicy, tool_settings};
 
@@ -160,18 +160,21 @@ pub fn shapes_cell(name: &str) -> bool {
 
 /// Whether a variable only tells the scan where to look. It is not among those that every command starts with.
 pub fn is_only_read(name: &str) -> bool {
-    GIT_CONFIG.contains(&name) || CERTIFICATES.contains(name) || tool_settings::moves_one(name)
+    GIT_CONFIG.contains(&name) || (names_paths(name) && name != "PATH") || tool_settings::moves_one(name)
 }
 
-/// Whether a variable is a list of paths to show, which comes with each command.
+/// Whether a variable names paths to show. Such a one comes with each command.
 pub fn names_paths(name: &str) -> bool {
-    name == "PATH" || CERTIFICATES.contains(name)
+    name == "PATH" || CERTIFICATES.contains(name) || JAVA_OPTIONS.contains(name)
 }
 
 /// Each absolute path in such variables, after the variable's name.
 pub fn named_paths(env: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)> {
     let lists = env.iter().filter(|(name, _)| names_paths(name));
-    let paths = lists.flat_map(|(name, list)| list.split(':').map(move |path| (&**name, path)));
+    let paths = lists.flat_map(|(name, list)| {
+        let (separator, start) = if JAVA_OPTIONS.contains(name) { (' ', TRUST_STORE) } else { (':', "") };
+        list.split(separator).filter_map(move |path| Some((&**name, path.strip_prefix(start)?)))
+    });
     paths.filter(|(_, path)| path.starts_with('/') && path.len() < 1024 && !path.contains('\0'))
 }
 

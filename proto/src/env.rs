@@ -61,6 +61,12 @@ pub const REGISTRIES: Names = Names(&[
     "CARGO_NET_GIT_FETCH_WITH_CLI", "RUSTUP_DIST_SERVER", "RUSTUP_UPDATE_ROOT", "MVNW_REPOURL", "BUNDLE_MIRROR__*",
 ]);
 
+/// Options for the JVM, among which is its file of CA certificates. [`registries`] gives the harmless ones.
+pub const JAVA_OPTIONS: Names =
+    Names(&["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS", "MAVEN_OPTS", "GRADLE_OPTS"]);
+/// The option that names that file.
+pub const TRUST_STORE: &str = "-Djavax.net.ssl.trustStore=";
+
 /// Sent with `exec` and `git`, together with [`LOCALE`], [`GIT_IDENTITY`], [`CERTIFICATES`] and [`registries`].
 pub const FOR_COMMAND: Names = Names(&["PATH", "TERM", "COLORTERM", "EMAIL"]);
 
@@ -119,9 +125,9 @@ pub fn own(sets: &[Names]) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// This process's [`REGISTRIES`], without their logins.
+/// This process's [`REGISTRIES`] and [`JAVA_OPTIONS`], without their logins.
 pub fn registries() -> impl Iterator<Item = (String, String)> {
-    own(&[REGISTRIES]).into_iter().map(|(name, value)| {
+    own(&[REGISTRIES, JAVA_OPTIONS]).into_iter().map(|(name, value)| {
         let value = without_logins(&name, &value);
         (name, value)
     })
@@ -135,6 +141,10 @@ pub fn without_logins(name: &str, value: &str) -> String {
     if name == "GOFLAGS" {
         // The linker's `-X` sets a string in the program, often to a key.
         let is_plain = |flag: &&str| flag.starts_with('-') && !flag.contains("-X") && !flag.contains(QUOTES);
+        return Vec::from_iter(value.split_whitespace().filter(is_plain)).join(" ");
+    }
+    if JAVA_OPTIONS.contains(name) || name.ends_with(".jvmargs") {
+        let is_plain = |option: &&str| PLAIN_JAVA_OPTIONS.contains(option) && !option.contains(QUOTES);
         return Vec::from_iter(value.split_whitespace().filter(is_plain)).join(" ");
     }
     let mut parts = value.split("://");
@@ -158,6 +168,18 @@ pub fn without_logins(name: &str, value: &str) -> String {
     plain
 }
 
+/// Any other system property may be a password. This password is every JDK's.
+const PLAIN_JAVA_OPTIONS: Names = Names(&[
+    "-X*",
+    "--add-opens=*",
+    "--add-exports=*",
+    "-Dfile.encoding=*",
+    "-Djava.awt.headless=*",
+    "-Djava.net.prefer*",
+    "-Djavax.net.ssl.trustStore=*",
+    "-Djavax.net.ssl.trustStoreType=*",
+    "-Djavax.net.ssl.trustStorePassword=changeit",
+]);
 const QUOTES: [char; 2] = ['"', '\''];
 
 /// Whether this part of a URL's path is long and random, as no name of a repository is.

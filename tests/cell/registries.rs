@@ -11,6 +11,7 @@ pub const LOGINS: &[(&str, &str, &str)] = &[
     ("GOPROXY", "https://me:can,ary@a.example|https://canary@b.example,direct", "https://a.example|https://b.example,direct"),
     ("GOFLAGS", "-mod=mod -ldflags=-X=main.key=canary -tags=a,b", "-mod=mod -tags=a,b"),
     ("npm_config_registry", "https://a.example/Canary0123456789/npm-2024/@scope/", "https://a.example/TOKEN/npm-2024/@scope/"),
+    ("MAVEN_OPTS", "-Xmx1g -Da=canary -Djavax.net.ssl.trustStorePassword=canary", "-Xmx1g"),
     ("CONDA_CHANNELS", "https://a.example/t/canary/it", "https://a.example/t/TOKEN/it"),
     ("CARGO_REGISTRIES_OWN_INDEX", "ssh://git@a.example/index", "ssh://git@a.example/index"),
 ];
@@ -188,4 +189,26 @@ fn a_private_ca_is_trusted_and_its_key_stays_out() {
         sandbox.client().env("GIT_SSL_CAINFO", &file).words("git -- version").run().ok();
         finish(holder).ok();
     });
+}
+
+#[test]
+fn a_trust_store_of_javas_is_shown_unless_it_holds_a_key() {
+    skip_unless!(installed("keytool") && installed("openssl"));
+    let sandbox = &Sandbox::new(None);
+    sandbox.as_owner(
+        "cd; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=it -keyout key -out ca 2>&1
+        openssl pkcs12 -export -inkey key -in ca -passout pass:changeit -out key.pkcs12
+        for type in jks pkcs12; do keytool -importcert -noprompt -file ca -keystore ca.$type -storetype $type -storepass changeit; done
+        keytool -genkeypair -keyalg EC -dname CN=it -keystore key.jks -storetype jks -storepass changeit -keypass changeit",
+    );
+    for name in ["ca.jks", "ca.pkcs12", "key.jks", "key.pkcs12"] {
+        let store = sandbox.home.path(name);
+        let options = format!(
+            "-Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStorePassword=changeit",
+            path_str(&store)
+        );
+        assert_eq!(sh_in(sandbox, &[("MAVEN_OPTS", &options)], "echo $MAVEN_OPTS").ok().trim(), options);
+        let wanted = if name.starts_with("ca") { fs::read(store).unwrap() } else { Vec::new() };
+        assert_eq!(sandbox.sh(&format!("cat ~/{name}")).stdout, wanted, "{name}");
+    }
 }

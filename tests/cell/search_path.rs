@@ -115,6 +115,42 @@ fn no_link_that_a_command_can_make_is_followed() {
 }
 
 #[test]
+fn a_program_that_is_not_shown_says_so_and_the_systems_does_not_run_in_its_place() {
+    each_user(|sandbox| {
+        let other = sandbox.home.mkdir("src/other");
+        other.write("package.json", "{}");
+        tool(&other, "node_modules/it/cli", "theirs");
+        other.symlink("node_modules/.bin/uname", "../it/cli");
+        let (dirs, flags) = ([other.path("node_modules/.bin")], ["--allow-read", &path_str(&other)]);
+        let ran = with_path(sandbox, &[], &dirs, "uname");
+        assert_eq!(ran.code, Some(127));
+        assert_has(&ran.stderr, &["not in the cell", &flags.join(" ")]);
+        assert_eq!(with_path(sandbox, &flags, &dirs, "uname").ok(), "theirs\n");
+    });
+}
+
+#[test]
+fn a_toolchain_that_the_owner_removes_and_installs_again_is_seen() {
+    each_user(|sandbox| {
+        let dirs = [sandbox.home.path("sdk/go/bin")];
+        sandbox.ctl("branch create b").ok();
+        let holders = [sandbox.hold(), sandbox.begin("--branch b run", "echo up; cat")];
+        for version in ["1", "2", "3"] {
+            let _ = fs::remove_dir_all(sandbox.home.path("sdk/go"));
+            sandbox.home.write_each(&["sdk/go/pkg/tool/it", "sdk/go/.env"], "");
+            tool(&sandbox.home, "sdk/go/bin/it", version);
+            for flags in [&[], B] {
+                assert_eq!(
+                    with_path(sandbox, flags, &dirs, "it && ! cat ~/sdk/go/.env").ok().trim(),
+                    version
+                );
+            }
+        }
+        holders.into_iter().for_each(|holder| _ = finish(holder).ok());
+    });
+}
+
+#[test]
 fn an_agents_path_shows_nothing_more() {
     let (host, operator) = Served::ready();
     tool(&host.outside, "private/bin/it", "runs");
@@ -170,6 +206,8 @@ fn poetry_corepack_playwright_and_gos_moved_cache_are_there() {
             .cache/node/corepack/v1/pnpm/9/it .cache/ms-playwright/chromium-1/it modules/example.com/it@v1/it";
         needed.split_whitespace().for_each(|path| sandbox.home.write(path, "needed\n"));
         sandbox.home.write(".config/go/env", format!("GOMODCACHE={}/modules\n", path_str(&sandbox.home)));
+        sandbox.home.symlink(".local/state/mise/trusted-configs/other", "/other");
+        assert_has(&sandbox.sh("cat ~/.config/mise/conf.d/*").ok(), &[&path_str(&sandbox.tree)]);
         let private = [".cache/ms-playwright/mcp-chrome-profile/Cookies", "modules/cache/vcs/it/config"];
         sandbox.home.write_each(&private, SECRET);
         assert_eq!(

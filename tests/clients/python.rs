@@ -54,6 +54,7 @@ fn its_tables_are_those_of_the_protocol() {
         ("_caller.FOR_COMMAND.split()", [env::FOR_COMMAND.0, env::LOCALE.0, env::GIT_IDENTITY.0].concat()),
         ("_caller.CERTIFICATES.split()", env::CERTIFICATES.0.into()),
         ("_caller.REGISTRIES.split()", env::REGISTRIES.0.into()),
+        ("_caller.JAVA_OPTIONS.split()", env::JAVA_OPTIONS.0.into()),
         ("_caller._RLIMITS.split()", ProcessLimits::RESOURCES.map(|(name, _)| name).into()),
         ("_caller._MAKE_FILES", actions(Action::makes_files)),
         ("_ids._RECORDED | {'request_grant'}", actions(Action::is_recorded)),

@@ -9,6 +9,7 @@ use execd_proto::{Caller, ProcessLimits, Request, Upstream, env, path};
 /// keeps only those that it knows.
 pub fn for_workspace() -> Caller {
     let mut env = env::own(&[env::FOR_WORKSPACE, env::CERTIFICATES]);
+    env.extend(env::registries().filter(|(name, _)| env::JAVA_OPTIONS.contains(name)));
     let home = std::env::home_dir().and_then(|home| std::path::absolute(home).ok());
     env.extend(home.map(|home| ("HOME".into(), path::to_wire(home))));
     Caller { env, upstream: Some(upstream()), ..Caller::default() }

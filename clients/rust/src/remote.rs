@@ -68,9 +68,8 @@ pub(crate) fn adapt(request: &mut Request) {
         }
         Some(action) => {
             if let Some(Some(caller)) = action.command_caller() {
-                let is_local =
-                    |name: &str| env::CERTIFICATES.contains(name) || env::REGISTRIES.contains(name);
-                caller.env.retain(|name, _| name != "PATH" && !is_local(name));
+                let local = [env::CERTIFICATES, env::REGISTRIES, env::JAVA_OPTIONS];
+                caller.env.retain(|name, _| name != "PATH" && !local.iter().any(|it| it.contains(name)));
                 caller.process_limits = None;
                 caller.upstream = None;
             }

@@ -1,6 +1,7 @@
 //! What the host and a launcher say to each other. Both are the same program, so none of it is a stored format.
 #![allow(missing_docs, reason = "a field that needs no comment has the same meaning as in `Spec`")]
 
+use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::SystemTime;
 
@@ -178,7 +179,7 @@ pub struct Refresh {
     /// Where it has git's settings, if it has no mounts.
     pub git_settings: Option<HostPath>,
     /// As in [`Scanned`].
-    pub toolchains: Vec<String>,
+    pub toolchains: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]

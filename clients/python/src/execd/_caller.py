@@ -31,6 +31,11 @@ REGISTRIES = """
     CARGO_REGISTRIES_*_PROTOCOL CARGO_REGISTRY_DEFAULT CARGO_NET_GIT_FETCH_WITH_CLI RUSTUP_DIST_SERVER
     RUSTUP_UPDATE_ROOT MVNW_REPOURL BUNDLE_MIRROR__*
 """
+JAVA_OPTIONS = "JAVA_TOOL_OPTIONS JDK_JAVA_OPTIONS JAVA_OPTS MAVEN_OPTS GRADLE_OPTS"
+_PLAIN_JAVA_OPTIONS = """
+    -X* --add-opens=* --add-exports=* -Dfile.encoding=* -Djava.awt.headless=* -Djava.net.prefer*
+    -Djavax.net.ssl.trustStore=* -Djavax.net.ssl.trustStoreType=* -Djavax.net.ssl.trustStorePassword=changeit
+"""
 _MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "copy"}
 _MAKE_FILES |= {"exec", "git", "run_held", "rewind"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
@@ -43,13 +48,16 @@ def variables(patterns: str) -> dict[str, str]:
 
 
 def registries() -> dict[str, str]:
-    return {name: without_logins(name, value) for name, value in variables(REGISTRIES).items()}
+    return {name: without_logins(name, value) for name, value in variables(REGISTRIES + JAVA_OPTIONS).items()}
 
 
 def without_logins(name: str, value: str) -> str:
     """As `execd_proto::env::without_logins`."""
     if name == "GOFLAGS":
         return " ".join(it for it in value.split() if it[0] == "-" and not re.search("-X|[\"']", it))
+    if name in JAVA_OPTIONS.split():
+        options = [it for it in value.split() if not re.search("[\"']", it)]
+        return " ".join(it for it in options if any(fnmatchcase(it, to) for to in _PLAIN_JAVA_OPTIONS.split()))
 
     def is_token(run: str) -> bool:
         return bool(re.search(r"\d", run)) and len(run) >= (24 if run in (run.lower(), run.upper()) else 16)

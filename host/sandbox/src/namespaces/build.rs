@@ -54,7 +54,7 @@ pub fn build(
     open_journal(spec, &privilege, &mut journal).step("open the journal")?;
     let mut found = found.wait()?;
     let home = home::mount(spec, &mut found, &privilege, &mut notes)?;
-    let toolchains = home.toolchains().map(|(name, _)| name).collect();
+    let toolchains = home.toolchains().map(|(names, _)| names).collect();
     if committer_channel.is_some() {
         network::enter_empty(alone, &spec.private).step("leave the network")?;
     }
@@ -103,7 +103,7 @@ pub fn build(
         return Ok(Process::Launcher);
     }
     announce(channel)?;
-    let staged = tools::stage(&mut found, &[], spec, &privilege);
+    let staged = tools::stage(&mut found, None, spec, &privilege);
     let (cell, mut options) = enter(&plan, spec, &git, &privilege)?;
     staged.place(&mut found, spec, &cell);
     options.env.extend(execd_policy::net::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use execd_policy::plan::{Access, Backing, HomeMount, Lower};
 use execd_proto::Result;
-use rustix::fs::{FileType, FlockOperation, FsWord, OFlags};
+use rustix::fs::{CWD, FileType, FlockOperation, FsWord, Mode, OFlags};
 use rustix::mount::UnmountFlags;
 
 use super::overlay;
@@ -20,6 +20,10 @@ use crate::user::User;
 use crate::{home_settings, mount, path, state};
 
 const OVERLAYFS: FsWord = 0x794c_7630;
+/// Among a toolchain's layers: the device and inode of the directory that its overlay lies on.
+const LOWER_IDENTITY: &str = "lower-identity";
+/// Holds a view for each state of a toolchain that has no overlay.
+const READ_ONLY: &str = "read-only";
 
 /// The workspace's own home and toolchains, in the launcher's mount namespace.
 pub struct Home {
@@ -70,14 +74,18 @@ impl Home {
         notes: &mut Vec<String>,
     ) -> io::Result<()> {
         let layers = layers_of(spec, toolchain);
-        let from = layers.join("view");
+        let mut from = layers.join("view");
         fs::create_dir_all(&from)?;
+        let found = rustix::fs::fstat(real)?;
+        let identity = format!("{} {}", found.st_dev, found.st_ino);
         let was_mounted = mount::is_mount_root(&path::open(&from)?)?;
         if !was_mounted {
-            mount_toolchain(toolchain, real, &layers, spec, privilege)?;
+            mount_overlay(toolchain, real, &layers, spec, privilege)?;
+            fs::write(layers.join(LOWER_IDENTITY), &identity)?;
         }
-        let view = path::open(&from)?;
-        if is_overlay(&view)? {
+        let mut view = path::open(&from)?;
+        // An upper directory takes only one overlay at a time, so a new real directory gets none until all cells end.
+        if is_overlay(&view)? && path::holds(CWD, layers.join(LOWER_IDENTITY), identity.as_bytes()) {
             let context = overlay::context(&view)?;
             // The host then drops the caches of the branches' overlays on it.
             if was_mounted && write_mask(toolchain, &layers, privilege)? {
@@ -87,6 +95,14 @@ impl Home {
             self.report.overlaid.push(short_name(&toolchain.path));
             self.contexts.push(context);
         } else {
+            let contents = blake3::hash(&serde_json::to_vec(&(identity, &toolchain.mask))?);
+            from = mount_read_only(
+                toolchain,
+                real,
+                &layers.join(READ_ONLY).join(&contents.to_hex()[..16]),
+                privilege,
+            )?;
+            view = path::open(&from)?;
             notes.push(not_overlaid(&toolchain.path));
         }
         let backing = if mount::is_read_only(&view)? { Backing::Real } else { Backing::Private };
@@ -102,9 +118,9 @@ impl Home {
             .is_none_or(|(it, inner)| it.backing != Backing::Real || path::open(&it.from.join(inner)).is_ok())
     }
 
-    /// The toolchains, each with its [`short_name`].
-    pub fn toolchains(&self) -> impl Iterator<Item = (String, &HomeMount)> {
-        self.mounts.iter().skip(1).map(|it| (short_name(&it.at), it))
+    /// The toolchains, each with the [`short_name`] of its path and of its source.
+    pub fn toolchains(&self) -> impl Iterator<Item = ((String, String), &HomeMount)> {
+        self.mounts.iter().skip(1).map(|it| ((short_name(&it.at), short_name(&it.from)), it))
     }
 }
 
@@ -132,34 +148,49 @@ fn write_mask(toolchain: &Installed, layers: &Path, privilege: &Privilege) -> io
     file_tree::sync(&path::open(&layers.join("hidden"))?, &toolchain.mask, &privilege.cell)
 }
 
-fn mount_toolchain(
+/// Mounts the overlay at `view`, or else an empty directory, which tells the next launcher not to try again.
+fn mount_overlay(
     toolchain: &Installed,
     real: &OwnedFd,
     layers: &Path,
     spec: &Spec,
     privilege: &Privilege,
 ) -> io::Result<()> {
-    let view = path::open(&layers.join("view"))?;
+    // Nothing is mounted there yet, so these are the empty mount points of cells that have ended.
+    let _ = fs::remove_dir_all(layers.join(READ_ONLY));
     let lowers = [Lower::Kept(layers.join("hidden").into()), Lower::Live];
     let overlay = write_mask(toolchain, layers, privilege)
         .and_then(|_| overlay::new(real, layers, &lowers, toolchain.is_cache, spec, privilege));
-    if let Ok(overlay) = overlay {
-        return mount::attach(overlay, view);
+    mount::attach(overlay.or_else(|_| mount::empty_directory())?, path::open(&layers.join("view"))?)
+}
+
+/// Mounts what is shown of a toolchain in `dir`, unless that is done already, and says where.
+fn mount_read_only(
+    toolchain: &Installed,
+    real: &OwnedFd,
+    dir: &Path,
+    privilege: &Privilege,
+) -> io::Result<PathBuf> {
+    let (view, whole) = (dir.join("view"), dir.join("whole"));
+    fs::create_dir_all(&view).and_then(|()| fs::create_dir_all(&whole))?;
+    if mount::is_mount_root(&path::open(&view)?)? {
+        return Ok(view);
     }
     // Without an idmap it shows no more than any user could read.
     let tree = privilege
         .clone_owned(real, mount::READ_ONLY)
         .or_else(|_| mount::clone(real, mount::READ_ONLY, None))?;
     if toolchain.mask.is_empty() {
-        return mount::attach(tree, view);
+        return mount::attach(tree, path::open(&view)?).map(|()| view);
     }
     // Only what is attached can be cloned in parts.
-    fs::create_dir_all(layers.join("whole"))?;
-    mount::attach(&tree, path::open(&layers.join("whole"))?)?;
-    mount::attach(mount::new("tmpfs", &[("mode", "555")], mount::WRITABLE)?, view)?;
+    mount::attach(&tree, path::open(&whole)?)?;
+    let top = mount::new("tmpfs", &[("mode", "555")], mount::WRITABLE)?;
+    mount::attach(&top, path::open(&view)?)?;
     // The next cell would take a mount that it found here for a finished one.
-    show_parts(toolchain, &tree, &layers.join("view"), &privilege.cell)
-        .inspect_err(|_| _ = rustix::mount::unmount(layers.join("view"), UnmountFlags::DETACH))
+    show_parts(toolchain, &tree, &view, &privilege.cell)
+        .inspect_err(|_| _ = rustix::mount::unmount(&view, UnmountFlags::DETACH))
+        .map(|()| view)
 }
 
 /// Mounts each part of `real` that is shown in the empty directory `view`.
@@ -170,6 +201,10 @@ fn show_parts(toolchain: &Installed, real: &OwnedFd, view: &Path, user: &User) -
         match node {
             Node::Dir(_) => drop(open(FileType::Directory)?),
             Node::File(content) => fs::write(view.join(&path), content)?,
+            Node::Program(content) => {
+                fs::write(view.join(&path), content)?;
+                rustix::fs::chmod(view.join(&path), Mode::from_raw_mode(0o755))?;
+            }
             Node::Real => {
                 let Ok(part) = path::open_at(real, &path, OFlags::PATH | OFlags::NOFOLLOW) else { continue };
                 mount::attach(mount::clone(&part, mount::READ_ONLY, None)?, open(path::kind(&part)?)?)?;

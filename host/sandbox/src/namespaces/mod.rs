@@ -80,14 +80,13 @@ pub fn refresh(alone: &Alone, order: &Refresh, fds: Vec<OwnedFd>, channel: &Owne
     let (mut found, git) = (found.wait()?, git.wait()?);
     let (cell, (home, staged)) = enter(alone, &spec.owner, fds, |privilege| {
         let home = home::mount(spec, &mut found, privilege, &mut Vec::new())?;
-        let late = home.toolchains().filter(|(name, _)| !order.toolchains.contains(name)).map(|it| it.1);
-        let staged = tools::stage(&mut found, &Vec::from_iter(late), spec, privilege);
+        let staged = tools::stage(&mut found, Some((&home, &order.toolchains)), spec, privilege);
         Ok((home, staged))
     })?;
     let placed = staged.place(&mut found, spec, &cell);
     git_protect::install_settings(&git, &cell)?;
     git_protect::apply(&git, &spec.policy, &cell)?;
-    let toolchains = [&order.toolchains[..], &placed.toolchains].concat();
+    let toolchains = order.toolchains.clone().into_iter().chain(placed.toolchains).collect();
     let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
     let contexts = Vec::from_iter(home.contexts.iter().chain(&placed.contexts).map(AsFd::as_fd));
     report(channel, &Report::Scanned((scanned, home.report)), &contexts)

@@ -1,6 +1,7 @@
 //! Puts what a scan of the owner's tools found into a cell, new or live: single files, and toolchains that have come
 //! since it was built. What cannot be placed is named, and stops nothing.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -10,7 +11,8 @@ use execd_policy::{CellPath, SYSTEM};
 use rustix::fs::{CWD, FileType, Stat, fstat};
 use rustix::mount::UnmountFlags;
 
-use super::{Cell, branch_home, home, overlay};
+use super::home::Home;
+use super::{Cell, branch_home, overlay};
 use crate::mount::mountpoints::MountPoints;
 use crate::mount::{self, READ_ONLY, WRITABLE};
 use crate::order::Spec;
@@ -22,34 +24,48 @@ use crate::scan::toolchains::{Extra, Tools};
 pub struct Staged(Vec<(CellPath, io::Result<Part>)>);
 
 enum Part {
-    /// A detached mount, what the machine has at its path, and the context of a branch's own overlay.
-    Toolchain(OwnedFd, Option<Stat>, Option<OwnedFd>),
+    Toolchain {
+        tree: OwnedFd,
+        names: (String, String),
+        /// What the machine has at its path.
+        real: Option<Stat>,
+        /// For a branch's own overlay.
+        context: Option<OwnedFd>,
+    },
     Program(OwnedFd),
-    Text(String),
+    File(Vec<u8>),
     Link(Box<Path>),
 }
 
 /// What a cell has gained.
 #[derive(Default)]
 pub struct Placed {
-    /// The toolchains, by [`home::short_name`].
-    pub toolchains: Vec<String>,
+    /// As [`Home::toolchains`] names them.
+    pub toolchains: BTreeMap<String, String>,
     /// What a branch's new overlays drop their caches by.
     pub contexts: Vec<OwnedFd>,
 }
 
-/// `late` are the workspace's toolchains that the cell does not have yet.
-pub fn stage(tools: &mut Tools, late: &[&HomeMount], spec: &Spec, privilege: &Privilege) -> Staged {
-    let toolchain = |shared: &HomeMount| {
+/// `home` has the workspace's toolchains, and `has` names those that the cell has, as in [`Placed`].
+pub fn stage(
+    tools: &mut Tools,
+    home: Option<(&Home, &BTreeMap<String, String>)>,
+    spec: &Spec,
+    privilege: &Privilege,
+) -> Staged {
+    let toolchain = |shared: &HomeMount, names, is_new: bool| {
         let real = privilege.owner.acting(|| rustix::fs::stat(&*shared.at).ok())?;
-        let Some(branch) = &spec.branch else {
-            return Ok(Part::Toolchain(mount::bind(&shared.from, WRITABLE)?, real, None));
-        };
-        Ok(match branch_home::late(shared, spec, branch, privilege) {
-            Ok(own) => overlay::context(&own).map(|context| Part::Toolchain(own, real, Some(context)))?,
-            Err(_) => Part::Toolchain(mount::bind(&shared.from, READ_ONLY)?, real, None),
+        let part = |tree, context| Part::Toolchain { tree, names, real, context };
+        let Some(branch) = &spec.branch else { return Ok(part(mount::bind(&shared.from, WRITABLE)?, None)) };
+        Ok(match is_new.then(|| branch_home::late(shared, spec, branch, privilege)) {
+            Some(Ok(own)) => overlay::context(&own).map(|context| part(own, Some(context)))?,
+            _ => part(mount::bind(&shared.from, READ_ONLY)?, None),
         })
     };
+    let late = home.into_iter().flat_map(|(home, has)| {
+        let late = home.toolchains().filter(|((at, from), _)| has.get(at) != Some(from));
+        late.map(|(names, it)| (it.at.clone(), toolchain(it, names.clone(), !has.contains_key(&names.0))))
+    });
     let program = |at: &CellPath| {
         let file = privilege.owner.acting(|| path::open(at))??;
         if !path::kind(&file)?.is_file() {
@@ -61,12 +77,12 @@ pub fn stage(tools: &mut Tools, late: &[&HomeMount], spec: &Spec, privilege: &Pr
     let files = std::mem::take(&mut tools.extras).into_iter().map(|(at, extra)| {
         let part = match extra {
             Extra::Program => program(&at).map(Part::Program),
-            Extra::Text(text) => Ok(Part::Text(text)),
+            Extra::File(content) => Ok(Part::File(content)),
             Extra::Link(target) => Ok(Part::Link(Path::new(&target).into())),
         };
         (at, part)
     });
-    Staged(late.iter().map(|it| (it.at.clone(), toolchain(it))).chain(files).collect())
+    Staged(late.chain(files).collect())
 }
 
 impl Staged {
@@ -79,7 +95,7 @@ impl Staged {
         let (points, mut placed) = (MountPoints::Live { user: &cell.user, real: &real }, Placed::default());
         for (at, part) in self.0 {
             let done = part.and_then(|part| match part {
-                Part::Toolchain(tree, machines, context) => {
+                Part::Toolchain { tree, names, real: machines, context } => {
                     let point = points.open(&at, FileType::Directory)?;
                     // A grant shows the real one.
                     if machines.is_some_and(|it| fstat(&point).is_ok_and(|seen| is_same(&it, &seen))) {
@@ -91,7 +107,7 @@ impl Staged {
                         ));
                     }
                     mount::attach(tree, point)?;
-                    placed.toolchains.push(home::short_name(&at));
+                    placed.toolchains.extend([names]);
                     placed.contexts.extend(context);
                     Ok(())
                 }
@@ -99,15 +115,14 @@ impl Staged {
                     let is_current = |seen: &OwnedFd| Ok(is_same(&fstat(&file)?, &fstat(seen)?));
                     vacate(&at, &points, is_current)?.map_or(Ok(()), |point| mount::attach(&file, point))
                 }
-                Part::Text(text) => {
+                Part::File(content) => {
                     let is_current = |seen: &OwnedFd| {
                         // Any mount but one from the attic is a grant of the real file.
                         let is_granted = fstat(seen)?.st_dev != fstat(&cell.attic.0)?.st_dev;
-                        Ok(mount::is_mount_root(seen)?
-                            && (is_granted || path::holds(CWD, &at, text.as_bytes())))
+                        Ok(mount::is_mount_root(seen)? && (is_granted || path::holds(CWD, &at, &content)))
                     };
                     let point = vacate(&at, &points, is_current)?;
-                    point.map_or(Ok(()), |point| cell.attic.mount_file(text.as_bytes(), 0o444, &point))
+                    point.map_or(Ok(()), |point| cell.attic.mount_file(&content, 0o444, &point))
                 }
                 Part::Link(target) => points.relink(&at, &target),
             });
@@ -119,9 +134,9 @@ impl Staged {
     }
 }
 
-/// Whether the cell has a toolchain or a program beneath `dir`.
+/// Whether the cell has another toolchain beneath `dir`.
 fn holds_mounts(dir: &Path, tools: &Tools) -> bool {
-    let beneath = tools.installed.iter().filter(|it| it.path.starts_with(dir));
+    let beneath = tools.installed.iter().filter(|it| it.path.starts_with(dir) && *it.path != *dir);
     beneath.filter_map(|it| path::open(&it.path).ok()).any(|it| mount::is_mount_root(&it).unwrap_or(true))
 }
 

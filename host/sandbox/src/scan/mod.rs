@@ -9,7 +9,10 @@ pub mod git;
 mod stat_cache;
 pub mod toolchains;
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{self, BufWriter, PipeReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use execd_policy::plan::STAND_IN;
@@ -46,8 +49,8 @@ pub struct Scanned {
     pub exclusions: Vec<Exclusion>,
     /// Where a cell without mounts has git's settings.
     pub git_settings: Option<HostPath>,
-    /// The toolchains that the cell has, by the names of their layers.
-    pub toolchains: Vec<String>,
+    /// The toolchains that the cell has, each as a short name for its path and one for its source.
+    pub toolchains: BTreeMap<String, String>,
     /// What it lacks of the owner's tools.
     pub unshown: Vec<toolchains::Unshown>,
 }
@@ -162,6 +165,12 @@ impl<'a> Reader<'a> {
 /// Reads a regular file of at most [`MAX_FILE`] bytes, by a path without symlinks.
 fn read_small(path: &Path) -> Option<Vec<u8>> {
     crate::path::read_at(rustix::fs::CWD, path, MAX_FILE)
+}
+
+/// One word for the shell.
+fn quote(word: &OsStr) -> Vec<u8> {
+    let parts: Vec<_> = word.as_bytes().split(|byte| *byte == b'\'').collect();
+    [b"'", &*parts.join(&br"'\''"[..]), b"'"].concat()
 }
 
 #[cfg(test)]

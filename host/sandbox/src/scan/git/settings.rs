@@ -18,7 +18,7 @@ use super::config::{self, Git, Setting};
 use super::keys;
 use crate::placeholders::open_setting;
 use crate::scan::file_tree::{Entries, Node};
-use crate::scan::{Reader, credentials, read_small};
+use crate::scan::{Reader, credentials, quote, read_small};
 
 /// The file that includes the others.
 pub const CONFIG: &str = "config";
@@ -386,10 +386,4 @@ fn name_for(used: &str, path: &Path) -> OsString {
 fn escape(path: &Path) -> Vec<u8> {
     let escaped = |&byte: &u8| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
     path.as_os_str().as_bytes().iter().flat_map(escaped).collect()
-}
-
-/// One word for the shell.
-fn quote(word: &OsStr) -> Vec<u8> {
-    let parts: Vec<_> = word.as_bytes().split(|byte| *byte == b'\'').collect();
-    [b"'", &*parts.join(&br"'\''"[..]), b"'"].concat()
 }

@@ -1,7 +1,7 @@
 //! Writing a settings file anew with only its listed keys, and no comment or login.
 
 use execd_policy::tool_settings::{CERTIFICATE_KEYS, Format};
-use execd_proto::env::{matches, without_logins};
+use execd_proto::env::{TRUST_STORE, matches, without_logins};
 
 const QUOTES: [char; 2] = ['"', '\''];
 /// The parser recurses, so this also bounds its stack.
@@ -50,15 +50,14 @@ impl Filter {
 
     /// What is kept of the value at `path`.
     fn value(&mut self, path: &[&str], value: &str) -> Option<String> {
-        let name = *path.last().filter(|_| self.keeps(path))?;
+        // Every JDK's trust store has this password, and Java cannot read one without it.
+        let is_usual = path == ["systemProp.javax.net.ssl.trustStorePassword"] && value == "changeit";
+        let name = *path.last().filter(|_| is_usual || self.keeps(path))?;
         if CERTIFICATE_KEYS.split_whitespace().any(|it| it == name) {
             self.certificates.push(value.trim().trim_matches(QUOTES).into());
         }
-        if name.ends_with(".jvmargs") {
-            // A system property may be a password.
-            let is_plain = |it: &&str| it.starts_with("-X") || it.starts_with("-Dfile.encoding=");
-            return Some(Vec::from_iter(value.split_whitespace().filter(is_plain)).join(" "));
-        }
+        let stores = value.split_whitespace().filter_map(|it| it.strip_prefix(TRUST_STORE));
+        self.certificates.extend(stores.map(String::from));
         Some(without_logins(name, value))
     }
 

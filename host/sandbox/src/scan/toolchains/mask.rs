@@ -44,6 +44,26 @@ pub fn shows(mask: &Entries, inner: &Path) -> bool {
     }
 }
 
+/// Puts `node` at a path that is in sight beneath `dir`, whose mask this is.
+pub fn put(mask: &mut Entries, dir: &Path, inner: &Path, node: Node) -> Option<()> {
+    if mask.is_empty() {
+        *mask = fs::read_dir(dir).ok()?.flatten().map(|it| (it.file_name(), Node::Real)).collect();
+        mask.sort_by(|a, b| a.0.cmp(&b.0));
+    }
+    let mut names = inner.iter();
+    let name = names.next()?;
+    let (_, old) = mask.iter_mut().find(|(other, old)| other == name && *old != Node::Whiteout)?;
+    if names.as_path().as_os_str().is_empty() {
+        *old = node;
+        return Some(());
+    }
+    if *old == Node::Real {
+        *old = Node::Dir(Vec::new());
+    }
+    let Node::Dir(beneath) = old else { return None };
+    put(beneath, &dir.join(name), names.as_path(), node)
+}
+
 /// With no rule that shows, all is shown but the hidden.
 fn mask_of(stats: &mut StatCache, dir: &Path, rules: &[Rule]) -> Option<Entries> {
     let shows_all = rules.iter().all(|rule| rule.hides);

@@ -69,7 +69,7 @@ pub struct Installed {
 pub enum Extra {
     /// The real one, read-only.
     Program,
-    Text(String),
+    File(Vec<u8>),
     Link(OsString),
 }
 

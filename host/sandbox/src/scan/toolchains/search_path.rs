@@ -9,16 +9,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use execd_policy::SYSTEM;
 use execd_policy::toolchains::{
     INSTALLATIONS, MAX_DIRECTORIES, ONLY_PROGRAMS, PREFIX, PREFIX_DIRECTORIES, Shows,
 };
+use execd_policy::{HostPath, SYSTEM};
 use rustix::fs::{CWD, FsWord, OFlags};
 
 use super::links::is_project;
-use super::{Extra, Finder};
+use super::{Extra, Finder, Installed, mask};
 use crate::path;
-use crate::scan::Aspect;
+use crate::scan::file_tree::Node;
+use crate::scan::{Aspect, quote};
 
 /// The package manager's directories. They are large, and lead only to the system.
 const PACKAGED: [&str; 5] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/store"];
@@ -75,11 +76,33 @@ impl Finder<'_> {
         for (path, kind) in entries {
             match () {
                 _ if path.file_name().is_some_and(|it| it.as_bytes().starts_with(b".")) => {}
-                _ if kind.is_symlink() && !self.stays_inside(&path) => self.add_linked(named, &path),
+                _ if kind.is_symlink() && !self.stays_inside(&path) => {
+                    self.add_linked(named, &path);
+                    self.stand_in_for(named, &path);
+                }
                 _ if kind.is_file() => self.add_program(named, &path),
                 _ => {}
             }
         }
+    }
+
+    /// A shell passes over a symlink that leads nowhere, and runs the system's program of that name. So one that is not
+    /// followed becomes a script that says why, unless a grant has shown its target since.
+    fn stand_in_for(&mut self, named: &Path, link: &Path) -> Option<()> {
+        let why = self.tools.unshown.iter().find(|it| *it.path == *named)?;
+        link.canonicalize().ok().filter(|real| is_executable(real) && !self.sees(real))?;
+        let target = quote(link.with_file_name("").join(link.read_link().ok()?).as_os_str());
+        let line = quote(format!("{}: not in the cell: {why}", HostPath::from(link)).as_ref());
+        let script: [&[u8]; _] = [
+            b"#!/bin/sh\nto=",
+            &target,
+            b"\n[ -e \"$to\" ] && exec \"$to\" \"$@\"\nprintf '%s\\n' ",
+            &line,
+            b" >&2\nexit 127\n",
+        ];
+        let holds = |it: &&mut Installed| link.starts_with(&it.real);
+        let Installed { real: top, mask, .. } = self.tools.installed.iter_mut().rfind(holds)?;
+        mask::put(mask, top, link.strip_prefix(&*top).ok()?, Node::Program(script.concat()))
     }
 
     /// Whether a symlink names a neighbour in its own toolchain, as thousands of Homebrew's do.

@@ -25,6 +25,11 @@ impl Finder<'_> {
                 self.filtered(&source.unwrap_or(policy.home.join(file.usual)), file, &mut certificates);
             self.tools.settings.push((file.usual.into(), copy));
         }
+        // mise runs nothing in a project until it is trusted. Its list of those names the owner's other projects.
+        let trusts = self.exists(&policy.home.join(".local/state/mise/trusted-configs"));
+        let root = policy.root.to_str().filter(|_| trusts).map(toml::Value::from);
+        let copy = root.map(|root| format!("[settings]\ntrusted_config_paths = [{root}]\n"));
+        self.tools.settings.push((".config/mise/conf.d/execd.toml".into(), copy));
         certificates
     }
 

@@ -25,7 +25,7 @@ impl Finder<'_> {
             files.extend(text.lines().flat_map(|line| self.included(line, "/etc/ssh".as_ref())));
             let is_roots = real.metadata().is_ok_and(|it| it.uid() == 0);
             if next > 1 && is_roots && SYSTEM.iter().any(|dir| real.starts_with(dir)) {
-                self.add(&file, &real, Extra::Text(text));
+                self.add(&file, &real, Extra::File(text.into()));
             }
         }
     }
