@@ -92,6 +92,28 @@ fn a_killed_action_leaves_the_old_tree_and_a_free_id_or_the_new_tree_and_its_rep
 }
 
 #[test]
+fn a_killed_move_loses_nothing_if_its_source_is_out_of_sight_afterwards() {
+    let sandbox = Sandbox::new(None);
+    skip_unless!(build_killer(&sandbox));
+    let (place, away) = (sandbox.outside.path("elsewhere"), sandbox.outside.path("away"));
+    let moving = Request { cell: true, ..request("it", rename(&path_str(place.join("old")), "new")) };
+    let is_killed = |at: &usize| {
+        reset(&sandbox);
+        let execd = doomed(&sandbox, *at);
+        execd.send_packet(&moving.encode_to_vec(), SendFlags::NOSIGNAL).is_err() || execd.recv().is_none()
+    };
+    let mut landed = 0;
+    for at in (1..).take_while(is_killed) {
+        fs::rename(&place, &away).unwrap();
+        journalled(&sandbox).call(Hello {}).unwrap();
+        fs::rename(&away, &place).unwrap();
+        assert!(sandbox.tree.has("new") || place.join("old").exists(), "killed at {at}");
+        landed += usize::from(sandbox.tree.has("new"));
+    }
+    assert!(landed > 0);
+}
+
+#[test]
 fn a_killed_patch_is_whole_even_if_its_recovery_is_killed_too() {
     let diff = "\
 --- a/a\n+++ b/a\n@@ -1 +1 @@\n-a\n+changed\n\

@@ -14,7 +14,7 @@ use super::journal::{Journal, Names, Unfinished, Verdict};
 use super::stamp::stamp;
 use super::step::{Progress, Step};
 use super::{renumber, workdir};
-use crate::path::{as_path, encode, rescued_name, show};
+use crate::path::{as_path, encode, rescued_name, show, split};
 use crate::root::Root;
 
 /// Makes every step, or undoes those that were made.
@@ -67,6 +67,13 @@ pub(super) fn recover(unfinished: Unfinished, root: &Root, journal: &mut Journal
             && confirm_all(&steps, dirs).is_ok()
         {
             Verdict::Landed
+        } else if has_lost_its_source(&steps, dirs) {
+            for step in steps.iter().filter(|step| step.path().is_relative()) {
+                if step.progress(|path| dirs.look(path)) == Ok(Progress::NotMade) {
+                    let _ = step.make(dirs);
+                }
+            }
+            Verdict::Unknown
         } else if let Some(path) = roll_back(&steps, dirs) {
             tracing::warn!("a change was cut off, and {} has changed since; leaving it", show(path));
             Verdict::Unknown
@@ -75,6 +82,18 @@ pub(super) fn recover(unfinished: Unfinished, root: &Root, journal: &mut Journal
         }
     });
     finish(&names, &steps, verdict, journal, dirs);
+}
+
+/// Whether these steps move something beneath the root from a place that is out of sight now, as a grant or the last
+/// cell's /tmp is. Its copy may be all that is left, and so must land.
+fn has_lost_its_source(steps: &[Step], dirs: &mut Dirs) -> bool {
+    let is_copy =
+        |step: &Step| step.as_put().is_some_and(|put| put.copy_stamp.is_some()) && step.path().is_relative();
+    let is_lost = |step: &Step| {
+        let Step::MoveAside(take) = step else { return false };
+        step.path().is_absolute() && matches!(dirs.look(split(as_path(&take.aside)).0), Ok(None))
+    };
+    steps.iter().any(is_copy) && steps.iter().any(is_lost)
 }
 
 /// Undoes every step that it can, last first, and returns a path whose step could not be undone.
