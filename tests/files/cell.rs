@@ -117,11 +117,12 @@ fn what_the_policy_protects_is_refused_by_any_spelling() {
 fn a_credential_that_comes_while_the_cell_runs_is_not_read() {
     each_user(|sandbox| {
         sandbox.home.write(".cargo/bin/tool", "tool");
+        sandbox.home.write(".cargo/config.toml", "[net]\n");
         let held = sandbox.hold();
         let read = |path| sandbox.ctl(&format!("read --cell {}", path_str(sandbox.home.path(path))));
         assert_eq!(read(".cargo/bin/tool").ok(), "tool");
         sandbox.home.write(".cargo/config.toml", format!("[registry]\ntoken = \"{SECRET}\"\n"));
-        assert!(!read(".cargo/config.toml").text().contains(SECRET));
+        assert_eq!(read(".cargo/config.toml").ok(), "[registry]\n");
         finish(held).ok();
     });
 }
