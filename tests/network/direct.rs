@@ -130,6 +130,24 @@ fn a_denial_goes_to_its_own_command_until_it_is_granted() {
 }
 
 #[test]
+fn connections_count_against_the_cells_limit_until_they_close() {
+    const SCRIPT: &str = r#"
+import socket, sys
+held = [socket.create_connection(("11.0.0.1", 80)) for _ in range(int(sys.argv[1]))]
+one_more = lambda: socket.socket().connect_ex(("11.0.0.1", 80))
+print(one_more())
+held.clear()
+while one_more():
+    pass
+print("again")"#;
+    on_own_machine(|| {
+        let (sandbox, _server) = (Sandbox::new(None), Server::at("11.0.0.1:80", None));
+        let line = format!("python3 -Sc '{SCRIPT}' {}", sandbox.limit("network_connections"));
+        expect(&sandbox, "--allow-net 11.0.0.1", &line, &format!("{}\nagain", libc::ECONNREFUSED), "");
+    });
+}
+
+#[test]
 fn a_connection_waits_while_a_person_is_asked_about_its_port() {
     on_own_machine(|| {
         let (sandbox, _server) = (Sandbox::new(None), Server::at("11.0.0.1:22", None));

@@ -61,7 +61,10 @@ impl Trust {
             trusted.extend(CertificateDer::pem_slice_iter(pem).map_while(Result::ok));
         }
         roots.add_parsable_certificates(trusted.iter().cloned());
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, for which aws-lc would have to be built")]
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, for which aws-lc would have to be built"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let chains =
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok()?;
