@@ -101,7 +101,7 @@ const KNOWN: &[Known] = &[
     known("", "UV_TOOL_DIR", &[("*", VENV)]),
     known("", "UV_PYTHON_INSTALL_DIR", &[("*", PYTHON)]),
     known(".local/share/pypoetry", "POETRY_HOME", &[("", "bin VERSION python/*"), ("venv", VENV)]),
-    cache(".cache/pypoetry", "POETRY_CACHE_DIR", &[("", "artifacts virtualenvs/envs.toml"), ("virtualenvs/*", VENV)]),
+    cache(".cache/pypoetry", "POETRY_CACHE_DIR", &[("", "artifacts virtualenvs"), ("virtualenvs/*", "!pip.conf !src")]),
     known(".local/share/mise", "MISE_DATA_DIR", &[
         ("", "plugins shims installs/* installs/node/.mise* installs/python/.mise*"),
         ("installs/node/*", NODE),

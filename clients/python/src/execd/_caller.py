@@ -57,7 +57,8 @@ def without_logins(name: str, value: str) -> str:
         return " ".join(it for it in value.split() if it[0] == "-" and not re.search("-X|[\"']", it))
     if name in JAVA_OPTIONS.split():
         options = [it for it in value.split() if not re.search("[\"']", it)]
-        return " ".join(it for it in options if any(fnmatchcase(it, to) for to in _PLAIN_JAVA_OPTIONS.split()))
+        plain_ones = _PLAIN_JAVA_OPTIONS.split()
+        return " ".join(it for it in options if any(fnmatchcase(it, plain) for plain in plain_ones))
 
     def is_token(run: str) -> bool:
         return bool(re.search(r"\d", run)) and len(run) >= (24 if run in (run.lower(), run.upper()) else 16)
