@@ -83,3 +83,50 @@ fn a_model_is_told_where_it_is_and_works_from_there() {
         assert!(server.wait().unwrap().success());
     });
 }
+
+#[test]
+fn a_patch_counts_from_the_subdirectory_and_a_git_diff_from_where_its_files_are() {
+    each_user(|sandbox| {
+        let (web, tree) = (at(sandbox, "web"), &sandbox.tree);
+        let plain = |name: &str| format!("--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-old\n+new\n");
+        let git = |name: &str| format!("diff --git a/{name} b/{name}\n{}", plain(name));
+        let envelope =
+            |name: &str| format!("*** Begin Patch\n*** Update File: {name}\n-old\n+new\n*** End Patch\n");
+        let all = ["top", "both", "web/page", "web/both"];
+        tree.write_each(&all, "old\n");
+        tree.commit_all();
+        for (patch, changed, shown) in [
+            (plain("both"), "web/both", "both"),
+            (envelope("both"), "web/both", "both"),
+            (envelope("../both"), "both", "../both"),
+            (envelope(tree.path("both").to_str().unwrap()), "both", "../both"),
+            (git("top"), "top", "../top"),
+            (git("web/both"), "web/both", "both"),
+            (git("page"), "web/page", "page"),
+        ] {
+            tree.write_each(&all, "old\n");
+            let applied = web.execctl_with(&patch, &["patch", "--json"]).json();
+            assert_eq!(applied["patch"]["files"][0]["path"], shown, "{patch}{applied}");
+            assert_eq!(
+                Vec::from_iter(all.into_iter().filter(|it| tree.read(it) != "old\n")),
+                [changed],
+                "{patch}"
+            );
+        }
+        assert_has(
+            web.execctl_with(git("both"), &["patch"]).refused("invalid_request"),
+            &["both or web/both"],
+        );
+        assert_eq!(tree.read("both") + &tree.read("web/both"), "old\nold\n");
+    });
+}
+
+#[test]
+fn an_edit_larger_than_a_frame_counts_from_the_subdirectory_too() {
+    let sandbox = Sandbox::new(None);
+    let (old, new) = ("o".repeat(100_000), "n".repeat(100_000));
+    sandbox.tree.write_each(&["both", "web/both"], &old);
+    sandbox.tree.commit_all();
+    at(&sandbox, "web").execctl(&["edit", "both", "--old", &old, "--new", &new]).ok();
+    assert!(sandbox.tree.read("web/both") == new && sandbox.tree.read("both") == old);
+}

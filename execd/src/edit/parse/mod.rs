@@ -5,6 +5,7 @@ mod envelope;
 mod hunk;
 mod names;
 mod prefixes;
+mod subdirectory;
 mod unified;
 
 use std::borrow::Cow;
@@ -19,6 +20,7 @@ use super::{MAX_FILES, MAX_HUNKS};
 use crate::text::encoding::Encoding;
 use crate::text::{self, BOM};
 pub use hunk::{Hunk, Line, Side};
+pub use subdirectory::parse_in;
 
 /// What a patch does to one file.
 #[derive(Debug, Default)]

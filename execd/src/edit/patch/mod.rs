@@ -7,6 +7,7 @@ mod targets;
 use std::cell::Cell;
 
 use execd_proto::edited_file::Kind;
+use execd_proto::text::decode_path;
 use execd_proto::{Code, EditedFile, Error, FileKind, Patch, PatchResult, Result};
 use execd_tree::data::Data;
 use execd_tree::errors::{about, os_error};
@@ -30,12 +31,16 @@ use crate::text::encoding::Encoding;
 const FILE_WEIGHT: u64 = 32 << 10;
 
 pub(crate) async fn patch(cx: Context<Files>, patch: Patch) -> Result<PatchResult> {
-    let Patch { content, check, encoding, .. } = patch;
+    let Patch { content, check, encoding, directory } = patch;
     let data = cx.shared.content(content)?;
+    let malformed = || Error::invalid("`directory` is not a path", "Write it as a listing does.");
+    let directory = decode_path(&directory).ok_or_else(malformed)?.into_owned();
     let encoding = Encoding::named(&encoding)?;
     let change = Change::begin(&cx).await?;
-    let weight = weigh(&change, &data).unwrap_or(u64::MAX);
-    change.run(weight, move |change| run(change, &data.into_bytes(MAX_PATCH)?, encoding, check)).await
+    let weight = directory.is_empty().then(|| weigh(&change, &data)).flatten().unwrap_or(u64::MAX);
+    change
+        .run(weight, move |change| run(change, &directory, &data.into_bytes(MAX_PATCH)?, encoding, check))
+        .await
 }
 
 /// Estimates the bytes that a small patch will process. `None` if it is large, binary or a series, or if resolving its names
@@ -55,14 +60,21 @@ fn weigh(change: &Change, data: &Data) -> Option<u64> {
     Some(targets.iter().map(|it| change.weigh(&it.old)).fold(base, u64::saturating_add))
 }
 
-fn run(mut change: Change, patch: &[u8], encoding: Encoding, check: bool) -> Result<PatchResult> {
+fn run(
+    mut change: Change,
+    directory: &[u8],
+    patch: &[u8],
+    encoding: Encoding,
+    check: bool,
+) -> Result<PatchResult> {
     let mut notes = Notes::default();
     let patch = parse::unwrap(patch, &mut notes)?;
     let has = |name: &[u8]| {
         let entry = from_bytes(name).and_then(|path| change.root().resolve(&path, Follow::Parents));
         entry.is_ok_and(|it| it.found.is_some())
     };
-    let sections = parse::parse(&patch, &Tree { root: change.root_path(), has: &has }, &mut notes)?;
+    let sections =
+        parse::parse_in(directory, &patch, &Tree { root: change.root_path(), has: &has }, &mut notes)?;
     let draft = Draft::new(change.root());
     let contents = Contents { change: &change, draft, encoding, work: Work::default(), notes };
     let mut plan = Plan { contents, steps: Vec::new(), is_series: false };
