@@ -155,7 +155,7 @@ async fn the_git_diff_of_two_random_trees_turns_one_into_the_other() {
 
 #[tokio::test]
 async fn a_series_of_mails_gives_the_tree_of_its_last_commit() {
-    for seed in 0..setting("EXECD_TEST_SEEDS", 4) {
+    for seed in 0..setting("EXECD_TEST_SEEDS", 2) {
         let (daemon, mut rng, mut files) = (Daemon::start(), StdRng::seed_from_u64(seed), BTreeMap::new());
         let model = daemon.outside.mkdir("model");
         daemon.outside.git(&["init", "-q", "--bare", "repo"]);

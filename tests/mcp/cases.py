@@ -232,6 +232,8 @@ class Commands(Case):
             bar = "seq 9000 | tr '\\n' '\\r'; echo"
             text = await agent("run", command=f"{bar}; echo warning; {bar}")
             self.assertEqual(text, "9000\nwarning\n9000\n[Exit code 0.]")
+            text = await agent("run", command="echo start; seq 400000 | tr '\\n' '\\r'")
+            self.assertEqual(unbracketed(text), ["start", "400000"])
 
     async def test_output_and_ending(self):
         async with self.agent() as agent:

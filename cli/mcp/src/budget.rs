@@ -20,6 +20,12 @@ pub fn whole_head(head: &[u8]) -> &[u8] {
     }
 }
 
+/// `head` without its unfinished line if that is being drawn again, since its last frame comes later.
+pub fn without_early_frames(head: &[u8]) -> &[u8] {
+    let line = head.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+    if head[line..].contains(&b'\r') { &head[..line] } else { head }
+}
+
 /// `bytes` without a character that has only begun.
 pub fn whole_characters(bytes: &[u8]) -> &[u8] {
     let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());

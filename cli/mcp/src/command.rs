@@ -254,6 +254,7 @@ impl Command {
         let first = match (is_all, ended) {
             (true, true) => &first,
             (true, false) => budget::whole_characters(&first),
+            (false, _) if offset.is_none() => budget::without_early_frames(budget::whole_head(&first)),
             (false, _) => budget::whole_head(&first),
         };
         text += &budget::line(&budget::readable(first));
