@@ -219,6 +219,11 @@ class Mistakes(Case):
             self.assertIn("`if_absent`", await agent.refused("exists", "write", path="9 AM", content=""))
             self.assertIn("Created", await agent("write", path="9 AM", content="", if_absent=True))
 
+            await agent("run", command="cp 9\u202fAM /tmp")
+            text = await agent.refused("not_found", "read", path="/tmp/9 AM")
+            self.assertEqual(await agent("read", path=find('(".*")', text)), "1\treal")
+            await agent.refused("exists", "write", path="/tmp/9 AM", content="")
+
 
 class Commands(Case):
     async def test_a_progress_bar_leaves_its_last_frame(self):
