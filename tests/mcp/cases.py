@@ -142,7 +142,9 @@ class Mistakes(Case):
         self.shell("git init -q; seq 20 > f")
         async with self.agent() as agent:
             for five in ["5", " 5 ", 5.0, "5.0"]:
-                self.assertRegex(await agent("read", path="f", offset=five, limit="1", encoding=""), "^5\t5\n")
+                self.assertRegex(
+                    await agent("read", path="f", offset=five, limit="1", encoding=""), "^5\t5\n"
+                )
             for yes in ["true", "True", 1]:
                 self.assertEqual(await agent("search", pattern=20, paths_only=yes, context=""), "f")
             self.assertEqual(await agent("search", pattern="20", paths_only="false"), "f:20:20")
@@ -187,7 +189,11 @@ class Mistakes(Case):
         def write(content, key):
             return call(b'{"id":0,"path":"f","content":' + content + b"}", key)
 
-        client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+        client = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "clientInfo": {"name": "t", "version": "1"},
+        }
         await ask(json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": client}).encode())
         server.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
         server.stdin.write(b'\nnoise\n{"jsonrpc":"2.0","method":"notifications/x","params":{"a":"\xff"}}\n')

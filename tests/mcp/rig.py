@@ -65,7 +65,7 @@ class Case(unittest.IsolatedAsyncioTestCase):
         return self.outside(*EXECCTL, *words)
 
     def at_a_terminal(self, line):
-        """Runs a command that the model quotes, in another directory and with variables that the server lacks."""
+        """Runs a quoted command in another directory, with variables that the server lacks."""
         variables = f"XDG_STATE_HOME={self.root}.state EXECD_SOCKET={self.root}.socket"
         return self.shell(f"cd /; {variables} PATH={Path(EXECCTL[-1]).parent} {line}")
 
