@@ -175,11 +175,14 @@ impl Hidden {
         for given in hide {
             let (line, glob) = ignore_line(given);
             let stem = stem(glob);
+            // Web frameworks name directories `[id]`, which a glob reads as an `i` or a `d`.
+            let as_text = (line.contains('[') && !line.contains('\\')).then(|| line.replace('[', "\\["));
+            let both = [line].into_iter().chain(as_text);
             if stem.starts_with(GIT) {
-                in_git.push(line.clone());
+                in_git.extend(both.clone());
             }
             stems.extend((!given.starts_with('!')).then_some(stem));
-            lines.push(line);
+            lines.extend(both);
         }
         let (globs, globs_in_git) = (compile(&lines).map_err(bad)?, compile(&in_git).map_err(bad)?);
         Ok(Self { lines, globs, globs_in_git, stems })
@@ -217,6 +220,7 @@ mod tests {
         for (globs, hidden, shown) in [
             (".env", ".env a/b/.env .env/bin/python", "env a.env .envrc .git/.env"),
             ("./.env", ".env", "a/.env"),
+            ("app/[id]/key", "app/[id]/key app/i/key", "app/x/key"),
             (".env* !.env.example", ".env a/.env.local", ".env.example a/.env.example"),
             ("keys !keys/public", "keys keys/public a/keys/b", "keys2"),
             ("a/*.pem", "a/b.pem", "a a/b/c.pem b/a/b.pem"),
