@@ -25,3 +25,4 @@ mod protocol;
 mod remote;
 mod repo;
 mod service;
+mod walls;

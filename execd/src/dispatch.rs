@@ -76,6 +76,7 @@ async fn hello(cx: Context<Workspace>, _: Hello) -> Result<HelloResult> {
         find::LIMITS,
         process::LIMITS,
         monitor::LIMITS,
+        crate::walls::LIMITS,
         repo::LIMITS,
     ];
     let walls = process::DOMAINS.get().map(|it| (it.protections.clone(), it.notes.clone()));

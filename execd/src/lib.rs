@@ -32,6 +32,7 @@ mod serve;
 mod sys;
 #[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod text;
+pub mod walls;
 mod workspace;
 
 pub use dispatch::serve;

@@ -96,7 +96,7 @@ impl Workspace {
         let (files, mut receipts) = Files::open(monitor.clone(), &cell, journal, options.copy_up)?;
         let (effects, more) = state.map(|state| Effects::open(&state, &files.root)).transpose()?.unzip();
         receipts.extend(more.into_iter().flatten());
-        let commands = Arc::new(Commands::new(env, fixed_env, confine, bounds, monitor)?);
+        let commands = Arc::new(Commands::new(env, fixed_env, confine, bounds, monitor, options.hosted)?);
         let (finder, repo) =
             (Finder::new(files.root.clone()).into(), Repo::new(commands.clone(), options.worker).into());
         Ok(Self {

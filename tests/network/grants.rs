@@ -96,10 +96,10 @@ fn a_yes_lets_the_waiting_connections_go_on_and_lasts() {
 #[test]
 fn a_no_is_a_denial_and_is_not_asked_again() {
     let sandbox = Sandbox::new(None);
-    let mut person = Person::runs(&sandbox, "run --ask", &["curl", "-s", "http://a.test/[1-2]"]);
+    let mut person = Person::runs(&sandbox, "run --ask", &["curl", "-sf", "http://a.test/[1-2]"]);
     person.sees(QUESTION);
     person.types("\r");
-    assert_eq!((person.waits(), person.seen.matches(QUESTION).count()), (Some(0), 1), "{}", person.seen);
+    assert_eq!((person.waits(), person.seen.matches(QUESTION).count()), (Some(22), 1), "{}", person.seen);
     assert_has(
         &person.seen,
         &["error[needs_grant]: the workspace's policy does not allow a.test:80", "then run it again"],

@@ -21,7 +21,7 @@ fn a_result_lists_each_denial_once_and_a_replay_does_too() {
 #[test]
 fn commands_that_run_at_once_each_get_their_own() {
     each_user(|sandbox| {
-        let line = "until [ -e started ]; do sleep 0.01; done; curl -s http://back.test; touch done";
+        let line = "until [ -e started ]; do sleep 0.01; done; curl -s http://back.test; touch done; false";
         sandbox.ctl_sh("--id back run --detach", line).ok();
         let line = "curl -s http://front.test; touch started; until [ -e done ]; do sleep 0.01; done";
         assert_eq!(wanted(&sandbox.ctl_sh("--json run", line).json()["exec"]), ["front.test:80"]);

@@ -217,6 +217,9 @@ impl Command {
         if ending.is_some_and(|ending| !ending.sensitive.is_empty()) {
             text += "[Tell the person to read those before their own tools run them.]\n";
         }
+        for wall in ending.into_iter().flat_map(|ending| &ending.walls) {
+            let _ = writeln!(text, "[{}]", show::wall(wall, access::how_to_ask));
+        }
         let denied = match result {
             Some(result) => result.denied,
             // A command may retry a refused connection for minutes, so those so far are reported.

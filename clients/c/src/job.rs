@@ -121,9 +121,10 @@ fn complete(action: &mut Action, location: &Location) {
             caller.get_or_insert_with(for_workspace);
         }
         action => {
-            let env = action.command_caller().map(|caller| &mut caller.get_or_insert_default().env);
-            if let Some(env) = env.filter(|env| env.is_empty()) {
-                *env = for_command().env;
+            let caller = action.command_caller().map(Option::get_or_insert_default);
+            if let Some(caller) = caller.filter(|caller| caller.env.is_empty()) {
+                let own = for_command();
+                (caller.env, caller.withheld) = (own.env, own.withheld);
             }
         }
     }

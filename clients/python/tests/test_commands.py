@@ -33,6 +33,14 @@ def test_a_command_is_contained(workspace, home):
     assert not workspace.run(["cat", home / "canary"]).ok
 
 
+def test_a_result_names_the_wall_that_its_command_met(workspace, home, monkeypatch):
+    (home / "canary").write_text("secret")
+    [wall] = workspace.run(["cat", home / "canary"]).walls
+    assert list(wall.grant.allow_read) == [str(home / "canary")]
+    monkeypatch.setenv("API_KEY", "secret")
+    assert "--set-env API_KEY" in repr(workspace.run("set -u; echo $API_KEY"))
+
+
 def test_input_and_output_of_any_size_are_exact(workspace):
     data = random.Random(1).randbytes(3_000_000)
     assert workspace.run(["cat"], stdin=data).stdout == data

@@ -17,10 +17,12 @@ pub fn for_workspace() -> Caller {
 
 /// For `exec` and `git`: the PATH, the kind of terminal, the locale, the time zone, git's identity, and which
 /// registries and CA certificates to use.
+///
+/// Of other variables it has only the names.
 pub fn for_command() -> Caller {
     let mut env = env::own(&[env::FOR_COMMAND, env::LOCALE, env::GIT_IDENTITY, env::CERTIFICATES]);
     env.extend(env::registries());
-    Caller { env, ..Caller::default() }
+    Caller { withheld: env::withheld(&env), env, ..Caller::default() }
 }
 
 /// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a

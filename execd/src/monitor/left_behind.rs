@@ -85,40 +85,6 @@ pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Noted {
     complaints.iter().filter(is_pinned).map(|path| (path.clone(), why)).collect()
 }
 
-/// Git's own protected files that the output complains of, and the worktrees and submodules that hold one.
-pub(super) fn refused(root: &Root, top: &Path, text: &[u8]) -> Noted {
-    const MOST: usize = 64;
-    let ends = [": Device or resource busy", ": Read-only file system"].map(|it| memmem::find_iter(text, it));
-    // `git rm` gives no reason.
-    let removals = memmem::find_iter(text, "fatal: could not remove '")
-        .filter_map(|at| Some(at + memchr::memchr(b'\n', &text[at..])?));
-    let named = ends.into_iter().flatten().chain(removals).take(MOST).filter_map(|end| {
-        let line = text[..end].rsplit(|byte| *byte == b'\n').next()?;
-        let word = match line.contains(&b'\'') {
-            true => line.rsplit(|byte| *byte == b'\'').nth(1)?,
-            false => line.rsplit(|byte| *byte == b' ').next()?,
-        };
-        let path = as_path(word);
-        Some(path.strip_prefix(top).unwrap_or(path).components().collect::<PathBuf>())
-    });
-    let is_gits = |path: &PathBuf| {
-        let mut inside = path.iter().skip_while(|name| !name.as_encoded_bytes().ends_with(b".git")).skip(1);
-        let is_checkout = path.is_relative()
-            && path.file_name().is_some()
-            && root.open_resolved(&path.join(".git"), OFlags::PATH).is_ok();
-        is_checkout
-            || (path.ends_with(".git") && path.parent().is_some_and(|it| it.file_name().is_some()))
-            || inside.any(|name| {
-                ["config", "config.worktree", "hooks", "worktrees", "modules"].iter().any(|it| name == *it)
-            })
-    };
-    let paths = BTreeSet::from_iter(named.filter(is_gits)).into_iter();
-    paths
-        .filter(|path| path.is_absolute() || root.path_rules.obstacle(path).is_none())
-        .map(|path| (path, "git's hooks, config and pointers are read-only without --allow-git-config"))
-        .collect()
-}
-
 /// The paths that git says it could not change.
 pub(super) fn complaints(text: &[u8]) -> BTreeSet<PathBuf> {
     let after = |(before, end): (&'static str, &'static str)| {

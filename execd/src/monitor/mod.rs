@@ -15,7 +15,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use execd_proto::{Chunk, Code, Ending, Error, NotedPath, Result};
+use execd_proto::{Code, Ending, Error, NotedPath, Result};
 use execd_tree::Root;
 use execd_tree::path::encode;
 use rustix::io::Errno;
@@ -116,7 +116,7 @@ impl Monitor {
     }
 
     /// Adds to a command's ending the sensitive paths that changed, and the protected ones that it could not change.
-    pub async fn after(&self, before: BeforeCommand, output: Vec<Chunk>, ending: &mut Ending) {
+    pub async fn after(&self, before: BeforeCommand, output: &[u8], ending: &mut Ending) {
         let restored = before.git.map(|git| git.restore()).unwrap_or_default();
         let changed = match before.sensitive {
             Some(earlier) => self.changed_since(earlier).await,
@@ -124,16 +124,14 @@ impl Monitor {
         };
         let mut changed = changed.unwrap_or_else(|_| vec![(PathBuf::new(), walk::UNREADABLE)]);
         changed.retain(|(path, _)| !git_copies::is_at(&self.path.join(path)));
-        let text = execd_proto::command::join(&output);
-        let complaints = left_behind::complaints(&text);
+        let complaints = left_behind::complaints(output);
         let pinned = left_behind::pinned(&self.root, &complaints);
-        let refused = left_behind::refused(&self.root, &self.path, &text);
         let dropped = git_copies::restore(&self.path);
         let left = match before.index {
             Some(index) => index.left_behind(&self.root, complaints).await,
             None => Vec::new(),
         };
-        let (changed, left) = ([restored, changed].concat(), [left, pinned, refused, dropped].concat());
+        let (changed, left) = ([restored, changed].concat(), [left, pinned, dropped].concat());
         let mut room = NOTED_BYTES;
         for (paths, listed) in [(changed, &mut ending.sensitive), (left, &mut ending.left_behind)] {
             for (path, why) in paths {

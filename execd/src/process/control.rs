@@ -52,6 +52,8 @@ pub(crate) async fn ps(commands: Arc<Commands>, Ps { all, command: handle, curso
             continue;
         }
         let (tag, mut status) = (command.tree.tag(), command.status(&members));
+        // A listing names no walls, and where its pages end must not depend on them.
+        status.ending.iter_mut().for_each(|it| (it.suspects, it.walls) = Default::default());
         if matches!(command.state.borrow().phase, Phase::Starting) {
             status.preparing = commands.monitor.progress();
         }

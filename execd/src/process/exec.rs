@@ -24,6 +24,7 @@ pub(crate) async fn exec(cx: Context<Commands>, exec: Exec) -> Result<ExecResult
         argv: long_line::in_parts(argv),
         env: cx.shared.env.clone().into_iter().chain(inherited).chain(exec.env).collect(),
         cwd: directory(&cx.root, &exec.cwd)?,
+        withheld: caller.withheld,
         stdin: exec.stdin,
         keep_stdin: exec.keep_stdin || caller.sends_stdin,
         terminal: (exec.tty || caller.tty).then(|| terminal::checked(size)).transpose()?,

@@ -49,7 +49,8 @@ pub(crate) async fn output(commands: Arc<Commands>, output: Output) -> Result<Ou
     if state.is_refused() {
         return Err(not_found(&handle));
     }
-    let chunks = state.log.read(offset, MAX_PAYLOAD);
+    let chunks =
+        state.log.read(offset, MAX_PAYLOAD.saturating_sub(state.ending().map_or(0, Message::encoded_len)));
     Ok(OutputResult {
         gap_bytes: chunks.first().map_or(0, |first| first.offset - offset),
         next_offset: chunks.last().map_or(offset, Chunk::end),

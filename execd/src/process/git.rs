@@ -59,6 +59,7 @@ pub(crate) async fn git(cx: Context<Commands>, git: Git) -> Result<ExecResult> {
         argv: [b"git".into()].into_iter().chain(args).collect(),
         env: environment(&cx.shared, asked, Some(&cwd))?,
         cwd,
+        withheld: caller.withheld,
         stdin: git.stdin,
         keep_stdin: caller.sends_stdin,
         terminal: None,

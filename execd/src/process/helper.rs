@@ -36,6 +36,7 @@ impl Helper {
         let launch = Launch {
             argv: argv.into_iter().map(|arg| arg.as_ref().as_encoded_bytes().into()).collect(),
             env,
+            withheld: Vec::new(),
             cwd: directory(&commands.root, "")?,
             stdin,
             keep_stdin: false,

@@ -26,6 +26,8 @@ pub(crate) type Env = BTreeMap<String, String>;
 pub(super) struct Launch {
     pub argv: Vec<Vec<u8>>,
     pub env: Env,
+    /// The names of the caller's variables that are not passed.
+    pub withheld: Vec<String>,
     pub cwd: OwnedFd,
     pub stdin: Bytes,
     pub keep_stdin: bool,

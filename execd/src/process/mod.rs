@@ -38,6 +38,7 @@ pub(crate) use spawner::DOMAINS;
 pub use spawner::{Confine, Domains, Ruleset};
 pub(crate) use table::Commands;
 pub(crate) use terminal::resize;
+pub(crate) use tree::TAG_LIMIT;
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("running_commands", table::MAX_RUNNING as u64),

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use execd_proto::ending::How;
@@ -23,6 +24,7 @@ use super::tree::Usage;
 use super::{bounds, typing};
 use crate::monitor::{BeforeCommand, Monitor};
 use crate::sys::{self, Exit, Spawned};
+use crate::walls::Started;
 
 /// How long after a command's exit its output is still awaited, if something else holds it open.
 pub(super) const DRAIN: Duration = Duration::from_millis(100);
@@ -36,17 +38,17 @@ const USUAL_PIPE_BYTES: usize = 64 << 10;
 pub(super) async fn supervise(
     command: &Command,
     program: &str,
-    monitor: Option<&Monitor>,
+    observers: Option<(Arc<Monitor>, Started)>,
     spawning: impl Future<Output = io::Result<Spawned>>,
     ends: Ends,
     limit: Option<Duration>,
 ) {
-    let monitored = match monitor {
+    let monitored = match observers {
         None => None,
-        Some(monitor) => tokio::select! {
+        Some((monitor, started)) => tokio::select! {
             biased;
             ready = monitor.before() => match ready {
-                Ok(before) => Some((monitor, before)),
+                Ok(before) => Some((monitor.clone(), before, started)),
                 Err(error) => return command.update(|state| state.phase = Phase::Refused(error)),
             },
             () = command.until(|state| state.killed) => {
@@ -91,7 +93,11 @@ pub(super) async fn supervise(
                 false => error.to_string(),
             };
             let how = How::NotStarted(NotStarted { message: format!("{program}: {why}"), not_found });
-            command.update(|state| end(state, Ending { how: Some(how), ..Ending::default() }));
+            let mut ending = Ending { how: Some(how), ..Ending::default() };
+            if let Some((_, _, started)) = monitored {
+                started.explain(command.tree.tag(), Vec::new(), &mut ending).await;
+            }
+            command.update(|state| end(state, ending));
         }
         Err(error) => command.update(|state| state.phase = Phase::Refused(cannot_start(&error))),
     }
@@ -180,7 +186,7 @@ async fn feed(command: &Command, stdin: Option<&AsyncFd<OwnedFd>>) {
 /// Logs output while `life` lasts, ends the command, and goes on logging for what it left running.
 async fn collect(
     command: &Command,
-    monitored: Option<(&Monitor, BeforeCommand)>,
+    monitored: Option<(Arc<Monitor>, BeforeCommand, Started)>,
     sources: &[Source<'_>],
     life: impl Future<Output = Ending>,
 ) {
@@ -193,9 +199,12 @@ async fn collect(
         open = drain();
     }
     let mut ending = bounds::explain(command, ending).await;
-    if let Some((monitor, before)) = monitored {
+    if let Some((monitor, before, started)) = monitored {
         let (output, _) = command.state.borrow().log.summary();
-        monitor.after(before, output, &mut ending).await;
+        let output = execd_proto::command::join(&output);
+        monitor.after(before, &output, &mut ending).await;
+        ending.killed = command.state.borrow().killed;
+        started.explain(command.tree.tag(), output, &mut ending).await;
     }
     command.update(|state| end(state, ending));
     if open {

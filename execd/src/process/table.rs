@@ -1,6 +1,7 @@
 //! The workspace's commands: starting them, finding them by handle, and letting old ones go.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use super::supervise::supervise;
 use super::terminal::{Terminal, TerminalLoop};
 use super::tree::{Member, TAG_LIMIT, Tags, Usage};
 use crate::monitor::Monitor;
+use crate::walls::{Started, Walls};
 
 pub(super) const MAX_RUNNING: usize = 128;
 /// The most commands of any kind: running, ended with processes or unread output left, or just remembered.
@@ -46,6 +48,7 @@ pub(crate) struct Commands {
     /// Held while a wait's pattern is compiled, so that one at a time takes that memory.
     pub(super) compiling: tokio::sync::Mutex<()>,
     pub monitor: Arc<Monitor>,
+    walls: Arc<Walls>,
     spawner: Arc<Spawner>,
     tags: Tags,
     bounds: Option<Bounds>,
@@ -66,8 +69,10 @@ impl Commands {
         confine: Option<Confine>,
         bounds: Option<Bounds>,
         monitor: Arc<Monitor>,
+        hosted: bool,
     ) -> io::Result<Self> {
         Ok(Self {
+            walls: Walls::new(monitor.root.clone(), monitor.path.clone(), &env, hosted).into(),
             root: monitor.root.clone(),
             env,
             fixed_env,
@@ -103,7 +108,7 @@ impl Commands {
     }
 
     /// Starts a command that other actions can find by `handle` from now on.
-    pub(super) fn start(&self, handle: &str, launch: Launch, detached: bool) -> Result<Arc<Command>> {
+    pub(super) fn start(&self, handle: &str, mut launch: Launch, detached: bool) -> Result<Arc<Command>> {
         let mut listed = lock(&self.listed);
         listed.retain(|entry| !entry.command.state.borrow().is_refused());
         let running = || listed.iter().filter(|entry| !entry.command.state.borrow().is_over());
@@ -118,7 +123,10 @@ impl Commands {
             let message = format_args!("{MAX_KEPT} commands are running, or left processes or unread output");
             return Err(Error::new(Code::Busy, message, "Kill some that `ps` lists, then send this again."));
         }
-        let command = self.spawn(handle, launch, Some(self.monitor.clone()))?;
+        let cwd = std::fs::read_link(format!("/proc/self/fd/{}", launch.cwd.as_raw_fd()));
+        let cwd = cwd.unwrap_or_else(|_| self.monitor.path.clone());
+        let started = self.walls.start(&launch.argv, &launch.env, cwd, std::mem::take(&mut launch.withheld));
+        let command = self.spawn(handle, launch, Some((self.monitor.clone(), started)))?;
         listed.push(Entry { command: command.clone(), detached });
         Ok(command)
     }
@@ -128,7 +136,7 @@ impl Commands {
         &self,
         handle: &str,
         launch: Launch,
-        monitor: Option<Arc<Monitor>>,
+        observers: Option<(Arc<Monitor>, Started)>,
     ) -> Result<Arc<Command>> {
         let (line, size, limit, every_byte) =
             (launch.line(), launch.terminal, launch.timeout, launch.every_byte);
@@ -176,7 +184,7 @@ impl Commands {
         }
         let supervised = command.clone();
         tokio::spawn(async move {
-            supervise(&supervised, &program, monitor.as_deref(), spawning, ends, limit).await;
+            supervise(&supervised, &program, observers, spawning, ends, limit).await;
             drop(own_loop);
         });
         Ok(command)

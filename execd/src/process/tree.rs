@@ -24,7 +24,7 @@ const SCAN_BATCH: usize = 64;
 
 /// The resource limit that holds tags. gVisor refuses to set RLIMIT_LOCKS, so there it is RLIMIT_RSS, which is just as
 /// unused.
-pub(super) static TAG_LIMIT: LazyLock<Resource> = LazyLock::new(|| {
+pub(crate) static TAG_LIMIT: LazyLock<Resource> = LazyLock::new(|| {
     let settable = |limit| process::setrlimit(limit, process::getrlimit(limit)).is_ok();
     if settable(Resource::Locks) { Resource::Locks } else { Resource::Rss }
 });

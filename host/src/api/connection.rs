@@ -167,13 +167,14 @@ impl Connection {
                 Some(workspace)
             }
             _ => {
-                let (_, target) = self.workspace(who, request, &action).await?;
+                let (workspace, target) = self.workspace(who, request, &action).await?;
                 if action.kind() == Kind::Effect && !self.used.contains_key(&target.key()) {
                     self.used.retain(|_, runner| !runner.has_ended());
                     self.used.insert(target.key(), target.clone());
                 }
                 self.grace = self.grace.max(Job::grace(request));
-                self.host.runs.submit(&target, Job::new(request, action, who, responder));
+                let advisor = self.host.advisor(&workspace, who);
+                self.host.runs.submit(&target, Job::new(request, action, who, responder, advisor));
                 return Ok(());
             }
         };

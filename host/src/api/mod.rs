@@ -29,8 +29,9 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use crate::context::{Config, Context};
-use crate::runner::RunnerMessage;
-use crate::store::Loan;
+use crate::runner::walls::Advisor;
+use crate::runner::{RunnerHandle, RunnerMessage};
+use crate::store::{Loan, Who};
 use crate::workspace::{Workspaces, expire_when_due};
 
 pub(crate) use connection::serve;
@@ -74,6 +75,10 @@ impl Api {
         }
         self.store.pending_grants().await?.iter().for_each(|grant| expire_when_due(&self.context, grant));
         Ok(())
+    }
+
+    fn advisor(&self, workspace: &RunnerHandle, who: Who) -> Advisor {
+        Advisor { host: self.context.clone(), workspace: workspace.clone(), role: who.role }
     }
 
     /// Ends every cell, once commands have had `grace` to finish. Connections stay open.

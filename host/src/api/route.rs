@@ -97,7 +97,8 @@ pub(crate) async fn answer(client: Client, action: Action) {
         None => query(&client, &action).await.map(|outcome| Reply::new(id.clone(), action.name(), outcome)),
     };
     let reply = reply.unwrap_or_else(|error| Reply::new(id, action.name(), Outcome::Error(error)));
-    client.responder.outbox.send(&reply);
+    let advisor = client.workspace.as_ref().map(|workspace| client.host.advisor(workspace, client.who));
+    runner::walls::send(client.responder, reply, advisor);
 }
 
 /// The actions that run once for each id.

@@ -7,6 +7,7 @@ use execd_proto::{Action, Error, Exec, Git, Kind, Outcome, Reply, Request, fresh
 use tokio::sync::oneshot;
 
 use super::steps::OpenStep;
+use super::walls::{self, Advisor};
 use crate::outbox::{Outbox, Responder};
 use crate::store::{Loan, Who};
 
@@ -36,6 +37,8 @@ pub(crate) struct Job {
     /// Present from `begin_step` until `end_step`.
     pub(super) step: Option<Box<OpenStep>>,
     pub since: Instant,
+    /// Present if it is a client's.
+    pub(super) advisor: Option<Advisor>,
     pub to: Recipient,
 }
 
@@ -47,9 +50,10 @@ pub(crate) enum Recipient {
 }
 
 impl Job {
-    pub fn new(request: &Request, action: Action, who: Who, responder: Responder) -> Self {
+    pub fn new(request: &Request, action: Action, who: Who, responder: Responder, advisor: Advisor) -> Self {
         let (cancel_on_disconnect, grace) = (request.cancel_on_disconnect, Self::grace(request));
-        Self { cancel_on_disconnect, grace, ..Self::of(request, action, who, Recipient::Client(responder)) }
+        let job = Self::of(request, action, who, Recipient::Client(responder));
+        Self { cancel_on_disconnect, grace, advisor: Some(advisor), ..job }
     }
 
     /// A held run's command. The run itself cancels it when its callers have gone.
@@ -72,6 +76,7 @@ impl Job {
             answered_early: false,
             room: None,
             step: None,
+            advisor: None,
             since: Instant::now(),
             behind: String::new(),
             to,
@@ -137,7 +142,7 @@ impl Job {
         let reply = Reply { id: self.id, ..reply };
         match self.to {
             Recipient::Client(_) if self.answered_early => {}
-            Recipient::Client(responder) => responder.outbox.send(&reply),
+            Recipient::Client(responder) => walls::send(responder, reply, self.advisor),
             Recipient::Run(None) => {}
             Recipient::Run(Some(sender)) | Recipient::Host(sender) => drop(sender.send(reply)),
         }

@@ -22,6 +22,7 @@ mod steps;
 mod stop_watch;
 mod supervise;
 mod tmp;
+pub(crate) mod walls;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -51,6 +52,7 @@ pub(crate) use supervise::{Supervisor, answer, spawn};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("history_wait_ms", history::KEEPER_TIME.as_millis() as u64),
+    ("wall_wait_ms", walls::LOOK_TIME.as_millis() as u64),
     ("step_subject_bytes", steps::MAX_SUBJECT as u64),
     ("saved_tmp_seconds", tmp::KEPT_TIME.as_secs()),
 ];

@@ -133,8 +133,9 @@ impl WaitArgs {
         let result = session.client.wait(wait).await?;
         let (reason, status) = (result.reason(), result.status.clone().unwrap_or_default());
         show::<Wait>(session, result, |result| {
-            super::denied::report(session, &result.denied);
+            super::denied::report(session, &result.denied, status.ending.as_ref());
             super::exit::note_paths(status.ending.as_ref());
+            super::exit::note_walls(status.ending.as_ref());
             if result.gap_bytes > 0 {
                 note!("{} bytes were dropped before they were searched", result.gap_bytes);
             }

@@ -1,13 +1,14 @@
 //! Telling the caller which servers a command was refused, and how to get them.
 
-use execd_proto::Denial;
 use execd_proto::text::show_line;
+use execd_proto::{Denial, Ending};
 
 use crate::report;
 use crate::session::Session;
 
-pub fn report(session: &Session, denied: &[Denial]) {
-    if session.json || denied.is_empty() {
+/// A command that has succeeded did without them, as npm does without its check for a newer npm.
+pub fn report(session: &Session, denied: &[Denial], ending: Option<&Ending>) {
+    if session.json || denied.is_empty() || ending.is_some_and(Ending::succeeded) {
         return;
     }
     for denial in denied {

@@ -20,7 +20,7 @@ pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
     if let Some(why) = ending.and_then(Ending::why_stopped) {
         note!("execctl: the command was killed, since {why}");
     }
-    match ending.and_then(|ending| ending.how.as_ref()) {
+    let code = match ending.and_then(|ending| ending.how.as_ref()) {
         Some(How::ExitCode(code)) => Ok(u8::try_from(*code).unwrap_or(u8::MAX).into()),
         Some(How::Signal(signal)) => Ok((128 | *signal as u8).into()),
         Some(How::TimedOut(_)) => {
@@ -33,6 +33,15 @@ pub fn exit_as(ending: Option<&Ending>) -> Result<ExitCode> {
             Ok(exit.into())
         }
         None => Err(Error::outcome_unknown("its exit status was lost")),
+    };
+    note_walls(ending);
+    code
+}
+
+/// Names the walls that a command seems to have run into.
+pub fn note_walls(ending: Option<&Ending>) {
+    for wall in ending.into_iter().flat_map(|ending| &ending.walls) {
+        note!("execctl: {}", text::show_line(&wall.message));
     }
 }
 

@@ -35,7 +35,7 @@ pub async fn run_attached<C: Start + Call<Result = ExecResult>>(
     match follow(session, action, attachment, &mut Signals::catch()?).await? {
         Followed::Read(running) => {
             let answer = running.finish().await?;
-            super::denied::report(session, &answer.result.denied);
+            super::denied::report(session, &answer.result.denied, answer.result.ending.as_ref());
             let ending = answer.result.ending.clone();
             session.show::<C>(answer, |_| Ok(()))?;
             exit_as(ending.as_ref())

@@ -70,7 +70,7 @@ pub async fn run(session: &Session, action: RunHeld, attachment: Attachment<'_>)
     };
     let deciding = async {
         let mut answer = terminal::with_progress(&session.client, &run.name, running.finish()).await?;
-        super::denied::report(session, &answer.result.denied);
+        super::denied::report(session, &answer.result.denied, answer.result.ending.as_ref());
         let shown = run.disposition == Disposition::Review && review(session, &mut answer.result).await?;
         Ok::<_, Error>((answer, shown))
     };

@@ -6,7 +6,9 @@ import contextlib
 import os
 import re
 import resource
+from collections.abc import Container
 from fnmatch import fnmatchcase
+from itertools import accumulate
 
 from . import v1
 
@@ -36,6 +38,7 @@ _PLAIN_JAVA_OPTIONS = """
     -X* --add-opens=* --add-exports=* -Dfile.encoding=* -Djava.awt.headless=* -Djava.net.prefer*
     -Djavax.net.ssl.trustStore=* -Djavax.net.ssl.trustStoreType=* -Djavax.net.ssl.trustStorePassword=changeit
 """
+WITHHELD_BYTES = 4 << 10
 _MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "copy"}
 _MAKE_FILES |= {"exec", "git", "run_held", "rewind"}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
@@ -72,6 +75,14 @@ def without_logins(name: str, value: str) -> str:
         names = ["TOKEN" if any(map(is_token, re.split("[-_.]", it))) else it for it in names]
         plain += "://" + "/".join([host, *names]) + "".join(after)
     return plain
+
+
+def withheld(passed: Container[str]) -> list[str]:
+    """The upper-case names of the other variables, so that a failure can be traced to one."""
+    names = [it for it, value in os.environ.items() if value and re.fullmatch("[A-Z0-9_]+", it)]
+    names = [it for it in names if it not in passed]
+    ends = accumulate(len(it) + 2 for it in names)
+    return [name for name, end in zip(names, ends) if end <= WITHHELD_BYTES]
 
 
 def complete(request: v1.Request, is_local: bool) -> None:

@@ -77,6 +77,14 @@ pub fn noted_paths(ending: &Ending) -> Vec<String> {
     lists.iter().flat_map(|(paths, what)| paths.iter().map(move |it| line(what, it))).chain(more).collect()
 }
 
+/// A wall's line, with this client's way to ask in place of the host's advice to an agent.
+pub fn wall(wall: &Wall, how_to_ask: impl Fn(&Policy) -> String) -> String {
+    let replaced = |wanted| {
+        Some(format!("{}{}", wall.message.strip_suffix(&Policy::grant_advice(wanted))?, how_to_ask(wanted)))
+    };
+    show_line(wall.grant.as_ref().and_then(replaced).as_ref().unwrap_or(&wall.message))
+}
+
 /// A path's line in git's short format.
 pub fn status(entry: &RepoEntry) -> String {
     let letter = |change| match change {

@@ -53,6 +53,7 @@ class Result:
 
     def __repr__(self) -> str:
         names = ["id", "exit_code", "ok", "replayed", "stdout", "stderr", "omitted_bytes"]
+        names += ["walls"] if self.walls else []
         return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     @property
@@ -69,6 +70,11 @@ class Result:
         ending = self.proto.ending
         cut_short = ending.killed or ending.out_of_memory or ending.out_of_processes
         return self.exit_code == 0 and not cut_short and not self.proto.HasField("not_committed")
+
+    @property
+    def walls(self) -> list[v1.Wall]:
+        """The walls that it seems to have run into. Each has a `message`, and maybe the `grant` that opens it."""
+        return list(self.proto.ending.walls)
 
     @property
     def text(self) -> str:

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from .. import v1
+from .._caller import withheld
 from .._connection import Connection
 from .._paths import AnyPath, decode_path, encode_path, relative
 from ._client import Client
@@ -251,6 +252,7 @@ class Tree(Client):
         action.env.update(options.get("env") or {})
         action.stdin = _content(options.get("stdin") or b"").data
         action.caller.env.update(self._env)
+        action.caller.withheld[:] = withheld(self._env)
         action.caller.every_byte = True
         return action
 
