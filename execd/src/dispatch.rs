@@ -78,6 +78,7 @@ async fn hello(cx: Context<Workspace>, _: Hello) -> Result<HelloResult> {
         monitor::LIMITS,
         crate::walls::LIMITS,
         repo::LIMITS,
+        crate::git_config::LIMITS,
     ];
     let walls = process::DOMAINS.get().map(|it| (it.protections.clone(), it.notes.clone()));
     let (protections, notes) = walls.unwrap_or_default();

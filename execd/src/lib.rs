@@ -18,6 +18,7 @@ mod find;
 #[doc(hidden)]
 pub mod fuzzing;
 mod git;
+pub mod git_config;
 pub mod git_copies;
 mod inotify;
 mod kernel;
@@ -37,9 +38,10 @@ mod workspace;
 
 pub use dispatch::serve;
 pub use execd_policy::PathRules;
-pub use execd_tree::{CopyUp, journal_file};
+pub use execd_tree::{CopyUp, journal_file, overwrite};
 pub use files::SAVED_TMP;
-pub use monitor::{HardLinks, Monitoring};
+pub use git::fsmonitor::TOKEN as FSMONITOR_TOKEN;
+pub use monitor::{HardLinks, Monitoring, hidden_in_index};
 pub use process::{Bounds, Confine};
 pub use serve::has_feature;
 pub use workspace::{Beyond, Options};

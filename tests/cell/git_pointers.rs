@@ -291,7 +291,7 @@ fn git_does_not_see_a_placeholder_in_the_work_tree() {
 }
 
 #[test]
-fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and_named() {
+fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_refused_and_named() {
     each_user(|sandbox| {
         sandbox.tree.commit_file("file", "old\n");
         add_submodule(sandbox, "sub");
@@ -314,7 +314,8 @@ fn everyday_git_works_with_a_submodule_and_a_change_to_its_config_is_dropped_and
         );
         sandbox.as_owner("git -C sub config owners.key new");
         assert_eq!(sandbox.sh("git -C sub config owners.key").ok(), "new\n");
-        assert_dropped(sandbox, "true", ".git/modules/sub/config");
+        sandbox.sh("git -C sub config branch.main.remote it").ok();
+        assert_eq!(sandbox.as_owner("git -C sub config branch.main.remote"), "it\n");
     });
 }
 
@@ -324,13 +325,9 @@ fn a_result_names_the_flag_when_git_meets_a_protected_path() {
         sandbox.tree.commit_file("file", "old\n");
         add_submodule(sandbox, "sub");
         sandbox.as_owner("git worktree add -q .worktrees/a");
-        for words in [
-            "remote add a b",
-            "branch -m renamed",
-            "sparse-checkout set x",
-            "worktree remove --force .worktrees/a",
-            "rm sub",
-        ] {
+        for words in
+            ["remote add a b", "config core.hooksPath x", "worktree remove --force .worktrees/a", "rm sub"]
+        {
             let said = git(sandbox, words).stderr;
             assert!(said.contains("--allow-git-config"), "{words}: {said}");
         }

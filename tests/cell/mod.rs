@@ -4,6 +4,8 @@ mod branch;
 mod execctl;
 mod files;
 mod git;
+mod git_config;
+mod git_everyday;
 pub(crate) mod git_pointers;
 pub(crate) mod git_settings;
 mod home;

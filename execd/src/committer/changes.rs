@@ -17,6 +17,7 @@ use super::content::{Location, Reader};
 use super::home::{self, is_home};
 use super::merge::{Delta, Fate, Item, Plan};
 use super::review::Files;
+use crate::git_config;
 use crate::sensitive::{Evidence, Triggers};
 
 const HIDDEN: &str = "the policy hides it, so no diff shows it";
@@ -130,6 +131,8 @@ impl Changes {
             let was_dir = plan.items[path].found.is_some_and(|it| it.is_dir());
             change.sensitive = match path_rules.hides(path) {
                 true => added.contains(path).then_some(HIDDEN),
+                // Only its harmless keys are taken.
+                false if plan.items[path].fate == Fate::Git && git_config::is_config(path) => None,
                 false => triggers.why(&Evidence { path, new, was_dir, exists }),
             };
         }

@@ -16,6 +16,7 @@ use super::content::{self, Reader};
 use super::home::is_home;
 use super::ignore::Ignore;
 use super::merge::caches;
+use super::merge::git_config::InPlace;
 use super::merge::lines::refuse_conflicts;
 use super::merge::sides;
 use super::merge::{Delta, Fate, Plan, named};
@@ -166,12 +167,16 @@ fn land(
     state.history.iter_mut().try_for_each(|history| history.remember_base(&moved))?;
     state.meter.start(writes.len());
     let force = plan.direction == Direction::Commit { force: true };
+    let configs = Vec::from_iter(writes.extract_if(.., |it| InPlace::takes(plan, it)));
     let transaction = apply::transaction(&view.workspace, &writes, &retimes, force, &state.meter)?;
     let undo = UndoData::begin(&state.state_dir, &cx.shared.ledger);
     let _locks = apply::lock_git(plan, &state.state_dir)?;
+    let replaced = writes.len();
+    writes.extend(configs);
     let kept = undo.gather(base, plan, &writes, &state.meter);
+    let configs = InPlace::write(&view.workspace, &writes[replaced..]).inspect_err(|_| undo.discard())?;
     let committed = transaction.commit(&view.workspace, &mut state.journal, |report| {
-        writes.iter_mut().for_each(|it| placed(report, &it.path, &mut it.new));
+        writes[..replaced].iter_mut().for_each(|it| placed(report, &it.path, &mut it.new));
         for change in changes
             .shown
             .iter_mut()
@@ -190,6 +195,7 @@ fn land(
     });
     match &committed {
         Ok(result) => {
+            configs.keep();
             // If this is not saved, the receipt confirms it.
             let _ = base.confirm(std::mem::take(&mut moved));
             state.live.look_again();

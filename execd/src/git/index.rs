@@ -100,6 +100,64 @@ pub(crate) fn restat(
     })
 }
 
+/// A uid and a gid.
+pub(crate) type Ids = [u32; 2];
+
+/// Calls `tracked` with each entry's path, its ids and where those are. Returns the length of the checksum.
+pub(crate) fn each_ids(index: &[u8], mut tracked: impl FnMut(&[u8], Ids, usize)) -> Option<usize> {
+    let mut call =
+        |Entry { path, stat, offset, .. }: Entry| tracked(path, [stat.0[7], stat.0[8]], offset + 28);
+    ID_BYTES.into_iter().find(|id_bytes| parse(index, *id_bytes, &mut call, |_, _| {}).is_some())
+}
+
+/// Gives the entries that have the first ids the second, and leaves the checksum, whose length it returns. `None` if no
+/// entry has them.
+pub(crate) fn replace_ids(index: &mut [u8], [from, to]: [Ids; 2]) -> Option<usize> {
+    let mut offsets = Vec::new();
+    let id_bytes = each_ids(index, |_, ids, at| {
+        // The first entry comes again if the other length of ids is tried.
+        offsets.truncate(if at == 12 + 28 { 0 } else { offsets.len() });
+        offsets.extend((ids == from).then_some(at));
+    })?;
+    offsets.iter().for_each(|at| index[*at..][..8].copy_from_slice(to.map(u32::to_be_bytes).as_flattened()));
+    (!offsets.is_empty()).then_some(id_bytes)
+}
+
+/// An index as its entries' bytes, and each extension's name and body.
+pub(crate) struct Parts<'a> {
+    entries: &'a [u8],
+    pub extensions: Vec<(Vec<u8>, Vec<u8>)>,
+    id_bytes: usize,
+}
+
+impl<'a> Parts<'a> {
+    /// Calls `tracked` with every entry.
+    pub fn of(index: &'a [u8], mut tracked: impl FnMut(Entry)) -> Option<Self> {
+        const MOST: usize = 16;
+        let id_bytes = ID_BYTES.into_iter().find(|it| parse(index, *it, |_| {}, |_, _| {}).is_some())?;
+        let (mut extensions, mut count) = (Vec::new(), 0);
+        let count_one = |entry: Entry| {
+            count += 1;
+            tracked(entry)
+        };
+        parse(index, id_bytes, count_one, |name, parts| {
+            extensions
+                .extend(name.filter(|_| extensions.len() <= MOST).map(|it| (it.to_vec(), parts[2].to_vec())))
+        })?;
+        let end = index.len() - id_bytes - extensions.iter().map(|(_, body)| body.len() + 8).sum::<usize>();
+        let is_whole = Some(count) == word(&mut &index[8..]) && extensions.len() <= MOST;
+        is_whole.then(|| Self { entries: &index[..end], extensions, id_bytes })
+    }
+
+    /// The same entries with other extensions.
+    pub fn with<'e>(&self, extensions: impl Iterator<Item = (&'e [u8], &'e [u8])>) -> Vec<u8> {
+        let mut index = self.entries.to_vec();
+        extensions
+            .for_each(|(name, body)| index.extend([name, &(body.len() as u32).to_be_bytes(), body].concat()));
+        with_checksum(index, self.id_bytes)
+    }
+}
+
 /// An index that can be edited and written again.
 #[derive(Default)]
 pub(crate) struct Index {
@@ -233,7 +291,7 @@ impl Index {
     }
 }
 
-fn with_checksum(mut index: Vec<u8>, id_bytes: usize) -> Vec<u8> {
+pub(crate) fn with_checksum(mut index: Vec<u8>, id_bytes: usize) -> Vec<u8> {
     let sum = if id_bytes == 20 { Sha1::digest(&index).to_vec() } else { Sha256::digest(&index).to_vec() };
     index.extend(sum);
     index

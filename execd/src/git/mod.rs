@@ -1,9 +1,11 @@
 //! Git's files and formats, as far as execd reads or writes them without running git.
 
 pub(crate) mod format;
+pub(crate) mod fsmonitor;
 pub(crate) mod index;
 pub(crate) mod merge_file;
 pub(crate) mod rules;
+pub(crate) mod stand_in;
 
 use std::fs::File;
 use std::io::Read;
@@ -36,6 +38,11 @@ pub(crate) fn is_object_id(text: &[u8]) -> bool {
 pub(crate) fn gitdir(top: &Path, flags: OFlags) -> Option<PathBuf> {
     let pointer = read_start(&top.join(GIT), flags, MAX_POINTER)?;
     Some(top.join(as_path(pointer.strip_prefix(b"gitdir: ")?.trim_ascii_end())))
+}
+
+/// Where the checkout at `top` has its index, which may be outside it.
+pub(crate) fn index_path(top: &Path) -> PathBuf {
+    gitdir(top, OFlags::empty()).unwrap_or_else(|| top.join(GIT)).join("index")
 }
 
 /// Opens a regular file without blocking. It goes by path, since a git directory may lie outside the workspace.

@@ -50,10 +50,9 @@ impl Index {
         if root.path_rules.is_empty() {
             return None;
         }
-        let is_linked = !Meta::at(root, GIT.as_ref()).ok()?.is_dir();
-        let linked = is_linked.then(|| git::gitdir(top, OFlags::empty())).flatten();
-        // It may lie outside the workspace. Of its content, only paths that are protected inside are ever reported.
-        let path = linked.unwrap_or_else(|| top.join(GIT)).join("index");
+        Meta::at(root, GIT.as_ref()).ok()?;
+        // Of its content, only paths that are protected inside the workspace are ever reported.
+        let path = git::index_path(top);
         Some(Self { earlier: git::open(&path, OFlags::empty()), path })
     }
 
@@ -73,16 +72,17 @@ impl Index {
 /// The paths among git's complaints that the policy does not protect, and that are read-only because git's config names
 /// them.
 pub(super) fn pinned(root: &Root, complaints: &BTreeSet<PathBuf>) -> Noted {
-    let is_read_only = |path: &Path| {
-        let found =
-            path.ancestors().find_map(|it| root.open_resolved(it, OFlags::PATH | OFlags::NOFOLLOW).ok());
-        found.is_some_and(|it| fstatvfs(it).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY)))
-    };
     let is_pinned = |path: &&PathBuf| {
-        path.is_relative() && root.path_rules.obstacle(path).is_none() && is_read_only(path)
+        path.is_relative() && root.path_rules.obstacle(path).is_none() && is_read_only(root, path)
     };
     let why = "git's settings lead to it, so it is read-only without --allow-git-config";
     complaints.iter().filter(is_pinned).map(|path| (path.clone(), why)).collect()
+}
+
+/// Whether a path, or else the nearest directory above it, is on a read-only mount.
+pub(super) fn is_read_only(root: &Root, path: &Path) -> bool {
+    let found = path.ancestors().find_map(|it| root.open_resolved(it, OFlags::PATH | OFlags::NOFOLLOW).ok());
+    found.is_some_and(|it| fstatvfs(it).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY)))
 }
 
 /// The paths that git says it could not change.

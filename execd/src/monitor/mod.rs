@@ -1,12 +1,13 @@
 //! What execd does for the workspace around each command.
 //!
-//! Before a command, [`hard_links`] breaks links to an installer's cache. After it, the command's ending names the
-//! sensitive paths that changed and the protected ones that git [`left_behind`], and a broken [`git_directory`] is
+//! Before a command, [`hard_links`] breaks links to an installer's cache, and git is told of [`hidden_files`]. After it,
+//! the command's ending names the sensitive paths that changed and the protected ones that git [`left_behind`], and a broken [`git_directory`] is
 //! repaired. The [`tracker`] finds the links and the sensitive paths: it walks the workspace once and then follows
 //! inotify, so a quiet workspace costs one read.
 
 mod git_directory;
 mod hard_links;
+mod hidden_files;
 mod left_behind;
 mod tracker;
 mod walk;
@@ -24,10 +25,14 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::git_directory::GitDirectory;
 use self::hard_links::Progress;
+use self::hidden_files::Marks;
+pub use self::hidden_files::hidden_in_index;
 use self::left_behind::Index;
 use self::tracker::{Snapshot, Tracker};
 use crate::context::blocking;
-use crate::git_copies;
+use crate::git::index_path;
+use crate::git::stand_in::{self, Translation};
+use crate::{git_config, git_copies};
 
 /// The room in an ending for paths and their reasons.
 const NOTED_BYTES: usize = 8 << 10;
@@ -60,6 +65,8 @@ pub(crate) struct Monitor {
     monitoring: Monitoring,
     state: Arc<Mutex<State>>,
     progress: Arc<Progress>,
+    marks: Marks,
+    translation: Translation,
 }
 
 struct State {
@@ -74,13 +81,22 @@ pub(crate) struct BeforeCommand {
     sensitive: Option<Snapshot>,
     index: Option<Index>,
     git: Option<GitDirectory>,
+    translation: Option<Translation>,
 }
 
 impl Monitor {
     pub fn new(root: Arc<Root>, path: PathBuf, monitoring: Monitoring) -> Self {
         let tracker = Tracker::new(root.clone(), path.clone(), monitoring == Monitoring::Top);
         let state = Arc::new(State { tracker, reported: None }.into());
-        Self { root, path, monitoring, state, progress: Arc::default() }
+        Self {
+            root,
+            path,
+            monitoring,
+            state,
+            progress: Arc::default(),
+            marks: Marks::default(),
+            translation: Translation::default(),
+        }
     }
 
     /// What commands are waiting for. Empty if nothing.
@@ -88,14 +104,22 @@ impl Monitor {
         self.progress.to_string()
     }
 
-    /// Readies the workspace for a command. After an error the command must not start.
-    pub async fn before(&self) -> Result<BeforeCommand> {
+    /// Readies the workspace for a command with this `line`. After an error the command must not start.
+    pub async fn before(&self, line: &str) -> Result<BeforeCommand> {
         let sensitive = self.prepared().await?.map(|mut state| {
             let now = state.tracker.sensitive.clone();
             state.reported.get_or_insert(now).clone()
         });
+        if self.root.path_rules.hides_any() {
+            self.marks.keep(&index_path(&self.path), &self.root.path_rules).await;
+        }
+        // It takes time in a large repository, which other commands must not pay.
+        let translation = match line.contains("git") && stand_in::is_in_use() {
+            true => Some(self.translation.begin(self.root.clone(), index_path(&self.path)).await),
+            false => None,
+        };
         let git = sensitive.as_ref().and_then(|_| GitDirectory::open(&self.path));
-        Ok(BeforeCommand { sensitive, index: Index::open(&self.root, &self.path), git })
+        Ok(BeforeCommand { sensitive, index: Index::open(&self.root, &self.path), git, translation })
     }
 
     /// Leaves no installed file with a link outside the workspace.
@@ -117,6 +141,9 @@ impl Monitor {
 
     /// Adds to a command's ending the sensitive paths that changed, and the protected ones that it could not change.
     pub async fn after(&self, before: BeforeCommand, output: &[u8], ending: &mut Ending) {
+        if let Some(translation) = before.translation {
+            translation.end(index_path(&self.path)).await;
+        }
         let restored = before.git.map(|git| git.restore()).unwrap_or_default();
         let changed = match before.sensitive {
             Some(earlier) => self.changed_since(earlier).await,
@@ -158,7 +185,12 @@ impl Monitor {
         }
         let now = state.tracker.sensitive.clone();
         state.reported = has_children().then(|| now.clone());
-        Ok(tracker::changes(&earlier, &now))
+        Ok(tracker::changes(&earlier, &now, |path| self.is_protected_config(path)))
+    }
+
+    /// Only the owner can write such a file, and the helper its harmless keys.
+    fn is_protected_config(&self, path: &Path) -> bool {
+        git_config::is_config(path) && left_behind::is_read_only(&self.root, path)
     }
 }
 

@@ -38,12 +38,20 @@ pub(super) struct Mark {
 }
 
 /// The paths that are new or changed in `now`, except those inside a directory that is itself listed. The shallowest
-/// come first.
-pub(super) fn changes(earlier: &Snapshot, now: &Snapshot) -> super::Noted {
+/// come first. A file that `is_protected` counts only if it was replaced.
+pub(super) fn changes(
+    earlier: &Snapshot,
+    now: &Snapshot,
+    is_protected: impl Fn(&Path) -> bool,
+) -> super::Noted {
     if Arc::ptr_eq(earlier, now) {
         return Vec::new();
     }
-    let changed = now.iter().filter(|(path, mark)| earlier.get(*path) != Some(mark));
+    let changed = now.iter().filter(|(path, mark)| {
+        earlier
+            .get(*path)
+            .is_none_or(|old| old != *mark && (old.version.0 != mark.version.0 || !is_protected(path)))
+    });
     let mut changed: Vec<_> = changed.map(|(path, mark)| (path.clone(), mark.why)).collect();
     changed.dedup_by(|(path, _), (dir, why)| *why != UNREADABLE && path.starts_with(dir));
     changed.sort_by_key(|(path, _)| path.components().count());

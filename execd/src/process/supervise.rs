@@ -47,7 +47,7 @@ pub(super) async fn supervise(
         None => None,
         Some((monitor, started)) => tokio::select! {
             biased;
-            ready = monitor.before() => match ready {
+            ready = monitor.before(&command.line) => match ready {
                 Ok(before) => Some((monitor.clone(), before, started)),
                 Err(error) => return command.update(|state| state.phase = Phase::Refused(error)),
             },

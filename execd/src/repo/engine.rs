@@ -16,12 +16,17 @@ use super::Repo;
 use super::libgit2::WORKER_FLAG;
 use super::parse::fields;
 use super::query::{GIT, Query, View};
+use crate::context::blocking;
+use crate::git;
+use crate::git::stand_in::{self, IndexCopy};
 use crate::process::{Env, Helper, git_environment};
 
 pub(super) const MAX_OUTPUT: usize = 32 << 20;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// After this long git is asked instead.
 const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+/// With a larger index git is the faster, as it looks at the files on several threads.
+const WORKER_INDEX_BYTES: u64 = 64 << 10;
 
 /// Git's output for a query, and whether it was truncated. `request` is the same query, encoded for the worker.
 pub(super) async fn ask(repo: &Repo, query: &Query, request: Bytes) -> Result<(Bytes, bool)> {
@@ -32,8 +37,20 @@ pub(super) async fn ask(repo: &Repo, query: &Query, request: Bytes) -> Result<(B
     // Git's complaints are read below.
     env.insert("LC_ALL".into(), "C".into());
     let (path_rules, mut command) = (&repo.commands.root.path_rules, query.git_command());
+    let index = git::index_path(&repo.commands.monitor.path);
+    let looks_at_files = matches!(query.view, View::Status | View::Diff { staged: false, to: None, .. });
+    let is_large = looks_at_files && index.metadata().is_ok_and(|it| it.len() > WORKER_INDEX_BYTES);
+    let root = repo.commands.root.clone();
+    let own_index = match looks_at_files && stand_in::is_in_use() {
+        true => blocking(move || Ok(IndexCopy::new(&root, &index))).await?,
+        false => None,
+    };
+    env.extend(own_index.iter().map(|it| ("GIT_INDEX_FILE".into(), it.0.display().to_string())));
     if !path_rules.hides_any() {
-        if let Some(output) = ask_worker(repo, env.clone(), request).await {
+        if !is_large
+            && own_index.is_none()
+            && let Some(output) = ask_worker(repo, env.clone(), request).await
+        {
             return Ok((output.into(), false));
         }
     } else if matches!(query.view, View::Diff { staged: false, to: None, .. }) {

@@ -17,6 +17,7 @@ pub mod dir;
 pub mod errors;
 mod fallback;
 mod lease;
+mod overwrite;
 pub mod parallel;
 pub mod path;
 mod root;
@@ -26,6 +27,7 @@ mod transaction;
 pub mod umask;
 
 pub use cell::Cell;
+pub use overwrite::overwrite;
 pub use root::{Entry, Follow, Meta, READ, Root, beneath, nanoseconds};
 pub use transaction::{CopyUp, Journal, Receipt, copy_xattrs, journal_file, modified_at};
 pub use transaction::{Delete, MODE_BITS, New, NewMode, Piece, Placed, Report, Shape, Transaction};

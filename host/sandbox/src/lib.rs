@@ -14,6 +14,7 @@
 //! | `Refresh` | `Scanned` | it exits, as for all below |
 //! | `Grant` | `Prepared`, `Done` | |
 //! | `Revoke` | `Revoked` | |
+//! | `GitConfig` | `Config` | |
 //! | `Mask`, `Pin` | `Done` | |
 //! | `TcpSockets`, `UnixListener` | `Sockets` | |
 //!
@@ -47,7 +48,7 @@ use std::process::ExitCode;
 use execd_policy::Backend;
 use rustix::fs::Mode;
 
-use self::namespaces::{Process, git_protect, grants, gvisor, masks};
+use self::namespaces::{Process, git_config, git_protect, grants, gvisor, masks};
 use self::order::{LAUNCHER_ARG, Order, Report};
 use self::sys::Alone;
 
@@ -117,6 +118,7 @@ fn obey() -> io::Result<()> {
         Order::Mask(order) => {
             namespaces::change(alone, &order.owner, fds, &channel, |cell| masks::apply(&order, cell))
         }
+        Order::GitConfig { spec, config } => git_config::take(alone, &spec, &config, fds, &channel),
         Order::Pin { owner, root, pins } => {
             namespaces::change(alone, &owner, fds, &channel, |cell| git_protect::pin(&pins, &root, cell))
         }

@@ -29,7 +29,7 @@ pub const SWEEP: Signal = Signal::USR1;
 /// home's user and mount namespaces, the cell's mount namespace, and its attic.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Build a cell. Comes with a committer's socket for a branch, then the home's namespaces if they exist.
+    /// Build a cell. Comes with the helper's socket, a committer's for a branch, then the home's namespaces if they exist.
     Build(Box<Spec>),
     /// Start a workspace's recorder. `journal` and `private` both name its directory.
     Record(Box<Spec>),
@@ -41,6 +41,8 @@ pub enum Order {
     Revoke(Revoking),
     /// Hide paths, make them read-only, or make them writable again.
     Mask(Masking),
+    /// Take what is harmless of the lock file beside this config.
+    GitConfig { spec: Box<Spec>, config: CellPath },
     /// Protect these files of git's, making their placeholders.
     Pin { owner: User, root: CellPath, pins: Vec<Pin> },
     /// Make TCP sockets in a live cell. Comes with its user and network namespaces.
@@ -69,6 +71,7 @@ pub enum Report {
     Prepared(Vec<CellPath>),
     /// A grant is out of sight. These sentences tell who still has it open.
     Revoked(Vec<String>),
+    Config(ConfigOutcome),
     Done,
     Failed(execd_proto::Error),
 }
@@ -80,6 +83,15 @@ pub struct HomeMounted {
     pub changed: bool,
     /// The toolchains that have an overlay. The report comes with a context to [`drop_cache`] by for each.
     pub overlaid: Vec<String>,
+}
+
+/// What became of a change to git's config.
+#[derive(Serialize, Deserialize)]
+pub enum ConfigOutcome {
+    Taken,
+    /// It needs `--allow-git-config`.
+    Refused,
+    Failed,
 }
 
 /// Comes with the workspace's merged view and its upper directory. Then come the contexts to [`drop_cache`] by: of the
@@ -121,6 +133,11 @@ impl Spec {
     /// Whether mounts keep commands from git's config and hooks.
     pub(crate) fn protects_git(&self) -> bool {
         self.backend != Backend::Landlock && !self.policy.writable_git_config
+    }
+
+    /// Whether git's harmless changes to that config are taken all the same.
+    pub(crate) fn has_git_helper(&self) -> bool {
+        self.protects_git() && self.backend != Backend::Runsc
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) const EXIT_TIME: Duration = Duration::from_secs(3);
 /// How long a committer may take to note what a branch has touched.
 const NOTE_TIME: Duration = Duration::from_secs(60);
 /// The most descriptors that the host holds for a cell while it starts.
-const DESCRIPTORS: usize = 25;
+const DESCRIPTORS: usize = 27;
 
 /// A live cell. Dropping it kills every process inside.
 pub(crate) struct Cell {
@@ -140,6 +140,11 @@ impl Cell {
         if let Walls::Namespaces(held) = &self.walls {
             held.home.branches.home_changed();
         }
+    }
+
+    /// Has the next action bring the cell up to date, as after a rewind of the branch's change to git's config.
+    pub fn outdate(&mut self) {
+        self.refresher.outdate();
     }
 
     /// Kills every process inside, at once.

@@ -6,6 +6,7 @@
 //! toolchains, `masks` hidden and read-only paths, `settings` those of agents and editors, and `grants` the rest.
 
 pub(crate) mod cgroup;
+mod git_config;
 mod grants;
 mod hard_links;
 mod launcher;

@@ -16,6 +16,7 @@ use futures_util::future::OptionFuture;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cgroup::Lease;
+use super::git_config::ConfigService;
 use super::launcher::{self, Launcher, Socket, report};
 use super::live::{Committer, Walls};
 use super::masks::MaskFinder;
@@ -29,7 +30,7 @@ use crate::peer::Peer;
 /// share them, since a second overlay on the same upper directory would break the first.
 pub(super) struct Home {
     pub user: OwnedFd,
-    mount: OwnedFd,
+    pub mount: OwnedFd,
     pub branches: Siblings,
     pub wanted: Wanted,
 }
@@ -53,10 +54,11 @@ pub(crate) struct Homes(Mutex<HashMap<HostPath, Weak<Slot>>>);
 pub(super) struct Namespaces {
     pub owner: User,
     pub sockets: Sockets,
-    pub mount_namespace: OwnedFd,
+    pub mount_namespace: Arc<OwnedFd>,
     mount_table: OwnedFd,
     /// The only way to the mounts that are kept out of commands' reach.
-    attic: OwnedFd,
+    attic: Arc<OwnedFd>,
+    git_config: Option<ConfigService>,
     slot: Arc<Slot>,
     pub home: Arc<Home>,
     overlays: Option<Arc<Overlays>>,
@@ -76,6 +78,8 @@ pub(super) async fn launch(
     let (committer_socket, far) =
         spec.branch.is_some().then(launcher::socketpair).transpose().map_err(failed)?.unzip();
 
+    let (helper_socket, helpers) = launcher::socketpair().map_err(failed)?;
+
     let slot = crate::shared_entry(&mut crate::lock(&homes.0), spec.private.clone(), Slot::default);
     let mut mounted = slot.lock().await;
     let shared = mounted.upgrade();
@@ -83,9 +87,9 @@ pub(super) async fn launch(
         home.wanted.add_to(spec);
     }
     let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
-    let fds: Vec<_> = far.iter().chain(joined).map(AsFd::as_fd).collect();
+    let fds: Vec<_> = [&helpers].into_iter().chain(&far).chain(joined).map(AsFd::as_fd).collect();
     let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.clone().into()), &fds).await?;
-    drop(far);
+    drop((helpers, far));
     let (report, mut fds) = launcher.report_with_any(&socket, report!(Home(_))).await?;
     let contexts = fds.split_off(fds.len().min(2));
     let ([user, mount], (branches, wanted)) = (handshake::exactly(fds).map_err(failed)?, Default::default());
@@ -116,12 +120,17 @@ pub(super) async fn launch(
         home.remask(&slot).await?;
     }
     let (owner, grants) = (spec.owner.clone(), Vec::new());
+    let (mount_namespace, attic) = (Arc::new(mount_namespace), Arc::new(attic));
+    let cell = [mount_namespace.clone(), attic.clone()];
+    let git_config =
+        Some(ConfigService::start(program.into(), spec.clone(), helper_socket, home.clone(), cell));
     let held = Namespaces {
         owner,
         sockets,
         mount_namespace,
         mount_table,
         attic,
+        git_config,
         slot,
         home,
         overlays,
@@ -139,7 +148,7 @@ pub(super) async fn launch(
 impl Namespaces {
     /// The descriptors that go with an order.
     pub fn fds(&self) -> [BorrowedFd<'_>; 4] {
-        [&self.home.user, &self.home.mount, &self.mount_namespace, &self.attic].map(AsFd::as_fd)
+        [&self.home.user, &self.home.mount, &*self.mount_namespace, &*self.attic].map(AsFd::as_fd)
     }
 
     /// Puts back any pin that has come off, as one does when its file is replaced from outside, and masks what is
@@ -209,7 +218,8 @@ impl Namespaces {
     }
 
     /// The last close of a mount namespace unmounts it, which waits on the kernel.
-    pub async fn release(self) {
+    pub async fn release(mut self) {
+        OptionFuture::from(self.git_config.take().map(ConfigService::finish)).await;
         let slot = self.slot.clone();
         let _unmounting = slot.lock().await;
         let _ = tokio::task::spawn_blocking(move || drop(self)).await;

@@ -39,6 +39,10 @@ impl Refresher {
         granted.dedup();
     }
 
+    pub fn outdate(&mut self) {
+        self.repository.invalidate();
+    }
+
     pub async fn is_due(&self, for_command: bool) -> Result<bool> {
         let owner = &self.order.spec.owner;
         let changed = async {

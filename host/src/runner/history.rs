@@ -136,6 +136,9 @@ impl Runner {
                 None => return job.refuse(self.keeper_is_late()),
             },
         };
+        if self.record.branch.is_some() && matches!(job.action, Action::Rewind(_)) {
+            self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.cell.outdate());
+        }
         let id = job.id.clone();
         let pending = Pending { first: job, joined: Vec::new(), reservation, intent, sent: true, arrival: 0 };
         let Some(outcome) = answered.ok().filter(|it| it.answers().is_none_or(|answered| answered == name))

@@ -5,6 +5,7 @@
 //! state. A plan changes nothing. `writes` turns it into what `apply` takes.
 
 pub mod caches;
+pub mod git_config;
 mod judge;
 pub mod lines;
 pub mod sides;
@@ -147,6 +148,7 @@ impl Plan {
                 Err(error) => plan.git.conflicts.push((GIT.into(), error.message)),
             }
         }
+        plan.merge_git_config(&base.view.own_git)?;
         Ok(plan)
     }
 

@@ -21,6 +21,8 @@ use rustix::io::Errno;
 use super::Write;
 use super::layout::{Part, place};
 use super::sides::MAX_BYTES;
+use crate::git::in_git_directory;
+use crate::git_config::is_config;
 
 /// How long to wait for another's lock. Git itself waits as long for that of `packed-refs`.
 pub(in crate::committer) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -84,7 +86,9 @@ pub(in crate::committer) fn release_stale_locks(target: &Root, state_dir: &Root)
 
 /// The files whose locks git takes to make a write.
 fn guarded_by((path, bytes): &Write) -> Vec<PathBuf> {
-    let Some(place) = place(path) else { return Vec::new() };
+    let Some(place) = place(path) else {
+        return Vec::from_iter((is_config(path) && in_git_directory(path)).then(|| path.clone()));
+    };
     match place.part {
         // Otherwise `git pack-refs` could pack a ref as it is deleted.
         Some(Part::Ref) if bytes.is_none() => vec![path.clone(), place.common.join("packed-refs")],

@@ -11,6 +11,7 @@ use super::Files;
 use crate::committer::changes::Change;
 use crate::committer::merge::caches::is_cache;
 use crate::git::outermost_git;
+use crate::git_config::is_branch_file;
 
 /// Up to this many changed or deleted files in an ignored tree keep their own entries.
 pub const MAX_NAMED: usize = 10;
@@ -55,7 +56,9 @@ pub(super) fn fold<'a>(
             && !is_cache(top, |file| base.read(file, MAX_TAG).is_some());
         let (named, folded): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| match it.path == top {
             true => !it.is_dir(),
-            false => it.sensitive.is_some() || (names_losses && loses_content(it)),
+            false => {
+                it.sensitive.is_some() || is_branch_file(&it.path) || (names_losses && loses_content(it))
+            }
         });
         entries.extend((!folded.is_empty()).then(|| (top, tree, tree_entry(top, &folded))));
         entries.extend(named.into_iter().map(|it| (&*it.path, tree, entry(it))));

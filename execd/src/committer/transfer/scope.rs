@@ -9,6 +9,7 @@ use crate::committer::home::is_home;
 use crate::committer::repository::{Role, role};
 use crate::committer::view::View;
 use crate::git::outermost_git;
+use crate::git_config::{is_branch_file, is_config};
 
 /// The files of a home in which git keeps its settings and logins.
 const GIT_IN_HOME: [&str; 4] =
@@ -31,7 +32,7 @@ pub(super) fn crossing(path: &Path, is_new: impl FnOnce(&Path) -> bool) -> Cross
     let name = path.strip_prefix(git_dir).unwrap_or(path);
     match role(path) {
         Role::Local => Crossing::ByValue,
-        Role::File if path.ends_with("config") || path.ends_with("config.worktree") => Crossing::Never,
+        Role::File if is_config(path) || is_branch_file(path) => Crossing::Never,
         // It has the address of a remote, as the config has.
         Role::State if path.ends_with("FETCH_HEAD") => Crossing::ByValue,
         _ if is_new(git_dir) => Crossing::File,

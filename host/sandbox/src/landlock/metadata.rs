@@ -68,6 +68,7 @@ impl Request {
         let id = |id: u64| Some(id as u32).filter(|id| *id != u32::MAX);
         match self.change {
             Change::Mode(_) if kind.is_symlink() => Err(Errno::OPNOTSUPP),
+            Change::Mode(mode) if mode as u32 & libc::S_ISGID != 0 && !kind.is_dir() => Err(Errno::PERM),
             Change::Mode(mode) => rustix::fs::chmod(link, Mode::from_raw_mode(mode as u32 & 0o7777)),
             Change::Owner(user, group) => {
                 let (user, group) = (id(user).map(Uid::from_raw), id(group).map(Gid::from_raw));

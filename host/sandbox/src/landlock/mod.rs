@@ -171,7 +171,14 @@ pub fn refresh(alone: &Alone, spec: &Spec, settings: &Path, channel: &OwnedFd) -
 }
 
 fn scan_git(policy: &ResolvedPolicy, settings: &Path) -> git::Scan {
-    git::scan(git::Purpose { policy, granted: &[], settings, in_place: false, started: None })
+    git::scan(git::Purpose {
+        policy,
+        granted: &[],
+        settings,
+        in_place: false,
+        has_helper: false,
+        started: None,
+    })
 }
 
 fn write_git_settings(git: &git::Scan, dir: &Path, user: &User) -> Result<()> {

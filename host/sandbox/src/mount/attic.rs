@@ -57,6 +57,25 @@ impl Attic {
         attach(clone(self.open(&name)?, READ_ONLY, None)?, target)
     }
 
+    /// The same for the file at `at`, whose text may change any number of times. It has one copy, and one mount.
+    pub fn show_copy(&self, at: &CellPath, text: &[u8], target: &OwnedFd) -> io::Result<()> {
+        let (name, how) = (copy_name(at), OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC);
+        let mut copy =
+            File::from(rustix::fs::openat(writable(&self.0)?, &name, how, Mode::from_raw_mode(0o444))?);
+        // A command that reads it meanwhile finds blank lines, and not the end of the old text.
+        let mut padded = text.to_vec();
+        padded.resize(text.len().max(copy.metadata()?.len() as usize), b'\n');
+        copy.write_all(&padded).and_then(|()| copy.set_len(text.len() as u64))?;
+        if self.shows_copy(at) { Ok(()) } else { attach(clone(self.open(&name)?, READ_ONLY, None)?, target) }
+    }
+
+    /// Whether [`Self::show_copy`] has its mount at `at`.
+    pub fn shows_copy(&self, at: &CellPath) -> bool {
+        let id =
+            |file: io::Result<OwnedFd>| rustix::fs::fstat(file.ok()?).ok().map(|it| (it.st_dev, it.st_ino));
+        id(self.open(&copy_name(at))).is_some_and(|copy| id(path::open(at)) == Some(copy))
+    }
+
     /// Mounts a symlink on `target`.
     pub fn mount_symlink(&self, to: &Path, target: &OwnedFd) -> io::Result<()> {
         let name = fresh_id();
@@ -67,4 +86,8 @@ impl Attic {
     fn open(&self, name: &str) -> io::Result<OwnedFd> {
         path::open_at(&self.0, name, OFlags::PATH | OFlags::NOFOLLOW)
     }
+}
+
+fn copy_name(at: &CellPath) -> String {
+    blake3::hash(at.as_os_str().as_encoded_bytes()).to_hex().to_string()
 }

@@ -39,9 +39,14 @@ pub fn writable(top: &OwnedFd) -> io::Result<OwnedFd> {
     if !is_read_only(top)? {
         return top.try_clone();
     }
-    let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let copy = open_tree(top, "", how | OpenTreeFlags::AT_EMPTY_PATH)?;
+    let copy = clone_one(top)?;
     sys::mount_make_writable(copy.as_fd()).map(|()| copy)
+}
+
+/// A detached copy of `source`, with its flags and without the mounts beneath it.
+pub fn clone_one(source: impl AsFd) -> io::Result<OwnedFd> {
+    let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    Ok(open_tree(source, "", how | OpenTreeFlags::AT_EMPTY_PATH)?)
 }
 
 /// Opens a directory as the root of a mount that is attached nowhere, and so has no `..`.

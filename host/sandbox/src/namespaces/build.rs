@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use execd::committer::{GIT_SETTINGS, InPlace, Layers};
 use execd_policy::plan::{Evidence, HomeMount, MountPlan, Source, WORKER};
@@ -20,8 +20,9 @@ use super::{
 };
 use crate::error::Step;
 use crate::order::{Built, Report, Scanned, Spec, report};
+use crate::restrict::helper::Helper;
 use crate::restrict::userns::Privilege;
-use crate::restrict::{diagnose, landlock, renames, syscalls};
+use crate::restrict::{diagnose, landlock, syscalls};
 use crate::scan::{self, Pending, git};
 use crate::sockets::BROUGHT_IN;
 use crate::sys::Alone;
@@ -35,8 +36,8 @@ pub enum Process {
     Committer(Box<Layers>, execd::Options, OwnedFd),
 }
 
-/// Returns in the launcher, in the cell's first process, and for a branch in its committer. `fds` are the committer's
-/// channel if there is one, then the home's namespaces if it is mounted already.
+/// Returns in the launcher, in the cell's first process, and for a branch in its committer. `fds` are the helper's
+/// socket, the committer's channel if there is one, then the home's namespaces if it is mounted already.
 pub fn build(
     alone: &Alone,
     spec: &Spec,
@@ -45,6 +46,7 @@ pub fn build(
     mut journal: OwnedFd,
 ) -> Result<Process> {
     let policy = &spec.policy;
+    let host = (!fds.is_empty()).then(|| fds.remove(0)).filter(|_| spec.has_git_helper());
     let committer_channel = (spec.branch.is_some() && !fds.is_empty()).then(|| fds.remove(0));
     let mut notes = Vec::new();
 
@@ -108,7 +110,7 @@ pub fn build(
     staged.place(&mut found, spec, &cell);
     options.env.extend(execd_policy::net::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
     options.env.extend(environment::variables(policy, cell.user.uid));
-    git_protect::apply(&git, policy, &cell)?;
+    git_protect::apply(alone, spec, &git, &cell)?;
     network::resolver::install(&cell.attic).step("set up the resolver")?;
     let network = network.join(&mut notes)?;
     let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
@@ -125,8 +127,12 @@ pub fn build(
     seal(cell, privilege, &reachable, built, channel)?;
     network.report(channel)?;
     if spec.branch.is_some() {
-        help_renames(redirects, &journal, &mut options)?;
+        let copy_up = execd::CopyUp::open(&journal, options.root.clone(), options.path_rules.clone());
+        options.copy_up = Some(Arc::new(copy_up.step("put back a directory that was being renamed")?));
     }
+    let helper =
+        Helper { copy_up: options.copy_up.clone().filter(|_| !redirects), host: host.map(Mutex::new) };
+    options.confine = Some(Box::new(|| helper.start()));
     let (beyond, tmp) = (execd::Beyond::Same, own_tmp(&plan));
     Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, beyond, tmp, ..options }))
 }
@@ -139,7 +145,8 @@ pub fn build_recorder(
 ) -> Result<Option<(InPlace, execd::Options)>> {
     let Spec { owner, policy, granted, .. } = spec;
     let settings = GIT_SETTINGS.as_ref();
-    let purpose = git::Purpose { policy, granted, settings, in_place: false, started: None };
+    let purpose =
+        git::Purpose { policy, granted, settings, in_place: false, has_helper: false, started: None };
     let git = scan::start(alone, owner, || git::scan(purpose))?;
     let privilege = Privilege::take(alone, owner, Vec::new())?;
     let git = git.wait()?;
@@ -181,19 +188,6 @@ fn own_tmp(plan: &MountPlan) -> Vec<(&'static str, PathBuf)> {
         top.is_some_and(|it| *it.at == **dir && matches!(it.source, Source::New("tmpfs", _)))
     };
     [("tmp", "/tmp".into()), ("var-tmp", "/var/tmp".into())].into_iter().filter(is_own).collect()
-}
-
-/// Lets a branch rename the directories of its lower layers. Commands are trapped only if the kernel cannot do that.
-fn help_renames(redirects: bool, journal: &OwnedFd, options: &mut execd::Options) -> Result<()> {
-    let copy_up = execd::CopyUp::open(journal, options.root.clone(), options.path_rules.clone());
-    let copy_up = Arc::new(copy_up.step("put back a directory that was being renamed")?);
-    options.copy_up = Some(copy_up.clone());
-    if !redirects {
-        // The helper needs openat2, so it starts before that is taken away.
-        options.confine =
-            Some(Box::new(|| renames::trap(copy_up).and_then(|()| syscalls::restrict_commands())));
-    }
-    Ok(())
 }
 
 /// Opens the journal as a mount of its own, which has no name in the cell and no `..`.

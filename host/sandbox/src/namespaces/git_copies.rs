@@ -1,4 +1,5 @@
-//! Writable copies of a submodule's `.git` and config, which git writes anew even if nothing in them changes.
+//! Writable copies of a submodule's `.git`, and with no helper of its config. Git writes both anew even if nothing in them
+//! changes.
 //!
 //! Only the cell has them. After each command, execd puts back and reports one that says something new.
 

@@ -4,27 +4,30 @@
 use std::io;
 
 use execd::committer::GIT_SETTINGS;
-use execd_policy::{CellPath, HostPath, ResolvedPolicy, SYSTEM};
+use execd_policy::{CellPath, HostPath, SYSTEM};
 use execd_proto::Result;
 use rustix::fs::{CWD, FileType};
 
-use super::{Cell, git_copies};
+use super::{Cell, git_config, git_copies};
 use crate::error::Step;
 use crate::mount::mountpoints::MountPoints;
+use crate::order::Spec;
 use crate::scan::file_tree;
 use crate::scan::git::{self, Pin, PinKind};
+use crate::sys::Alone;
 use crate::{mount, path};
 
 pub fn install_settings(git: &git::Scan, cell: &Cell) -> Result<()> {
     let root = path::open("/".as_ref()).and_then(|root| mount::writable(&root));
     let write = |root| file_tree::sync_in(&root, GIT_SETTINGS[1..].as_ref(), &git.settings.files, &cell.user);
     root.and_then(write).step("write git's config")?;
-    redact(&git.settings.redacted, cell)
+    redact(git.settings.redacted.iter(), cell)
 }
 
 pub fn apply(
+    alone: &Alone,
+    spec @ Spec { policy, .. }: &Spec,
     git::Scan { layout, settings, protection, .. }: &git::Scan,
-    policy: &ResolvedPolicy,
     cell: &Cell,
 ) -> Result<()> {
     if protection.too_many {
@@ -33,7 +36,13 @@ pub fn apply(
     }
     let root = policy.root.in_cell();
     pin(&protection.pins, &root, cell)?;
-    redact(&protection.redacted, cell)?;
+    let branches =
+        Vec::from_iter(layout.configs().filter(|_| spec.branch.is_some() && spec.has_git_helper()));
+    redact(protection.redacted.iter().filter(|(file, _)| !branches.iter().any(|it| *it == **file)), cell)?;
+    for config in branches {
+        let base = protection.redacted.iter().find(|(file, _)| **file == *config).map(|(_, text)| &text[..]);
+        git_config::in_branch(alone, spec, &config.into(), base, cell)?;
+    }
     let mut real = policy.real_trees([]);
     real.extend(SYSTEM.iter().copied().map(CellPath::new).chain(layout.shared.iter().map(HostPath::in_cell)));
     let points = MountPoints::Live { user: &cell.user, real: &real };
@@ -86,18 +95,8 @@ fn seal_parent(path: &CellPath, cell: &Cell, error: io::Error) -> io::Result<()>
     mount::onto_itself(&nearest.ok_or(error)?, true)
 }
 
-fn redact(files: &[(HostPath, Vec<u8>)], cell: &Cell) -> Result<()> {
-    files.iter().try_for_each(|(it, text)| replace(&it.in_cell(), text, 0o444, cell).step_on("hide", it))
-}
-
-/// Mounts a read-only file that holds `text` on another, if the cell shows that.
-fn replace(file: &CellPath, text: &[u8], mode: u32, cell: &Cell) -> io::Result<()> {
-    match path::open(file) {
-        Ok(target) if path::kind(&target)?.is_file() && !path::holds(CWD, file, text) => {
-            cell.attic.mount_file(text, mode, &target)
-        }
-        _ => Ok(()),
-    }
+fn redact<'a>(mut files: impl Iterator<Item = &'a (HostPath, Vec<u8>)>, cell: &Cell) -> Result<()> {
+    files.try_for_each(|(it, text)| git_config::show(&it.in_cell(), text, cell).step_on("hide", it))
 }
 
 /// Git skips a hook that it does not find, so the cell gets one that fails.
@@ -105,7 +104,9 @@ fn add_failing_hook(hook: &CellPath, points: &MountPoints, cell: &Cell) -> io::R
     const SCRIPT: &str = "#!/bin/sh\necho \"the hook $0 is outside the cell; show it with --allow-read ${0%/*}\" >&2\nexit 1\n";
     match points.open(hook, FileType::RegularFile) {
         // A grant may show the real one.
-        Ok(point) if rustix::fs::fstat(&point)?.st_size == 0 => replace(hook, SCRIPT.as_bytes(), 0o555, cell),
+        Ok(point) if path::kind(&point)?.is_file() && rustix::fs::fstat(&point)?.st_size == 0 => {
+            cell.attic.mount_file(SCRIPT.as_bytes(), 0o555, &point)
+        }
         _ => Ok(()),
     }
 }

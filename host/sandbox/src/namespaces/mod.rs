@@ -6,6 +6,7 @@ mod build;
 mod device;
 mod fork_scan;
 mod frozen;
+pub mod git_config;
 mod git_copies;
 pub mod git_protect;
 pub mod grants;
@@ -85,7 +86,7 @@ pub fn refresh(alone: &Alone, order: &Refresh, fds: Vec<OwnedFd>, channel: &Owne
     })?;
     let placed = staged.place(&mut found, spec, &cell);
     git_protect::install_settings(&git, &cell)?;
-    git_protect::apply(&git, &spec.policy, &cell)?;
+    git_protect::apply(alone, spec, &git, &cell)?;
     let toolchains = order.toolchains.clone().into_iter().chain(placed.toolchains).collect();
     let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
     let contexts = Vec::from_iter(home.contexts.iter().chain(&placed.contexts).map(AsFd::as_fd));
@@ -98,7 +99,8 @@ type Scans = (Pending<toolchains::Tools>, Pending<git::Scan>);
 fn start_scans(alone: &Alone, spec: &Spec, started: Option<SystemTime>) -> Result<Scans> {
     let Spec { owner, policy, granted, host_paths, wanted, .. } = spec;
     let (settings, in_place) = (GIT_SETTINGS.as_ref(), spec.branch.is_none());
-    let purpose = git::Purpose { policy, granted, settings, in_place, started };
+    let purpose =
+        git::Purpose { policy, granted, settings, in_place, has_helper: spec.has_git_helper(), started };
     let git = match (fork_scan::find(spec), frozen::of(spec).filter(|it| it.pinned)) {
         (Some(kept), _) => Pending::Known(kept),
         (_, Some(frozen)) => frozen::scan_git(alone, spec, &frozen, purpose)?,

@@ -2,8 +2,9 @@
 
 pub mod caller;
 pub mod diagnose;
+pub mod helper;
 pub mod landlock;
-pub mod renames;
+mod renames;
 pub mod seccomp;
 pub mod syscalls;
 pub mod userns;

@@ -23,15 +23,19 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_userfaultfd,
 ];
 
-/// Calls that set a file's mode: the argument that holds it, and the one with open's flags if there is one.
-const SETS_MODE: &[(c_long, u8, Option<u8>)] = &[
-    (libc::SYS_fchmod, 1, None),
-    (libc::SYS_fchmodat, 2, None),
-    (SYS_FCHMODAT2, 2, None),
+/// Calls that change a mode, and the argument that holds it.
+const CHMOD: &[(c_long, u8)] = &[
+    (libc::SYS_fchmod, 1),
+    (libc::SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1),
+];
+
+/// Calls that make a file: the argument that holds its mode, and the one with open's flags if there is one.
+const CREATES: &[(c_long, u8, Option<u8>)] = &[
     (libc::SYS_mknodat, 2, None),
     (libc::SYS_openat, 3, Some(2)),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_chmod, 1, None),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_creat, 1, None),
     #[cfg(target_arch = "x86_64")]
@@ -46,9 +50,25 @@ pub fn restrict_cell() -> io::Result<()> {
 }
 
 /// Takes openat2 from commands, which then fall back to openat. Its mode is behind a pointer, where a filter
-/// cannot look for set-id bits; execd itself needs the call.
+/// cannot look for set-id bits; execd itself needs the call. With no helper, they get no set-gid directory either.
 pub fn restrict_commands() -> io::Result<()> {
+    set_gid_changes()?.refuse(libc::EPERM)?;
     Filter::all(&[libc::SYS_openat2]).refuse(libc::ENOSYS)
+}
+
+/// The same, for commands whose [`set_gid_changes`] a listener decides.
+pub fn restrict_helped_commands() -> io::Result<()> {
+    let mut missing = Filter::all(&[libc::SYS_openat2]);
+    // Once ours is closed, a listener of a command's own could let those calls through.
+    missing.when(libc::SYS_seccomp, &[has(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32)])?;
+    missing.refuse(libc::ENOSYS)
+}
+
+/// What [`forbidden`] leaves out, since a filter cannot tell a directory from a file. Commands must not make these calls.
+pub fn set_gid_changes() -> io::Result<Filter> {
+    let mut calls = Filter::all(&[]);
+    CHMOD.iter().try_for_each(|&(call, mode)| calls.when(call, &[has(mode, libc::S_ISGID as i32)]))?;
+    Ok(calls)
 }
 
 /// A recorder only reads and writes files. It runs no program, opens no socket and signals nobody.
@@ -60,7 +80,8 @@ pub fn restrict_recorder() -> io::Result<()> {
 pub fn forbidden() -> io::Result<Filter> {
     let mut denied = Filter::all(FORBIDDEN);
     // `nosuid` holds only inside: on disk the bit would lend the owner's rights to whoever runs the file.
-    for &(call, mode, flags) in SETS_MODE {
+    CHMOD.iter().try_for_each(|&(call, mode)| denied.when(call, &[has(mode, libc::S_ISUID as i32)]))?;
+    for &(call, mode, flags) in CREATES {
         for set_id in [libc::S_ISUID, libc::S_ISGID].map(|bit| bit as i32) {
             let Some(flags) = flags else {
                 denied.when(call, &[has(mode, set_id)])?;

@@ -46,7 +46,7 @@ impl StatCache {
     }
 
     /// Has every later check find a change.
-    pub(crate) fn invalidate(&mut self) {
+    pub fn invalidate(&mut self) {
         self.incomplete = true;
     }
 

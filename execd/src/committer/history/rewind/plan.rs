@@ -198,7 +198,7 @@ impl Planner<'_> {
         if self.site.path_rules.check_writable(path).is_err() {
             Some("it is read-only in the cell")
         } else if is_setting && self.site.protects_git && !self.comes_or_goes(path) {
-            Some("only the owner can have changed it")
+            Some("git's config and hooks are protected")
         } else {
             // A server would go on writing to the old file.
             let is_open = found.is_some_and(|it| !it.is_dir()) && self.is_being_written(path);

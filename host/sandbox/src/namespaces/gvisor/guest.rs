@@ -78,5 +78,6 @@ fn restrict_commands() -> io::Result<()> {
     // The log is gVisor's own, and `dmesg` is how people tell that they are in it.
     denied.remove(libc::SYS_syslog);
     SIGNALLING.iter().try_for_each(|call| denied.when(*call, &[is(0, 1)]))?;
-    denied.refuse(libc::EPERM)
+    denied.refuse(libc::EPERM)?;
+    syscalls::set_gid_changes()?.refuse(libc::EPERM)
 }

@@ -18,7 +18,7 @@ pub struct Layout {
     /// The same, if it is outside the workspace. Git must be able to write it.
     pub shared: Option<HostPath>,
     /// The checkout's own git directory, which for a linked worktree lies beneath `common`.
-    own: Option<HostPath>,
+    pub own: Option<HostPath>,
     pub pins: Vec<Pin>,
     pub note: Option<String>,
 }
@@ -74,6 +74,12 @@ impl Layout {
             None => Some(own.strip_prefix(root).ok()?.into()),
         };
         self.own.as_ref().and_then(inside).unwrap_or(".git".into())
+    }
+
+    /// The repository's config, and the checkout's own.
+    pub fn configs(&self) -> impl Iterator<Item = PathBuf> {
+        let own = self.own.iter().map(|dir| dir.join("config.worktree"));
+        self.common.iter().map(|dir| dir.join("config")).chain(own)
     }
 
     fn add(&mut self, path: &Path, kind: PinKind) {

@@ -31,6 +31,8 @@ pub struct Purpose<'a> {
     pub settings: &'a Path,
     /// Commands change the real files, and mounts can stop them.
     pub in_place: bool,
+    /// Git can write a protected config through the cell's helper.
+    pub has_helper: bool,
     /// When the cell started, if it has.
     pub started: Option<SystemTime>,
 }
@@ -55,7 +57,7 @@ pub fn scan_fork(purpose: Purpose, layout: Option<Layout>) -> Scan {
 }
 
 fn run(purpose: Purpose, layout: Option<Layout>, is_fork: bool) -> Scan {
-    let (Purpose { policy, granted, settings, in_place, started }, mut repository) =
+    let (Purpose { policy, granted, settings, in_place, has_helper, started }, mut repository) =
         (purpose, StatCache::default());
     let layout = layout.unwrap_or_else(|| Layout::of(policy, &mut repository));
     let mut reader = Reader::new(policy, granted.iter().chain(&layout.shared).cloned());
@@ -63,10 +65,10 @@ fn run(purpose: Purpose, layout: Option<Layout>, is_fork: bool) -> Scan {
 
     let mut finder = Finder::new(policy, &layout, &git, repository, started);
     finder.copies_config = !in_place && started.is_some();
-    finder.is_fork = is_fork;
+    (finder.is_fork, finder.has_helper) = (is_fork, has_helper);
     let own = layout.common.as_deref().map(|common| (common, finder.settings_in(&common.join("config"))));
     let mut copier = Copier::new(&mut reader, &git, settings);
-    let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])));
+    let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])), layout.own.as_deref());
     let (protection, repository) = finder.find(copier.sources, in_place && !policy.writable_git_config);
     Scan { layout, settings, protection, repository, configs: reader.stats }
 }

@@ -50,6 +50,8 @@ pub struct Finder<'a> {
     pub copies_config: bool,
     /// Commands have written the repository, and may have tried to keep a login out of the scan's sight.
     pub is_fork: bool,
+    /// Without one, commands get a copy of each submodule's config, which git writes anew in everyday use.
+    pub has_helper: bool,
     /// Directories that cannot be looked into. A command could unlock them again.
     locked: Vec<PathBuf>,
     /// The owner's settings that hold for every repository, whatever their conditions.
@@ -84,6 +86,7 @@ impl<'a> Finder<'a> {
             started,
             copies_config: false,
             is_fork: false,
+            has_helper: false,
             locked: Vec::new(),
             pins,
             global,
@@ -168,7 +171,7 @@ impl<'a> Finder<'a> {
         let placeholder = takes_commondir(dir).then_some(Placeholder::CommonDir);
         self.pins.follow(&dir.join("commondir"), PinKind::ReadOnly, placeholder);
         self.hooks(&dir.join("hooks"));
-        if self.layout.common.as_deref() != Some(dir) {
+        if self.layout.common.as_deref() != Some(dir) && !self.has_helper {
             self.rewritten.insert(dir.join("config"));
         }
         let mut settings = self.config(&dir.join("config"));
@@ -267,13 +270,13 @@ impl<'a> Finder<'a> {
         all
     }
 
-    /// Takes logins out of a repository's config. Commands cannot change that file, so a copy serves them as well.
+    /// Takes logins out of a repository's config. Commands cannot write that file, so a copy serves them as well.
     fn redact(&mut self, file: &Path) {
         let Some(text) = read_small(file).filter(|_| !self.policy.writable_git_config) else { return };
         let settings = if keys::may_log_in(&text) { self.parse(&text) } else { Some(Vec::new()) };
         let Some(settings) = settings else { return };
         let rest: Vec<_> = settings.iter().filter_map(keys::without_login).collect();
-        let is_own = self.layout.common.as_ref().is_some_and(|dir| dir.join("config") == file);
+        let is_own = self.layout.configs().any(|it| it == file);
         let copy = match rest == settings {
             true if self.copies_config && is_own => text,
             true => return,

@@ -27,6 +27,9 @@ pub const CONFIG: &str = "config";
 const MAX_BYTES: usize = 8 << 20;
 const MAX_CONFIGS: usize = 256;
 const MAX_DEPTH: usize = 8;
+const MAX_INDEX: usize = 256 << 20;
+/// The hidden paths that git passes over. They must fit a command line.
+const MAX_HIDDEN: usize = 256;
 
 const FILES: &[&str] = &[
     "blame.ignorerevsfile",
@@ -80,8 +83,9 @@ impl<'a, 'v> Copier<'a, 'v> {
         Self { reader, git, dir, files, bytes: 0, filters, done, sources }
     }
 
-    /// `repository` is the workspace's git directory, with the settings of its own config.
-    pub fn copy(&mut self, repository: Option<(&Path, &[Setting])>) -> Settings {
+    /// `repository` is the workspace's git directory, with the settings of its own config. `checkout` is the
+    /// workspace's own part of that.
+    pub fn copy(&mut self, repository: Option<(&Path, &[Setting])>, checkout: Option<&Path>) -> Settings {
         let policy = self.reader.policy;
         let variable = |name| policy.env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let xdg = variable("XDG_CONFIG_HOME").unwrap_or_else(|| policy.home.join(".config")).join("git");
@@ -93,6 +97,7 @@ impl<'a, 'v> Copier<'a, 'v> {
                 .extend(self.config(&file, Author::Owner).and_then(|it| Setting::new("include.path", it)));
         }
         includes.extend(repository.and_then(|(dir, own)| self.included_from_outside(dir, own)));
+        includes.extend(checkout.and_then(|dir| self.monitor(dir)));
         self.done.unseen_hooks = repository.and_then(|(_, own)| self.unseen_hooks(own)).unwrap_or_default();
 
         let mut all = Vec::new();
@@ -183,6 +188,28 @@ impl<'a, 'v> Copier<'a, 'v> {
         });
         let includes = self.keep(name_for("repository", &file), Node::File(config::write(&both)));
         Setting::new("include.path", includes)
+    }
+
+    /// Gives git a file system monitor if it tracks hidden files. That names every other file as changed, so git
+    /// passes over just those, once execd has marked them.
+    fn monitor(&mut self, git_dir: &Path) -> Option<Setting> {
+        let path_rules = self.reader.policy.path_rules().ok().filter(|it| it.hides_any())?;
+        let index = crate::path::read_at(rustix::fs::CWD, git_dir.join("index"), MAX_INDEX)?;
+        let hidden = execd::hidden_in_index(&index, &path_rules, MAX_HIDDEN);
+        hidden.first()?;
+        let mut script = include_str!("fsmonitor.sh")
+            .replace("TOKEN", execd::FSMONITOR_TOKEN)
+            .trim_end()
+            .as_bytes()
+            .to_vec();
+        hidden
+            .iter()
+            .for_each(|it| script.extend([b" ':(top,literal,exclude)'", &*quote(it.as_os_str())].concat()));
+        let hook = self.keep("fsmonitor".into(), Node::Program(script));
+        let settings = [Setting::new("core.fsmonitor", hook)?, Setting::new("core.untrackedcache", "false")?];
+        let file = self.keep("hidden-files".into(), Node::File(config::write(&settings)));
+        let subsection = Some([b"gitdir:", &*escape(git_dir)].concat());
+        Some(Setting { subsection, ..Setting::new("includeif.path", file)? })
     }
 
     /// The executable hooks under a `core.hooksPath` that the cell does not show. They are not copied, since
