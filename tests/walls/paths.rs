@@ -110,6 +110,15 @@ fn a_hook_installer_is_told_of_the_flag_even_if_it_exits_with_0() {
 }
 
 #[test]
+fn so_it_is_under_gvisor() {
+    skip_unless!(installed("runsc"));
+    let sandbox = Sandbox::new(None);
+    sandbox.tree.commit_all();
+    let cases = ["git config core.pager x", "touch .git/hooks/a"].map(|it| (it, "pass --allow-git-config."));
+    each_says(&sandbox, "--experimental --backend runsc run", &cases);
+}
+
+#[test]
 fn lines_are_few_and_safe_to_show() {
     let sandbox = Sandbox::new(None);
     sandbox.outside.write_each(&["1", "2", "3", "4", "5", "a\u{1b}[2J\u{202e}"], "");

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::complaints::{Complaint, Trouble, Word, is_path, words};
 use super::{Evidence, Walls, suspect};
-use crate::git::GIT;
+use crate::git::{GIT, in_git_directory};
 
 /// Whoever misses one of these needs its whole directory.
 const MANIFESTS: [&str; 10] = [
@@ -322,8 +322,12 @@ fn protected(walls: &Walls, trouble: Trouble, place: &Place, inside: &Path) -> O
     let holds_one = || [GIT, "gitdir", "config"].iter().any(|it| is_read_only(&place.path.join(it)));
     let is_checkout =
         || place.path.join(GIT).exists() || (place.path.ends_with(GIT) && inside != Path::new(GIT));
+    // Under gVisor a protected config looks writable.
+    let is_config =
+        in_git_directory(inside) && ["config", "config.worktree"].iter().any(|it| inside.ends_with(it));
     let is_gits = match trouble {
         Trouble::Denied => false,
+        _ if is_config => true,
         Trouble::Busy => is_sealed || is_checkout() || (inside != Path::new(GIT) && holds_one()),
         _ => is_sealed,
     };
@@ -378,5 +382,7 @@ fn closed(evidence: &Evidence, complaint: &Complaint, place: &Place) -> Option<S
 }
 
 fn is_read_only(path: &Path) -> bool {
+    // gVisor does not report a mount's flags.
     statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+        || access(path, Access::WRITE_OK) == Err(Errno::ROFS)
 }
