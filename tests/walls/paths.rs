@@ -98,8 +98,12 @@ fn a_hook_installer_is_told_of_the_flag_even_if_it_exits_with_0() {
         let install = "npm install --offline --no-audit --no-update-notifier --no-package-lock";
         let hook = r#"python3 -c 'import os; open(os.path.abspath(".git/hooks/pre-commit"), "w")'"#;
         let ending = "protected in the cell; pass --allow-git-config.";
-        let cases =
-            [(install, ending), (hook, ending), ("mkdir -p a; cd a; git config core.pager x", ending)];
+        let cases = [
+            (install, ending),
+            (hook, ending),
+            ("git config core.hooksPath x 2>/dev/null; true", ending),
+            ("mkdir -p a; cd a; git config core.pager x", ending),
+        ];
         each_says(sandbox, "run", &cases);
         sandbox.ctl("branch create b").ok();
         each_says(sandbox, "--branch b run", &cases[1..]);
