@@ -190,3 +190,24 @@ fn what_a_partial_commit_has_landed_stays_on_the_branch() {
         assert_eq!(sandbox.tree.sh("git log --format=%s; git status -s; tail -1 a"), "agent\nall\nagent\n");
     });
 }
+
+#[test]
+fn what_the_owner_saves_after_the_reply_and_before_the_capture_is_theirs() {
+    each_user(|sandbox| {
+        sandbox.tree.write_each(&["theirs", "mine"], "old\n");
+        sandbox.ctl("--history checkpoint start").ok();
+        let command = sandbox.begin("run", "echo agent >theirs; echo up; cat");
+        let recorder = super::backends::recorder_of(sandbox.host_pid().unwrap()).unwrap();
+        freeze(recorder);
+        finish(command).ok();
+        // A file's time may be as coarse as a tick.
+        let ended = std::time::SystemTime::now();
+        eventually("the save has a later time", || {
+            sandbox.tree.write("mine", "owner\n");
+            fs::metadata(sandbox.tree.path("mine")).unwrap().modified().unwrap() > ended
+        });
+        signal(recorder, Signal::CONT);
+        sandbox.ctl("rewind start").ok();
+        assert_eq!(sandbox.tree.read("theirs") + &sandbox.tree.read("mine"), "old\nowner\n");
+    });
+}

@@ -99,7 +99,7 @@ impl Runner {
 
     fn refuse_step(&self, job: Job, error: Error) {
         let (id, ending) = (job.id.clone(), error.code.clone());
-        self.tell_keeper(EndStep { id, ending, used_network: false, refused: true });
+        self.tell_keeper(EndStep { id, ending, refused: true, ..EndStep::default() });
         job.refuse(error);
     }
 
@@ -108,7 +108,8 @@ impl Runner {
         if matches!(job.to, Recipient::Run(_)) {
             let network = self.relay().and_then(|relay| relay.network.as_ref());
             let used_network = network.is_some_and(|it| it.egress.has_carried());
-            let end = EndStep { id: job.id.clone(), ending: ending(reply), used_network, refused: false };
+            let end =
+                EndStep { id: job.id.clone(), ending: ending(reply), used_network, ..EndStep::default() };
             self.held_step = Some((begin(&job.id, &job.action), end).into());
         }
         let Some(step) = job.step.take() else { return };
@@ -117,6 +118,7 @@ impl Runner {
             used_network: step.traffic.as_ref().is_some_and(TrafficMark::saw_traffic),
             refused: reply.result.as_ref().is_some_and(Outcome::is_refusal),
             id: step.begin.id,
+            ended_ns: now_ns(),
         });
     }
 
@@ -162,7 +164,7 @@ impl RunnerHandle {
         let keeper = self.ask_runner(|to| RunnerMessage::BeginStep(begin.into(), to)).await?;
         let committed = commit.await;
         let refused = !committed.as_ref().is_ok_and(|reply| reply.error().is_none() && !reply.replayed);
-        drop(keeper.map(|keeper| keeper.call(EndStep { refused, ..end })));
+        drop(keeper.map(|keeper| keeper.call(EndStep { refused, ended_ns: now_ns(), ..end })));
         committed
     }
 }
@@ -221,4 +223,8 @@ fn ending(reply: &Reply) -> String {
         },
         _ => "ok".into(),
     }
+}
+
+fn now_ns() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }

@@ -30,13 +30,13 @@ use crate::committer::capture::workspace::{is_readable, is_unchanged};
 use crate::committer::content::{self, may_match};
 use crate::committer::home::{is_home, stays_behind};
 use crate::committer::repository::{Role, role};
-use crate::committer::view::is_stable;
+use crate::committer::view::{is_stable, now_ns};
 use crate::git::in_git_directory;
 
 /// A user has few inotify instances and may have many forks, so a pinned branch gets one only once its upper layer has
 /// this many entries.
 const WORTH_A_WATCH: usize = 256;
-/// How often a file is read if it shrinks meanwhile.
+/// How often a file is read if it changes meanwhile.
 const ATTEMPTS: usize = 3;
 
 /// Knows where to look.
@@ -92,7 +92,8 @@ impl Tracker {
         self.dirty = None;
     }
 
-    pub fn capture(&mut self, site: &Site, log: &Log) -> Result<Captured> {
+    /// A file that was written after `until_ns` is left for the next capture.
+    pub fn capture(&mut self, site: &Site, log: &Log, until_ns: Option<i64>) -> Result<Captured> {
         if self.is_quiet() {
             return Ok(Captured::default());
         }
@@ -117,6 +118,12 @@ impl Tracker {
             batch.iter_mut().for_each(|it| it.read(site));
             Ok(())
         });
+        // A time in the future is a file server's, whose clock says nothing of the order.
+        let too_late = until_ns.map_or(0..0, |it| it + 1..now_ns());
+        let is_late =
+            |it: &mut Found| it.now.is_some_and(|now| !now.is_dir() && too_late.contains(&now.changed_ns));
+        let late = Vec::from_iter(found.extract_if(.., is_late).map(|it| it.change.path().to_owned()));
+        self.dirty.get_or_insert_default().extend(late);
         found.retain(|it| it.change.before != it.change.after);
         found.sort_by(|a, b| a.change.path().cmp(b.change.path()));
         let (seen, changed): (Vec<_>, Vec<_>) = found.into_iter().partition(Found::is_no_change);
@@ -321,18 +328,24 @@ impl Found {
             *was = kept.filter(|it| it.is_like(was)).unwrap_or_default();
         }
         let Some(mut now) = self.now else { return };
-        for _ in (0..ATTEMPTS).filter(|_| self.is_covered) {
+        for attempt in (1..=ATTEMPTS).filter(|_| self.is_covered) {
             self.change.after = keep(site, &site.root, path, now, self.change.before.as_ref());
-            match if_exists(site.root.stat(path)) {
-                Ok(Some(again))
-                    if self.change.after.is_none() && again.kind == now.kind && again.size <= now.size =>
-                {
-                    now = again
-                }
-                Ok(Some(_)) | Err(_) => break,
+            let again = match if_exists(site.root.stat(path)) {
+                Ok(Some(again)) => again,
+                Err(_) => break,
                 // The next capture finds it gone.
                 Ok(None) => return,
+            };
+            self.now = Some(again);
+            if self.change.after.is_some() && (now.is_dir() || again.version() == now.version()) {
+                break;
             }
+            if attempt == ATTEMPTS || again.kind != now.kind || again.size > now.size + SMALL_FILE {
+                // The start of a log that goes on growing is a state that it had. That of another file is none.
+                self.change.after.take_if(|_| again.inode != now.inode);
+                break;
+            }
+            now = again;
         }
         self.change.after.get_or_insert_with(|| uncovered(now));
     }

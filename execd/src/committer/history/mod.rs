@@ -167,7 +167,8 @@ impl History {
         self.append(Record { closed, opened: Some(step), ..Record::default() })
     }
 
-    pub fn end(&mut self, EndStep { id, ending, used_network, refused }: EndStep) -> Result<()> {
+    pub fn end(&mut self, end: EndStep) -> Result<()> {
+        let EndStep { id, ending, used_network, refused, ended_ns } = end;
         let Some(step) = self.log.open.iter().find(|it| it.id == id).cloned() else { return Ok(()) };
         self.patience.remove(&id);
         let ending = if ending.is_empty() { "ended".into() } else { ending };
@@ -175,14 +176,20 @@ impl History {
         // If this fails it stays open, and the next capture ends it.
         let step = Step { ending, used_network, ..step };
         self.log.open.iter_mut().filter(|it| it.id == id).for_each(|it| it.clone_from(&step));
-        self.record(step, is_listed, Some(id))
+        // The reply has gone out, so in place the owner may have saved a file since.
+        self.record(
+            step,
+            is_listed,
+            Some(id),
+            Some(ended_ns).filter(|it| *it != 0 && self.site.base.is_none()),
+        )
     }
 
     /// Captures what has changed since the last step, while no action starts or ends.
     fn catch_up(&mut self) -> Result<()> {
         while let Some(step) = self.log.open.iter().find(|it| !it.ending.is_empty()).cloned() {
             let (is_listed, id) = (step.kind() == Kind::Action, step.id.clone());
-            self.record(step, is_listed, Some(id))?;
+            self.record(step, is_listed, Some(id), None)?;
         }
         let in_foreground =
             |it: &&Step| self.patience.get(&it.id).is_none_or(|until| Instant::now() < *until);
@@ -190,12 +197,18 @@ impl History {
             let kind = if self.site.base.is_some() { Kind::Background } else { Kind::Owner };
             Step { id: fresh_id(), kind: kind.into(), ..Step::default() }
         });
-        self.record(step, false, None)
+        self.record(step, false, None, None)
     }
 
     /// Captures the changes as those of `step`. Unless it `is_listed` anyway, it is recorded only if there are any.
-    fn record(&mut self, step: Step, is_listed: bool, closed: Option<String>) -> Result<()> {
-        let captured = self.tracker.capture(&self.site, &self.log);
+    fn record(
+        &mut self,
+        step: Step,
+        is_listed: bool,
+        closed: Option<String>,
+        until_ns: Option<i64>,
+    ) -> Result<()> {
+        let captured = self.tracker.capture(&self.site, &self.log, until_ns);
         let Captured { mut changes, mut seen } = captured.inspect_err(|_| self.tracker.look_everywhere())?;
         // What is there at the start is nobody's change.
         if !self.has_started() || !(is_listed || changes.iter().any(Change::shows)) {

@@ -65,7 +65,7 @@ impl History {
                 id: cx.id.clone(),
                 ending,
                 refused: landed.is_err(),
-                used_network: false,
+                ..EndStep::default()
             });
             landed.map(|()| result)
         })
