@@ -146,13 +146,9 @@ impl PolicyFlags {
         (self.history || self.no_history).then_some(self.history)
     }
 
-    pub fn names_a_file(&self) -> bool {
-        !self.policy_file.is_empty()
-    }
-
     /// Whether the policy depends on which directory is the workspace.
     pub fn names_paths_inside(&self) -> bool {
-        self.names_a_file() || !self.hide.is_empty() || !self.read_only.is_empty()
+        !self.policy_file.is_empty() || !self.hide.is_empty() || !self.read_only.is_empty()
     }
 
     /// The same flags, for a caller who typed them in a subdirectory. `--read-only .` stays the whole workspace.
@@ -173,6 +169,21 @@ impl PolicyFlags {
             read_only: self.read_only.iter().map(|it| read_only(it).unwrap_or(it.clone())).collect(),
             ..self.clone()
         }
+    }
+
+    /// The policy for a named workspace at `directory`. Its globs count from the top. Whoever types them in a subdirectory
+    /// may mean that, as they do in any other call, so they hide both.
+    pub fn policy_to_keep(&self, directory: &Path) -> Result<Option<Policy>> {
+        let here =
+            std::env::current_dir().ok().filter(|_| !target::is_remote()).zip(directory.canonicalize().ok());
+        let here =
+            here.and_then(|(here, top)| Some(to_wire(here.strip_prefix(top).ok()?))).unwrap_or_default();
+        let mut hide = Vec::new();
+        for (given, counted) in self.hide.iter().zip(self.counted_from(&Subdirectory::new(&here)).hide) {
+            hide.push(given.clone());
+            hide.extend(Some(counted).filter(|it| it != given && !it.as_encoded_bytes().starts_with(b"!")));
+        }
+        Self { hide, ..self.clone() }.policy_on(directory)
     }
 
     /// The policy for the workspace at `directory`. A policy file in it becomes read-only, or a command could write

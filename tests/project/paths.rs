@@ -130,3 +130,34 @@ fn an_edit_larger_than_a_frame_counts_from_the_subdirectory_too() {
     at(&sandbox, "web").execctl(&["edit", "both", "--old", &old, "--new", &new]).ok();
     assert!(sandbox.tree.read("web/both") == new && sandbox.tree.read("both") == old);
 }
+
+#[test]
+fn a_path_that_a_list_of_changes_shows_can_be_sent_back() {
+    each_user(|sandbox| {
+        project(sandbox);
+        let web = at(sandbox, "web");
+        web.ctl_sh("run --defer b", "echo new | tee page ../top").ok();
+        assert_eq!(web.ctl("branch changes b").ok(), "M ../top\nM page\n");
+        assert_has(&web.ctl("branch diff b ../top").ok(), &["--- a/top\n"]);
+        assert_has(&web.ctl_sh("run --dry-run", "rm page").stderr, &["D page\n"]);
+
+        web.ctl_sh("--history --id step run", "echo secret >key").ok();
+        let listed = web.ctl("history --json").json();
+        assert_eq!(listed["history"]["steps"][0]["changes"]["entries"][0]["path"], "key");
+    });
+}
+
+#[test]
+fn a_named_workspace_hides_a_path_that_was_typed_in_a_subdirectory() {
+    each_user(|sandbox| {
+        sandbox.tree.write_each(&["keys/a", "keys/b", "web/keys/a", "web/keys/b"], SECRET);
+        let web = at(sandbox, "web");
+        web.ctl("workspace create api .. --hide keys/a").ok();
+        web.all_fail(&[], &["cat keys/a", "cat ../keys/a"]);
+        web.ctl("workspace rebuild api --hide keys/b").ok();
+        web.all_fail(&[], &["cat keys/b", "cat ../keys/b"]);
+
+        sandbox.as_owner("git init -q; git init -q web");
+        assert_has(at(sandbox, "web/keys").ctl("repo status").refused("invalid_request"), &["`execctl git`"]);
+    });
+}

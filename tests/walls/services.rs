@@ -51,8 +51,7 @@ fn a_socket_is_named_and_so_is_the_ssh_agent() {
         ];
         each_says(sandbox, "run", &cases);
 
-        let ending =
-            r#"the cell has no ssh agent; pass --allow-socket "$SSH_AUTH_SOCK" --set-env SSH_AUTH_SOCK."#;
+        let ending = r#"the cell has no ssh agent; pass --allow-socket "$SSH_AUTH_SOCK"."#;
         let env = [("SSH_AUTH_SOCK", &*path_str(&path))];
         each_says_with(sandbox, &env, "run", &[("ssh-add -l", ending)]);
         each_says_with(sandbox, &env, "--set-env SSH_AUTH_SOCK run", &[("ssh-add -l", ending)]);

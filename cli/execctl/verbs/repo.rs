@@ -67,6 +67,7 @@ pub enum View {
 impl Verb {
     pub async fn run(self, session: Session) -> Result<ExitCode> {
         let Self::Repo(view) = self;
+        refuse_in_nested_repository(&session).await?;
         let wire = |paths: Vec<PathBuf>| paths.iter().map(|path| session.path(path)).collect();
         match view {
             View::Status { paths } => {
@@ -85,6 +86,21 @@ impl Verb {
         }?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// These verbs show the repository at the workspace's top, which git would not in a submodule.
+async fn refuse_in_nested_repository(session: &Session) -> Result<()> {
+    let depth = session.client.subdirectory().depth();
+    for path in (0..depth).map(|up| "../".repeat(up) + ".git") {
+        if session.client.call(Stat { path, ..Stat::default() }).await.is_ok() {
+            let message = "this directory is in another repository than the workspace's own";
+            return Err(Error::invalid(
+                message,
+                "Use `execctl git` for this one, or go to the workspace's top.",
+            ));
+        }
+    }
+    Ok(())
 }
 
 async fn status(session: &Session, status: RepoStatus) -> Result<()> {

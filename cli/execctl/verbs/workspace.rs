@@ -87,10 +87,10 @@ impl Verb {
     pub async fn run(self, global: &Global) -> Result<ExitCode> {
         let (host, backend) = (global.connect().await?, global.backend());
         let policy = match &self {
-            Self::Create { dir, .. } => global.policy.policy_on(dir)?,
-            Self::Rebuild { it, .. } if global.policy.names_a_file() => {
+            Self::Create { dir, .. } => global.policy.policy_to_keep(dir)?,
+            Self::Rebuild { it, .. } if global.policy.names_paths_inside() => {
                 let directory = host.call(Show { name: it.name.clone() }).await?.directory;
-                global.policy.policy_on(&path::from_wire(&directory).unwrap_or_default())?
+                global.policy.policy_to_keep(&path::from_wire(&directory).unwrap_or_default())?
             }
             _ => global.policy()?,
         };

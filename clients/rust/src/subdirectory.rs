@@ -1,12 +1,12 @@
 //! Paths for a caller who stands in a subdirectory. In the protocol they count from the workspace's root.
 //!
-//! As with git, what a caller names and what listings give counts from the subdirectory. Diffs, and the changes of a
-//! branch or a step, keep the root's paths.
+//! What a caller names counts from the subdirectory, and so does each list of paths, so that an entry can be sent back.
+//! As with git, the text of a diff keeps the root's paths.
 
 use std::sync::Arc;
 
 use execd_proto::text::{decode_path, encode_path, quote};
-use execd_proto::{Action, EditedFile, Outcome, Skipped};
+use execd_proto::*;
 
 /// The names that lead from a workspace's root to a real directory in it. None is a symlink, so `..` undoes one.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,11 @@ impl Subdirectory {
     /// Whether it is the workspace's root.
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// How many directories down it is.
+    pub fn depth(&self) -> usize {
+        self.0.len()
     }
 
     /// Its own path, from the root.
@@ -147,6 +152,18 @@ impl Subdirectory {
         let edited = |all: &mut Vec<EditedFile>| {
             all.iter_mut().flat_map(|it| [&mut it.path, &mut it.from]).for_each(path);
         };
+        let listed = |all: &mut Vec<PathChange>| all.iter_mut().for_each(|it| path(&mut it.path));
+        let changes = |it: &mut Option<ChangesResult>| it.iter_mut().for_each(|it| listed(&mut it.changes));
+        let of_step = |it: &mut Option<ChangeList>| it.iter_mut().for_each(|it| listed(&mut it.entries));
+        let merged = |it: &mut Option<Merged>| it.iter_mut().flat_map(|it| &mut it.paths).for_each(path);
+        let counted = |all: &mut Vec<RepoFileDiff>| {
+            all.iter_mut().flat_map(|it| [&mut it.path, &mut it.old_path]).for_each(path);
+        };
+        let committed = |it: &mut CommitResult| {
+            changes(&mut it.changes);
+            merged(&mut it.merged);
+            it.left_out.iter_mut().for_each(path);
+        };
         match outcome {
             // Its advice has a path to send back.
             Outcome::Error(error) if let Some(near) = error.details.get("near") => {
@@ -175,6 +192,28 @@ impl Subdirectory {
             }
             Outcome::RepoStatus(it) => {
                 it.entries.iter_mut().flat_map(|it| [&mut it.path, &mut it.old_path]).for_each(path);
+            }
+            Outcome::RepoDiff(it) => counted(&mut it.files),
+            Outcome::BranchDiff(it) | Outcome::StepDiff(it) => {
+                counted(&mut it.files);
+                it.left_out.iter_mut().flat_map(|it| &mut it.change).for_each(|it| path(&mut it.path));
+            }
+            Outcome::Changes(it) => listed(&mut it.changes),
+            Outcome::Commit(it) => committed(it),
+            Outcome::Abort(it) => changes(&mut it.changes),
+            Outcome::Undo(it) => merged(&mut it.merged),
+            Outcome::UpdateBranch(it) => {
+                merged(&mut it.merged);
+                it.marked.iter_mut().chain(&mut it.unresolved).for_each(path);
+            }
+            Outcome::RunHeld(it) => {
+                changes(&mut it.changes);
+                it.committed.iter_mut().for_each(committed);
+            }
+            Outcome::History(it) => it.steps.iter_mut().for_each(|it| of_step(&mut it.changes)),
+            Outcome::Rewind(it) => {
+                of_step(&mut it.changes);
+                it.not_restored.iter_mut().for_each(|it| path(&mut it.path));
             }
             _ => {}
         }

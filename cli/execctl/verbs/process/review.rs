@@ -45,9 +45,8 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
     // The warnings say what is handed on.
     left_out
         .retain(|it| it.reason() != Reason::Home && it.change.iter().all(|it| !is_named.contains(&it.path)));
-    let from_root = client.in_subdirectory(Default::default());
     for paths in named.chunks(PATHS_IN_A_REQUEST) {
-        left_out.extend(show::patch(&from_root, diff(paths), colour, print).await?);
+        left_out.extend(show::patch(client, diff(paths), colour, print).await?);
     }
     terminal::write(&show::left_out(&left_out));
     show::warnings(changes);

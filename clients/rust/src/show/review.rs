@@ -47,7 +47,8 @@ pub(super) fn line(change: &PathChange) -> String {
     ];
     let kinds: Vec<_> = kinds.iter().filter(|(n, _)| *n > 0).map(|(n, kind)| format!("{n} {kind}")).collect();
     // Of git's state, the refs and commits say more than counts of files.
-    let is_plain = kinds.is_empty() || alike == change.folded || change.path == ".git";
+    let is_plain =
+        kinds.is_empty() || alike == change.folded || change.path.trim_start_matches("../") == ".git";
     let kinds = if is_plain { String::new() } else { format!(": {}", kinds.join(", ")) };
     format!("{letter} {path} ({}{kinds})", count(change.folded, "path"))
 }

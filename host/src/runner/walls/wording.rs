@@ -172,7 +172,7 @@ impl Reader<'_> {
     fn variable(&self, name: &str) -> (WallKind, String, String, Remedy) {
         let (fact, remedy) = match (name, self.is_agent) {
             (SSH_AGENT, _) => {
-                let flags = format!("--allow-socket \"${name}\" --set-env {name}");
+                let flags = format!("--allow-socket \"${name}\"");
                 ("the cell has no ssh agent".into(), Remedy::Add(flags))
             }
             (_, true) => (
