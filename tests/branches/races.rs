@@ -6,8 +6,12 @@ use super::*;
 /// Runs a verb, and has the owner run a shell line just before its first rename.
 fn meanwhile(sandbox: &Sandbox, words: &str, line: &str) -> Ran {
     sandbox.outside.write("hold", "");
-    let verb = sandbox.spawn(words);
-    eventually("a rename is held", || sandbox.outside.read("hold") == "held");
+    let mut verb = sandbox.spawn(words);
+    // On a loaded machine, staging 10,000 files can outlast the usual patience.
+    while sandbox.outside.read("hold") != "held" {
+        assert_eq!(verb.try_wait().unwrap(), None, "no rename was held");
+        std::thread::sleep(Duration::from_millis(2));
+    }
     sandbox.tree.sh(line);
     fs::remove_file(sandbox.outside.path("hold")).unwrap();
     finish(verb)

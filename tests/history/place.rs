@@ -49,6 +49,10 @@ impl<'a> Place<'a> {
     /// Runs a shell line as the owner, and has a branch merge what that changed.
     #[track_caller]
     pub fn owner(&self, line: &str) {
+        if !self.is_branch {
+            // This waits until the last step is captured. A file that is saved before then is wholly the owner's.
+            self.ctl("history").ok();
+        }
         self.sandbox.as_owner(line);
         if self.is_branch {
             self.sandbox.ctl("branch update b").ok();

@@ -38,7 +38,8 @@ fn one_port_of_the_machine_appears_on_the_cells_loopback() {
             assert_eq!(sandbox.ctl_sh(&format!("{flag} run"), &line).ok(), "hellohello");
         }
         let without = sandbox.sh(&format!("curl -s localhost:{port}"));
-        assert_eq!((without.code, &*without.stderr), (Some(7), ""));
+        assert_eq!(without.code, Some(7));
+        assert_has(&without.stderr, &[&format!("pass --allow-port {port}.")]);
     });
     assert_eq!(other.heads(), [""; 0]);
 }

@@ -82,7 +82,7 @@ def withheld(passed: Container[str]) -> list[str]:
     names = [it for it, value in os.environ.items() if value and re.fullmatch("[A-Z0-9_]+", it)]
     names = [it for it in names if it not in passed]
     ends = accumulate(len(it) + 2 for it in names)
-    return [name for name, end in zip(names, ends) if end <= WITHHELD_BYTES]
+    return [name for name, end in zip(names, ends, strict=True) if end <= WITHHELD_BYTES]
 
 
 def complete(request: v1.Request, is_local: bool) -> None:

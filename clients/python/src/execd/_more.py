@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, MutableSequence
+from typing import Any
 
 from . import v1
 
@@ -25,7 +26,7 @@ def split_off(request: v1.Request) -> tuple[bytes, v1.Uploaded] | None:
         return data, edits.add(path=path).more
     if name not in ("exec", "git", "run_held"):
         return None
-    command = request.run_held.exec if name == "run_held" else getattr(request, name)
+    command: Any = request.run_held.exec if name == "run_held" else getattr(request, name)
     words = command.args if name == "git" else [*command.argv, command.shell]
     size = len(command.stdin) + _size([*words, *command.env, *command.env.values()])
     if size <= _INLINE or command.HasField("more"):

@@ -73,7 +73,7 @@ class Result:
 
     @property
     def walls(self) -> list[v1.Wall]:
-        """The walls that it seems to have run into. Each has a `message`, and maybe the `grant` that opens it."""
+        """The walls that it seems to have met. Each has a `message`, and maybe the `grant` that opens it."""
         return list(self.proto.ending.walls)
 
     @property
