@@ -10,12 +10,14 @@ mod report;
 mod args;
 mod pager;
 mod policy_flags;
+mod secrets;
 mod session;
 mod show;
 mod stop;
 mod target;
 mod terminal;
 mod verbs;
+mod writable;
 
 use std::process::ExitCode;
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use execd_client::Subdirectory;
 use execd_policy::spelling::{self, Spelled};
@@ -9,6 +10,7 @@ use execd_proto::path::{from_wire, to_wire};
 use execd_proto::text::shell_word;
 use execd_proto::{Error, Limits, Policy, Result};
 
+use crate::secrets::Sourced;
 use crate::target;
 
 #[derive(Clone, clap::Args)]
@@ -38,6 +40,9 @@ pub struct PolicyFlags {
     /// Let commands use this device, those in this directory, or `gpu`
     #[arg(long, value_name = "PATH", global = true)]
     allow_device: Vec<OsString>,
+    /// Have the proxy add your variable NAME to requests to HOST; commands get only a placeholder
+    #[arg(long, value_name = "NAME@HOST[:PORT][/PREFIX]", global = true)]
+    secret: Vec<OsString>,
     /// Hide what this matches in the workspace, as in .gitignore
     #[arg(long, value_name = "GLOB", global = true)]
     hide: Vec<OsString>,
@@ -65,6 +70,15 @@ pub struct PolicyFlags {
     /// Stop keeping the workspace's history, and delete it with its checkpoints
     #[arg(long, global = true, conflicts_with = "history")]
     no_history: bool,
+    /// Each file is read once, since it may be a pipe.
+    #[arg(skip)]
+    read: Arc<OnceLock<Result<Files>>>,
+}
+
+/// What the policy files say.
+pub struct Files {
+    policy: Policy,
+    pub sourced: Vec<Sourced>,
 }
 
 impl PolicyFlags {
@@ -78,21 +92,35 @@ impl PolicyFlags {
             ("allow_port", &mut self.allow_port),
             ("allow_socket", &mut self.allow_socket),
             ("allow_device", &mut self.allow_device),
+            ("secret", &mut self.secret),
             ("hide", &mut self.hide),
             ("read_only", &mut self.read_only),
             ("set_env", &mut self.set_env),
         ]
     }
 
+    pub fn files(&self) -> Result<&Files> {
+        let read = || {
+            let (mut policy, mut sourced) = (Policy::default(), Vec::new());
+            for file in self.policy_file.iter().map(PathBuf::from) {
+                let sources = match target::is_remote() {
+                    true => execd_policy::read_far_policy(&file, &mut policy)?,
+                    false => execd_policy::read_policy(&file, &mut policy)?,
+                };
+                sourced.extend(sources.into_iter().map(|(name, source)| Sourced {
+                    name,
+                    source,
+                    file: file.clone(),
+                }));
+            }
+            Ok(Files { policy, sourced })
+        };
+        self.read.get_or_init(read).as_ref().map_err(Error::clone)
+    }
+
     /// The policy, if any flag names one.
     pub fn policy(&self) -> Result<Option<Policy>> {
-        let mut policy = Policy::default();
-        for file in &self.policy_file {
-            match target::is_remote() {
-                true => execd_policy::read_far_policy(file.as_ref(), &mut policy)?,
-                false => execd_policy::read_policy(file.as_ref(), &mut policy)?,
-            }
-        }
+        let mut policy = self.files()?.policy.clone();
         let here = Path::new("");
         let path = |given: &OsStr| as_typed(given).map_or_else(|| spelling::path(given, here), Ok);
         let device = |given: &OsStr| as_typed(given).map_or_else(|| spelling::device(given, here), Ok);
@@ -104,6 +132,7 @@ impl PolicyFlags {
         policy.allow_port.extend(each("allow-port", &self.allow_port, port)?);
         policy.allow_socket.extend(each("allow-socket", &self.allow_socket, path)?);
         policy.allow_device.extend(each("allow-device", &self.allow_device, device)?);
+        policy.secrets.extend(self.secret.iter().map(|it| it.to_string_lossy().into()));
         policy.hide.extend(each("hide", &self.hide, |it| spelling::glob(inner(it)?))?);
         policy.read_only.extend(each("read-only", &self.read_only, |it| spelling::inner_path(inner(it)?))?);
         policy.env.extend(each("set-env", &self.set_env, variable)?);
@@ -208,6 +237,7 @@ pub fn spell(policy: Policy) -> String {
         ("allow-port", policy.allow_port.iter().map(u32::to_string).collect()),
         ("allow-socket", policy.allow_socket),
         ("allow-device", policy.allow_device),
+        ("secret", policy.secrets),
         ("set-env", policy.env.into_keys().collect()),
         ("hide", policy.hide),
         ("read-only", policy.read_only),

@@ -62,7 +62,11 @@ impl Session {
                 return Err(Error::invalid("a named workspace keeps its own policy and backend", next));
             }
             Some(name) => host.call(Show { name: name.clone() }).await?,
-            None => host.call(Open { policy, backend, ..global.opening()? }).await?,
+            None => {
+                let open = global.opening()?;
+                let caller = global.with_secrets(host, open.caller, None, policy.as_ref()).await?;
+                host.call(Open { policy, backend, caller, ..open }).await?
+            }
         };
         let root = path::from_wire(&workspace.directory).unwrap_or_default();
         let client = host
@@ -95,7 +99,13 @@ impl Session {
 
     /// Says what the commands of this call get from a cell that is in use with another's policy.
     pub fn note_inherited(&self) {
-        let flags = self.inherited.clone().map(policy_flags::spell).unwrap_or_default();
+        // Commands are refused a cell with secrets that they did not name.
+        let flags = self
+            .inherited
+            .clone()
+            .filter(|it| it.secrets.is_empty())
+            .map(policy_flags::spell)
+            .unwrap_or_default();
         if !flags.is_empty() {
             note!("execctl: joining the cell in use, which has {}", show_line(&flags));
         }

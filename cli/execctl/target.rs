@@ -11,6 +11,7 @@ use execd_proto::{Call, Caller, Code, Error, Open, Policy, Result, fresh_id};
 use crate::args::Global;
 use crate::policy_flags::PolicyFlags;
 use crate::report::{self, Print};
+use crate::secrets;
 
 /// `--via` was given, so the paths on the command line are another machine's.
 pub static REMOTE: AtomicBool = AtomicBool::new(false);
@@ -70,6 +71,24 @@ impl Global {
         }
         let (top, here) = self.locate(host).await?;
         flags.counted_from(&here).policy_on(&top)
+    }
+
+    /// The caller for a request that brings `policy` to a workspace, with the secrets that files give sources for.
+    pub async fn with_secrets(
+        &self,
+        host: &Client,
+        caller: Option<Caller>,
+        directory: Option<&Path>,
+        policy: Option<&Policy>,
+    ) -> Result<Option<Caller>> {
+        let sourced = &self.policy.files()?.sourced;
+        let Some(policy) = policy.filter(|_| !sourced.is_empty()) else { return Ok(caller) };
+        let directory = match directory {
+            Some(directory) => directory.into(),
+            None => self.locate(host).await?.0,
+        };
+        let secrets = secrets::values(host, sourced, &directory, policy).await?;
+        Ok(Some(Caller { secrets, ..caller.unwrap_or_default() }))
     }
 
     /// The named host, or else the user's own, which a verb does not start again after a shutdown.

@@ -14,6 +14,7 @@ use crate::account::Accounts;
 use crate::cell::Homes;
 use crate::network::Upstreams;
 use crate::store::{self, Loan, Operation, StateDir, Store};
+use crate::temporary::TemporaryGrants;
 
 /// How long running commands get to finish when the host stops.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
@@ -71,6 +72,7 @@ pub(crate) struct Context {
     pub questions: mpsc::UnboundedSender<Question>,
     pub accounts: Accounts,
     pub upstreams: Upstreams,
+    pub temporary: TemporaryGrants,
     pub homes: Homes,
     pub ceiling: Option<Ceiling>,
     /// The host's own files, which no cell may show.
@@ -98,6 +100,8 @@ pub(crate) enum Life {
 pub(crate) struct Question {
     /// The key of a workspace, never of a branch.
     pub workspace: i64,
+    /// The key of the workspace or branch that the command runs in.
+    pub cell: i64,
     pub request: RequestGrant,
     pub command: String,
     /// Closed when the command has ended.
@@ -129,6 +133,7 @@ impl Context {
             questions,
             accounts,
             upstreams: Upstreams::default(),
+            temporary: TemporaryGrants::default(),
             homes,
             ceiling,
             host_paths,

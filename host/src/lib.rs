@@ -39,8 +39,10 @@ mod network;
 mod outbox;
 mod peer;
 mod runner;
+mod secrets;
 mod server;
 mod store;
+mod temporary;
 mod workspace;
 
 use std::collections::HashMap;
@@ -51,7 +53,9 @@ pub use cell::cgroup::claim_cgroup;
 pub use context::Config;
 pub use doctor::{Finding, doctor};
 pub use execd_policy::toolchains::shapes_cell;
-pub use execd_policy::{policy_file_within, read_far_policy, read_policy, spelling};
+pub use execd_policy::{
+    SecretSource, SecretSources, policy_file_within, read_far_policy, read_policy, spelling,
+};
 pub use execd_sandbox::confine;
 pub use host::Host;
 pub use server::{Server, detach};

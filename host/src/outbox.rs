@@ -1,11 +1,12 @@
 //! Replies on their way to one client. Sending never waits, so a client that does not read holds up nobody.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use execd_policy::SecretValues;
 use execd_proto::{Channel, Message, Reply};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -15,6 +16,8 @@ use crate::lock;
 
 pub(crate) struct Outbox {
     pub account: Arc<Account>,
+    /// The secrets that it named when it last opened each workspace, by key.
+    pub secrets: Mutex<HashMap<i64, SecretValues>>,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -28,7 +31,8 @@ enum State {
 
 impl Outbox {
     pub fn new(channel: Arc<Channel>, account: Arc<Account>) -> Self {
-        Self { account, state: Mutex::new(State::Open(channel, VecDeque::new())), changed: Notify::new() }
+        let state = Mutex::new(State::Open(channel, VecDeque::new()));
+        Self { account, secrets: Mutex::default(), state, changed: Notify::new() }
     }
 
     pub fn send(&self, reply: &Reply) {

@@ -65,7 +65,7 @@ impl Ability {
     fn needed_by(policy: &Policy) -> impl Iterator<Item = Self> {
         let limits = policy.limits.unwrap_or_default();
         let needs = [
-            (Self::NetworkRules, !policy.allow_net.is_empty()),
+            (Self::NetworkRules, !policy.allow_net.is_empty() || !policy.secrets.is_empty()),
             (Self::HostPorts, !policy.allow_port.is_empty()),
             (Self::Sockets, !policy.allow_socket.is_empty()),
             (Self::HiddenFiles, !policy.hide.is_empty()),

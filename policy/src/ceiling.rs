@@ -1,6 +1,6 @@
 //! The most that a host lets anyone ask for.
 
-use execd_proto::{Policy, Result};
+use execd_proto::{Error, Policy, Result};
 
 use crate::{Granted, HostPath, NetPolicy, Resolved, check_grantable};
 
@@ -14,6 +14,10 @@ impl Ceiling {
     /// Its paths are resolved once. One that does not exist yet is taken as it is written.
     pub fn new(policy: &Policy) -> Result<Self> {
         check_grantable(policy)?;
+        if !policy.secrets.is_empty() {
+            let next = "Name under `allow_net` the hosts that a granted secret may go to.";
+            return Err(Error::invalid("a ceiling names no secrets", next));
+        }
         let real = |path: &str| {
             let given = HostPath::parse(path)?;
             Ok(Resolved::of(&given).map_or(given, |resolved| resolved.real.into()))
@@ -32,7 +36,9 @@ impl Ceiling {
     }
 
     pub fn admits(&self, extra: &Granted) -> bool {
-        self.net.covers(&extra.net)
+        // A secret is bounded by its destination, which is among the rules once it has one.
+        self.net.covers(&NetPolicy { secrets: Default::default(), ..extra.net.clone() })
+            && (extra.unbound.is_empty() || !self.net.rules.is_empty())
             && extra.settings.iter().all(|setting| self.writable.iter().any(|tree| setting.starts_with(tree)))
             && extra.paths.iter().all(|path| {
                 let readable = self.readable.iter().filter(|_| path.read_only);

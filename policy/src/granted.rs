@@ -16,6 +16,8 @@ pub struct Granted {
     pub net: NetPolicy,
     /// The workspace's settings of agents and editors that a model may change.
     pub settings: BTreeSet<HostPath>,
+    /// The names of secrets that are asked for. Only the owner binds one to a destination, which puts it in `net`.
+    pub unbound: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -109,12 +111,14 @@ impl Granted {
             let alone = Policy { allow_socket: vec![socket.to_string()], ..Policy::default() };
             resolve(&base.root.to_string(), &alone, &BTreeMap::new(), host_paths).map(|_| socket)
         })?;
-        Ok(Self::sum([Self { paths, net, settings }]))
+        Ok(Self::sum([Self { paths, net, settings, unbound: BTreeSet::new() }]))
     }
 
     pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut sum = Self::default();
-        for Self { paths, net, settings } in parts {
+        for Self { paths, net, settings, unbound } in parts {
+            sum.unbound.extend(unbound);
+            sum.net.secrets.extend(net.secrets);
             sum.settings.extend(settings);
             sum.paths.extend(paths);
             sum.net.rules.extend(net.rules);
@@ -127,7 +131,7 @@ impl Granted {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.settings.is_empty() && self.net.is_empty()
+        self.paths.is_empty() && self.settings.is_empty() && self.net.is_empty() && self.unbound.is_empty()
     }
 
     /// What of this a workspace lacks. A granted directory that has since been replaced counts for nothing.
@@ -146,6 +150,7 @@ impl Granted {
             paths: self.paths.iter().filter(is_new).cloned().collect(),
             net: self.net.beyond(&other.net),
             settings: &self.settings - &other.settings,
+            unbound: &self.unbound - &other.unbound,
         }
     }
 
@@ -173,6 +178,7 @@ impl Granted {
         let mut policy = Policy::default();
         self.add_paths_to(&mut policy);
         self.net.describe(&mut policy);
+        policy.secrets.extend(self.unbound.iter().cloned());
         policy
     }
 
@@ -228,12 +234,9 @@ fn missing(path: &HostPath) -> Error {
 
 /// Refuses a policy with a field that no grant can carry.
 pub fn check_grantable(policy: &Policy) -> Result<()> {
-    let Policy { allow_read, allow_write, allow_net, allow_port, allow_socket, .. } = policy.clone();
-    let grantable =
-        Policy { allow_read, allow_write, allow_net, allow_port, allow_socket, ..Policy::default() };
-    if *policy == grantable {
+    if policy.clone().split_grantable().1 == Policy::default() {
         return Ok(());
     }
     let next = "Leave the rest out; only the workspace's owner can change it, in the policy.";
-    Err(Error::invalid("a grant holds only paths, hosts, ports and sockets", next))
+    Err(Error::invalid("a grant holds only paths, hosts, ports, sockets and secrets", next))
 }

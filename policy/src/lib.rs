@@ -33,10 +33,11 @@ pub mod workspace_path;
 
 pub use backend::{Ability, Backend};
 pub use ceiling::Ceiling;
-pub use file::{policy_file_within, read_far_policy, read_policy};
+pub use file::{SecretSource, SecretSources, policy_file_within, read_far_policy, read_policy};
 pub use granted::{Granted, GrantedPath, check_grantable};
 pub use masks::Masks;
 pub use net::NetPolicy;
+pub use net::secret::{SecretRule, SecretValues};
 pub use path::{CellPath, DevIno, DirectoryId, HostPath, Resolved, trace};
 pub use path_rules::PathRules;
 pub use resolve::{MAX_PATHS, distrust_links, is_kernels, resolve, resolve_with_links};

@@ -16,6 +16,8 @@ pub const DEVICES: [&str; 6] =
 pub const SYSFS: [&str; 5] = ["/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module"];
 /// Where a cell has the program that execd runs to read a repository.
 pub const WORKER: &str = "/.execd/worker";
+/// Where a leased cell has the directory that its workspace keeps for the agent.
+pub const KEPT: &str = "/.execd/agent";
 /// The uid and gid of root's cells. Uid 0 would own the system's files even without capabilities. No usual
 /// allocator hands out this id.
 pub const STAND_IN: u32 = 2_000_000_000;

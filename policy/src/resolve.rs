@@ -65,6 +65,7 @@ pub fn resolve_with_links(
     let shown: Vec<_> = readable.iter().chain(&writable).chain([&root]).collect();
     let devices = devices::resolve(&policy.allow_device, &shown)?;
     let policy_env = checked_variables(&policy.env)?;
+    net.check_not_set(&policy_env)?;
     let limits = limits::resolve(policy)?;
     let resolved = ResolvedPolicy {
         root,

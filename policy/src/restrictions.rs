@@ -4,7 +4,7 @@ use execd_proto::Limits;
 
 use crate::{Masks, ResolvedPolicy, limits};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Restrictions {
     pub masks: Masks,
     pub limits: Limits,

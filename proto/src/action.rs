@@ -129,6 +129,7 @@ actions! {
     "log"             Log            -> LogResult,            Host;
     "gc"              Gc             -> GcResult,             Host;
     "set_history"     SetHistory     -> Workspace,            Host;
+    "give_secrets"    GiveSecrets    -> Workspace,            Host;
 
     "create_branch"   CreateBranch   -> Branch,               Host;
     "show_branch"     ShowBranch     -> Branch,               Host;
@@ -157,6 +158,8 @@ actions! {
 
     "run_held"        RunHeld        -> ExecResult,           Host;
     "forward"         Forward        -> ForwardResult,        Host;
+    "lease"           Lease          -> LeaseResult,          Host;
+    "mark_step"       MarkStep       -> Done,                 Host;
 
     "request_grant"   RequestGrant   -> Grant,                Host;
     "show_grant"      ShowGrant      -> Grant,                Host;
@@ -198,6 +201,7 @@ impl Action {
             || matches!(self, Commit(_) | Abort(_) | Undo(_) | UpdateBranch(_))
             || matches!(self, ExportBranch(_) | ImportChunk(_) | ImportBranch(_))
             || matches!(self, RunHeld(_) | Sync(_) | Forward(_) | SetHistory(_))
+            || matches!(self, GiveSecrets(_) | Lease(_) | MarkStep(_))
     }
 
     /// Whether it neither changes files nor starts anything. Reading from a command or killing one counts as looking.
@@ -205,6 +209,7 @@ impl Action {
         use Action::*;
         let starts = matches!(self, Exec(_) | Git(_) | RunHeld(_) | Upload(_) | RequestGrant(_) | Forward(_));
         !(starts
+            || matches!(self, Lease(lease) if !lease.release)
             || self.kind() == Kind::Change
             || matches!(self, CreateBranch(_) | ImportBranch(_) | Commit(_) | Undo(_) | UpdateBranch(_)))
     }
@@ -220,6 +225,7 @@ impl Action {
             || of_workspaces
             || of_branches
             || matches!(self, ExportBranch(_) | ImportChunk(_))
+            || matches!(self, GiveSecrets(_) | Lease(_) | MarkStep(_))
             || of_the_host)
     }
 
@@ -253,6 +259,18 @@ impl Action {
         }
     }
 
+    /// The rules of the secrets whose values it must bring, and the `caller` that they go in.
+    pub fn secrets(&mut self) -> Option<(&[String], &mut Option<Caller>)> {
+        match self {
+            Self::Open(Open { policy: Some(policy), caller, .. })
+            | Self::Create(Create { policy: Some(policy), caller, .. })
+            | Self::Rebuild(Rebuild { policy: Some(policy), caller, .. })
+            | Self::Lease(Lease { more: Some(policy), caller, .. }) => Some((&policy.secrets, caller)),
+            Self::AllowGrant(AllowGrant { secrets, caller, .. }) => Some((secrets, caller)),
+            _ => None,
+        }
+    }
+
     /// The existing workspace that a lifecycle action names.
     pub fn manages(&self) -> Option<&str> {
         match self {
@@ -272,12 +290,12 @@ impl Action {
             let Some(it) = it else { return 0 };
             let ca_files = it.upstream.as_ref().map_or(0, |it| it.ca_files.len());
             let rlimits = it.process_limits.as_ref().map_or(0, |it| it.rlimits.len());
-            it.env.len() + it.withheld.len() + rlimits + ca_files
+            it.env.len() + it.secrets.len() + it.withheld.len() + rlimits + ca_files
         };
         let of_policy = |it: &Option<Policy>| {
             let Some(it) = it else { return 0 };
             let paths = [&it.allow_read, &it.allow_write, &it.allow_socket, &it.allow_device];
-            let others = [&it.hide, &it.read_only, &it.allow_net];
+            let others = [&it.hide, &it.read_only, &it.allow_net, &it.secrets];
             paths.into_iter().chain(others).map(Vec::len).sum::<usize>() + it.allow_port.len() + it.env.len()
         };
         match self {
@@ -297,8 +315,10 @@ impl Action {
             Self::Open(Open { policy, caller, .. })
             | Self::Create(Create { policy, caller, .. })
             | Self::Rebuild(Rebuild { policy, caller, .. }) => of_policy(policy) + of_caller(caller),
-            Self::RequestGrant(RequestGrant { wanted: policy, .. })
-            | Self::AllowGrant(AllowGrant { part: policy, .. }) => of_policy(policy),
+            Self::RequestGrant(it) => of_policy(&it.wanted),
+            Self::AllowGrant(it) => of_policy(&it.part) + it.secrets.len() + of_caller(&it.caller),
+            Self::Lease(it) => of_policy(&it.more) + of_policy(&it.base) + of_caller(&it.caller),
+            Self::GiveSecrets(it) => of_caller(&it.caller),
             _ => 0,
         }
     }

@@ -23,6 +23,7 @@ impl Digest {
             Action::Patch(patch) => drop_handle(&mut patch.content),
             Action::Create(create) => create.caller = None,
             Action::Rebuild(rebuild) => rebuild.caller = None,
+            Action::AllowGrant(allow) => allow.caller = None,
             // These fields only decide whether the action is refused, so a retry may change them.
             Action::Commit(commit) => (commit.digest, commit.allow_sensitive) = Default::default(),
             Action::RunHeld(run) => run.allow_sensitive = false,

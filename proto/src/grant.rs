@@ -1,24 +1,45 @@
 //! The words for grants and for refused connections, the same in the host's record, in a 403 and in every client.
 
 use std::fmt;
+use std::mem::take;
 
 use crate::text::shell_word;
 use crate::{Denial, Policy};
 
+/// The name that a secret's rule starts with.
+pub fn secret_name(rule: &str) -> &str {
+    rule.split([':', '@']).next().unwrap_or_default()
+}
+
 impl Policy {
+    /// Splits it into what a grant can carry, and the rest.
+    pub fn split_grantable(mut self) -> (Self, Self) {
+        let grantable = Self {
+            allow_read: take(&mut self.allow_read),
+            allow_write: take(&mut self.allow_write),
+            allow_net: take(&mut self.allow_net),
+            allow_port: take(&mut self.allow_port),
+            allow_socket: take(&mut self.allow_socket),
+            secrets: take(&mut self.secrets),
+            ..Self::default()
+        };
+        (grantable, self)
+    }
+
     /// The flags of `execctl grant request` that ask for this, safe to show and to paste.
     pub fn grant_flags(&self) -> String {
         let ports: Vec<_> = self.allow_port.iter().map(u32::to_string).collect();
         let lists = [
-            ("read", &self.allow_read),
-            ("write", &self.allow_write),
-            ("net", &self.allow_net),
-            ("port", &ports),
-            ("socket", &self.allow_socket),
+            ("allow-read", &self.allow_read),
+            ("allow-write", &self.allow_write),
+            ("allow-net", &self.allow_net),
+            ("allow-port", &ports),
+            ("allow-socket", &self.allow_socket),
+            ("secret", &self.secrets),
         ];
         let flags = lists
             .iter()
-            .flat_map(|(kind, list)| list.iter().map(move |it| format!("--allow-{kind} {}", shell_word(it))));
+            .flat_map(|(kind, list)| list.iter().map(move |it| format!("--{kind} {}", shell_word(it))));
         flags.collect::<Vec<_>>().join(" ")
     }
 

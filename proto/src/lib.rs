@@ -33,5 +33,6 @@ pub use channel::{Channel, Packet};
 pub use digest::Digest;
 pub use error::{Code, Result};
 pub use frame::{MAX_FRAME, MAX_ID, MAX_PAYLOAD, MAX_RECEIVED, fresh_id};
+pub use grant::secret_name;
 pub use prost::Message;
 pub use schema::{reply::Result as Outcome, request::Action, *};

@@ -19,11 +19,13 @@ Examples:
   execctl grant list --follow                                           in another terminal: see who asks
   execctl grant allow REQUEST                                           say yes
   execctl grant allow REQUEST --allow-read /data/small                  say yes to a part
+  execctl grant allow REQUEST --for command                             say yes for one command
+  execctl grant allow REQUEST --secret GITHUB_TOKEN@github.com          say where a secret may go
   execctl grant revoke REQUEST                                          take it away again";
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Ask for the paths, hosts, ports or sockets that the policy flags name, and wait for the answer
+    /// Ask for the paths, hosts, ports, sockets or secrets that the policy flags name, and wait for the answer
     Request {
         /// What it is needed for
         #[arg(long, value_name = "TEXT")]
@@ -49,6 +51,9 @@ pub enum Verb {
     /// Allow a request, or the part of it that the policy flags name
     Allow {
         request: String,
+        /// Only for one command, or for as long as the agent that asked runs [default: until it is revoked]
+        #[arg(long = "for", value_name = "TERM", value_parser = ["command", "agent"])]
+        term: Option<String>,
         /// Words for the asker
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         note: String,
@@ -84,8 +89,19 @@ impl Verb {
                 tell_asker::<ShowGrant>(global.json, answer)
             }
             Self::List { follow, all } => list(&host, global, follow, all).await,
-            Self::Allow { request, note } => {
-                let allow = AllowGrant { name: chosen(&host, global).await?, request, part: named, note };
+            Self::Allow { request, term, note } => {
+                let term = match term.as_deref() {
+                    None => GrantTerm::Unspecified,
+                    Some("command") => GrantTerm::Command,
+                    Some(_) => GrantTerm::Agent,
+                };
+                let caller = global.with_secrets(&host, None, None, named.as_ref()).await?;
+                let mut part = named.unwrap_or_default();
+                // A secret's destination completes the request, and does not choose a part of it.
+                let secrets = std::mem::take(&mut part.secrets);
+                let (name, part) =
+                    (chosen(&host, global).await?, (part != Policy::default()).then_some(part));
+                let allow = AllowGrant { name, request, part, note, term: term.into(), secrets, caller };
                 global.perform(&host, allow, done).await
             }
             Self::Deny { request, note } => {
@@ -125,7 +141,7 @@ async fn ask(session: Session, request: RequestGrant) -> Result<ExitCode> {
 }
 
 /// Prints an answer, and fails unless it is a yes.
-fn tell_asker<C: Call<Result = Grant>>(json: bool, answer: Answer<Grant>) -> Result<ExitCode> {
+pub fn tell_asker<C: Call<Result = Grant>>(json: bool, answer: Answer<Grant>) -> Result<ExitCode> {
     let grant = not_refused(answer.result.clone());
     if json {
         report::json(&answer.into_reply::<C>())?;
@@ -133,6 +149,12 @@ fn tell_asker<C: Call<Result = Grant>>(json: bool, answer: Answer<Grant>) -> Res
     }
     let grant = grant?;
     say!("{} {}", grant.state().name(), flags(&grant, &grant.asked))?;
+    for (name, placeholder) in &grant.placeholders {
+        note!(
+            "note: a shell that is already running needs `export {}`",
+            show_line(&format!("{name}={placeholder}"))
+        );
+    }
     if !grant.note.is_empty() {
         note!("note: {}", show_line(&grant.note));
     }
@@ -167,7 +189,13 @@ fn line(grant: &Grant) -> String {
     let (id, state) = (shell_word(&grant.request), grant.state().name());
     let is_own = grant.owner == rustix::process::geteuid().as_raw();
     let owner = if is_own { String::new() } else { format!("{}/", grant.owner) };
-    let line = format!("{id} {state} {owner}{} {what}", grant.workspace);
+    let branch = if grant.branch.is_empty() { String::new() } else { format!("@{}", grant.branch) };
+    let term = match grant.term() {
+        GrantTerm::Unspecified => "",
+        GrantTerm::Command => " --for command",
+        GrantTerm::Agent => " --for agent",
+    };
+    let line = format!("{id} {state} {owner}{}{branch} {what}{term}", grant.workspace);
     show_line(&format!("{} why={:?}", line.trim_end(), grant.why))
 }
 

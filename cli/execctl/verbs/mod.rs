@@ -15,6 +15,7 @@ mod manual;
 mod mcp;
 mod process;
 mod repo;
+mod secret;
 mod serve;
 mod stdio;
 mod transfer;
@@ -53,6 +54,9 @@ pub enum Verb {
     /// Ask for more than the policy gives, and answer such requests
     #[command(subcommand, after_help = grant::EXAMPLES)]
     Grant(grant::Verb),
+    /// Give a host the values of secrets again
+    #[command(subcommand, after_help = secret::EXAMPLES)]
+    Secret(secret::Verb),
     /// Make and manage named workspaces
     #[command(subcommand, after_help = workspace::EXAMPLES)]
     Workspace(workspace::Verb),
@@ -103,6 +107,7 @@ impl Verb {
             Self::Forward(verb) => verb.run(session.await?, global).await,
             Self::Call => call::run(global).await,
             Self::Grant(verb) => verb.run(global).await,
+            Self::Secret(verb) => verb.run(global).await,
             Self::Workspace(verb) => verb.run(global).await,
             Self::Host(verb) => verb.run(global).await,
             Self::Doctor => doctor::run(global).await,

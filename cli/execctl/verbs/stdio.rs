@@ -179,6 +179,10 @@ impl Relay<'_> {
             Some(Action::Rebuild(it)) => localize(None, &mut it.policy, &mut it.caller),
             Some(Action::RequestGrant(it)) => localize(None, &mut it.wanted, &mut None),
             Some(Action::AllowGrant(it)) => localize(None, &mut it.part, &mut None),
+            Some(Action::Lease(it)) => {
+                localize(None, &mut it.more, &mut it.caller);
+                localize(None, &mut it.base, &mut None);
+            }
             Some(Action::Narrow(_)) => {
                 self.narrowed.set(true);
                 return Ok(false);
@@ -215,7 +219,8 @@ async fn open(global: &Global) -> Result<Session> {
 
 fn localize(directory: Option<&mut String>, policy: &mut Option<Policy>, caller: &mut Option<Caller>) {
     if caller.as_ref().is_none_or(|caller| caller.env.is_empty()) {
-        *caller = target::caller();
+        let secrets = caller.take().unwrap_or_default().secrets;
+        *caller = target::caller().map(|own| Caller { secrets, ..own });
     }
     directory.into_iter().for_each(|path| resolve(path, spelling::path));
     let Some(Policy { allow_read, allow_write, allow_socket, allow_device, .. }) = policy else { return };

@@ -1,6 +1,6 @@
 //! `workspace`: named workspaces and their lifecycle.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -101,7 +101,8 @@ impl Verb {
             let next = "Leave it out, or change it with `execctl workspace rebuild`.";
             return Err(Error::invalid("this verb takes no policy or backend", next));
         }
-        let caller = target::caller();
+        let directory = if let Self::Create { dir, .. } = &self { dir } else { Path::new("") };
+        let caller = global.with_secrets(&host, target::caller(), Some(directory), policy.as_ref()).await?;
         match self {
             Self::Create { it: Change { name, dry_run }, dir, no_start } => {
                 let directory = target::absolute(&dir)?;
@@ -185,6 +186,9 @@ fn show(workspace: Workspace) -> Result<()> {
         ("policy revision", workspace.policy_revision.to_string()),
     ];
     fields.extend(policy_fields(policy, workspace.env_names));
+    let missing = workspace.missing_secrets.into_iter();
+    fields
+        .extend(missing.map(|name| ("no value for", format!("{name}; give it with `execctl secret give`"))));
     fields.extend(Some(("limited by", workspace.limited_by.join(", "))).filter(|(_, by)| !by.is_empty()));
     fields.push(("history", workspace.history.map_or("off".into(), show_usage)));
     fields.extend((workspace.pid != 0).then(|| ("pid", workspace.pid.to_string())));
@@ -217,6 +221,7 @@ fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, S
         env: _,
         limits,
         history: _,
+        secrets,
     } = policy;
     let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = limits.unwrap_or_default();
     let paths = |paths: Vec<String>| paths.iter().map(|path| show_path(path).into()).collect();
@@ -229,6 +234,7 @@ fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, S
         ("allow port", allow_port.iter().map(u32::to_string).collect()),
         ("allow socket", paths(allow_socket)),
         ("allow device", paths(allow_device)),
+        ("secret", secrets),
         ("hide", hide),
         ("read-only", paths(read_only)),
         ("env", env_names),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use execd_client::grant::not_refused;
 use execd_client::{Client, Route};
 use execd_proto::text::{show_line, show_path};
-use execd_proto::{Error, Grant, GrantState, Policy, RequestGrant, Result, ShowGrant, fresh_id};
+use execd_proto::{Error, Grant, GrantState, GrantTerm, Policy, RequestGrant, Result, ShowGrant, fresh_id};
 use rmcp::model::{CallToolResponse, ClientResult, ElicitRequest, ElicitResult, ElicitationAction};
 use rmcp::model::{InputRequest, InputRequiredResult, ProtocolVersion, ServerRequest};
 use schemars::JsonSchema;
@@ -45,6 +45,9 @@ pub struct RequestAccess {
     ports: Vec<u16>,
     /// Absolute paths of Unix sockets.
     sockets: Vec<String>,
+    /// Names of variables that hold a token, such as GITHUB_TOKEN. Say in `why` which server it is for. Commands get a
+    /// placeholder, which works there.
+    secrets: Vec<String>,
     /// Instead of asking anew, wait for the answer to this earlier request.
     request: String,
 }
@@ -73,7 +76,9 @@ impl Tool for RequestAccess {
         let request = grant.request.clone();
         let forms = call.request.client_capabilities().and_then(|it| it.elicitation);
         let has_forms = forms.is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
-        if grant.state() != GrantState::Pending || !has_forms {
+        // A secret's destination and value come from the person's own terminal.
+        let has_secrets = grant.asked.as_ref().is_some_and(|it| !it.secrets.is_empty());
+        if grant.state() != GrantState::Pending || !has_forms || has_secrets {
             return report(call, &request, Duration::ZERO).await;
         }
         let Ok(question) = operator.question(&request).await else {
@@ -107,7 +112,8 @@ impl RequestAccess {
             return Err(Error::invalid("the request gives no reason", "Say in `why` what you need it for."));
         }
         let (allow_port, allow_socket) = (self.ports.into_iter().map(u32::from).collect(), self.sockets);
-        let mut wanted = Policy { allow_read, allow_write, allow_net, ..Policy::default() };
+        let mut wanted =
+            Policy { allow_read, allow_write, allow_net, secrets: self.secrets, ..Policy::default() };
         (wanted.allow_port, wanted.allow_socket) = (allow_port, allow_socket);
         let request = RequestGrant { wanted: Some(wanted), why, detach: true, ..RequestGrant::default() };
         // The id is short, since a person may have to type it.
@@ -135,15 +141,18 @@ async fn report(call: &Call, request: &str, timeout: Duration) -> Result<CallToo
     let grant = not_refused(grant)?;
     let note =
         if grant.note.is_empty() { String::new() } else { format!("\nThey say: {}", show_line(&grant.note)) };
+    let secrets = grant.asked.iter().flat_map(|it| &it.secrets);
+    let binding: String = secrets.map(|name| format!(" --secret {name}@HOST")).collect();
+    let term = if grant.term() == GrantTerm::Command { "your next command" } else { "commands" };
     call.say(match grant.state() {
         GrantState::Pending => format!(
-            "Not answered yet. Tell the person to run `{0} grant allow {request}` or `{0} grant deny {request}`. \
+            "Not answered yet. Tell the person to run `{0} grant allow {request}{binding}` or `{0} grant deny {request}`. \
              Then wait for the answer with request_access {1}.",
             config.invocation,
             json!({ "request": request })
         ),
         GrantState::Covered => "Commands have all of that already.".into(),
-        _ => format!("The person allowed commands to:\n{}{note}", listed(&grant.granted.unwrap_or_default())),
+        _ => format!("The person allowed {term} to:\n{}{note}", listed(&grant.granted.unwrap_or_default())),
     })
 }
 
@@ -173,6 +182,7 @@ fn listed(policy: &Policy) -> String {
         ("read and write", &policy.allow_write),
         ("connect to", &policy.allow_net),
         ("use the socket", &policy.allow_socket),
+        ("use the secret", &policy.secrets),
     ];
     let paths =
         paths.iter().flat_map(|(what, all)| all.iter().map(move |it| format!("- {what} {}", show_path(it))));

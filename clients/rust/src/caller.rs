@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use execd_proto::{Caller, ProcessLimits, Request, Upstream, env, path};
+use execd_proto::{Action, Caller, ProcessLimits, Request, Upstream, env, path, secret_name};
 
 /// For `open`, `create` and `rebuild`: the home, and the variables that may say where a toolchain is. The host
 /// keeps only those that it knows.
@@ -26,10 +26,18 @@ pub fn for_command() -> Caller {
 }
 
 /// Adds what a child would inherit from this process, unless the request names its own: the umask, and for a
-/// command the priority, the resource limits and the proxy settings.
+/// command the priority, the resource limits and the proxy settings. A secret that it names and has no value for gets
+/// that of the variable of its name.
 ///
 /// [`Client`](crate::Client) does this to every request. A program that relays requests calls it itself.
 pub fn complete(request: &mut Request) {
+    if let Some((rules, caller)) = request.action.as_mut().and_then(Action::secrets) {
+        for name in rules.iter().map(|rule| secret_name(rule)) {
+            if let Some(value) = variable(name) {
+                caller.get_or_insert_default().secrets.entry(name.into()).or_insert(value);
+            }
+        }
+    }
     let Some(action) = request.action.as_mut().filter(|action| action.makes_files()) else { return };
     request.umask = request.umask.or_else(umask);
     if let Some(caller) = action.command_caller() {
@@ -39,11 +47,15 @@ pub fn complete(request: &mut Request) {
     }
 }
 
+/// The value of one of this process's variables, unless it is empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into())
+}
+
 /// This process's proxy settings. As in curl, a variable in lower case comes first.
 fn upstream() -> Upstream {
-    let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let either = |name: &str| set(name).or_else(|| set(&name.to_uppercase())).unwrap_or_default();
-    let file = |name| std::path::absolute(set(name)?).ok()?.into_os_string().into_string().ok();
+    let either = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase())).unwrap_or_default();
+    let file = |name| std::path::absolute(variable(name)?).ok()?.into_os_string().into_string().ok();
     let ca_files = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
     Upstream {
         http_proxy: either("http_proxy"),

@@ -115,6 +115,7 @@ fn obey() -> io::Result<()> {
         },
         Order::Grant(order) => grants::grant(alone, &order, fds, &channel),
         Order::Revoke(order) => grants::revoke(alone, &order, fds, &channel),
+        Order::Keep { owner, directory } => grants::keep(alone, &owner, &directory, fds, &channel),
         Order::Mask(order) => {
             namespaces::change(alone, &order.owner, fds, &channel, |cell| masks::apply(&order, cell))
         }

@@ -39,6 +39,8 @@ pub enum Order {
     Grant(Box<Granting>),
     /// Take one away. Its mount comes as one more descriptor.
     Revoke(Revoking),
+    /// Mount this directory of the host's state as a lease's, making it if need be. `Revoke` takes it away.
+    Keep { owner: User, directory: HostPath },
     /// Hide paths, make them read-only, or make them writable again.
     Mask(Masking),
     /// Take what is harmless of the lock file beside this config.
@@ -69,6 +71,8 @@ pub enum Report {
     Scanned((Scanned, HomeMounted)),
     /// A grant is about to come into sight, with these mounts moved onto it. Comes with its mount.
     Prepared(Vec<CellPath>),
+    /// A lease's directory is in sight. Comes with its mount.
+    Kept,
     /// A grant is out of sight. These sentences tell who still has it open.
     Revoked(Vec<String>),
     Config(ConfigOutcome),

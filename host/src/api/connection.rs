@@ -154,7 +154,7 @@ impl Connection {
         if let Some(name) = action.manages().filter(|_| !request.incarnation.is_empty()) {
             self.host.workspaces.find(who, name).await?.check_incarnation(&request.incarnation)?;
         }
-        let mut run = None;
+        let (mut run, mut within) = (None, None);
         let workspace = match &action {
             Action::Narrow(narrow) => {
                 Some(self.own.insert(self.host.workspaces.find(who, &narrow.name).await?).clone())
@@ -164,6 +164,7 @@ impl Connection {
             _ if action.kind() == Kind::Host => {
                 let (workspace, target) = self.workspace(who, request, &action).await?;
                 run = matches!(action, Action::RunHeld(_)).then(|| self.host.runs.join(&target, &request.id));
+                within = Some(target);
                 Some(workspace)
             }
             _ => {
@@ -180,7 +181,18 @@ impl Connection {
         };
         let (host, user, postponed) = (self.host.clone(), self.user.clone(), self.postponed.clone());
         let (request, streams) = (request.clone(), self.streams.clone());
-        let client = Client { host, user, who, request, responder, workspace, postponed, streams, run };
+        let client = Client {
+            host,
+            user,
+            who,
+            request,
+            responder,
+            workspace,
+            target: within,
+            postponed,
+            streams,
+            run,
+        };
         tokio::spawn(route::answer(client, action));
         Ok(())
     }
@@ -189,7 +201,7 @@ impl Connection {
     async fn audit(&self, who: Who, request: &Request, action: &Action, denied: &Error) {
         if let Some(own) = &self.own {
             let entry =
-                Entry::new(who, &request.id, action.name(), store::subject(action)).within(&own.describe());
+                Entry::new(who, &request.id, action.name(), &store::subject(action)).within(&own.describe());
             let _ =
                 self.host.store.write(|change| change.audit(&entry, &format!("error {}", denied.code))).await;
         }

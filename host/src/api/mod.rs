@@ -11,6 +11,7 @@ mod forward;
 mod gc;
 mod grants;
 mod held;
+mod lease;
 mod postponed;
 mod project;
 mod queries;
@@ -22,7 +23,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_proto::{Error, Result};
+use execd_proto::{Error, GrantState, GrantTerm, Result};
 use execd_sandbox::sys;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -73,7 +74,14 @@ impl Api {
                 tokio::spawn(held::recover(self.clone(), base, intent));
             }
         }
-        self.store.pending_grants().await?.iter().for_each(|grant| expire_when_due(&self.context, grant));
+        let (pending, mut allowed): (Vec<_>, _) =
+            self.store.open_grants().await?.into_iter().partition(|it| it.state == GrantState::Pending);
+        pending.iter().for_each(|grant| expire_when_due(&self.context, grant));
+        // Temporary ones ended with the last host, whether or not this can be recorded.
+        allowed.retain(|it| it.terms.term != GrantTerm::Unspecified);
+        if !allowed.is_empty() {
+            let _ = self.store.write(|change| change.close(allowed.clone(), GrantState::Revoked)).await;
+        }
         Ok(())
     }
 

@@ -11,11 +11,12 @@ use futures_util::future::BoxFuture;
 use super::held::{self, Run};
 use super::postponed::Postponed;
 use super::transfer::{self, Streams};
-use super::{Api, branches, connection, forward, gc, grants, queries, workspaces};
+use super::{Api, branches, connection, forward, gc, grants, lease, queries, workspaces};
 use crate::branch::{KEPT_BYTES, KEPT_DECISIONS};
 use crate::context::Config;
 use crate::outbox::Responder;
-use crate::store::{self, Operation, Who};
+use crate::runner::RunnerHandle;
+use crate::store::{self, Operation, Record, Who};
 use crate::workspace::{MAX_BRANCHES, MAX_PENDING, WorkspaceAction, WorkspaceHandle};
 use crate::{account, network, runner};
 
@@ -38,6 +39,7 @@ const LIMITS: &[(&str, u64)] = &[
     ("grant_bytes", grants::MAX_BYTES as u64),
     ("grant_text_bytes", grants::MAX_TEXT as u64),
     ("grant_timeout_ms", grants::MAX_TIMEOUT_MS as u64),
+    ("next_command_seconds", crate::workspace::NEXT_COMMAND_TIME.as_secs()),
     ("pending_grants", MAX_PENDING as u64),
     ("closed_grants", store::KEPT_CLOSED as u64),
     ("recorded_reply_bytes", store::MAX_REPLY_BYTES as u64),
@@ -56,6 +58,8 @@ pub(crate) struct Client {
     pub responder: Responder,
     /// The workspace that the action is about, unless the action itself names it.
     pub workspace: Option<WorkspaceHandle>,
+    /// That workspace, or the branch of it that the request names.
+    pub target: Option<RunnerHandle>,
     pub postponed: Arc<Postponed>,
     pub streams: Arc<Streams>,
     /// Present for `run_held`.
@@ -65,6 +69,18 @@ pub(crate) struct Client {
 impl Client {
     pub fn workspace(&self) -> Result<&WorkspaceHandle> {
         self.workspace.as_ref().ok_or_else(|| Error::internal("the action has no workspace"))
+    }
+
+    pub fn target(&self) -> Result<&RunnerHandle> {
+        self.target.as_ref().ok_or_else(|| Error::internal("the action has no workspace"))
+    }
+
+    /// For an action that brings secrets. They go to a process of the owner's, who could read them there.
+    pub fn require_owner(&self, record: &Record) -> Result<()> {
+        if self.user.uid == record.owner.uid {
+            return Ok(());
+        }
+        Err(Error::new(Code::Denied, "only the workspace's owner may do this", "Do it as that user."))
     }
 
     /// Counts one more long poll of the log or of grants, until the charge is dropped.
@@ -152,6 +168,9 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
         Action::Log(it) => Log::wrap(queries::log(client, it).await?),
         Action::Shutdown(it) => Shutdown::wrap(queries::shutdown(&client.host, it.only_if_unused).await?),
         Action::Forward(it) => Forward::wrap(forward::forward(client, it).await?),
+        Action::GiveSecrets(it) => GiveSecrets::wrap(workspaces::give_secrets(client, it).await?),
+        Action::Lease(it) => Lease::wrap(lease::lease(client, it).await?),
+        Action::MarkStep(it) => MarkStep::wrap(lease::mark_step(client, it).await?),
         Action::ShowBranch(it) => ShowBranch::wrap(branches::show(client, &it.name).await?),
         Action::ListBranches(it) => ListBranches::wrap(branches::list(client, it).await?),
         Action::Changes(it) => Changes::wrap(branches::changes(client, it).await?),

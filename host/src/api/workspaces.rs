@@ -1,7 +1,7 @@
 //! Opening, making and managing workspaces: checks what a client asks, and hands it to the supervisor.
 
 use execd_policy::project::{Git, git_in};
-use execd_policy::{Backend, DirectoryId};
+use execd_policy::{Backend, DirectoryId, SecretValues};
 use execd_proto::text::{check_name, is_name_char};
 use execd_proto::*;
 use execd_sandbox::user::User;
@@ -11,12 +11,19 @@ use super::project;
 use super::route::Client;
 use crate::account::{Charge, MAX_WORKSPACES};
 use crate::cell::limits;
+use crate::lock;
+use crate::secrets::Values;
 use crate::store::{Operation, Record, Setup};
-use crate::workspace::{Claim, Opening, WorkspaceAction};
+use crate::workspace::{Claim, Opening, WorkspaceAction, WorkspaceMessage};
 
 /// Resolves the cell that a client wants, with `owner`'s rights.
-async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, Option<DirectoryId>)> {
-    let (policy, env) = (wanted.policy.unwrap_or_default(), wanted.caller.unwrap_or_default().env);
+pub(super) async fn resolve(
+    client: &Client,
+    owner: &User,
+    wanted: Open,
+) -> Result<(Setup, Option<DirectoryId>)> {
+    let (policy, Caller { env, secrets, .. }) =
+        (wanted.policy.unwrap_or_default(), wanted.caller.unwrap_or_default());
     let (backend, host_paths) = (Backend::named(&wanted.backend)?, client.host.host_paths.clone());
     client.host.config.admit(backend)?;
     backend.admit(&policy)?;
@@ -29,7 +36,9 @@ async fn resolve(client: &Client, owner: &User, wanted: Open) -> Result<(Setup, 
         spellings.filter_map(|it| path::from_wire(it)).for_each(|given| policy.add_spelling(&given));
         limits::means(&policy.limits)?;
         let (directory, had_git) = (DirectoryId::of(&policy.root), git_in(&policy.root, uid) != Git::None);
-        Ok::<_, Error>((Setup { history, had_git, ..Setup::new(backend, policy) }, directory, linked))
+        let values =
+            Values { of_policy: SecretValues::bind(&policy.net.secrets, &secrets)?, ..Values::default() };
+        Ok::<_, Error>((Setup { history, had_git, values, ..Setup::new(backend, policy) }, directory, linked))
     };
     let (setup, directory, linked) = client.host.acting_as(owner, resolve).await??;
     // A symlink in a granted writable path is as untrusted as one in the workspace: commands can change it.
@@ -55,6 +64,7 @@ pub(crate) async fn open(client: &Client, request: &Open) -> Result<Workspace> {
 async fn open_exactly(client: &Client, request: &Open) -> Result<Workspace> {
     let Client { host, user, who, .. } = client;
     let (setup, directory) = resolve(client, user, request.clone()).await?;
+    setup.values.of_policy.require(&setup.policy.net.secrets)?;
     let root = &setup.policy.root;
     let _turn = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
     let record = match host.store.record_on(user.uid, &root.to_string()).await? {
@@ -65,6 +75,10 @@ async fn open_exactly(client: &Client, request: &Open) -> Result<Workspace> {
             host.store.write(|change| change.save(&record)).await?;
             record
         }
+    };
+    match setup.values.of_policy.clone() {
+        none if none.is_empty() => lock(&client.responder.outbox.secrets).remove(&record.key),
+        named => lock(&client.responder.outbox.secrets).insert(record.key, named),
     };
     let opening = Opening {
         insists: request.policy.is_some() || !request.backend.is_empty(),
@@ -110,6 +124,7 @@ pub(crate) async fn create(client: &Client, request: &Create, operation: Operati
     let Create { directory, policy, backend, caller, .. } = request.clone();
     let (setup, _) =
         resolve(client, user, Open { directory, policy, backend, caller, ..Open::default() }).await?;
+    setup.values.of_policy.require(&setup.policy.net.secrets)?;
     let root = setup.policy.root.clone();
     let _name = host.workspaces.claim(user.uid, Claim::Name(name.clone())).await;
     let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
@@ -144,13 +159,22 @@ pub(crate) async fn set_history(
     client.workspace()?.perform(WorkspaceAction::SetHistory { on: request.on }, operation).await
 }
 
+pub(crate) async fn give_secrets(client: &Client, request: &GiveSecrets) -> Result<Workspace> {
+    let (workspace, values) = (client.workspace()?, request.caller.clone().unwrap_or_default().secrets);
+    client.require_owner(&workspace.record().await?)?;
+    workspace.ask(|to| WorkspaceMessage::GiveSecrets { values, who: client.who, to }).await
+}
+
 pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Operation) -> Result<Reply> {
     let workspace = client.host.workspaces.find(client.who, &request.name).await?;
     let Record { owner, setup: current, .. } = workspace.record().await?;
     // If root rebuilds another user's workspace, root's environment must not shape it.
-    let caller = request.caller.clone().filter(|_| client.user.uid == owner.uid);
-    let mut caller =
-        caller.unwrap_or_else(|| Caller { env: current.policy.variables(), ..Caller::default() });
+    let given = request.caller.clone().filter(|_| client.user.uid == owner.uid);
+    let keeps_variables = given.as_ref().is_none_or(|it| it.env.is_empty() && !it.secrets.is_empty());
+    let mut caller = given.unwrap_or_default();
+    if keeps_variables {
+        caller.env = current.policy.variables();
+    }
     caller.env.extend(current.policy.spelling().map(|it| ("PWD".into(), it.to_string())));
     let wanted = Open {
         directory: current.policy.root.to_string(),
@@ -159,7 +183,12 @@ pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Opera
         caller: Some(caller),
         ..Open::default()
     };
-    let (setup, _) = resolve(client, &owner, wanted).await?;
+    let (mut setup, _) = resolve(client, &owner, wanted).await?;
+    // A rule that stays keeps its value, unless another is given.
+    let given = std::mem::replace(&mut setup.values.of_policy, current.values.of_policy);
+    setup.values.of_policy.add(&given);
+    setup.values.of_policy.retain(&setup.policy.net.secrets);
+    setup.values.of_policy.require(&(&setup.policy.net.secrets - &current.policy.net.secrets))?;
     if request.policy.is_none() && setup.policy.to_proto() != current.policy.to_proto() {
         let message = "a path in the workspace's policy now leads somewhere else";
         let next = "Check those paths, then rebuild with the policy named.";

@@ -19,7 +19,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use execd_policy::Granted;
+use execd_policy::{Granted, Restrictions};
 use execd_proto::*;
 use tokio::sync::oneshot;
 
@@ -28,7 +28,8 @@ use crate::lock;
 use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
-use crate::store::{BranchRecord, Frozen, Operation, Store};
+use crate::secrets::Values;
+use crate::store::{BranchRecord, Frozen, Operation, Record, Setup, Store};
 
 pub(crate) use fork::Origin;
 pub(crate) use import::Import;
@@ -68,6 +69,7 @@ pub(crate) enum BranchMessage {
     /// The workspace's grants have changed.
     Regrant {
         granted: Granted,
+        values: Values,
         revision: u64,
         to: Answer<Regranted>,
     },
@@ -182,16 +184,26 @@ impl BranchSupervisor {
 
     /// Adopts the workspace's present setup, for the next cell. The inner error says that it is stopped.
     async fn follow_base(&mut self) -> Result<Result<()>> {
-        let base = self.store().record(self.branch.base).await?.ok_or_else(|| gone(&self.branch.name))?;
-        let not_stopped = base.check_not_stopped();
+        let (wanted, not_stopped) = self.wanted_record().await?;
         if !self.runner.is_up() {
-            self.runner.record = base.for_branch(&self.branch);
+            self.runner.record = wanted;
         }
         Ok(not_stopped)
     }
 
-    async fn regrant(&mut self, granted: Granted, revision: u64) -> Result<Regranted> {
-        (self.runner.record.setup.granted, self.runner.record.setup.revision) = (granted, revision);
+    /// What a new cell would be built from, and whether the workspace runs.
+    async fn wanted_record(&self) -> Result<(Record, Result<()>)> {
+        let mut base = self.store().record(self.branch.base).await?.ok_or_else(|| gone(&self.branch.name))?;
+        if let Some(own) = self.runner.own_base() {
+            (base.setup.backend, base.setup.policy) = (own.backend, own.policy.clone());
+        }
+        let not_stopped = base.check_not_stopped();
+        Ok((base.for_branch(&self.branch), not_stopped))
+    }
+
+    async fn regrant(&mut self, granted: Granted, values: Values, revision: u64) -> Result<Regranted> {
+        let setup = &mut self.runner.record.setup;
+        (setup.granted, setup.values, setup.revision) = (granted, values, revision);
         // Its running commands can write there from now on.
         if self.runner.is_up() {
             self.before_command().await.inspect_err(|error| self.runner.give_up_cell(error))?;
@@ -231,8 +243,8 @@ impl Supervisor for BranchSupervisor {
             BranchMessage::Fork { holder, follows, to } => {
                 answer(self.ready_to_fork(follows).await.inspect(|_| self.runner.hold(holder)), self, to)
             }
-            BranchMessage::Regrant { granted, revision, to } => {
-                answer(self.regrant(granted, revision).await, self, to)
+            BranchMessage::Regrant { granted, values, revision, to } => {
+                answer(self.regrant(granted, values, revision).await, self, to)
             }
             BranchMessage::MakeWay(until, to) => self.make_way(until, to).await,
             BranchMessage::Forget(decision, to) => answer(self.forget(decision).await, self, to),
@@ -266,9 +278,23 @@ impl Supervisor for BranchSupervisor {
         Ok(self.branch.behind.clone())
     }
 
+    async fn take_base(&mut self) -> Result<()> {
+        let Some(own) = self.runner.own_base() else { return Ok(()) };
+        let restrictions = Restrictions::of(&own.policy).and(&self.branch.restrictions);
+        if restrictions != self.branch.restrictions {
+            self.save(BranchRecord { restrictions, ..self.branch.clone() }).await?;
+        }
+        if !self.runner.record.setup.policy.serves(&self.wanted_record().await?.0.setup.policy) {
+            self.runner.end_idle_cell().await;
+        }
+        Ok(())
+    }
+
     /// Records where the command could write past the overlay.
     async fn before_command(&mut self) -> Result<()> {
-        if let Some(wider) = self.branch.also_writing(&self.runner.record.setup.writable()) {
+        let setup = &self.runner.record.setup;
+        let writable = Setup { granted: self.runner.granted_with(setup).0, ..setup.clone() }.writable();
+        if let Some(wider) = self.branch.also_writing(&writable) {
             self.save(wider).await?;
         }
         Ok(())

@@ -5,6 +5,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use execd_policy::plan::KEPT;
 use execd_policy::{CellPath, Granted, GrantedPath, HostPath, ResolvedPolicy, toolchains};
 use execd_proto::Result;
 use execd_sandbox::order::{Granting, Order, Revoking};
@@ -68,6 +69,24 @@ impl Cell {
             done.missing.iter().take(4).map(|(path, why)| format!("{MISSING}{path} is not shown: {why}.")),
         );
         Ok(done)
+    }
+
+    /// Makes the cell show this directory of a lease's, or none. After an error it must not be used.
+    pub async fn show_kept(&mut self, program: &Path, wanted: Option<HostPath>) -> Result<()> {
+        let Walls::Namespaces(held) = &mut self.walls else { return Ok(()) };
+        let owner = held.owner.clone();
+        if let Some((_, tree)) = held.kept.take_if(|(shown, _)| Some(&*shown) != wanted.as_ref()) {
+            let (owner, path, (moved, real)) = (owner.clone(), CellPath::new(KEPT), Default::default());
+            let order = Order::Revoke(Revoking { owner, path, moved, real });
+            let fds = [&held.fds()[..], &[tree.as_fd()]].concat();
+            let (_, []) = carry_out(program, &order, &fds, report!(Revoked(_))).await?;
+        }
+        if let Some(directory) = wanted.filter(|_| held.kept.is_none()) {
+            let order = Order::Keep { owner, directory: directory.clone() };
+            let ((), [tree]) = carry_out(program, &order, &held.fds(), report!(Kept)).await?;
+            held.kept = Some((directory, tree));
+        }
+        Ok(())
     }
 }
 

@@ -66,6 +66,8 @@ pub(super) struct Namespaces {
     _cgroup: Option<Lease>,
     /// In the order in which they were mounted.
     pub grants: Vec<super::grants::Mounted>,
+    /// A lease's directory, and its mount.
+    pub kept: Option<(HostPath, OwnedFd)>,
 }
 
 /// The `Launcher` that is given back holds the cell's first process.
@@ -137,6 +139,7 @@ pub(super) async fn launch(
         masks,
         _cgroup: cgroup,
         grants,
+        kept: None,
     };
     let walls = match spec.backend {
         Backend::Runsc => Walls::Runsc(held, Default::default()),

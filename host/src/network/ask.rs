@@ -46,8 +46,8 @@ impl Questions {
         let request = RequestGrant { wanted, why, detach: false, timeout_ms: ANSWER_MS };
         let (questions, (allowed, answer)) = (egress.host.questions.clone(), oneshot::channel());
         let (command, running) = (self.command.clone(), self.running.subscribe());
-        let (question, turn) =
-            (Question { workspace: egress.workspace, request, command, running, allowed }, self.turn.clone());
+        let (workspace, cell, turn) = (egress.workspace, egress.cell, self.turn.clone());
+        let question = Question { workspace, cell, request, command, running, allowed };
         let asking = tokio::spawn(async move {
             let _turn = turn.lock().await;
             question.running.has_changed().is_ok()

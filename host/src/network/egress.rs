@@ -34,6 +34,8 @@ pub(crate) struct Egress {
     pub(super) owner: User,
     /// The key of the workspace that grants are asked for, also in a branch.
     pub(super) workspace: i64,
+    /// The key of the workspace or branch whose cell this is.
+    pub(super) cell: i64,
     /// How to call execctl for that workspace.
     pub(super) execctl: String,
     /// The cell's /proc.
@@ -76,6 +78,7 @@ impl Egress {
             host: host.clone(),
             owner: record.owner.clone(),
             workspace: record.workspace_key(),
+            cell: record.key,
             execctl: format!("execctl{flag}"),
             proc: Arc::new(proc.into()),
             closed: CancellationToken::new(),
@@ -104,6 +107,11 @@ impl Egress {
         let open = lock(&self.open);
         let closed = self.opened.load(Relaxed) - open.values().sum::<usize>() as u64;
         TrafficMark { opened: self.opened.clone(), closed }
+    }
+
+    /// The same, but a connection that is open now does not count.
+    pub fn mark_new(&self) -> TrafficMark {
+        TrafficMark { opened: self.opened.clone(), closed: self.opened.load(Relaxed) }
     }
 
     pub(super) fn denials(&self) -> MutexGuard<'_, Denials> {
@@ -208,7 +216,7 @@ impl Egress {
     }
 }
 
-fn allows(NetPolicy { rules, ports, sockets }: &NetPolicy, to: &Destination) -> bool {
+fn allows(NetPolicy { rules, ports, sockets, .. }: &NetPolicy, to: &Destination) -> bool {
     match to {
         Destination::Server(target, address, own) => {
             let own = own.then(|| address.ip());

@@ -19,7 +19,7 @@ mod upstream;
 use std::sync::Arc;
 
 use execd_policy::net::variables;
-use execd_policy::{NetPolicy, ResolvedPolicy};
+use execd_policy::{NetPolicy, ResolvedPolicy, SecretValues};
 use execd_proto::{Action, Error, Reply, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::DropGuard;
@@ -38,6 +38,8 @@ pub(crate) use self::upstream::Upstreams;
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("policy_hosts", NetPolicy::MAX_RULES as u64),
     ("policy_ports_and_sockets", NetPolicy::MAX_SERVICES as u64),
+    ("policy_secrets", NetPolicy::MAX_SECRETS as u64),
+    ("secret_bytes", execd_policy::net::secret::MAX_VALUE as u64),
     ("network_connections", egress::MAX_STREAMS as u64),
     ("user_network_connections", crate::account::MAX_USER_STREAMS as u64),
     ("proxy_header_bytes", execd_net::MAX_HEAD as u64),
@@ -66,7 +68,13 @@ impl Network {
 
     /// Puts the policy's hosts, ports and sockets in force from the next connection on, all of them or none. Says
     /// which open connections it would no longer allow, one sentence each.
-    pub async fn apply(&mut self, cell: &mut Cell, policy: &ResolvedPolicy) -> Result<Vec<String>> {
+    pub async fn apply(
+        &mut self,
+        cell: &mut Cell,
+        policy: &ResolvedPolicy,
+        _values: &SecretValues,
+        _expects_secrets: bool,
+    ) -> Result<Vec<String>> {
         self.listeners.update(&self.egress, cell, policy).await?;
         Ok(self.egress.set_policy(policy.net.clone()))
     }

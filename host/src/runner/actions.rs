@@ -85,6 +85,8 @@ impl Runner {
 
     /// Sees that the cell has room for the job, and that its protections are in place.
     pub(super) async fn protect(&mut self, job: &Job) -> Result<()> {
+        self.check_secrets_named(job)?;
+        let by_model = job.who.role == Role::Agent || self.lease.is_some();
         let Some(relay) = self.lifecycle.cell_mut() else { return Err(store::stopping()) };
         if relay.pending.len() >= MAX_PENDING + if job.action.relieves() { FORGET_BATCH } else { 0 } {
             let next = "Wait for a reply or kill a command, then send this again under the same id.";
@@ -100,16 +102,16 @@ impl Runner {
         }
         // This makes placeholder files, so it comes before the step that has git ignore them.
         if is_recorded(&job.action) || runs_git(&job.action) || matches!(job.action, Action::Rewind(_)) {
-            let by_model = job.who.role == Role::Agent;
             relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
         }
-        if (runs || is_recorded(&job.action))
-            && let Err(error) = relay.cell.refresh(&self.host.config.launcher, runs).await
-        {
-            relay.kill_for(format!("lost a protection ({})", error.message));
-            return Err(error);
-        }
-        Ok(())
+        if runs || is_recorded(&job.action) { self.refresh(runs).await } else { Ok(()) }
+    }
+
+    /// Brings the cell's protections up to date, or kills it.
+    pub(super) async fn refresh(&mut self, for_command: bool) -> Result<()> {
+        let Some(relay) = self.lifecycle.cell_mut() else { return Err(store::stopping()) };
+        let refreshed = relay.cell.refresh(&self.host.config.launcher, for_command).await;
+        refreshed.inspect_err(|error| relay.kill_for(format!("lost a protection ({})", error.message)))
     }
 
     /// Records the intent, if the action needs one, and sends it.
@@ -130,7 +132,7 @@ impl Runner {
         let intent = Intent {
             digest: reservation.digest.0,
             provable: job.action.kind() == Kind::Change,
-            entry: Entry::new(job.who, &job.id, job.action.name(), store::subject(&job.action))
+            entry: Entry::new(job.who, &job.id, job.action.name(), &store::subject(&job.action))
                 .on(&self.record),
             ephemeral: job.ephemeral,
             run: None,
@@ -145,6 +147,9 @@ impl Runner {
     }
 
     pub(super) fn send(&mut self, job: Job, reservation: Option<Reservation>, intent: Option<Intent>) {
+        if is_command(&job.action) {
+            self.host.temporary.begin(self.place(), &job.id);
+        }
         match self.lifecycle.cell_mut() {
             Some(relay) => relay.send(job, reservation, intent),
             None => job.refuse(store::stopping()),
@@ -192,9 +197,12 @@ impl Runner {
         }
     }
 
-    /// Whether a foreground command or a change to files is in flight.
+    /// Whether a foreground command, an agent's step or a change to files is in flight.
     pub fn is_writing(&self) -> bool {
-        self.relay().is_some_and(|relay| relay.pending.values().any(|it| it.first.writes_in_foreground()))
+        !self.marks.is_empty()
+            || self
+                .relay()
+                .is_some_and(|relay| relay.pending.values().any(|it| it.first.writes_in_foreground()))
     }
 
     /// Records a reply and passes it on.
@@ -212,6 +220,7 @@ impl Runner {
         // In a branch, the reply waits until the committer has recorded the baseline of the changed paths.
         let committer = self.relay().and_then(|relay| relay.cell.committer.as_ref());
         let noted = committer.filter(|_| intent.is_some()).map(Committer::note);
+        self.note_ending(&first, &reply);
         // After the note, or the reply would wait for the capture too.
         self.end_step(&mut first, &reply);
         if let Some(intent) = intent {

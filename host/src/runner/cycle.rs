@@ -15,6 +15,7 @@ use super::relay::{Relay, unhealthy};
 use super::{Event, Runner, RunnerMessage};
 use crate::cell::Cell;
 use crate::store::{self, Frozen, Setup, Who};
+use crate::temporary::Until;
 
 /// How long killed commands and file actions get to report their end.
 const LAST_RESULTS: Duration = Duration::from_secs(5);
@@ -70,7 +71,7 @@ impl Runner {
             spent: journal.with_file_name("spent").into(),
             owner: self.record.owner.clone(),
             policy: setup.policy.clone(),
-            granted: setup.granted.writable().cloned().collect(),
+            granted: self.granted_with(setup).0.writable().cloned().collect(),
             wanted: Vec::new(),
             journal: journal.into(),
             private: home.into(),
@@ -105,7 +106,7 @@ impl Runner {
                 recalled => healthy = matches!(recalled, Some(Ok(_))),
             }
         }
-        if !self.record.setup.granted.is_empty() {
+        if self.lease.is_some() || !self.granted_with(&self.record.setup).0.is_empty() {
             healthy = healthy && self.apply_grants().await.is_ok();
         }
         if !healthy {
@@ -181,6 +182,8 @@ impl Runner {
 
     /// Ends the cell at once, and says how execd ended.
     pub async fn end_cell(&mut self) -> String {
+        self.end_marks();
+        self.end_temporary_grants(|until| matches!(until, Until::Ends(_) | Until::Answered(_)));
         // The last step must not take in the removal of the placeholders.
         self.flush_recorder().await;
         let Some(relay) = self.lifecycle.stop() else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use execd_policy::{NetPolicy, ResolvedPolicy};
+use execd_policy::{Granted, NetPolicy, ResolvedPolicy, SecretValues};
 use execd_proto::{Error, Result};
 use tokio::net::TcpSocket;
 
@@ -13,6 +13,17 @@ use crate::network::{Egress, Network};
 use crate::store::Setup;
 
 impl Runner {
+    /// All that a cell has on top of the policy of `setup`, and the values of all its secrets.
+    pub fn granted_with(&self, setup: &Setup) -> (Granted, SecretValues) {
+        let mut parts = vec![(setup.granted.clone(), setup.values.of_grants.clone())];
+        parts.extend(self.host.temporary.in_force(self.place()));
+        parts.push((Granted::default(), setup.values.of_policy.clone()));
+        parts.extend(self.lease.as_ref().map(|lease| (lease.granted.clone(), lease.values.clone())));
+        let mut values = SecretValues::default();
+        parts.iter().for_each(|(_, more)| values.add(more));
+        (Granted::sum(parts.into_iter().map(|(granted, _)| granted)), values)
+    }
+
     /// Serves a new cell's proxy, ports and sockets, if its backend has them.
     pub(super) async fn open_network(&mut self) -> Result<()> {
         let Some(relay) = self.lifecycle.cell_mut() else { return Ok(()) };
@@ -24,10 +35,14 @@ impl Runner {
     /// Puts the policy's hosts, ports and sockets in force in the live cell, if there is one: all or, after an error,
     /// none. Says which open connections are outside them, one sentence each.
     pub(super) async fn apply_network(&mut self, policy: &ResolvedPolicy) -> Result<Vec<String>> {
-        let mut policy = policy.clone();
-        policy.writable.extend(self.record.setup.granted.writable().cloned());
+        let (mut policy, (granted, values)) = (policy.clone(), self.granted_with(&self.record.setup));
+        policy.writable.extend(granted.writable().cloned());
+        // An agent cannot be given new variables, so it is ready for a secret from the start.
+        let expects_secrets = self.lease.is_some();
         match self.lifecycle.cell_mut().map(Box::as_mut) {
-            Some(Relay { cell, network: Some(network), .. }) => network.apply(cell, &policy).await,
+            Some(Relay { cell, network: Some(network), .. }) => {
+                network.apply(cell, &policy, &values, expects_secrets).await
+            }
             _ => Ok(Vec::new()),
         }
     }
@@ -35,25 +50,30 @@ impl Runner {
     /// Brings the live cell in line with the grants. After an error it may be half changed, so it is killed.
     pub async fn apply_grants(&mut self) -> Result<Regranted> {
         let applied = async {
+            let (granted, _) = self.granted_with(&self.record.setup);
             let Some(relay) = self.lifecycle.cell_mut() else { return Ok(Regranted::default()) };
-            let (host, Setup { policy, granted, .. }) = (&self.host, &self.record.setup);
+            let (host, policy) = (&self.host, &self.record.setup.policy);
             let mut done =
-                relay.cell.regrant(&host.config.launcher, policy, granted, &host.host_paths).await?;
-            self.regrant_network(&mut done).await.map(|()| done)
+                relay.cell.regrant(&host.config.launcher, policy, &granted, &host.host_paths).await?;
+            let kept = host.state.folder(self.record.workspace_key()).join("kept");
+            let kept =
+                self.lease.as_ref().and_then(|lease| Some(kept.join(lease.directory.as_ref()?).into()));
+            relay.cell.show_kept(&host.config.launcher, kept).await?;
+            self.regrant_network(&granted, &mut done).await.map(|()| done)
         };
         applied.await.inspect_err(|error| self.give_up_cell(error))
     }
 
-    async fn regrant_network(&mut self, done: &mut Regranted) -> Result<()> {
-        let Setup { policy, granted, .. } = self.record.setup.clone();
+    async fn regrant_network(&mut self, granted: &Granted, done: &mut Regranted) -> Result<()> {
+        let policy = self.record.setup.policy.clone();
         let all = ResolvedPolicy { net: granted.net_with(&policy), ..policy.clone() };
         if let Ok(still_open) = self.apply_network(&all).await {
             done.held.extend(still_open);
             return Ok(());
         }
         // A command may have bound a granted port. Add the services one by one, so that only that grant fails.
-        let mut most =
-            ResolvedPolicy { net: NetPolicy { rules: all.net.rules, ..policy.net.clone() }, ..policy };
+        let NetPolicy { rules, secrets, .. } = all.net;
+        let mut most = ResolvedPolicy { net: NetPolicy { rules, secrets, ..policy.net.clone() }, ..policy };
         for (name, service) in granted.services() {
             let wider = ResolvedPolicy { net: service.net_with(&most), ..most.clone() };
             match self.apply_network(&wider).await {

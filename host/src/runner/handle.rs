@@ -4,16 +4,16 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use execd_proto::{Action, BeginStep, Code, EndStep, Error, Request, Result, Workspace};
+use execd_proto::{Action, BeginStep, Code, EndStep, Error, MarkStep, Request, Result, Workspace};
 use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Holder, Job};
+use super::{Holder, Job, Lease};
 use crate::lock;
 use crate::network::Egress;
 use crate::outbox::Outbox;
 use crate::peer::Peer;
-use crate::store::{self, Operation, Record, Who};
+use crate::store::{self, Operation, Record, Setup, Who};
 
 /// Where a message's result goes. A runner that has ended drops it, and the asker gets the reason.
 pub(crate) type Answer<T> = oneshot::Sender<Result<T>>;
@@ -21,7 +21,7 @@ pub(crate) type Answer<T> = oneshot::Sender<Result<T>>;
 /// What every runner takes, a workspace's or a branch's.
 pub(crate) enum RunnerMessage {
     Act(Box<Job>),
-    /// A connection has closed, which may cancel its commands.
+    /// A connection has closed, which may cancel its commands and end its lease.
     ClientLeft,
     /// Take one message from the supervisor's own queue. This marker keeps the two queues in one order.
     Supervisor,
@@ -41,6 +41,15 @@ pub(crate) enum RunnerMessage {
     HeldStep(Answer<Option<Box<(BeginStep, EndStep)>>>),
     /// Begins a step for work that is done elsewhere, and gives the keeper to end it with, if there is one.
     BeginStep(Box<BeginStep>, Answer<Option<Peer>>),
+    /// Puts a lease in force.
+    Lease(Box<Lease>, Answer<()>),
+    /// Ends this connection's lease, if it has one, and no longer keeps the cell for it.
+    Release(Arc<Outbox>, Answer<()>),
+    /// The setup with all that the lease adds, if there is one.
+    LeasedSetup(Answer<Option<Box<Setup>>>),
+    MarkStep(Arc<Outbox>, Box<MarkStep>, Answer<()>),
+    /// A temporary grant has ended.
+    Regrant,
     /// Ends the cell. The next action starts another.
     EndCell(execd_proto::StoppedBy, Answer<()>),
     /// The host is stopping, and commands get this long to finish. The next host restarts the cell.

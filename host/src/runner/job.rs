@@ -17,6 +17,8 @@ pub(crate) struct Job {
     pub id: String,
     pub action: Action,
     pub who: Who,
+    /// The connection that sent it, also for a held run. The host's own have none.
+    pub(super) sender: Weak<Outbox>,
     pub umask: Option<u32>,
     /// Its paths may lead anywhere that a command can.
     pub cell: bool,
@@ -52,14 +54,23 @@ pub(crate) enum Recipient {
 impl Job {
     pub fn new(request: &Request, action: Action, who: Who, responder: Responder, advisor: Advisor) -> Self {
         let (cancel_on_disconnect, grace) = (request.cancel_on_disconnect, Self::grace(request));
+        let sender = Arc::downgrade(&responder.outbox);
         let job = Self::of(request, action, who, Recipient::Client(responder));
-        Self { cancel_on_disconnect, grace, advisor: Some(advisor), ..job }
+        Self { sender, cancel_on_disconnect, grace, advisor: Some(advisor), ..job }
     }
 
     /// A held run's command. The run itself cancels it when its callers have gone.
-    pub fn for_run(request: &Request, action: Action, who: Who) -> (Self, oneshot::Receiver<Reply>) {
-        let (sender, reply) = oneshot::channel();
-        (Self::of(request, action, who, Recipient::Run(Some(sender))), reply)
+    pub fn for_run(
+        request: &Request,
+        action: Action,
+        who: Who,
+        by: &Arc<Outbox>,
+    ) -> (Self, oneshot::Receiver<Reply>) {
+        let (to, reply) = oneshot::channel();
+        (
+            Self { sender: Arc::downgrade(by), ..Self::of(request, action, who, Recipient::Run(Some(to))) },
+            reply,
+        )
     }
 
     fn of(request: &Request, action: Action, who: Who, to: Recipient) -> Self {
@@ -67,6 +78,7 @@ impl Job {
             id: request.id.clone(),
             action,
             who,
+            sender: Weak::new(),
             umask: request.umask,
             cell: request.cell,
             ephemeral: request.ephemeral,

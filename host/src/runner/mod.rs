@@ -4,7 +4,8 @@
 //! takes a [`Job`], reserves its id, has the supervisor wake the cell, records an intent, and sends the job through the
 //! [`Relay`]. The reply is recorded before the client gets it. The cell's [`State`] says whether it runs, and when it
 //! is restarted. Where there is a history, `steps` tells its keeper of each action, and `history` passes on the actions
-//! about it. In place that keeper is a `recorder`.
+//! about it. In place that keeper is a `recorder`. An agent that runs whole in the cell has a `lease` on it, and `marks`
+//! its own steps.
 
 mod actions;
 mod cycle;
@@ -15,12 +16,15 @@ mod history;
 mod holder;
 mod idle;
 mod job;
+mod lease;
 mod lifecycle;
+mod marks;
 mod recorder;
 mod relay;
 mod steps;
 mod stop_watch;
 mod supervise;
+mod temporary;
 mod tmp;
 pub(crate) mod walls;
 
@@ -48,12 +52,14 @@ pub(crate) use directory::ON_REPLACED;
 pub(crate) use handle::{Answer, Handle, RunnerHandle, RunnerMessage};
 pub(crate) use holder::Holder;
 pub(crate) use job::Job;
+pub(crate) use lease::Lease;
 pub(crate) use supervise::{Supervisor, answer, spawn};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("history_wait_ms", history::KEEPER_TIME.as_millis() as u64),
     ("wall_wait_ms", walls::LOOK_TIME.as_millis() as u64),
     ("step_subject_bytes", steps::MAX_SUBJECT as u64),
+    ("open_steps", marks::MAX_OPEN as u64),
     ("saved_tmp_seconds", tmp::KEPT_TIME.as_secs()),
 ];
 
@@ -77,6 +83,9 @@ pub(crate) struct Runner {
     unsettled: HashMap<String, Intent>,
     /// Connections that keep the cell from being idle.
     pub holders: Vec<Arc<Outbox>>,
+    lease: Option<Box<Lease>>,
+    /// The steps that the lease's holder has begun, oldest first.
+    marks: VecDeque<marks::Mark>,
     pub last_used: Instant,
     /// It runs a branch that is still being made. Its cell is never idle, and holds nothing worth keeping.
     pub is_provisional: bool,
@@ -90,6 +99,7 @@ pub(crate) fn describe(record: &Record) -> Workspace {
     Workspace {
         // The values may be secrets.
         env_names: std::mem::take(&mut policy.env).into_keys().collect(),
+        missing_secrets: record.setup.missing_secrets().into_iter().map(String::from).collect(),
         name: record.name.clone(),
         incarnation: record.incarnation.clone(),
         directory: record.setup.policy.root.to_string(),
@@ -131,6 +141,8 @@ impl Runner {
             deferred: VecDeque::new(),
             unsettled: HashMap::new(),
             holders: Vec::new(),
+            lease: None,
+            marks: VecDeque::new(),
             last_used: Instant::now(),
             is_provisional: false,
         };
@@ -192,6 +204,9 @@ impl Runner {
     pub fn publish(&mut self) {
         *lock(&self.status) = Status { workspace: self.describe(), ended: self.lifecycle.ended().cloned() };
         let working = matches!(self.lifecycle.state, State::Running { .. } | State::Restarting(_));
+        // The values of granted secrets would go with the host.
+        let holds_secrets = self.record.branch.is_none() && !self.record.setup.values.of_grants.is_empty();
+        let working = working || (holds_secrets && self.lifecycle.ended().is_none());
         self.working = working.then(|| self.working.take().unwrap_or_else(|| self.host.work.enter()));
     }
 

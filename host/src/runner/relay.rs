@@ -14,7 +14,7 @@ use super::job::is_recorded;
 use super::stop_watch::StopWatch;
 use crate::cell::Cell;
 use crate::network::Network;
-use crate::store::{Intent, Reservation};
+use crate::store::{Intent, Reservation, Role};
 
 /// How long execd may take over a question of the host's own. At the start that includes recovery.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(60);
@@ -165,6 +165,7 @@ impl Relay {
                 return self.unreported.truncate(MAX_UNREPORTED);
             }
             (Action::Output(asked), Some(Outcome::Output(it))) if it.ending.is_some() => &asked.command,
+            (Action::Wait(_), _) if job.who.role == Role::Host => return,
             (Action::Wait(asked), Some(Outcome::Wait(it))) if ended(&it.status) => &asked.command,
             (Action::Kill(asked), Some(Outcome::Kill(_))) => &asked.command,
             _ => return,
@@ -203,9 +204,9 @@ pub(super) fn unhealthy(ended: &str) -> Error {
 fn encode(id: &str, job: &Job, cell: &Cell) -> Vec<u8> {
     let (id, mut action, protected_settings) =
         (id.into(), Some(job.action.clone()), cell.protected_settings().into());
-    // It may hold a login, and execd is in the cell.
+    // These may hold a login or a secret, and execd is in the cell.
     if let Some(Some(caller)) = action.as_mut().and_then(Action::command_caller) {
-        caller.upstream = None;
+        (caller.upstream, caller.secrets) = Default::default();
     }
     let &Job { umask, ephemeral, cell, .. } = job;
     Request { id, umask, ephemeral, cell, protected_settings, action, ..Request::default() }.encode_to_vec()

@@ -77,7 +77,12 @@ impl Runner {
         let Some(error) = failure.filter(|_| !self.may_go_unrecorded(&job)) else {
             let network = self.relay().and_then(|relay| relay.network.as_ref());
             let traffic = network.filter(|_| job.action.kind() == Kind::Effect).map(|it| it.egress.mark());
-            job.step = Some(OpenStep { begin, traffic }.into());
+            if begin.background_after_ms == Some(0) && self.is_leased_by(job.sender.as_ptr()) {
+                // It marks its own steps, and what changes after the last of them is not its work.
+                self.tell_keeper(EndStep { id: begin.id, ending: "started".into(), ..EndStep::default() });
+            } else {
+                job.step = Some(OpenStep { begin, traffic }.into());
+            }
             return self.send(job, reservation, intent);
         };
         if let Some(intent) = intent {
@@ -135,7 +140,8 @@ impl Runner {
     /// Tells a new recorder of the steps that are still open.
     pub(super) fn begin_steps_again(&self) {
         let pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
-        pending.filter_map(|it| it.first.step.as_ref()).for_each(|step| self.tell_keeper(step.begin.clone()));
+        let steps = pending.filter_map(|it| Some(&it.first.step.as_ref()?.begin));
+        steps.chain(self.marks.iter().map(|it| &it.begin)).for_each(|begin| self.tell_keeper(begin.clone()));
     }
 }
 
@@ -180,7 +186,8 @@ fn begin(id: &str, action: &Action) -> BeginStep {
         }
         _ => None,
     };
-    BeginStep { id: id.into(), action: action.name().into(), subject: subject(action), background_after_ms }
+    let (id, subject) = (id.into(), subject(action));
+    BeginStep { id, action: action.name().into(), subject, background_after_ms, has_run: false }
 }
 
 /// The command line, or the path. Never what a file, stdin or a variable holds.
@@ -206,6 +213,10 @@ fn subject(action: &Action) -> String {
     if matches!(action, Action::Exec(Exec { more: Some(_), .. }) | Action::Git(Git { more: Some(_), .. })) {
         subject += " …";
     }
+    clip(subject)
+}
+
+pub(super) fn clip(mut subject: String) -> String {
     if subject.len() > MAX_SUBJECT {
         subject.truncate(subject.floor_char_boundary(MAX_SUBJECT - '…'.len_utf8()));
         subject.push('…');
@@ -225,6 +236,6 @@ fn ending(reply: &Reply) -> String {
     }
 }
 
-fn now_ns() -> i64 {
+pub(super) fn now_ns() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }

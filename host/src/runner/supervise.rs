@@ -13,7 +13,7 @@ use super::directory::needs_directory;
 use super::job::{Recipient, is_of_history, is_recorded};
 use super::lifecycle::State;
 use super::relay::Relay;
-use super::{Answer, Event, Handle, Job, Runner, RunnerMessage};
+use super::{Answer, Event, Handle, Job, Runner, RunnerMessage, lease, marks};
 use crate::context::Context;
 use crate::store::{self, Record};
 
@@ -36,6 +36,11 @@ pub(crate) trait Supervisor: Send + 'static {
     /// Brings the cell's view of the workspace up to date, and says why it is not, if so. It may start another cell.
     fn catch_up(&mut self) -> impl Future<Output = Result<String>> + Send {
         async { Ok(String::new()) }
+    }
+
+    /// Adopts the backend and policy of a new lease, if it has its own.
+    fn take_base(&mut self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
     }
 
     fn before_command(&mut self) -> impl Future<Output = Result<()>> + Send {
@@ -118,7 +123,30 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
     let runner = supervisor.runner();
     match message {
         RunnerMessage::Act(_) | RunnerMessage::Supervisor => unreachable!("the loop takes these"),
-        RunnerMessage::ClientLeft => runner.cancel_abandoned().await,
+        RunnerMessage::ClientLeft => {
+            runner.cancel_abandoned().await;
+            runner.end_abandoned_lease().await;
+        }
+        // The workspace asks these in order to change its policy, which such a branch does not have.
+        RunnerMessage::InUse(to) if runner.own_base().is_some() => _ = to.send(Ok(false)),
+        RunnerMessage::Holder(to) if runner.own_base().is_some() => _ = to.send(Ok(None)),
+        RunnerMessage::EndCell(StoppedBy::Unspecified, to) if runner.own_base().is_some() => {
+            _ = to.send(Ok(()))
+        }
+        RunnerMessage::Lease(wanted, to) => answer(lease::begin(supervisor, *wanted).await, supervisor, to),
+        RunnerMessage::Release(holder, to) => {
+            if runner.is_leased_by(Arc::as_ptr(&holder)) {
+                runner.end_lease().await;
+            }
+            runner.holders.retain(|other| !Arc::ptr_eq(other, &holder));
+            answer(Ok(()), supervisor, to);
+        }
+        RunnerMessage::LeasedSetup(to) => _ = to.send(Ok(runner.leased_setup().map(Box::new))),
+        RunnerMessage::MarkStep(by, mark, to) => {
+            answer(marks::mark(supervisor, &by, *mark).await, supervisor, to)
+        }
+        // A failure kills the cell.
+        RunnerMessage::Regrant => _ = runner.apply_grants().await,
         RunnerMessage::Record(to) => _ = to.send(Ok(runner.record.clone())),
         RunnerMessage::InUse(to) => _ = to.send(Ok(runner.in_use().await)),
         RunnerMessage::Holder(to) => _ = to.send(Ok(runner.holder().await)),

@@ -1,8 +1,11 @@
 //! The audit record: one sequence of who did what, and how it ended. It outlives the workspaces in it.
 
+use std::borrow::Cow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use execd_proto::{Action, ExecResult, LogEntry, LogResult, Outcome, Reply, Result, Workspace};
+use execd_proto::{
+    Action, Exec, ExecResult, LogEntry, LogResult, Outcome, Reply, Result, RunHeld, Workspace,
+};
 use rusqlite::Row;
 
 use super::{Change, Record, Store};
@@ -86,19 +89,16 @@ fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT)]
 }
 
-/// What an action names. Arguments and shell lines are left out, as they may hold contents or secrets.
-pub(crate) fn subject(action: &Action) -> &str {
-    match action {
+/// What an action names. Arguments are left out, as they may hold contents or secrets.
+pub(crate) fn subject(action: &Action) -> Cow<'_, str> {
+    Cow::Borrowed(match action {
+        Action::Exec(exec) | Action::RunHeld(RunHeld { exec: Some(exec), .. }) => return program(exec),
         Action::Write(it) => &it.path,
         Action::Edit(it) => it.edits.first().map_or("", |first| &first.path),
         Action::Mkdir(it) => &it.path,
         Action::Remove(it) => &it.path,
         Action::Rename(it) => &it.from,
         Action::Copy(it) => &it.to,
-        Action::Exec(it) => it.argv.first().map_or("", |program| program),
-        Action::RunHeld(it) => {
-            it.exec.iter().flat_map(|exec| &exec.argv).next().map_or("", |program| program)
-        }
         Action::Git(it) => it.args.first().filter(|arg| !arg.starts_with('-')).map_or("", |verb| verb),
         Action::Input(it) => &it.command,
         Action::Signal(it) => &it.command,
@@ -117,7 +117,35 @@ pub(crate) fn subject(action: &Action) -> &str {
         Action::DenyGrant(it) => &it.request,
         Action::RevokeGrant(it) => &it.request,
         _ => "",
+    })
+}
+
+/// A command's program. Of a shell's line it has the first word too.
+fn program(exec: &Exec) -> Cow<'_, str> {
+    let is_shell = |program: &str| matches!(program.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh"));
+    match &exec.argv[..] {
+        [] => format!("sh -c {}", first_word(&exec.shell)).into(),
+        [shell, flag, line, ..] if is_shell(shell) && matches!(&**flag, "-c" | "-lc" | "-ec") => {
+            format!("{} {flag} {}", clip(shell), first_word(line)).into()
+        }
+        [program, ..] => program.into(),
     }
+}
+
+/// What a shell's line begins with, after any assignments. If one is quoted its end is not known, and its name is given.
+fn first_word(line: &str) -> &str {
+    let is_plain = |it: char| it.is_alphanumeric() || "_-+./".contains(it);
+    for word in line.split_whitespace().map(|it| it.trim_start_matches(['(', '{', '!', '"', '\''])) {
+        let (start, rest) = word.split_at(word.find(|it| !is_plain(it)).unwrap_or(word.len()));
+        match rest.strip_prefix('=') {
+            Some(value) if value.contains(['"', '\'', '\\', '`', '(', '{']) => {
+                return clip(&word[..=start.len()]);
+            }
+            None if !word.is_empty() => return clip(start),
+            _ => {}
+        }
+    }
+    ""
 }
 
 pub(super) fn ending(reply: &Reply) -> String {
@@ -188,4 +216,23 @@ fn read_entry(row: &Row) -> rusqlite::Result<LogEntry> {
         subject: row.get("subject")?,
         ending: row.get("ending")?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_gives_its_first_word_and_no_value() {
+        for (line, wanted) in [
+            ("git push origin", "git"),
+            ("  ./x.sh; ls", "./x.sh"),
+            ("( cd a && make )", "cd"),
+            ("TOKEN=hush B=1 curl -u hush", "curl"),
+            ("TOKEN='hush hush' curl", "TOKEN="),
+            ("TOKEN=$(echo hush) curl", "TOKEN="),
+            ("TOKEN=a\\ hush curl", "TOKEN="),
+            ("", ""),
+        ] {
+            assert_eq!(super::first_word(line), wanted, "{line}");
+        }
+    }
 }

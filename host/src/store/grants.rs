@@ -1,10 +1,11 @@
 //! Requests for grants, and what became of each.
 
 use execd_policy::Granted;
-use execd_proto::{Code, Error, Grant, GrantState, ListGrants, Policy, Result};
+use execd_proto::{Code, Error, Grant, GrantState, GrantTerm, ListGrants, Policy, Result};
 use rusqlite::{Connection, Params, Row, params};
 
 use super::{Change, Entry, Role, Store, Who, from_json, now_ms, to_json};
+use crate::secrets::placeholder;
 
 /// Requests of one workspace that are neither pending nor in force.
 pub(crate) const KEPT_CLOSED: usize = 256;
@@ -41,6 +42,23 @@ pub(crate) struct Terms {
     pub created_ms: i64,
     /// The policy's revision once it was allowed or revoked.
     pub revision: u64,
+    pub term: GrantTerm,
+    /// The key of the workspace or branch that asked, if a command waits there or it is leased. A temporary grant reaches
+    /// only that cell.
+    pub cell: Option<i64>,
+    /// The leased branch that asked.
+    pub branch: String,
+}
+
+impl Terms {
+    /// Whether less was granted than was asked for.
+    fn is_part(&self) -> bool {
+        let (granted, resolved) = (&self.granted, &self.resolved);
+        let is_bound = |name: &String| granted.net.secrets.iter().any(|rule| rule.name == *name);
+        (&granted.paths, &granted.settings) != (&resolved.paths, &resolved.settings)
+            || !granted.net.covers(&resolved.net)
+            || !resolved.unbound.iter().all(is_bound)
+    }
 }
 
 impl GrantRecord {
@@ -60,7 +78,7 @@ impl GrantRecord {
 
     pub fn describe(&self, who: Who) -> Grant {
         let terms = &self.terms;
-        let is_part = terms.granted != terms.resolved;
+        let is_part = terms.is_part();
         let next = match self.state {
             GrantState::Pending => "Wait for an operator's answer, or go on with other work meanwhile.",
             GrantState::Allowed if is_part => {
@@ -73,7 +91,13 @@ impl GrantRecord {
             GrantState::Destroyed => "Nothing more can be done in this workspace.",
             _ => "Do without it, and tell the person who runs you if you cannot.",
         };
+        let secrets = terms.granted.net.secrets.iter().filter(|_| self.state == GrantState::Allowed);
         Grant {
+            placeholders: secrets
+                .map(|it| (it.name.clone(), placeholder(self.workspace, &it.name)))
+                .collect(),
+            term: terms.term.into(),
+            branch: terms.branch.clone(),
             request: self.id.clone(),
             workspace: self.name.clone(),
             owner: self.owner,
@@ -94,9 +118,7 @@ impl GrantRecord {
     /// The refusal of an answer that comes second.
     pub fn already_settled(&self) -> Error {
         let (what, next) = match self.state {
-            GrantState::Allowed if self.terms.granted == self.terms.resolved => {
-                ("was allowed", "Leave it, or revoke it.")
-            }
+            GrantState::Allowed if !self.terms.is_part() => ("was allowed", "Leave it, or revoke it."),
             GrantState::Allowed => ("was allowed in part", "Revoke it, or have the rest asked for again."),
             GrantState::Covered => ("asked for nothing new", "Leave it; there is nothing to decide."),
             state => {
@@ -135,8 +157,9 @@ impl Store {
         self.read(|database| select(database, "workspace = ? AND state = ?", [workspace, state as i64])).await
     }
 
-    pub async fn pending_grants(&self) -> Result<Vec<GrantRecord>> {
-        self.read(|database| select(database, "state = ?", [PENDING])).await
+    /// Those that are pending or allowed.
+    pub async fn open_grants(&self) -> Result<Vec<GrantRecord>> {
+        self.read(|database| select(database, "state IN (?, ?)", [PENDING, ALLOWED])).await
     }
 
     /// The next few requests of `uid`, or for root of anyone, by their last change.
@@ -198,7 +221,7 @@ impl Change<'_> {
         self.execute(sql, (owner, DESTROYED, KEPT_CLOSED))
     }
 
-    fn close(&self, grants: Vec<GrantRecord>, state: GrantState) -> rusqlite::Result<()> {
+    pub fn close(&self, grants: Vec<GrantRecord>, state: GrantState) -> rusqlite::Result<()> {
         grants.into_iter().try_for_each(|grant| self.save_grant(&GrantRecord { state, ..grant }, Who::host()))
     }
 }

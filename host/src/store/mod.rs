@@ -27,7 +27,7 @@ mod rows;
 mod state_dir;
 mod sweep;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -58,9 +58,8 @@ pub(crate) struct Store {
     pub disk_reserve: Arc<Reserve>,
     reserved: Arc<Reservations>,
     unreceived: Mutex<Unreceived>,
-    /// The variables that unnamed workspaces' policies set, by key. Each caller brings its own, and they may be
-    /// secrets, so they stay off the disk.
-    variables: Mutex<HashMap<i64, BTreeMap<String, String>>>,
+    /// By workspace.
+    unstored: Mutex<HashMap<i64, records::Unstored>>,
     /// Wakes those who follow the audit record.
     pub written: Notify,
     /// Wakes those who wait for a request to be made or answered.
@@ -86,9 +85,9 @@ impl Store {
         let room = disk_reserve.lend_if_full();
         let database = Database::new(open::open(&path)?);
         disk_reserve.refill();
-        let (reserved, unreceived, variables, written, grant_changed) = Default::default();
+        let (reserved, unreceived, unstored, written, grant_changed) = Default::default();
         let store =
-            Self { path, database, disk_reserve, reserved, unreceived, variables, written, grant_changed };
+            Self { path, database, disk_reserve, reserved, unreceived, unstored, written, grant_changed };
         Ok((store, room))
     }
 

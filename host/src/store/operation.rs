@@ -16,7 +16,7 @@ pub(crate) struct Operation {
 impl Operation {
     /// For an action whose id belongs to the caller's uid.
     pub fn new(who: Who, request: &Request, action: &Action, workspace: &str, dry_run: bool) -> Self {
-        let entry = Entry::new(who, &request.id, action.name(), super::subject(action));
+        let entry = Entry::new(who, &request.id, action.name(), &super::subject(action));
         let intent = Intent {
             digest: Digest::of(action).0,
             provable: true,

@@ -1,5 +1,7 @@
 //! The registry: which workspaces exist, and how each is to be built.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use execd::Bounds;
 use execd_policy::{Ability, Backend, Granted, HostPath, ResolvedPolicy, limits};
 use execd_proto::{Code, Error, Limits, Result, fresh_id};
@@ -8,6 +10,7 @@ use rusqlite::{OptionalExtension, Params, Row};
 
 use super::{BranchRecord, Change, Frozen, Scope, Store, from_json, now_ms, to_json};
 use crate::lock;
+use crate::secrets::Values;
 
 /// The longest name of a workspace or a branch.
 pub(crate) use execd_proto::text::MAX_NAME;
@@ -37,6 +40,8 @@ pub(crate) struct BranchOf {
     pub frozen: Option<Frozen>,
     /// The limits before the branch's own lowered them.
     pub shared_limits: Limits,
+    /// Its workspace is named.
+    pub of_named: bool,
 }
 
 /// How a workspace's cell is built.
@@ -56,6 +61,15 @@ pub(crate) struct Setup {
     pub history: bool,
     /// Its directory has had a `.git`, and so stays the top of a project.
     pub had_git: bool,
+    pub values: Values,
+}
+
+/// The part of a setup that is kept only in memory.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Unstored {
+    /// Those that an unnamed workspace's policy sets. Each caller brings its own, and they may be secrets.
+    variables: BTreeMap<String, String>,
+    values: Values,
 }
 
 /// What decides how long a workspace that `open` made is kept.
@@ -84,13 +98,18 @@ impl Record {
         let shared_limits = self.setup.policy.limits;
         self.setup.policy.limits = limits::within(&shared_limits, &branch.own_limits, Bounds::default_pids);
         let (name, frozen) = (branch.name.clone(), branch.frozen.clone());
-        let branch = Some(BranchOf { base: branch.base, name, frozen, shared_limits });
+        let branch = Some(BranchOf { base: branch.base, name, frozen, shared_limits, of_named: self.named });
         Self { key, incarnation, named: false, running: false, branch, ..self }
     }
 
     /// The key of the workspace, also in a branch's record.
     pub fn workspace_key(&self) -> i64 {
         self.branch.as_ref().map_or(self.key, |branch| branch.base)
+    }
+
+    /// Whether the workspace is named, also in a branch's record.
+    pub fn workspace_is_named(&self) -> bool {
+        self.branch.as_ref().map_or(self.named, |branch| branch.of_named)
     }
 
     pub fn check_not_stopped(&self) -> Result<()> {
@@ -121,8 +140,18 @@ impl Record {
 
 impl Setup {
     pub fn new(backend: Backend, policy: ResolvedPolicy) -> Self {
-        let granted = Granted::default();
-        Self { backend, policy, granted, revision: 1, build: 1, home: 1, history: false, had_git: false }
+        let (granted, values) = Default::default();
+        Self {
+            backend,
+            policy,
+            granted,
+            values,
+            revision: 1,
+            build: 1,
+            home: 1,
+            history: false,
+            had_git: false,
+        }
     }
 
     /// The paths outside the workspace that commands can change.
@@ -142,7 +171,14 @@ impl Setup {
         let revision = self.revision + u64::from(differs);
         let (granted, history) = (self.granted.clone(), self.history || other.history);
         let had_git = self.had_git || other.had_git;
-        Ok(Self { granted, revision, build: self.build, home: self.home, history, had_git, ..other })
+        let values = Values { of_grants: self.values.of_grants.clone(), ..other.values.clone() };
+        Ok(Self { granted, revision, build: self.build, home: self.home, history, had_git, values, ..other })
+    }
+
+    /// The names of the secrets that have no value.
+    pub fn missing_secrets(&self) -> BTreeSet<&str> {
+        let of_policy = self.values.of_policy.missing(&self.policy.net.secrets);
+        of_policy.chain(self.values.of_grants.missing(&self.granted.net.secrets)).collect()
     }
 }
 
@@ -151,8 +187,9 @@ impl Store {
         let select = "SELECT key, name, incarnation, named, running, owner, setup FROM workspaces";
         let mut records = self.rows(&format!("{select} WHERE {condition}"), params, Record::read).await?;
         for record in &mut records {
-            if let Some(variables) = lock(&self.variables).get(&record.key) {
-                record.setup.policy.policy_env.clone_from(variables);
+            if let Some(Unstored { variables, values }) = lock(&self.unstored).get(&record.key).cloned() {
+                record.setup.policy.policy_env.extend(variables);
+                record.setup.values = values;
             }
         }
         Ok(records)
@@ -225,11 +262,11 @@ impl Change<'_> {
     pub fn save(&self, record: &Record) -> rusqlite::Result<()> {
         let Record { key, name, incarnation, owner, named, running, setup, .. } = record;
         let mut setup = setup.clone();
-        let mut variables = lock(&self.1.variables);
-        variables.remove(key);
-        if !named && !setup.policy.policy_env.is_empty() {
-            variables.insert(*key, std::mem::take(&mut setup.policy.policy_env));
-        }
+        let variables = if *named { BTreeMap::new() } else { std::mem::take(&mut setup.policy.policy_env) };
+        match (Unstored { variables, values: setup.values.clone() }) {
+            nothing if nothing == Unstored::default() => lock(&self.1.unstored).remove(key),
+            unstored => lock(&self.1.unstored).insert(*key, unstored),
+        };
         let sql = "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
                    ON CONFLICT (key) DO UPDATE SET name = ?3, named = ?6, running = ?7, owner = ?8, setup = ?9";
         let (directory, owned_by, setup) = (setup.policy.root.to_string(), to_json(owner)?, to_json(&setup)?);
@@ -245,7 +282,7 @@ impl Change<'_> {
     /// Forgets a workspace. Its ids go separately, as there may be many.
     pub fn destroy(&self, record: &Record) -> rusqlite::Result<()> {
         self.destroy_grants(record.key, record.owner.uid)?;
-        lock(&self.1.variables).remove(&record.key);
+        lock(&self.1.unstored).remove(&record.key);
         self.execute("DELETE FROM frozen_layers WHERE base = ?", [record.key])?;
         self.execute("DELETE FROM workspaces WHERE key = ?", [record.key])?;
         self.execute("DELETE FROM intents WHERE scope = ?", [record.key])

@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use execd_policy::net::rule::Rule;
 use execd_policy::{
     Backend, DirectoryId, Granted, GrantedPath, HostPath, Masks, NetPolicy, ResolvedPolicy, Restrictions,
+    SecretRule,
 };
-use execd_proto::{Disposition, Limits, Policy};
+use execd_proto::{Disposition, GrantTerm, Limits, Policy};
 use execd_sandbox::user::User;
 use rusqlite::types::Type;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,7 @@ use super::{
     Deciding, Entry, Fingerprint, Frozen, Intent, Journal, Operation, Role, RunPlan, Scope, Setup, Step,
     Terms, Who,
 };
+use crate::secrets::Values;
 
 pub(super) trait Stored {
     type Row: Serialize + DeserializeOwned;
@@ -82,7 +84,9 @@ macro_rules! structs {
 }
 
 as_they_are!(bool, u16, u32, u64, i64, String, [u8; 17], (i64, u32), BTreeMap<String, String>);
-as_they_are!(HostPath, (HostPath, HostPath), Rule, Policy, Limits, Disposition);
+as_they_are!(HostPath, (HostPath, HostPath), Rule, SecretRule, Policy, Limits, Disposition, GrantTerm);
+// Secrets are never stored.
+stored!([Values] as (), |_it| (), Values::default());
 stored!([Scope] as i64, |it| it.0, Scope(it));
 stored!(<T: Sized> [Option<T>] as Option<T::Row>, |it| it.as_ref().map(T::to_row), it.map(T::from_row));
 stored!(<T: Sized> [Vec<T>] as Vec<T::Row>, |it| it.iter().map(T::to_row).collect(), it.into_iter().map(T::from_row).collect());
@@ -101,6 +105,7 @@ structs! {
         revision: u64 => revision, build: u64 => build, home: u64 => home,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")] history: bool => history,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")] had_git: bool => had_git,
+        #[serde(skip)] values: Values => values,
     }
     PolicyRow(ResolvedPolicy) {
         root: HostPath => root, home: HostPath => home,
@@ -120,6 +125,7 @@ structs! {
     #[derive(Default)] #[serde(default)]
     NetRow(NetPolicy) {
         rules: BTreeSet<Rule> => rules, ports: BTreeSet<u16> => ports, sockets: BTreeSet<HostPath> => sockets,
+        #[serde(skip_serializing_if = "Vec::is_empty")] secrets: BTreeSet<SecretRule> => secrets,
     }
     #[derive(Default)] #[serde(default)]
     RestrictionsRow(Restrictions) { guarded: Masks => masks, limits: Limits => limits, }
@@ -129,10 +135,12 @@ structs! {
         asked: Policy => asked, resolved: Granted => resolved, granted: Granted => granted,
         why: String => why, note: String => note, command: String => command,
         created_ms: i64 => created_ms, revision: u64 => revision,
+        term: GrantTerm => term, cell: Option<i64> => cell, branch: String => branch,
     }
     #[derive(Default)] #[serde(default)]
     GrantedRow(Granted) {
         paths: Vec<GrantedPath> => paths, reach: NetPolicy => net, settings: BTreeSet<HostPath> => settings,
+        #[serde(skip_serializing_if = "Vec::is_empty")] unbound: BTreeSet<String> => unbound,
     }
     GrantedPathRow(GrantedPath) {
         place: HostPath => real, read_only: bool => read_only, is_dir: bool => is_dir,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_policy::{Ability, Granted, MAX_PATHS};
+use execd_policy::{Ability, Granted, MAX_PATHS, ResolvedPolicy, SecretValues};
 use execd_proto::*;
 use futures_util::future::join_all;
 
@@ -13,6 +13,7 @@ use crate::branch::BranchMessage;
 use crate::cell::{Regranted, clear_mount_points};
 use crate::context::{Context, Life};
 use crate::crash;
+use crate::outbox::Outbox;
 use crate::runner::Supervisor;
 use crate::store::{Change, GrantRecord, Operation, Record, now_ms};
 
@@ -26,7 +27,12 @@ const CHECK_CLOCK: Duration = Duration::from_secs(60);
 const MAX_HELD: usize = 64;
 
 impl WorkspaceSupervisor {
-    pub async fn admit_grant(&mut self, grant: GrantRecord, operation: Operation) -> Result<Reply> {
+    pub async fn admit_grant(
+        &mut self,
+        grant: GrantRecord,
+        asker: Option<Arc<Outbox>>,
+        operation: Operation,
+    ) -> Result<Reply> {
         if let Some(recorded) = operation.replay(self.store()).await? {
             return Ok(recorded);
         }
@@ -44,6 +50,9 @@ impl WorkspaceSupervisor {
         };
         self.store().write(record).await?;
         if is_pending {
+            asker
+                .iter()
+                .for_each(|asker| self.runner.host.temporary.note_asker(self.key(), &grant.id, asker));
             expire_when_due(&self.runner.host, &grant);
         }
         Ok(reply)
@@ -53,13 +62,16 @@ impl WorkspaceSupervisor {
     pub async fn allow_grant(
         &mut self,
         id: String,
-        chosen: Result<Granted>,
+        chosen: Result<(Granted, SecretValues)>,
+        term: GrantTerm,
         note: String,
         operation: Operation,
     ) -> Result<Reply> {
         self.recover_rebuild().await?;
         let mut grant = self.grant(&id).await?;
-        let same = |chosen: &Granted| chosen.to_proto() == grant.terms.granted.to_proto();
+        let same = |(chosen, _): &(Granted, _)| {
+            chosen.to_proto() == grant.terms.granted.to_proto() && term == grant.terms.term
+        };
         match grant.state {
             GrantState::Pending => {}
             GrantState::Allowed if chosen.as_ref().is_ok_and(same) => {
@@ -67,12 +79,20 @@ impl WorkspaceSupervisor {
             }
             _ => return Err(grant.already_settled()),
         }
-        (grant.state, grant.terms.granted, grant.terms.note) = (GrantState::Allowed, chosen?, note);
+        let (granted, values) = chosen?;
+        (grant.state, grant.terms.granted, grant.terms.note, grant.terms.term) =
+            (GrantState::Allowed, granted, note, term);
         self.record().setup.backend.require(Ability::LiveGrants)?;
-        let record = self.with_grant(&mut grant).await?;
-        check_room(&record)?;
+        let (mut record, end) = (self.with_grant(&mut grant).await?, self.end_of(&grant)?);
+        let mut all = self.store().grants_in(self.key(), GrantState::Allowed).await?;
+        all.push(grant.clone());
+        check_room(&Granted::sum(all.into_iter().map(|it| it.terms.granted)), &record.setup.policy)?;
+        if end.is_none() {
+            record.setup.values.of_grants.add(&values);
+        }
         let reply = operation.reply(AllowGrant::wrap(grant.describe(operation.who())));
         self.decide_grant(record, &grant, &operation, Some(&reply)).await?;
+        end.into_iter().for_each(|end| self.add_temporary(&grant, values.clone(), end));
 
         let mut missing = self.apply_grants().await.missing.into_iter();
         let granted = &grant.terms.granted;
@@ -109,12 +129,18 @@ impl WorkspaceSupervisor {
             GrantState::Allowed => {
                 grant.state = GrantState::Revoked;
                 let record = self.with_grant(&mut grant).await?;
-                self.decide_grant(record, &grant, &operation, None).await?;
+                // A temporary one goes even if that cannot be recorded.
+                self.runner.host.temporary.remove(self.key(), |it| it.id == id);
+                let decided = self.decide_grant(record, &grant, &operation, None).await;
                 still_held = self.apply_grants().await.held;
+                decided?;
                 still_held.truncate(MAX_HELD);
                 still_held.extend(self.still_given(&grant.terms.granted));
                 let (setup, revoked) = (&self.record().setup, &grant.terms.granted);
-                clear_mount_points(&self.runner.home(setup), &setup.policy, &setup.granted, revoked);
+                let open = self.store().grants_in(self.key(), GrantState::Allowed).await.unwrap_or_default();
+                let in_use =
+                    Granted::sum(open.into_iter().map(|it| it.terms.granted).chain([setup.granted.clone()]));
+                clear_mount_points(&self.runner.home(setup), &setup.policy, &in_use, revoked);
             }
             GrantState::Revoked => {}
             GrantState::Pending => {
@@ -138,7 +164,9 @@ impl WorkspaceSupervisor {
         allowed.retain(|other| other.id != grant.id);
         allowed.extend((grant.state == GrantState::Allowed).then(|| grant.clone()));
         let mut record = self.record().clone();
+        allowed.retain(|it| it.terms.term == GrantTerm::Unspecified);
         record.setup.granted = Granted::sum(allowed.into_iter().map(|it| it.terms.granted));
+        record.setup.values.of_grants.retain(&record.setup.granted.net.secrets);
         record.setup.revision += 1;
         grant.terms.revision = record.setup.revision;
         Ok(record)
@@ -173,11 +201,15 @@ impl WorkspaceSupervisor {
     }
 
     /// Brings the workspace's cell and its branches' in line with its grants.
-    async fn apply_grants(&mut self) -> Regranted {
+    pub(super) async fn apply_grants(&mut self) -> Regranted {
         let own = self.runner.apply_grants().await;
         let (setup, branches) = (&self.record().setup, self.live_branches());
-        let regrant =
-            |to| BranchMessage::Regrant { granted: setup.granted.clone(), revision: setup.revision, to };
+        let regrant = |to| BranchMessage::Regrant {
+            granted: setup.granted.clone(),
+            values: setup.values.clone(),
+            revision: setup.revision,
+            to,
+        };
         let others = join_all(branches.iter().map(|it| it.ask(regrant))).await;
         let mut all = Regranted::default();
         for Regranted { held, missing } in [own].into_iter().chain(others).flatten() {
@@ -199,11 +231,10 @@ impl WorkspaceSupervisor {
     }
 }
 
-fn check_room(record: &Record) -> Result<()> {
-    let granted = &record.setup.granted;
+fn check_room(granted: &Granted, policy: &ResolvedPolicy) -> Result<()> {
     if granted.paths.len() > MAX_PATHS
         || granted.bytes() > MAX_GRANTED_BYTES
-        || granted.net.union(&record.setup.policy.net).is_err()
+        || granted.net.union(&policy.net).is_err()
     {
         let next = "Revoke another grant first, or allow only a part.";
         return Err(Error::new(Code::TooLarge, "the workspace has no room for so many grants", next));
@@ -220,7 +251,7 @@ pub(crate) fn expire_when_due(host: &Arc<Context>, grant: &GrantRecord) {
             let changed = host.store.grant_changed.notified();
             let left = match host.store.grant(key, &id).await {
                 Ok(Some(grant)) if grant.state == GrantState::Pending => grant.expires_ms - now_ms(),
-                _ => return,
+                _ => return host.temporary.forget_asker(key, &id),
             };
             if left <= 0 && host.store.write_to_relieve(|change| change.expire_grants(key)).await.is_ok() {
                 continue;

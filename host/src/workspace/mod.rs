@@ -11,21 +11,26 @@ mod open;
 mod rebuild;
 mod recovery;
 mod registry;
+mod secrets;
+mod temporary;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use execd_policy::Granted;
-use execd_proto::{Keep, Reply, Result, Workspace};
+use execd_policy::{Granted, SecretValues};
+use execd_proto::{GrantTerm, Keep, Reply, Result, Workspace};
 use execd_sandbox::user::User;
 
 use crate::branch::BranchHandle;
+use crate::outbox::Outbox;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
-use crate::store::{BranchRecord, GrantRecord, Operation, Record, Setup, Store};
+use crate::store::{BranchRecord, GrantRecord, Operation, Record, Setup, Store, Who};
 
 pub(crate) use branches::MAX_BRANCHES;
 pub(crate) use grants::{MAX_GRANTED_BYTES, MAX_PENDING, expire_when_due};
 pub(crate) use open::Opening;
 pub(crate) use registry::{Claim, Workspaces};
+pub(crate) use temporary::NEXT_COMMAND_TIME;
 
 pub(crate) type WorkspaceHandle = Handle<WorkspaceMessage>;
 
@@ -43,22 +48,48 @@ pub(crate) enum WorkspaceMessage {
         to: Answer<bool>,
     },
     AdmitBranch(Box<BranchRecord>, Answer<BranchHandle>),
+    /// `values` are by name.
+    GiveSecrets {
+        values: BTreeMap<String, String>,
+        who: Who,
+        to: Answer<Workspace>,
+    },
 }
 
 /// What a workspace does once for each id.
 pub(crate) enum WorkspaceAction {
     Create(Record),
     TakeName(Record),
-    Start { caller: User },
+    Start {
+        caller: User,
+    },
     Stop,
-    Destroy { force: bool },
-    Rebuild { setup: Setup, fresh_home: bool },
+    Destroy {
+        force: bool,
+    },
+    Rebuild {
+        setup: Setup,
+        fresh_home: bool,
+    },
     Repair(Keep),
-    SetHistory { on: bool },
-    RequestGrant(GrantRecord),
-    AllowGrant { id: String, chosen: Result<Granted>, note: String },
-    DenyGrant { id: String, note: String },
-    RevokeGrant { id: String },
+    SetHistory {
+        on: bool,
+    },
+    /// With the connection that asks, if that is an agent's.
+    RequestGrant(GrantRecord, Option<Arc<Outbox>>),
+    AllowGrant {
+        id: String,
+        chosen: Result<(Granted, SecretValues)>,
+        term: GrantTerm,
+        note: String,
+    },
+    DenyGrant {
+        id: String,
+        note: String,
+    },
+    RevokeGrant {
+        id: String,
+    },
 }
 
 impl WorkspaceHandle {
@@ -95,8 +126,10 @@ impl WorkspaceSupervisor {
             WorkspaceAction::Rebuild { setup, fresh_home } => self.rebuild(setup, fresh_home, it).await,
             WorkspaceAction::Repair(keep) => self.repair(keep, it).await,
             WorkspaceAction::SetHistory { on } => self.set_history(on, it).await,
-            WorkspaceAction::RequestGrant(grant) => self.admit_grant(grant, it).await,
-            WorkspaceAction::AllowGrant { id, chosen, note } => self.allow_grant(id, chosen, note, it).await,
+            WorkspaceAction::RequestGrant(grant, asker) => self.admit_grant(grant, asker, it).await,
+            WorkspaceAction::AllowGrant { id, chosen, term, note } => {
+                self.allow_grant(id, chosen, term, note, it).await
+            }
             WorkspaceAction::DenyGrant { id, note } => self.deny_grant(id, note, it).await,
             WorkspaceAction::RevokeGrant { id } => self.revoke_grant(id, it).await,
         }
@@ -122,6 +155,9 @@ impl Supervisor for WorkspaceSupervisor {
                 answer(self.open(*opening, may_wait).await, self, to)
             }
             WorkspaceMessage::Collect { dry_run, to } => answer(self.collect(dry_run).await, self, to),
+            WorkspaceMessage::GiveSecrets { values, who, to } => {
+                answer(self.give_secrets(values, who).await, self, to)
+            }
             WorkspaceMessage::AdmitBranch(branch, to) => answer(self.admit_branch(*branch).await, self, to),
         }
     }

@@ -10,6 +10,7 @@ use execd_sandbox::user::User;
 use super::WorkspaceSupervisor;
 use crate::outbox::Outbox;
 use crate::runner::{Holder, ON_REPLACED, RunnerMessage, Supervisor};
+use crate::secrets::Values;
 use crate::store::{Record, Role, Setup, Who};
 
 /// A client's request to use a directory.
@@ -30,11 +31,19 @@ impl WorkspaceSupervisor {
         let (name, current) = (self.record().name.clone(), &self.record().setup);
         let other_policy =
             setup.backend != current.backend || setup.policy.to_proto() != current.policy.to_proto();
+        // The same rule with another value is another caller's secret.
+        let other_secrets = !self.record().named && setup.values.of_policy != current.values.of_policy;
+        let other_policy = other_policy || other_secrets;
         if self.record().named && insists && other_policy {
             let next = format_args!("Name no policy, or change it with `execctl workspace rebuild {name}`.");
             let message = format_args!("this directory is the workspace {name:?}, which has another policy");
             return Err(Error::new(Code::Conflict, message, next));
         }
+        if self.record().named && !setup.values.of_policy.is_empty() {
+            self.set_values(Values { of_policy: setup.values.of_policy.clone(), ..current.values.clone() })
+                .await?;
+        }
+        let current = &self.record().setup;
         if let Some(cell) = self.runner.cell() {
             cell.want_tools(who.uid, who.role == Role::Agent, &setup.policy.env);
         }
@@ -136,6 +145,7 @@ impl WorkspaceSupervisor {
         if !same_policy
             || !record.setup.policy.serves(&self.record().setup.policy)
             || record.owner != self.record().owner
+            || record.setup.values != self.record().setup.values
         {
             self.store().write(|change| change.save(&record)).await?;
         }

@@ -2,9 +2,10 @@
 
 pub mod address;
 pub mod rule;
+pub mod secret;
 pub mod variables;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
 
 use execd_proto::{Code, Error, Policy, Result, Retry};
@@ -13,6 +14,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabiliti
 use serde::{Deserialize, Serialize};
 
 use self::rule::Rule;
+use self::secret::SecretRule;
 use crate::HostPath;
 use crate::resolve::{Resolver, is_kernels, unreachable};
 
@@ -25,25 +27,32 @@ pub struct NetPolicy {
     pub ports: BTreeSet<u16>,
     /// Unix sockets, by paths that are free of symlinks.
     pub sockets: BTreeSet<HostPath>,
+    /// The destination of each is among `rules`.
+    pub secrets: BTreeSet<SecretRule>,
 }
 
 impl NetPolicy {
     pub const MAX_RULES: usize = 256;
     /// Ports and sockets together.
     pub const MAX_SERVICES: usize = 32;
+    pub const MAX_SECRETS: usize = 32;
     /// Where the proxy is in a cell. No command can want this port, since none may listen below 1024.
     pub const PROXY_PORT: u16 = 808;
 
-    /// Reads a policy's hosts, ports and sockets. `socket` finds where a socket's path leads; for a policy that
+    /// Reads a policy's hosts, ports, sockets and secrets. `socket` finds where a socket's path leads; for a policy that
     /// [`Self::describe`] wrote, [`HostPath::parse`] does.
     pub fn resolve(policy: &Policy, socket: impl FnMut(&str) -> Result<HostPath>) -> Result<Self> {
-        check_size(policy.allow_net.len(), policy.allow_port.len() + policy.allow_socket.len())?;
+        let services = policy.allow_port.len() + policy.allow_socket.len();
+        check_size(policy.allow_net.len(), services, policy.secrets.len())?;
+        let secrets: BTreeSet<_> =
+            policy.secrets.iter().cloned().map(SecretRule::try_from).collect::<Result<_>>()?;
         let rules: Vec<_> =
             policy.allow_net.iter().map(|entry| Rule::expand(entry)).collect::<Result<_>>()?;
         Self::default().union(&Self {
-            rules: rules.into_iter().flatten().collect(),
+            rules: rules.into_iter().flatten().chain(secrets.iter().map(|it| it.to.clone().into())).collect(),
             ports: policy.allow_port.iter().map(|&port| checked_port(port)).collect::<Result<_>>()?,
             sockets: policy.allow_socket.iter().map(String::as_str).map(socket).collect::<Result<_>>()?,
+            secrets,
         })
     }
 
@@ -51,6 +60,16 @@ impl NetPolicy {
         policy.allow_net = self.rules.iter().map(Rule::to_string).collect();
         policy.allow_port = self.ports.iter().map(|&port| port.into()).collect();
         policy.allow_socket = self.sockets.iter().map(HostPath::to_string).collect();
+        policy.secrets = self.secrets.iter().map(SecretRule::to_string).collect();
+    }
+
+    /// Refuses variables that would put a secret's value in the place of its placeholder.
+    pub fn check_not_set(&self, env: &BTreeMap<String, String>) -> Result<()> {
+        let Some(SecretRule { name, .. }) = self.secrets.iter().find(|it| env.contains_key(&it.name)) else {
+            return Ok(());
+        };
+        let next = format_args!("Leave out `--set-env {name}`, which would show commands the value.");
+        Err(Error::invalid(format_args!("{name} is both a secret and a variable of the policy"), next))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,6 +88,7 @@ impl NetPolicy {
             rules: self.rules.iter().filter(is_new).cloned().collect(),
             ports: &self.ports - &other.ports,
             sockets: &self.sockets - &other.sockets,
+            secrets: &self.secrets - &other.secrets,
         }
     }
 
@@ -78,12 +98,17 @@ impl NetPolicy {
             rules: &self.rules | &other.rules,
             ports: &self.ports | &other.ports,
             sockets: &self.sockets | &other.sockets,
+            secrets: &self.secrets | &other.secrets,
         };
-        check_size(both.rules.len(), both.ports.len() + both.sockets.len()).map(|()| both)
+        check_size(both.rules.len(), both.ports.len() + both.sockets.len(), both.secrets.len()).map(|()| both)
     }
 }
 
-fn check_size(rules: usize, services: usize) -> Result<()> {
+fn check_size(rules: usize, services: usize, secrets: usize) -> Result<()> {
+    if secrets > NetPolicy::MAX_SECRETS {
+        let message = format_args!("a policy can have {} rules for secrets", NetPolicy::MAX_SECRETS);
+        return Err(Error::new(Code::TooLarge, message, "Name fewer of them."));
+    }
     if rules > NetPolicy::MAX_RULES {
         let message = format_args!("a policy can name {} hosts", NetPolicy::MAX_RULES);
         return Err(Error::new(Code::TooLarge, message, "Name several of them at once, as *.SUFFIX."));

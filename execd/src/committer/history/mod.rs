@@ -145,7 +145,11 @@ impl History {
         self.tracker.is_quiet() && !self.needs_trimming()
     }
 
-    pub fn begin(&mut self, BeginStep { id, action, subject, background_after_ms }: BeginStep) -> Result<()> {
+    pub fn begin(&mut self, begin: BeginStep) -> Result<()> {
+        let BeginStep { id, action, subject, background_after_ms, has_run } = begin;
+        if !has_run {
+            self.catch_up()?;
+        }
         let until = background_after_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
         self.open_step(Step {
             id: id.clone(),
@@ -159,7 +163,6 @@ impl History {
     }
 
     fn open_step(&mut self, step: Step) -> Result<()> {
-        self.catch_up()?;
         // An id comes again if its action was never sent.
         let oldest = self.log.open.first().filter(|_| self.log.open.len() >= MAX_OPEN);
         let closed = self.log.open.iter().find(|it| it.id == step.id).or(oldest).map(|it| it.id.clone());
@@ -298,6 +301,7 @@ impl History {
     pub fn begin_taking(&mut self, action: &str, records: &[notes::Record]) -> Result<EndStep> {
         let id = fresh_id();
         if self.has_started() {
+            self.catch_up()?;
             self.open_step(Step {
                 id: id.clone(),
                 kind: Kind::Owner.into(),

@@ -6,20 +6,22 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use execd_policy::plan::GrantPlan;
-use execd_policy::{CellPath, DirectoryId, GrantedPath};
+use execd_policy::plan::{GrantPlan, KEPT};
+use execd_policy::{CellPath, DirectoryId, GrantedPath, HostPath};
 use execd_proto::{Code, Error, Result};
-use rustix::fs::OFlags;
+use rustix::fs::{FileType, OFlags};
 use rustix::mount::MoveMountFlags;
 
 use super::{enter, open_files};
+use crate::error::Step;
 use crate::mount::mountpoints::MountPoints;
 use crate::mount::{self, READ_ONLY, WRITABLE};
-use crate::order::{Granting, Report, Revoking};
+use crate::order::{Granting, Report, Revoking, report};
 use crate::restrict::userns::Privilege;
 use crate::scan::{self, StatCache, git};
 use crate::sys::Alone;
-use crate::{handshake, path};
+use crate::user::User;
+use crate::{handshake, path, state};
 
 pub fn grant(alone: &Alone, order: &Granting, fds: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let Granting { owner, policy, host_paths, path: granted, earlier } = order;
@@ -49,6 +51,24 @@ pub fn grant(alone: &Alone, order: &Granting, fds: Vec<OwnedFd>, channel: &Owned
         handshake::send(channel, &Report::Done, &[])
     };
     work().map_err(failed)
+}
+
+/// Shows a directory of the host's state to the commands of a leased cell.
+pub fn keep(
+    alone: &Alone,
+    owner: &User,
+    directory: &HostPath,
+    fds: Vec<OwnedFd>,
+    channel: &OwnedFd,
+) -> Result<()> {
+    let (cell, tree) = enter(alone, owner, fds, |privilege| {
+        let made = state::make_dir(directory, &privilege.cell);
+        made.and_then(|()| mount::bind(directory, WRITABLE)).step("make the agent's directory")
+    })?;
+    let point =
+        MountPoints::Live { user: &cell.user, real: &[] }.open(&CellPath::new(KEPT), FileType::Directory);
+    point.and_then(|point| mount::attach(&tree, point)).step("mount the agent's directory")?;
+    report(channel, &Report::Kept, &[tree.as_fd()])
 }
 
 pub fn revoke(alone: &Alone, order: &Revoking, mut fds: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {

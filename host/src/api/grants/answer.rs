@@ -1,6 +1,6 @@
 //! The operator's side: finding the request that is meant, and what exactly is allowed.
 
-use execd_policy::{Granted, HostPath};
+use execd_policy::{Granted, HostPath, NetPolicy, SecretValues};
 use execd_proto::*;
 
 use super::ask::check_ceiling;
@@ -16,10 +16,37 @@ pub(crate) async fn allow(client: &Client, request: &AllowGrant, operation: Oper
     let record = workspace.record().await?;
     let (id, note, part, host_paths) =
         (grant.id.clone(), request.note.clone(), request.part.clone(), host.host_paths.clone());
+    if !request.secrets.is_empty() {
+        client.require_owner(&record)?;
+    }
+    let bound = bind(&grant, request, &record.setup);
     let choose = move || choose(&grant, part.as_ref(), &record.setup, &host_paths);
-    let chosen = host.acting_as(&record.owner, choose).await?;
-    let chosen = chosen.and_then(|chosen| check_ceiling(host, &chosen).map(|()| chosen));
-    workspace.perform(WorkspaceAction::AllowGrant { id, chosen, note }, operation).await
+    let chosen = host.acting_as(&record.owner, choose).await?.and_then(|chosen| {
+        let (net, values) = bound?;
+        let chosen = Granted { net: chosen.net.union(&net)?, unbound: Default::default(), ..chosen };
+        check_ceiling(host, &chosen).map(|()| (chosen, values))
+    });
+    workspace.perform(WorkspaceAction::AllowGrant { id, chosen, term: request.term(), note }, operation).await
+}
+
+/// Where the secrets of a request may go, and their values.
+fn bind(grant: &GrantRecord, request: &AllowGrant, setup: &Setup) -> Result<(NetPolicy, SecretValues)> {
+    let rules = Policy { secrets: request.secrets.clone(), ..Policy::default() };
+    let (net, asked) = (NetPolicy::resolve(&rules, HostPath::parse)?, &grant.terms.resolved.unbound);
+    if let Some(rule) = net.secrets.iter().find(|it| !asked.contains(&it.name)) {
+        let message = format_args!("the secret {} is not a part of the request", rule.name);
+        return Err(Error::invalid(message, "Name only what `execctl grant list` shows for it."));
+    }
+    let is_unbound =
+        |name: &&String| request.part.is_none() && net.secrets.iter().all(|it| it.name != **name);
+    if let Some(name) = asked.iter().find(is_unbound) {
+        let id = text::shell_word(&grant.id);
+        let next = format_args!("Export {name}, and run `execctl grant allow {id} --secret {name}@HOST`.");
+        return Err(Error::invalid(format_args!("the secret {name} needs a destination"), next));
+    }
+    net.check_not_set(&setup.policy.policy_env)?;
+    let values = SecretValues::bind(&net.secrets, &request.caller.clone().unwrap_or_default().secrets)?;
+    values.require(&net.secrets).map(|()| (net, values))
 }
 
 pub(crate) async fn deny(client: &Client, request: &DenyGrant, operation: Operation) -> Result<Reply> {

@@ -1,7 +1,9 @@
 //! The asker's side: admitting a request, and waiting for its answer.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use execd_policy::net::secret;
 use execd_policy::{Ability, Granted, HostPath, NetPolicy};
 use execd_proto::*;
 use futures_util::FutureExt;
@@ -11,12 +13,35 @@ use super::{DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS, check_size};
 use crate::api::Api;
 use crate::api::route::Client;
 use crate::context::{Life, Question};
-use crate::store::{self, GrantRecord, Operation, Record, Role, Terms, Who, now_ms};
+use crate::outbox::Outbox;
+use crate::runner::RunnerMessage;
+use crate::store::{self, GrantRecord, Operation, Record, Role, Setup, Terms, Who, now_ms};
 use crate::workspace::{MAX_GRANTED_BYTES, WorkspaceAction, WorkspaceHandle};
 
 /// Admits a request. [`outcome`] gives its real reply.
 pub(crate) async fn request(client: &Client, request: &RequestGrant, operation: Operation) -> Result<Reply> {
-    admit(&client.host, client.workspace()?, request, String::new(), operation).await
+    let (target, connection) = (client.target()?, client.responder.outbox.clone());
+    let leased = target.ask_runner(RunnerMessage::LeasedSetup).await?;
+    let asker = Asker {
+        agent: (leased.is_some() || client.who.role == Role::Agent).then_some(connection),
+        cell: leased.is_some().then(|| target.key()),
+        branch: if leased.is_some() { client.request.branch.clone() } else { String::new() },
+        command: String::new(),
+        leased,
+    };
+    admit(&client.host, client.workspace()?, request, asker, operation).await
+}
+
+/// Where a request comes from. The fields that [`Terms`] has too mean the same.
+#[derive(Default)]
+struct Asker {
+    /// The connection of an agent, or of whoever has leased its cell.
+    agent: Option<Arc<Outbox>>,
+    /// What that cell has.
+    leased: Option<Box<Setup>>,
+    cell: Option<i64>,
+    branch: String,
+    command: String,
 }
 
 /// Tells where an admitted request stands, once it is answered unless it was detached.
@@ -43,13 +68,15 @@ pub(crate) async fn outcome(
 /// Puts the network's questions to the operator, for as long as the host serves.
 pub(crate) async fn serve_questions(host: Arc<Api>, mut questions: mpsc::UnboundedReceiver<Question>) {
     loop {
-        let Question { workspace, request, command, mut running, allowed } = tokio::select! {
+        let Question { workspace, cell, request, command, mut running, allowed } = tokio::select! {
             Some(question) = questions.recv() => question,
             () = host.reaches(Life::Draining) => return,
         };
         let (host, Some(workspace)) = (host.clone(), host.workspaces.get(workspace)) else { continue };
         tokio::spawn(async move {
-            allowed.send(ask_for(&host, &workspace, request, &command, running.changed()).await == Ok(true))
+            allowed.send(
+                ask_for(&host, &workspace, request, (cell, command), running.changed()).await == Ok(true),
+            )
         });
     }
 }
@@ -59,14 +86,20 @@ async fn ask_for(
     host: &Arc<Api>,
     workspace: &WorkspaceHandle,
     request: RequestGrant,
-    command: &str,
+    (cell, command): (i64, String),
     ended: impl Future,
 ) -> Result<bool> {
     let operation = |id: &str, action: Action| {
         workspace.operation(Who::host(), &Request { id: id.into(), ..Request::default() }, &action)
     };
     let id = fresh_id();
-    admit(host, workspace, &request, command.into(), operation(&id, request.clone().into())).await?;
+    let mut asker = Asker { cell: Some(cell), command, ..Asker::default() };
+    let branches = host.workspaces.branches.supervised(workspace.key());
+    if let Some(branch) = branches.iter().find(|it| it.key() == cell) {
+        asker.leased = branch.ask_runner(RunnerMessage::LeasedSetup).await?;
+        asker.branch = asker.leased.as_ref().map(|_| branch.describe_branch().name).unwrap_or_default();
+    }
+    admit(host, workspace, &request, asker, operation(&id, request.clone().into())).await?;
     tokio::select! {
         grant = answered(host, workspace, &id) => {
             return Ok(matches!(grant?.state, GrantState::Allowed | GrantState::Covered));
@@ -82,7 +115,7 @@ async fn admit(
     host: &Arc<Api>,
     workspace: &WorkspaceHandle,
     request: &RequestGrant,
-    command: String,
+    Asker { agent, leased, cell, branch, command }: Asker,
     operation: Operation,
 ) -> Result<Reply> {
     let asked = request.wanted.clone().unwrap_or_default();
@@ -93,7 +126,8 @@ async fn admit(
     if request.timeout_ms > MAX_TIMEOUT_MS {
         return Err(Error::new(Code::TooLarge, "a request can wait for a day", "Give a shorter timeout."));
     }
-    let record = workspace.record().await?;
+    let mut record = workspace.record().await?;
+    record.setup = leased.map_or(record.setup, |leased| *leased);
     let resolved = resolve(host, &record, &asked, operation.who()).await?;
     let timeout = if request.timeout_ms == 0 { DEFAULT_TIMEOUT_MS } else { request.timeout_ms };
     let created_ms = now_ms();
@@ -105,21 +139,36 @@ async fn admit(
         state: if resolved.is_empty() { GrantState::Covered } else { GrantState::Pending },
         expires_ms: created_ms + i64::from(timeout),
         sequence: 0,
-        terms: Terms { asked, resolved, why: request.why.clone(), command, created_ms, ..Terms::default() },
+        terms: Terms {
+            asked,
+            resolved,
+            why: request.why.clone(),
+            command,
+            cell,
+            branch,
+            created_ms,
+            ..Terms::default()
+        },
     };
-    workspace.perform(WorkspaceAction::RequestGrant(grant), operation).await
+    workspace.perform(WorkspaceAction::RequestGrant(grant, agent), operation).await
 }
 
 /// What the workspace lacks of `asked`, if that could be granted.
 async fn resolve(host: &Api, record: &Record, asked: &Policy, who: Who) -> Result<Granted> {
+    let mut asked = asked.clone();
+    let unbound = BTreeSet::from_iter(std::mem::take(&mut asked.secrets));
+    if !unbound.iter().all(|name| secret::is_name(name)) {
+        let next = "Give only its name, as in GITHUB_TOKEN, and say in the reason where it is to go.";
+        return Err(Error::invalid("only the owner names a secret's destination", next));
+    }
     // Syntax errors reveal nothing about the machine, so even an agent gets them as they are.
-    NetPolicy::resolve(asked, HostPath::parse)?;
+    NetPolicy::resolve(&asked, HostPath::parse)?;
     asked.allow_read.iter().chain(&asked.allow_write).try_for_each(|path| HostPath::parse(path).map(drop))?;
 
-    let (asked, setup, host_paths) = (asked.clone(), record.setup.clone(), host.host_paths.clone());
+    let (setup, host_paths) = (record.setup.clone(), host.host_paths.clone());
     let resolve = move || {
         Granted::resolve(&asked, &setup.policy, &host_paths)
-            .map(|all| all.lacking(&setup.policy, &setup.granted))
+            .map(|all| Granted { unbound, ..all.lacking(&setup.policy, &setup.granted) })
     };
     let lacking = host.acting_as(&record.owner, resolve).await?;
     let lacking =

@@ -14,7 +14,7 @@ pub(crate) use answer::{allow, deny, revoke};
 pub(crate) use ask::{outcome, request, serve_questions};
 pub(crate) use show::{list, show};
 
-/// Paths, hosts, ports and sockets in one request.
+/// Paths, hosts, ports, sockets and secrets in one request.
 pub(crate) const MAX_ENTRIES: usize = 16;
 /// Their size together, as asked for.
 pub(crate) const MAX_BYTES: usize = 8 << 10;
@@ -27,10 +27,14 @@ const DEFAULT_TIMEOUT_MS: u32 = 3_600_000;
 fn check_size(policy: &Policy, text: &str) -> Result<()> {
     check_text(text)?;
     check_grantable(policy)?;
-    let lists = [&policy.allow_read, &policy.allow_write, &policy.allow_net, &policy.allow_socket];
+    let lists =
+        [&policy.allow_read, &policy.allow_write, &policy.allow_net, &policy.allow_socket, &policy.secrets];
     let entries = lists.iter().map(|list| list.len()).sum::<usize>() + policy.allow_port.len();
     if entries == 0 {
-        return Err(Error::invalid("this names nothing to grant", "Name a path, host, port or socket."));
+        return Err(Error::invalid(
+            "this names nothing to grant",
+            "Name a path, host, port, socket or secret.",
+        ));
     }
     if entries > MAX_ENTRIES || policy.encoded_len() > MAX_BYTES {
         let message = format_args!("a request can name {MAX_ENTRIES} things, in {MAX_BYTES} bytes");

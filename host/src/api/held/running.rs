@@ -120,7 +120,8 @@ impl Run {
         if let Some(upload) = &exec.more {
             let _ = super::more::pass_on(upload, &self.base, &branch.handle).await;
         }
-        let (job, reply) = Job::for_run(&client.request, exec.clone().into(), client.who);
+        let (job, reply) =
+            Job::for_run(&client.request, exec.clone().into(), client.who, &client.responder.outbox);
         branch.handle.submit(job);
         let stage = Stage::In(RunnerHandle::clone(&branch.handle));
         self.state.send_replace(State { stage, ..State::default() });

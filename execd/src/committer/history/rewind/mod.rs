@@ -57,6 +57,7 @@ impl History {
             }
             let subject =
                 if rewind.before { format!("before {}", rewind.point) } else { rewind.point.clone() };
+            self.catch_up()?;
             self.open_step(own_step(cx.id.clone(), REWIND, subject))?;
             let landed = self.land(cx, &plan, rewind.force, &result);
             let ending = landed.as_ref().map_or_else(|error| error.code.clone(), |()| "ok".into());

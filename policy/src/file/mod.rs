@@ -1,5 +1,7 @@
 //! Reads a policy from TOML. A mistake is an error with its line, never a setting that is passed over.
 
+mod secrets;
+
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Read;
@@ -10,6 +12,7 @@ use execd_proto::{Code, Error, Policy, Result, text};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+pub use self::secrets::{SecretSource, SecretSources};
 use crate::spelling::{self, Spelled};
 use crate::{HostPath, Resolved, devices};
 
@@ -24,6 +27,7 @@ const KEYS: &[(&str, &str)] = &[
     ("allow_port", "[5432]"),
     ("allow_socket", r#"["/run/app.sock"]"#),
     ("allow_device", r#"["gpu"]"#),
+    ("secrets", r#"["TOKEN@example.com", { name = "KEY", to = "example.org", file = "~/.key" }]"#),
     ("hide", r#"[".env"]"#),
     ("read_only", r#"["vendor"]"#),
     ("env", r#"{ CI = "1" }"#),
@@ -43,6 +47,7 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("allow_port", &["port", "ports"]),
     ("allow_socket", &["socket", "sockets"]),
     ("allow_device", &["device", "devices", "gpu"]),
+    ("secrets", &["secret", "tokens", "credentials"]),
     ("hide", &["hidden", "deny", "deny_read"]),
     ("env", &["set_env", "environment"]),
 ];
@@ -52,17 +57,18 @@ type Value<'a> = Spanned<DeValue<'a>>;
 /// Adds what a policy file says to `policy`: lists grow, and single values are replaced.
 ///
 /// A relative path starts at the file's directory, except in `hide` and `read_only`, where it starts at the
-/// workspace. `~` is the home of the user who calls this.
-pub fn read_policy(file: &Path, policy: &mut Policy) -> Result<()> {
+/// workspace. `~` is the home of the user who calls this. It gives the sources that the file names for its secrets,
+/// and reads none of them.
+pub fn read_policy(file: &Path, policy: &mut Policy) -> Result<SecretSources> {
     read(file, Some(file.parent().unwrap_or(file)), policy)
 }
 
 /// The same, for a workspace on another machine. A path that has a meaning only on this one is refused.
-pub fn read_far_policy(file: &Path, policy: &mut Policy) -> Result<()> {
+pub fn read_far_policy(file: &Path, policy: &mut Policy) -> Result<SecretSources> {
     read(file, None, policy)
 }
 
-fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<()> {
+fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<SecretSources> {
     let name = to_wire(file);
     let name = text::show_path(&name);
     let mut bytes = Vec::new();
@@ -94,7 +100,7 @@ fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<()> {
     })?;
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
-    let mut seen = Vec::new();
+    let (mut seen, mut sources) = (Vec::new(), SecretSources::new());
     for (key, value) in entries {
         let known = source.key(key.get_ref(), key.span().start, value)?;
         if seen.contains(&known) {
@@ -102,9 +108,13 @@ fn read(file: &Path, dir: Option<&Path>, policy: &mut Policy) -> Result<()> {
             return Err(source.error(key.span().start, what, "Keep one."));
         }
         seen.push(known);
-        Setting { source: &source, key: known.0, example: known.1, value }.apply(policy)?;
+        let setting = Setting { source: &source, key: known.0, example: known.1, value };
+        match setting.key {
+            "secrets" => sources = setting.secrets(file.parent().unwrap_or(file), &mut policy.secrets)?,
+            _ => setting.apply(policy)?,
+        }
     }
-    Ok(())
+    Ok(sources)
 }
 
 /// Where commands on `workspace` could change what `file` says, for the policy's `read_only`: the file itself, or
