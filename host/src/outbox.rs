@@ -16,8 +16,8 @@ use crate::lock;
 
 pub(crate) struct Outbox {
     pub account: Arc<Account>,
-    /// The secrets that it named when it last opened each workspace, by key.
-    pub secrets: Mutex<HashMap<i64, SecretValues>>,
+    /// The keys of the workspaces that it last opened with a policy, and the secrets that it named there.
+    pub named: Mutex<HashMap<i64, SecretValues>>,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -32,7 +32,7 @@ enum State {
 impl Outbox {
     pub fn new(channel: Arc<Channel>, account: Arc<Account>) -> Self {
         let state = Mutex::new(State::Open(channel, VecDeque::new()));
-        Self { account, secrets: Mutex::default(), state, changed: Notify::new() }
+        Self { account, named: Mutex::default(), state, changed: Notify::new() }
     }
 
     pub fn send(&self, reply: &Reply) {

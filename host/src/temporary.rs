@@ -62,44 +62,34 @@ impl TemporaryGrants {
         lock(&self.grants).entry(workspace).or_default().push(grant);
     }
 
-    /// Takes away those of a workspace that `has_ended`, and says whether there was one.
-    pub fn remove(&self, workspace: i64, has_ended: impl Fn(&TemporaryGrant) -> bool) -> bool {
+    /// Takes away those of a workspace that `has_ended`.
+    pub fn remove(&self, workspace: i64, has_ended: impl Fn(&TemporaryGrant) -> bool) {
         let mut all = lock(&self.grants);
-        let Some(grants) = all.get_mut(&workspace) else { return false };
-        let removed = grants.extract_if(.., |it| has_ended(it)).count();
+        let Some(grants) = all.get_mut(&workspace) else { return };
+        grants.retain(|it| !has_ended(it));
         if grants.is_empty() {
             all.remove(&workspace);
         }
-        removed > 0
     }
 
-    /// What they give a cell.
-    pub fn in_force(&self, place: Place) -> Vec<(Granted, SecretValues)> {
+    /// Something of each that a cell has.
+    pub fn in_force<T>(&self, place: Place, part: impl Fn(&TemporaryGrant) -> T) -> Vec<T> {
         let all = lock(&self.grants);
-        let reaching = all.get(&place.workspace).into_iter().flatten().filter(|it| it.reaches(place));
-        reaching.map(|it| (it.granted.clone(), it.values.clone())).collect()
+        all.get(&place.workspace).into_iter().flatten().filter(|it| it.reaches(place)).map(part).collect()
     }
 
-    /// Gives a command those that wait for the next, and says whether there was one.
-    pub fn begin(&self, place: Place, command: &str) -> bool {
-        let (mut all, mut taken) = (lock(&self.grants), false);
+    /// Gives a command those that wait for the next.
+    pub fn begin(&self, place: Place, command: &str) {
+        let mut all = lock(&self.grants);
         let grants = all.get_mut(&place.workspace).into_iter().flatten();
         for grant in grants.filter(|it| it.until == Until::Next && it.reaches(place)) {
-            (grant.cell, grant.until, taken) = (Some(place.cell), Until::Ends(command.into()), true);
+            (grant.cell, grant.until) = (Some(place.cell), Until::Ends(command.into()));
         }
-        taken
     }
 
-    /// Whether one ends with this command.
-    pub fn ends_with(&self, place: Place, command: &str) -> bool {
-        let all = lock(&self.grants);
-        let mut reaching = all.get(&place.workspace).into_iter().flatten().filter(|it| it.reaches(place));
-        reaching.any(|it| matches!(&it.until, Until::Ends(id) if id == command))
-    }
-
-    /// Takes away those of one cell that `has_ended`, and says whether there was one.
-    pub fn end(&self, place: Place, has_ended: impl Fn(&Until) -> bool) -> bool {
-        self.remove(place.workspace, |it| it.cell == Some(place.cell) && has_ended(&it.until))
+    /// Takes away those of one cell that `has_ended`.
+    pub fn end(&self, place: Place, has_ended: impl Fn(&Until) -> bool) {
+        self.remove(place.workspace, |it| it.cell == Some(place.cell) && has_ended(&it.until));
     }
 
     pub fn note_asker(&self, workspace: i64, id: &str, connection: &Arc<Outbox>) {

@@ -6,6 +6,7 @@ mod lasting;
 mod mounts;
 mod network;
 mod requests;
+mod temporary;
 mod verbs;
 
 use crate::harness::*;

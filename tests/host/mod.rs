@@ -7,6 +7,7 @@ mod disk;
 mod embedded;
 mod experimental;
 mod faults;
+mod leases;
 mod ledger;
 mod lifecycle;
 mod limits;

@@ -23,9 +23,9 @@ fn the_record_tells_who_did_what_and_outlives_the_workspace() {
     let wanted = [
         (1, 1, "create", &*dir, "ok"),
         (2, 1, "write", "file", "ok"),
-        (3, 1, "exec", "sh", "exit 3"),
+        (3, 1, "exec", "sh -c cat", "exit 3"),
         (4, 2, "rebuild", "", "ok"),
-        (5, 2, "exec", "", "exit 0"),
+        (5, 2, "exec", "sh -c echo", "exit 0"),
         (6, 2, "rename", "missing", "error not_found"),
         (7, 2, "destroy", "", "ok"),
     ];

@@ -76,9 +76,10 @@ async fn open_exactly(client: &Client, request: &Open) -> Result<Workspace> {
             record
         }
     };
-    match setup.values.of_policy.clone() {
-        none if none.is_empty() => lock(&client.responder.outbox.secrets).remove(&record.key),
-        named => lock(&client.responder.outbox.secrets).insert(record.key, named),
+    let named = &client.responder.outbox.named;
+    match request.policy {
+        Some(_) => lock(named).insert(record.key, setup.values.of_policy.clone()),
+        None => lock(named).remove(&record.key),
     };
     let opening = Opening {
         insists: request.policy.is_some() || !request.backend.is_empty(),

@@ -85,7 +85,7 @@ impl Runner {
 
     /// Sees that the cell has room for the job, and that its protections are in place.
     pub(super) async fn protect(&mut self, job: &Job) -> Result<()> {
-        self.check_secrets_named(job)?;
+        self.check_may_join(job)?;
         let by_model = job.who.role == Role::Agent || self.lease.is_some();
         let Some(relay) = self.lifecycle.cell_mut() else { return Err(store::stopping()) };
         if relay.pending.len() >= MAX_PENDING + if job.action.relieves() { FORGET_BATCH } else { 0 } {
@@ -109,6 +109,7 @@ impl Runner {
 
     /// Brings the cell's protections up to date, or kills it.
     pub(super) async fn refresh(&mut self, for_command: bool) -> Result<()> {
+        self.drop_ended_grants().await?;
         let Some(relay) = self.lifecycle.cell_mut() else { return Err(store::stopping()) };
         let refreshed = relay.cell.refresh(&self.host.config.launcher, for_command).await;
         refreshed.inspect_err(|error| relay.kill_for(format!("lost a protection ({})", error.message)))

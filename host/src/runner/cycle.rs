@@ -183,7 +183,7 @@ impl Runner {
     /// Ends the cell at once, and says how execd ended.
     pub async fn end_cell(&mut self) -> String {
         self.end_marks();
-        self.end_temporary_grants(|until| matches!(until, Until::Ends(_) | Until::Answered(_)));
+        self.host.temporary.end(self.place(), |until| matches!(until, Until::Ends(_) | Until::Answered(_)));
         // The last step must not take in the removal of the placeholders.
         self.flush_recorder().await;
         let Some(relay) = self.lifecycle.stop() else {

@@ -16,7 +16,8 @@ impl Runner {
     /// All that a cell has on top of the policy of `setup`, and the values of all its secrets.
     pub fn granted_with(&self, setup: &Setup) -> (Granted, SecretValues) {
         let mut parts = vec![(setup.granted.clone(), setup.values.of_grants.clone())];
-        parts.extend(self.host.temporary.in_force(self.place()));
+        parts
+            .extend(self.host.temporary.in_force(self.place(), |it| (it.granted.clone(), it.values.clone())));
         parts.push((Granted::default(), setup.values.of_policy.clone()));
         parts.extend(self.lease.as_ref().map(|lease| (lease.granted.clone(), lease.values.clone())));
         let mut values = SecretValues::default();
@@ -51,6 +52,7 @@ impl Runner {
     pub async fn apply_grants(&mut self) -> Result<Regranted> {
         let applied = async {
             let (granted, _) = self.granted_with(&self.record.setup);
+            self.temporary = self.host.temporary.in_force(self.place(), |it| it.id.clone());
             let Some(relay) = self.lifecycle.cell_mut() else { return Ok(Regranted::default()) };
             let (host, policy) = (&self.host, &self.record.setup.policy);
             let mut done =

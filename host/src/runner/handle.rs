@@ -48,8 +48,6 @@ pub(crate) enum RunnerMessage {
     /// The setup with all that the lease adds, if there is one.
     LeasedSetup(Answer<Option<Box<Setup>>>),
     MarkStep(Arc<Outbox>, Box<MarkStep>, Answer<()>),
-    /// A temporary grant has ended.
-    Regrant,
     /// Ends the cell. The next action starts another.
     EndCell(execd_proto::StoppedBy, Answer<()>),
     /// The host is stopping, and commands get this long to finish. The next host restarts the cell.

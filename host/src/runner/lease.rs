@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_policy::{Granted, SecretValues};
+use execd_policy::{Granted, SecretRule, SecretValues};
 use execd_proto::{Code, Error, Result, Retry};
 
 use super::job::is_command;
@@ -88,39 +88,35 @@ impl Runner {
         self.publish();
     }
 
-    /// Refuses a command whose caller has not named the cell's secrets. Those of a named workspace, and of grants, are
-    /// for every command.
-    pub(super) fn check_secrets_named(&self, job: &Job) -> Result<()> {
-        if !is_command(&job.action) || self.record.workspace_is_named() {
+    /// Refuses a job that would run under another policy than it named, or with secrets that it did not name. Those of a
+    /// named workspace, and of grants, are for every command.
+    pub(super) fn check_may_join(&self, job: &Job) -> Result<()> {
+        if job.action.only_looks() || self.record.workspace_is_named() {
             return Ok(());
         }
         let Setup { policy, values, .. } = &self.record.setup;
-        let has_named = || {
-            let named = job
-                .sender
-                .upgrade()
-                .and_then(|it| lock(&it.secrets).get(&self.record.workspace_key()).cloned());
-            named.is_some_and(|named| named == values.of_policy)
-        };
+        let key = self.record.workspace_key();
+        let named = job.sender.upgrade().and_then(|it| lock(&it.named).get(&key).cloned());
         let lease = self.lease.as_ref().filter(|_| !self.is_leased_by(job.sender.as_ptr()));
-        let (secret, next) = match (
-            lease.and_then(|it| it.granted.net.secrets.first()),
-            policy.net.secrets.first(),
-        ) {
-            (Some(secret), _) if self.record.branch.is_some() => (
-                secret,
-                "Wait until its agent has ended, or run this in a fork, from `branch create --from`.",
-            ),
-            (Some(secret), _) => {
-                (secret, "Wait until its agent has ended, or start agents without --in-place.")
-            }
-            (_, Some(secret)) if !has_named() => (
-                secret,
-                "Name the same policy and secrets, or wait until the commands that named them have ended.",
-            ),
-            _ => return Ok(()),
+        let busy = |why: String, next| Err(Error::new(Code::Busy, why, next).with_retry(Retry::AfterChange));
+        let lacks = |secret: &SecretRule| {
+            format!("the cell has the secret {}, which this call did not name", secret.name)
         };
-        let message = format_args!("the cell has the secret {}, which this call did not name", secret.name);
-        Err(Error::new(Code::Busy, message, next).with_retry(Retry::AfterChange))
+        let wait = match self.record.branch {
+            Some(_) => "Wait until its agent has ended, or do this in a fork, from `branch create --from`.",
+            None => "Wait until its agent has ended, or start agents without --in-place.",
+        };
+        match (lease.and_then(|it| it.granted.net.secrets.first()), policy.net.secrets.first()) {
+            _ if named.is_some() && lease.is_some_and(|it| it.base.is_some()) => {
+                busy("an agent runs in the branch, under a policy of its own".into(), wait)
+            }
+            _ if !is_command(&job.action) => Ok(()),
+            (Some(secret), _) => busy(lacks(secret), wait),
+            (_, Some(secret)) if named.as_ref() != Some(&values.of_policy) => busy(
+                lacks(secret),
+                "Name the same policy and secrets, or wait for the commands that named them.",
+            ),
+            _ => Ok(()),
+        }
     }
 }

@@ -66,7 +66,7 @@ impl Runner {
 
     fn end_mark(&mut self, at: usize, ending: &str) {
         let Some(Mark { begin, traffic, runs_command }) = self.marks.remove(at) else { return };
-        self.end_temporary_grants(|until| match until {
+        self.host.temporary.end(self.place(), |until| match until {
             Until::Ends(step) => *step == begin.id,
             Until::Answered(_) => runs_command,
             _ => false,

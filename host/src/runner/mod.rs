@@ -84,6 +84,8 @@ pub(crate) struct Runner {
     /// Connections that keep the cell from being idle.
     pub holders: Vec<Arc<Outbox>>,
     lease: Option<Box<Lease>>,
+    /// The ids of the temporary grants that the cell was last given.
+    temporary: Vec<String>,
     /// The steps that the lease's holder has begun, oldest first.
     marks: VecDeque<marks::Mark>,
     pub last_used: Instant,
@@ -142,6 +144,7 @@ impl Runner {
             unsettled: HashMap::new(),
             holders: Vec::new(),
             lease: None,
+            temporary: Vec::new(),
             marks: VecDeque::new(),
             last_used: Instant::now(),
             is_provisional: false,

@@ -130,6 +130,7 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
         // The workspace asks these in order to change its policy, which such a branch does not have.
         RunnerMessage::InUse(to) if runner.own_base().is_some() => _ = to.send(Ok(false)),
         RunnerMessage::Holder(to) if runner.own_base().is_some() => _ = to.send(Ok(None)),
+        RunnerMessage::UnreadCommand(to) if runner.own_base().is_some() => _ = to.send(Ok(None)),
         RunnerMessage::EndCell(StoppedBy::Unspecified, to) if runner.own_base().is_some() => {
             _ = to.send(Ok(()))
         }
@@ -145,8 +146,6 @@ async fn take(supervisor: &mut impl Supervisor, message: RunnerMessage) {
         RunnerMessage::MarkStep(by, mark, to) => {
             answer(marks::mark(supervisor, &by, *mark).await, supervisor, to)
         }
-        // A failure kills the cell.
-        RunnerMessage::Regrant => _ = runner.apply_grants().await,
         RunnerMessage::Record(to) => _ = to.send(Ok(runner.record.clone())),
         RunnerMessage::InUse(to) => _ = to.send(Ok(runner.in_use().await)),
         RunnerMessage::Holder(to) => _ = to.send(Ok(runner.holder().await)),

@@ -1,9 +1,9 @@
 //! Telling the temporary grants when a cell's commands begin and end.
 
-use execd_proto::{Action, Outcome, Reply, Wait};
+use execd_proto::{Action, Outcome, Reply, Result, Wait};
 
 use super::job::is_command;
-use super::{Job, Runner, RunnerMessage};
+use super::{Job, Runner};
 use crate::store::Role;
 use crate::temporary::{Place, Until};
 
@@ -29,19 +29,26 @@ impl Runner {
             if self.is_leased_by(job.sender.as_ptr()) {
                 self.end_marks();
             }
-            self.end_temporary_grants(
+            self.host.temporary.end(
+                self.place(),
                 |until| matches!(until, Until::Ends(it) | Until::Answered(it) if it == command),
             );
-        } else if self.host.temporary.ends_with(self.place(), command) {
+        } else if self
+            .host
+            .temporary
+            .in_force(self.place(), |it| it.until == Until::Ends(command.clone()))
+            .contains(&true)
+        {
             // Nobody else need ever wait for a detached command.
             self.send(Job::own(Wait { command: command.clone(), ..Wait::default() }).0, None, None);
         }
     }
 
-    /// Takes away those that `has_ended`, before the cell's next action.
-    pub(super) fn end_temporary_grants(&mut self, has_ended: impl Fn(&Until) -> bool) {
-        if self.host.temporary.end(self.place(), has_ended) {
-            self.deferred.push_front(RunnerMessage::Regrant);
+    /// Call it before a command begins. A grant that has ended is revoked in every cell, but perhaps not yet.
+    pub(super) async fn drop_ended_grants(&mut self) -> Result<()> {
+        if self.temporary != self.host.temporary.in_force(self.place(), |it| it.id.clone()) {
+            Box::pin(self.apply_grants()).await?;
         }
+        Ok(())
     }
 }

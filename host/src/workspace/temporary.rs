@@ -48,12 +48,13 @@ impl WorkspaceSupervisor {
             let _working = working;
             let unused = async {
                 tokio::time::sleep(NEXT_COMMAND_TIME).await;
-                host.temporary.remove(key, |it| it.id == id && it.until == Until::Next).then_some(())
+                host.temporary.remove(key, |it| it.id == id && it.until == Until::Next);
+                std::future::pending().await
             };
             tokio::select! {
                 () = ended.cancelled() => {}
                 Some(()) = OptionFuture::from(asker.as_ref().map(|it| it.until_closed())) => {}
-                Some(()) = unused => {}
+                never = unused => never,
                 () = host.reaches(Life::Draining) => return,
             }
             host.temporary.remove(key, |it| it.id == id);
