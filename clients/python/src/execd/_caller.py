@@ -9,6 +9,7 @@ import resource
 from collections.abc import Container
 from fnmatch import fnmatchcase
 from itertools import accumulate
+from typing import Any
 
 from . import v1
 
@@ -41,6 +42,8 @@ _PLAIN_JAVA_OPTIONS = """
 WITHHELD_BYTES = 4 << 10
 _MAKE_FILES = {"write", "patch", "edit", "mkdir", "remove", "rename", "copy"}
 _MAKE_FILES |= {"exec", "git", "run_held", "rewind"}
+# Which field of an action has the policy whose secrets it brings the values of.
+_SECRETS_IN = {"open": "policy", "create": "policy", "rebuild": "policy", "lease": "more", "allow_grant": ""}
 _RLIMITS = "as core cpu data fsize memlock msgqueue nice nofile nproc rtprio rttime sigpending stack"
 
 
@@ -88,6 +91,8 @@ def withheld(passed: Container[str]) -> list[str]:
 def complete(request: v1.Request, is_local: bool) -> None:
     """Adds them to a request that names none. Another machine's `execctl stdio` adds its own limits."""
     action = request.WhichOneof("action")
+    if action in _SECRETS_IN:
+        _add_secrets(getattr(request, action), _SECRETS_IN[action])
     if action in _MAKE_FILES and not request.HasField("umask"):
         # os.umask reads the mask only by setting it, which other threads would see.
         with contextlib.suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
@@ -99,6 +104,14 @@ def complete(request: v1.Request, is_local: bool) -> None:
             caller.process_limits.CopyFrom(process_limits())
         if not caller.HasField("upstream"):
             caller.upstream.CopyFrom(upstream())
+
+
+def _add_secrets(action: Any, field: str) -> None:
+    """Gives each secret that has no value that of the variable of its name."""
+    for rule in (getattr(action, field) if field else action).secrets:
+        name = re.split("[:@]", rule)[0]
+        if name not in action.caller.secrets and (value := os.environ.get(name)):
+            action.caller.secrets[name] = value.encode(errors="replace").decode()
 
 
 def upstream() -> v1.Upstream:

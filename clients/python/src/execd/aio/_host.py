@@ -146,9 +146,19 @@ class Host(Client):
                 if grant.state == v1.GRANT_STATE_PENDING:
                     yield grant
 
-    async def allow(self, grant: v1.Grant, *, part: v1.Policy | None = None, note: str = "") -> v1.Grant:
-        """Says yes to a request, or to a part of it."""
-        return await self.call(v1.AllowGrant(name=_of(grant), request=grant.request, part=part, note=note))
+    async def allow(
+        self,
+        grant: v1.Grant,
+        *,
+        part: v1.Policy | None = None,
+        note: str = "",
+        term: v1.GrantTerm = v1.GRANT_TERM_UNSPECIFIED,
+        secrets: Sequence[str] = (),
+    ) -> v1.Grant:
+        """Says yes to a request, or to a part of it. `secrets` has a rule for each secret that it asks for."""
+        allow = v1.AllowGrant(part=part, note=note, term=term, secrets=secrets)
+        allow.name, allow.request = _of(grant), grant.request
+        return await self.call(allow)
 
     async def deny(self, grant: v1.Grant, *, note: str = "") -> v1.Grant:
         return await self.call(v1.DenyGrant(name=_of(grant), request=grant.request, note=note))
