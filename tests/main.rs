@@ -24,5 +24,6 @@ mod project;
 mod protocol;
 mod remote;
 mod repo;
+mod secrets;
 mod service;
 mod walls;

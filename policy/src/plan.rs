@@ -18,6 +18,12 @@ pub const SYSFS: [&str; 5] = ["/sys/bus", "/sys/class", "/sys/dev", "/sys/device
 pub const WORKER: &str = "/.execd/worker";
 /// Where a leased cell has the directory that its workspace keeps for the agent.
 pub const KEPT: &str = "/.execd/agent";
+/// Where a cell with secrets has the next two files.
+pub const SECRETS: &str = "/.execd/secrets";
+/// The CAs that its commands trust, among them its own.
+pub const CA_BUNDLE: &str = "ca.pem";
+/// The part of git's config that logs in with placeholders.
+pub const GIT_LOGINS: &str = "gitconfig";
 /// The uid and gid of root's cells. Uid 0 would own the system's files even without capabilities. No usual
 /// allocator hands out this id.
 pub const STAND_IN: u32 = 2_000_000_000;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::mem::take;
 
 use crate::text::shell_word;
-use crate::{Denial, Policy};
+use crate::{Code, Denial, Policy};
 
 /// The name that a secret's rule starts with.
 pub fn secret_name(rule: &str) -> &str {
@@ -53,6 +53,21 @@ impl Denial {
     /// The advice for a server above the host's ceiling, which no grant can allow.
     pub const FINAL: &str = "Do without that server; only the workspace's owner can allow it, in the policy.";
 
+    /// For a request that needed the value of this secret's rule, which the host does not have.
+    pub fn no_value(rule: String) -> Self {
+        Self { target: rule, grant: None, code: Code::NotFound.as_str().into() }
+    }
+
+    /// Whether it is one of [`Self::no_value`].
+    pub fn lacks_value(&self) -> bool {
+        self.code == Code::NotFound.as_str()
+    }
+
+    /// The advice for that.
+    pub fn how_to_give(execctl: &str) -> String {
+        format!("Have the workspace's owner run `{execctl} secret give`.")
+    }
+
     /// What to add to `execctl grant request`, or to any command line that takes a policy.
     pub fn flags(&self) -> String {
         self.grant.as_ref().map(Policy::grant_flags).unwrap_or_default()
@@ -61,6 +76,9 @@ impl Denial {
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.lacks_value() {
+            return write!(f, "error[{}]: the host has no value for the secret {}", self.code, self.target);
+        }
         write!(f, "error[{}]: the workspace's policy does not allow {}", self.code, self.target)?;
         match self.grant.as_ref().map_or(&[][..], |grant| &grant.allow_net) {
             [] => f.write_str(", and it is above this host's ceiling for grants"),

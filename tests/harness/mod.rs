@@ -15,6 +15,7 @@ mod check;
 mod daemon;
 mod execctl;
 mod host;
+mod https;
 mod lone;
 mod machine;
 mod model;
@@ -52,6 +53,6 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
 pub use self::{
-    actions::*, check::*, daemon::*, execctl::*, host::*, lone::*, machine::*, model::*, person::*,
+    actions::*, check::*, daemon::*, execctl::*, host::*, https::*, lone::*, machine::*, model::*, person::*,
     process::*, sandbox::*, server::*, tree::*, wire::*,
 };

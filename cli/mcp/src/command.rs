@@ -229,6 +229,11 @@ impl Command {
             }
         };
         for denial in &denied {
+            if denial.lacks_value() {
+                let next = execd_proto::Denial::how_to_give("execctl");
+                let _ = writeln!(text, "[{}. {next}]", show_line(&denial.to_string()));
+                continue;
+            }
             let ask = denial.grant.as_ref().map_or(execd_proto::Denial::FINAL.into(), access::how_to_ask);
             let (code, target) = (show_line(&denial.code), show_line(&denial.target));
             let _ = writeln!(text, "[{code}: the sandbox refused a connection to {target}. {ask}]");

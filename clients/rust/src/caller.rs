@@ -55,14 +55,15 @@ pub fn variable(name: &str) -> Option<String> {
 /// This process's proxy settings. As in curl, a variable in lower case comes first.
 fn upstream() -> Upstream {
     let either = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase())).unwrap_or_default();
-    let file = |name| std::path::absolute(variable(name)?).ok()?.into_os_string().into_string().ok();
-    let ca_files = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+    let named = env::own(&[env::CERTIFICATES]);
+    let paths = named.iter().flat_map(|(name, it)| it.split(|char| char == ':' && name.ends_with("_DIR")));
+    let absolute = |path| std::path::absolute(path).ok()?.into_os_string().into_string().ok();
     Upstream {
         http_proxy: either("http_proxy"),
         https_proxy: either("https_proxy"),
         all_proxy: either("all_proxy"),
         no_proxy: either("no_proxy"),
-        ca_files: ca_files.into_iter().filter_map(file).collect(),
+        ca_files: paths.filter_map(absolute).collect(),
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::message::{Destination, LOOPBACK, MAX_ADDRESSES, Monitor, Request};
+use crate::message::{Destination, Inspection, LOOPBACK, MAX_ADDRESSES, Monitor, Request};
 use crate::tls::Trust;
 use crate::upstream::{Protocol, Proxy};
 
@@ -62,14 +62,35 @@ pub struct Link {
 }
 
 /// The one way to a server, for clients of the proxy and for all others.
+#[derive(Clone)]
 pub struct Dialer<'a> {
     /// The host counts the connection until the last clone is dropped.
     pub monitor: Arc<Monitor>,
     pub upstream: Upstream,
     pub trust: &'a Trust,
+    /// How to call execctl for this workspace, for advice.
+    pub execctl: &'a str,
 }
 
 impl Dialer<'_> {
+    pub async fn inspect(&self, target: &Target) -> io::Result<Inspection> {
+        self.monitor.call(&Request::Inspect(target.clone())).await
+    }
+
+    pub fn without_upstream(&self) -> Self {
+        Self { upstream: Upstream::default(), ..self.clone() }
+    }
+
+    /// Whether a tunnel to `target` may lead through the caller's proxy.
+    pub fn may_use_upstream(&self, target: &Target) -> bool {
+        !matches!(Proxy::choose(&self.upstream, target, target.port == 80), Ok(None))
+    }
+
+    /// Starts TLS, and verifies the server.
+    pub async fn secure(&self, target: &Target, stream: Stream) -> io::Result<Stream> {
+        within(CONNECT_TIME, self.trust.connect(&target.host, stream)).await
+    }
+
     /// For a client of the proxy.
     pub async fn proxied(&self, target: &Target, purpose: Purpose) -> Result<Link, Refusal> {
         self.ask(Request::LookUp(target.clone())).await?;
@@ -79,7 +100,7 @@ impl Dialer<'_> {
             None => Link { stream: self.straight(target).await?, proxy: None },
         };
         if purpose == Purpose::Https {
-            link.stream = within(CONNECT_TIME, self.trust.connect(&target.host, link.stream)).await?;
+            link.stream = self.secure(target, link.stream).await?;
         }
         Ok(link)
     }

@@ -11,10 +11,12 @@ mod dns;
 mod message;
 mod proxy;
 mod relay;
+mod secrets;
 mod tls;
 mod upstream;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -29,8 +31,11 @@ use self::message::Monitor;
 use self::tls::Trust;
 
 pub use self::confine::RESOLVER_FILES;
-pub use self::message::{Destination, LOOPBACK, MAX_ADDRESSES, Order, Request, Start, Verdict};
+pub use self::message::{
+    Destination, Inspection, LOOPBACK, MAX_ADDRESSES, Order, Request, Secret, Secrets, Start, Use, Verdict,
+};
 pub use self::proxy::MAX_HEAD;
+pub use self::secrets::Authority;
 
 /// The argument that makes a program a network process.
 pub const ARG: &str = "--network-process";
@@ -75,22 +80,30 @@ async fn carry(order: Order, fds: Vec<OwnedFd>, trust: &Trust, execctl: &str) ->
     let (monitor, client) = (Arc::new(Monitor(Channel::from_fd(next()?)?)), next()?);
     monitor.tell(&Request::Accept)?;
     let tcp = |socket: OwnedFd| TcpStream::from_std(socket.into()).inspect(|it| _ = it.set_nodelay(true));
+    let dialer = |upstream| Dialer { monitor: monitor.clone(), upstream, trust, execctl };
     match order {
-        Order::Proxy(upstream) => {
-            proxy::serve(tcp(client)?, Dialer { monitor, upstream, trust }, execctl).await
-        }
+        Order::Proxy(upstream) => proxy::serve(tcp(client)?, dialer(upstream)).await?,
         Order::Direct(target, upstream) => {
-            let dialer = Dialer { monitor, upstream, trust };
+            let dialer = dialer(upstream);
             let Ok(server) = dialer.direct(&target).await else { return Ok(()) };
             handshake::send(&client, &(), &[])?;
             let host = sys::register(client)?;
             let ((), fds) = host.async_io(Interest::READABLE, |it| handshake::recv(it)).await?;
             drop(host);
             let [client] = handshake::exactly(fds)?;
-            relay::join(tcp(client)?, server).await;
+            secrets::carry(tcp(client)?, server, &dialer, &target, true).await?;
         }
         Order::Queries => dns::serve(client, &monitor).await?,
-        Order::Port(called) => relay::join(tcp(client)?, connect::to_port(&monitor, called).await?).await,
+        Order::Port(called) => {
+            let server = connect::to_port(&monitor, called).await?;
+            // The other family's loopback may have answered, which is not the address of a secret's rule.
+            if server.peer_addr()? == called {
+                let (dialer, server) = (dialer(Default::default()), Box::new(server));
+                secrets::carry(tcp(client)?, server, &dialer, &called.into(), true).await?;
+            } else {
+                relay::join(tcp(client)?, server).await;
+            }
+        }
         Order::Socket(path) => {
             let server = connect::to_socket(&monitor, path).await?;
             relay::join(tokio::net::UnixStream::from_std(client.into())?, server).await;
@@ -99,6 +112,11 @@ async fn carry(order: Order, fds: Vec<OwnedFd>, trust: &Trust, execctl: &str) ->
             () = relay::join(tcp(client)?, tcp(next()?)?) => {}
             _ = monitor.0.recv() => {}
         },
+        Order::Certify(known) => {
+            let authority = known.map_or_else(Authority::new, Ok)?;
+            File::from(client).write_all(&authority.bundle(trust)?)?;
+            monitor.tell(&Request::Certified(authority))?;
+        }
     }
     Ok(())
 }

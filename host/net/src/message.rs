@@ -7,7 +7,10 @@ use execd_policy::HostPath;
 use execd_policy::net::rule::Target;
 use execd_proto::{Channel, Denial, Upstream};
 use execd_sandbox::user::User;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::secrets::Authority;
 
 /// A server on `localhost` may listen on either.
 pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -41,6 +44,8 @@ pub enum Order {
     Socket(HostPath),
     /// It called a forwarded port. A third socket is connected to the server in the cell.
     Forward,
+    /// The cell needs its bundle of CAs, with this one or a new one. In place of a client's socket comes a file for it.
+    Certify(Option<Authority>),
 }
 
 /// All that the network process may say to the host.
@@ -58,7 +63,60 @@ pub enum Request {
     Open(Destination),
     /// The server has closed, and the client may send the proxy another request. It gets no verdict.
     Close,
+    /// Is this a secret's destination? The answer is an [`Inspection`].
+    Inspect(Target),
+    /// Which values go with this request? The host records their use, and answers with [`Secrets`].
+    Use(Use),
+    /// The bundle is written, and has this CA. It gets no verdict.
+    Certified(Authority),
 }
+
+/// What it takes to read a connection to one server. It has no value.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Inspection {
+    /// Empty unless the server is a secret's destination.
+    pub placeholders: Vec<String>,
+    /// Absent if the client does not trust it.
+    pub authority: Option<Authority>,
+}
+
+/// A request that is about to be sent to a secret's destination.
+#[derive(Serialize, Deserialize)]
+pub struct Use {
+    /// The destination.
+    pub target: Target,
+    /// The server has been verified.
+    pub is_tls: bool,
+    /// Its method, and each that it asks to be taken for.
+    pub methods: Vec<String>,
+    /// The start of its path, without the query.
+    pub path: String,
+    /// The placeholders in its headers.
+    pub sends: Vec<String>,
+}
+
+impl Use {
+    /// More than the longest prefix of a rule.
+    pub const MAX_PATH: usize = 2048;
+    /// The length of a method.
+    pub const MAX_METHOD: usize = 32;
+    /// How many there may be.
+    pub const MAX_METHODS: usize = 4;
+}
+
+/// One of a destination's values.
+#[derive(Serialize, Deserialize)]
+pub struct Secret {
+    /// What the cell has in its place.
+    pub placeholder: String,
+    /// To be taken out of the response.
+    pub value: String,
+    /// It is to be put into the request, too.
+    pub is_sent: bool,
+}
+
+/// A destination's values, or a denial for one that the request needs and the host lacks.
+pub type Secrets = Result<Vec<Secret>, Box<Denial>>;
 
 /// A yes, which for [`Request::Choose`] has the addresses in order, or a denial that the host has already recorded.
 pub type Verdict = Result<Vec<SocketAddr>, Box<Denial>>;
@@ -85,7 +143,13 @@ impl Monitor {
     }
 
     pub async fn ask(&self, request: &Request) -> io::Result<Verdict> {
+        self.call(request).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
         self.tell(request)?;
-        Ok(serde_json::from_slice(&self.0.recv().await?.ok_or(io::ErrorKind::UnexpectedEof)?.bytes)?)
+        let packet = self.0.recv().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        // The parser's own error may quote a value.
+        serde_json::from_slice(&packet.bytes).map_err(|_| io::ErrorKind::InvalidData.into())
     }
 }

@@ -1,13 +1,17 @@
-//! TLS as a client: for a request that names an `https://` URL, and for an upstream proxy that has one.
+//! TLS as a client: for a secret's destination, a request that names an `https://` URL, and an upstream proxy that has one.
 
-use std::fs::File;
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use execd_policy::net::rule::Host;
 use rustix::fs::{Mode, OFlags};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
@@ -23,23 +27,48 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 const MAX_BUNDLE: u64 = 4 << 20;
+/// Besides the system's.
+const MAX_FILES: usize = 256;
 
 /// The certificates to trust. Their files are opened before the process confines itself, and read at first use.
 pub struct Trust {
     files: Vec<File>,
+    certificates: OnceLock<Vec<CertificateDer<'static>>>,
     connector: OnceLock<Option<TlsConnector>>,
 }
 
+#[allow(deprecated, reason = "it lacks post-quantum key exchange, for which aws-lc would have to be built")]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 impl Trust {
+    /// `more` are files and directories.
     pub fn open(more: &[String]) -> Self {
-        let open = |path: &str| {
+        let mut seen = HashSet::new();
+        let mut open = |path: PathBuf| {
             let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
             let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-            file.metadata().ok()?.is_file().then_some(file)
+            let found = file.metadata().ok().filter(|it| it.is_file())?;
+            seen.insert((found.dev(), found.ino())).then_some(file)
         };
-        let system = SYSTEM_BUNDLES.into_iter().find_map(open);
-        let files = system.into_iter().chain(more.iter().filter_map(|path| open(path))).collect();
-        Self { files, connector: OnceLock::new() }
+        let system = SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find_map(&mut open);
+        // The system's directory has what its bundle has.
+        let is_systems = |dir: &Path| SYSTEM_BUNDLES.iter().any(|it| Path::new(it).parent() == Some(dir));
+        let named = more.iter().map(PathBuf::from).filter(|it| !is_systems(it));
+        let listed = named.clone().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
+        let files = system.into_iter().chain(named.chain(listed).filter_map(open).take(MAX_FILES)).collect();
+        Self { files, certificates: OnceLock::new(), connector: OnceLock::new() }
+    }
+
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        let read = |file: &File| {
+            let mut pem = Vec::new();
+            let _ = file.take(MAX_BUNDLE).read_to_end(&mut pem);
+            let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+            Vec::from_iter(CertificateDer::pem_slice_iter(pem).map_while(Result::ok))
+        };
+        self.certificates.get_or_init(|| self.files.iter().flat_map(read).collect())
     }
 
     pub async fn connect(&self, host: &Host, stream: Stream) -> io::Result<Stream> {
@@ -53,19 +82,9 @@ impl Trust {
     }
 
     fn load(&self) -> Option<TlsConnector> {
-        let (mut trusted, mut roots) = (Vec::new(), RootCertStore::empty());
-        for file in &self.files {
-            let mut pem = Vec::new();
-            let _ = file.take(MAX_BUNDLE).read_to_end(&mut pem);
-            let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-            trusted.extend(CertificateDer::pem_slice_iter(pem).map_while(Result::ok));
-        }
+        let (trusted, mut roots, provider) =
+            (self.certificates().to_vec(), RootCertStore::empty(), provider());
         roots.add_parsable_certificates(trusted.iter().cloned());
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, for which aws-lc would have to be built"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let chains =
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok()?;
         let config =

@@ -48,7 +48,7 @@ use std::process::ExitCode;
 use execd_policy::Backend;
 use rustix::fs::Mode;
 
-use self::namespaces::{Process, git_config, git_protect, grants, gvisor, masks};
+use self::namespaces::{Process, git_config, git_protect, grants, gvisor, masks, secrets};
 use self::order::{LAUNCHER_ARG, Order, Report};
 use self::sys::Alone;
 
@@ -116,6 +116,7 @@ fn obey() -> io::Result<()> {
         Order::Grant(order) => grants::grant(alone, &order, fds, &channel),
         Order::Revoke(order) => grants::revoke(alone, &order, fds, &channel),
         Order::Keep { owner, directory } => grants::keep(alone, &owner, &directory, fds, &channel),
+        Order::Secrets { owner, git_config } => secrets::show(alone, &owner, git_config, fds, &channel),
         Order::Mask(order) => {
             namespaces::change(alone, &order.owner, fds, &channel, |cell| masks::apply(&order, cell))
         }

@@ -41,6 +41,8 @@ pub enum Order {
     Revoke(Revoking),
     /// Mount this directory of the host's state as a lease's, making it if need be. `Revoke` takes it away.
     Keep { owner: User, directory: HostPath },
+    /// Write the files that go with secrets. The bundle of CAs comes as one more descriptor.
+    Secrets { owner: User, git_config: String },
     /// Hide paths, make them read-only, or make them writable again.
     Mask(Masking),
     /// Take what is harmless of the lock file beside this config.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, PipeReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::time::timeout;
 
 use super::hard_links::HardLinks;
-use super::launcher::{Launcher, in_time, last_words, report};
+use super::launcher::{Launcher, carry_out, in_time, last_words, report};
 use super::namespaces::{self, Homes, Namespaces};
 use super::process::Process;
 use super::refresh::Refresher;
@@ -124,6 +124,25 @@ impl Cell {
     /// What the cell lacks of the owner's tools.
     pub fn unshown_tools(&self) -> &[Unshown] {
         &self.refresher.unshown
+    }
+
+    /// The files of CAs that the owner's settings name.
+    pub fn ca_files(&self) -> &[String] {
+        &self.refresher.ca_files
+    }
+
+    /// Writes the files that go with secrets.
+    pub async fn show_secrets(
+        &self,
+        program: &Path,
+        bundle: BorrowedFd<'_>,
+        git_config: String,
+    ) -> Result<()> {
+        let Walls::Namespaces(held) = &self.walls else { return Ok(()) };
+        let order = Order::Secrets { owner: held.owner.clone(), git_config };
+        let ((), []) =
+            carry_out(program, &order, &[&held.fds()[..], &[bundle]].concat(), report!(Done)).await?;
+        Ok(())
     }
 
     /// Has all of a branch's overlays look their names up again, so that they show what has changed beneath them.

@@ -23,7 +23,7 @@ mod sockets;
 mod wanted;
 
 pub(crate) use grants::{Regranted, clear_mount_points};
-pub(crate) use launcher::last_words;
+pub(crate) use launcher::{in_time, last_words};
 pub(crate) use live::{Cell, Committer};
 pub(crate) use masks::{MAX_FOUND, MAX_NAME_BYTES};
 pub(crate) use namespaces::Homes;

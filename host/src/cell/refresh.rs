@@ -15,6 +15,7 @@ use super::launcher::{Launcher, as_owner, in_time, report};
 pub(super) struct Refresher {
     pub order: Refresh,
     pub unshown: Vec<Unshown>,
+    pub ca_files: Vec<String>,
     repository: StatCache,
     tools: StatCache,
     /// These wait for the first action that could write, so that looking or a dry run leaves nothing in the repository.
@@ -24,11 +25,19 @@ pub(super) struct Refresher {
 
 impl Refresher {
     pub fn new(spec: Spec, scanned: Scanned) -> Self {
-        let Scanned { repository, tools, placeholders, exclusions, git_settings, toolchains, unshown } =
-            scanned;
+        let Scanned {
+            repository,
+            tools,
+            placeholders,
+            exclusions,
+            git_settings,
+            toolchains,
+            unshown,
+            ca_files,
+        } = scanned;
         let order = Refresh { spec, started: SystemTime::now(), git_settings, toolchains };
         let (deferred, placeholders) = ((placeholders, exclusions), Placeholders::default());
-        Self { order, unshown, repository, tools, deferred, placeholders }
+        Self { order, unshown, ca_files, repository, tools, deferred, placeholders }
     }
 
     /// From now on commands can write these, so a scan must not trust their symlinks or files.
@@ -65,7 +74,8 @@ impl Refresher {
         .await?;
         (self.repository, self.tools, self.deferred) =
             (scanned.repository, scanned.tools, Default::default());
-        (self.order.toolchains, self.unshown) = (scanned.toolchains, scanned.unshown);
+        (self.order.toolchains, self.unshown, self.ca_files) =
+            (scanned.toolchains, scanned.unshown, scanned.ca_files);
         self.hold(&scanned.placeholders, scanned.exclusions).await.map(|()| (home, contexts))
     }
 

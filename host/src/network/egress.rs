@@ -19,7 +19,9 @@ use super::denials::Denials;
 use super::names::Names;
 use super::origin::Origin;
 use super::process::NetProcess;
+use super::secrets::Secrets;
 use super::upstream::Callers;
+use super::uses::Uses;
 use crate::account::{Account, Charge, Meter};
 use crate::context::Context;
 use crate::lock;
@@ -44,6 +46,8 @@ pub(crate) struct Egress {
     pub(super) closed: CancellationToken,
     /// The process that takes new connections. There is none before the first.
     pub(super) process: tokio::sync::Mutex<Option<Arc<NetProcess>>>,
+    pub(super) uses: Arc<Uses>,
+    secrets: Mutex<Secrets>,
     account: Arc<Account>,
     streams: Meter,
     net: Mutex<NetPolicy>,
@@ -74,6 +78,7 @@ pub(super) struct Connection<'a>(&'a Egress, Destination);
 impl Egress {
     pub(super) fn new(host: &Arc<Context>, record: &Record, proc: OwnedFd) -> Self {
         let flag = if record.named { format!(" -w {}", shell_word(&record.name)) } else { String::new() };
+        let closed = CancellationToken::new();
         Self {
             host: host.clone(),
             owner: record.owner.clone(),
@@ -81,7 +86,9 @@ impl Egress {
             cell: record.key,
             execctl: format!("execctl{flag}"),
             proc: Arc::new(proc.into()),
-            closed: CancellationToken::new(),
+            uses: Uses::new(host, record, &closed),
+            secrets: Secrets::new(record.workspace_key()).into(),
+            closed,
             process: None.into(),
             account: host.accounts.of(record.owner.uid),
             streams: Meter::new(MAX_STREAMS),
@@ -116,6 +123,10 @@ impl Egress {
 
     pub(super) fn denials(&self) -> MutexGuard<'_, Denials> {
         lock(&self.denials)
+    }
+
+    pub(super) fn secrets(&self) -> MutexGuard<'_, Secrets> {
+        lock(&self.secrets)
     }
 
     pub(super) fn callers(&self) -> MutexGuard<'_, Callers> {

@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::direct::Direct;
+use super::origin::Socket;
 use super::{Egress, Origin};
 use crate::cell::Cell;
 
@@ -79,12 +80,9 @@ async fn open(
             let listener = listen(cell, program, address).await?;
             tokio::spawn(async move {
                 loop {
-                    admit(
-                        &egress,
-                        Order::Port(address),
-                        accept(|| listener.accept()).await,
-                        Origin::default(),
-                    );
+                    let client = accept(|| listener.accept()).await;
+                    let socket = client.peer_addr().map(|from| Socket::Tcp(from.port(), address.port()));
+                    admit(&egress, Order::Port(address), client, socket.map(Origin::of).unwrap_or_default());
                 }
             })
         }

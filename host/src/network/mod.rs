@@ -4,8 +4,10 @@
 //! a client there, counts it against the limits, and passes it to the cell's network `process`, which [`execd_net`] is
 //! the inside of. The `monitor` checks what that process asks about the connection, and [`Egress`] answers by the policy.
 //! A client that does not use the proxy comes in by `direct`, at an address from `names`, and is then treated alike.
+//! For a cell with `secrets`, `certify` puts a CA in place, and `uses` keeps the record.
 
 mod ask;
+mod certify;
 mod denials;
 mod direct;
 mod egress;
@@ -14,18 +16,21 @@ mod monitor;
 mod names;
 mod origin;
 mod process;
+mod secrets;
 mod upstream;
+mod uses;
 
 use std::sync::Arc;
 
 use execd_policy::net::variables;
 use execd_policy::{NetPolicy, ResolvedPolicy, SecretValues};
-use execd_proto::{Action, Error, Reply, Result};
+use execd_proto::{Action, Error, Exec, Git, Reply, Result, Upstream};
 use tokio::net::TcpListener;
 use tokio_util::sync::DropGuard;
 
 use self::direct::Direct;
 use self::listeners::Listeners;
+use self::upstream::Caller;
 use crate::cell::{Cell, Entrances};
 use crate::context::Context;
 use crate::store::{Record, Who};
@@ -53,6 +58,8 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
 pub(crate) struct Network {
     pub egress: Arc<Egress>,
     listeners: Listeners,
+    /// Absent until a command has needed the files that go with secrets.
+    shown: Option<certify::Shown>,
     _close: DropGuard,
 }
 
@@ -63,32 +70,52 @@ impl Network {
         let egress = Arc::new(Egress::new(host, record, entrances.proc));
         let direct = Direct::start(entrances.direct, &egress).map_err(Error::internal)?;
         egress.spawn(listeners::serve_proxy(listener, egress.clone(), direct));
-        Ok(Self { _close: egress.closed.clone().drop_guard(), egress, listeners: Listeners::default() })
+        Ok(Self {
+            _close: egress.closed.clone().drop_guard(),
+            egress,
+            listeners: Listeners::default(),
+            shown: None,
+        })
     }
 
-    /// Puts the policy's hosts, ports and sockets in force from the next connection on, all of them or none. Says
-    /// which open connections it would no longer allow, one sentence each.
+    /// Puts the policy's hosts, ports and sockets in force from the next connection on, all of them or none. Its
+    /// secrets hold from the next request on. Says which open connections it would no longer allow, one sentence each.
     pub async fn apply(
         &mut self,
         cell: &mut Cell,
         policy: &ResolvedPolicy,
-        _values: &SecretValues,
-        _expects_secrets: bool,
+        values: &SecretValues,
+        expects_secrets: bool,
     ) -> Result<Vec<String>> {
         self.listeners.update(&self.egress, cell, policy).await?;
-        Ok(self.egress.set_policy(policy.net.clone()))
+        self.egress.secrets().set(&policy.net.secrets, values, expects_secrets);
+        let still_open = self.egress.set_policy(policy.net.clone());
+        if self.shown.is_some() {
+            // For the commands that are running. After a failure it is tried again before the next.
+            let _ = self.renew(cell).await;
+        }
+        Ok(still_open)
     }
 
-    /// Gives a command that is about to start its own address for the proxy, and notes its caller's settings.
+    /// Gives a command that is about to start its own address for the proxy and its placeholders, and notes its caller's
+    /// settings.
     pub fn starting(&self, id: &str, who: Who, action: &mut Action) {
         let Some(asks) = variables::mark(id, action) else { return };
         self.egress.denials().begin(id, asks);
-        // The network process is the owner's, so it is given nobody else's login.
+        let trusts_authority = self.egress.secrets().equip(action);
+        let upstream = self.upstream_of(who, action).into();
+        self.egress.callers().begin(Caller { id: id.into(), who, upstream, trusts_authority });
+    }
+
+    /// The network process is the owner's, so it is given nobody else's login.
+    fn upstream_of(&self, who: Who, action: &Action) -> Upstream {
+        let own = match action {
+            Action::Exec(Exec { caller, .. }) | Action::Git(Git { caller, .. }) => caller.as_ref(),
+            _ => None,
+        };
         let owner = self.egress.owner.uid;
-        let own = action.command_caller().and_then(|caller| caller.as_ref()?.upstream.clone());
-        let upstream =
-            own.filter(|_| who.uid == owner).unwrap_or_else(|| self.egress.host.upstreams.of(owner));
-        self.egress.callers().begin(variables::address_of(id).into(), upstream);
+        let own = own.filter(|_| who.uid == owner).and_then(|it| it.upstream.clone());
+        own.unwrap_or_else(|| self.egress.host.upstreams.of(owner))
     }
 
     /// Adds a command's denials to a reply about it.

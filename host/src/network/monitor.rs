@@ -1,11 +1,14 @@
 //! Answering the network process about one connection. A command may have taken that process over, so [`check`] has
 //! the one table of what it may say.
 
+use std::io;
 use std::net::SocketAddr;
 
-use execd_net::{Destination, MAX_ADDRESSES, Order, Request, Verdict};
+use execd_net::{Destination, MAX_ADDRESSES, Order, Request, Use, Verdict};
+use execd_policy::NetPolicy;
 use execd_policy::net::rule::{self, Host, Target};
 use execd_proto::{Channel, Packet};
+use serde::Serialize;
 
 use super::egress::{Connection, Egress};
 use super::origin::{Origin, Socket};
@@ -22,15 +25,13 @@ pub(super) async fn serve(
 ) -> Result<(), &'static str> {
     let mut open = None;
     while let Ok(Some(packet)) = channel.recv().await {
-        let verdict = tokio::select! {
+        let answer = tokio::select! {
             biased;
-            verdict = answer(egress, check(&packet, order)?, origin, &mut open) => verdict,
+            answer = answer(egress, check(&packet, order)?, origin, &mut open) => answer,
             // The client left, or the process died, while a person was being asked.
             _ = channel.recv() => break,
         };
-        if let Some(Ok(packet)) = verdict.map(|verdict| serde_json::to_vec(&verdict))
-            && channel.try_send(&packet).is_err()
-        {
+        if answer.is_some_and(|packet| packet.and_then(|it| channel.try_send(&it)).is_err()) {
             break;
         }
     }
@@ -50,6 +51,8 @@ fn check(packet: &Packet, order: &Order) -> Result<Request, &'static str> {
         (Order::Port(called), Request::Open(Destination::Port(to))) => {
             to.port() == called.port() && execd_net::LOOPBACK.contains(&to.ip())
         }
+        (Order::Port(called), request) => target_of(request) == Some(&(*called).into()),
+        (Order::Certify(_), Request::Certified(_)) => true,
         (Order::Socket(called), Request::Open(Destination::Socket(to))) => to == called,
         _ => false,
     };
@@ -59,7 +62,16 @@ fn check(packet: &Packet, order: &Order) -> Result<Request, &'static str> {
 /// The server that a well-formed request is about.
 fn target_of(request: &Request) -> Option<&Target> {
     match request {
-        Request::LookUp(target) | Request::Open(Destination::Server(target, ..)) => Some(target),
+        Request::LookUp(target)
+        | Request::Inspect(target)
+        | Request::Open(Destination::Server(target, ..)) => Some(target),
+        Request::Use(Use { target, methods, path, sends, .. }) => {
+            let is_method =
+                |it: &String| it.len() <= Use::MAX_METHOD && it.bytes().all(|it| it.is_ascii_alphabetic());
+            let has_method = (1..=Use::MAX_METHODS).contains(&methods.len()) && methods.iter().all(is_method);
+            let fits = path.len() <= Use::MAX_PATH && sends.len() <= NetPolicy::MAX_SECRETS;
+            (fits && (has_method || sends.is_empty())).then_some(target)
+        }
         Request::Choose(target, found, own) | Request::Open(Destination::Delegated(target, found, own)) => {
             (found.len().max(own.len()) <= MAX_ADDRESSES).then_some(target)
         }
@@ -67,8 +79,32 @@ fn target_of(request: &Request) -> Option<&Target> {
     }
 }
 
-/// A denial is recorded before the process hears of it, so the command cannot get its 403 and end before that.
+/// The packet that answers a request, if one does. After an error the connection ends.
 async fn answer<'a>(
+    egress: &'a Egress,
+    request: Request,
+    origin: &Origin,
+    open: &mut Option<Connection<'a>>,
+) -> Option<io::Result<Vec<u8>>> {
+    match request {
+        Request::Inspect(target) => Some(packet(&egress.inspect(origin, &target).await)),
+        Request::Use(wanted) => Some(
+            egress.use_secrets(origin, &wanted).await.map_err(io::Error::other).and_then(|it| packet(&it)),
+        ),
+        Request::Certified(authority) => {
+            egress.secrets().certified = Some(authority);
+            None
+        }
+        request => verdict(egress, request, origin, open).await.as_ref().map(packet),
+    }
+}
+
+fn packet(answer: &impl Serialize) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(answer)?)
+}
+
+/// A denial is recorded before the process hears of it, so the command cannot get its 403 and end before that.
+async fn verdict<'a>(
     egress: &'a Egress,
     request: Request,
     origin: &Origin,
@@ -76,7 +112,6 @@ async fn answer<'a>(
 ) -> Option<Verdict> {
     *open = None;
     Some(match request {
-        Request::Accept | Request::Close => return None,
         Request::Resolve(name, port) => {
             let address = egress.resolve(&Origin::of(Socket::Udp(port)), &name).await;
             Ok(address.map(|it| SocketAddr::new(it.into(), 0)).into_iter().collect())
@@ -103,6 +138,7 @@ async fn answer<'a>(
                 _ => Err(Box::default()),
             }
         }
+        _ => return None,
     })
 }
 
@@ -120,7 +156,20 @@ mod tests {
             let found = vec!["1111:2222:3333:4444:5555:6666:7777:8888"; count];
             format!(r#"{{"Choose": ["a.test:80", {found:?}, {found:?}]}}"#)
         };
+        let using = |methods: &str| {
+            format!(
+                r#"{{"Use": {{"target": "a.test:80", "is_tls": true, "methods": {methods}, "path": "/", "sends": ["x"]}}}}"#
+            )
+        };
         for (order, request, passes) in [
+            (&direct, &*using(r#"["GET"]"#), true),
+            (&direct, &using("[]"), false),
+            (&direct, &using(r#"["GET /"]"#), false),
+            (&port, &using(r#"["GET"]"#), false),
+            (&port, r#"{"Inspect": "127.0.0.1:80"}"#, true),
+            (&socket, r#"{"Inspect": "127.0.0.1:80"}"#, false),
+            (&Order::Certify(None), r#"{"Certified": "x"}"#, true),
+            (&proxy, r#"{"Certified": "x"}"#, false),
             (&proxy, r#"{"LookUp": "a.test:80"}"#, true),
             (&proxy, r#"{"LookUp": "a b:80"}"#, false),
             (&proxy, &choose(MAX_ADDRESSES), true),

@@ -88,7 +88,8 @@ impl Egress {
     async fn process(&self) -> io::Result<Arc<NetProcess>> {
         let mut current = self.process.lock().await;
         let resolver_files = RESOLVER_FILES.map(|path| DevIno::of(path.as_ref()));
-        let ca_files = self.callers().latest().ca_files.clone();
+        let of_secrets = self.secrets().ca_files.0.clone();
+        let ca_files = of_secrets.map_or_else(|| self.callers().latest().ca_files.clone(), Vec::from_iter);
         let is_current = |it: &NetProcess| it.resolver_files == resolver_files && it.ca_files == ca_files;
         match &*current {
             Some(it) if is_current(it) && !it.alive.token().is_cancelled() => {

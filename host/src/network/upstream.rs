@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
+use execd_policy::net::variables::address_of;
 use execd_proto::{Action, Code, Create, Error, Message, Open, Rebuild, Result, Upstream};
 
 use crate::lock;
@@ -45,17 +46,27 @@ impl Upstreams {
     }
 }
 
-/// A cell's latest commands, oldest first, each by its address and with its caller's settings.
+/// What is known of how a command was started.
+pub(super) struct Caller {
+    /// The command's.
+    pub id: String,
+    pub who: Who,
+    pub upstream: Arc<Upstream>,
+    /// It was given the variables that name the cell's CA.
+    pub trusts_authority: bool,
+}
+
+/// A cell's latest commands, oldest first, each by its address.
 #[derive(Default)]
-pub(super) struct Callers(VecDeque<(IpAddr, Arc<Upstream>)>);
+pub(super) struct Callers(VecDeque<(IpAddr, Caller)>);
 
 impl Callers {
-    pub fn begin(&mut self, command: IpAddr, upstream: Upstream) {
-        let upstream = Some(self.latest()).filter(|it| **it == upstream).unwrap_or_else(|| upstream.into());
+    pub fn begin(&mut self, mut caller: Caller) {
+        caller.upstream = Some(self.latest()).filter(|it| *it == caller.upstream).unwrap_or(caller.upstream);
         if self.0.len() == MAX_COMMANDS {
             self.0.pop_front();
         }
-        self.0.push_back((command, upstream));
+        self.0.push_back((address_of(&caller.id).into(), caller));
     }
 
     pub fn latest_command(&self) -> IpAddr {
@@ -63,15 +74,19 @@ impl Callers {
     }
 
     pub fn latest(&self) -> Arc<Upstream> {
-        self.0.back().map(|(_, it)| it.clone()).unwrap_or_default()
+        self.0.back().map(|(_, it)| it.upstream.clone()).unwrap_or_default()
     }
 
     /// The settings that all have, unless they differ.
     pub fn common(&self) -> Option<Arc<Upstream>> {
-        Some(self.latest()).filter(|latest| self.0.iter().all(|(_, it)| Arc::ptr_eq(it, latest)))
+        Some(self.latest()).filter(|latest| self.0.iter().all(|(_, it)| Arc::ptr_eq(&it.upstream, latest)))
+    }
+
+    pub fn find(&self, command: IpAddr) -> Option<&Caller> {
+        self.0.iter().rfind(|(it, _)| *it == command).map(|(_, caller)| caller)
     }
 
     pub fn of(&self, command: IpAddr) -> Arc<Upstream> {
-        self.0.iter().rfind(|(it, _)| *it == command).map_or_else(|| self.latest(), |(_, it)| it.clone())
+        self.find(command).map_or_else(|| self.latest(), |it| it.upstream.clone())
     }
 }

@@ -104,7 +104,14 @@ impl Runner {
         if is_recorded(&job.action) || runs_git(&job.action) || matches!(job.action, Action::Rewind(_)) {
             relay.cell.protect_settings(&self.host.config.launcher, by_model).await?;
         }
-        if runs || is_recorded(&job.action) { self.refresh(runs).await } else { Ok(()) }
+        if runs || is_recorded(&job.action) {
+            self.refresh(runs).await?;
+        }
+        let Some(relay) = self.lifecycle.cell_mut().filter(|_| is_command(&job.action)) else {
+            return Ok(());
+        };
+        let Some(network) = &mut relay.network else { return Ok(()) };
+        network.prepare(&relay.cell, job.who, &job.action).await
     }
 
     /// Brings the cell's protections up to date, or kills it.

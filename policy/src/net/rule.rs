@@ -125,6 +125,11 @@ impl Target {
             host => Ok(Self { host, port: port.or(default_port).ok_or("it names no port")? }),
         }
     }
+
+    /// A name that leads to loopback does not count.
+    pub fn is_loopback_address(&self) -> bool {
+        matches!(self.host, Host::Address(address) if address.is_loopback())
+    }
 }
 
 impl TryFrom<String> for Target {

@@ -32,6 +32,16 @@ pub struct SecretRule {
 pub struct SecretValues(BTreeMap<SecretRule, String>);
 
 impl SecretRule {
+    pub fn allows_method(&self, method: &str) -> bool {
+        self.methods.is_empty() || self.methods.contains(method)
+    }
+
+    /// The prefix must end where a segment does. npm spells the slash after a scope as `%2f`.
+    pub fn allows_path(&self, path: &str) -> bool {
+        let is_beneath = |rest: &str| ["/", "%2f", "%2F"].iter().any(|slash| rest.starts_with(slash));
+        path.strip_prefix(&self.prefix).is_some_and(|rest| rest.is_empty() || is_beneath(rest))
+    }
+
     fn parse(text: &str) -> std::result::Result<Self, &'static str> {
         if text.len() > MAX_RULE {
             return Err("it is too long");

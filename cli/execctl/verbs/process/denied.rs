@@ -14,6 +14,9 @@ pub fn report(session: &Session, denied: &[Denial], ending: Option<&Ending>) {
     for denial in denied {
         report::note(show_line(&denial.to_string()));
     }
+    if denied.iter().any(Denial::lacks_value) {
+        return note!("next: {}", Denial::how_to_give(&session.invocation));
+    }
     let flags: Vec<_> = denied.iter().filter(|it| it.grant.is_some()).map(Denial::flags).collect();
     if flags.is_empty() {
         return note!("next: {}", Denial::FINAL);

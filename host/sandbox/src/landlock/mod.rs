@@ -108,7 +108,7 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
     let confine = broker::start(abi, rules.changeable()).step("start a thread")?;
     let (protections, mut notes) = notes::describe(abi, policy, &user, &dirs);
     notes.extend(git.notes().chain(tools.unshown.iter().map(ToString::to_string)));
-    let scanned = Scanned { git_settings: Some(settings.into()), ..git.summary(StatCache::default()) };
+    let scanned = Scanned { git_settings: Some(settings.into()), ..git.summary(Default::default()) };
     let built = Built { protections, notes, directory: DirectoryId::of(&policy.root), scanned };
     let beyond = execd::Beyond::Writing(rules.writable().cloned().collect());
     execd::program::confine_each_command(Domains {
@@ -167,7 +167,7 @@ pub fn refresh(alone: &Alone, spec: &Spec, settings: &Path, channel: &OwnedFd) -
     let user = user_for(&spec.owner, &spec.policy)?;
     give_up_privilege(&user)?;
     write_git_settings(&git, settings, &user)?;
-    report(channel, &Report::Scanned((git.summary(StatCache::default()), Default::default())), &[])
+    report(channel, &Report::Scanned((git.summary(Default::default()), Default::default())), &[])
 }
 
 fn scan_git(policy: &ResolvedPolicy, settings: &Path) -> git::Scan {

@@ -113,7 +113,7 @@ pub fn build(
     git_protect::apply(alone, spec, &git, &cell)?;
     network::resolver::install(&cell.attic).step("set up the resolver")?;
     let network = network.join(&mut notes)?;
-    let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
+    let scanned = Scanned { toolchains, ..git.summary(found) };
     let built = Built { protections: Vec::new(), notes, directory, scanned };
     if spec.backend == Backend::Runsc {
         let (runsc, handles) = gvisor::seal(alone, cell, privilege, policy, options, journal, channel)?;

@@ -17,6 +17,7 @@ pub mod masks;
 mod open_files;
 
 pub mod overlay;
+pub mod secrets;
 mod tools;
 mod tree;
 
@@ -88,7 +89,7 @@ pub fn refresh(alone: &Alone, order: &Refresh, fds: Vec<OwnedFd>, channel: &Owne
     git_protect::install_settings(&git, &cell)?;
     git_protect::apply(alone, spec, &git, &cell)?;
     let toolchains = order.toolchains.clone().into_iter().chain(placed.toolchains).collect();
-    let scanned = Scanned { toolchains, unshown: found.unshown, ..git.summary(found.stats) };
+    let scanned = Scanned { toolchains, ..git.summary(found) };
     let contexts = Vec::from_iter(home.contexts.iter().chain(&placed.contexts).map(AsFd::as_fd));
     report(channel, &Report::Scanned((scanned, home.report)), &contexts)
 }

@@ -53,6 +53,8 @@ pub struct Scanned {
     pub toolchains: BTreeMap<String, String>,
     /// What it lacks of the owner's tools.
     pub unshown: Vec<toolchains::Unshown>,
+    /// The files of CAs that the owner's settings name.
+    pub ca_files: Vec<String>,
 }
 
 /// A `T` that is on its way.
@@ -155,6 +157,11 @@ impl<'a> Reader<'a> {
     pub fn watch(&mut self, path: &Path) -> Option<PathBuf> {
         self.stats.add(path, Aspect::Content);
         self.resolve(path)
+    }
+
+    /// Where a file of CAs is, unless a command could add its own there.
+    pub fn ca_file(&self, path: &Path) -> Option<String> {
+        self.resolve(path).filter(|real| !self.is_writable(real))?.into_os_string().into_string().ok()
     }
 
     pub fn read(&mut self, path: &Path) -> Option<Vec<u8>> {

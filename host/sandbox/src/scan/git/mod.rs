@@ -20,6 +20,7 @@ pub use self::pins::{Pin, PinKind};
 use self::protect::{Finder, Protection};
 pub use self::settings::CONFIG;
 use self::settings::{Copier, Settings};
+use super::toolchains::Tools;
 use super::{Reader, Scanned, StatCache};
 use crate::user::User;
 
@@ -90,11 +91,20 @@ impl Scan {
         self
     }
 
-    /// What the host is to keep, together with the files that the scan of `toolchains` read.
-    pub fn summary(self, toolchains: StatCache) -> Scanned {
+    /// What the host is to keep, together with its part of the scan of the owner's other tools.
+    pub fn summary(self, Tools { stats, unshown, mut ca_files, .. }: Tools) -> Scanned {
+        ca_files.extend(self.settings.ca_files);
         let Self { protection: Protection { placeholders, exclusions, .. }, repository, mut configs, .. } =
             self;
-        configs.extend(toolchains);
-        Scanned { repository, tools: configs, placeholders, exclusions, ..Scanned::default() }
+        configs.extend(stats);
+        Scanned {
+            repository,
+            tools: configs,
+            placeholders,
+            exclusions,
+            unshown,
+            ca_files,
+            ..Scanned::default()
+        }
     }
 }

@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use execd_policy::plan::{GIT_LOGINS, SECRETS};
 use execd_policy::{CellPath, HostPath, SYSTEM, settings, toolchains};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,8 @@ pub struct Settings {
     pub redacted: Vec<(HostPath, Vec<u8>)>,
     /// The hooks that the repository's own config names, where the cell cannot see them.
     pub unseen_hooks: Vec<CellPath>,
+    /// The files of CAs that the owner's configs name.
+    pub ca_files: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -114,6 +117,8 @@ impl<'a, 'v> Copier<'a, 'v> {
             all.extend(settings.map(|it| Setting { subsection: Some(filter.clone()), ..it }));
         }
         all.extend(includes);
+        // Only a cell with secrets has it, and git passes over an include that is missing.
+        all.extend(Setting::new("include.path", Path::new(SECRETS).join(GIT_LOGINS)));
         // Last, so that it is written after all that it names.
         let config = (CONFIG.into(), Node::File(config::write(&all)));
         let files = std::mem::take(&mut self.files).into_iter().chain([config]).collect();
@@ -286,6 +291,7 @@ impl<'a, 'v> Copier<'a, 'v> {
     }
 
     fn certificates(&mut self, path: &Path) -> Option<PathBuf> {
+        self.done.ca_files.extend(self.reader.ca_file(path));
         let content =
             credentials::certificates(&self.reader.read(path)?).filter(|it| self.fits(it.as_ref()))?;
         Some(self.keep(name_for("certificates", path), Node::File(content.into())))

@@ -47,6 +47,8 @@ pub struct Tools {
     /// Each file of settings under the home, with what its copy holds if the owner has one.
     pub settings: Vec<(PathBuf, Option<String>)>,
     pub unshown: Vec<Unshown>,
+    /// The files of CAs that `settings` name.
+    pub ca_files: Vec<String>,
     pub stats: StatCache,
 }
 
@@ -134,6 +136,7 @@ pub fn scan(Purpose { policy, granted, host_paths, wanted, is_rootless }: Purpos
     for candidate in finder.candidates.clone() {
         finder.add_known(candidate, &mut certificates);
     }
+    finder.tools.ca_files = certificates.iter().filter_map(|path| finder.reader.ca_file(path)).collect();
     let wanted = wanted.iter().map(|(name, path)| (&**name, &**path));
     for (name, path) in toolchains::named_paths(&policy.env).chain(wanted) {
         match name {
