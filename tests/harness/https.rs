@@ -115,7 +115,8 @@ pub fn respond(client: &mut dyn Peer, status: &str, headers: &str, body: impl As
 }
 
 fn config(address: SocketAddr) -> Arc<ServerConfig> {
-    let mut leaf = CertificateParams::new([address.ip().to_string(), "public.test".into(), "app.test".into()]).unwrap();
+    let mut leaf =
+        CertificateParams::new([address.ip().to_string(), "public.test".into(), "app.test".into()]).unwrap();
     leaf.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate().unwrap();
     let chain = vec![leaf.signed_by(&key, &CA).unwrap().into()];

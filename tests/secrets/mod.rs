@@ -1,5 +1,6 @@
 //! Secrets that no command holds. Every value is made up, and every server is the test's own.
 
+mod values;
 mod ways;
 
 use crate::harness::*;
