@@ -19,6 +19,7 @@ mod measure;
 mod peers;
 mod repository;
 mod scale;
+mod secrets;
 mod setup;
 mod start;
 
@@ -30,6 +31,7 @@ fn main() {
         ("actions", actions::run),
         ("start", start::run),
         ("bulk", bulk::run),
+        ("secrets", secrets::run),
         ("editing", editing::run),
         ("find", find::run),
         ("commands", commands::run),

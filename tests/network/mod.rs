@@ -6,7 +6,7 @@ mod forward;
 mod grants;
 mod listeners;
 mod lookups;
-mod machine;
+pub mod machine;
 mod process;
 mod proxy;
 mod results;

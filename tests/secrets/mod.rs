@@ -1,5 +1,9 @@
 //! Secrets that no command holds. Every value is made up, and every server is the test's own.
 
+mod audit;
+mod requests;
+mod responses;
+mod tools;
 mod values;
 mod ways;
 

@@ -55,7 +55,9 @@ pub fn variable(name: &str) -> Option<String> {
 /// This process's proxy settings. As in curl, a variable in lower case comes first.
 fn upstream() -> Upstream {
     let either = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase())).unwrap_or_default();
-    let named = env::own(&[env::CERTIFICATES]);
+    let mut named = env::own(&[env::CERTIFICATES]);
+    // It may be `true` or `false`.
+    named.remove("CONDA_SSL_VERIFY");
     let paths = named.iter().flat_map(|(name, it)| it.split(|char| char == ':' && name.ends_with("_DIR")));
     let absolute = |path| std::path::absolute(path).ok()?.into_os_string().into_string().ok();
     Upstream {

@@ -50,6 +50,7 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("proxy_header_bytes", execd_net::MAX_HEAD as u64),
     ("upstream_bytes", upstream::MAX_BYTES as u64),
     ("resolved_names", names::MAX_NAMES as u64),
+    ("logged_secret_uses", uses::MAX_DETAILED as u64),
     ("denials", denials::MAX_LISTED as u64),
     ("questions", ask::MAX_QUESTIONS as u64),
 ];
@@ -100,9 +101,9 @@ impl Network {
     /// Gives a command that is about to start its own address for the proxy and its placeholders, and notes its caller's
     /// settings.
     pub fn starting(&self, id: &str, who: Who, action: &mut Action) {
+        let trusts_authority = self.egress.secrets().equip(action);
         let Some(asks) = variables::mark(id, action) else { return };
         self.egress.denials().begin(id, asks);
-        let trusts_authority = self.egress.secrets().equip(action);
         let upstream = self.upstream_of(who, action).into();
         self.egress.callers().begin(Caller { id: id.into(), who, upstream, trusts_authority });
     }

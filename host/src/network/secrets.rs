@@ -8,7 +8,7 @@ use execd_policy::net::rule::Target;
 use execd_policy::net::secret::SecretRule;
 use execd_policy::plan::{CA_BUNDLE, SECRETS};
 use execd_proto::env::CERTIFICATES;
-use execd_proto::{Action, Denial};
+use execd_proto::{Action, Denial, MAX_PAYLOAD};
 
 use super::certify::CaFiles;
 use super::{Egress, Origin};
@@ -46,7 +46,9 @@ impl Secrets {
     pub fn equip(&self, action: &mut Action) -> bool {
         let is_git = matches!(action, Action::Git(_));
         let is_ready = self.need_authority() && self.authority.is_some();
-        let Some(Some(caller)) = action.command_caller().filter(|_| is_ready) else { return false };
+        let is_ready = is_ready && action.encoded_len() <= MAX_PAYLOAD;
+        let Some(caller) = action.command_caller().filter(|_| is_ready) else { return false };
+        let caller = caller.get_or_insert_default();
         let files = CERTIFICATES.0.iter().filter(|name| !name.ends_with("_DIR") && !name.ends_with("CAPATH"));
         caller.env.extend(files.map(|name| (name.to_string(), format!("{SECRETS}/{CA_BUNDLE}"))));
         // The `git` action refuses variables that could be git's own.

@@ -117,7 +117,10 @@ def _add_secrets(action: Any, field: str) -> None:
 def upstream() -> v1.Upstream:
     """The proxy settings, by which the host reaches allowed servers. No command sees them."""
     own = variables("*_proxy *_PROXY")
-    files = variables("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS").values()
+    named = variables(CERTIFICATES)
+    # It may be `true` or `false`.
+    named.pop("CONDA_SSL_VERIFY", None)
+    files = [*named.pop("SSL_CERT_DIR", "").split(":"), *named.values()]
     found = v1.Upstream(ca_files=[os.path.abspath(it) for it in files if it])
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         setattr(found, name, own.get(name) or own.get(name.upper(), ""))

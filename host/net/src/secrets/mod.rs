@@ -78,15 +78,14 @@ fn starts_http(first: &[u8]) -> bool {
 }
 
 async fn serve(client: impl Duplex + 'static, session: Session<'_>, dialer: &Dialer<'_>, target: &Target) {
+    let mut http = proxy::http();
+    // A client that ends its TLS has given up, and the server should hear of that.
+    http.max_buf_size(BUFFER).half_close(!session.is_tls);
     let session = Mutex::new(session);
     let service = service_fn(|request| async {
         let mut session = session.lock().await;
         // A secret may have been granted since the last request.
         session.answer(request, &dialer.inspect(target).await?.placeholders).await
     });
-    let _ = proxy::http()
-        .max_buf_size(BUFFER)
-        .serve_connection(TokioIo::new(client), service)
-        .with_upgrades()
-        .await;
+    let _ = http.serve_connection(TokioIo::new(client), service).with_upgrades().await;
 }

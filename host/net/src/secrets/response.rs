@@ -1,5 +1,6 @@
 //! Taking values out of what a secret's destination sends back.
 
+use std::error::Error;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -30,7 +31,7 @@ pub fn echoes(secrets: &[Secret], mut tokens: Vec<(Vec<u8>, Vec<u8>)>) -> Replac
     Replacer::new(tokens)
 }
 
-/// A value as it is, in JSON, in a URL, and within the Basic token of an earlier request.
+/// A value as it is, in either case, in JSON, in a URL, and within the Basic token of an earlier request.
 fn spellings(value: &str) -> impl Iterator<Item = String> {
     let json = value.replace('\\', r"\\").replace('"', "\\\"");
     let url = utf8_percent_encode(value, RESERVED).to_string();
@@ -39,7 +40,8 @@ fn spellings(value: &str) -> impl Iterator<Item = String> {
         let encoded = BASE64_STANDARD.encode(" ".repeat(before) + value);
         encoded[(before * 4).div_ceil(3)..(before + value.len()) * 4 / 3].to_owned()
     });
-    [value.into(), json.replace('/', r"\/"), json, url].into_iter().chain(in_base64)
+    let cases = [value.into(), value.to_ascii_lowercase(), value.to_ascii_uppercase()];
+    cases.into_iter().chain([json.replace('/', r"\/"), json, url]).chain(in_base64)
 }
 
 /// Whether a value could be in its body unseen.
@@ -74,8 +76,9 @@ pub async fn clean(response: hyper::Response<Incoming>, echoes: Replacer) -> io:
             whole(body)
         }
         _ => {
-            head.headers.remove(header::CONTENT_LENGTH);
-            Cleaned { body: Some(body), echoes }.boxed()
+            let has_length = head.headers.remove(header::CONTENT_LENGTH).is_some();
+            let ends_by_closing = !has_length && !head.headers.contains_key(header::TRANSFER_ENCODING);
+            Cleaned { body: Some(body), ends_by_closing, echoes }.boxed()
         }
     };
     Ok(Response::from_parts(head, body))
@@ -97,6 +100,8 @@ fn clean_headers(headers: &mut HeaderMap, echoes: &Replacer) -> io::Result<()> {
 /// A body that is passed on as it comes, without its trailers.
 struct Cleaned {
     body: Option<Incoming>,
+    /// Many servers then leave out TLS's notice of the end, and clients forgive that.
+    ends_by_closing: bool,
     echoes: Replacer,
 }
 
@@ -106,7 +111,10 @@ impl Body for Cleaned {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         while let Some(body) = &mut self.body {
-            let frame = ready!(Pin::new(body).poll_frame(cx)).transpose()?;
+            let frame = match ready!(Pin::new(body).poll_frame(cx)) {
+                Some(Err(error)) if self.ends_by_closing && is_end(&error) => None,
+                frame => frame.transpose()?,
+            };
             let is_last = self.body.take_if(|_| frame.is_none()).is_some();
             let part =
                 self.echoes.feed(frame.and_then(|it| it.into_data().ok()).unwrap_or_default(), is_last);
@@ -116,4 +124,9 @@ impl Body for Cleaned {
         }
         Poll::Ready(None)
     }
+}
+
+fn is_end(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|it| it.downcast_ref::<io::Error>());
+    cause.is_some_and(|it| it.kind() == io::ErrorKind::UnexpectedEof)
 }

@@ -5,7 +5,7 @@ use std::io;
 use execd_policy::net::rule::Target;
 use execd_proto::Denial;
 use futures_util::FutureExt;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{self, HeaderValue};
 use hyper::upgrade::{self, OnUpgrade};
@@ -25,9 +25,11 @@ use crate::relay;
 pub struct Session<'a> {
     dialer: Dialer<'a>,
     target: Target,
-    is_tls: bool,
+    pub is_tls: bool,
     /// The client called the server itself.
     is_direct: bool,
+    /// The server may have left the last request's body unread, and would take it for the start of the next request.
+    is_out_of_step: bool,
     /// With the task that drives the connection.
     server: Option<(SendRequest<Incoming>, AbortOnDropHandle<()>)>,
 }
@@ -36,7 +38,7 @@ impl<'a> Session<'a> {
     pub fn new(dialer: &Dialer<'a>, target: &Target, is_tls: bool, is_direct: bool) -> Self {
         // Without TLS, the caller's proxy would see the value.
         let dialer = if is_tls { dialer.clone() } else { dialer.without_upstream() };
-        Self { dialer, target: target.clone(), is_tls, is_direct, server: None }
+        Self { dialer, target: target.clone(), is_tls, is_direct, is_out_of_step: false, server: None }
     }
 
     pub fn serves(&self, target: &Target, is_tls: bool) -> bool {
@@ -60,6 +62,7 @@ impl<'a> Session<'a> {
     }
 
     async fn connect(&mut self) -> Result<(), Refusal> {
+        self.server = None;
         let stream = match self.is_direct {
             true => self.dialer.direct(&self.target).await?,
             false => self.dialer.proxied(&self.target, Purpose::Tunnel).await?.stream,
@@ -74,7 +77,8 @@ impl<'a> Session<'a> {
         mut request: Request<Incoming>,
         placeholders: &[String],
     ) -> io::Result<Response> {
-        let was_open = match &mut self.server {
+        let is_in_step = !std::mem::take(&mut self.is_out_of_step);
+        let was_open = match self.server.as_mut().filter(|_| is_in_step) {
             Some((sender, _)) => sender.ready().await.is_ok(),
             None => false,
         };
@@ -97,12 +101,15 @@ impl<'a> Session<'a> {
                 format_args!("error[too_large]: with their secrets, the headers pass {MAX_HEAD} bytes");
             return Ok(explain(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, problem, "Send fewer of them."));
         };
+        let (has_body, takes_body) =
+            (!body.is_end_stream(), matches!(head.method.as_str(), "PATCH" | "POST" | "PUT"));
         let (sender, _) = self.server.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         let response = match sender.send_request(Request::from_parts(head, body)).await {
             Ok(response) => response,
             Err(error) if was_open && !error.is_parse() => return Err(io::Error::other(error)),
             Err(error) => return Ok(failed(&self.target, error)),
         };
+        self.is_out_of_step = has_body && !(takes_body && response.status().is_success());
         let passed = self.pass_back(response, &secrets, response::echoes(&secrets, tokens), upgrading).await;
         Ok(passed.unwrap_or_else(|error| {
             let problem = format_args!("error[io]: the response of {} is withheld: {error}", self.target);
