@@ -34,8 +34,9 @@ pub fn run() {
         execctl.env("TOKEN", VALUE).env("SSL_CERT_FILE", &ca).words(words);
         execctl
     };
-    execctl(&format!("--allow-net {at} workspace create tunnel .")).run().ok();
-    execctl(&format!("--secret TOKEN@{at} workspace create secret .")).run().ok();
+    for (name, flag) in [("tunnel", "--allow-net "), ("secret", "--secret TOKEN@")] {
+        execctl(&format!("{flag}{at} workspace create {name}")).arg(sandbox.tree.mkdir(name).root).run().ok();
+    }
 
     // curl times itself, which leaves out its start.
     let fetch = |shell: &mut Command, path: &str| {

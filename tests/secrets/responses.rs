@@ -93,6 +93,21 @@ fn a_stream_is_not_delayed_and_a_value_is_found_across_its_chunks() {
 }
 
 #[test]
+fn the_chunks_of_a_stream_do_not_tell_a_good_guess_from_a_bad_one() {
+    let server = Https::at("127.0.0.2:0", |heard, client| {
+        let chunk = format!("guess {}", heard.header("x-guess"));
+        write!(
+            client,
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n{chunk}\r\n0\r\n\r\n",
+            chunk.len()
+        )
+    });
+    let chunks =
+        |guess| shown(&server, &format!("curl -sS --raw -H 'X-Guess: {guess}' $URL")).replace(guess, "G");
+    assert_eq!(chunks("made-up"), chunks("made-ux"));
+}
+
+#[test]
 fn a_server_may_close_after_each_response_or_to_end_one() {
     let server = Https::at("127.0.0.2:0", |heard, client| {
         write!(client, "HTTP/1.0 200 OK\r\n\r\n{} made", heard.header("x-key"))?;

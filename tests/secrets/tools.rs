@@ -101,7 +101,7 @@ fn git_server(root: PathBuf) -> Https {
             ("CONTENT_TYPE", heard.header("content-type")),
         ]);
         let mut backend = backend.converse();
-        backend.stdin.as_mut().unwrap().write_all(&heard.body)?;
+        backend.stdin.as_mut().unwrap().write_all(&heard.body).unwrap();
         let said = finish(backend).stdout;
         let end = said.windows(4).position(|it| it == b"\r\n\r\n").unwrap();
         respond(client, "200 OK", str::from_utf8(&said[..end + 2]).unwrap(), &said[end + 4..])

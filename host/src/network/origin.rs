@@ -44,6 +44,9 @@ impl Origin {
     /// If its process cannot be found, this is the command that started last.
     pub(super) async fn command(&self, egress: &Egress) -> IpAddr {
         let scan = async {
+            if !egress.callers().are_several() {
+                return None;
+            }
             // One scan at a time for each cell.
             let (socket, proc) = (self.socket?, egress.proc.clone().lock_owned().await);
             let scan = move || command_with(by_descriptor(&*proc).as_ref(), socket);

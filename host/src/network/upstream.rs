@@ -69,6 +69,10 @@ impl Callers {
         self.0.push_back((address_of(&caller.id).into(), caller));
     }
 
+    pub fn are_several(&self) -> bool {
+        self.0.len() > 1
+    }
+
     pub fn latest_command(&self) -> IpAddr {
         self.0.back().map_or(Ipv4Addr::LOCALHOST.into(), |(command, _)| *command)
     }

@@ -1,100 +1,134 @@
-//! Replacing strings in bytes that arrive in parts.
+//! Replacing secret strings in bytes that arrive in parts.
+//!
+//! A command can have a server send it guesses, and watch how they arrive. So a near miss must look like any other
+//! text: it decides neither what is held back for the next part, nor how long a comparison takes.
 
 use std::cmp::Reverse;
 
 use bytes::Bytes;
 use memchr::memmem::Finder;
+use subtle::ConstantTimeEq;
 
-/// Where two strings overlap, the first to start is replaced, and of those the longest.
+/// How much of a string's start is searched for in the quick way, whose timing could give that much away.
+const START: usize = 4;
+/// What is held back is rounded up to this, and so does not tell a string's length.
+const HELD_STEP: usize = 64;
+
+/// Where two strings overlap, the first to start is replaced, and of those the longest. All are printable ASCII.
 #[derive(Clone)]
 pub struct Replacer {
-    /// Each string with its replacement, longest first.
-    pairs: Vec<(Finder<'static>, Vec<u8>)>,
+    /// Longest first.
+    pairs: Vec<Pair>,
+    /// Whether a byte could be in one of the strings.
+    may_hold: fn(&u8) -> bool,
     /// The end of what has come, which a later part may make into one of the strings.
     held: Vec<u8>,
 }
 
+#[derive(Clone)]
+struct Pair {
+    start: Finder<'static>,
+    from: Vec<u8>,
+    to: Vec<u8>,
+}
+
 impl Replacer {
+    /// Takes each string with its replacement.
     pub fn new(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
         pairs.retain(|(from, _)| !from.is_empty());
         pairs.sort_by_cached_key(|(from, _)| (Reverse(from.len()), from.clone()));
         pairs.dedup_by(|later, first| later.0 == first.0);
-        let pairs = pairs.into_iter().map(|(from, to)| (Finder::new(&from).into_owned(), to)).collect();
-        Self { pairs, held: Vec::new() }
+        let are_tokens = pairs.iter().flat_map(|(from, _)| from).all(is_in_token);
+        let may_hold = if are_tokens { is_in_token } else { |byte: &u8| (b' '..=b'~').contains(byte) };
+        let pair = |(from, to): (Vec<u8>, _)| Pair {
+            start: Finder::new(&from[..from.len().min(START)]).into_owned(),
+            from,
+            to,
+        };
+        Self { pairs: pairs.into_iter().map(pair).collect(), may_hold, held: Vec::new() }
     }
 
     /// For bytes that have no other part.
     pub fn whole(&self, bytes: &[u8]) -> Bytes {
-        self.replace(Bytes::copy_from_slice(bytes), true).0
+        self.replace(Bytes::copy_from_slice(bytes), bytes.len()).0
     }
 
-    /// Takes the next part, and gives all that can be passed on by now.
+    /// Takes the next part, and gives all that can be passed on by now. That is everything, if it ends a line.
     pub fn feed(&mut self, part: Bytes, is_last: bool) -> Bytes {
         let bytes = if self.held.is_empty() { part } else { [&self.held[..], &part].concat().into() };
-        let (ready, held) = self.replace(bytes, is_last);
+        let longest = self.pairs.first().filter(|_| !is_last).map_or(0, |it| it.from.len());
+        let tail = bytes.iter().rev().take(longest.next_multiple_of(HELD_STEP));
+        let decided = bytes.len() - tail.take_while(|it| (self.may_hold)(it)).count();
+        let (ready, held) = self.replace(bytes, decided);
         self.held = held;
         ready
     }
 
-    /// Whether one of the strings is in `bytes`, in upper or lower case.
-    pub fn occurs_in_any_case(&self, bytes: &[u8]) -> bool {
-        let has = |from: &[u8]| bytes.windows(from.len()).any(|it| it.eq_ignore_ascii_case(from));
-        self.pairs.iter().any(|(from, _)| has(from.needle()))
-    }
-
-    fn replace(&self, bytes: Bytes, is_last: bool) -> (Bytes, Vec<u8>) {
-        let end_from = |at| if is_last { bytes.len() } else { self.undecided(&bytes, at) };
-        let find = |from: &Finder, at: usize| Some(at + from.find(&bytes[at..])?);
-        let mut starts = Vec::from_iter(self.pairs.iter().map(|(from, _)| find(from, 0)));
-        let (mut replaced, mut at, mut end) = (Vec::new(), 0, end_from(0));
+    /// Replaces the strings that start before `end`. Gives the result up to there, and the rest.
+    fn replace(&self, bytes: Bytes, end: usize) -> (Bytes, Vec<u8>) {
+        let mut starts = Vec::from_iter(self.pairs.iter().map(|pair| pair.find(&bytes, 0)));
+        let (mut replaced, mut at) = (Vec::new(), 0);
         loop {
             let found = starts.iter().zip(&self.pairs).filter_map(|(start, pair)| Some(((*start)?, pair)));
-            let Some((start, (from, to))) = found.filter(|it| it.0 < end).min_by_key(|it| it.0) else {
-                break;
-            };
+            let Some((start, pair)) = found.filter(|it| it.0 < end).min_by_key(|it| it.0) else { break };
             replaced.extend_from_slice(&bytes[at..start]);
-            replaced.extend_from_slice(to);
-            at = start + from.needle().len();
-            if at > end {
-                end = end_from(at);
-            }
-            for (start, (from, _)) in starts.iter_mut().zip(&self.pairs) {
-                *start = start.and_then(|start| if start < at { find(from, at) } else { Some(start) });
+            replaced.extend_from_slice(&pair.to);
+            at = start + pair.from.len();
+            for (start, pair) in starts.iter_mut().zip(&self.pairs) {
+                *start = start.and_then(|start| if start < at { pair.find(&bytes, at) } else { Some(start) });
             }
         }
+        let end = end.max(at);
         let ready = if at == 0 { bytes.slice(..end) } else { [&replaced, &bytes[at..end]].concat().into() };
         (ready, bytes[end..].into())
     }
+}
 
-    /// The first place from `at` on where one of the strings may start, and not yet have ended.
-    fn undecided(&self, bytes: &[u8], at: usize) -> usize {
-        let first = |from: &[u8]| {
-            let tail = (bytes.len() + 1).saturating_sub(from.len()).max(at);
-            let mut starts = memchr::memchr_iter(from[0], &bytes[tail..]).map(|it| tail + it);
-            starts.find(|&start| from.starts_with(&bytes[start..]))
-        };
-        self.pairs.iter().filter_map(|(from, _)| first(from.needle())).min().unwrap_or(bytes.len())
+impl Pair {
+    fn find(&self, bytes: &[u8], mut at: usize) -> Option<usize> {
+        loop {
+            at += self.start.find(&bytes[at..])?;
+            if bytes[at..].get(..self.from.len())?.ct_eq(&self.from).into() {
+                return Some(at);
+            }
+            at += 1;
+        }
     }
+}
+
+/// Most values have no other bytes, so a stream is not held up at a space, a quote or a bracket.
+fn is_in_token(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || br"%+-./=\_~".contains(byte)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn replacer(pairs: &[(&str, &str)]) -> Replacer {
+        Replacer::new(pairs.iter().map(|&(from, to)| (from.into(), to.into())).collect())
+    }
+
     #[test]
     fn the_result_is_the_same_wherever_the_parts_end() {
-        let pairs = [("aba", "1"), ("abab", "2"), ("bb", "3")];
-        let replacer = Replacer::new(pairs.map(|(from, to)| (from.into(), to.into())).into());
-        assert_eq!(replacer.whole(b"abaxababbbab"), "1x23ab");
+        let replacer = replacer(&[("aba", "1"), ("abab", "2"), ("bb", "3"), ("aaaaab", "4")]);
+        assert_eq!(replacer.whole(b"abaxababbbab aaaaaab"), "1x23ab a4");
         for bits in 0..1 << 8 {
-            let text = Vec::from_iter((0..8).map(|at| b"ab"[bits >> at & 1]));
-            for size in 1..text.len() {
+            let text = Vec::from_iter((0..8).map(|at| b"ab"[bits >> at & 1])).repeat(20);
+            for size in [1, 3, 7, 70] {
                 let (mut fed, mut got) = (replacer.clone(), Vec::new());
                 text.chunks(size).for_each(|it| got.extend(fed.feed(it.to_vec().into(), false)));
                 got.extend(fed.feed(Bytes::new(), true));
                 assert_eq!(got, replacer.whole(&text));
             }
         }
-        assert_eq!(replacer.clone().feed("ab\n".into(), false), "ab\n");
+    }
+
+    #[test]
+    fn what_is_held_back_does_not_tell_a_good_guess_from_a_bad_one() {
+        let ready = |value, part: &'static str| replacer(&[(value, "")]).feed(part.into(), false);
+        assert_eq!([ready("hush-hush", "a hush-h"), ready("hush-hush", "a hush-x")], ["a ", "a "]);
+        assert_eq!([ready("hush hush", "a\nhush h"), ready("hush hush", "a\nmush x")], ["a\n", "a\n"]);
+        assert_eq!(ready("hush-hush", "{\"a\": 1}"), "{\"a\": 1}");
     }
 }

@@ -88,7 +88,8 @@ fn clean_headers(headers: &mut HeaderMap, echoes: &Replacer) -> io::Result<()> {
     drop_hop_by_hop(headers);
     // It would lead the client to HTTP/2 or to another port, where no value is put in.
     headers.remove(header::ALT_SVC);
-    for name in Vec::from_iter(headers.keys().filter(|it| echoes.occurs_in_any_case(it.as_ref())).cloned()) {
+    for name in Vec::from_iter(headers.keys().filter(|it| echoes.whole(it.as_ref()) != it.as_str()).cloned())
+    {
         headers.remove(name);
     }
     for value in headers.values_mut() {
