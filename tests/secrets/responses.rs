@@ -188,7 +188,7 @@ while start := frames.read(2):
                 client.flush().and_then(|()| client.read_exact(&mut [0; 6]))?;
             }
         }
-        Ok(())
+        client.flush().and(Err(Errno::PIPE.into()))
     });
     assert_eq!(shown(&server, &format!("python3 -c '{CLIENT}'")), "0 hi\nping P\n0 <P\n100 P\n262139 P\n");
     let heard = server.take().remove(0);
