@@ -42,6 +42,6 @@ pub use execd_tree::{CopyUp, journal_file, overwrite};
 pub use files::SAVED_TMP;
 pub use git::fsmonitor::TOKEN as FSMONITOR_TOKEN;
 pub use monitor::{HardLinks, Monitoring, hidden_in_index};
-pub use process::{Bounds, Confine};
+pub use process::{Bounds, Confine, Emulator};
 pub use serve::has_feature;
 pub use workspace::{Beyond, Options};

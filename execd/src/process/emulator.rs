@@ -4,6 +4,13 @@
 //! that ncurses sends to an xterm, such as repeats and line drawing. And it takes seconds to insert 65535 blanks, and
 //! keeps all of a title that never ends.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use execd_proto::TerminalSize;
+
+/// The largest screen that is rendered. A terminal may be larger.
+pub(super) const MAX_SCREEN: TerminalSize = TerminalSize { columns: 512, rows: 256 };
+
 const SHIFT_OUT: u8 = 0x0e;
 const SHIFT_IN: u8 = 0x0f;
 const ESCAPE: u8 = 0x1b;
@@ -16,8 +23,9 @@ const TAB: u16 = 8;
 /// What `_` to `~` show as in the line drawing set.
 const DRAWING: &str = " ◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·";
 
+/// Draws a terminal's output, in bounded time and memory.
 #[derive(Default)]
-pub(super) struct Emulator {
+pub struct Emulator {
     parser: vte::Parser,
     rewriter: Rewriter,
 }
@@ -44,18 +52,35 @@ struct Modes {
 }
 
 impl Emulator {
+    /// What is shown now.
     pub fn screen(&self) -> &vt100::Screen {
         self.rewriter.vt100.screen()
     }
 
-    pub fn resize(&mut self, rows: u16, columns: u16) {
+    /// Draws output, which may be split anywhere, on a screen of this size. Says whether what it had is still there.
+    pub fn draw(&mut self, size: TerminalSize, data: &[u8]) -> bool {
+        // vt100 needs room for a wide character, and a row to wrap to.
+        let (rows, columns) =
+            (size.rows.clamp(2, MAX_SCREEN.rows) as u16, size.columns.clamp(2, MAX_SCREEN.columns) as u16);
+        let fed = catch_unwind(AssertUnwindSafe(|| {
+            self.resize(rows, columns);
+            self.feed(data);
+        }));
+        // It has been known to panic on a wide character that a resize cut in half.
+        if fed.is_err() {
+            *self = Self::default();
+            self.resize(rows, columns);
+        }
+        fed.is_ok()
+    }
+
+    fn resize(&mut self, rows: u16, columns: u16) {
         if self.screen().size() != (rows, columns) {
             self.rewriter.vt100.screen_mut().set_size(rows, columns);
         }
     }
 
-    /// Draws output, which may be split anywhere.
-    pub fn feed(&mut self, data: &[u8]) {
+    fn feed(&mut self, data: &[u8]) {
         self.rewriter.unfinished += data.len();
         // vte can drop the bytes that follow a split character, unless that character's end is fed by itself.
         let (end, rest) = data.split_at(data.iter().take_while(|byte| *byte & 0xc0 == 0x80).count());
@@ -110,8 +135,13 @@ impl vte::Perform for Rewriter {
 
     fn csi_dispatch(&mut self, parameters: &vte::Params, intermediates: &[u8], _: bool, last: char) {
         self.unfinished = 0;
-        // Colours are not shown, and vt100 knows no other sequence with subparameters.
-        if last == 'm' || parameters.iter().any(|it| it.len() != 1) {
+        if (intermediates, last) == (&[], 'm') {
+            let parameter = |it: &[u16]| Vec::from_iter(it.iter().map(u16::to_string)).join(":");
+            let all = Vec::from_iter(parameters.iter().map(parameter)).join(";");
+            return self.queued.extend(format!("\x1b[{all}m").as_bytes());
+        }
+        // vt100 knows no other sequence with subparameters.
+        if parameters.iter().any(|it| it.len() != 1) {
             return;
         }
         let numbers = parameters.iter().map(|it| it[0]);

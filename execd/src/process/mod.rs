@@ -27,6 +27,7 @@ mod typing;
 
 pub use bounds::Bounds;
 pub(crate) use control::{kill, ps, signal};
+pub use emulator::Emulator;
 pub(crate) use exec::exec;
 pub(crate) use follow::{input, output, wait};
 pub(crate) use git::{git, git_environment};
@@ -62,6 +63,6 @@ pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("limit_watch_ms", bounds::PERIOD.as_millis() as u64),
     ("listed_processes", command::LISTED_PROCESSES as u64),
     ("listed_line_bytes", launch::LISTED_LINE_BYTES as u64),
-    ("screen_columns", screen::MAX_SCREEN.columns as u64),
-    ("screen_rows", screen::MAX_SCREEN.rows as u64),
+    ("screen_columns", emulator::MAX_SCREEN.columns as u64),
+    ("screen_rows", emulator::MAX_SCREEN.rows as u64),
 ];

@@ -3,21 +3,18 @@
 //! The screen is rendered from the log when it is asked for. So a command that nobody looks at costs nothing,
 //! and output that is slow to render never runs on the event loop.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use execd_proto::{MAX_PAYLOAD, Result, Screen, ScreenResult, TerminalSize};
+use execd_proto::{MAX_PAYLOAD, Result, Screen, ScreenResult};
 use execd_tree::parallel::lock;
 
 use super::Commands;
 use super::command::Command;
-use super::emulator::Emulator;
+use super::emulator::{Emulator, MAX_SCREEN};
 use super::terminal::no_terminal;
 use crate::context::blocking;
 
-/// The largest screen that is rendered. A terminal may be larger.
-pub(super) const MAX_SCREEN: TerminalSize = TerminalSize { columns: 512, rows: 256 };
 /// How long one `screen` may spend rendering. The next goes on from there.
 const RENDER_TIME: Duration = Duration::from_secs(2);
 
@@ -59,12 +56,12 @@ impl Display {
                 (chunk, state.terminal.as_ref().ok_or_else(no_terminal)?.size_at(offset))
             };
             let Some(chunk) = chunk.filter(|_| self.offset < target && Instant::now() < deadline) else {
-                self.feed(size, &[]);
+                self.missed |= !self.emulator.draw(size, &[]);
                 break size;
             };
             let data = &chunk.data[..(chunk.data.len() as u64).min(until - chunk.offset) as usize];
             self.missed |= chunk.offset != self.offset;
-            self.feed(size, data);
+            self.missed |= !self.emulator.draw(size, data);
             self.offset = chunk.offset + data.len() as u64;
         };
 
@@ -84,20 +81,5 @@ impl Display {
             partial: cut || self.missed || self.offset < target,
             ending,
         })
-    }
-
-    fn feed(&mut self, size: TerminalSize, data: &[u8]) {
-        // vt100 needs room for a wide character, and a row to wrap to.
-        let (rows, columns) =
-            (size.rows.clamp(2, MAX_SCREEN.rows) as u16, size.columns.clamp(2, MAX_SCREEN.columns) as u16);
-        let fed = catch_unwind(AssertUnwindSafe(|| {
-            self.emulator.resize(rows, columns);
-            self.emulator.feed(data);
-        }));
-        // It has been known to panic on a wide character that a resize cut in half.
-        if fed.is_err() {
-            (self.emulator, self.missed) = (Emulator::default(), true);
-            self.emulator.resize(rows, columns);
-        }
     }
 }
