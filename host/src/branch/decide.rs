@@ -205,7 +205,6 @@ impl BranchSupervisor {
 
     async fn abort(&mut self, list_changes: bool, wants_kept: bool, operation: Operation) -> Result<Reply> {
         self.require(Open)?;
-        let has_work = wants_kept && !self.store().disk_reserve.is_scarce();
         if self.runner.has_work().await {
             self.runner.stop_for(StoppedBy::Decision, Duration::ZERO).await;
         }
@@ -215,6 +214,9 @@ impl BranchSupervisor {
                 (committer.call(Changes::default()).await, self.branch.describe().not_held);
             changes = page.ok().map(|page| ChangesResult { cursor: String::new(), not_held, ..page });
         }
+        // A branch that is seen to hold nothing must not stand in the way of undoing an earlier one of its name.
+        let wants_kept = wants_kept && !changes.as_ref().is_some_and(|it| it.is_empty() && it.hidden == 0);
+        let has_work = wants_kept && !self.store().disk_reserve.is_scarce();
         if has_work {
             self.runner.end_cell().await;
         }
