@@ -58,6 +58,7 @@ pub use execd_policy::{
 };
 pub use execd_sandbox::confine;
 pub use host::Host;
+pub use network::AGENT_SOCKET;
 pub use server::{Server, detach};
 
 /// If a host started this process, as a launcher or a network process, does that work and gives the exit code. The

@@ -29,6 +29,8 @@ use crate::store::Record;
 
 /// Connections out of one cell.
 pub(super) const MAX_STREAMS: usize = 256;
+/// The file name of the socket on which an agent's hooks mark its steps. Those are no use of the network.
+pub const AGENT_SOCKET: &str = "execd-agent.socket";
 
 /// What the tasks of one cell's network share.
 pub(crate) struct Egress {
@@ -112,7 +114,8 @@ impl Egress {
 
     pub fn mark(&self) -> TrafficMark {
         let open = lock(&self.open);
-        let closed = self.opened.load(Relaxed) - open.values().sum::<usize>() as u64;
+        let closed = self.opened.load(Relaxed)
+            - open.iter().filter(|it| is_traffic(it.0)).map(|it| *it.1 as u64).sum::<u64>();
         TrafficMark { opened: self.opened.clone(), closed }
     }
 
@@ -191,7 +194,7 @@ impl Egress {
         allows(&net, to).then(|| {
             let mut open = lock(&self.open);
             *open.entry(to.clone()).or_default() += 1;
-            self.opened.fetch_add(1, Relaxed);
+            self.opened.fetch_add(is_traffic(to).into(), Relaxed);
             Connection(self, to.clone())
         })
     }
@@ -225,6 +228,10 @@ impl Egress {
         let code = if grant.is_some() { Code::NeedsGrant } else { Code::Denied };
         Box::new(Denial { target: target.into(), grant, code: code.as_str().into() })
     }
+}
+
+fn is_traffic(to: &Destination) -> bool {
+    !matches!(to, Destination::Socket(path) if path.ends_with(AGENT_SOCKET))
 }
 
 fn allows(NetPolicy { rules, ports, sockets, .. }: &NetPolicy, to: &Destination) -> bool {

@@ -35,6 +35,7 @@ use crate::cell::{Cell, Entrances};
 use crate::context::Context;
 use crate::store::{Record, Who};
 
+pub use self::egress::AGENT_SOCKET;
 pub(crate) use self::egress::{Egress, TrafficMark};
 pub(crate) use self::listeners::accept;
 pub(crate) use self::origin::Origin;
