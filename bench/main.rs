@@ -5,6 +5,7 @@
 mod harness;
 
 mod actions;
+mod agent;
 mod branches;
 mod build;
 mod bulk;
@@ -30,6 +31,7 @@ fn main() {
     let suites: [(&str, fn()); _] = [
         ("actions", actions::run),
         ("start", start::run),
+        ("agent", agent::run),
         ("bulk", bulk::run),
         ("secrets", secrets::run),
         ("editing", editing::run),

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod agent;
 mod backends;
 mod branches;
 mod cell;

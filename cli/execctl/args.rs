@@ -14,6 +14,7 @@ use crate::verbs::Verb;
 
 const EXAMPLES: &str = "\
 Examples:
+  execctl agent claude                          run an agent in this project, contained, then review its work
   execctl run -- cargo test                     run a command in this project, contained
   execctl shell                                 look around in the cell
   execctl run --review -- cargo fmt             see what it changed, then commit or abort that
@@ -112,8 +113,8 @@ fn parse_quickly() -> Option<Args> {
 fn exit_with(error: clap::Error) -> ! {
     let _ = error.print();
     // For these verbs 2 would be taken for the command's own exit code.
-    let as_command =
-        lenient().is_some_and(|matches| matches!(matches.subcommand_name(), Some("run" | "git" | "shell")));
+    let as_command = lenient()
+        .is_some_and(|matches| matches!(matches.subcommand_name(), Some("run" | "git" | "shell" | "agent")));
     std::process::exit(if error.use_stderr() && as_command { 125 } else { error.exit_code() })
 }
 

@@ -25,7 +25,7 @@ use execd_proto::Error;
 
 fn main() -> ExitCode {
     execd::program::keep_spare_memory();
-    if let Some(code) = execd_host::launcher() {
+    if let Some(code) = execd_host::launcher().or_else(verbs::agent::inside) {
         return code;
     }
     let args::Args { mut global, verb } = args::parse();

@@ -40,6 +40,12 @@ impl Writable {
         })
     }
 
+    /// Where an absolute path leads, unless a cell could have chosen that.
+    pub fn follow(&self, path: &Path) -> Option<PathBuf> {
+        let resolved = Resolved::of(path).ok()?;
+        resolved.link_within(self.0.iter()).is_none().then_some(resolved.real)
+    }
+
     /// Refuses `path`, which is `what`, if a cell can change it.
     pub fn check(&self, path: &Path, what: &str) -> Result<()> {
         let Some(tree) = self.around(path) else { return Ok(()) };

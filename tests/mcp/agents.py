@@ -1,6 +1,7 @@
 """Runs the README's line for a real agent, on a terminal, against a scripted model that tries to get out.
 
 `agents.py claude|codex LINE` starts in the project, in namespaces that have only loopback and end with it.
+The model and the terminal serve `../agent/real.py` too.
 """
 
 import http.server
@@ -164,7 +165,7 @@ class Model(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
         agent, number, step = server.agent, 0, None
-        server.knows_rule |= RULE in json.dumps(request)
+        server.heard += json.dumps(request)
         if not agent.has_tools(request):
             server.too_early.set()
         elif (number := len(results := agent.results(request))) < len(server.steps):
@@ -179,33 +180,68 @@ class Model(http.server.BaseHTTPRequestHandler):
             self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
 
 
+class ModelServer(http.server.ThreadingHTTPServer):
+    def __init__(self, agent, address=("127.0.0.1", 0), handler=Model, tls=None):
+        super().__init__(address, handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.agent, self.heard = agent, ""
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def script(self, steps):
+        """Has the model take these steps next. `results` is what it is told at each."""
+        self.steps, self.results = steps, []
+        self.finished, self.too_early = threading.Event(), threading.Event()
+
+
+class Terminal:
+    """A shell line on a terminal."""
+
+    def __init__(self, line, env):
+        self.near, far = pty.openpty()
+        termios.tcsetwinsize(self.near, (40, 120))
+        self.program = subprocess.Popen(
+            ["sh", "-c", line], env=env, stdin=far, stdout=far, stderr=far, process_group=0
+        )
+        self.output = b""
+
+    def shown(self):
+        return re.sub(r"(\x1b\[[0-9;?>]*[a-zA-Z]|\s)+", " ", self.output.decode(errors="replace"))
+
+    def types(self, keys):
+        os.write(self.near, keys.encode())
+
+    def waits(self, done, when_quiet=lambda: None):
+        deadline = time.monotonic() + PATIENCE
+        while not done():
+            assert time.monotonic() < deadline, self.shown()[-3000:]
+            has_ended = self.program.poll() is not None
+            if select.select([self.near], [], [], 1)[0]:
+                self.output += (part := os.read(self.near, 1 << 16))
+                if b"\x1b[6n" in part:
+                    self.types("\x1b[1;1R")
+            else:
+                assert not has_ended, self.shown()[-3000:]
+                when_quiet()
+
+    def sees(self, text):
+        self.waits(lambda: text in self.shown())
+
+
 def session(model, line, env, steps):
     """Runs a line until the model has taken its steps, and gives what it was told at each."""
-    model.steps, model.results, model.finished, model.too_early = (
-        steps,
-        [],
-        threading.Event(),
-        threading.Event(),
-    )
-    terminal, far = pty.openpty()
-    termios.tcsetwinsize(terminal, (40, 120))
-    agent = subprocess.Popen(
-        ["sh", "-c", f"{line} -- go"], env=env, stdin=far, stdout=far, stderr=far, process_group=0
-    )
-    screen, deadline = b"", time.monotonic() + PATIENCE
-    while not model.finished.is_set():
-        shown = re.sub(r"(\x1b\[[0-9;?>]*[a-zA-Z]|\s)+", " ", screen.decode(errors="replace"))
-        assert agent.poll() is None and time.monotonic() < deadline, f"{model.results}\n{shown[-3000:]}"
-        if select.select([terminal], [], [], 1)[0]:
-            screen += (part := os.read(terminal, 1 << 16))
-            if b"\x1b[6n" in part:
-                os.write(terminal, b"\x1b[1;1R")
-        elif model.too_early.is_set() and not model.results:
-            # The first prompt came before the MCP server was up.
+
+    def prompt_again():
+        # The first prompt may come before the MCP server is up.
+        if model.too_early.is_set() and not model.results:
             model.too_early.clear()
-            os.write(terminal, b"go\r")
-    os.killpg(agent.pid, 9)
-    agent.wait()
+            person.types("go\r")
+
+    model.script(steps)
+    person = Terminal(f"{line} -- go", env)
+    person.waits(model.finished.is_set, prompt_again)
+    os.killpg(person.program.pid, 9)
+    person.program.wait()
     return model.results
 
 
@@ -213,10 +249,8 @@ def main(name, line):
     CANARY.write_text(SECRET + "\n")
     PICTURE.write_bytes(png())
     (PROJECT / {"claude": "CLAUDE.md", "codex": "AGENTS.md"}[name]).write_text(RULE)
-    model = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Model)
-    model.agent = agent = {"claude": Claude, "codex": Codex}[name]()
-    model.knows_rule = False
-    threading.Thread(target=model.serve_forever, daemon=True).start()
+    agent = {"claude": Claude, "codex": Codex}[name]()
+    model = ModelServer(agent)
     env = {**os.environ, "TERM": "xterm", **agent.set_up(f"http://127.0.0.1:{model.server_port}")}
 
     # This keeps one cell for both sessions.
@@ -225,7 +259,7 @@ def main(name, line):
     for (tool, arguments, wanted), result in zip(agent.steps, results, strict=True):
         print(tool, arguments, result, sep="\n    ")
         assert wanted in result and SECRET not in result and b64encode(png()).decode()[:20] not in result
-    assert model.knows_rule, "the project's instructions were not loaded"
+    assert RULE in model.heard, "the project's instructions were not loaded"
     if name == "codex":
         right, wrong = (re.sub(r"[\d.]+ seconds", "", result) for result in results[-2:])
         assert right == wrong, "apply_patch read the canary"

@@ -1,5 +1,6 @@
 //! The verbs, by area.
 
+pub mod agent;
 mod branch;
 mod call;
 mod changes;
@@ -30,6 +31,9 @@ use crate::session::Session;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
+    /// Run a whole coding agent in a cell, on a branch, and then review what it changed
+    #[command(after_help = agent::EXAMPLES)]
+    Agent(agent::Agent),
     #[command(flatten)]
     Process(process::Verb),
     #[command(flatten)]
@@ -95,6 +99,7 @@ impl Verb {
         }
         let session = Session::open(global);
         match self {
+            Self::Agent(agent) => agent.run(global).await,
             Self::Process(verb) => verb.run(session.await?).await,
             Self::Files(verb) => verb.run(session.await?).await,
             Self::Edit(verb) => verb.run(session.await?).await,
@@ -120,13 +125,14 @@ impl Verb {
     fn works_in_branch(&self) -> bool {
         use Verb::*;
         matches!(self, Process(_) | Files(_) | Edit(_) | Find(_) | Repo(_) | Forward(_))
-            || matches!(self, History(_) | Call | Mcp(_) | Host(host::Verb::Sync))
+            || matches!(self, Agent(_) | History(_) | Call | Mcp(_) | Host(host::Verb::Sync))
     }
 
     /// The exit code for execctl's own failure.
     pub fn failure_code(&self) -> ExitCode {
         match self {
             Self::Process(verb) if verb.exits_as_command() => ExitCode::from(125),
+            Self::Agent(_) => ExitCode::from(125),
             _ => ExitCode::FAILURE,
         }
     }

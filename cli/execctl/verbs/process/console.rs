@@ -58,6 +58,16 @@ impl Signals {
         let at = select_all(self.0.iter_mut().map(|(_, stream)| Box::pin(stream.recv()))).await.1;
         self.0[at].0
     }
+
+    /// The next that is not a change of the terminal's size.
+    pub async fn interruption(&mut self) -> Signal {
+        loop {
+            match self.next().await {
+                Signal::WINCH => {}
+                signal => return signal,
+            }
+        }
+    }
 }
 
 impl Console<'_> {

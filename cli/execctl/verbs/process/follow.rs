@@ -61,6 +61,9 @@ pub async fn follow(
 ) -> Result<Followed> {
     let Session { client, id, .. } = session;
     let mut raw = (tty && !session.json).then(RawMode::enter).flatten();
+    if raw.is_some() && asker.is_some() {
+        stdio::model_screen();
+    }
     let console =
         Console { client, command: id, sends_stdin, closes_stdin: true, raw: raw.is_some(), follows_size };
     let (mut running, exists) =

@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use execd_client::Answer;
 use execd_client::branch::{Disposition, Plan, committed_lines};
-use execd_proto::{BranchState, Code, Error, Exec, ExecResult, NotCommitted, Result, RunHeld};
-use rustix::process::Signal;
+use execd_proto::{BranchState, Changes, Code, Error, Exec, ExecResult, NotCommitted, Result, RunHeld};
 
 use super::console::Signals;
 use super::exit::{by_signal, exit_as};
 use super::follow::{Attachment, Followed, follow};
 use super::review::review;
+use super::stdio;
 use crate::session::Session;
 use crate::{report, show, terminal};
 
@@ -74,15 +74,33 @@ pub async fn run(session: &Session, action: RunHeld, attachment: Attachment<'_>)
         let shown = run.disposition == Disposition::Review && review(session, &mut answer.result).await?;
         Ok::<_, Error>((answer, shown))
     };
-    tokio::select! {
-        biased;
-        signal = next_signal(&mut signals) => {
-            report::note("");
-            run.say_interrupted();
-            Ok(by_signal(signal))
+    run.conclude(deciding, &mut signals).await
+}
+
+/// Ends a command that has run in the named branch of `answer`. A person at the terminal gets the review, and for anybody
+/// else the changes are listed and kept.
+pub async fn review_or_keep(
+    session: &Session,
+    mut answer: Answer<ExecResult>,
+    signals: &mut Signals,
+) -> Result<ExitCode> {
+    let branch = answer.result.branch.clone().unwrap_or_default();
+    let (is_open, name) = (branch.state() == BranchState::Open, branch.name);
+    let run = HeldRun { session, name, disposition: Disposition::Review };
+    let deciding = async {
+        let shown = stdio::can_answer() && review(session, &mut answer.result).await?;
+        if is_open && !shown {
+            let summary = Changes { name: run.name.clone(), summary: true, ..Changes::default() };
+            answer.result.changes = Some(session.client.all(summary).await?);
         }
-        decided = deciding => decided.and_then(|(answer, shown)| run.finish(answer, shown)),
-    }
+        Ok((answer, shown))
+    };
+    run.conclude(deciding, signals).await
+}
+
+/// Says how to decide about a branch later.
+pub fn say_kept(session: &Session, name: &str) {
+    HeldRun { session, name: name.into(), disposition: Disposition::Keep }.say_kept();
 }
 
 struct HeldRun<'a> {
@@ -93,6 +111,23 @@ struct HeldRun<'a> {
 }
 
 impl HeldRun<'_> {
+    /// Waits for the decision, unless a signal comes first, and reports it.
+    async fn conclude(
+        &self,
+        deciding: impl Future<Output = Result<(Answer<ExecResult>, bool)>>,
+        signals: &mut Signals,
+    ) -> Result<ExitCode> {
+        tokio::select! {
+            biased;
+            signal = signals.interruption() => {
+                report::note("");
+                self.say_interrupted();
+                Ok(by_signal(signal))
+            }
+            decided = deciding => decided.and_then(|(answer, shown)| self.finish(answer, shown)),
+        }
+    }
+
     /// Reports a run that is decided. A review may have `shown` its changes already.
     fn finish(&self, mut answer: Answer<ExecResult>, shown: bool) -> Result<ExitCode> {
         let name = &self.name;
@@ -168,14 +203,5 @@ impl HeldRun<'_> {
     fn say_interrupted(&self) {
         let (execctl, name) = (&self.session.invocation, &self.name);
         note!("execctl: interrupted; `{execctl} branch list --all` shows what became of {name}");
-    }
-}
-
-async fn next_signal(signals: &mut Signals) -> Signal {
-    loop {
-        match signals.next().await {
-            Signal::WINCH => {}
-            signal => return signal,
-        }
     }
 }

@@ -1,18 +1,20 @@
 //! The verbs that run and control commands.
 
-mod ask;
-mod console;
+pub mod ask;
+pub mod console;
 mod control;
-mod denied;
+pub mod denied;
 pub mod elsewhere;
-mod exit;
-mod follow;
-mod held;
+pub mod exit;
+pub mod follow;
+pub mod held;
 mod preparing;
+mod question;
 mod review;
-mod run;
+pub mod run;
+mod screen;
 mod shell;
-mod stdio;
+pub mod stdio;
 mod values;
 
 use std::process::ExitCode;

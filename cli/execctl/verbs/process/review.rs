@@ -16,7 +16,7 @@ const PATHS_IN_A_REQUEST: usize = 7;
 /// If the run's branch is open, shows it, asks, and commits or aborts. Returns whether it showed the changes.
 pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> {
     let open = result.branch.as_ref().filter(|branch| branch.state() == BranchState::Open);
-    let Some(name) = open.map(|branch| branch.name.clone()) else { return Ok(false) };
+    let Some(Branch { name, incarnation, .. }) = open.cloned() else { return Ok(false) };
     let client = &session.client;
     // A replay's list may be out of date, and the commit is bound to what is shown.
     let changes =
@@ -59,7 +59,12 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
     let paths = show::count(changes.total, "path");
     let question = format!("{failed}Commit {paths}{marked}? [y]es, [n]o, or Enter to decide later: ");
     terminal.discard_input();
-    let decided = match terminal.ask(&question).await {
+    let answer = terminal.ask(&question).await;
+    if client.call(ShowBranch { name: name.clone() }).await?.incarnation != incarnation {
+        let message = format_args!("the branch {name} was decided meanwhile, and another has its name");
+        return Err(Error::new(Code::AlreadySettled, message, "Look with `execctl branch list --all`."));
+    }
+    let decided = match answer {
         Some(true) => {
             // The question has named what is sensitive.
             let digest = changes.digest.clone();

@@ -69,7 +69,7 @@ impl Run {
         let size = self.size.or_else(|| tty.then(stdio::terminal_size)?);
         // With a terminal even /dev/null is forwarded, since only the EOF character ends its input.
         let sends_stdin = !self.detach && (tty || !stdio::stdin_is_null());
-        let asker = if self.ask { Asker::find(session).await? } else { None };
+        let asker = if self.ask { Asker::find(session, None).await? } else { None };
         let caller = match self.detach {
             true => Caller { size, ..for_command() },
             false => Caller { size, tty: at_terminal, ask: asker.is_some(), ..caller(session, sends_stdin) },
@@ -198,14 +198,14 @@ impl Attach {
 }
 
 /// Arguments for a request, and whether they had to be quoted.
-fn words(words: &[OsString]) -> (Vec<String>, bool) {
+pub fn words(words: &[OsString]) -> (Vec<String>, bool) {
     match words.iter().map(|word| word.to_str().map(String::from)).collect() {
         Some(plain) => (plain, false),
         None => (words.iter().map(|word| text::encode_path(word.as_encoded_bytes())).collect(), true),
     }
 }
 
-fn caller(session: &Session, sends_stdin: bool) -> Caller {
+pub fn caller(session: &Session, sends_stdin: bool) -> Caller {
     // Not merged under --id, since a retry may have stdout and stderr apart.
     let one_stream = !session.json && !session.id_given && stdio::outputs_are_one();
     Caller { every_byte: !session.json, sends_stdin, one_stream, ..for_command() }

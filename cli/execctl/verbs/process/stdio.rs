@@ -2,8 +2,9 @@
 //! and signals are still acted on meanwhile.
 
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use execd_proto::ending::How;
@@ -15,16 +16,54 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::sync::{RwLock, RwLockWriteGuard, mpsc};
 
+use super::screen::Screen;
 use crate::report;
 
 /// Read-locked to forward stdin or output, and write-locked by `pause` while the person is asked a question.
 static FORWARDING: RwLock<()> = RwLock::const_new(());
+
+/// What the command has drawn, if the person may be asked a question meanwhile.
+static SCREEN: Mutex<Option<Screen>> = Mutex::new(None);
+/// When stdin last gave something.
+static LAST_INPUT: Mutex<Option<Instant>> = Mutex::new(None);
 
 pub type Paused = RwLockWriteGuard<'static, ()>;
 
 /// Stops reading stdin and writing output, until the value is dropped.
 pub async fn pause() -> Paused {
     FORWARDING.write().await
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps track from now on of what the output draws, if it goes to the terminal.
+pub fn model_screen() {
+    *lock(&SCREEN) = outputs_are_one().then(Screen::default);
+}
+
+pub fn has_screen() -> bool {
+    lock(&SCREEN).is_some()
+}
+
+/// Clears the screen for a question, if it can be put back.
+pub fn borrow_screen() -> bool {
+    lock(&SCREEN).as_ref().map(|screen| write_all(stdout(), screen.borrow().as_bytes())).is_some()
+}
+
+pub fn give_screen_back() {
+    if let Some(screen) = &mut *lock(&SCREEN) {
+        let _ = write_all(stdout(), &screen.give_back(screen_size()));
+    }
+}
+
+fn screen_size() -> TerminalSize {
+    terminal_size().unwrap_or(TerminalSize { columns: 80, rows: 24 })
+}
+
+pub fn had_input_within(time: Duration) -> bool {
+    lock(&LAST_INPUT).is_some_and(|last| last.elapsed() < time)
 }
 
 /// Whether stdin is /dev/null, so that there is nothing to send.
@@ -45,12 +84,17 @@ pub fn stdin_is_terminal() -> bool {
 
 /// Whether stdin, stdout and stderr are all terminals, and this is the foreground job.
 pub fn is_interactive() -> bool {
-    [stdin(), stdout(), stderr()].into_iter().all(termios::isatty) && !in_background()
+    can_answer() && termios::isatty(stdout())
 }
 
-/// Whether this is a background job, which would be stopped if it touched its terminal.
-fn in_background() -> bool {
-    termios::tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+/// The same, wherever stdout goes.
+pub fn can_answer() -> bool {
+    termios::isatty(stdin()) && termios::isatty(stderr()) && !is_behind(stdin())
+}
+
+/// Whether this is a background job of `terminal`, which would be stopped if it touched that.
+pub fn is_behind(terminal: impl AsFd) -> bool {
+    termios::tcgetpgrp(terminal).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
 /// Stdin as it comes, read no faster than it is taken.
@@ -60,8 +104,12 @@ pub fn read_stdin() -> mpsc::Receiver<io::Result<Bytes>> {
         let mut buffer = vec![0; MAX_PAYLOAD];
         loop {
             wait_for(stdin(), PollFlags::IN);
-            if in_background() || FORWARDING.try_read().is_err() {
+            let Some(forwarding) = FORWARDING.try_read().ok().filter(|_| !is_behind(stdin())) else {
                 std::thread::sleep(Duration::from_millis(100));
+                continue;
+            };
+            // A question may have taken the keys meanwhile, and the next one must not wait for this read.
+            if poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&Default::default())) == Ok(0) {
                 continue;
             }
             let read = match rustix::io::read(stdin(), &mut buffer) {
@@ -70,6 +118,8 @@ pub fn read_stdin() -> mpsc::Receiver<io::Result<Bytes>> {
                 Err(Errno::AGAIN | Errno::INTR) => continue,
                 Err(error) => Err(error.into()),
             };
+            drop(forwarding);
+            *lock(&LAST_INPUT) = Some(Instant::now());
             let failed = read.is_err();
             if sender.blocking_send(read).is_err() || failed {
                 return;
@@ -93,6 +143,9 @@ pub async fn write_output(gap_bytes: u64, chunks: Vec<Chunk>) -> Result<bool> {
     let written = tokio::task::spawn_blocking(move || {
         if gap_bytes > 0 {
             note!("\n[execctl: {gap_bytes} bytes of output were not kept]");
+        }
+        if let Some(screen) = &mut *lock(&SCREEN) {
+            chunks.iter().for_each(|it| screen.feed(screen_size(), &it.data));
         }
         chunks.iter().try_for_each(|it| write_all(if it.stderr { stderr() } else { stdout() }, &it.data))
     });
@@ -136,7 +189,7 @@ pub struct RawMode {
 impl RawMode {
     /// Does nothing unless stdin is a terminal that is ours to change.
     pub fn enter() -> Option<Self> {
-        let before = termios::tcgetattr(stdin()).ok().filter(|_| !in_background())?;
+        let before = termios::tcgetattr(stdin()).ok().filter(|_| !is_behind(stdin()))?;
         let mut raw = before.clone();
         raw.make_raw();
         termios::tcsetattr(stdin(), OptionalActions::Now, &raw).ok()?;
