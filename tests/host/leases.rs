@@ -195,10 +195,9 @@ fn marked_steps_can_be_rewound_and_the_owners_edits_between_them_stay() {
             tenant.tool(host, "second", "rm a");
             assert_eq!(tenant.steps(), ["second", "first"]);
             host.tree.write("late", "mine\n");
-            tenant
-                .wire
-                .send_request(&Request { branch: branch.into(), ..tenant.wire.request("k", kill("agent")) });
-            let _ = (tenant.wire.recv(), tenant.wire.recv());
+            fs::write(kept(host).join("next"), "exit").unwrap();
+            fs::rename(kept(host).join("next"), kept(host).join("todo")).unwrap();
+            tenant.wire.answer::<Exec>("agent").unwrap();
 
             tenant.call(Rewind { point: "first".into(), ..Rewind::default() }).unwrap();
             assert_eq!(tenant.sh("cat a b mine late"), "old\nnew\nsaved\nmine\n");

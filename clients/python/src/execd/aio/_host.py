@@ -155,7 +155,7 @@ class Host(Client):
         term: v1.GrantTerm = v1.GRANT_TERM_UNSPECIFIED,
         secrets: Sequence[str] = (),
     ) -> v1.Grant:
-        """Says yes to a request, or to a part of it. `secrets` has a rule for each secret that it asks for."""
+        """Says yes to a request, or to a part of it. `secrets` has a rule for each that it names."""
         allow = v1.AllowGrant(part=part, note=note, term=term, secrets=secrets)
         allow.name, allow.request = _of(grant), grant.request
         return await self.call(allow)
