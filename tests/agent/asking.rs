@@ -89,7 +89,7 @@ fn keys_that_were_typed_ahead_do_not_answer() {
     // The screen has been taken, and the question is not on it yet.
     person.sees("\x1b[2J");
     if !person.seen.contains(QUESTION) {
-        person.types("y\r");
+        person.types("y\n");
     }
     person.sees(QUESTION);
     person.types("\x03");

@@ -164,3 +164,20 @@ fn an_agent_that_suspends_itself_goes_on_and_one_that_is_killed_leaves_a_plain_t
     assert_eq!(person.waits(), Some(137));
     assert_has(&person.seen, &["continued", "\x1b[?1000;"]);
 }
+
+#[test]
+fn an_agent_ends_with_its_host_or_with_a_decision_from_elsewhere() {
+    let sandbox = Sandbox::new(None);
+    for (end, said) in
+        [("shutdown", "kept in the branch puppet"), ("branch commit puppet", "decided by another call")]
+    {
+        let mut agent = Puppet::start(&sandbox, "");
+        agent.does("echo line >> new");
+        let _open = agent.0.stdin.take();
+        sandbox.ctl(end).ok();
+        let ran = finish(agent.0);
+        assert_ne!(ran.code, Some(0));
+        assert_has(&ran.stderr, &[said]);
+    }
+    assert_eq!(sandbox.tree.read("new"), "line\nline\n");
+}

@@ -97,9 +97,12 @@ impl Agent {
         let ran = self.attend(&plan, &place, &mut signals).await;
         // The lease lasts through the review, or the next agent could take the branch that a no then aborts.
         let ended = conclude(&plan.agent.name, &mut place, ran, &mut signals).await;
-        tokio::select! {
-            _ = leased.call(Lease { release: true, ..Lease::default() }), if !leased.is_closed() => {}
-            _ = signals.interruption() => {}
+        // Closing the connection would end it too, but perhaps only after the user's next command has begun.
+        if !leased.is_closed() {
+            tokio::select! {
+                _ = leased.call(Lease { release: true, ..Lease::default() }) => {}
+                _ = signals.interruption() => {}
+            }
         }
         ended
     }
@@ -209,10 +212,15 @@ async fn conclude(
     };
     session.client = session.client.in_branch("", "");
     let client = &session.client;
-    let branch = client.call(ShowBranch { name: name.clone() }).await;
-    let branch = match branch.map_err(|error| ran.as_ref().err().cloned().unwrap_or(error))? {
-        branch if branch.incarnation == *incarnation && branch.state() == BranchState::Open => branch,
-        _ => {
+    let branch = match client.call(ShowBranch { name: name.clone() }).await {
+        Ok(branch) if branch.incarnation == *incarnation && branch.state() == BranchState::Open => branch,
+        // A branch outlasts its host.
+        Err(error) if error.is(Code::Disconnected) => {
+            held::say_kept(session, name);
+            return exit(ran?);
+        }
+        Err(error) => return Err(error),
+        Ok(_) => {
             note!("execctl: the branch {name} was decided by another call");
             return exit(ran?);
         }
