@@ -121,7 +121,7 @@ fn in_place_an_agent_changes_the_workspace_but_not_its_settings_and_joins_no_wid
             "touch new; touch .claude/settings.json; sleep 999 > /dev/null 2>&1 &",
         );
         ran.ok();
-        assert!(sandbox.tree.has("new") && !sandbox.tree.has(".claude/settings.json"));
+        assert!(sandbox.tree.has("new") && !sandbox.tree.has(".claude"));
         assert_eq!([kept(sandbox), sandbox.ctl("ps").ok()], ["", ""]);
         assert_has(&sandbox.ctl("history").ok(), &["A new"]);
 

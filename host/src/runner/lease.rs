@@ -83,6 +83,10 @@ impl Runner {
         }
         let Some(lease) = self.lease.take() else { return };
         self.holders.retain(|other| !Arc::ptr_eq(other, &lease.holder));
+        // The placeholders of protected settings go with the cell.
+        if !self.record.named && !self.in_use().await && self.unread_command().is_none() {
+            self.end_idle_cell().await;
+        }
         // A failure kills the cell.
         let _ = self.apply_grants().await;
         self.publish();
