@@ -50,7 +50,11 @@ pub(in crate::committer) fn finder<'a>(
         })
     };
     move |path| {
-        path.ancestors().filter(|it| it.parent().is_some() && is_ignored_cache(it)).last().map(PathBuf::from)
+        let whole = path.ancestors().filter(|it| it.parent().is_some() && is_ignored_cache(it)).last();
+        // A project may ignore only the files in one, as with `*.pyc`.
+        let is_part =
+            || path.ancestors().any(|it| is_cache(it, |_| false)) && ignore.top(path, false).is_some();
+        whole.or_else(|| is_part().then_some(path)).map(PathBuf::from)
     }
 }
 
