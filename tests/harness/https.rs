@@ -42,7 +42,7 @@ impl Https {
     }
 
     /// `answer` writes each response, and an error from it closes the connection. A client that does not start TLS gets
-    /// plain HTTP. The certificate is for the address, and for `public.test` and `app.test`.
+    /// plain HTTP. The certificate is for the address, and for `localhost`, `public.test` and `app.test`.
     pub fn at(
         address: &str,
         answer: impl Fn(&Heard, &mut dyn Peer) -> io::Result<()> + Send + std::marker::Sync + 'static,
@@ -115,8 +115,13 @@ pub fn respond(client: &mut dyn Peer, status: &str, headers: &str, body: impl As
 }
 
 fn config(address: SocketAddr) -> Arc<ServerConfig> {
-    let mut leaf =
-        CertificateParams::new([address.ip().to_string(), "public.test".into(), "app.test".into()]).unwrap();
+    let mut leaf = CertificateParams::new([
+        address.ip().to_string(),
+        "localhost".into(),
+        "public.test".into(),
+        "app.test".into(),
+    ])
+    .unwrap();
     leaf.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate().unwrap();
     let chain = vec![leaf.signed_by(&key, &CA).unwrap().into()];

@@ -21,6 +21,15 @@ fn the_destination_gets_the_value_by_every_way_in() {
         let line = format!("set -e; {CURL} $URL; {CURL} {}", server.address);
         assert_eq!(run_with(sandbox, &server, &line).ok(), "hellohello");
         assert_eq!(keys(&server), "value value");
+
+        let at = format!("localhost:{}", server.address.port());
+        let line =
+            format!("set -e; {CURL} https://{at}; {CURL} --noproxy '' https://{at}; {CURL} http://{at}");
+        assert_eq!(
+            run_under(sandbox, &format!("--secret TOKEN@{at}"), &server, &line).ok(),
+            "hello".repeat(3)
+        );
+        assert_eq!(keys(&server), "value value placeholder");
     });
 }
 
@@ -59,8 +68,12 @@ fn a_server_that_fails_verification_gets_nothing() {
         .run()
         .ok();
     assert_eq!(
-        [said.matches("502 Bad Gateway").count(), said.matches("UnknownIssuer").count()],
-        [3, 3],
+        [
+            said.matches("502 Bad Gateway").count(),
+            said.matches("UnknownIssuer").count(),
+            said.matches("SSL_CERT_FILE").count()
+        ],
+        [3; 3],
         "{said}"
     );
     assert_eq!(keys(&server), "");

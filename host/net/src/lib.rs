@@ -21,6 +21,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use execd_policy::net::rule::Target;
 use execd_proto::Channel;
 use execd_sandbox::{handshake, sys};
 use tokio::io::Interest;
@@ -96,13 +97,12 @@ async fn carry(order: Order, fds: Vec<OwnedFd>, trust: &Trust, execctl: &str) ->
         Order::Queries => dns::serve(client, &monitor).await?,
         Order::Port(called) => {
             let server = connect::to_port(&monitor, called).await?;
+            let (dialer, address) = (dialer(Default::default()), called.into());
             // The other family's loopback may have answered, which is not the address of a secret's rule.
-            if server.peer_addr()? == called {
-                let (dialer, server) = (dialer(Default::default()), Box::new(server));
-                secrets::carry(tcp(client)?, server, &dialer, &called.into(), true).await?;
-            } else {
-                relay::join(tcp(client)?, server).await;
-            }
+            let is_named =
+                server.peer_addr()? == called && !dialer.inspect(&address).await?.placeholders.is_empty();
+            let target = if is_named { address } else { Target::localhost(called.port()) };
+            secrets::carry(tcp(client)?, Box::new(server), &dialer, &target, true).await?;
         }
         Order::Socket(path) => {
             let server = connect::to_socket(&monitor, path).await?;

@@ -19,6 +19,7 @@ use hyper::{Method, Request, StatusCode, Uri, Version, client, server};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
+use tokio_rustls::rustls;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::connect::{Dialer, Link, Purpose, Refusal, Stream};
@@ -220,9 +221,15 @@ pub fn drop_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-pub fn failed(target: &Target, error: impl Display) -> Response {
+pub fn failed(target: &Target, error: io::Error) -> Response {
+    let next = match error.get_ref().and_then(|it| it.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            "If its CA is private, name that in SSL_CERT_FILE, outside the cell."
+        }
+        _ => "Check the name and port, or try again later.",
+    };
     let problem = format_args!("error[io]: the policy allows {target}, but it cannot be reached: {error}");
-    explain(StatusCode::BAD_GATEWAY, problem, "Check the name and port, or try again later.")
+    explain(StatusCode::BAD_GATEWAY, problem, next)
 }
 
 pub fn explain(status: StatusCode, problem: impl Display, next: impl Display) -> Response {

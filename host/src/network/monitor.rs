@@ -51,7 +51,8 @@ fn check(packet: &Packet, order: &Order) -> Result<Request, &'static str> {
         (Order::Port(called), Request::Open(Destination::Port(to))) => {
             to.port() == called.port() && execd_net::LOOPBACK.contains(&to.ip())
         }
-        (Order::Port(called), request) => target_of(request) == Some(&(*called).into()),
+        (Order::Port(called), request) => target_of(request)
+            .is_some_and(|it| [(*called).into(), Target::localhost(called.port())].contains(it)),
         (Order::Certify(_), Request::Certified(_)) => true,
         (Order::Socket(called), Request::Open(Destination::Socket(to))) => to == called,
         _ => false,

@@ -49,7 +49,11 @@ impl NetPolicy {
         let rules: Vec<_> =
             policy.allow_net.iter().map(|entry| Rule::expand(entry)).collect::<Result<_>>()?;
         Self::default().union(&Self {
-            rules: rules.into_iter().flatten().chain(secrets.iter().map(|it| it.to.clone().into())).collect(),
+            rules: rules
+                .into_iter()
+                .flatten()
+                .chain(secrets.iter().flat_map(SecretRule::destinations).map(Rule::from))
+                .collect(),
             ports: policy.allow_port.iter().map(|&port| checked_port(port)).collect::<Result<_>>()?,
             sockets: policy.allow_socket.iter().map(String::as_str).map(socket).collect::<Result<_>>()?,
             secrets,

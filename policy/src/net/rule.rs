@@ -126,6 +126,11 @@ impl Target {
         }
     }
 
+    /// This port of `localhost`.
+    pub fn localhost(port: u16) -> Self {
+        Self { host: Host::Name("localhost".into()), port }
+    }
+
     /// A name that leads to loopback does not count.
     pub fn is_loopback_address(&self) -> bool {
         matches!(self.host, Host::Address(address) if address.is_loopback())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use execd_proto::{Code, Error, Result, secret_name};
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,13 @@ pub struct SecretRule {
 pub struct SecretValues(BTreeMap<SecretRule, String>);
 
 impl SecretRule {
+    /// What it allows. Commands reach `localhost` by its addresses.
+    pub fn destinations(&self) -> impl Iterator<Item = Target> {
+        let (port, addresses) = (self.to.port, [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+        let addresses = addresses.map(|it: IpAddr| SocketAddr::new(it, port).into());
+        addresses.into_iter().filter(move |_| self.to == Target::localhost(port)).chain([self.to.clone()])
+    }
+
     pub fn allows_method(&self, method: &str) -> bool {
         self.methods.is_empty() || self.methods.contains(method)
     }

@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
         let response = match sender.send_request(Request::from_parts(head, body)).await {
             Ok(response) => response,
             Err(error) if was_open && !error.is_parse() => return Err(io::Error::other(error)),
-            Err(error) => return Ok(failed(&self.target, error)),
+            Err(error) => return Ok(failed(&self.target, io::Error::other(error))),
         };
         self.is_out_of_step = has_body && !(takes_body && response.status().is_success());
         let passed = self.pass_back(response, &secrets, response::echoes(&secrets, tokens), upgrading).await;
