@@ -256,6 +256,9 @@ fn a_temporary_grant_reaches_only_the_agent_that_asked_for_one_tool_or_until_it_
 
     let lasting = grant(GrantTerm::Agent);
     assert_eq!(([sees("three"), sees("four")], beside.sh("cat ../data/file")), ([true; 2], "".into()));
+    let again =
+        [&tenant, &beside].map(|it| it.call(asking(reading(host.outside.path("data")))).unwrap().state());
+    assert_eq!(again, [GrantState::Covered, GrantState::Pending]);
     drop(tenant);
     eventually("it is revoked", || is_revoked(&lasting));
     assert_eq!(Tenant::new(&host, "b").sh("cat ../data/file"), "");

@@ -243,6 +243,11 @@ fn a_secret_is_asked_for_by_name_and_only_the_owner_says_where_it_goes() {
         );
         assert_not_stored(sandbox);
 
+        let again = sandbox.ctl("grant request --why x --secret KEY");
+        assert_has(&(again.ok() + &again.stderr), &["covered", placeholder]);
+        sandbox.ctl("--id more grant request --detach --why x --secret KEY --allow-net a.test").ok();
+        assert_has(&sandbox.ctl("grant list").ok(), &["more pending", "--allow-net a.test --secret KEY "]);
+
         sandbox.ctl("grant revoke r").ok();
         sandbox
             .sh_with(

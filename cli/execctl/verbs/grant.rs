@@ -150,8 +150,9 @@ pub fn tell_asker<C: Call<Result = Grant>>(json: bool, answer: Answer<Grant>) ->
     let grant = grant?;
     say!("{} {}", grant.state().name(), flags(&grant, &grant.asked))?;
     for (name, placeholder) in &grant.placeholders {
+        let name = show_line(name);
         note!(
-            "note: a shell that is already running needs `export {}`",
+            "note: if this shell lacks {name}, begin each command with `export {};`",
             show_line(&format!("{name}={placeholder}"))
         );
     }

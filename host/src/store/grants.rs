@@ -54,10 +54,13 @@ impl Terms {
     /// Whether less was granted than was asked for.
     fn is_part(&self) -> bool {
         let (granted, resolved) = (&self.granted, &self.resolved);
-        let is_bound = |name: &String| granted.net.secrets.iter().any(|rule| rule.name == *name);
         (&granted.paths, &granted.settings) != (&resolved.paths, &resolved.settings)
             || !granted.net.covers(&resolved.net)
-            || !resolved.unbound.iter().all(is_bound)
+            || !resolved.unbound.iter().all(|name| self.binds(name))
+    }
+
+    fn binds(&self, secret: &str) -> bool {
+        self.granted.net.secrets.iter().any(|rule| rule.name == secret)
     }
 }
 
@@ -85,17 +88,20 @@ impl GrantRecord {
                 "Run your command again with what was granted, and do without the rest."
             }
             GrantState::Allowed => "Run your command again.",
+            GrantState::Covered if !terms.asked.secrets.is_empty() => {
+                "Commands have this already; to send the secret to another host, ask for that host with it."
+            }
             GrantState::Covered => "Commands have this already; if one failed, look for another cause.",
             GrantState::Expired => "Ask again under a new id when an operator is there to answer.",
             GrantState::Stopped => "Ask again under a new id once the workspace runs.",
             GrantState::Destroyed => "Nothing more can be done in this workspace.",
             _ => "Do without it, and tell the person who runs you if you cannot.",
         };
-        let secrets = terms.granted.net.secrets.iter().filter(|_| self.state == GrantState::Allowed);
+        let is_refused = |name: &String| terms.resolved.unbound.contains(name) && !terms.binds(name);
+        let is_given = matches!(self.state, GrantState::Allowed | GrantState::Covered);
+        let secrets = terms.asked.secrets.iter().filter(|name| is_given && !is_refused(name));
         Grant {
-            placeholders: secrets
-                .map(|it| (it.name.clone(), placeholder(self.workspace, &it.name)))
-                .collect(),
+            placeholders: secrets.map(|name| (name.clone(), placeholder(self.workspace, name))).collect(),
             term: terms.term.into(),
             branch: terms.branch.clone(),
             request: self.id.clone(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use execd_policy::net::rule::Rule;
 use execd_policy::net::secret;
 use execd_policy::{Ability, Granted, HostPath, NetPolicy};
 use execd_proto::*;
@@ -16,6 +17,7 @@ use crate::context::{Life, Question};
 use crate::outbox::Outbox;
 use crate::runner::RunnerMessage;
 use crate::store::{self, GrantRecord, Operation, Record, Role, Setup, Terms, Who, now_ms};
+use crate::temporary::{Place, Until};
 use crate::workspace::{MAX_GRANTED_BYTES, WorkspaceAction, WorkspaceHandle};
 
 /// Admits a request. [`outcome`] gives its real reply.
@@ -127,7 +129,12 @@ async fn admit(
         return Err(Error::new(Code::TooLarge, "a request can wait for a day", "Give a shorter timeout."));
     }
     let mut record = workspace.record().await?;
+    let place =
+        Place { workspace: record.key, cell: cell.unwrap_or(record.key), is_leased: leased.is_some() };
     record.setup = leased.map_or(record.setup, |leased| *leased);
+    let lasting =
+        host.temporary.in_force(place, |it| (it.until == Until::Removed).then(|| it.granted.clone()));
+    record.setup.granted = Granted::sum(lasting.into_iter().flatten().chain([record.setup.granted]));
     let resolved = resolve(host, &record, &asked, operation.who()).await?;
     let timeout = if request.timeout_ms == 0 { DEFAULT_TIMEOUT_MS } else { request.timeout_ms };
     let created_ms = now_ms();
@@ -156,13 +163,19 @@ async fn admit(
 /// What the workspace lacks of `asked`, if that could be granted.
 async fn resolve(host: &Api, record: &Record, asked: &Policy, who: Who) -> Result<Granted> {
     let mut asked = asked.clone();
-    let unbound = BTreeSet::from_iter(std::mem::take(&mut asked.secrets));
+    let mut unbound = BTreeSet::from_iter(std::mem::take(&mut asked.secrets));
     if !unbound.iter().all(|name| secret::is_name(name)) {
         let next = "Give only its name, as in GITHUB_TOKEN, and say in the reason where it is to go.";
         return Err(Error::invalid("only the owner names a secret's destination", next));
     }
     // Syntax errors reveal nothing about the machine, so even an agent gets them as they are.
-    NetPolicy::resolve(&asked, HostPath::parse)?;
+    let hosts = NetPolicy::resolve(&asked, HostPath::parse)?.rules;
+    // One that commands have is asked for again only with a host that it does not go to.
+    let had = record.setup.granted.net_with(&record.setup.policy).secrets;
+    unbound.retain(|name| {
+        let to = Vec::from_iter(had.iter().filter(|it| it.name == *name).map(|it| Rule::from(it.to.clone())));
+        to.is_empty() || hosts.iter().any(|host| !to.iter().any(|it| host.covers(it)))
+    });
     asked.allow_read.iter().chain(&asked.allow_write).try_for_each(|path| HostPath::parse(path).map(drop))?;
 
     let (setup, host_paths) = (record.setup.clone(), host.host_paths.clone());
