@@ -181,3 +181,27 @@ fn an_agent_ends_with_its_host_or_with_a_decision_from_elsewhere() {
     }
     assert_eq!(sandbox.tree.read("new"), "line\nline\n");
 }
+
+#[test]
+fn an_agent_that_goes_on_with_a_branch_that_is_behind_says_so() {
+    let sandbox = Sandbox::new(None);
+    sandbox.tree.commit_file("a", "a\n");
+    sandbox.ctl_sh("agent", "touch work").ok();
+    sandbox.as_owner("git switch -qc feature; touch f; git add f; git commit -qm f");
+    assert_has(&sandbox.ctl_sh("agent", "true").stderr, &["is behind", "branch update sh"]);
+}
+
+#[test]
+fn bytecode_that_both_sides_wrote_is_no_conflict_where_only_its_files_are_ignored() {
+    let sandbox = Sandbox::new(None);
+    sandbox.tree.commit_file(".gitignore", "*.pyc\n");
+    let write =
+        |text: &str| format!("mkdir -p __pycache__; printf '{text}\\0' | tee __pycache__/a.pyc > {text}.txt");
+    sandbox.ctl_sh("agent", &write("theirs")).ok();
+    sandbox.tree.sh(&write("mine"));
+    sandbox.ctl("branch commit sh").ok();
+    assert_eq!(
+        [sandbox.tree.read("__pycache__/a.pyc"), sandbox.tree.read("theirs.txt")],
+        ["mine\0", "theirs\0"]
+    );
+}

@@ -181,3 +181,18 @@ fn the_agents_program_is_found_wherever_the_path_has_it() {
     let ran = sandbox.client().words("agent --").arg(sandbox.home.path("elsewhere/coder")).run();
     assert_eq!((&*ran.ok(), &*ran.stderr), ("found\n", "execctl: coder changed nothing\n"));
 }
+
+#[test]
+fn an_agent_whose_dependencies_lie_beside_its_package_has_them() {
+    each_user(|sandbox| {
+        let packages = sandbox.home.mkdir("tools/node_modules");
+        packages.executable(
+            "@made/up/bin/up",
+            "#!/bin/sh\ncat \"$(dirname \"$(realpath \"$0\")\")/../../up-linux/data\"",
+        );
+        packages.write("@made/up-linux/data", "beside");
+        sandbox.home.symlink(".local/bin/up", packages.path("@made/up/bin/up"));
+        let path = format!("{}:{PATH}", path_str(sandbox.home.path(".local/bin")));
+        assert_eq!(sandbox.client().env("PATH", path).words("agent -- up").run().ok(), "beside");
+    });
+}

@@ -73,3 +73,22 @@ fn a_hook_never_fails_and_the_cell_can_ask_for_nothing_else() {
     assert!(missing == forbidden && missing.starts_with("error[denied]"), "{missing}\n{forbidden}");
     agent.ends();
 }
+
+#[test]
+fn what_the_person_saves_after_interrupting_a_tool_stays_theirs() {
+    let sandbox = Sandbox::new(None);
+    let agent = r#"stty raw; echo '{"tool_name": "Slow"}' | execctl hook before; touch half; echo ready; head -c2 >/dev/null"#;
+    install(&sandbox, "tui", &format!("command = ['sh', '-c', '''{agent}''']\nhooks.before_tools = true"));
+    let mut person = Person::starts(sandbox.client().words("agent tui --in-place"));
+    person.sees("ready");
+    // This captures a part of the step.
+    sandbox.ctl("checkpoint meanwhile").ok();
+    person.types("\x1b");
+    eventually("the step has ended", || sandbox.ctl("history").ok().contains("Slow  (cut off)"));
+    sandbox.tree.write("mine", "");
+    person.types("q");
+    assert_eq!(person.waits(), Some(0), "{}", person.seen);
+    let history = sandbox.ctl("history").ok();
+    sandbox.ctl(&format!("rewind --before {}", step(&history, "A half"))).ok();
+    assert_eq!([sandbox.tree.has("half"), sandbox.tree.has("mine")], [false, true]);
+}

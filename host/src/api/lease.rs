@@ -27,9 +27,9 @@ pub(super) async fn lease(client: &Client, request: &execd_proto::Lease) -> Resu
         let wanted = Open { directory, policy, caller, ..Open::default() };
         base = Some(workspaces::resolve(client, &record.owner, wanted).await?.0);
     } else if request.base.as_ref().is_some_and(|it| *it != Default::default()) {
-        let next = "Name only paths, hosts, ports, sockets and secrets; the rest is the workspace's policy.";
+        let next = "Name only paths, hosts, ports, sockets and secrets, or use `execctl workspace rebuild`.";
         return Err(Error::invalid(
-            "only a branch of a workspace without a name can have a policy of its own",
+            "in place, and in a named workspace, an agent can only add to the workspace's policy",
             next,
         ));
     }

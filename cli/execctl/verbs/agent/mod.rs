@@ -167,7 +167,13 @@ impl Agent {
             setup: Some(setup).into(),
             state: Default::default(),
         };
-        let attachment = Attachment { sends_stdin, tty, follows_size: tty, asker };
+        let attachment = Attachment {
+            sends_stdin,
+            tty,
+            follows_size: tty,
+            asker,
+            cancelled: Some(&server.state.cancelled),
+        };
         let followed = tokio::select! {
             followed = follow(session, Exec { caller: Some(caller), ..exec }, attachment, signals) => followed?,
             never = server.serve(&plan.socket) => match never {},
@@ -185,7 +191,9 @@ impl Agent {
         if left.iter().any(|it| it.process_count > 0) {
             let _ = client.call(Kill { command: id.clone(), grace_ms: None }).await;
         }
-        denied::report(session, &answer.result.denied, answer.result.ending.as_ref());
+        if !answer.result.ending.as_ref().is_some_and(|it| it.killed) {
+            denied::report(session, &answer.result.denied, answer.result.ending.as_ref());
+        }
         Ok(Ran::Ended(answer.into()))
     }
 }
@@ -217,7 +225,8 @@ async fn conclude(
         // A branch outlasts its host.
         Err(error) if error.is(Code::Disconnected) => {
             held::say_kept(session, name);
-            return exit(ran?);
+            let next = "Start the agent again; it goes on with that branch.";
+            return exit(ran.map_err(|error| Error { next: next.into(), ..error })?);
         }
         Err(error) => return Err(error),
         Ok(_) => {

@@ -6,7 +6,7 @@ use execd_proto::*;
 
 use crate::args::Global;
 use crate::session::Session;
-use crate::{show, terminal};
+use crate::{report, show, terminal};
 
 /// How many branches of one name are tried.
 const MAX_BRANCHES: usize = 256;
@@ -74,6 +74,9 @@ impl Place {
                 Ok((branch, client, directory)) => {
                     if kept.is_some() {
                         note!("execctl: going on with the branch {name}");
+                        // Any action has it follow the workspace, and tells if it cannot.
+                        let _ = client.call(Stat::default()).await;
+                        report::behind(&client);
                     }
                     show::not_held(&branch.not_held);
                     session.client = client;

@@ -60,11 +60,8 @@ impl Plan {
 
         let (socket, execctl) = (Socket::new(&writable)?, std::env::current_exe().map_err(Error::internal)?);
         policy.allow_socket.push(socket.path.clone());
-        // The cell has the programs on the PATH already.
         let program = agent.profile.command.first().map(OsString::from).or(agent.arguments.first().cloned());
-        let program = program
-            .map(PathBuf::from)
-            .filter(|it| it.is_absolute() && it.is_file() && writable.check(it, "").is_ok());
+        let program = program.and_then(|it| files_of(it.as_ref(), &writable));
         policy.allow_read.extend(program.iter().chain([&execctl]).map(to_wire));
 
         let given =
@@ -126,6 +123,17 @@ impl Plan {
         all.insert(SOCKET_VARIABLE.into(), format!("{SOCKETS}{}", self.socket.path));
         all
     }
+}
+
+/// What a cell lacks of the agent's program. It has those on the PATH already, each with its own package.
+fn files_of(program: &Path, writable: &Writable) -> Option<PathBuf> {
+    let file =
+        std::env::split_paths(&writable.safe_path()).map(|dir| dir.join(program)).find(|it| it.is_file())?;
+    let real = writable.follow(&file).filter(|it| writable.check(it, "").is_ok())?;
+    // pnpm, bun and a local npm put a package's dependencies beside it.
+    let is_hoisted = real.ancestors().skip(1).take(2).all(|dir| !dir.join("node_modules").exists());
+    let packages = real.ancestors().filter(|it| is_hoisted && it.ends_with("node_modules")).last();
+    packages.map(PathBuf::from).or(program.is_absolute().then_some(file))
 }
 
 impl Named {

@@ -16,6 +16,7 @@ use serde::Serialize;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Notify;
 
 use super::message::{Message, Setup, Tool};
 use crate::session::Session;
@@ -84,6 +85,8 @@ pub struct State {
     /// The call and the step of each tool that runs. Agents' own ids are long and alike, so a step gets a fresh one.
     open: RefCell<VecDeque<(String, String)>>,
     requests_made: Cell<u64>,
+    /// The user has typed a key that interrupts an agent.
+    pub cancelled: Notify,
 }
 
 impl Server<'_> {
@@ -96,6 +99,11 @@ impl Server<'_> {
                     Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 },
                 Some(_) = connections.next() => {}
+                // No hook of Claude Code's says so, and the user's edits from now on must not count as the tool's. If
+                // the tool goes on, its hook begins its step again.
+                () = self.state.cancelled.notified() => {
+                    drop(self.session.client.call(MarkStep { ends: true, ..MarkStep::default() }));
+                }
             }
         }
     }

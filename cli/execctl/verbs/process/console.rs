@@ -27,6 +27,8 @@ pub struct Console<'a> {
     pub raw: bool,
     /// The command's terminal keeps the size of the caller's.
     pub follows_size: bool,
+    /// Notified when Esc or Ctrl-C is typed at a raw terminal.
+    pub cancelled: Option<&'a Notify>,
 }
 
 /// Why the caller stopped following a command that had not ended.
@@ -129,6 +131,9 @@ impl Console<'_> {
                 Err(error) => return Some(Interruption::Failed(stdio::unreadable_stdin(error))),
             };
             let (data, escaped) = if self.raw { escape.filter(&data) } else { (data, false) };
+            if let Some(cancelled) = self.cancelled.filter(|_| self.raw && is_cancel(&data)) {
+                cancelled.notify_one();
+            }
             open = open && theirs.write(data).await.is_ok();
             if escaped {
                 return Some(Interruption::Escaped);
@@ -142,6 +147,16 @@ impl Console<'_> {
         }
         None
     }
+}
+
+/// Whether these keys are Esc or Ctrl-C: plain, in kitty's protocol with any lock keys, or in xterm's modifyOtherKeys.
+fn is_cancel(keys: &[u8]) -> bool {
+    let is_encoded = |sequence: &[u8]| {
+        let is_kittys = sequence.ends_with(b"u")
+            && [&b"[27u"[..], b"[27;", b"[99;"].iter().any(|it| sequence.starts_with(it));
+        is_kittys || sequence == b"[27;5;99~"
+    };
+    keys.ends_with(b"\x1b") || keys.contains(&3) || keys.split(|byte| *byte == 0x1b).skip(1).any(is_encoded)
 }
 
 /// Watches typed keys for `~` `.` at the start of a line, as ssh does. `~` `~` there types one `~`.
@@ -175,6 +190,16 @@ impl Escape {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn esc_and_ctrl_c_are_known_however_the_terminal_sends_them() {
+        for keys in ["\x1b", "a\x03", "\x1b[27u", "\x1b[27;129u", "\x1b[99;5u", "\x1b[27;5;99~"] {
+            assert!(super::is_cancel(keys.as_bytes()), "{keys:?}");
+        }
+        for keys in ["[27u", "\x1b[A", "\x1bb", "\x1b[13u", "\x1b[27;1R"] {
+            assert!(!super::is_cancel(keys.as_bytes()), "{keys:?}");
+        }
+    }
+
     #[test]
     fn only_tilde_dot_at_the_start_of_a_line_escapes() {
         for (typed, passed, escaped) in [

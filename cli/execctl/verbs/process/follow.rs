@@ -24,6 +24,8 @@ pub struct Attachment<'a> {
     pub tty: bool,
     pub follows_size: bool,
     pub asker: Option<Asker<'a>>,
+    /// As in [`Console`].
+    pub cancelled: Option<&'a Notify>,
 }
 
 /// Runs a command as if it were this process.
@@ -56,7 +58,7 @@ pub enum Followed {
 pub async fn follow(
     session: &Session,
     action: impl Start,
-    Attachment { sends_stdin, tty, follows_size, asker }: Attachment<'_>,
+    Attachment { sends_stdin, tty, follows_size, asker, cancelled }: Attachment<'_>,
     signals: &mut Signals,
 ) -> Result<Followed> {
     let Session { client, id, .. } = session;
@@ -64,8 +66,15 @@ pub async fn follow(
     if raw.is_some() && asker.is_some() {
         stdio::model_screen();
     }
-    let console =
-        Console { client, command: id, sends_stdin, closes_stdin: true, raw: raw.is_some(), follows_size };
+    let console = Console {
+        client,
+        command: id,
+        sends_stdin,
+        closes_stdin: true,
+        raw: raw.is_some(),
+        follows_size,
+        cancelled,
+    };
     let (mut running, exists) =
         (client.start(id, action, (!session.id_given).then_some(Duration::ZERO)), Notify::new());
     let showing = async {

@@ -88,7 +88,7 @@ impl Run {
         };
         if !self.detach {
             let follows_size = tty && self.size.is_none();
-            let attachment = Attachment { sends_stdin, tty, follows_size, asker };
+            let attachment = Attachment { sends_stdin, tty, follows_size, asker, cancelled: None };
             return match self.holding.plan()? {
                 Some(plan) => held::run(session, plan.holding(exec), attachment).await,
                 None => run_attached(session, exec, attachment).await,
@@ -174,8 +174,15 @@ impl Attach {
             drop(client.call(Resize { command: command.clone(), size: Some(size) }));
         }
         let sends_stdin = live.is_some() && !stdio::stdin_is_null();
-        let console =
-            Console { client, command, sends_stdin, closes_stdin: false, raw: raw.is_some(), follows_size };
+        let console = Console {
+            client,
+            command,
+            sends_stdin,
+            closes_stdin: false,
+            raw: raw.is_some(),
+            follows_size,
+            cancelled: None,
+        };
         let (mut reader, exists) = (client.follow(command, self.offset), Notify::new());
         exists.notify_one();
         let showing = async {

@@ -175,7 +175,9 @@ impl History {
         let Some(step) = self.log.open.iter().find(|it| it.id == id).cloned() else { return Ok(()) };
         self.patience.remove(&id);
         let ending = if ending.is_empty() { "ended".into() } else { ending };
-        let is_listed = !refused && step.kind() == Kind::Action;
+        // A part that was captured while it ran would read as running still.
+        let is_listed =
+            step.kind() == Kind::Action && (!refused || self.log.steps.iter().rev().any(|it| it.id == id));
         // If this fails it stays open, and the next capture ends it.
         let step = Step { ending, used_network, ..step };
         self.log.open.iter_mut().filter(|it| it.id == id).for_each(|it| it.clone_from(&step));
