@@ -5,8 +5,8 @@
 
 use std::cmp::Reverse;
 
+use aho_corasick::{AhoCorasick, MatchKind};
 use bytes::Bytes;
-use memchr::memmem::Finder;
 use subtle::ConstantTimeEq;
 
 /// How much of a string's start is searched for in the quick way, whose timing could give that much away.
@@ -14,38 +14,32 @@ const START: usize = 4;
 /// What is held back is rounded up to this, and so does not tell a string's length.
 const HELD_STEP: usize = 64;
 
+/// A string, and its replacement.
+pub type Pair = (Vec<u8>, Vec<u8>);
+
 /// Where two strings overlap, the first to start is replaced, and of those the longest. All are printable ASCII.
 #[derive(Clone)]
 pub struct Replacer {
     /// Longest first.
     pairs: Vec<Pair>,
+    /// Finds the start of any of them, in one pass.
+    starts: AhoCorasick,
     /// Whether a byte could be in one of the strings.
     may_hold: fn(&u8) -> bool,
     /// The end of what has come, which a later part may make into one of the strings.
     held: Vec<u8>,
 }
 
-#[derive(Clone)]
-struct Pair {
-    start: Finder<'static>,
-    from: Vec<u8>,
-    to: Vec<u8>,
-}
-
 impl Replacer {
-    /// Takes each string with its replacement.
-    pub fn new(mut pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
+    pub fn new(mut pairs: Vec<Pair>) -> Self {
         pairs.retain(|(from, _)| !from.is_empty());
         pairs.sort_by_cached_key(|(from, _)| (Reverse(from.len()), from.clone()));
         pairs.dedup_by(|later, first| later.0 == first.0);
         let are_tokens = pairs.iter().flat_map(|(from, _)| from).all(is_in_token);
         let may_hold = if are_tokens { is_in_token } else { |byte: &u8| (b' '..=b'~').contains(byte) };
-        let pair = |(from, to): (Vec<u8>, _)| Pair {
-            start: Finder::new(&from[..from.len().min(START)]).into_owned(),
-            from,
-            to,
-        };
-        Self { pairs: pairs.into_iter().map(pair).collect(), may_hold, held: Vec::new() }
+        let starts = pairs.iter().map(|(from, _)| &from[..from.len().min(START)]);
+        let starts = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(starts);
+        Self { starts: starts.expect("it fails only past 2^31 states"), pairs, may_hold, held: Vec::new() }
     }
 
     /// For bytes that have no other part.
@@ -56,7 +50,7 @@ impl Replacer {
     /// Takes the next part, and gives all that can be passed on by now. That is everything, if it ends a line.
     pub fn feed(&mut self, part: Bytes, is_last: bool) -> Bytes {
         let bytes = if self.held.is_empty() { part } else { [&self.held[..], &part].concat().into() };
-        let longest = self.pairs.first().filter(|_| !is_last).map_or(0, |it| it.from.len());
+        let longest = self.pairs.first().filter(|_| !is_last).map_or(0, |(from, _)| from.len());
         let tail = bytes.iter().rev().take(longest.next_multiple_of(HELD_STEP));
         let decided = bytes.len() - tail.take_while(|it| (self.may_hold)(it)).count();
         let (ready, held) = self.replace(bytes, decided);
@@ -66,30 +60,29 @@ impl Replacer {
 
     /// Replaces the strings that start before `end`. Gives the result up to there, and the rest.
     fn replace(&self, bytes: Bytes, end: usize) -> (Bytes, Vec<u8>) {
-        let mut starts = Vec::from_iter(self.pairs.iter().map(|pair| pair.find(&bytes, 0)));
         let (mut replaced, mut at) = (Vec::new(), 0);
-        loop {
-            let found = starts.iter().zip(&self.pairs).filter_map(|(start, pair)| Some(((*start)?, pair)));
-            let Some((start, pair)) = found.filter(|it| it.0 < end).min_by_key(|it| it.0) else { break };
+        while let Some((start, (from, to))) = self.find(&bytes, at).filter(|(start, _)| *start < end) {
             replaced.extend_from_slice(&bytes[at..start]);
-            replaced.extend_from_slice(&pair.to);
-            at = start + pair.from.len();
-            for (start, pair) in starts.iter_mut().zip(&self.pairs) {
-                *start = start.and_then(|start| if start < at { pair.find(&bytes, at) } else { Some(start) });
-            }
+            replaced.extend_from_slice(to);
+            at = start + from.len();
         }
         let end = end.max(at);
         let ready = if at == 0 { bytes.slice(..end) } else { [&replaced, &bytes[at..end]].concat().into() };
         (ready, bytes[end..].into())
     }
-}
 
-impl Pair {
-    fn find(&self, bytes: &[u8], mut at: usize) -> Option<usize> {
+    /// The first string from `at` on, and where it starts.
+    fn find(&self, bytes: &[u8], mut at: usize) -> Option<(usize, &Pair)> {
         loop {
-            at += self.start.find(&bytes[at..])?;
-            if bytes[at..].get(..self.from.len())?.ct_eq(&self.from).into() {
-                return Some(at);
+            at += self.starts.find(&bytes[at..])?.start();
+            let is_here = |from: &[u8]| {
+                let here = bytes[at..].get(..from.len());
+                here.is_some_and(|here| {
+                    here.starts_with(&from[..from.len().min(START)]) && here.ct_eq(from).into()
+                })
+            };
+            if let Some(pair) = self.pairs.iter().find(|(from, _)| is_here(from)) {
+                return Some((at, pair));
             }
             at += 1;
         }
