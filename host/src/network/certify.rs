@@ -29,7 +29,7 @@ impl Network {
         }
         let named = self.upstream_of(who, action).ca_files.into_iter().chain(cell.ca_files().iter().cloned());
         self.egress.secrets().ca_files.add(named.collect());
-        self.renew(cell).await
+        Box::pin(self.renew(cell)).await
     }
 
     pub(super) async fn renew(&mut self, cell: &Cell) -> Result<()> {

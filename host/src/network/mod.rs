@@ -94,7 +94,7 @@ impl Network {
         let still_open = self.egress.set_policy(policy.net.clone());
         if self.shown.is_some() {
             // For the commands that are running. After a failure it is tried again before the next.
-            let _ = self.renew(cell).await;
+            let _ = Box::pin(self.renew(cell)).await;
         }
         Ok(still_open)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use execd_policy::DevIno;
 use execd_proto::{Action, Error, Forget, Hello, Kill, Kind, Output, Result, StoppedBy, Wait};
 use execd_sandbox::order::{BranchSpec, FrozenSpec, Spec};
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
 
 use super::job::{is_command, is_of_history};
@@ -181,7 +181,13 @@ impl Runner {
     }
 
     /// Ends the cell at once, and says how execd ended.
-    pub async fn end_cell(&mut self) -> String {
+    ///
+    /// Its future is large, and unboxed each of its many callers would have a copy on the stack.
+    pub fn end_cell(&mut self) -> BoxFuture<'_, String> {
+        Box::pin(self.take_down())
+    }
+
+    async fn take_down(&mut self) -> String {
         self.end_marks();
         self.host.temporary.end(self.place(), |until| matches!(until, Until::Ends(_) | Until::Answered(_)));
         // The last step must not take in the removal of the placeholders.
