@@ -10,7 +10,7 @@ use execd_proto::path::{from_wire, to_wire};
 use execd_proto::text::shell_word;
 use execd_proto::{Error, Limits, Policy, Result};
 
-use crate::secrets::Sourced;
+use crate::secrets::{self, Sourced};
 use crate::target;
 
 #[derive(Clone, clap::Args)]
@@ -102,16 +102,8 @@ impl PolicyFlags {
     pub fn files(&self) -> Result<&Files> {
         let read = || {
             let (mut policy, mut sourced) = (Policy::default(), Vec::new());
-            for file in self.policy_file.iter().map(PathBuf::from) {
-                let sources = match target::is_remote() {
-                    true => execd_policy::read_far_policy(&file, &mut policy)?,
-                    false => execd_policy::read_policy(&file, &mut policy)?,
-                };
-                sourced.extend(sources.into_iter().map(|(name, source)| Sourced {
-                    name,
-                    source,
-                    file: file.clone(),
-                }));
+            for file in &self.policy_file {
+                sourced.extend(secrets::read_policy(file.as_ref(), &mut policy)?);
             }
             Ok(Files { policy, sourced })
         };

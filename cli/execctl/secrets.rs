@@ -12,6 +12,7 @@ use execd_policy::{SYSTEM, SecretSource};
 use execd_proto::path::from_wire;
 use execd_proto::{Code, Error, Policy, Result, Retry, secret_name};
 
+use crate::target;
 use crate::writable::Writable;
 
 pub struct Sourced {
@@ -19,6 +20,15 @@ pub struct Sourced {
     pub source: SecretSource,
     /// The policy file or profile that says so.
     pub file: PathBuf,
+}
+
+/// Adds what a policy file says to `policy`, and gives the sources that it names.
+pub fn read_policy(file: &Path, policy: &mut Policy) -> Result<Vec<Sourced>> {
+    let sources = match target::is_remote() {
+        true => execd_policy::read_far_policy(file, policy)?,
+        false => execd_policy::read_policy(file, policy)?,
+    };
+    Ok(sources.into_iter().map(|(name, source)| Sourced { name, source, file: file.into() }).collect())
 }
 
 /// The value of each secret of `policy` that is among `sourced`, for the workspace at `directory`.

@@ -16,6 +16,9 @@ pub const DEVICES: [&str; 6] =
 pub const SYSFS: [&str; 5] = ["/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module"];
 /// Where a cell has the program that execd runs to read a repository.
 pub const WORKER: &str = "/.execd/worker";
+/// The one directory in which Landlock lets commands connect to a socket that was not made in the cell. Each is
+/// beneath it, at the path that it has on the machine.
+pub const BROUGHT_IN: &str = "/.execd/sockets";
 /// Where a leased cell has the directory that its workspace keeps for the agent.
 pub const KEPT: &str = "/.execd/agent";
 /// Where a cell with secrets has the next two files.

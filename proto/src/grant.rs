@@ -4,7 +4,7 @@ use std::fmt;
 use std::mem::take;
 
 use crate::text::shell_word;
-use crate::{Code, Denial, Policy};
+use crate::{Code, Denial, Error, Policy};
 
 /// The name that a secret's rule starts with.
 pub fn secret_name(rule: &str) -> &str {
@@ -43,9 +43,23 @@ impl Policy {
         flags.collect::<Vec<_>>().join(" ")
     }
 
+    /// What `execctl grant allow` needs added for a request of this, with HOST left to fill in.
+    pub fn binding_flags(&self) -> String {
+        self.secrets.iter().map(|name| format!(" --secret {name}@HOST")).collect()
+    }
+
     /// The sentence that ends a wall's line in the agent role. A client that has its own way to ask replaces it.
     pub fn grant_advice(&self) -> String {
         format!("If you need it, request a grant of {}.", self.grant_flags())
+    }
+}
+
+impl Error {
+    /// The refusal of a request that nobody could allow. A model is not told `why`, or it could map the machine by asking.
+    pub fn ruled_out(why: Option<&str>) -> Self {
+        let why = why.unwrap_or("some of it does not exist, or is beyond what anyone may allow here");
+        let next = "Do without it, or ask for something else; asking for this again will not help.";
+        Self::new(Code::Denied, format_args!("this cannot be granted: {why}"), next)
     }
 }
 

@@ -121,6 +121,15 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", show_line(word).replace('\'', r"'\''"))
 }
 
+/// Cuts a text to `most` bytes, the last of which are then an ellipsis.
+pub fn clip(mut text: String, most: usize) -> String {
+    if text.len() > most {
+        text.truncate(text.floor_char_boundary(most - '…'.len_utf8()));
+        text.push('…');
+    }
+    text
+}
+
 /// The most bytes in a name.
 pub const MAX_NAME: usize = 64;
 

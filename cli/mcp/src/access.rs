@@ -141,8 +141,7 @@ async fn report(call: &Call, request: &str, timeout: Duration) -> Result<CallToo
     let grant = not_refused(grant)?;
     let note =
         if grant.note.is_empty() { String::new() } else { format!("\nThey say: {}", show_line(&grant.note)) };
-    let secrets = grant.asked.iter().flat_map(|it| &it.secrets);
-    let binding: String = secrets.map(|name| format!(" --secret {name}@HOST")).collect();
+    let binding = grant.asked.as_ref().map(Policy::binding_flags).unwrap_or_default();
     let term = if grant.term() == GrantTerm::Command { "your next command" } else { "commands" };
     call.say(match grant.state() {
         GrantState::Pending => format!(

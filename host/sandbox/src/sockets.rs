@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use execd_policy::plan::Backing;
+use execd_policy::plan::{BROUGHT_IN, Backing};
 use execd_policy::{CellPath, HostPath};
 use execd_proto::Result;
 use rustix::fs::{AtFlags, FileType, Mode};
@@ -18,10 +18,6 @@ use crate::order::{BATCH, Report, report};
 use crate::restrict::userns;
 use crate::user::User;
 use crate::{handshake, mount, path};
-
-/// The one directory in which Landlock lets commands connect to a socket that was not made in the cell. Each is
-/// beneath it, at the path that it has on the machine.
-pub const BROUGHT_IN: &str = "/.execd/sockets";
 
 pub fn tcp(ipv6: bool, namespaces: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let make = || -> io::Result<()> {

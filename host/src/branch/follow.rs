@@ -66,10 +66,6 @@ impl BranchSupervisor {
     }
 }
 
-pub(super) fn clip(mut why: String) -> String {
-    if why.len() > MAX_BEHIND {
-        why.truncate(why.floor_char_boundary(MAX_BEHIND - '…'.len_utf8()));
-        why.push('…');
-    }
-    why
+pub(super) fn clip(why: String) -> String {
+    execd_proto::text::clip(why, MAX_BEHIND)
 }

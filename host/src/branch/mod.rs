@@ -29,7 +29,7 @@ use crate::outbox::Outbox;
 use crate::peer::Peer;
 use crate::runner::{Answer, Handle, Runner, Supervisor, answer};
 use crate::secrets::Values;
-use crate::store::{BranchRecord, Frozen, Operation, Record, Setup, Store};
+use crate::store::{BranchRecord, Frozen, Operation, Record, Store};
 
 pub(crate) use fork::Origin;
 pub(crate) use import::Import;
@@ -293,7 +293,7 @@ impl Supervisor for BranchSupervisor {
     /// Records where the command could write past the overlay.
     async fn before_command(&mut self) -> Result<()> {
         let setup = &self.runner.record.setup;
-        let writable = Setup { granted: self.runner.granted_with(setup).0, ..setup.clone() }.writable();
+        let writable = setup.writable(&self.runner.granted_with(setup).0);
         if let Some(wider) = self.branch.also_writing(&writable) {
             self.save(wider).await?;
         }

@@ -216,12 +216,8 @@ fn subject(action: &Action) -> String {
     clip(subject)
 }
 
-pub(super) fn clip(mut subject: String) -> String {
-    if subject.len() > MAX_SUBJECT {
-        subject.truncate(subject.floor_char_boundary(MAX_SUBJECT - '…'.len_utf8()));
-        subject.push('…');
-    }
-    subject
+pub(super) fn clip(subject: String) -> String {
+    execd_proto::text::clip(subject, MAX_SUBJECT)
 }
 
 fn ending(reply: &Reply) -> String {

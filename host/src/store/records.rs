@@ -154,9 +154,9 @@ impl Setup {
         }
     }
 
-    /// The paths outside the workspace that commands can change.
-    pub fn writable(&self) -> Vec<HostPath> {
-        self.policy.writable.iter().chain(self.granted.writable()).cloned().collect()
+    /// The paths outside the workspace that commands can change, in a cell that has `granted` in all.
+    pub fn writable(&self, granted: &Granted) -> Vec<HostPath> {
+        self.policy.writable.iter().chain(granted.writable()).cloned().collect()
     }
 
     /// This setup, changed to build `other`. Its grants come along, so the backend must take them.

@@ -75,7 +75,8 @@ impl WorkspaceSupervisor {
             setup.backend.admit(&Policy { limits, ..Policy::default() })?;
             limits::means(&setup.policy.limits)?;
         }
-        let branch = branch.also_writing(&self.record().setup.writable()).unwrap_or(branch);
+        let setup = &self.record().setup;
+        let branch = branch.also_writing(&setup.writable(&setup.granted)).unwrap_or(branch);
         Ok(self.workspaces.branches.supervise(self.record().clone(), branch))
     }
 

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use execd_client::Client;
+use execd_policy::plan::BROUGHT_IN;
 use execd_policy::spelling;
 use execd_proto::path::{from_wire, to_wire};
 use execd_proto::{Caller, Error, Exec, Lease, Message as _, Policy, Result, env};
@@ -19,9 +20,6 @@ use crate::args::Global;
 use crate::secrets::{self, Sourced};
 use crate::verbs::process::run::words;
 use crate::writable::Writable;
-
-/// Where a cell always has the sockets that are brought in.
-const SOCKETS: &str = "/.execd/sockets";
 
 /// An agent, as the command line names it.
 pub struct Named {
@@ -120,7 +118,7 @@ impl Plan {
         all.retain(|name, _| self.lease.base.iter().all(|it| !it.env.contains_key(name)));
         all.extend(self.key.url_variable.clone().map(|name| (name, self.key.url.clone())));
         all.extend(directory.variable.clone().map(|name| (name, place.directory.clone())));
-        all.insert(SOCKET_VARIABLE.into(), format!("{SOCKETS}{}", self.socket.path));
+        all.insert(SOCKET_VARIABLE.into(), format!("{BROUGHT_IN}{}", self.socket.path));
         all
     }
 }
@@ -144,9 +142,7 @@ impl Named {
         let file = spelling::path(given.as_ref(), beside)
             .map_err(|next| Error::invalid("the profile's `policy` is no path", next))?;
         let (file, mut policy) = (from_wire(&file).unwrap_or_default(), Policy::default());
-        let sources = execd_policy::read_policy(&file, &mut policy)?;
-        let sourced =
-            sources.into_iter().map(|(name, source)| Sourced { name, source, file: file.clone() }).collect();
+        let sourced = secrets::read_policy(&file, &mut policy)?;
         Ok((policy, sourced, Some(file)))
     }
 }

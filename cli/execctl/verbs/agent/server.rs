@@ -197,17 +197,13 @@ impl Server<'_> {
         let asked = client.call_as(&id, RequestGrant { detach: true, ..request }).await;
         // This connection is an operator's, whose refusals say what is on the machine.
         let grant = asked.map(|it| it.result).map_err(|error| match error.is(Code::Denied) {
-            true => {
-                let message = "this cannot be granted: some of it does not exist, or is beyond what anyone may allow here";
-                Error::new(Code::Denied, message, error.next)
-            }
+            true => Error { next: error.next, ..Error::ruled_out(None) },
             false => error,
         })?;
         if grant.state() == GrantState::Pending && !self.is_attended {
             let wanted = grant.resolved.clone().unwrap_or_default();
             let (name, flags, why) = (self.name, wanted.grant_flags(), &grant.why);
-            let bound: String = wanted.secrets.iter().map(|it| format!(" --secret {it}@HOST")).collect();
-            let answer = format!("`{invocation} grant allow {id}{bound}`");
+            let answer = format!("`{invocation} grant allow {id}{}`", wanted.binding_flags());
             note!(
                 "execctl: {}",
                 show_line(&format!("{name} asks for {flags}; {answer} says yes; why={why:?}"))

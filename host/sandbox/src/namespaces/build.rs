@@ -24,7 +24,6 @@ use crate::restrict::helper::Helper;
 use crate::restrict::userns::Privilege;
 use crate::restrict::{diagnose, landlock, syscalls};
 use crate::scan::{self, Pending, git};
-use crate::sockets::BROUGHT_IN;
 use crate::sys::Alone;
 use crate::{environment, mount, network, state};
 
@@ -254,7 +253,7 @@ fn seal(
     die_with_host()?;
     rustix::thread::set_name(c"execd").step("name the process")?;
     built.protections = ["namespaces", "no_capabilities", "seccomp"].map(String::from).into();
-    built.protections.extend(landlock::restrict(reachable, BROUGHT_IN)?);
+    built.protections.extend(landlock::restrict(reachable, execd_policy::plan::BROUGHT_IN)?);
     syscalls::restrict_cell().step("apply seccomp")?;
     handles.report(built, channel)
 }

@@ -18,7 +18,7 @@ use crate::restrict::diagnose;
 use crate::restrict::userns::Privilege;
 use crate::scan::git;
 use crate::user::User;
-use crate::{environment, mount, path, sockets, sys};
+use crate::{environment, mount, path, sys};
 
 pub fn evidence(spec: &Spec, owner: &User, git: &git::Scan, home: Vec<HomeMount>) -> Evidence {
     let system = SYSTEM.iter().map(Path::new).filter_map(|path| match path.read_link() {
@@ -68,7 +68,7 @@ pub fn enter(plan: &MountPlan, spec: &Spec, git: &git::Scan, privilege: &Privile
     }
 
     let cell = Cell { user, attic: Attic::new(&spec.policy.root.in_cell()).step("make the attic")? };
-    fs::create_dir(sockets::BROUGHT_IN).step("make the directory of sockets")?;
+    fs::create_dir(execd_policy::plan::BROUGHT_IN).step("make the directory of sockets")?;
     git_protect::install_settings(git, &cell)?;
     add_account(&cell, &spec.policy.home).step("name the cell's user")?;
     for own in [&root, &cell.attic.0] {

@@ -184,8 +184,9 @@ async fn resolve(host: &Api, record: &Record, asked: &Policy, who: Who) -> Resul
             .map(|all| Granted { unbound, ..all.lacking(&setup.policy, &setup.granted) })
     };
     let lacking = host.acting_as(&record.owner, resolve).await?;
-    let lacking =
-        lacking.and_then(|it| check_ceiling(host, &it).map(|()| it)).map_err(|why| ruled_out(&why, who))?;
+    let lacking = lacking
+        .and_then(|it| check_ceiling(host, &it).map(|()| it))
+        .map_err(|why| Error::ruled_out((who.role != Role::Agent).then_some(&why.message)))?;
     if lacking.bytes() > MAX_GRANTED_BYTES / 2 {
         return Err(Error::new(Code::TooLarge, "the request is too long", "Split it into several requests."));
     }
@@ -202,16 +203,6 @@ pub(super) fn check_ceiling(host: &Api, extra: &Granted) -> Result<()> {
     }
     let next = "Allow only a part that is within the ceiling, or deny the request.";
     Err(Error::new(Code::Denied, "it is above this host's ceiling for grants", next))
-}
-
-/// An agent gets the same words for every cause, so that it cannot map the machine by asking.
-fn ruled_out(why: &Error, who: Who) -> Error {
-    let why = match who.role {
-        Role::Agent => "some of it does not exist, or is beyond what anyone may allow here",
-        _ => &why.message,
-    };
-    let next = "Do without it, or ask for something else; asking for this again will not help.";
-    Error::new(Code::Denied, format_args!("this cannot be granted: {why}"), next)
 }
 
 /// Waits until a request is no longer pending, and its answer has reached the cells.
