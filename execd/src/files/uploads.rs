@@ -30,9 +30,9 @@ pub(super) const UPLOAD_IDLE: Duration = Duration::from_secs(120);
 pub(crate) async fn upload(files: Arc<Files>, upload: Upload) -> Result<UploadResult> {
     if upload.discard {
         files.uploads.discard(&upload.handle);
-        return Ok(UploadResult { size: 0 });
+        return Ok(UploadResult::default());
     }
-    Ok(UploadResult { size: files.uploads.add(&files.root, &upload.handle, upload.offset, &upload.data)? })
+    files.uploads.add(&files.root, &upload.handle, upload.offset, &upload.data)
 }
 
 pub(crate) async fn read_upload(files: Arc<Files>, read: ReadUpload) -> Result<ReadUploadResult> {
@@ -67,8 +67,8 @@ impl Uploads {
         Self { open: Arc::default(), spare, idle, file_bytes, total_bytes }
     }
 
-    /// Adds a chunk, and gives the upload's size.
-    pub fn add(&self, root: &Root, handle: &str, offset: u64, chunk: &[u8]) -> Result<u64> {
+    /// Adds a chunk, and describes the upload so far.
+    pub fn add(&self, root: &Root, handle: &str, offset: u64, chunk: &[u8]) -> Result<UploadResult> {
         let mut open = lock(&self.open);
         if offset == 0 && !open.contains_key(handle) {
             let upload = self.start(root, handle, open.len())?;
@@ -99,7 +99,7 @@ impl Uploads {
         }
         upload.hasher.update(new);
         upload.size += new.len() as u64;
-        Ok(upload.size)
+        Ok(UploadResult { size: upload.size, hash: upload.hasher.finalize().to_string() })
     }
 
     /// Ends an upload, and gives its content if that has the hash named.
@@ -213,8 +213,8 @@ mod tests {
     #[tokio::test]
     async fn an_upload_that_passes_a_limit_gives_its_space_back() {
         let (uploads, root) = (Uploads { file_bytes: 4, total_bytes: 6, ..Uploads::new(None) }, root());
-        assert_eq!(uploads.add(&root, "a", 0, b"1234"), Ok(4));
-        assert_eq!(uploads.add(&root, "b", 0, b"12"), Ok(2));
+        assert_eq!(uploads.add(&root, "a", 0, b"1234").unwrap().size, 4);
+        assert_eq!(uploads.add(&root, "b", 0, b"12").unwrap().size, 2);
         assert!(uploads.add(&root, "b", 2, b"3").unwrap_err().is(Code::Busy));
         assert!(uploads.add(&root, "a", 4, b"5").unwrap_err().is(Code::TooLarge));
         assert!(lock(&uploads.open).is_empty());
