@@ -174,7 +174,7 @@ impl Action {
     pub const INTERNAL: &[&str] =
         &["freeze", "follow", "check_commit", "fork", "begin_step", "end_step", "save_tmp", "read_upload"];
     /// The features that are fields, and not actions.
-    pub const FIELDS: &[&str] = &["cell", more::FEATURE];
+    pub const FIELDS: &[&str] = &["cell", more::FEATURE, "symlink", "no_follow"];
     /// The actions that a host passes to whoever keeps the history, and not to execd.
     pub const OF_HISTORY: &[&str] = &["history", "step_diff", "checkpoint", "rewind", "drop_history"];
 

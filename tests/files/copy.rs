@@ -51,12 +51,52 @@ async fn realpath_gives_both_names() {
     let execd = Daemon::with_files(&[("real/deep/f", "")]);
     execd.tree.symlink("link", "real/deep");
     for (given, path) in [("link/../deep/./f", "real/deep/f"), ("link/../..", ".")] {
-        let real = execd.call(Realpath { path: given.into() }).await.unwrap();
+        let real = execd.call(Realpath { path: given.into(), missing_ok: false }).await.unwrap();
         assert_eq!(
             (&*real.path, real.absolute),
             (path, path_str(execd.tree.path(path).canonicalize().unwrap()))
         );
     }
+}
+
+#[tokio::test]
+async fn realpath_keeps_what_is_missing_if_asked_and_still_stays_inside() {
+    let execd = Daemon::with_files(&[("real/deep/f", "")]);
+    execd.tree.sh("ln -s real/deep link; ln -s ../gone real/dangling; ln -s / out");
+    let real = async |path: &str| execd.call(Realpath { path: path.into(), missing_ok: true }).await;
+    for given in ["link/a/b", "link/a/../../x", "real/dangling/a", "real/dangling/../link", "link/f/../g/"] {
+        let theirs = execd.tree.sh(&format!("realpath -m {given}"));
+        assert_eq!(real(given).await.unwrap().absolute, theirs.trim_end());
+    }
+    for given in ["a/../..", "a/../out/etc", "out/missing/.."] {
+        refused(real(given).await, Code::OutsideWorkspace);
+    }
+}
+
+#[tokio::test]
+async fn a_symlink_can_be_written_copied_and_replaced_itself() {
+    let execd = Daemon::with_files(&[("a", "a"), ("b", "b"), ("d/f", "")]);
+    let link = |path, target| Write { symlink: true, ..write(path, target) };
+    let itself = |from, to| Copy { no_follow: true, overwrite: true, ..copy(from, to) };
+    assert!(execd.call(link("to", "a")).await.unwrap().created);
+    assert!(!execd.call(link("to", "b")).await.unwrap().created);
+    execd.call(itself("to", "new/same")).await.unwrap();
+    execd.call(itself("a", "to")).await.unwrap();
+    assert_eq!(execd.tree.sh("readlink new/same; test ! -L to; cat a b to"), "b\naba");
+
+    let before = execd.tree.snapshot();
+    let long = "x".repeat(4096);
+    for (action, code) in [
+        (link("d", "a"), Code::WrongType),
+        (link("../x", "a"), Code::OutsideWorkspace),
+        (link("x", ""), Code::InvalidRequest),
+        (link("x", "a\0"), Code::InvalidRequest),
+        (link("x", &long), Code::TooLarge),
+        (Write { mode: Some(0o600), ..link("x", "a") }, Code::InvalidRequest),
+    ] {
+        refused(execd.call(action).await, code);
+    }
+    assert_eq!(execd.tree.snapshot(), before);
 }
 
 #[tokio::test]
@@ -66,7 +106,7 @@ async fn a_refusal_has_the_errno_that_the_system_call_would() {
     execd.tree.chmod("d/a", 0o444);
     let cases: [(Action, _); _] = [
         (read("missing").into(), "ENOENT"),
-        (Realpath { path: "missing".into() }.into(), "ENOENT"),
+        (Realpath { path: "missing".into(), missing_ok: false }.into(), "ENOENT"),
         (List { path: "missing".into(), ..List::default() }.into(), "ENOENT"),
         (edit("missing", "a", "b").into(), "ENOENT"),
         (Exec { cwd: "missing".into(), ..sh("true") }.into(), "ENOENT"),

@@ -18,8 +18,10 @@ async fn entries_are_sorted_and_described_and_links_are_not_followed() {
     assert_eq!(paths(&daemon, List::default()).await, [".hidden", "a", "a.txt", "b", "link", "pipe"]);
     assert_eq!(paths(&daemon, recursive()).await, [".hidden", "a", "a/z", "a.txt", "b", "link", "pipe"]);
     assert_eq!(paths(&daemon, List { path: "./link/".into(), ..List::default() }).await, ["a/z"]);
+    daemon.tree.sh("touch -d @2.5 b");
     let file = daemon.call(List { path: "b".into(), ..List::default() }).await.unwrap().entries;
-    assert_eq!(file, [ListEntry { path: "b".into(), kind: FileKind::File.into(), size: 5, mode: 0o750 }]);
+    let (kind, modified_ns) = (FileKind::File.into(), 2_500_000_000);
+    assert_eq!(file, [ListEntry { path: "b".into(), kind, size: 5, mode: 0o750, modified_ns }]);
 }
 
 #[tokio::test]

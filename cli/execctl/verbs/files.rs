@@ -204,10 +204,12 @@ impl Verb {
             Self::Cp { from, to, recursive, overwrite, if_hash } => {
                 let (from, to) = (session.path(&from), session.path(&to));
                 let only_if = only_if(if_hash.if_hash, false);
-                session.perform(Copy { from, to, recursive, overwrite, only_if }, quiet).await
+                session
+                    .perform(Copy { from, to, recursive, overwrite, only_if, no_follow: false }, quiet)
+                    .await
             }
             Self::Realpath { path } => {
-                let realpath = Realpath { path: session.path(&path) };
+                let realpath = Realpath { path: session.path(&path), missing_ok: false };
                 session.perform(realpath, |real| report::line(show_path(&real.absolute))).await
             }
         }

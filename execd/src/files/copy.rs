@@ -17,11 +17,12 @@ use crate::context::Context;
 use crate::find::is_placeholder;
 
 pub(crate) async fn copy(cx: Context<Files>, copy: Copy) -> Result<CopyResult> {
-    let Copy { from, to, recursive, overwrite, only_if } = copy;
+    let Copy { from, to, recursive, overwrite, only_if, no_follow } = copy;
     let (from, to) = (decode_any(&from)?, decode_any(&to)?);
     let mask = cx.umask.or(umask::own().map(|own| own.bits())).unwrap_or(0o022);
     let change = Change::begin(&cx).await?;
-    let (source, target) = (change.root().resolve(&from, Follow::All)?, change.resolve(&to, Follow::All)?);
+    let follow = if no_follow { Follow::Parents } else { Follow::All };
+    let (source, target) = (change.root().resolve(&from, follow)?, change.resolve(&to, follow)?);
     let is_tree = source.found.is_some_and(|it| it.is_dir());
     let work = if is_tree { u64::MAX } else { change.weigh(&source).max(change.weigh(&target)) };
     let copy = move |mut change: Change| {
@@ -31,7 +32,7 @@ pub(crate) async fn copy(cx: Context<Files>, copy: Copy) -> Result<CopyResult> {
             let message = format_args!("cannot copy {}: it is a directory", show(&from));
             let error = path_error(Code::WrongType, &from, message, "Ask to copy it recursively.");
             return Err(error.with_errno(Errno::ISDIR));
-        } else if !is_tree && meta.kind != FileKind::File {
+        } else if !is_tree && !matches!(meta.kind, FileKind::File | FileKind::Symlink) {
             return Err(not_a_file(&from, meta.kind));
         }
         check_target("copy", (&from, &source), (&to, &target), overwrite)?;

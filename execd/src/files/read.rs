@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, Write as _};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use execd_proto::*;
 use execd_tree::data::{MAX_FILE, hash_file, read_range, scan};
 use execd_tree::errors::{about, changed_meanwhile, os_error, path_error, too_large};
 use execd_tree::path::{decode_any, encode, names_a_directory, show};
-use execd_tree::{Follow, Meta, Root};
+use execd_tree::{Entry, Follow, Meta, Root};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
@@ -63,20 +63,45 @@ pub(crate) async fn stat(root: Arc<Root>, Stat { path, follow, hash }: Stat) -> 
     Ok(StatResult { kind: kind.into(), size, mode, modified_ns, links, ..result })
 }
 
-pub(crate) async fn realpath(cx: Context<Files>, Realpath { path }: Realpath) -> Result<RealpathResult> {
-    let path = decode_any(&path)?;
-    let entry = cx.root.resolve(&path, Follow::All)?;
-    let meta = entry.found.ok_or_else(|| os_error("resolve", &path, Errno::NOENT))?;
-    if names_a_directory(&path) && !meta.is_dir() {
-        return Err(os_error("resolve", &path, Errno::NOTDIR));
+pub(crate) async fn realpath(cx: Context<Files>, realpath: Realpath) -> Result<RealpathResult> {
+    let path = decode_any(&realpath.path)?;
+    let entry = if realpath.missing_ok {
+        resolve_missing(&cx.root, &path)
+    } else {
+        cx.root.resolve(&path, Follow::All)
+    }?;
+    match entry.found {
+        _ if realpath.missing_ok => {}
+        None => return Err(os_error("resolve", &path, Errno::NOENT)),
+        Some(meta) if names_a_directory(&path) && !meta.is_dir() => {
+            return Err(os_error("resolve", &path, Errno::NOTDIR));
+        }
+        Some(_) => {}
     }
-    let absolute: std::path::PathBuf = cx.shared.monitor.path.iter().chain(&entry.path).collect();
+    let absolute: PathBuf = cx.shared.monitor.path.iter().chain(&entry.path).collect();
     Ok(RealpathResult { path: encode(&entry.path), absolute: encode(&absolute) })
+}
+
+/// Resolves as `realpath -m` does, for which `..` also leaves what is not a directory.
+fn resolve_missing(root: &Root, path: &Path) -> Result<Entry> {
+    let mut at = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            let here = root.resolve(&at, Follow::All)?;
+            at = here.path;
+            if !here.found.is_some_and(|it| it.is_dir()) {
+                at.pop();
+                continue;
+            }
+        }
+        at.push(part);
+    }
+    root.resolve(&at, Follow::All)
 }
 
 /// Runs `work`, which reads all of a file, and refuses if the file changed meanwhile.
 async fn read_consistently<T: Send + 'static>(
-    path: std::path::PathBuf,
+    path: PathBuf,
     file: File,
     meta: Meta,
     work: impl FnOnce(&Path, &File) -> Result<T> + Send + 'static,

@@ -7,7 +7,7 @@ use execd_proto::*;
 use execd_tree::data::Data;
 use execd_tree::dir::{count_removable, entries_beneath};
 use execd_tree::errors::{WithErrno, about, not_a_file, os_error, path_error};
-use execd_tree::path::{as_path, decode_any, encode, names_a_directory, show};
+use execd_tree::path::{MAX_PATH, as_path, decode_any, encode, names_a_directory, show};
 use execd_tree::{Delete, Entry, Follow, MODE_BITS, Meta, New, NewMode, Transaction};
 use rustix::io::Errno;
 
@@ -22,14 +22,22 @@ use crate::text::{MAX_TEXT, rewrite};
 const MAX_PIECEMEAL: u64 = 100_000;
 
 pub(crate) async fn write(cx: Context<Files>, write: Write) -> Result<WriteResult> {
-    let Write { path, content, mode, only_if, text, encoding } = write;
+    let Write { path, content, mode, only_if, text, encoding, symlink } = write;
     let data = cx.shared.content(content)?;
     let (path, mode) = (decode_any(&path)?, check_mode(mode)?);
     let as_text = (text || !encoding.is_empty()).then(|| Encoding::named(&encoding)).transpose()?;
+    if symlink && (mode.is_some() || as_text.is_some()) {
+        return Err(Error::invalid(
+            "a symlink has no mode or encoding",
+            "Give only its path and its target.",
+        ));
+    }
     let change = Change::begin(&cx).await?;
-    let entry = change.resolve(&path, Follow::All)?;
+    let entry = change.resolve(&path, if symlink { Follow::Parents } else { Follow::All })?;
     match entry.found {
-        Some(old) if old.kind != FileKind::File => return Err(not_a_file(&path, old.kind)),
+        Some(old) if !matches!(old.kind, FileKind::File | FileKind::Symlink) => {
+            return Err(not_a_file(&path, old.kind));
+        }
         _ if names_a_directory(&path) => return Err(not_a_file_name(&path)),
         _ => entry.refuse_read_only()?,
     }
@@ -42,7 +50,9 @@ pub(crate) async fn write(cx: Context<Files>, write: Write) -> Result<WriteResul
             None => data,
         };
         let mode = mode.map_or(NewMode::Keep, NewMode::Exact);
-        transaction.put(&entry, New::File { data, mode, like: None })?;
+        let new =
+            if symlink { New::Symlink(link_target(data)?) } else { New::File { data, mode, like: None } };
+        transaction.put(&entry, new)?;
         change.commit::<Write>(transaction, |report| {
             let placed = report.at(&entry.path);
             WriteResult {
@@ -56,6 +66,17 @@ pub(crate) async fn write(cx: Context<Files>, write: Write) -> Result<WriteResul
         })
     };
     change.run(work, write).await
+}
+
+fn link_target(data: Data) -> Result<Vec<u8>> {
+    let target = data.into_bytes(MAX_PATH as u64)?;
+    if target.is_empty() || target.contains(&0) {
+        return Err(Error::invalid(
+            "the symlink's target is empty or has a NUL",
+            "Give a path as the content.",
+        ));
+    }
+    Ok(target.into())
 }
 
 /// Converts text to the encoding, BOM and line endings of the file that it replaces.

@@ -32,11 +32,14 @@ fn entries(walk: &mut Walk, page: &mut Page) -> Vec<ListEntry> {
         }
         let meta = entry.shown.then(|| Meta::at(&entry.parent.fd, as_path(name_of(&entry.path)).as_os_str()));
         let meta = meta.and_then(|it| walk.skips.check(it, &entry.path));
-        let Some(Meta { kind, size, mode, .. }) = meta.filter(|it| !is_placeholder(&entry.path, it)) else {
+        let Some(Meta { kind, size, mode, modified_ns, .. }) =
+            meta.filter(|it| !is_placeholder(&entry.path, it))
+        else {
             continue;
         };
         let size = if kind == FileKind::File { size } else { 0 };
-        let listed = ListEntry { path: text::encode_path(&entry.path), kind: kind.into(), size, mode };
+        let listed =
+            ListEntry { path: text::encode_path(&entry.path), kind: kind.into(), size, mode, modified_ns };
         if !page.fits(&listed) {
             page.end_at(entry.path, Position::default());
             break;

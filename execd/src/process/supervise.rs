@@ -92,7 +92,10 @@ pub(super) async fn supervise(
                 true => "not found".into(),
                 false => error.to_string(),
             };
-            let how = How::NotStarted(NotStarted { message: format!("{program}: {why}"), not_found });
+            let errno = rustix::io::Errno::from_io_error(&error)
+                .map(execd_tree::errors::errno_name)
+                .unwrap_or_default();
+            let how = How::NotStarted(NotStarted { message: format!("{program}: {why}"), not_found, errno });
             let mut ending = Ending { how: Some(how), ..Ending::default() };
             if let Some((_, _, started)) = monitored {
                 started.explain(command.tree.tag(), Vec::new(), &mut ending).await;

@@ -22,8 +22,13 @@ pub trait WithErrno {
 
 impl WithErrno for Error {
     fn with_errno(self, errno: Errno) -> Self {
-        self.with_detail("errno", format_args!("{:?}", nix::errno::Errno::from_raw(errno.raw_os_error())))
+        self.with_detail("errno", errno_name(errno))
     }
+}
+
+/// Such as `ENOENT`.
+pub fn errno_name(errno: Errno) -> String {
+    format!("{:?}", nix::errno::Errno::from_raw(errno.raw_os_error()))
 }
 
 /// An error whose details name `path`, and the errno that its code stands for, if it stands for one.

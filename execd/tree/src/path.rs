@@ -10,7 +10,8 @@ use execd_proto::{Code, Error, Result, text};
 
 use crate::errors::path_error;
 
-pub(crate) const MAX_PATH: usize = 4095;
+/// The most bytes in a path.
+pub const MAX_PATH: usize = 4095;
 
 /// The path in the workspace that a request names. An empty one is the root.
 pub fn decode(wire: &str) -> Result<PathBuf> {
