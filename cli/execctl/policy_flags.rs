@@ -19,6 +19,15 @@ pub struct PolicyFlags {
     /// Read a policy from this TOML file, whose keys are the flags below; those add to it
     #[arg(long = "policy", value_name = "FILE", global = true)]
     policy_file: Vec<OsString>,
+    /// Run in this image: a registry's name for it, oci:DIR[:TAG], docker-archive:FILE or dir:PATH
+    #[arg(long, value_name = "REF", global = true)]
+    image: Option<String>,
+    /// Where the workspace appears in the image [default: the image's working directory, or its own path]
+    #[arg(long, value_name = "PATH", global = true)]
+    workdir: Option<OsString>,
+    /// Run as `root` in an image that names another user; there is no other
+    #[arg(long, value_name = "USER", global = true)]
+    user: Option<String>,
     /// Let commands read this path too
     #[arg(long, value_name = "PATH", global = true)]
     allow_read: Vec<OsString>,
@@ -116,6 +125,14 @@ impl PolicyFlags {
         let here = Path::new("");
         let path = |given: &OsStr| as_typed(given).map_or_else(|| spelling::path(given, here), Ok);
         let device = |given: &OsStr| as_typed(given).map_or_else(|| spelling::device(given, here), Ok);
+        if let Some(name) = &self.image {
+            let far = (target::is_remote() && !name.is_empty()).then(|| name.clone());
+            let refuse = |next| Error::invalid(format_args!("--image cannot take {name:?}"), next);
+            policy.image =
+                far.map_or_else(|| execd_policy::image::absolute(name, here), Ok).map_err(refuse)?;
+        }
+        policy.workdir = self.workdir.as_ref().map_or(policy.workdir, to_wire);
+        policy.user = self.user.clone().unwrap_or(policy.user);
         policy.allow_read.extend(each("allow-read", &self.allow_read, path)?);
         policy.allow_write.extend(each("allow-write", &self.allow_write, path)?);
         policy.writable_git_config |= self.allow_git_config;
@@ -222,7 +239,11 @@ impl PolicyFlags {
 pub fn spell(policy: Policy) -> String {
     let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = policy.limits.unwrap_or_default();
     let limit = |limit: u64, show: fn(u64) -> String| (limit != 0).then(|| show(limit)).into_iter().collect();
+    let given = |value: String| Vec::from_iter(Some(value).filter(|it| !it.is_empty()));
     let lists: [(_, Vec<String>); _] = [
+        ("image", given(policy.image)),
+        ("workdir", given(policy.workdir)),
+        ("user", given(policy.user)),
         ("allow-read", policy.allow_read),
         ("allow-write", policy.allow_write),
         ("allow-net", policy.allow_net),

@@ -27,10 +27,11 @@ pub enum Ability {
     TmpSize,
     LiveGrants,
     Forwarding,
+    Images,
 }
 
 impl Ability {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Branches,
         Self::NetworkRules,
         Self::HostPorts,
@@ -42,6 +43,7 @@ impl Ability {
         Self::TmpSize,
         Self::LiveGrants,
         Self::Forwarding,
+        Self::Images,
     ];
 
     /// What users call it, and the backends that have it. docs/backends.md shows the same table.
@@ -59,6 +61,7 @@ impl Ability {
             Self::TmpSize => ("a size for temporary directories", &[Namespaces, Runsc]),
             Self::LiveGrants => ("grants to a running workspace", &[Namespaces]),
             Self::Forwarding => ("forwarded ports", &[Namespaces]),
+            Self::Images => ("images", &[Namespaces]),
         }
     }
 
@@ -73,6 +76,7 @@ impl Ability {
             (Self::Devices, !policy.allow_device.is_empty()),
             (Self::Limits, execd_proto::Limits { tmp_bytes: 0, ..limits } != Default::default()),
             (Self::TmpSize, limits.tmp_bytes != 0),
+            (Self::Images, !policy.image.is_empty()),
         ];
         needs.into_iter().filter_map(|(ability, needed)| needed.then_some(ability))
     }

@@ -86,7 +86,7 @@ impl HostPath {
             })
     }
 
-    /// Where a cell has this, if it shows it. Cells keep the machine's paths.
+    /// Where a cell has this, if it shows it. For a path that may be in the workspace, ask the policy.
     pub fn in_cell(&self) -> CellPath {
         CellPath(self.0.clone())
     }
@@ -167,6 +167,12 @@ pub struct Step {
 /// Follows an absolute path as the kernel would, one name at a time, and also past what is missing. After too many
 /// symlinks it ends with ELOOP.
 pub fn trace(path: &Path) -> impl Iterator<Item = Step> + use<> {
+    trace_in("/".as_ref(), path)
+}
+
+/// The same, for a process whose root is `root`.
+pub(crate) fn trace_in(root: &Path, path: &Path) -> impl Iterator<Item = Step> + use<> {
+    let root = root.to_owned();
     let names = |path: &Path| Vec::from_iter(path.components().rev().map(|it| PathBuf::from(it.as_os_str())));
     let (mut ahead, mut at, mut links) = (names(path), PathBuf::from("/"), 0);
     std::iter::from_fn(move || {
@@ -177,7 +183,7 @@ pub fn trace(path: &Path) -> impl Iterator<Item = Step> + use<> {
             _ => at.push(name),
         }
         let mut step = Step { path: at.clone(), is_link: Ok(true), is_last: false };
-        match at.read_link() {
+        match root.join(at.strip_prefix("/").unwrap_or(&at)).read_link() {
             Ok(_) if links == MAX_LINKS => (step.is_link, ahead) = (Err(Errno::LOOP.into()), Vec::new()),
             Ok(target) => {
                 ahead.extend(names(&target));

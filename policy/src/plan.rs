@@ -14,6 +14,8 @@ pub const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 /// Where drivers' libraries look their device up.
 pub const SYSFS: [&str; 5] = ["/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module"];
+/// Where a cell has execd's own files.
+pub const OWN: &str = "/.execd";
 /// Where a cell has the program that execd runs to read a repository.
 pub const WORKER: &str = "/.execd/worker";
 /// The one directory in which Landlock lets commands connect to a socket that was not made in the cell. Each is

@@ -8,7 +8,8 @@ use execd_proto::{Code, Error, Policy, Result, Retry};
 use rustix::fs::{Access, AtFlags, CWD};
 
 use crate::{
-    HostPath, Masks, NetPolicy, Resolved, ResolvedPolicy, SYSTEM, devices, limits, settings, toolchains,
+    HostPath, Image, Masks, NetPolicy, Resolved, ResolvedPolicy, SYSTEM, devices, limits, settings,
+    toolchains,
 };
 
 pub const MAX_PATHS: usize = 64;
@@ -24,13 +25,14 @@ pub fn resolve(
     env: &BTreeMap<String, String>,
     host_paths: &[HostPath],
 ) -> Result<ResolvedPolicy> {
-    resolve_with_links(directory, policy, env, host_paths).map(|(resolved, _)| resolved)
+    resolve_with_links(directory, policy, None, env, host_paths).map(|(resolved, _)| resolved)
 }
 
-/// The same, and those of its paths that went through a symlink.
+/// The same in the `image` that the policy names, and those of its paths that went through a symlink.
 pub fn resolve_with_links(
     directory: &str,
     policy: &Policy,
+    image: Option<Image>,
     env: &BTreeMap<String, String>,
     host_paths: &[HostPath],
 ) -> Result<(ResolvedPolicy, Vec<Resolved>)> {
@@ -45,7 +47,9 @@ pub fn resolve_with_links(
         return Err(Error::new(Code::TooLarge, message, "Name a directory that holds several of them."));
     }
     let mut resolver = Resolver { host_paths, aliases: Vec::new(), followed: Vec::new() };
-    let root = resolver.resolve(directory, Use::Workspace)?;
+    let is_own = image.as_ref().is_some_and(|it| it.own_directory);
+    let root =
+        if is_own { HostPath::parse(directory)? } else { resolver.resolve(directory, Use::Workspace)? };
     let (writable_settings, others) = settings::split(&policy.allow_write, &root)?;
     let mut writable = resolver.resolve_all(&others, Use::Write)?;
     let mut readable = resolver.resolve_all(&policy.allow_read, Use::Read)?;
@@ -60,9 +64,11 @@ pub fn resolve_with_links(
     let net = NetPolicy::resolve(policy, |path| resolver.socket(path))?;
     // A command could have put a symlink on the way to any of them.
     resolver.followed.iter().try_for_each(|it| distrust_links(it, writable.iter().chain([&root])))?;
-    let writable_git_config = policy.writable_git_config;
+    // Nobody's git runs in the host's own directory.
+    let writable_git_config = policy.writable_git_config || is_own;
     let masks = Masks::resolve(policy, &root, &HostPath::parse(directory)?, &writable)?;
     let shown: Vec<_> = readable.iter().chain(&writable).chain([&root]).collect();
+    image.iter().try_for_each(|it| check_apart(&it.workdir, readable.iter().chain(&writable)))?;
     let devices = devices::resolve(&policy.allow_device, &shown)?;
     let policy_env = checked_variables(&policy.env)?;
     net.check_not_set(&policy_env)?;
@@ -81,6 +87,7 @@ pub fn resolve_with_links(
         devices,
         net,
         limits,
+        image,
     };
     if serde_json::to_vec(&resolved).map_err(Error::internal)?.len() > MAX_RESOLVED_BYTES {
         let message =
@@ -88,6 +95,16 @@ pub fn resolve_with_links(
         return Err(Error::new(Code::TooLarge, message, "Name fewer paths or variables, or shorten PATH."));
     }
     Ok((resolved, resolver.followed.into_iter().filter(Resolved::has_links).collect()))
+}
+
+/// Refuses paths that would cover the workspace in an image, or be covered by it.
+pub(crate) fn check_apart<'a>(workdir: &Path, mut paths: impl Iterator<Item = &'a HostPath>) -> Result<()> {
+    let Some(path) = paths.find(|it| it.starts_with(workdir) || workdir.starts_with(it)) else {
+        return Ok(());
+    };
+    let message = format_args!("{path} cannot be shown, as the workspace appears at {}", workdir.display());
+    let error = Error::new(Code::Conflict, message, "Name a narrower path, or choose another `--workdir`.");
+    Err(error.with_retry(Retry::AfterChange))
 }
 
 fn checked_variables(env: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {

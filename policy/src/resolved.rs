@@ -1,11 +1,12 @@
 //! A policy with its paths resolved: what a cell shows of the machine.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use execd_proto::{Limits, Policy, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{CellPath, GrantedPath, HostPath, Masks, NetPolicy, PathRules, toolchains};
+use crate::{CellPath, GrantedPath, HostPath, Image, Masks, NetPolicy, PathRules, toolchains};
 
 /// What commands see of the machine, read-only.
 pub const SYSTEM: &[&str] = &[
@@ -48,9 +49,31 @@ pub struct ResolvedPolicy {
     pub devices: Vec<HostPath>,
     pub net: NetPolicy,
     pub limits: Limits,
+    /// What commands have in place of the machine's system, the private home and the toolchains.
+    pub image: Option<Image>,
 }
 
 impl ResolvedPolicy {
+    /// Where commands see the workspace.
+    pub fn workdir(&self) -> CellPath {
+        self.image.as_ref().map_or_else(|| self.root.in_cell(), |it| it.workdir.clone())
+    }
+
+    /// Where commands see a path of the machine. Only those in the workspace can differ.
+    pub fn in_cell(&self, path: &Path) -> CellPath {
+        moved(path, &self.root, &self.workdir()).into()
+    }
+
+    /// The other way round.
+    pub fn on_host(&self, path: &Path) -> HostPath {
+        moved(path, &self.workdir(), &self.root).into()
+    }
+
+    /// Whether the workspace is the host's copy of part of an image.
+    pub fn has_own_directory(&self) -> bool {
+        self.image.as_ref().is_some_and(|it| it.own_directory)
+    }
+
     /// The real trees that commands can change.
     pub fn writable_trees(&self) -> impl Iterator<Item = &HostPath> + Clone {
         self.writable.iter().chain([&self.root])
@@ -59,7 +82,7 @@ impl ResolvedPolicy {
     /// Where a cell with these grants shows trees of the machine, apart from the system.
     pub fn real_trees<'a>(&'a self, grants: impl IntoIterator<Item = &'a GrantedPath>) -> Vec<CellPath> {
         let granted = grants.into_iter().map(|it| &it.real);
-        self.writable_trees().chain(&self.readable).chain(granted).map(HostPath::in_cell).collect()
+        self.writable_trees().chain(&self.readable).chain(granted).map(|it| self.in_cell(it)).collect()
     }
 
     /// The request that resolves to this policy.
@@ -76,6 +99,7 @@ impl ResolvedPolicy {
         };
         self.masks.describe(&self.root, &mut policy);
         self.net.describe(&mut policy);
+        self.image.iter().for_each(|it| it.describe(&mut policy));
         policy
     }
 
@@ -116,4 +140,9 @@ impl ResolvedPolicy {
         };
         without_path(self) == without_path(other)
     }
+}
+
+/// Where a path is once the directory `from` is at `to`.
+fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    path.strip_prefix(from).map_or_else(|_| path.into(), |inner| to.iter().chain(inner).collect())
 }

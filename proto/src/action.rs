@@ -161,6 +161,10 @@ actions! {
     "lease"           Lease          -> LeaseResult,          Host;
     "mark_step"       MarkStep       -> Done,                 Host;
 
+    "pull_image"      PullImage      -> Image,                Host;
+    "list_images"     ListImages     -> ListImagesResult,     Host;
+    "remove_image"    RemoveImage    -> Image,                Host;
+
     "request_grant"   RequestGrant   -> Grant,                Host;
     "show_grant"      ShowGrant      -> Grant,                Host;
     "list_grants"     ListGrants     -> ListGrantsResult,     Host;
@@ -226,6 +230,7 @@ impl Action {
             || of_branches
             || matches!(self, ExportBranch(_) | ImportChunk(_))
             || matches!(self, GiveSecrets(_) | Lease(_) | MarkStep(_))
+            || matches!(self, PullImage(_) | ListImages(_))
             || of_the_host)
     }
 
@@ -319,6 +324,7 @@ impl Action {
             Self::AllowGrant(it) => of_policy(&it.part) + it.secrets.len() + of_caller(&it.caller),
             Self::Lease(it) => of_policy(&it.more) + of_policy(&it.base) + of_caller(&it.caller),
             Self::GiveSecrets(it) => of_caller(&it.caller),
+            Self::PullImage(it) => of_caller(&it.caller),
             _ => 0,
         }
     }

@@ -16,6 +16,7 @@ pub const EXAMPLES: &str = "\
 Examples:
   execctl workspace create api ~/src/api --allow-read /data
   execctl -w api run -- make
+  execctl workspace create task --image oci:./task --workdir /testbed
   execctl workspace rebuild api --allow-write /cache --fresh-home
   execctl workspace destroy api";
 
@@ -28,8 +29,8 @@ pub enum Verb {
     Create {
         #[command(flatten)]
         it: Change,
-        /// The directory
-        dir: PathBuf,
+        /// The directory [default, with --image: a copy of the image's own, which goes with the workspace]
+        dir: Option<PathBuf>,
         /// Leave it stopped
         #[arg(long)]
         no_start: bool,
@@ -42,7 +43,7 @@ pub enum Verb {
     Rebuild {
         #[command(flatten)]
         it: Change,
-        /// Start with an empty private home
+        /// Start with an empty private home, or with an image as it was pulled
         #[arg(long)]
         fresh_home: bool,
         /// Start from the default policy. Without it, the policy is kept unless a flag names one
@@ -57,7 +58,7 @@ pub enum Verb {
         #[arg(long, value_parser = ["current", "replacement"])]
         keep: Option<String>,
     },
-    /// Forget a workspace, with its ids and private home. Its directory is left as it is
+    /// Forget a workspace, with its ids and private home. A directory of yours is left as it is
     Destroy {
         #[command(flatten)]
         it: Change,
@@ -87,7 +88,9 @@ impl Verb {
     pub async fn run(self, global: &Global) -> Result<ExitCode> {
         let (host, backend) = (global.connect().await?, global.backend());
         let policy = match &self {
-            Self::Create { dir, .. } => global.policy.policy_to_keep(dir)?,
+            Self::Create { dir, .. } => {
+                global.policy.policy_to_keep(dir.as_deref().unwrap_or("".as_ref()))?
+            }
             Self::Rebuild { it, .. } if global.policy.names_paths_inside() => {
                 let directory = host.call(Show { name: it.name.clone() }).await?.directory;
                 global.policy.policy_to_keep(&path::from_wire(&directory).unwrap_or_default())?
@@ -101,11 +104,11 @@ impl Verb {
             let next = "Leave it out, or change it with `execctl workspace rebuild`.";
             return Err(Error::invalid("this verb takes no policy or backend", next));
         }
-        let directory = if let Self::Create { dir, .. } = &self { dir } else { Path::new("") };
+        let directory = if let Self::Create { dir: Some(dir), .. } = &self { dir } else { Path::new("") };
         let caller = global.with_secrets(&host, target::caller(), Some(directory), policy.as_ref()).await?;
         match self {
             Self::Create { it: Change { name, dry_run }, dir, no_start } => {
-                let directory = target::absolute(&dir)?;
+                let directory = dir.as_deref().map(target::absolute).transpose()?.unwrap_or_default();
                 let policy = match history {
                     Some(history) => Some(Policy { history, ..policy.unwrap_or_default() }),
                     None => policy,
@@ -222,11 +225,17 @@ fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, S
         limits,
         history: _,
         secrets,
+        image,
+        workdir,
+        user: _,
     } = policy;
     let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = limits.unwrap_or_default();
     let paths = |paths: Vec<String>| paths.iter().map(|path| show_path(path).into()).collect();
     let limit = |limit: u64, show: fn(u64) -> String| (limit != 0).then(|| show(limit)).into_iter().collect();
+    let given = |value: String| Vec::from_iter(Some(value).filter(|it| !it.is_empty()));
     let lists: [(_, Vec<String>); _] = [
+        ("image", given(image)),
+        ("workdir", paths(given(workdir))),
         ("allow read", paths(allow_read)),
         ("allow write", paths(allow_write)),
         ("git config", vec![if writable_git_config { "writable" } else { "read-only" }.into()]),

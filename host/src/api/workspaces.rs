@@ -31,7 +31,7 @@ pub(super) async fn resolve(
     let resolve = move || {
         let history = policy.history;
         let (mut policy, linked) =
-            execd_policy::resolve_with_links(&wanted.directory, &policy, &env, &host_paths)?;
+            execd_policy::resolve_with_links(&wanted.directory, &policy, None, &env, &host_paths)?;
         let spellings = [Some(&wanted.directory), env.get("PWD")].into_iter().flatten();
         spellings.filter_map(|it| path::from_wire(it)).for_each(|given| policy.add_spelling(&given));
         limits::means(&policy.limits)?;

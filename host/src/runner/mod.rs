@@ -111,6 +111,8 @@ pub(crate) fn describe(record: &Record) -> Workspace {
         backend: record.setup.backend.to_string(),
         policy: Some(policy),
         policy_revision: record.setup.revision,
+        image_id: record.setup.policy.image.as_ref().map(|it| it.id.clone()).unwrap_or_default(),
+        own_directory: record.setup.policy.has_own_directory(),
         history: record.setup.history.then(HistoryUsage::default),
         limited_by: limits::means(&record.setup.policy.limits).unwrap_or_default(),
         ..Workspace::default()

@@ -82,6 +82,7 @@ impl BranchRecord {
     /// The branch as its record alone tells it.
     pub fn describe(&self) -> Branch {
         Branch {
+            image: self.restrictions.image.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
             name: self.name.clone(),
             incarnation: self.incarnation.clone(),
             state: self.state.into(),

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use execd_policy::net::rule::Rule;
 use execd_policy::{
-    Backend, DirectoryId, Granted, GrantedPath, HostPath, Masks, NetPolicy, ResolvedPolicy, Restrictions,
-    SecretRule,
+    Backend, CellPath, DirectoryId, Granted, GrantedPath, HostPath, Image, Masks, NetPolicy, ResolvedPolicy,
+    Restrictions, SecretRule,
 };
 use execd_proto::{Disposition, GrantTerm, Limits, Policy};
 use execd_sandbox::user::User;
@@ -84,7 +84,17 @@ macro_rules! structs {
 }
 
 as_they_are!(bool, u16, u32, u64, i64, String, [u8; 17], (i64, u32), BTreeMap<String, String>);
-as_they_are!(HostPath, (HostPath, HostPath), Rule, SecretRule, Policy, Limits, Disposition, GrantTerm);
+as_they_are!(
+    HostPath,
+    CellPath,
+    (HostPath, HostPath),
+    Rule,
+    SecretRule,
+    Policy,
+    Limits,
+    Disposition,
+    GrantTerm
+);
 // Secrets are never stored.
 stored!([Values] as (), |_it| (), Values::default());
 stored!([Scope] as i64, |it| it.0, Scope(it));
@@ -119,6 +129,11 @@ structs! {
         #[serde(default)] devices: Vec<HostPath> => devices,
         #[serde(default)] reach: NetPolicy => net,
         #[serde(default)] limits: Limits => limits,
+        #[serde(default, skip_serializing_if = "Option::is_none")] image: Option<Image> => image,
+    }
+    ImageRow(Image) {
+        name: String => name, id: String => id, rootfs: HostPath => rootfs, env: BTreeMap<String, String> => env,
+        workdir: CellPath => workdir, overrules_user: bool => overrules_user, own_directory: bool => own_directory,
     }
     #[derive(Default)]
     MasksRow(Masks) { hide: Vec<String> => hide, read_only: Vec<HostPath> => read_only, }
@@ -128,7 +143,10 @@ structs! {
         #[serde(skip_serializing_if = "Vec::is_empty")] secrets: BTreeSet<SecretRule> => secrets,
     }
     #[derive(Default)] #[serde(default)]
-    RestrictionsRow(Restrictions) { guarded: Masks => masks, limits: Limits => limits, }
+    RestrictionsRow(Restrictions) {
+        guarded: Masks => masks, limits: Limits => limits,
+        #[serde(skip_serializing_if = "Option::is_none")] image: Option<Image> => image,
+    }
 
     #[derive(Default)] #[serde(default)]
     TermsRow(Terms) {

@@ -69,6 +69,9 @@ impl WorkspaceSupervisor {
             let error = Error::new(Code::Busy, message, "Commit or abort one.");
             return Err(error.with_retry(Retry::AfterChange));
         }
+        if branch.forked_from.is_empty() {
+            branch.restrictions.image.clone_from(&self.record().setup.policy.image);
+        }
         branch.restrictions = Restrictions::of(&self.record().setup.policy).and(&branch.restrictions);
         if branch.own_limits != Limits::default() {
             let (setup, limits) = (self.record().clone().for_branch(&branch).setup, Some(branch.own_limits));

@@ -14,7 +14,7 @@ use toml::de::{DeTable, DeValue};
 
 pub use self::secrets::{SecretSource, SecretSources};
 use crate::spelling::{self, Spelled};
-use crate::{HostPath, Resolved, devices};
+use crate::{HostPath, Resolved, devices, image};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -36,6 +36,9 @@ const KEYS: &[(&str, &str)] = &[
     ("cpus", "1.5"),
     ("tmp_size", r#""1G""#),
     ("history", "true"),
+    ("image", r#""debian:12""#),
+    ("workdir", r#""/app""#),
+    ("user", r#""root""#),
 ];
 
 /// What people may well write for a key, and no likeness of spelling would find.
@@ -208,6 +211,14 @@ impl Setting<'_> {
             }
             "allow_git_config" => policy.writable_git_config = self.switch()?,
             "history" => policy.history = self.switch()?,
+            "image" => {
+                policy.image = self.text(value, |given| match (dir, image::local(given)) {
+                    (None, Some((_, path))) => spelling::far_path(path).map(|_| given.into()),
+                    _ => image::absolute(given, dir.unwrap_or(Path::new(""))),
+                })?;
+            }
+            "workdir" => policy.workdir = self.text(value, |it| Ok(it.into()))?,
+            "user" => policy.user = self.text(value, |it| Ok(it.into()))?,
             "env" => policy.env.extend(self.variables()?),
             "memory" => policy.limits.get_or_insert_default().memory_bytes = self.size()?,
             "tmp_size" => policy.limits.get_or_insert_default().tmp_bytes = self.size()?,
