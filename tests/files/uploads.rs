@@ -53,6 +53,17 @@ async fn chunks_may_repeat_but_leave_no_gap_and_must_match_their_hash() {
 }
 
 #[tokio::test]
+async fn the_reply_to_a_chunk_has_the_hash_so_far() {
+    let execd = Daemon::start();
+    for (offset, data, whole) in [(0, "ab", "ab"), (1, "bcd", "abcd"), (0, "ab", "abcd")] {
+        let hash = execd.call(chunk("h", offset, data)).await.unwrap().hash;
+        assert_eq!(hash, blake3::hash(whole.as_bytes()).to_string());
+    }
+    execd.call(write_upload("h", "abcd")).await.unwrap();
+    assert_eq!(execd.call(write_upload("h", "abcd")).await.unwrap_err().details["upload"], "h");
+}
+
+#[tokio::test]
 async fn open_uploads_are_bounded_until_one_is_discarded() {
     let execd = Daemon::start();
     for handle in 0..limit(&execd, "open_uploads").await {

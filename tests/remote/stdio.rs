@@ -39,6 +39,20 @@ fn every_frame_is_answered_before_it_exits() {
 }
 
 #[test]
+fn a_command_gets_its_variables_unless_the_caller_sends_some() {
+    let sandbox = Sandbox::new(None);
+    let echo = sh("echo $TZ/$LANG/$API_TOKEN");
+    let caller = Caller { env: [("LANG".into(), "near".into())].into(), ..Caller::default() };
+    let requests = [request("a", echo.clone()), request("b", Exec { caller: Some(caller), ..echo })];
+    sandbox.outside.write("frames", requests.map(|it| framed(&it.encode_to_vec())).concat());
+    let mut stdio = sandbox.client();
+    stdio.arg("stdio").env("TZ", "far").env("LANG", "far").env("API_TOKEN", "made-up");
+    let ran = stdio.stdin(File::open(sandbox.outside.path("frames")).unwrap()).run();
+    let said = |reply| text(&Answer::of::<Exec>(reply).unwrap().result, false);
+    assert_eq!(Vec::from_iter(replies(&ran.stdout).into_iter().map(said)), ["far/far/\n", "/near/\n"]);
+}
+
+#[test]
 fn text_and_half_a_frame_are_refused() {
     let sandbox = Sandbox::new(None);
     let mkdir = framed(&request("a", mkdir("dir")).encode_to_vec());

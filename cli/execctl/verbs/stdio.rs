@@ -183,6 +183,11 @@ impl Relay<'_> {
                 localize(None, &mut it.more, &mut it.caller);
                 localize(None, &mut it.base, &mut None);
             }
+            Some(Action::PullImage(it)) => {
+                resolve_image(&mut it.name);
+                localize(None, &mut None, &mut it.caller);
+            }
+            Some(Action::RemoveImage(it)) => resolve_image(&mut it.name),
             Some(Action::Narrow(_)) => {
                 self.narrowed.set(true);
                 return Ok(false);
@@ -191,6 +196,12 @@ impl Relay<'_> {
             Some(action) if action.needs_workspace() && lacks_workspace => {}
             Some(action) if action.makes_files() => {}
             _ => return Ok(false),
+        }
+        if let Some(caller) = request.action.as_mut().and_then(Action::command_caller) {
+            let caller = caller.get_or_insert_default();
+            if caller.env.is_empty() {
+                Caller { env: caller.env, withheld: caller.withheld, .. } = caller::for_command();
+            }
         }
         // Both machines' umasks apply.
         let callers = request.umask.take();
@@ -223,7 +234,10 @@ fn localize(directory: Option<&mut String>, policy: &mut Option<Policy>, caller:
         *caller = target::caller().map(|own| Caller { secrets, ..own });
     }
     directory.into_iter().for_each(|path| resolve(path, spelling::path));
-    let Some(Policy { allow_read, allow_write, allow_socket, allow_device, .. }) = policy else { return };
+    let Some(Policy { allow_read, allow_write, allow_socket, allow_device, image, .. }) = policy else {
+        return;
+    };
+    resolve_image(image);
     let paths = [allow_read, allow_write, allow_socket].into_iter().flatten();
     paths.for_each(|path| resolve(path, spelling::path));
     allow_device.iter_mut().for_each(|path| resolve(path, spelling::device));
@@ -234,6 +248,12 @@ fn resolve(path: &mut String, read: fn(&OsStr, &Path) -> Spelled<String>) {
     let given = text::decode_path(path).filter(|given| !given.starts_with(b"/"));
     if let Some(Ok(resolved)) = given.map(|given| read(OsStr::from_bytes(&given), Path::new(""))) {
         *path = resolved;
+    }
+}
+
+fn resolve_image(name: &mut String) {
+    if let Ok(resolved) = execd_policy::image::absolute(name, Path::new("")) {
+        *name = resolved;
     }
 }
 

@@ -87,16 +87,19 @@ impl Files {
         match content.and_then(|content| content.source) {
             None => Ok(Vec::new().into()),
             Some(Source::Data(bytes)) => Ok(Data::Bytes(bytes)),
-            Some(Source::Upload(upload)) => self.uploads.take(&upload).map(Data::Upload),
+            Some(Source::Upload(upload)) => self.uploaded(&upload),
         }
     }
 
     /// The bytes of an action's `more`, unless they are more than `limit`. The upload is used up.
     pub fn more(&self, upload: &Uploaded, limit: u64) -> Result<Bytes> {
-        let spooled =
-            self.uploads.take(upload).map_err(|error| error.with_detail(more::DETAIL, &upload.handle))?;
-        let bytes = Data::Upload(spooled).into_bytes(limit);
+        let bytes = self.uploaded(upload)?.into_bytes(limit);
         bytes.map_err(|error| if error.is(Code::TooLarge) { more::too_large() } else { error })
+    }
+
+    fn uploaded(&self, upload: &Uploaded) -> Result<Data> {
+        let taken = self.uploads.take(upload);
+        taken.map(Data::Upload).map_err(|error| error.with_detail(more::DETAIL, &upload.handle))
     }
 
     fn drop_forgotten(&self, journal: &mut Journal) {
