@@ -17,6 +17,7 @@ from .._connection import Connection, Dial
 from .._errors import Error, amended, refusal
 from .._ids import fresh_id
 from .._paths import AnyPath, decode_path, encode_path
+from .._program import find_execctl
 from ._branch import Branch, create_branch
 from ._client import MAX_PAYLOAD, Client
 from ._process import Result
@@ -40,7 +41,7 @@ class Route(TypedDict, total=False):
     via: str | Sequence[str] | None
     """A shell line or a list of words that leads to another machine, such as `ssh box`."""
     execctl: AnyPath
-    """The program, here or there, if it is not on the PATH."""
+    """The program, here or there, if it is neither installed with this package nor on the PATH."""
     reconnect_for: float
     """For how many seconds to try again after a lost connection. 30 by default."""
 
@@ -81,7 +82,8 @@ def _dial(route: Route) -> tuple[Dial, str | None]:
     if socket := socket or os.environ.get("EXECD_SOCKET"):
         path = Path(os.fsdecode(socket)).absolute()
         return lambda _: _channel.at_socket(path), None
-    return functools.partial(_channel.own_host, _channel.state_dir(), execctl), None
+    program = execctl if "execctl" in route else find_execctl()
+    return functools.partial(_channel.own_host, _channel.state_dir(), program), None
 
 
 class Host(Client):
