@@ -3,6 +3,7 @@
 mod native;
 mod python;
 mod scenario;
+mod typescript;
 
 use crate::harness::*;
 
