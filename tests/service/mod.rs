@@ -144,3 +144,18 @@ fn completions_and_man_pages_know_every_verb() {
     assert_has(&page, &[".TH execd 1", "workspace"]);
     assert!(!sandbox.state().exists());
 }
+
+#[test]
+fn the_programs_need_no_library_but_glibc() {
+    for name in ["execctl", "execd"] {
+        let listed = Command::new("ldd").arg(Sandbox::new(None).path_of(name)).run().ok();
+        let needed: Vec<_> =
+            listed.lines().filter_map(|line| Some(line.split_once(".so")?.0.trim())).collect();
+        let is_glibc = |it: &&str| ["libc", "libm", "libdl", "libpthread", "librt", "libutil"].contains(it);
+        let is_loader = |it: &&str| it.contains("ld-linux") || it.contains("vdso");
+        assert!(
+            needed.contains(&"libc") && needed.iter().all(|it| is_glibc(it) || is_loader(it)),
+            "{listed}"
+        );
+    }
+}
