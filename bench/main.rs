@@ -3,6 +3,8 @@
 #[path = "../tests/harness/mod.rs"]
 #[allow(dead_code, unused_imports, unused_macros, reason = "shared with the tests")]
 mod harness;
+#[path = "../tests/images/rig.rs"]
+mod rig;
 
 mod actions;
 mod agent;
@@ -23,6 +25,7 @@ mod scale;
 mod secrets;
 mod setup;
 mod start;
+mod unpack;
 
 /// It takes minutes and gigabytes to set up.
 const ONLY_BY_NAME: &str = "tenfold";
@@ -51,6 +54,7 @@ fn main() {
         ("history-cost", history::cost),
         ("history-bytes", history::bytes),
         (ONLY_BY_NAME, history::tenfold),
+        ("unpack", unpack::run),
         ("idle", scale::idle),
         ("busy", scale::busy),
         ("million", scale::long_life),

@@ -16,6 +16,7 @@ mod find;
 mod grants;
 mod history;
 mod host;
+mod images;
 mod in_place;
 mod limits;
 mod mcp;

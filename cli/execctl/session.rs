@@ -9,8 +9,8 @@ use execd_proto::text::{shell_word, show_line};
 use execd_proto::{Call, Error, Open, Policy, Result, SetHistory, Show, path};
 
 use crate::args::Global;
-use crate::policy_flags;
 use crate::report::{self, Print};
+use crate::{policy_flags, pulling};
 
 pub struct Session {
     /// Bound to the workspace, or to the branch that `--branch` names.
@@ -65,7 +65,9 @@ impl Session {
             None => {
                 let open = global.opening()?;
                 let caller = global.with_secrets(host, open.caller, None, policy.as_ref()).await?;
-                host.call(Open { policy, backend, caller, ..open }).await?
+                let image = policy.as_ref().map(|it| it.image.clone()).unwrap_or_default();
+                pulling::with_progress(host, &image, host.call(Open { policy, backend, caller, ..open }))
+                    .await?
             }
         };
         let root = path::from_wire(&workspace.directory).unwrap_or_default();

@@ -135,6 +135,9 @@ fn program() -> PathBuf {
 pub fn caller() -> Option<Caller> {
     let mut caller = execd_client::caller::for_workspace();
     caller.env.retain(|name, _| execd_policy::toolchains::shapes_cell(name));
+    // For the logins of an image's registry.
+    let logins = std::env::var_os("DOCKER_CONFIG").and_then(|it| std::path::absolute(it).ok());
+    caller.env.extend(logins.map(|it| ("DOCKER_CONFIG".into(), to_wire(it))));
     Some(caller)
 }
 

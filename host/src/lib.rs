@@ -35,6 +35,7 @@ mod context;
 mod crash;
 mod doctor;
 mod host;
+mod images;
 mod network;
 mod outbox;
 mod peer;
@@ -61,10 +62,10 @@ pub use host::Host;
 pub use network::AGENT_SOCKET;
 pub use server::{Server, detach};
 
-/// If a host started this process, as a launcher or a network process, does that work and gives the exit code. The
-/// program that [`Config::launcher`] names must call this first in `main`, before any thread exists.
+/// If a host started this process, as a launcher or a network or image process, does that work and gives the exit code.
+/// The program that [`Config::launcher`] names must call this first in `main`, before any thread exists.
 pub fn launcher() -> Option<std::process::ExitCode> {
-    execd_net::main().or_else(execd_sandbox::launcher)
+    execd_net::main().or_else(execd_image::main).or_else(execd_sandbox::launcher)
 }
 
 /// Locks a mutex whose data stays valid even if a holder panicked.

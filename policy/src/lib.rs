@@ -16,6 +16,7 @@ mod file;
 pub mod globs;
 mod granted;
 pub mod image;
+pub mod image_name;
 pub mod limits;
 mod masks;
 pub mod net;

@@ -33,6 +33,7 @@ fn a_rule_has_one_spelling() {
     for (preset, target) in [
         ("cargo", "index.crates.io:443"),
         ("rustup", "static.rust-lang.org:443"),
+        ("apt", "deb.debian.org:80"),
         ("uv", "files.pythonhosted.org:443"),
         ("go", "sum.golang.org:443"),
         ("maven", "repo.maven.apache.org:443"),

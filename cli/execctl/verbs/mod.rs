@@ -12,6 +12,7 @@ mod forward;
 mod grant;
 mod history;
 mod host;
+mod image;
 mod manual;
 mod mcp;
 mod process;
@@ -61,6 +62,9 @@ pub enum Verb {
     /// Give a host the values of secrets again
     #[command(subcommand, after_help = secret::EXAMPLES)]
     Secret(secret::Verb),
+    /// Pull, list and remove the images that cells can run in
+    #[command(subcommand, after_help = image::EXAMPLES)]
+    Image(image::Verb),
     /// Make and manage named workspaces
     #[command(subcommand, after_help = workspace::EXAMPLES)]
     Workspace(workspace::Verb),
@@ -113,6 +117,7 @@ impl Verb {
             Self::Call => call::run(global).await,
             Self::Grant(verb) => verb.run(global).await,
             Self::Secret(verb) => verb.run(global).await,
+            Self::Image(verb) => verb.run(global).await,
             Self::Workspace(verb) => verb.run(global).await,
             Self::Host(verb) => verb.run(global).await,
             Self::Doctor => doctor::run(global).await,

@@ -10,7 +10,7 @@ use execd_proto::*;
 
 use crate::args::Global;
 use crate::session::Session;
-use crate::{report, target};
+use crate::{pulling, report, target};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -106,6 +106,7 @@ impl Verb {
         }
         let directory = if let Self::Create { dir: Some(dir), .. } = &self { dir } else { Path::new("") };
         let caller = global.with_secrets(&host, target::caller(), Some(directory), policy.as_ref()).await?;
+        let image = policy.as_ref().map(|it| it.image.clone());
         match self {
             Self::Create { it: Change { name, dry_run }, dir, no_start } => {
                 let directory = dir.as_deref().map(target::absolute).transpose()?.unwrap_or_default();
@@ -114,7 +115,9 @@ impl Verb {
                     None => policy,
                 };
                 let create = Create { name, directory, policy, backend, caller, no_start, dry_run };
-                global.perform(&host, create, changed(dry_run)).await
+                let created = host.call_as(&global.id(), create);
+                let answer = pulling::with_progress(&host, &image.unwrap_or_default(), created).await?;
+                report::answer::<Create>(global.json, answer, changed(dry_run))
             }
             Self::Start(Change { name, dry_run }) => {
                 global.perform(&host, Start { name, dry_run }, changed(dry_run)).await
@@ -129,7 +132,9 @@ impl Verb {
                 let policy = policy.or(default_policy.then(Policy::default));
                 let before = host.call(Show { name: name.clone() }).await.ok().and_then(|it| it.policy);
                 let rebuild = Rebuild { name: name.clone(), policy, backend, caller, fresh_home, dry_run };
-                let mut answer = host.call_as(&global.id(), rebuild).await?;
+                let image = image.or_else(|| Some(before.as_ref()?.image.clone())).unwrap_or_default();
+                let mut answer =
+                    pulling::with_progress(&host, &image, host.call_as(&global.id(), rebuild)).await?;
                 if let Some(on) = history.filter(|_| !dry_run && !answer.replayed) {
                     let workspace = host.in_workspace(&name, &answer.result.incarnation);
                     answer.result = workspace.call(SetHistory { on }).await?;

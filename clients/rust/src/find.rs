@@ -81,6 +81,9 @@ paged! {
     ListWorkspaces, |whole, page| {
         whole.workspaces.extend(page.workspaces);
     }
+    ListImages, |whole, page| {
+        whole.images.extend(page.images);
+    }
     ListBranches, |whole, page| {
         whole.branches.extend(page.branches);
     }

@@ -62,6 +62,7 @@ pub(crate) fn adapt(request: &mut Request) {
     match &mut request.action {
         Some(Action::Open(Open { caller: Some(caller), .. }))
         | Some(Action::Create(Create { caller: Some(caller), .. }))
+        | Some(Action::PullImage(execd_proto::PullImage { caller: Some(caller), .. }))
         | Some(Action::Rebuild(Rebuild { caller: Some(caller), .. })) => {
             caller.env.clear();
             caller.upstream = None;

@@ -1,16 +1,17 @@
 //! Giving up privilege for good, and then all that carrying connections does not need. Any failure ends the process.
+//! The image process builds on the same steps.
 
 use std::collections::BTreeMap;
 use std::io;
 
 use execd_sandbox::user::{self, User};
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
-    Scope, path_beneath_rules,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
+    RulesetError, Scope, path_beneath_rules,
 };
 use libc::*;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use seccompiler::SeccompCmpOp::MaskedEq;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
@@ -20,7 +21,7 @@ use seccompiler::{
 pub const RESOLVER_FILES: [&str; 5] =
     ["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf"];
 /// Where it loads the modules that nsswitch.conf names.
-const LIBRARIES: [&str; 5] = ["/etc/ld.so.cache", "/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+pub const LIBRARIES: [&str; 5] = ["/etc/ld.so.cache", "/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 /// The calls that are allowed with any arguments.
 #[rustfmt::skip]
@@ -67,47 +68,57 @@ const CALLS_IF: &[(c_long, &[Test])] = &[
     (SYS_socket, &[(0, !0, AF_NETLINK), (2, !0, NETLINK_ROUTE)]),
 ];
 
-/// Becomes `owner`, with no capability and no way to gain one. A host without privilege has only its own ids to give.
-pub fn drop_privilege(owner: &User) -> io::Result<()> {
+/// Becomes `owner`, with no capability but those `kept` and no way to gain one. A host without privilege has only its own
+/// ids to give.
+pub fn drop_privilege(owner: &User, kept: CapabilitySet) -> io::Result<()> {
     // Out of reach of the keys of the host's terminal.
     process::setsid()?;
     let files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     if user::privileged() {
+        // What is kept stays inheritable, which it cannot become once the bounding set is empty.
+        thread::set_capabilities(None, CapabilitySets { inheritable: kept, ..thread::capabilities(None)? })?;
+        thread::set_keep_capabilities(!kept.is_empty())?;
         user::empty_bounding_set()?;
         owner.become_for_good()?;
     }
-    user::keep_only(CapabilitySet::empty())?;
+    user::keep_only(kept)?;
     // A change of ids resets these two. If the host has died already, the socket of orders is at its end.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
 }
 
-/// Leaves it only the resolver's files, to read. Every cell needs version 2. What later ones add is a second wall:
-/// seccomp refuses truncation, device ioctls and signals.
-pub fn restrict_files() -> Result<(), RulesetError> {
+/// Rules that allow nothing yet. Every cell needs version 2. What later ones add is a second wall: seccomp refuses
+/// truncation, device ioctls and signals.
+pub fn no_files() -> Result<RulesetCreated, RulesetError> {
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(ABI::V2))?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(ABI::V6))?
         .scope(Scope::Signal)?
-        .create()?
+        .create()
+}
+
+/// Leaves it only the resolver's files, to read.
+pub(crate) fn restrict_files() -> Result<(), RulesetError> {
+    no_files()?
         .add_rules(path_beneath_rules(RESOLVER_FILES.iter().chain(&LIBRARIES), AccessFs::ReadFile))?
         .restrict_self()
         .map(drop)
 }
 
-/// Any other call fails with ENOSYS, on which libc falls back from clone3 to clone.
-pub fn restrict_calls() -> Result<(), seccompiler::Error> {
+/// Allows `more` calls too, with any arguments. Any other fails with ENOSYS, on which libc falls back from clone3 to clone.
+pub fn restrict_calls(more: &[c_long], makes_sockets: bool) -> Result<(), seccompiler::Error> {
     let mut allowed: BTreeMap<_, _> = CALLS.concat().into_iter().map(|call| (call, Vec::new())).collect();
     let condition = |&(arg, mask, value): &Test| {
         SeccompCondition::new(arg, SeccompCmpArgLen::Dword, MaskedEq(mask as u32 as u64), value as u64)
     };
-    for (call, tests) in CALLS_IF {
+    for (call, tests) in CALLS_IF.iter().filter(|(call, _)| makes_sockets || *call != SYS_socket) {
         let rule = SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)?;
         allowed.entry(*call).or_default().push(rule);
     }
+    allowed.extend(more.iter().map(|call| (*call, Vec::new())));
     let (refuse, arch) = (SeccompAction::Errno(ENOSYS as u32), std::env::consts::ARCH.try_into()?);
     let filter = SeccompFilter::new(allowed, refuse, SeccompAction::Allow, arch)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
@@ -137,6 +148,6 @@ mod tests {
         };
         let (denied, missing) = (Some(EACCES), Some(ENOSYS));
         assert_eq!(errors_under(|| restrict_files().unwrap()), [denied, denied, denied, None]);
-        assert_eq!(errors_under(|| restrict_calls().unwrap()), [None, missing, missing, missing]);
+        assert_eq!(errors_under(|| restrict_calls(&[], true).unwrap()), [None, missing, missing, missing]);
     }
 }

@@ -5,7 +5,7 @@
 //! socket on which to make [`Request`]s about it. The host has the policy, and answers each with a [`Verdict`]. Either
 //! side ends the connection by closing that socket. The process keeps no other state, so a new one can take over.
 
-mod confine;
+pub mod confine;
 mod connect;
 mod dns;
 mod message;
@@ -29,7 +29,6 @@ use tokio::net::TcpStream;
 
 use self::connect::Dialer;
 use self::message::Monitor;
-use self::tls::Trust;
 
 pub use self::confine::RESOLVER_FILES;
 pub use self::message::{
@@ -37,6 +36,7 @@ pub use self::message::{
 };
 pub use self::proxy::MAX_HEAD;
 pub use self::secrets::Authority;
+pub use self::tls::{Trust, provider};
 
 /// The argument that makes a program a network process.
 pub const ARG: &str = "--network-process";
@@ -55,12 +55,13 @@ fn run() -> io::Result<std::convert::Infallible> {
     let orders = io::stdin().as_fd().try_clone_to_owned()?;
     let failed = |step, error| io::Error::other(format!("cannot {step}: {error}"));
     let Start { owner, execctl, ca_files } = handshake::recv(&orders)?.0;
-    confine::drop_privilege(&owner).map_err(|it| failed("give up privilege", it))?;
+    confine::drop_privilege(&owner, rustix::thread::CapabilitySet::empty())
+        .map_err(|it| failed("give up privilege", it))?;
     let shared = Arc::new((Trust::open(&ca_files), execctl));
     // It starts no thread until the first lookup, so every thread inherits the restrictions.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     confine::restrict_files().map_err(|it| failed("apply Landlock", io::Error::other(it)))?;
-    confine::restrict_calls().map_err(|it| failed("apply seccomp", io::Error::other(it)))?;
+    confine::restrict_calls(&[], true).map_err(|it| failed("apply seccomp", io::Error::other(it)))?;
     let ended = runtime.block_on(async {
         let orders = sys::register(orders)?;
         loop {

@@ -37,6 +37,7 @@ pub struct Trust {
     connector: OnceLock<Option<TlsConnector>>,
 }
 
+/// The algorithms.
 #[allow(deprecated, reason = "it lacks post-quantum key exchange, for which aws-lc would have to be built")]
 pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
@@ -61,6 +62,7 @@ impl Trust {
         Self { files, certificates: OnceLock::new(), connector: OnceLock::new() }
     }
 
+    /// The system's, and then the others.
     pub fn certificates(&self) -> &[CertificateDer<'static>] {
         let read = |file: &File| {
             let mut pem = Vec::new();
@@ -71,7 +73,7 @@ impl Trust {
         self.certificates.get_or_init(|| self.files.iter().flat_map(read).collect())
     }
 
-    pub async fn connect(&self, host: &Host, stream: Stream) -> io::Result<Stream> {
+    pub(crate) async fn connect(&self, host: &Host, stream: Stream) -> io::Result<Stream> {
         let name = match host {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Address(address) => ServerName::from(*address),

@@ -35,6 +35,7 @@ pub(crate) async fn gc(client: &Client, _: &Gc, operation: Operation) -> Result<
     for owner in host.store.owners().await?.into_iter().filter(|owner| who.reaches(*owner)) {
         freed.extend(orphans(host, owner, Orphans::All, dry_run).await?);
     }
+    freed.extend(host.images.gc(*who, dry_run).await?);
     if who.reaches(Who::host().uid) {
         freed.extend(leftovers(host, dry_run).await?);
     }
@@ -69,6 +70,7 @@ pub(crate) async fn sweep_if_due(host: &Arc<Api>) {
             orphans(host, owner, Orphans::Stale, false).await?;
         }
         leftovers(host, false).await?;
+        host.images.gc(Who::host(), false).await?;
         host.store.shrink().await
     };
     if let Err(error) = sweep.await {

@@ -11,6 +11,7 @@ mod forward;
 mod gc;
 mod grants;
 mod held;
+mod images;
 mod lease;
 mod postponed;
 mod project;
@@ -30,6 +31,7 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use crate::context::{Config, Context};
+use crate::images::Images;
 use crate::runner::walls::Advisor;
 use crate::runner::{RunnerHandle, RunnerMessage};
 use crate::store::{Loan, Who};
@@ -42,6 +44,7 @@ pub(crate) use gc::sweep_if_due;
 pub(crate) struct Api {
     context: Arc<Context>,
     workspaces: Arc<Workspaces>,
+    images: Images,
     runs: held::Runs,
     listings: held::Listings,
 }
@@ -53,7 +56,8 @@ impl Api {
         let (greeting, (asking, questions)) = (route::greeting(&config), mpsc::unbounded_channel());
         let (context, room) = Context::open(config, greeting, asking)?;
         let (workspaces, (runs, listings)) = (Workspaces::new(context.clone()), Default::default());
-        let host = Arc::new(Self { context, workspaces, runs, listings });
+        let host =
+            Arc::new(Self { images: Images::new(context.clone()), context, workspaces, runs, listings });
         // Nothing else has the store yet, so this does not wait.
         host.resume().now_or_never().ok_or_else(|| Error::internal("the store is in use"))??;
         tokio::spawn(gc::sweep_daily(host.clone()));

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use super::held::{self, Run};
 use super::postponed::Postponed;
 use super::transfer::{self, Streams};
-use super::{Api, branches, connection, forward, gc, grants, lease, queries, workspaces};
+use super::{Api, branches, connection, forward, gc, grants, images, lease, queries, workspaces};
 use crate::branch::{KEPT_BYTES, KEPT_DECISIONS};
 use crate::context::Config;
 use crate::outbox::Responder;
@@ -138,6 +138,7 @@ fn change<'a>(client: &'a Client, action: &'a Action) -> Option<BoxFuture<'a, Re
         Action::Rebuild(it) => once(client, operation(&it.name, it.dry_run), it, workspaces::rebuild).boxed(),
         Action::Repair(it) => pass_on(&it.name, it.keep == 0, WorkspaceAction::Repair(it.keep())),
         Action::Gc(it) => once(client, operation("", it.dry_run), it, gc::gc).boxed(),
+        Action::RemoveImage(it) => once(client, operation("", false), it, images::remove).boxed(),
         Action::SetHistory(it) => once(client, in_workspace()?, it, workspaces::set_history).boxed(),
         Action::CreateBranch(it) => once(client, in_workspace()?, it, branches::create).boxed(),
         Action::Commit(it) => once(client, in_workspace()?, it, branches::commit).boxed(),
@@ -181,6 +182,10 @@ async fn query(client: &Client, action: &Action) -> Result<Outcome> {
             branches::ask_committer(client, &it.name, it.cursor.is_empty(), it.clone()).await?,
         ),
         Action::ImportChunk(it) => ImportChunk::wrap(transfer::chunk(client, it).await?),
+        Action::PullImage(it) => PullImage::wrap(images::pull(client, it).await?),
+        Action::ListImages(it) => {
+            ListImages::wrap(client.host.images.list(client.user.uid, &it.cursor).await?)
+        }
         Action::ShowGrant(it) => ShowGrant::wrap(grants::show(client, it).await?),
         Action::ListGrants(it) => ListGrants::wrap(grants::list(client, it).await?),
         _ => return Err(Error::internal("the action has no handler")),
@@ -198,7 +203,7 @@ async fn once<'a, A, F: Future<Output = Result<Reply>>>(
 
 /// The host's part of `hello`.
 pub(super) fn greeting(config: &Config) -> HelloResult {
-    let limits = [LIMITS, network::LIMITS, runner::LIMITS, execd::committer::LIMITS];
+    let limits = [LIMITS, crate::images::LIMITS, network::LIMITS, runner::LIMITS, execd::committer::LIMITS];
     HelloResult {
         version: env!("CARGO_PKG_VERSION").into(),
         build: rendezvous::build_of(&config.launcher),

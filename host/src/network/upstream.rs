@@ -1,12 +1,12 @@
 //! The proxy settings of those who start commands. They may hold a login, so they are kept in memory only, and go to
-//! nobody but the network process, which is the first to parse them.
+//! nobody but a network or image process, which is the first to parse them.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
 use execd_policy::net::variables::address_of;
-use execd_proto::{Action, Code, Create, Error, Message, Open, Rebuild, Result, Upstream};
+use execd_proto::{Action, Code, Create, Error, Message, Open, PullImage, Rebuild, Result, Upstream};
 
 use crate::lock;
 use crate::store::{Role, Who};
@@ -25,6 +25,7 @@ impl Upstreams {
         let caller = match action {
             Action::Open(Open { caller, .. })
             | Action::Create(Create { caller, .. })
+            | Action::PullImage(PullImage { caller, .. })
             | Action::Rebuild(Rebuild { caller, .. }) => Some(caller),
             action => action.command_caller(),
         };
@@ -41,7 +42,7 @@ impl Upstreams {
         Ok(())
     }
 
-    pub(super) fn of(&self, uid: u32) -> Upstream {
+    pub fn of(&self, uid: u32) -> Upstream {
         lock(&self.0).get(&uid).cloned().unwrap_or_default()
     }
 }

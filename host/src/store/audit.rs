@@ -113,6 +113,7 @@ pub(crate) fn subject(action: &Action) -> Cow<'_, str> {
         Action::UpdateBranch(it) => &it.name,
         Action::ExportBranch(it) => &it.name,
         Action::ImportBranch(it) => &it.name,
+        Action::RemoveImage(it) => &it.name,
         Action::AllowGrant(it) => &it.request,
         Action::DenyGrant(it) => &it.request,
         Action::RevokeGrant(it) => &it.request,
