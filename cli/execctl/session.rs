@@ -25,7 +25,8 @@ pub struct Session {
     pub id_given: bool,
     /// Print replies as JSON.
     pub json: bool,
-    /// The workspace's real path. Before it comes the caller's own spelling, if that goes through a symlink.
+    /// The workspace's path as commands see it. Before it come its real path, in an image, and the caller's own
+    /// spelling, if that goes through a symlink.
     pub roots: Vec<PathBuf>,
     /// The policy of the cell that this call joins, if that is not the one it named.
     inherited: Option<Policy>,
@@ -82,6 +83,10 @@ impl Session {
         let given =
             given.filter(|given| global.via.is_none() && !given.starts_with(&root)).unwrap_or_default();
         let alias = given.ancestors().find(|it| it.canonicalize().is_ok_and(|real| real == root));
+        let workdir = workspace
+            .policy
+            .and_then(|it| path::from_wire(&it.workdir))
+            .filter(|it| it.is_absolute() && *it != root);
         Ok(Self {
             client: client.in_cell(global.cell),
             invocation: invocation(global),
@@ -89,7 +94,7 @@ impl Session {
             id: global.id(),
             id_given: global.id.is_some(),
             json: global.json,
-            roots: alias.map(PathBuf::from).into_iter().chain([root]).collect(),
+            roots: alias.map(PathBuf::from).into_iter().chain([root]).chain(workdir).collect(),
             inherited: workspace.inherited,
         })
     }

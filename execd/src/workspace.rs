@@ -1,6 +1,7 @@
 //! The options of a served workspace, and the state that lasts from one action to the next.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -50,6 +51,8 @@ pub struct Options {
     /// A program that calls [`crate::program::worker`] first. libgit2 runs there, away from execd's descriptors.
     /// Without it, real git answers every question about the repository.
     pub worker: Option<PathBuf>,
+    /// What comes before it on its command line, where the system's libraries are not its own.
+    pub loader: Vec<OsString>,
 }
 
 /// What commands can reach outside the workspace, as far as the kernel does not hold execd to the same. Its journal and
@@ -97,8 +100,9 @@ impl Workspace {
         let (effects, more) = state.map(|state| Effects::open(&state, &files.root)).transpose()?.unzip();
         receipts.extend(more.into_iter().flatten());
         let commands = Arc::new(Commands::new(env, fixed_env, confine, bounds, monitor, options.hosted)?);
+        let worker = options.worker.map(|program| [options.loader, vec![program.into()]].concat());
         let (finder, repo) =
-            (Finder::new(files.root.clone()).into(), Repo::new(commands.clone(), options.worker).into());
+            (Finder::new(files.root.clone()).into(), Repo::new(commands.clone(), worker).into());
         Ok(Self {
             ledger: Ledger::new(receipts),
             effects,

@@ -17,7 +17,7 @@ use crate::lock;
 pub(crate) struct Outbox {
     pub account: Arc<Account>,
     /// The keys of the workspaces that it last opened with a policy, and the secrets that it named there.
-    pub named: Mutex<HashMap<i64, SecretValues>>,
+    pub named: Mutex<HashMap<i64, Named>>,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -127,4 +127,11 @@ impl State {
 pub(crate) struct Responder {
     pub outbox: Arc<Outbox>,
     pub _charges: [Charge; 2],
+}
+
+/// What a connection has named in a policy, and a cell that it joins may lack.
+#[derive(Clone)]
+pub(crate) struct Named {
+    pub secrets: SecretValues,
+    pub image: Option<String>,
 }

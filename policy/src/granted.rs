@@ -7,7 +7,9 @@ use std::path::Path;
 use execd_proto::{Error, Policy, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{DirectoryId, HostPath, NetPolicy, Resolved, ResolvedPolicy, SCRATCH, SYSTEM, resolve, settings};
+use crate::{
+    DirectoryId, HostPath, NetPolicy, Resolved, ResolvedPolicy, SCRATCH, resolve_with_links, settings,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Granted {
@@ -38,7 +40,10 @@ impl GrantedPath {
         let (given, place) = follow(given)?;
         let mut alone = Policy::default();
         *(if read_only { &mut alone.allow_read } else { &mut alone.allow_write }) = vec![place.to_string()];
-        resolve(&base.root.to_string(), &alone, &BTreeMap::new(), host_paths)?;
+        check_alone(&alone, base, host_paths)?;
+        if !place.starts_with(&base.root) {
+            base.check_fits_image(&place)?;
+        }
         check_unmasked(&place, read_only, base)?;
         let is_dir = place.is_dir();
         let plain = given.components().all(|part| part != std::path::Component::ParentDir);
@@ -87,7 +92,7 @@ impl GrantedPath {
                 && self.real.ancestors().skip(1).all(|dir| permits(dir, 0o001))
         };
         self.read_only
-            && SYSTEM.iter().any(|dir| self.shows_through(dir.as_ref(), base))
+            && base.system().iter().any(|dir| self.shows_through(dir.as_ref(), base))
             && (!rustix::process::geteuid().is_root() || is_public())
     }
 }
@@ -109,7 +114,7 @@ impl Granted {
         let net = NetPolicy::resolve(wanted, |given| {
             let (_, socket) = follow(given)?;
             let alone = Policy { allow_socket: vec![socket.to_string()], ..Policy::default() };
-            resolve(&base.root.to_string(), &alone, &BTreeMap::new(), host_paths).map(|_| socket)
+            check_alone(&alone, base, host_paths).map(|()| socket)
         })?;
         Ok(Self::sum([Self { paths, net, settings, unbound: BTreeSet::new() }]))
     }
@@ -230,6 +235,12 @@ fn follow(given: &str) -> Result<(HostPath, HostPath)> {
 fn missing(path: &HostPath) -> Error {
     let message = format_args!("{path} does not exist, or is out of its owner's reach");
     Error::new(execd_proto::Code::NotFound, message, "Name a path that exists.")
+}
+
+/// Refuses what the workspace of `base` could not have in its policy.
+fn check_alone(wanted: &Policy, base: &ResolvedPolicy, host_paths: &[HostPath]) -> Result<()> {
+    let own = base.image.clone().filter(|it| it.own_directory);
+    resolve_with_links(&base.root.to_string(), wanted, own, &BTreeMap::new(), host_paths).map(drop)
 }
 
 /// Refuses a policy with a field that no grant can carry.

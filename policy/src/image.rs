@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use execd_proto::env::LOCALE;
 use execd_proto::{Code, Error, Policy, Result, Retry};
 use serde::{Deserialize, Serialize};
 
 use crate::path::trace_in;
 use crate::spelling::{self, Spelled};
-use crate::{CellPath, HostPath};
+use crate::{CellPath, HostPath, ResolvedPolicy, toolchains};
 
 /// Where a workspace without a directory appears, if neither the policy nor the image says.
 const USUAL_WORKDIR: &str = "/workspace";
@@ -67,9 +68,41 @@ impl Image {
         Ok(Self { name, id, rootfs, env, workdir, overrules_user, own_directory: directory.is_none() })
     }
 
+    /// What stands for its root among the paths of a history or a branch, where those of other images may be too.
+    /// It is shown as `/`.
+    pub fn root_name(&self) -> CellPath {
+        CellPath::new(&format!("//{}", self.id))
+    }
+
+    /// Whether commands take this variable from their caller. The machine's paths and locales mean nothing here.
+    pub fn inherits(&self, name: &str) -> bool {
+        !self.env.contains_key(name) && !toolchains::names_paths(name) && !LOCALE.contains(name)
+    }
+
     pub(crate) fn describe(&self, policy: &mut Policy) {
         (policy.image, policy.workdir) = (self.name.clone(), self.workdir.to_string());
         policy.user = if self.overrules_user { USER.into() } else { String::new() };
+    }
+}
+
+impl ResolvedPolicy {
+    /// Refuses a path that a cell in an image cannot show: one that would cover the workspace, or show the owner's home
+    /// or the workspace a second time, without its masks.
+    pub fn check_fits_image(&self, path: &HostPath) -> Result<()> {
+        let Some(Image { workdir, .. }) = &self.image else { return Ok(()) };
+        let is_moved = **workdir != *self.root;
+        let why = match () {
+            _ if is_moved && (path.starts_with(workdir) || workdir.starts_with(path)) => {
+                format!("the workspace appears at {workdir}")
+            }
+            _ if is_moved && self.root.starts_with(path) => "it holds the workspace".into(),
+            _ if self.home.starts_with(path) && self.home != *path => "it holds your home".into(),
+            _ => return Ok(()),
+        };
+        let message = format_args!("{path} cannot be shown in the image, as {why}");
+        let error =
+            Error::new(Code::Conflict, message, "Name a narrower path, or choose another `--workdir`.");
+        Err(error.with_retry(Retry::AfterChange))
     }
 }
 

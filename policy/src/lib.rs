@@ -41,7 +41,7 @@ pub use image::{Image, Pulled};
 pub use masks::Masks;
 pub use net::NetPolicy;
 pub use net::secret::{SecretRule, SecretValues};
-pub use path::{CellPath, DevIno, DirectoryId, HostPath, Resolved, trace};
+pub use path::{CellPath, DevIno, DirectoryId, HostPath, Resolved, Workdir, trace};
 pub use path_rules::PathRules;
 pub use resolve::{MAX_PATHS, distrust_links, is_kernels, resolve, resolve_with_links};
 pub use resolved::{ResolvedPolicy, SCRATCH, SYSTEM};

@@ -86,7 +86,7 @@ impl HostPath {
             })
     }
 
-    /// Where a cell has this, if it shows it. For a path that may be in the workspace, ask the policy.
+    /// Where a cell has this, if it shows it. For a path that may be in the workspace, ask its [`Workdir`].
     pub fn in_cell(&self) -> CellPath {
         CellPath(self.0.clone())
     }
@@ -97,6 +97,30 @@ impl CellPath {
     pub fn new(path: &str) -> Self {
         Self(path.into())
     }
+}
+
+/// Where a workspace is, and where its commands see it. Those differ only in an image.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workdir {
+    pub real: HostPath,
+    pub at: CellPath,
+}
+
+impl Workdir {
+    /// Where commands see a path of the machine.
+    pub fn in_cell(&self, path: &Path) -> CellPath {
+        moved(path, &self.real, &self.at).into()
+    }
+
+    /// The other way round.
+    pub fn on_host(&self, path: &Path) -> HostPath {
+        moved(path, &self.at, &self.real).into()
+    }
+}
+
+/// Where a path is once the directory `from` is at `to`.
+fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    path.strip_prefix(from).map_or_else(|_| path.into(), |inner| to.iter().chain(inner).collect())
 }
 
 /// Tells a directory from another that takes its path. Device numbers are left out: they change between boots.

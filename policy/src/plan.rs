@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use execd_proto::{Code, Error, Result};
 
-use crate::{CellPath, GrantedPath, HostPath, ResolvedPolicy, SCRATCH, SYSTEM, limits, toolchains};
+use crate::{CellPath, GrantedPath, HostPath, ResolvedPolicy, SCRATCH, limits, toolchains};
 
 /// The devices that every cell has.
 pub const DEVICES: [&str; 6] =
@@ -18,6 +18,8 @@ pub const SYSFS: [&str; 5] = ["/sys/bus", "/sys/class", "/sys/dev", "/sys/device
 pub const OWN: &str = "/.execd";
 /// Where a cell has the program that execd runs to read a repository.
 pub const WORKER: &str = "/.execd/worker";
+/// Where a cell in an image has the machine's dynamic loader, and beside it the libraries that [`WORKER`] needs.
+pub const LOADER: &str = "/.execd/lib/loader";
 /// The one directory in which Landlock lets commands connect to a socket that was not made in the cell. Each is
 /// beneath it, at the path that it has on the machine.
 pub const BROUGHT_IN: &str = "/.execd/sockets";
@@ -46,7 +48,7 @@ const DEV_LINKS: [(&str, &str); 5] = [
 pub struct Evidence {
     /// The uid and gid of the workspace's owner.
     pub owner: (u32, u32),
-    /// Those of [`SYSTEM`] that exist, each with its target if it is a symlink.
+    /// Those of [`crate::SYSTEM`] that exist, each with its target if it is a symlink.
     pub system: Vec<(HostPath, Option<PathBuf>)>,
     /// Those of [`SYSFS`] that exist.
     pub sysfs: Vec<HostPath>,
@@ -54,6 +56,8 @@ pub struct Evidence {
     pub tmp_bytes: u64,
     /// The host's program, if every user can run it.
     pub worker: Option<HostPath>,
+    /// For an image: the files at and beside [`LOADER`], each after its name there.
+    pub libraries: Vec<(PathBuf, HostPath)>,
     /// The repository's git directory, if it is outside the workspace.
     pub git_dir: Option<HostPath>,
     /// The host's own files.
@@ -62,8 +66,8 @@ pub struct Evidence {
     pub branch: Option<HostPath>,
     /// The frozen layer that the branch stands on.
     pub frozen: Option<Frozen>,
-    /// The private home, then the toolchains. Empty for a committer, which must run nothing that a command could
-    /// have left there. It also gets none of the policy's paths, and only reads the workspace.
+    /// The private home and then the toolchains, or else an image's root. Empty for a committer, which must run nothing
+    /// that a command could have left there. It also gets none of the policy's paths, and only reads the workspace.
     pub home: Vec<HomeMount>,
 }
 
@@ -97,13 +101,16 @@ pub struct HomeMount {
     pub is_cache: bool,
 }
 
-/// A cell's filesystem. Its root is a tmpfs that holds only mount points and `/.execd`, and ends up read-only.
+/// A cell's filesystem. Its root is an image's, or else a read-only tmpfs that holds only mount points.
 pub struct MountPlan {
+    pub in_image: bool,
+    /// Where the workspace is.
+    pub workdir: CellPath,
     /// The uid and gid of commands.
     pub ids: (u32, u32),
     /// A branch's overlays, to be mounted first: the workspace's, then that of a git directory outside it.
     pub layers: Vec<Layer>,
-    /// Parents first. Of two at one path, the later is on top.
+    /// Parents first, and so the root. Of two at one path, the later is on top.
     pub mounts: Vec<Mount>,
     /// To be covered afterwards, where a mount has brought them into sight.
     pub masked: Vec<CellPath>,
@@ -176,6 +183,8 @@ pub enum Backing {
     Scratch,
     /// The workspace's own, where an earlier command may have put something in the way.
     Private,
+    /// An image's root, which is the workspace's own too. What is in the way may be part of the system.
+    Image,
 }
 
 /// The uid and gid that an owner's commands run as.
@@ -215,9 +224,10 @@ impl Layer {
 }
 
 impl MountPlan {
-    /// Fails if the policy's globs are malformed, or a pinned branch would need a live directory.
+    /// Fails if the policy's globs are malformed, a pinned branch would need a live directory, or the policy's paths do
+    /// not fit a branch's image.
     pub fn new(policy: &ResolvedPolicy, found: &Evidence) -> Result<Self> {
-        use Access::{DeviceNode, Devices, ReadOnly, Writable};
+        use Access::{DeviceNode, Devices, ReadOnly, Sealed, Writable};
         use Backing::{Real, Scratch};
         use Source::{Bind, Device, New, Owned, Symlink};
 
@@ -227,23 +237,39 @@ impl MountPlan {
         };
         let link = |at, target: &Path| (at, Symlink(target.into()), ReadOnly, Real);
 
-        all.extend(found.system.iter().map(|(path, target)| match target {
+        let empty = |at: CellPath, access| (at, New("tmpfs", vec![("mode", "755".into())]), access, Scratch);
+        let in_image = policy.image.is_some() && !is_committer;
+        let workdir = if in_image { policy.workdir().at } else { policy.root.in_cell() };
+
+        let own_dirs = if in_image { &["/dev", "/sys"][..] } else { &["/"] };
+        all.extend(own_dirs.iter().map(|at| empty(CellPath::new(at), Sealed)));
+        // The launcher seals it once it is filled.
+        all.push(empty(CellPath::new(OWN), Writable));
+        let system = found.system.iter().filter(|(path, _)| !in_image || path.starts_with("/sys"));
+        all.extend(system.map(|(path, target)| match target {
             Some(target) => link(path.in_cell(), target),
             None => same(path, Bind, ReadOnly),
         }));
-        all.extend(SCRATCH.iter().map(|at| (CellPath::new(at), tmpfs(found.tmp_bytes), Writable, Scratch)));
+        // An image has temporary directories of its own, which last like the rest of it.
+        let scratch = SCRATCH.iter().filter(|at| !in_image || at.starts_with("/dev/"));
+        all.extend(scratch.map(|at| (CellPath::new(at), tmpfs(found.tmp_bytes), Writable, Scratch)));
         let pts = New("devpts", vec![("ptmxmode", "666".into()), ("mode", "600".into())]);
         all.push((CellPath::new("/proc"), New("proc", Vec::new()), Writable, Real));
         all.push((CellPath::new("/dev/pts"), pts, Devices, Real));
         all.extend(DEVICES.map(|path| same(&Path::new(path).into(), Bind, DeviceNode)));
         all.extend(DEV_LINKS.map(|(at, target)| link(CellPath::new(at), target.as_ref())));
         all.extend(found.worker.clone().map(|file| (CellPath::new(WORKER), Bind(file), ReadOnly, Real)));
+        for (name, file) in found.libraries.iter().filter(|_| in_image) {
+            all.push((Path::new(LOADER).with_file_name(name).into(), Bind(file.clone()), ReadOnly, Real));
+        }
 
         if !is_committer {
+            policy.readable.iter().chain(&policy.writable).try_for_each(|it| policy.check_fits_image(it))?;
             all.extend(found.home.iter().cloned().map(|it| (it.at, Bind(it.from), it.access, it.backing)));
             all.extend(policy.readable.iter().map(|path| same(path, Owned, ReadOnly)));
             all.extend(policy.writable.iter().map(|path| same(path, Owned, Writable)));
-            all.extend(policy.aliases.iter().map(|(alias, real)| link(alias.in_cell(), real)));
+            let aliases = policy.aliases.iter().filter(|_| !in_image);
+            all.extend(aliases.map(|(alias, real)| link(alias.in_cell(), real)));
             for device in &policy.devices {
                 if all.iter().all(|(at, ..)| *at != device.in_cell()) {
                     all.push(same(device, Device, DeviceNode));
@@ -259,7 +285,8 @@ impl MountPlan {
         let show = |path: &HostPath, name: &str| {
             let access = if is_committer || path_rules.seals(name.as_ref()) { ReadOnly } else { Writable };
             let overlay = layers.iter().find(|it| it.real == *path).map(|it| Bind(it.view()));
-            (path.in_cell(), overlay.unwrap_or(Owned(path.clone())), access, Real)
+            let at = if *path == policy.root { workdir.clone() } else { path.in_cell() };
+            (at, overlay.unwrap_or(Owned(path.clone())), access, Real)
         };
         // What the policy says of `.git` holds for the directory that it stands for.
         match &found.git_dir {
@@ -271,8 +298,14 @@ impl MountPlan {
         }
         all.push(show(&policy.root, ""));
 
-        let masked = found.host_paths.iter().map(HostPath::in_cell).collect();
-        Ok(Self { ids: cell_ids(found.owner), layers, mounts: in_order(all), masked })
+        // A workspace's own directory is among the host's files, and a mask would cover it too.
+        let (around, apart): (Vec<_>, Vec<_>) =
+            found.host_paths.iter().partition(|it| workdir.starts_with(it));
+        all.extend(around.iter().filter(|_| !in_image).map(|it| empty(it.in_cell(), Sealed)));
+        let is_in_sight =
+            |path: &&HostPath| !in_image || policy.readable.iter().any(|it| path.starts_with(it));
+        let masked = apart.into_iter().filter(is_in_sight).map(HostPath::in_cell).collect();
+        Ok(Self { in_image, workdir, ids: cell_ids(found.owner), layers, mounts: in_order(all), masked })
     }
 }
 
@@ -343,7 +376,7 @@ impl GrantPlan {
         pinned.dedup();
 
         let shown = policy.readable.iter().chain(&policy.writable).map(|it| &**it);
-        let shown: Vec<_> = shown.chain(SYSTEM.iter().map(Path::new)).collect();
+        let shown: Vec<_> = shown.chain(policy.system().iter().map(Path::new)).collect();
         let uncovers = |path: &CellPath| own.contains(path) && shown.iter().any(|it| path.starts_with(it));
         let moved = kept.iter().filter(|it| is_mounted(it)).map(|it| (it.clone(), uncovers(it))).collect();
         Self { pinned, masked, moved }

@@ -68,7 +68,6 @@ pub fn resolve_with_links(
     let writable_git_config = policy.writable_git_config || is_own;
     let masks = Masks::resolve(policy, &root, &HostPath::parse(directory)?, &writable)?;
     let shown: Vec<_> = readable.iter().chain(&writable).chain([&root]).collect();
-    image.iter().try_for_each(|it| check_apart(&it.workdir, readable.iter().chain(&writable)))?;
     let devices = devices::resolve(&policy.allow_device, &shown)?;
     let policy_env = checked_variables(&policy.env)?;
     net.check_not_set(&policy_env)?;
@@ -89,22 +88,13 @@ pub fn resolve_with_links(
         limits,
         image,
     };
+    resolved.readable.iter().chain(&resolved.writable).try_for_each(|it| resolved.check_fits_image(it))?;
     if serde_json::to_vec(&resolved).map_err(Error::internal)?.len() > MAX_RESOLVED_BYTES {
         let message =
             format_args!("the policy and the toolchain variables take over {MAX_RESOLVED_BYTES} bytes");
         return Err(Error::new(Code::TooLarge, message, "Name fewer paths or variables, or shorten PATH."));
     }
     Ok((resolved, resolver.followed.into_iter().filter(Resolved::has_links).collect()))
-}
-
-/// Refuses paths that would cover the workspace in an image, or be covered by it.
-pub(crate) fn check_apart<'a>(workdir: &Path, mut paths: impl Iterator<Item = &'a HostPath>) -> Result<()> {
-    let Some(path) = paths.find(|it| it.starts_with(workdir) || workdir.starts_with(it)) else {
-        return Ok(());
-    };
-    let message = format_args!("{path} cannot be shown, as the workspace appears at {}", workdir.display());
-    let error = Error::new(Code::Conflict, message, "Name a narrower path, or choose another `--workdir`.");
-    Err(error.with_retry(Retry::AfterChange))
 }
 
 fn checked_variables(env: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {

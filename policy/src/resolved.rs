@@ -1,12 +1,11 @@
 //! A policy with its paths resolved: what a cell shows of the machine.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use execd_proto::{Limits, Policy, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{CellPath, GrantedPath, HostPath, Image, Masks, NetPolicy, PathRules, toolchains};
+use crate::{CellPath, GrantedPath, HostPath, Image, Masks, NetPolicy, PathRules, Workdir, toolchains};
 
 /// What commands see of the machine, read-only.
 pub const SYSTEM: &[&str] = &[
@@ -54,19 +53,15 @@ pub struct ResolvedPolicy {
 }
 
 impl ResolvedPolicy {
-    /// Where commands see the workspace.
-    pub fn workdir(&self) -> CellPath {
-        self.image.as_ref().map_or_else(|| self.root.in_cell(), |it| it.workdir.clone())
+    /// The workspace, on the machine and in the cell.
+    pub fn workdir(&self) -> Workdir {
+        let at = self.image.as_ref().map_or_else(|| self.root.in_cell(), |it| it.workdir.clone());
+        Workdir { real: self.root.clone(), at }
     }
 
-    /// Where commands see a path of the machine. Only those in the workspace can differ.
-    pub fn in_cell(&self, path: &Path) -> CellPath {
-        moved(path, &self.root, &self.workdir()).into()
-    }
-
-    /// The other way round.
-    pub fn on_host(&self, path: &Path) -> HostPath {
-        moved(path, &self.workdir(), &self.root).into()
+    /// What commands see of the machine's system.
+    pub fn system(&self) -> &'static [&'static str] {
+        if self.image.is_some() { &[] } else { SYSTEM }
     }
 
     /// Whether the workspace is the host's copy of part of an image.
@@ -81,8 +76,8 @@ impl ResolvedPolicy {
 
     /// Where a cell with these grants shows trees of the machine, apart from the system.
     pub fn real_trees<'a>(&'a self, grants: impl IntoIterator<Item = &'a GrantedPath>) -> Vec<CellPath> {
-        let granted = grants.into_iter().map(|it| &it.real);
-        self.writable_trees().chain(&self.readable).chain(granted).map(|it| self.in_cell(it)).collect()
+        let (granted, workdir) = (grants.into_iter().map(|it| &it.real), self.workdir());
+        self.writable_trees().chain(&self.readable).chain(granted).map(|it| workdir.in_cell(it)).collect()
     }
 
     /// The request that resolves to this policy.
@@ -140,9 +135,4 @@ impl ResolvedPolicy {
         };
         without_path(self) == without_path(other)
     }
-}
-
-/// Where a path is once the directory `from` is at `to`.
-fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
-    path.strip_prefix(from).map_or_else(|_| path.into(), |inner| to.iter().chain(inner).collect())
 }

@@ -13,6 +13,10 @@ pub const STAGED_DIGITS: usize = 24;
 pub fn encode(path: &Path) -> String {
     match path.as_os_str().as_bytes() {
         [] => ".".into(),
+        // An image's root, by its `root_name`.
+        [0, 0, rest @ ..] => {
+            text::encode_path(rest.iter().position(|it| *it == b'/').map_or(b"/", |at| &rest[at..]))
+        }
         bytes if is_outside(path) => text::encode_path(&replace(bytes, 0, b'/')),
         bytes => text::encode_path(bytes),
     }
@@ -27,6 +31,11 @@ pub fn outside_name(absolute: &Path) -> PathBuf {
 /// Whether a path starts with an [`outside_name`].
 pub fn is_outside(path: &Path) -> bool {
     path.as_os_str().as_bytes().starts_with(&[0])
+}
+
+/// Whether a path starts with the outside name of an image's root.
+pub fn is_in_image(path: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(&[0, 0])
 }
 
 fn replace(bytes: &[u8], old: u8, new: u8) -> Vec<u8> {

@@ -169,8 +169,11 @@ impl Verb {
     }
 }
 
-/// Warns of `--hide` and `--read-only` rules that a rebuild drops. Its flags replace the policy, and do not add to it.
+/// Warns of the image, and of `--hide` and `--read-only` rules, that a rebuild drops. Its flags replace the policy, and do not add to it.
 fn note_lifted(old: &Policy, new: &Policy) {
+    if !old.image.is_empty() && new.image.is_empty() {
+        note!("execctl: the new policy no longer has --image {}", show_line(&old.image));
+    }
     for (flag, old, new) in [("hide", &old.hide, &new.hide), ("read-only", &old.read_only, &new.read_only)] {
         for lifted in old.iter().filter(|it| !new.contains(it)) {
             note!("execctl: the new policy no longer has --{flag} {}", show_line(lifted));

@@ -30,7 +30,7 @@ pub(super) fn name(layer: &Layer) -> PathBuf {
     outside_name(&layer.path)
 }
 
-/// Whether a path is in the home or a toolchain.
+/// Whether a path is in the home or a toolchain, or in the root of an image, which takes their place.
 pub(super) fn is_home(path: &Path) -> bool {
     is_outside(path)
 }

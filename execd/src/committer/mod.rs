@@ -126,6 +126,14 @@ pub struct Frozen {
     pub only_own_ids: bool,
 }
 
+/// What a committer has of an image, besides the layer of its root.
+pub struct ImageRoot {
+    /// The upper directory of the workspace's own root, read-only.
+    pub changes: OwnedFd,
+    /// That root as it was when the branch was pinned, if the branch lies on that and not on the layer's `base`.
+    pub pinned: Option<OwnedFd>,
+}
+
 /// What a committer works on.
 pub struct Layers {
     /// The workspace.
@@ -135,6 +143,8 @@ pub struct Layers {
     /// The private home, then each toolchain that the branch can write. Each lies on the workspace's own, which is
     /// its `base`. `path` and `real` both say where commands see it; this process has nothing there.
     pub home: Vec<Layer>,
+    /// In an image, `home` has only its root.
+    pub image: Option<ImageRoot>,
     /// Absent if the branch freezes nothing.
     pub frozen: Option<Frozen>,
     /// The checkout's own git directory among the branch's paths: `.git`, or `.git/worktrees/NAME`.
@@ -153,6 +163,8 @@ pub struct InPlace {
     pub tree: OwnedFd,
     /// A linked worktree's or submodule's common git directory, if that lies outside the workspace.
     pub git: Option<OwnedFd>,
+    /// The workspace's root in an image. Its `base` is the image, read-only.
+    pub image: Option<Layer>,
     /// As in [`Layers`].
     pub own_git: PathBuf,
     /// The recorder's own directory, which lasts as long as the workspace's record.
@@ -161,7 +173,7 @@ pub struct InPlace {
     pub protects_git: bool,
 }
 
-/// The name in a fork's layer of the home or toolchain that commands see at `path`.
+/// The name in a fork's or a pinned layer for the [`Layer`] of the home that has this `path`.
 pub fn home_name(path: &Path) -> String {
     base::fork::name_of(&execd_tree::path::outside_name(path))
 }
@@ -179,7 +191,16 @@ impl Layers {
     pub fn directories(&self) -> Vec<BorrowedFd<'_>> {
         let layers = [&self.tree].into_iter().chain(&self.git).chain(&self.home);
         let dirs = layers.flat_map(|it| [&it.base, &it.upper, &it.merged]);
+        let dirs = dirs.chain(self.image.iter().flat_map(|it| it.pinned.iter().chain([&it.changes])));
         dirs.chain(self.frozen.as_ref().map(|it| &it.dir)).chain([&self.state]).map(AsFd::as_fd).collect()
+    }
+}
+
+impl InPlace {
+    /// Every directory that it holds.
+    pub fn directories(&self) -> Vec<BorrowedFd<'_>> {
+        let image = self.image.iter().flat_map(|it| [&it.base, &it.upper, &it.merged]);
+        [&self.tree, &self.state].into_iter().chain(&self.git).chain(image).map(AsFd::as_fd).collect()
     }
 }
 

@@ -13,9 +13,9 @@ use tokio::sync::Mutex;
 
 use super::apply::{Meter, retry_races};
 use super::base::fork::Inherited;
-use super::base::freeze;
 use super::base::live::LiveNotes;
 use super::base::{Base, cannot_use};
+use super::base::{freeze, image};
 use super::capture::branch::Scan;
 use super::capture::follower::Follower;
 use super::content::Reader;
@@ -76,14 +76,15 @@ impl Committer {
         path_rules: PathRules,
         env: BTreeMap<String, String>,
     ) -> io::Result<(Self, Vec<Receipt>)> {
-        let Layers { tree, git, home, frozen, own_git, state, mounted, protects_git } = layers;
+        let Layers { tree, git, home, image, frozen, own_git, state, mounted, protects_git } = layers;
         let [workspace_git, branch_git] = match &git {
             Some(git) => [git.real.clone(), git.path.clone()],
             None => [tree.real.join(GIT), tree.path.join(GIT)],
         };
         let (workspace, branch, own) = (tree.real.clone(), tree.path.clone(), own_git.clone());
         let paths = repository::Git { env, workspace, branch, workspace_git, branch_git, own };
-        let (mut view, mut snapshot) = (View::new((tree, git, home), own_git, mounted, path_rules), None);
+        let (mut view, mut snapshot) =
+            (View::new((tree, git, home), image, own_git, mounted, path_rules)?, None);
         let (mut layers, layer) = (None, frozen.as_ref().and_then(|it| it.name.clone()));
         if let Some(frozen) = frozen {
             view.only_own_ids = frozen.only_own_ids;
@@ -194,12 +195,13 @@ async fn show(committer: Arc<Committer>, _: ShowBranch) -> Result<Branch> {
 }
 
 async fn freeze(committer: Arc<Committer>, Freeze { layer, pinned }: Freeze) -> Result<FreezeResult> {
-    let frozen = committer.with_state(move |State { base, follower, layers, meter, .. }| {
+    let frozen = committer.with_state(move |State { base, follower, layers, layer: own, meter, .. }| {
         let layers =
             layers.as_ref().ok_or_else(|| Error::internal("the branch has no place for a frozen layer"))?;
         let view = &base.view;
         let fits = view.is_pinned == pinned
-            && view.frozen.as_ref().is_some_and(|it| it.is_graft(GIT.as_ref()) == view.is_top(GIT.as_ref()));
+            && view.frozen.as_ref().is_some_and(|it| it.is_graft(GIT.as_ref()) == view.is_top(GIT.as_ref()))
+            && own.as_ref().is_some_and(|own| !pinned || image::is_current(view, layers, own));
         if let Some(paths) = base.frozen_paths().filter(|_| fits)
             && follower.count_changes(base).is_ok_and(|changes| !freeze::is_outdated(paths, changes))
         {

@@ -1,16 +1,18 @@
 //! A branch's trees side by side, and the bounds on how much of them is held in memory.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use execd_policy::PathRules;
 use execd_proto::{Code, Error, Result};
+use execd_tree::path::is_in_image;
 use execd_tree::{Meta, Root, dir};
 use rustix::process::{getegid, geteuid};
 
 use super::base::fork::Inherited;
-use super::{Layer, home};
+use super::{ImageRoot, Layer, home};
 use crate::git::GIT;
 
 pub(super) const MAX_PATHS: usize = dir::MAX_NAMES;
@@ -20,6 +22,10 @@ pub(super) const MAX_PATH_BYTES: usize = 128 << 20;
 /// names of their own.
 pub(super) struct View {
     pub workspace: Arc<Root>,
+    /// What lies live beneath the branch. That is the workspace, but for a pinned root.
+    pub lower: Arc<Root>,
+    /// In an image, what the workspace itself has changed in the root.
+    pub root_changes: Option<Root>,
     /// The branch as its commands see it.
     pub merged: Arc<Root>,
     pub upper: Arc<Root>,
@@ -44,10 +50,18 @@ impl View {
     /// With nothing frozen.
     pub fn new(
         (tree, git, homes): (Layer, Option<Layer>, Vec<Layer>),
+        image: Option<ImageRoot>,
         own_git: PathBuf,
         mounted: SystemTime,
         path_rules: PathRules,
-    ) -> Self {
+    ) -> io::Result<Self> {
+        let (root_changes, pinned) = image.map(|it| (it.changes.into(), it.pinned)).unzip();
+        let mut lower = None;
+        if let Some((pinned, layer)) = pinned.flatten().zip(homes.first()) {
+            let lower = lower.insert(Root::from(tree.base.try_clone()?));
+            git.iter().try_for_each(|git| git.base.try_clone().map(|it| lower.graft(GIT, it.into())))?;
+            lower.graft(home::name(layer), pinned.into());
+        }
         let roots = |it: Layer| [it.base, it.merged, it.upper].map(Root::from);
         let (path, mut tops) = (tree.path.clone(), vec![PathBuf::new()]);
         let mut all = roots(tree);
@@ -58,7 +72,9 @@ impl View {
         }
         let ([workspace, merged, upper], mounted_ns) = (all.map(Arc::new), since_1970(mounted));
         let (frozen, is_pinned, only_own_ids) = (None, false, false);
-        Self {
+        Ok(Self {
+            lower: lower.map_or_else(|| workspace.clone(), Arc::new),
+            root_changes,
             workspace,
             merged,
             upper,
@@ -71,7 +87,17 @@ impl View {
             mounted_ns,
             path_rules,
             path,
-        }
+        })
+    }
+
+    /// The top of the image's root, if the branch runs in one.
+    pub fn image_top(&self) -> Option<&Path> {
+        self.tops.last().map(PathBuf::as_path).filter(|it| is_in_image(it))
+    }
+
+    /// Whether a path is in a root that lies on a copy, and not on the workspace's.
+    pub fn is_in_pinned_root(&self, path: &Path) -> bool {
+        is_in_image(path) && !Arc::ptr_eq(&self.lower, &self.workspace)
     }
 
     pub fn is_top(&self, path: &Path) -> bool {

@@ -92,7 +92,7 @@ async fn ask_git(repo: &Repo, query: &Query, command: Vec<OsString>, env: Env) -
 
 /// The worker's whole answer, if there is a worker and it gives one.
 async fn ask_worker(repo: &Repo, env: Env, request: Bytes) -> Option<Vec<u8>> {
-    let argv = [repo.worker.as_ref()?.as_os_str(), OsStr::new(WORKER_FLAG)];
+    let argv = repo.worker.as_ref()?.iter().map(|it| &**it).chain([OsStr::new(WORKER_FLAG)]);
     let worker = Helper::start(&repo.commands, argv, env, request, WORKER_TIMEOUT).ok()?;
     worker.output(MAX_OUTPUT).await
 }

@@ -7,7 +7,7 @@ mod libgit2;
 mod parse;
 mod query;
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -34,14 +34,15 @@ const ANSWERS: usize = 4;
 
 pub(crate) struct Repo {
     commands: Arc<Commands>,
-    worker: Option<PathBuf>,
+    /// How the worker's command line starts.
+    worker: Option<Vec<OsString>>,
     working: Semaphore,
     /// The pages of long answers, by fingerprint.
     kept: CursorCache<Vec<Outcome>>,
 }
 
 impl Repo {
-    pub fn new(commands: Arc<Commands>, worker: Option<PathBuf>) -> Self {
+    pub fn new(commands: Arc<Commands>, worker: Option<Vec<OsString>>) -> Self {
         Self { commands, worker, working: Semaphore::new(ANSWERS), kept: CursorCache::new(ANSWERS) }
     }
 }

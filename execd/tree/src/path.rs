@@ -5,7 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use execd_policy::workspace_path::{STAGED_DIGITS, STAGED_PREFIX};
-pub use execd_policy::workspace_path::{as_path, encode, is_outside, is_staged, outside_name, show};
+pub use execd_policy::workspace_path::{
+    as_path, encode, is_in_image, is_outside, is_staged, outside_name, show,
+};
 use execd_proto::{Code, Error, Result, text};
 
 use crate::errors::path_error;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use execd_policy::{ResolvedPolicy, toolchains};
+use execd_policy::image::USER;
+use execd_policy::net::variables;
+use execd_policy::{Image, ResolvedPolicy, toolchains};
 
 pub const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -19,6 +21,16 @@ pub fn variables(policy: &ResolvedPolicy, uid: u32) -> BTreeMap<String, String> 
     env.insert("HOME".into(), policy.home.to_string_lossy().into());
     env.extend(name.into_iter().flat_map(|name| ["USER", "LOGNAME"].map(|it| (it.into(), name.into()))));
     env.extend(policy.policy_env.clone());
+    env
+}
+
+/// The same in an image, whose own take the place of the owner's. The cell's proxy stays the way out.
+pub fn in_image(policy: &ResolvedPolicy, image: &Image) -> BTreeMap<String, String> {
+    let mut env = defaults();
+    env.extend(
+        [("HOME", "/root"), ("USER", USER), ("LOGNAME", USER)].map(|(name, it)| (name.into(), it.into())),
+    );
+    env.extend(image.env.clone().into_iter().chain(variables::for_cell()).chain(policy.policy_env.clone()));
     env
 }
 

@@ -10,7 +10,7 @@
 //! | the same, for a branch | `Overlaid` too, after `Home` | |
 //! | the same, on a committer's socket | `Started`, `Built` | the socket is the committer's channel |
 //! | `Build`, for the `landlock` backend | `Built` | the launcher stays as the reaper |
-//! | `Record` | `Started`, `Built`; for the `landlock` backend, `Done` | the socket is the recorder's channel |
+//! | `Record` | `Home` in an image, `Started`, `Built`; for the `landlock` backend, `Done` | the socket is the recorder's channel |
 //! | `Refresh` | `Scanned` | it exits, as for all below |
 //! | `Grant` | `Prepared`, `Done` | |
 //! | `Revoke` | `Revoked` | |
@@ -99,7 +99,7 @@ fn obey() -> io::Result<()> {
         Order::Record(spec) => {
             let built = match spec.backend {
                 Backend::Landlock => landlock::build_recorder(alone, &spec, &channel).map(Some),
-                _ => namespaces::build_recorder(alone, &spec, &channel),
+                _ => namespaces::build_recorder(alone, &spec, fds, &channel),
             };
             match built {
                 Ok(Some((workspace, options))) => {
@@ -121,8 +121,8 @@ fn obey() -> io::Result<()> {
             namespaces::change(alone, &order.owner, fds, &channel, |cell| masks::apply(&order, cell))
         }
         Order::GitConfig { spec, config } => git_config::take(alone, &spec, &config, fds, &channel),
-        Order::Pin { owner, root, pins } => {
-            namespaces::change(alone, &owner, fds, &channel, |cell| git_protect::pin(&pins, &root, cell))
+        Order::Pin { owner, workdir, pins } => {
+            namespaces::change(alone, &owner, fds, &channel, |cell| git_protect::pin(&pins, &workdir, cell))
         }
         Order::TcpSockets { ipv6 } => sockets::tcp(ipv6, fds, &channel),
         Order::UnixListener { owner, path, links, real } => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::SystemTime;
 
-use execd_policy::{Backend, CellPath, DirectoryId, GrantedPath, HostPath, ResolvedPolicy};
+use execd_policy::{Backend, CellPath, DirectoryId, GrantedPath, HostPath, ResolvedPolicy, Workdir};
 use execd_proto::Limits;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,8 @@ pub const SWEEP: Signal = Signal::USR1;
 pub enum Order {
     /// Build a cell. Comes with the helper's socket, a committer's for a branch, then the home's namespaces if they exist.
     Build(Box<Spec>),
-    /// Start a workspace's recorder. `journal` and `private` both name its directory.
+    /// Start a workspace's recorder, whose directory is `journal`. In an image it comes with the home's namespaces, if
+    /// they exist.
     Record(Box<Spec>),
     /// Scan the owner's files again, and bring a live cell up to date.
     Refresh(Box<Refresh>),
@@ -48,7 +49,7 @@ pub enum Order {
     /// Take what is harmless of the lock file beside this config.
     GitConfig { spec: Box<Spec>, config: CellPath },
     /// Protect these files of git's, making their placeholders.
-    Pin { owner: User, root: CellPath, pins: Vec<Pin> },
+    Pin { owner: User, workdir: Workdir, pins: Vec<Pin> },
     /// Make TCP sockets in a live cell. Comes with its user and network namespaces.
     TcpSockets { ipv6: bool },
     /// Listen in a live cell for the machine's socket at `path`. Comes with its user and mount namespaces.
@@ -123,7 +124,7 @@ pub struct Spec {
     pub wanted: Vec<(String, String)>,
     /// Where execd keeps its journal.
     pub journal: HostPath,
-    /// Where the private home and the toolchains' changes are kept.
+    /// Where the private home and the toolchains' changes are kept, or else the changes to an image.
     pub private: HostPath,
     /// Where the launcher may put what the host is to delete.
     pub spent: HostPath,

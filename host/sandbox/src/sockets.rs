@@ -17,7 +17,7 @@ use crate::mount::mountpoints::MountPoints;
 use crate::order::{BATCH, Report, report};
 use crate::restrict::userns;
 use crate::user::User;
-use crate::{handshake, mount, path};
+use crate::{handshake, mount};
 
 pub fn tcp(ipv6: bool, namespaces: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let make = || -> io::Result<()> {
@@ -53,9 +53,9 @@ pub fn unix(
 /// No command can write on the way to `path`.
 fn listen(path: &Path, user: &User) -> io::Result<UnixListener> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let root = &mount::writable(&path::open("/".as_ref())?)?;
+    let (root, inner) = &mount::own_files(parent)?;
     let dir = MountPoints::New { root, user, within: Backing::Scratch }
-        .open(&parent.into(), FileType::Directory)?;
+        .open(&Path::new("/").join(inner).into(), FileType::Directory)?;
     // bind takes a path of at most 108 bytes, so it gets a short one, which is then renamed.
     let fresh = execd_proto::fresh_id();
     let listener =

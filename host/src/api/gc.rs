@@ -158,6 +158,12 @@ async fn leftovers(host: &Api, dry_run: bool) -> Result<Vec<String>> {
             }
         }
     }
+    for dir in super::own_directory::abandoned(host).await? {
+        freed.push("the directory of a workspace that was never made".into());
+        if !dry_run {
+            store::discard(dir).await;
+        }
+    }
     for scope in host.store.dead_scopes().await? {
         freed.push("the ids of a workspace that is gone".into());
         if !dry_run {

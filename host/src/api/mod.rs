@@ -13,6 +13,7 @@ mod grants;
 mod held;
 mod images;
 mod lease;
+mod own_directory;
 mod postponed;
 mod project;
 mod queries;

@@ -1,19 +1,23 @@
 //! Opening, making and managing workspaces: checks what a client asks, and hands it to the supervisor.
 
+use std::collections::BTreeMap;
+
 use execd_policy::project::{Git, git_in};
-use execd_policy::{Backend, DirectoryId, SecretValues};
+use execd_policy::{Backend, DirectoryId, HostPath, Image, Pulled, SecretValues, image};
 use execd_proto::text::{check_name, is_name_char};
 use execd_proto::*;
 use execd_sandbox::user::User;
 
 use super::gc::{self, KEPT_ORPHANS, Orphans};
+use super::own_directory::OwnDirectory;
 use super::project;
 use super::route::Client;
 use crate::account::{Charge, MAX_WORKSPACES};
 use crate::cell::limits;
 use crate::lock;
+use crate::outbox::Named;
 use crate::secrets::Values;
-use crate::store::{Operation, Record, Setup};
+use crate::store::{Operation, Record, Setup, fresh_key};
 use crate::workspace::{Claim, Opening, WorkspaceAction, WorkspaceMessage};
 
 /// Resolves the cell that a client wants, with `owner`'s rights.
@@ -22,16 +26,58 @@ pub(super) async fn resolve(
     owner: &User,
     wanted: Open,
 ) -> Result<(Setup, Option<DirectoryId>)> {
+    let mut image = None;
+    if wanted.policy.as_ref().is_some_and(|it| !it.image.is_empty()) {
+        // A wrong directory is found before a pull is waited for.
+        let (directory, host_paths) = (wanted.directory.clone(), client.host.host_paths.clone());
+        let find =
+            move || execd_policy::resolve(&directory, &Policy::default(), &BTreeMap::new(), &host_paths);
+        let root = client.host.acting_as(owner, find).await??.root;
+        image = Some(Box::pin(pull(client, owner, &wanted, Some(&root))).await?.1);
+    }
+    resolve_in(client, owner, wanted, image).await
+}
+
+/// Refuses a cell that this host cannot build.
+fn admit(client: &Client, wanted: &Open) -> Result<Backend> {
+    let backend = Backend::named(&wanted.backend)?;
+    client.host.config.admit(backend)?;
+    wanted
+        .policy
+        .iter()
+        .try_for_each(|it| image::check(it).and_then(|()| backend.admit(it)))
+        .map(|()| backend)
+}
+
+/// The image that a client wants for the workspace at `root`, pulled if the owner lacks it.
+async fn pull(
+    client: &Client,
+    owner: &User,
+    wanted: &Open,
+    root: Option<&HostPath>,
+) -> Result<(Pulled, Image)> {
+    admit(client, wanted)?;
+    let (policy, caller) =
+        (wanted.policy.clone().unwrap_or_default(), wanted.caller.clone().unwrap_or_default());
+    let pulled = client.host.images.ensure(owner, &policy.image, &caller).await?;
+    Image::new(pulled.clone(), &policy, root).map(|image| (pulled, image))
+}
+
+/// As [`resolve`], once the image is known.
+async fn resolve_in(
+    client: &Client,
+    owner: &User,
+    wanted: Open,
+    image: Option<Image>,
+) -> Result<(Setup, Option<DirectoryId>)> {
+    let (backend, host_paths) = (admit(client, &wanted)?, client.host.host_paths.clone());
     let (policy, Caller { env, secrets, .. }) =
         (wanted.policy.unwrap_or_default(), wanted.caller.unwrap_or_default());
-    let (backend, host_paths) = (Backend::named(&wanted.backend)?, client.host.host_paths.clone());
-    client.host.config.admit(backend)?;
-    backend.admit(&policy)?;
     let uid = owner.uid;
     let resolve = move || {
         let history = policy.history;
         let (mut policy, linked) =
-            execd_policy::resolve_with_links(&wanted.directory, &policy, None, &env, &host_paths)?;
+            execd_policy::resolve_with_links(&wanted.directory, &policy, image, &env, &host_paths)?;
         let spellings = [Some(&wanted.directory), env.get("PWD")].into_iter().flatten();
         spellings.filter_map(|it| path::from_wire(it)).for_each(|given| policy.add_spelling(&given));
         limits::means(&policy.limits)?;
@@ -77,8 +123,10 @@ async fn open_exactly(client: &Client, request: &Open) -> Result<Workspace> {
         }
     };
     let named = &client.responder.outbox.named;
+    let (secrets, image) =
+        (setup.values.of_policy.clone(), setup.policy.image.as_ref().map(|it| it.name.clone()));
     match request.policy {
-        Some(_) => lock(named).insert(record.key, setup.values.of_policy.clone()),
+        Some(_) => lock(named).insert(record.key, Named { secrets, image }),
         None => lock(named).remove(&record.key),
     };
     let opening = Opening {
@@ -122,18 +170,47 @@ async fn reserve_slot(Client { host, user, responder, .. }: &Client) -> Result<C
 pub(crate) async fn create(client: &Client, request: &Create, operation: Operation) -> Result<Reply> {
     let (Client { host, user, .. }, name) = (client, &request.name);
     check_name(name, "workspace")?;
-    let Create { directory, policy, backend, caller, .. } = request.clone();
-    let (setup, _) =
-        resolve(client, user, Open { directory, policy, backend, caller, ..Open::default() }).await?;
-    setup.values.of_policy.require(&setup.policy.net.secrets)?;
-    let root = setup.policy.root.clone();
     let _name = host.workspaces.claim(user.uid, Claim::Name(name.clone())).await;
-    let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
     if host.store.record_named(user.uid, name).await?.is_some() {
         let next = "Choose another name, or destroy that workspace first.";
         return Err(Error::new(Code::Exists, format_args!("there is already a workspace {name:?}"), next));
     }
-    let mut wanted = Record::new(name.clone(), user.clone(), true, setup);
+    let Create { directory, policy, backend, caller, .. } = request.clone();
+    let wanted = Open { directory, policy, backend, caller, ..Open::default() };
+    if !wanted.directory.is_empty() {
+        let (setup, _) = resolve(client, user, wanted).await?;
+        return Box::pin(record(client, request, setup, fresh_key(), operation)).await;
+    }
+    if wanted.policy.as_ref().is_none_or(|it| it.image.is_empty()) {
+        return Err(Error::invalid(
+            "a workspace needs a directory or an image",
+            "Name its directory, or pass `--image`.",
+        ));
+    }
+    let (pulled, image) = Box::pin(pull(client, user, &wanted, None)).await?;
+    let own = Box::pin(OwnDirectory::new(host, user, &pulled, &image)).await?;
+    let created = async {
+        let wanted = Open { directory: own.tree.to_string(), ..wanted };
+        let (setup, _) = resolve_in(client, user, wanted, Some(image)).await?;
+        record(client, request, setup, own.key, operation).await
+    };
+    let created = Box::pin(created).await;
+    own.settle(host).await;
+    created
+}
+
+/// Makes a workspace whose name the caller has claimed.
+async fn record(
+    client: &Client,
+    request: &Create,
+    setup: Setup,
+    key: i64,
+    operation: Operation,
+) -> Result<Reply> {
+    let (Client { host, user, .. }, root) = (client, setup.policy.root.clone());
+    setup.values.of_policy.require(&setup.policy.net.secrets)?;
+    let _directory = host.workspaces.claim(user.uid, Claim::Directory(root.clone())).await;
+    let mut wanted = Record { key, ..Record::new(request.name.clone(), user.clone(), true, setup) };
     wanted.running = !request.no_start;
     match host.store.record_on(user.uid, &root.to_string()).await? {
         Some(other) if other.named => {
@@ -177,14 +254,27 @@ pub(crate) async fn rebuild(client: &Client, request: &Rebuild, operation: Opera
         caller.env = current.policy.variables();
     }
     caller.env.extend(current.policy.spelling().map(|it| ("PWD".into(), it.to_string())));
-    let wanted = Open {
+    let mut wanted = Open {
         directory: current.policy.root.to_string(),
         policy: request.policy.clone().or_else(|| Some(current.policy.to_proto_as_given())),
         backend: if request.backend.is_empty() { current.backend.name() } else { &request.backend }.into(),
         caller: Some(caller),
         ..Open::default()
     };
-    let (mut setup, _) = resolve(client, &owner, wanted).await?;
+    let names_image = request.policy.as_ref().is_some_and(|it| !it.image.is_empty());
+    let (mut setup, _) =
+        match current.policy.image.clone().filter(|it| it.own_directory || request.policy.is_none()) {
+            None => resolve(client, &owner, wanted).await?,
+            // The name may lead to another image by now, and what commands have changed belongs to this one.
+            Some(kept) if !names_image => resolve_in(client, &owner, wanted, Some(kept)).await?,
+            Some(old) => {
+                let policy = wanted.policy.get_or_insert_default();
+                policy.workdir =
+                    Some(policy.workdir.clone()).filter(|it| !it.is_empty()).unwrap_or(old.workdir.into());
+                let (_, image) = Box::pin(pull(client, &owner, &wanted, None)).await?;
+                resolve_in(client, &owner, wanted, Some(image)).await?
+            }
+        };
     // A rule that stays keeps its value, unless another is given.
     let given = std::mem::replace(&mut setup.values.of_policy, current.values.of_policy);
     setup.values.of_policy.add(&given);

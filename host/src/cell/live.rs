@@ -121,6 +121,11 @@ impl Cell {
         }
     }
 
+    /// The image that it runs in.
+    pub fn image(&self) -> Option<&execd_policy::Image> {
+        self.refresher.order.spec.policy.image.as_ref()
+    }
+
     /// What the cell lacks of the owner's tools.
     pub fn unshown_tools(&self) -> &[Unshown] {
         &self.refresher.unshown

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use execd_policy::{CellPath, HostPath, PathRules};
+use execd_policy::{CellPath, HostPath, PathRules, Workdir};
 use execd_proto::{Code, Error, Result, Retry};
 use execd_sandbox::order::{Mask, Masking, Spec};
 use execd_sandbox::path::by_descriptor;
@@ -56,7 +56,7 @@ enum Source {
 impl MaskFinder {
     /// `None` if the policy has no hidden or read-only path.
     pub fn new(Spec { policy, branch, .. }: &Spec, dirs: Option<BranchDirs>) -> Result<Option<Self>> {
-        let (root, path_rules) = (policy.root.clone(), policy.path_rules()?);
+        let (root, path_rules) = (policy.workdir(), policy.path_rules()?);
         let frozen = branch.as_ref().and_then(|it| it.frozen.as_ref());
         let is_pinned = frozen.is_some_and(|it| it.pinned && it.name.is_some());
         let own =
@@ -92,12 +92,12 @@ impl MaskFinder {
 }
 
 pub(super) fn order(spec: &Spec, masks: Vec<Mask>, lifted: Vec<CellPath>) -> Masking {
-    let (owner, root) = (spec.owner.clone(), spec.policy.root.in_cell());
+    let (owner, root) = (spec.owner.clone(), spec.policy.workdir().at);
     Masking { owner, root, masks, lifted }
 }
 
 struct Walker {
-    root: HostPath,
+    root: Workdir,
     sources: Arc<[Source]>,
     path_rules: PathRules,
     /// Absent once the kernel has refused a watch. Then every walk is of the whole workspace.
@@ -168,7 +168,7 @@ impl Walker {
         let mut found = BTreeSet::new();
         while let Some(path) = self.ahead.pop_first() {
             self.name_bytes -= cost(&path);
-            let full = HostPath::from(self.root.join(&path).components().collect::<PathBuf>());
+            let full = HostPath::from(self.root.real.join(&path).components().collect::<PathBuf>());
             let is_top = path.as_os_str().is_empty();
             let mut hidden = self.path_rules.hides(&path);
             let is_entered = !hidden && self.path_rules.may_lie_beneath(&path);
@@ -182,7 +182,7 @@ impl Walker {
                 }
             }
             if hidden || (!is_top && self.path_rules.seals_from(&path)) {
-                found.insert(Mask { path: full.in_cell(), hidden });
+                found.insert(Mask { path: self.root.in_cell(&full), hidden });
             }
             if found.len() > MAX_FOUND {
                 return Err(too_many(format_args!("more than {MAX_FOUND} paths are to be hidden")));
@@ -233,7 +233,7 @@ impl Walker {
     }
 
     fn stop_watching(&mut self, error: Errno) {
-        tracing::warn!("cannot watch {}, so each action will walk it: {error}", self.root);
+        tracing::warn!("cannot watch {}, so each action will walk it: {error}", self.root.real);
         self.name_bytes -= self.watched.drain().map(|(_, dir)| cost(&dir)).sum::<usize>();
         self.inotify = None;
     }

@@ -50,6 +50,56 @@ type Slot = tokio::sync::Mutex<Weak<Home>>;
 #[derive(Default)]
 pub(crate) struct Homes(Mutex<HashMap<HostPath, Weak<Slot>>>);
 
+/// A share in a home, for as long as a cell or a recorder has its mounts.
+pub(super) struct HomeShare {
+    slot: Arc<Slot>,
+    pub home: Arc<Home>,
+}
+
+impl Homes {
+    /// Starts a launcher in the home of `spec`, which it mounts if no other has. `fds` go before the home's own. Also
+    /// says whether the launcher has changed what other cells see.
+    pub(super) async fn start_in(
+        &self,
+        program: &Path,
+        spec: &mut Spec,
+        order: fn(Box<Spec>) -> Order,
+        fds: Vec<OwnedFd>,
+    ) -> Result<(Launcher, Socket, HomeShare, bool)> {
+        let slot = crate::shared_entry(&mut crate::lock(&self.0), spec.private.clone(), Slot::default);
+        let mut mounted = slot.lock().await;
+        let shared = mounted.upgrade();
+        if let Some(home) = &shared {
+            home.wanted.add_to(spec);
+        }
+        let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
+        let all: Vec<_> = fds.iter().chain(joined).map(AsFd::as_fd).collect();
+        let (mut launcher, socket) = Launcher::start(program, &order(spec.clone().into()), &all).await?;
+        drop(fds);
+        let (report, mut fds) = launcher.report_with_any(&socket, report!(Home(_))).await?;
+        let contexts = fds.split_off(fds.len().min(2));
+        let ([user, mount], (branches, wanted)) =
+            (handshake::exactly(fds).map_err(failed)?, Default::default());
+        let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount, branches, wanted }));
+        home.branches.keep(&report, contexts)?;
+        *mounted = Arc::downgrade(&home);
+        drop(mounted);
+        Ok((launcher, socket, HomeShare { slot, home }, report.changed))
+    }
+}
+
+impl HomeShare {
+    pub async fn release(self) {
+        unmount(self.slot.clone(), self).await;
+    }
+}
+
+/// The last close of a mount namespace unmounts it, which waits on the kernel.
+async fn unmount(slot: Arc<Slot>, held: impl Send + 'static) {
+    let _unmounting = slot.lock().await;
+    let _ = tokio::task::spawn_blocking(move || drop(held)).await;
+}
+
 /// What the host holds of a live cell's namespaces.
 pub(super) struct Namespaces {
     pub owner: User,
@@ -82,23 +132,9 @@ pub(super) async fn launch(
 
     let (helper_socket, helpers) = launcher::socketpair().map_err(failed)?;
 
-    let slot = crate::shared_entry(&mut crate::lock(&homes.0), spec.private.clone(), Slot::default);
-    let mut mounted = slot.lock().await;
-    let shared = mounted.upgrade();
-    if let Some(home) = &shared {
-        home.wanted.add_to(spec);
-    }
-    let joined = shared.iter().flat_map(|home| [&home.user, &home.mount]);
-    let fds: Vec<_> = [&helpers].into_iter().chain(&far).chain(joined).map(AsFd::as_fd).collect();
-    let (mut launcher, socket) = Launcher::start(program, &Order::Build(spec.clone().into()), &fds).await?;
-    drop((helpers, far));
-    let (report, mut fds) = launcher.report_with_any(&socket, report!(Home(_))).await?;
-    let contexts = fds.split_off(fds.len().min(2));
-    let ([user, mount], (branches, wanted)) = (handshake::exactly(fds).map_err(failed)?, Default::default());
-    let home = shared.unwrap_or_else(|| Arc::new(Home { user, mount, branches, wanted }));
-    home.branches.keep(&report, contexts)?;
-    *mounted = Arc::downgrade(&home);
-    drop(mounted);
+    let fds = [helpers].into_iter().chain(far).collect();
+    let (mut launcher, socket, HomeShare { slot, home }, has_changed) =
+        homes.start_in(program, spec, Order::Build, fds).await?;
     let overlays = match spec.branch {
         Some(_) => Overlays::receive(&mut launcher, &socket, &home.branches).await.map(Some),
         None => Ok(None),
@@ -118,7 +154,7 @@ pub(super) async fn launch(
     let sockets = Sockets::new(launcher.report_with_any(&socket, report!(Sockets)).await?.1)?;
     launcher.process.wait().await;
     let masks = MaskFinder::new(spec, dirs)?;
-    if report.changed {
+    if has_changed {
         home.remask(&slot).await?;
     }
     let (owner, grants) = (spec.owner.clone(), Vec::new());
@@ -220,11 +256,8 @@ impl Namespaces {
         Ok(rustix::io::retry_on_intr(|| poll(&mut table, Some(&Timespec::default())))? > 0)
     }
 
-    /// The last close of a mount namespace unmounts it, which waits on the kernel.
     pub async fn release(mut self) {
         OptionFuture::from(self.git_config.take().map(ConfigService::finish)).await;
-        let slot = self.slot.clone();
-        let _unmounting = slot.lock().await;
-        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
+        unmount(self.slot.clone(), self).await;
     }
 }

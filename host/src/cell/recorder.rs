@@ -1,6 +1,6 @@
 //! The host's hold on a recorder: the process that keeps the history of a workspace in place.
 //!
-//! It has walls of its own and shares nothing with the cell, so either can start or end without the other.
+//! It has walls of its own and shares with the cell only the root of an image, so either can start or end without the other.
 
 use std::io::PipeReader;
 use std::path::Path;
@@ -10,10 +10,12 @@ use execd_policy::Backend;
 use execd_proto::{Channel, Result};
 use execd_sandbox::failed;
 use execd_sandbox::order::{Order, Spec};
+use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 
 use super::launcher::{Launcher, in_time, last_words, report};
 use super::live::{EXIT_TIME, check_room, kill};
+use super::namespaces::{HomeShare, Homes};
 use super::process::Process;
 use crate::peer::Peer;
 
@@ -22,22 +24,29 @@ pub(crate) struct Recorder {
     pub peer: Peer,
     process: Process,
     stderr: PipeReader,
+    home: Option<HomeShare>,
 }
 
 impl Recorder {
     /// Returns once it is confined. Its recovery comes before its first reply.
-    pub async fn launch(program: &Path, spec: Spec) -> Result<Self> {
+    pub async fn launch(program: &Path, homes: &Homes, mut spec: Spec) -> Result<Self> {
         check_room().map_err(failed)?;
         let launch = async {
             let backend = spec.backend;
-            let (mut launcher, socket) = Launcher::start(program, &Order::Record(spec.into()), &[]).await?;
+            let ((mut launcher, socket), home) = if spec.policy.image.is_some() {
+                let (launcher, socket, home, _) =
+                    homes.start_in(program, &mut spec, Order::Record, Vec::new()).await?;
+                ((launcher, socket), Some(home))
+            } else {
+                (Launcher::start(program, &Order::Record(spec.into()), &[]).await?, None)
+            };
             if backend == Backend::Landlock {
                 let ((), []) = launcher.report(&socket, report!(Done)).await?;
             } else {
                 launcher.process = launcher.built(&socket).await?.0;
             }
             let peer = Peer::new(Channel::from_fd(socket.into_inner()).map_err(failed)?);
-            Ok(Self { peer, process: launcher.process, stderr: launcher.stderr })
+            Ok(Self { peer, process: launcher.process, stderr: launcher.stderr, home })
         };
         in_time(launch).await
     }
@@ -49,6 +58,7 @@ impl Recorder {
             Ok(ended) => ended,
             Err(_) => kill(&mut self.process).await,
         };
+        OptionFuture::from(self.home.map(HomeShare::release)).await;
         ended + &last_words(&self.stderr)
     }
 }

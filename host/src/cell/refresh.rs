@@ -84,7 +84,7 @@ impl Refresher {
         let (pins, exclusions) = std::mem::take(&mut self.deferred);
         self.hold(&pins, exclusions).await?;
         let Spec { owner, policy, .. } = &self.order.spec;
-        Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), root: policy.root.in_cell(), pins }))
+        Ok((!pins.is_empty()).then(|| Order::Pin { owner: owner.clone(), workdir: policy.workdir(), pins }))
     }
 
     async fn hold(&mut self, pins: &[Pin], exclusions: Vec<Exclusion>) -> Result<()> {

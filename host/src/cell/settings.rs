@@ -81,9 +81,14 @@ impl Settings {
         let may_lift = |path: &&HostPath| {
             path.strip_prefix(&spec.policy.root).is_ok_and(|it| !rules.seals(it) && !rules.hides(it))
         };
-        let read_only = paths.iter().map(|path| Mask { path: path.in_cell(), hidden: false }).collect();
-        let order =
-            masks::order(spec, read_only, lifted.iter().filter(may_lift).map(HostPath::in_cell).collect());
+        let workdir = spec.policy.workdir();
+        let read_only =
+            paths.iter().map(|path| Mask { path: workdir.in_cell(path), hidden: false }).collect();
+        let order = masks::order(
+            spec,
+            read_only,
+            lifted.iter().filter(may_lift).map(|it| workdir.in_cell(it)).collect(),
+        );
         cell.remount(program, &Order::Mask(order)).await?;
         (self.mounted, self.is_stale, self.sealed) = (targets, false, paths);
         remove_placeholders(spec, lifted).await

@@ -70,7 +70,7 @@ impl Cell {
     ) -> Result<UnixListener> {
         let walls = self.namespaces()?;
         let aliases = policy.aliases.iter().filter(|(_, real)| real == path).map(|(alias, _)| alias);
-        let links = aliases.chain([path]).map(HostPath::in_cell).collect();
+        let links = aliases.chain([path]).map(|it| policy.workdir().in_cell(it)).collect();
         let real = policy.real_trees(walls.grants.iter().map(|it| &it.path));
         let order = Order::UnixListener { owner: walls.owner.clone(), path: path.clone(), links, real };
         let [listener] = obtain(program, order, walls, &walls.mount_namespace).await?;

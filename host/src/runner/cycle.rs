@@ -74,7 +74,12 @@ impl Runner {
             granted: self.granted_with(setup).0.writable().cloned().collect(),
             wanted: Vec::new(),
             journal: journal.into(),
-            private: home.into(),
+            private: setup
+                .policy
+                .image
+                .as_ref()
+                .map_or(home.clone(), |it| home.join("roots").join(&it.id))
+                .into(),
             host_paths: self.host.host_paths.clone(),
             branch: None,
             cgroup: None,
@@ -304,6 +309,9 @@ impl Runner {
     /// Deletes the folder and the ids, and from now on refuses all with `answer`. `gc` removes what a failure leaves.
     pub async fn vanish(&mut self, answer: Error) {
         self.lifecycle.state = State::Ended(answer);
+        if self.record.branch.is_none() && self.record.setup.policy.has_own_directory() {
+            store::discard(self.host.state.own_directory(self.record.key)).await;
+        }
         store::discard(self.host.state.folder(self.record.key)).await;
         let _ = self.host.store.drop_scope(self.record.scope()).await;
     }

@@ -136,8 +136,8 @@ impl Runner {
                 None => return job.refuse(self.keeper_is_late()),
             },
         };
-        if self.record.branch.is_some() && matches!(job.action, Action::Rewind(_)) {
-            self.lifecycle.cell_mut().into_iter().for_each(|relay| relay.cell.outdate());
+        if let (Action::Rewind(_), Some(relay)) = (&job.action, self.lifecycle.cell_mut()) {
+            if self.record.branch.is_some() { relay.cell.outdate() } else { relay.cell.home_changed() }
         }
         let id = job.id.clone();
         let pending = Pending { first: job, joined: Vec::new(), reservation, intent, sent: true, arrival: 0 };

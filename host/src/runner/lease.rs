@@ -110,13 +110,20 @@ impl Runner {
             Some(_) => "Wait until its agent has ended, or do this in a fork, from `branch create --from`.",
             None => "Wait until its agent has ended, or start agents without --in-place.",
         };
+        let image = policy.image.as_ref().map(|it| &it.name);
+        if let Some(wanted) = named.as_ref().and_then(|it| it.image.as_ref()).filter(|it| Some(*it) != image)
+        {
+            let message =
+                format_args!("the branch was not made in the image {wanted}, and keeps its own system");
+            return Err(Error::new(Code::Conflict, message, "Leave out `--image`, or make another branch."));
+        }
         match (lease.and_then(|it| it.granted.net.secrets.first()), policy.net.secrets.first()) {
             _ if named.is_some() && lease.is_some_and(|it| it.base.is_some()) => {
                 busy("an agent runs in the branch, under a policy of its own".into(), wait)
             }
             _ if !is_command(&job.action) => Ok(()),
             (Some(secret), _) => busy(lacks(secret), wait),
-            (_, Some(secret)) if named.as_ref() != Some(&values.of_policy) => busy(
+            (_, Some(secret)) if named.as_ref().map(|it| &it.secrets) != Some(&values.of_policy) => busy(
                 lacks(secret),
                 "Name the same policy and secrets, or wait for the commands that named them.",
             ),

@@ -38,8 +38,10 @@ impl Runner {
         if !self.host.is_serving() {
             return Err(store::stopping());
         }
-        let spec = self.spec(&self.record.setup, self.recorder_dir(), self.recorder_dir());
-        let recorder = Recorder::launch(&self.host.config.launcher, spec).await?;
+        let setup = &self.record.setup;
+        let home = if setup.policy.image.is_some() { self.home(setup) } else { self.recorder_dir() };
+        let spec = self.spec(setup, self.recorder_dir(), home);
+        let recorder = Recorder::launch(&self.host.config.launcher, &self.host.homes, spec).await?;
         drop(turn);
         let peer = recorder.peer.clone();
         (self.recording, self.last_used) =

@@ -100,6 +100,9 @@ impl Relay {
     }
 
     pub fn send(&mut self, mut job: Job, reservation: Option<Reservation>, intent: Option<Intent>) {
+        if let Some((image, Some(caller))) = self.cell.image().zip(job.action.command_caller()) {
+            caller.env.retain(|name, _| image.inherits(name));
+        }
         self.network.iter().for_each(|network| network.starting(&job.id, job.who, &mut job.action));
         // An id that is not remembered may be in flight twice, so execd gets another.
         let id = if reservation.is_some() { job.id.clone() } else { fresh_id() };

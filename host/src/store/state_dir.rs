@@ -82,6 +82,16 @@ impl StateDir {
         self.folders().join(format!("{key:016x}"))
     }
 
+    /// The directory that holds each [`Self::own_directory`]. Any user may pass through it.
+    pub fn own_directories(&self) -> PathBuf {
+        self.path.join("directories")
+    }
+
+    /// What holds the files of a workspace that has no directory of its owner's. Only that owner may enter it.
+    pub fn own_directory(&self, key: i64) -> PathBuf {
+        self.own_directories().join(format!("{key:016x}"))
+    }
+
     /// The directory that holds a workspace's frozen layers.
     pub fn frozen(&self, key: i64) -> PathBuf {
         self.folder(key).join("frozen")

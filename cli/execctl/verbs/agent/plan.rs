@@ -42,15 +42,26 @@ pub struct Plan {
 impl Plan {
     /// Makes and starts nothing but the socket.
     pub async fn new(host: &Client, global: &Global, agent: Named) -> Result<Self> {
-        let directory = match &global.workspace {
-            Some(name) => from_wire(&host.call(execd_proto::Show { name: name.clone() }).await?.directory)
-                .unwrap_or_default(),
-            None => global.locate(host).await?.0,
+        let (directory, mut in_image) = match &global.workspace {
+            Some(name) => {
+                let workspace = host.call(execd_proto::Show { name: name.clone() }).await?;
+                (from_wire(&workspace.directory).unwrap_or_default(), !workspace.image_id.is_empty())
+            }
+            None => (global.locate(host).await?.0, false),
         };
         let flags = global.policy_here(host, &global.policy).await?.unwrap_or_default();
         let (mut policy, sourced, policy_file) = agent.policy()?;
         // Lists grow, and the flags' single values win.
         policy.merge(&flags.encode_to_vec()[..]).map_err(Error::internal)?;
+        in_image |= !policy.image.is_empty();
+        if in_image {
+            let next = "Run the agent outside, and give it the image's tools with `execctl --image REF mcp`.";
+            return Err(Error::new(
+                execd_proto::Code::Unsupported,
+                "an agent needs the machine's system, and not an image",
+                next,
+            ));
+        }
         let writable = Writable::find(host, &directory, &policy).await?;
         agent.file.iter().try_for_each(|file| writable.check(file, "the profile"))?;
         policy_file.iter().try_for_each(|file| writable.check(file, "the profile's policy"))?;

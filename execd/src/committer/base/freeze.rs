@@ -5,6 +5,7 @@
 //! | `tree` | the copies |
 //! | `tree-seal` | a whiteout under each frozen directory that has nothing live beneath it, which ends a lookup there |
 //! | `git`, `git-seal` | the same for a git directory outside the workspace |
+//! | `home-…`, `home-….stamp` | in a pinned one, the workspace's changes to its `image` |
 //! | `snapshot` | what the originals were, and which paths were left live |
 //!
 //! Whiteouts stand in for opaque xattrs, which under root's overlay only root could set.
@@ -22,7 +23,7 @@ use execd_tree::snapshot::{FileState, Snapshot, clone_or_copy};
 use execd_tree::{Meta, READ, Root, beneath, modified_at};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 
-use super::cannot_use;
+use super::{cannot_use, image};
 use crate::committer::apply::Meter;
 use crate::committer::capture::workspace::{BUDGET, Capture, Found, Size, Uncopied};
 use crate::committer::content;
@@ -82,11 +83,13 @@ pub(in crate::committer) fn make(
         );
         return Err(Error::new(Code::TooLarge, message, next));
     }
+    let in_root = if pinned { image::Changes::list(view)? } else { None };
     meter.start(captured.found.len());
     let uncopied = captured.uncopied.into_iter().map(|it| it.0).collect();
     let draft = PathBuf::from(format!("{name}.new"));
     let built = build(view, layers, &draft, captured.found, uncopied, pinned, meter);
     built
+        .and_then(|()| in_root.map_or(Ok(()), |it| it.copy(layers, &draft)))
         .and_then(|()| Ok(fs::renameat_with(layers, &draft, layers, name, fs::RenameFlags::NOREPLACE)?))
         .map_err(cannot_use("copy the workspace"))
 }
@@ -144,6 +147,12 @@ fn build(
     }
     entries.extend(dirs.into_iter().chain(others).filter_map(|it| Some((it.path, it.original?.1))));
     Snapshot::write(&create(layers, draft.join(SNAPSHOT))?, entries, &live)
+}
+
+/// Copies an entry that is no directory, from one open directory to another. Says whether it could be read.
+pub(super) fn copy_entry(path: &Path, meta: Meta, from: &OwnedFd, to: &OwnedFd) -> io::Result<bool> {
+    let mut entry = Copy { path: path.into(), original: Some((meta, meta.into())), copy: None };
+    entry.make(Some(from), to).map(|()| entry.copy.is_some())
 }
 
 impl Copy {

@@ -8,9 +8,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use execd_proto::{FileKind, Result};
-use execd_tree::Meta;
 use execd_tree::data::read_whole;
 use execd_tree::snapshot::{FileState, Origin};
+use execd_tree::{Meta, Root};
 
 use super::notes::Record;
 use super::{Base, may_hold_entries};
@@ -84,19 +84,24 @@ impl LiveNotes {
             };
             // A directory's ctime moves with its mtime when an entry comes or goes, and each entry is noted by itself.
             let is_explained = meta.is_dir() && meta.changed_ns == meta.modified_ns;
-            if in_doubt || (meta.changed_ns > base.since() && !is_explained) {
+            // An image's files get a new ctime when another image comes to share them.
+            let is_pinned = view.is_in_pinned_root(path);
+            if in_doubt || (meta.changed_ns > base.since() && !is_explained && !is_pinned) {
                 return Origin::Unknown;
             }
             let mut was = FileState::from(meta);
             if is_state && meta.size <= MAX_HASHED_FILE {
-                let _ = content::keep(&base.store, path, &(view.workspace.clone(), path.clone()), &mut was);
+                let _ = content::keep(&base.store, path, &(view.lower.clone(), path.clone()), &mut was);
             }
             // A deleted file is not read, so that deleting a large tree stays cheap.
-            if meta.kind == FileKind::Symlink || (it.branch.is_some() && meta.size <= MAX_HASHED_FILE) {
-                reader.fill(&view.workspace, path, &mut was);
+            let is_in = |root: &Root| root.stat(path).is_ok_and(|now| now.version() == meta.version());
+            let is_wanted =
+                meta.kind == FileKind::Symlink || (it.branch.is_some() && meta.size <= MAX_HASHED_FILE);
+            // Only its content tells that a copy is still the same as the workspace's file.
+            if is_wanted || (is_pinned && !is_in(&view.workspace)) {
+                reader.fill(&view.lower, path, &mut was);
             }
-            let is_as_read = || view.workspace.stat(path).is_ok_and(|now| now.version() == meta.version());
-            if was.content.is_empty() || is_as_read() { Origin::Was(was) } else { Origin::Unknown }
+            if was.content.is_empty() || is_in(&view.lower) { Origin::Was(was) } else { Origin::Unknown }
         });
         base.note(Record::of(path, origin.clone()));
         Ok(origin)

@@ -5,6 +5,7 @@
 
 pub mod fork;
 pub mod freeze;
+pub mod image;
 pub mod live;
 mod lower;
 pub mod notes;
@@ -241,7 +242,7 @@ impl Base {
         if let Some((root, at)) = self.locate(path, file) {
             return root.read(&at, limit);
         }
-        [&self.view.workspace, &self.view.upper].into_iter().find_map(|root| {
+        [&self.view.lower, &self.view.upper].into_iter().find_map(|root| {
             let opened = root.open_to_read(path).ok()?;
             let bytes = execd_tree::data::read_whole(&opened, limit)?;
             let mut now = FileState::from(execd_tree::Meta::of(&opened).ok()?);

@@ -38,7 +38,7 @@ pub(in crate::committer) fn in_directory(
 ) -> Result<(bool, Vec<Touched>)> {
     let (view, is_live) = (&base.view, base.is_live(dir));
     let failed = |errno| if errno == Errno::TOOBIG { too_many() } else { os_error("read", dir, errno) };
-    let [workspace, merged, upper] = [&view.workspace, &view.merged, &view.upper].map(|it| open_dir(it, dir));
+    let [workspace, merged, upper] = [&view.lower, &view.merged, &view.upper].map(|it| open_dir(it, dir));
     let workspace = if is_live { workspace.map_err(failed)? } else { workspace.unwrap_or_default() };
     let (merged, upper) = (merged.map_err(failed)?, upper.map_err(failed)?);
     let in_upper = names(&upper).map_err(failed)?;
@@ -102,12 +102,12 @@ pub(in crate::committer) fn shows_lower(
     let root = match (view.inherited.as_ref().map(|it| &it.root), &view.frozen) {
         (Some(root), _) if has(root)? => root,
         (_, Some(root)) if has(root)? => root,
-        _ if !view.is_pinned || is_home(dir) => &view.workspace,
+        _ if !view.is_pinned || is_home(dir) => &view.lower,
         _ => return Ok(false),
     };
     let Ok(Some(lower)) = open_dir(root, dir) else { return Ok(false) };
     // Only the live layer can be stale.
-    let mounted_ns = if std::ptr::eq(root, &view.workspace) { view.mounted_ns } else { i64::MAX };
+    let mounted_ns = if std::ptr::eq(root, &view.lower) { view.mounted_ns } else { i64::MAX };
     let listing = dir::entries(root.open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
     for name in listing.flatten().filter(|name| !touched.contains(name)).take(PROBES) {
         let Some(old) = look_in(&lower, &name)?.filter(|it| it.kind != FileKind::Device) else { continue };

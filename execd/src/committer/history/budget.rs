@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use execd_proto::step::Kind;
 use execd_proto::{Code, DropHistory, DropHistoryResult, Error, HistoryUsage, Result, Retry, text};
 use execd_tree::errors::leads_outside;
-use execd_tree::path::{as_path, decode, locate, outside_name, to_bytes};
+use execd_tree::path::{as_path, decode, is_in_image, locate, outside_name, to_bytes};
 use execd_tree::snapshot::Origin;
 
 use super::History;
@@ -98,11 +98,12 @@ impl History {
 
     /// Stores the log as it is in memory, and then deletes the contents that it no longer names.
     pub(super) fn rewrite(&mut self) -> Result<()> {
-        if let Some(base) = &self.site.base {
-            let says_nothing = |path: &PathBuf| base.lower(path) == Ok(Some(Origin::Absent));
-            let deleted = self.log.head.all().filter(|(_, it)| it.is_none()).map(|(path, _)| path);
-            Vec::from_iter(deleted.filter(says_nothing)).iter().for_each(|path| self.log.head.forget(path));
-        }
+        let says_nothing = |path: &PathBuf| match &self.site.base {
+            Some(base) => base.lower(path) == Ok(Some(Origin::Absent)),
+            None => self.site.image_at(path).is_some_and(|it| it.state(path).is_none()),
+        };
+        let deleted = self.log.head.all().filter(|(_, it)| it.is_none()).map(|(path, _)| path);
+        Vec::from_iter(deleted.filter(says_nothing)).iter().for_each(|path| self.log.head.forget(path));
         self.log.recount();
         self.log.rewrite(&self.site.dir).map_err(cannot_use("record the history"))?;
         self.site.store.retain(self.log.states().filter(|it| it.is_file()).map(|it| &it.content[..]));
@@ -156,7 +157,11 @@ impl History {
             let top = Some(outside_name(home)).filter(|it| home.is_absolute() && self.site.is_top(it))?;
             Some(top.join(locate(home, as_path(&bytes))?))
         };
-        let path = match as_path(&bytes).ancestors().find_map(in_home) {
+        let in_image = || {
+            let top = self.site.tops.last().filter(|it| is_in_image(it) && bytes.starts_with(b"/"))?;
+            Some(top.join(locate("/".as_ref(), as_path(&bytes))?))
+        };
+        let path = match as_path(&bytes).ancestors().find_map(in_home).or_else(in_image) {
             Some(path) => path,
             None => {
                 decode(wire).and_then(|it| locate(&self.site.path, &it).ok_or_else(|| leads_outside(&it)))?

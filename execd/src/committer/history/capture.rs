@@ -60,7 +60,7 @@ struct Found {
     change: Change,
     now: Option<Meta>,
     is_covered: bool,
-    /// What it held before is only in the live layer.
+    /// What it held before is only in the live layer, or in the image.
     was_live: bool,
     is_quiet: bool,
 }
@@ -197,6 +197,9 @@ impl<'a> Survey<'a> {
     /// The names in a directory that may have changed, and whether those are all that it has. The watch comes first, so
     /// that a change is either seen here or reported.
     fn names(&self, path: &Path, dir: Option<&OwnedFd>) -> rustix::io::Result<(BTreeSet<OsString>, bool)> {
+        if let Some(image) = self.site.image_at(path) {
+            return Ok((image.changed(path, dir, self.watch)?, false));
+        }
         let Some(dir) = dir else { return Ok((BTreeSet::new(), true)) };
         let Some(base) = &self.site.base else {
             self.watch.inspect(|watch| watch.add(dir, path));
@@ -218,7 +221,7 @@ impl<'a> Survey<'a> {
         self.paths <= MAX_COVERED.paths
             // What it holds would pass for new once it can be read, and a rewind would delete that.
             && (!now.is_dir() || is_readable(&self.site.root, path, now))
-            && (self.site.base.is_some() || !self.large_trees.hold(path, now))
+            && (self.site.base.is_some() || is_home(path) || !self.large_trees.hold(path, now))
     }
 
     fn visit(&mut self, path: PathBuf, now: Option<Meta>) -> Result<()> {
@@ -229,7 +232,7 @@ impl<'a> Survey<'a> {
         }
         let now = now.filter(|it| !is_passing(&path, *it));
         let live = site.base.as_ref().filter(|it| it.is_live(&path));
-        let real = site.base.as_ref().and_then(|base| base.view.workspace.stat(&path).ok());
+        let real = site.base.as_ref().and_then(|base| base.view.lower.stat(&path).ok());
         let was = match (site.known(log, &path)?, live) {
             (Some(was), _) => was,
             (None, Some(base)) if real.is_some() => {
@@ -249,7 +252,8 @@ impl<'a> Survey<'a> {
         }
         let (is_known, had_entries) =
             (log.head.get(&path).is_some(), was.as_ref().is_some_and(FileState::is_dir));
-        let was_live = live.is_some_and(|base| !is_known && !base.is_inherited(&path));
+        let was_live =
+            !is_known && (site.image_at(&path).is_some() || live.is_some_and(|it| !it.is_inherited(&path)));
         let is_as_known = match (&was, now) {
             // Git touches a pack that has an object which it would write.
             (Some(was), Some(now)) if was_live && role(&path) == Role::Object && was.is_file() => {
@@ -319,12 +323,13 @@ fn keep_to_budget(site: &Site, log: &Log, found: &mut [Found]) {
 impl Found {
     fn read(&mut self, site: &Site) {
         let path = &self.change.path().to_owned();
-        if let (true, Some(base), Some(was)) = (self.was_live, &site.base, &mut self.change.before)
+        let lower = site.image_at(path).map(|it| &it.pulled).or(site.base.as_ref().map(|it| &it.view.lower));
+        if let (true, Some(lower), Some(was)) = (self.was_live, lower, &mut self.change.before)
             && was.has_content()
         {
             let is_as_noted = |it: &Meta| it.version() == was.version();
-            let real = base.view.workspace.stat(path).ok().filter(is_as_noted);
-            let kept = real.and_then(|real| keep(site, &base.view.workspace, path, real, None));
+            let real = lower.stat(path).ok().filter(is_as_noted);
+            let kept = real.and_then(|real| keep(site, lower, path, real, None));
             *was = kept.filter(|it| it.is_like(was)).unwrap_or_default();
         }
         let Some(mut now) = self.now else { return };
@@ -398,7 +403,8 @@ impl Site {
     /// What was at a path at the last capture. `None` for a live path that the branch has not touched.
     pub(super) fn known(&self, log: &Log, path: &Path) -> Result<Option<Option<FileState>>> {
         let (None, Some(base)) = (log.head.get(path), &self.base) else {
-            return Ok(Some(log.head.get(path).cloned().flatten()));
+            let pulled = || self.image_at(path)?.state(path);
+            return Ok(Some(log.head.get(path).cloned().unwrap_or_else(pulled)));
         };
         Ok(base.lower(path)?.map(|origin| match origin {
             Origin::Was(was) => Some(FileState { group: None, copy_modified_ns: None, ..was }),

@@ -21,7 +21,7 @@ use super::past::Past;
 use super::{History, Site, own_step};
 use crate::committer::apply::Meter;
 use crate::committer::base::fork::{self, Entry};
-use crate::committer::base::{Base, cannot_use, freeze};
+use crate::committer::base::{Base, cannot_use, freeze, image};
 use crate::committer::capture::follower::is_git_config;
 use crate::committer::capture::workspace::ignored_in;
 use crate::committer::home::is_home;
@@ -111,6 +111,7 @@ impl History {
             let is_outdated =
                 freeze::is_outdated(beneath.paths, walk.live_paths) || walk.live_bytes > MAX_LIVE_BYTES;
             let fits = copies.is_graft(GIT.as_ref()) == base.view.is_top(GIT.as_ref()) && !is_outdated;
+            let fits = fits && (is_final || image::is_current(&base.view, layers, name));
             Ok((fits || is_final).then(|| (name.to_owned(), copies, walk.entries)))
         };
         let mut found = match own {
@@ -130,7 +131,7 @@ impl History {
         }
         let locate = |path: &Path, file: &FileState| {
             let is_it = |it: Meta| it.version() == file.version();
-            let mut trees = [&base.view.workspace, &base.view.merged].into_iter();
+            let mut trees = [&base.view.lower, &base.view.merged].into_iter();
             site.locate(path, file)
                 .or_else(|| Some((trees.find(|it| it.stat(path).is_ok_and(is_it))?.clone(), path.into())))
         };

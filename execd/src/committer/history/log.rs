@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use execd_proto::Message;
 use execd_proto::step::Kind;
 use execd_tree::Root;
-use execd_tree::path::{as_path, split, to_bytes};
+use execd_tree::path::{as_path, is_in_image, split, to_bytes};
 use execd_tree::snapshot::{FileState, on_disk};
 use rustix::fs::{self, OFlags};
 
@@ -191,7 +191,7 @@ impl Head {
     fn set(&mut self, path: &Path, state: Option<FileState>) {
         self.forget(path);
         self.uncovered.extend(state.as_ref().filter(|it| is_uncovered(it)).map(|_| path.into()));
-        if state.is_some() || self.keeps_deletions {
+        if state.is_some() || self.keeps_deletions || is_in_image(path) {
             (self.paths, self.bytes) = (self.paths + weight(path), self.bytes + stored_size(state.as_ref()));
             self.dirs.entry(split(path).0.into()).or_default().insert(split(path).1.into(), state);
         }

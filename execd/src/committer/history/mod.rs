@@ -10,6 +10,7 @@ mod capture;
 mod checkouts;
 mod coverage;
 pub mod fork;
+mod image;
 mod log;
 mod past;
 mod rewind;
@@ -34,6 +35,7 @@ use rustix::fs::{self, Mode, OFlags};
 pub(super) use self::budget::{MAX_BYTES, MAX_CHANGES, MAX_CHECKPOINTS, MAX_STEPS};
 use self::capture::{Captured, Tracker};
 pub(super) use self::coverage::{MAX_COVERED, MAX_FILE, MAX_IGNORED};
+use self::image::ImageLayers;
 use self::log::{By, Change, Log, Record, Step};
 use super::base::{Base, cannot_use, notes};
 use super::content;
@@ -54,6 +56,8 @@ pub(super) struct Site {
     root: Arc<Root>,
     /// Absent in place.
     base: Option<Arc<Base>>,
+    /// Only in place.
+    image: Option<ImageLayers>,
     /// The top directory, and each that is grafted on it.
     tops: Vec<PathBuf>,
     /// The workspace's real path.
@@ -69,7 +73,13 @@ pub(super) struct Site {
 /// What differs between a branch's history and one in place.
 pub(super) enum Of {
     Branch(Arc<Base>),
-    Workspace { root: Arc<Root>, path: PathBuf, own_git: PathBuf, path_rules: PathRules },
+    Workspace {
+        root: Arc<Root>,
+        image: Option<ImageLayers>,
+        path: PathBuf,
+        own_git: PathBuf,
+        path_rules: PathRules,
+    },
 }
 
 pub(super) struct History {
@@ -92,6 +102,11 @@ impl Site {
     fn is_top(&self, path: &Path) -> bool {
         self.tops.iter().any(|it| it == path)
     }
+
+    /// The image that a path is in, for a workspace in place.
+    fn image_at(&self, path: &Path) -> Option<&ImageLayers> {
+        self.image.as_ref().filter(|it| path.starts_with(&it.top))
+    }
 }
 
 impl History {
@@ -104,22 +119,25 @@ impl History {
         let _ = fs::mkdirat(state_dir, DIR, Mode::RWXU);
         let open = || state_dir.open_resolved(DIR.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY);
         let dir = Arc::new(Root::from(open()?));
-        let (root, tops, path, own_git, path_rules, base) = match of {
+        let (root, tops, path, own_git, path_rules, base, image) = match of {
             Of::Branch(base) => {
                 let view = &base.view;
                 let (path, own_git, path_rules) =
                     (view.path.clone(), view.own_git.clone(), view.path_rules.clone());
-                (view.merged.clone(), view.tops.clone(), path, own_git, path_rules, Some(base))
+                (view.merged.clone(), view.tops.clone(), path, own_git, path_rules, Some(base), None)
             }
-            Of::Workspace { root, path, own_git, path_rules } => {
+            Of::Workspace { root, image, path, own_git, path_rules } => {
                 let git = Some(PathBuf::from(crate::git::GIT)).filter(|it| root.is_graft(it));
-                (root, [PathBuf::new()].into_iter().chain(git).collect(), path, own_git, path_rules, None)
+                let tops =
+                    [PathBuf::new()].into_iter().chain(git).chain(image.as_ref().map(|it| it.top.clone()));
+                (root, tops.collect(), path, own_git, path_rules, None, image)
             }
         };
         let (journal, receipts) = Journal::open(open()?, &root)?;
         release_stale_locks(&root, &dir);
         let (log, store) = (Log::open(&dir, base.is_some())?, Store::new(dir.clone()));
-        let site = Site { root, base, tops, path, own_git, path_rules, protects_git, dir, store }.into();
+        let site =
+            Site { root, base, image, tops, path, own_git, path_rules, protects_git, dir, store }.into();
         let ids = receipts.iter().map(|it| it.id.clone()).collect();
         let ((tracker, patience, patch), epoch) = (Default::default(), rand::random());
         Ok((Self { site, log, tracker, journal, receipts: ids, patience, patch, epoch }, receipts))

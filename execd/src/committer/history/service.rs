@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 
-use super::{History, Of};
+use super::{History, ImageLayers, Of};
 use crate::committer::InPlace;
 use crate::committer::service::hello;
 use crate::context::{Context, blocking};
@@ -127,11 +127,12 @@ pub(in crate::committer) async fn record(
     workspace: InPlace,
     options: Options,
 ) -> io::Result<()> {
-    let InPlace { tree, git, own_git, state, protects_git } = workspace;
+    let InPlace { tree, git, image, own_git, state, protects_git } = workspace;
     let mut root = Root::from(tree);
     git.into_iter().for_each(|git| root.graft(GIT, git.into()));
+    let image = image.map(|layer| ImageLayers::graft(layer, &mut root)).transpose()?;
     let (path, path_rules) = (options.root.clone(), options.path_rules.clone());
-    let of = Of::Workspace { root: root.into(), path, own_git, path_rules };
+    let of = Of::Workspace { root: root.into(), image, path, own_git, path_rules };
     let (mut history, receipts) = History::open(of, &state.into(), protects_git)?;
     history.recover();
     let workspace = Workspace { ledger: Ledger::new(receipts), ..Workspace::open(options)? };

@@ -125,6 +125,7 @@ impl Scene {
             tree: layers.next().unwrap(),
             git: layers.next(),
             home: Vec::new(),
+            image: None,
             frozen: None,
             own_git: ".git".into(),
             state: open("state"),

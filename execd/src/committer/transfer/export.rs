@@ -15,7 +15,7 @@ use execd_tree::snapshot::{FileState, Origin};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use super::manifest;
-use super::scope::{Crossing, crossing, from_home};
+use super::scope::{Crossing, crossing, from_home, image_of};
 use super::stream::{Carried, End, MAX_STREAM, Writer};
 use crate::committer::base::{Base, cannot_use};
 use crate::committer::capture::branch::Scan;
@@ -195,7 +195,12 @@ fn write(State { base, reader, git, state_dir, .. }: &State, sorted: &Sorted) ->
     manifest.left_out.splice(..0, left_out);
     let unnamed = manifest::clip(&mut manifest.left_out);
     manifest.unnamed += unnamed;
-    let end = End { left_out: manifest.left_out.clone(), unnamed, marked: base.is_marked() };
+    let end = End {
+        left_out: manifest.left_out.clone(),
+        unnamed,
+        marked: base.is_marked(),
+        image: image_of(&base.view),
+    };
     Ok((stream.finish(end).map_err(unwritten)?, manifest))
 }
 
@@ -204,9 +209,9 @@ fn write_entry(stream: &mut Writer, base: &Base, reader: &Reader, delta: &Delta)
     // A live file that was deleted, or is large, is known only by its inode and time, which mean nothing elsewhere.
     if let Origin::Was(was) = &mut origin
         && was.content.is_empty()
-        && base.view.workspace.stat(&path).is_ok_and(|now| was.has_content_of(&now.into()))
+        && base.view.lower.stat(&path).is_ok_and(|now| was.has_content_of(&now.into()))
     {
-        reader.fill(&base.view.workspace, &path, was);
+        reader.fill(&base.view.lower, &path, was);
     }
     let file = new.as_ref().filter(|it| it.is_file());
     let content =

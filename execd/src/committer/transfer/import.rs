@@ -10,7 +10,7 @@ use execd_tree::path::show;
 use execd_tree::snapshot::{FileState, Origin};
 use rustix::fs::{AtFlags, unlinkat};
 
-use super::scope::{Crossing, crossing, into_home};
+use super::scope::{Crossing, crossing, image_of, into_home};
 use super::stream::{Carried, End, Stream, malformed};
 use super::{STREAM_NAME, manifest};
 use crate::committer::apply::{self, refusal, refuse_protected};
@@ -38,6 +38,12 @@ pub(super) fn import(state: &mut State, checksum: &[u8]) -> Result<ImportResult>
     let Stream { entries, bundles, end } = Stream::read(&file, checksum, &base.store)?;
     drop(file);
 
+    if end.image != image_of(&base.view) && entries.iter().any(|it| it.in_home) {
+        let message = format_args!("{REFUSED}: the branch has changes to the root or home of another system");
+        let next =
+            "Import it into a workspace with the same image as its own, or export it without `--home`.";
+        return Err(Error::new(Code::Conflict, message, next));
+    }
     let mut deltas = place(base, entries)?;
     admit(state, &deltas)?;
     let look = manifest::look(base, deltas.values());

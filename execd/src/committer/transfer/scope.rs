@@ -59,6 +59,11 @@ pub(super) fn into_home(view: &View, name: &Path) -> Option<PathBuf> {
     Some(top.iter().chain(rest).collect::<PathBuf>()).filter(|it| from_home(view, it).is_some())
 }
 
+/// The id of the image that the branch runs in, or nothing.
+pub(super) fn image_of(view: &View) -> String {
+    view.image_top().map(|top| top.to_string_lossy().replace('\0', "")).unwrap_or_default()
+}
+
 /// The private home, then the toolchains.
 fn homes(view: &View) -> impl Iterator<Item = &PathBuf> {
     view.tops.iter().filter(|it| is_home(it))

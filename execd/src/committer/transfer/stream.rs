@@ -66,6 +66,9 @@ pub(super) struct End {
     /// An update has left conflict markers in the branch.
     #[prost(bool, tag = "3")]
     pub marked: bool,
+    /// The id of the image whose root stands for the home, if there is one.
+    #[prost(string, tag = "4")]
+    pub image: String,
 }
 
 /// A delta, with nothing that holds on one machine only. A directory that is the same on both sides is only there for

@@ -127,6 +127,7 @@ fn enclose(alone: &Alone, setup: Setup, channel: &mut OwnedFd) -> Result<(execd:
         confine: Some(confine),
         // The link holds even after an upgrade has replaced the file.
         worker: Some("/proc/self/exe".into()),
+        loader: Vec::new(),
         ..Default::default()
     };
     Ok((options, built))
@@ -158,7 +159,7 @@ pub fn build_recorder(alone: &Alone, spec: &Spec, channel: &OwnedFd) -> Result<(
     let monitoring = execd::Monitoring::Off;
     let options = execd::Options { root, path_rules, monitoring, hosted: true, ..Default::default() };
     report(channel, &Report::Done, &[])?;
-    Ok((InPlace { tree, git, own_git, state, protects_git }, options))
+    Ok((InPlace { tree, git, image: None, own_git, state, protects_git }, options))
 }
 
 /// Writes git's settings anew for a live cell. Its rules cannot be changed.

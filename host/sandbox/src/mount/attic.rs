@@ -23,7 +23,7 @@ const WORKSPACE: &str = "workspace";
 pub struct Attic(pub OwnedFd);
 
 impl Attic {
-    /// Adds one to a new cell, while its root can still be written.
+    /// Adds one to a new cell, while execd's own files can still be written.
     pub fn new(workspace: &CellPath) -> io::Result<Self> {
         fs::create_dir_all(PATH)?;
         let attic = Self(new("tmpfs", &[], WRITABLE)?);
@@ -36,6 +36,17 @@ impl Attic {
     /// namespace. If it is one only here, rename(2) can still move files into it and out of it in the first mount.
     pub fn workspace(&self) -> io::Result<OwnedFd> {
         self.open(WORKSPACE)
+    }
+
+    /// Opens the workspace as commands have it. They can rename a directory above it and put another in its place, on
+    /// which a mask would protect nothing.
+    pub fn find_workspace(&self, at: &CellPath) -> io::Result<OwnedFd> {
+        let (found, id) =
+            (path::open(at)?, |dir: &OwnedFd| rustix::fs::fstat(dir).map(|it| (it.st_dev, it.st_ino)));
+        match id(&found)? == id(&self.workspace()?)? {
+            true => Ok(found),
+            false => Err(io::Error::other("a command has moved it")),
+        }
     }
 
     /// Moves a mount here, and gives the path under which /proc shows it.

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use execd_policy::plan::OWN;
 use rustix::fs::{AtFlags, FileType, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, open_tree};
 
@@ -41,6 +42,13 @@ pub fn writable(top: &OwnedFd) -> io::Result<OwnedFd> {
     }
     let copy = clone_one(top)?;
     sys::mount_make_writable(copy.as_fd()).map(|()| copy)
+}
+
+/// A way to write among execd's own files, in the cell that this process is in. Gives that, and the way from there to
+/// one of their paths.
+pub fn own_files(path: &Path) -> io::Result<(OwnedFd, &Path)> {
+    let inner = path.strip_prefix(OWN).map_err(io::Error::other)?;
+    Ok((writable(&open(OWN.as_ref())?)?, inner))
 }
 
 /// A detached copy of `source`, with its flags and without the mounts beneath it.

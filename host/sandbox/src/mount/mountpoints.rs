@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use execd::committer::MOUNT_POINT_TIME;
-use execd_policy::plan::Backing;
+use execd_policy::plan::{Backing, OWN};
 use execd_policy::{CellPath, SCRATCH};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
@@ -30,8 +30,8 @@ struct Position {
     fd: OwnedFd,
     path: PathBuf,
     backing: Backing,
-    /// On a live cell's root mount, which is read-only.
-    on_root: bool,
+    /// The top of the read-only scratch mount that it is on in a live cell: the root, or execd's own files.
+    sealed: Option<&'static str>,
 }
 
 impl MountPoints<'_> {
@@ -78,11 +78,14 @@ impl MountPoints<'_> {
 
     /// With no `kind`, it looks for a directory and makes nothing.
     fn walk(&self, path: &Path, kind: Option<FileType>) -> io::Result<Position> {
-        let (fd, backing, on_root) = match self {
-            Self::New { root, within, .. } => (root.try_clone()?, *within, false),
-            Self::Live { .. } => (path::open("/".as_ref())?, Backing::Scratch, true),
+        let (fd, backing, sealed) = match self {
+            Self::New { root, within, .. } => (root.try_clone()?, *within, None),
+            Self::Live { .. } => match path::open("/".as_ref())? {
+                root if super::is_read_only(&root)? => (root, Backing::Scratch, Some("/")),
+                image => (image, Backing::Real, None),
+            },
         };
-        let mut at = Position { fd, path: "/".into(), backing, on_root };
+        let mut at = Position { fd, path: "/".into(), backing, sealed };
         let mut names = path.iter().skip(1).peekable();
         while let Some(name) = names.next() {
             let wanted = kind.filter(|_| names.peek().is_none()).unwrap_or(FileType::Directory);
@@ -93,7 +96,8 @@ impl MountPoints<'_> {
             {
                 let is_scratch = SCRATCH.iter().any(|it| at.path == Path::new(it));
                 let is_scratch = is_scratch && real.iter().all(|it| **it != at.path);
-                (at.backing, at.on_root) = (if is_scratch { Backing::Scratch } else { Backing::Real }, false);
+                at.sealed = Some(OWN).filter(|it| at.path == Path::new(it));
+                at.backing = if is_scratch || at.sealed.is_some() { Backing::Scratch } else { Backing::Real };
             }
         }
         Ok(at)
@@ -106,7 +110,7 @@ impl MountPoints<'_> {
             let fits = !kind.is_symlink() && kind.is_dir() == wanted.is_dir();
             // In the private home, what an earlier command did must not keep every later cell from starting.
             match (dir.backing, fits) {
-                (Backing::Private, true) if kind.is_dir() && !mode.contains(Mode::XUSR) => {
+                (Backing::Private | Backing::Image, true) if kind.is_dir() && !mode.contains(Mode::XUSR) => {
                     let unlock = || rustix::fs::chmod(path::by_descriptor(&found), mode | Mode::RWXU);
                     (stat.st_uid == self.user().uid).then(unlock).transpose()?;
                     return Ok(found);
@@ -136,12 +140,12 @@ impl MountPoints<'_> {
         Ok(match (dir.backing, self) {
             // Not writable, so that a write beside the workspace fails and is not silently lost.
             (Backing::Scratch, _) => make(&dir.writable()?, Mode::from_raw_mode(0o555)),
-            (Backing::Private, _) => marked().and_then(|()| {
+            (Backing::Private | Backing::Image, _) => marked().and_then(|()| {
                 let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
                 rustix::fs::chownat(&dir.fd, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)
             }),
             (Backing::Real, Self::New { .. }) => Err(Errno::NOENT),
-            // Only what a command could make itself. In a live cell the private home counts as real too.
+            // Only what a command could make itself. In a live cell the private home and an image count as real too.
             (Backing::Real, Self::Live { .. }) => user.acting(marked)?,
         }?)
     }
@@ -154,11 +158,9 @@ impl MountPoints<'_> {
 
 impl Position {
     fn writable(&self) -> io::Result<OwnedFd> {
-        if !self.on_root {
-            return self.fd.try_clone();
-        }
-        let inside: PathBuf = [".".as_ref()].into_iter().chain(self.path.iter().skip(1)).collect();
-        path::open_at(super::writable(&path::open("/".as_ref())?)?, inside, OFlags::PATH)
+        let Some(top) = self.sealed else { return self.fd.try_clone() };
+        let inside = Path::new(".").join(self.path.strip_prefix(top).map_err(io::Error::other)?);
+        path::open_at(super::writable(&path::open(top.as_ref())?)?, inside, OFlags::PATH)
     }
 }
 

@@ -12,7 +12,7 @@ use execd_policy::HostPath;
 use execd_policy::plan::{Layer, Lower};
 use execd_proto::{Code, Error, Result};
 
-use super::branch_home::HomeLayer;
+use super::branch_home::{self, HomeLayer};
 use super::overlay;
 use crate::error::Step;
 use crate::order::{BranchSpec, FrozenSpec, Overlaid, Report, Spec, report};
@@ -55,7 +55,10 @@ fn mount_one(
             return Err(io::Error::other(format!("{} is a mount of its own", inner.display())));
         }
         fs::create_dir_all(layer.view())?;
-        mount::attach(overlay::new(&live, dir, lowers, false, spec, privilege)?, path::open(&layer.view())?)
+        mount::attach(
+            overlay::new(&live, dir, lowers, overlay::Of::Files, spec, privilege)?,
+            path::open(&layer.view())?,
+        )
     };
     mount().map_err(|error| cannot_overlay(real.display(), &error))
 }
@@ -123,9 +126,9 @@ fn no_layer() -> Error {
 pub fn open_for_committer(
     layers: &[Layer],
     home: &[HomeLayer],
+    spec: &Spec,
     branch: &BranchSpec,
     layout: &Layout,
-    protects_git: bool,
     mounted: SystemTime,
     privilege: &Privilege,
 ) -> Result<Layers> {
@@ -152,6 +155,18 @@ pub fn open_for_committer(
     let frozen = frozen.transpose().step("open the frozen layers")?;
     let home = home.iter().map(HomeLayer::open_for_committer).collect::<io::Result<_>>();
     let home = home.step("open the branch's home")?;
+    let image = spec.policy.image.as_ref().map(|image| branch_home::open_image(spec, image));
+    let (image, protects_git) = (image.transpose().step("open the image")?, spec.protects_git());
     let own_git = layout.own_in_branch(&tree.path);
-    Ok(Layers { tree, git: opened.next().transpose()?, home, frozen, own_git, state, mounted, protects_git })
+    Ok(Layers {
+        tree,
+        git: opened.next().transpose()?,
+        home,
+        image,
+        frozen,
+        own_git,
+        state,
+        mounted,
+        protects_git,
+    })
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use execd::committer::{GIT_SETTINGS, InPlace, Layers};
+use execd_policy::net::variables;
 use execd_policy::plan::{Evidence, HomeMount, MountPlan, Source, WORKER};
 use execd_policy::{Backend, DirectoryId, HostPath};
 use execd_proto::Result;
@@ -15,14 +16,15 @@ use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open};
 use rustix::thread::UnshareFlags;
 
 use super::{
-    Cell, branch, branch_home, die_with_host, fork_scan, git_protect, gvisor, home, limits, overlay,
+    Cell, branch, branch_home, die_with_host, fork_scan, git_protect, gvisor, home, image, limits, overlay,
     start_scans, tools, tree,
 };
 use crate::error::Step;
 use crate::order::{Built, Report, Scanned, Spec, report};
 use crate::restrict::helper::Helper;
-use crate::restrict::userns::Privilege;
+use crate::restrict::userns::{Privilege, UserNamespace};
 use crate::restrict::{diagnose, landlock, syscalls};
+use crate::scan::toolchains::Tools;
 use crate::scan::{self, Pending, git};
 use crate::sys::Alone;
 use crate::{environment, mount, network, state};
@@ -85,15 +87,15 @@ pub fn build(
             let layers = branch::open_for_committer(
                 &plan.layers,
                 &home_layers,
+                spec,
                 branch,
                 &git.layout,
-                spec.protects_git(),
                 mounted,
                 &privilege,
             )?;
             let plan = MountPlan::new(policy, &Evidence { home: Vec::new(), ..evidence })?;
             let (cell, options) = enter(&plan, spec, &git, &privilege)?;
-            seal(cell, privilege, &layers.directories(), Built::default(), channel)?;
+            seal(cell, privilege, beside(spec), &layers.directories(), Built::default(), channel)?;
             return Ok(Process::Committer(layers.into(), options, journal));
         }
     }
@@ -107,11 +109,19 @@ pub fn build(
     let staged = tools::stage(&mut found, None, spec, &privilege);
     let (cell, mut options) = enter(&plan, spec, &git, &privilege)?;
     staged.place(&mut found, spec, &cell);
-    options.env.extend(execd_policy::net::variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
-    options.env.extend(environment::variables(policy, cell.user.uid));
     git_protect::apply(alone, spec, &git, &cell)?;
-    network::resolver::install(&cell.attic).step("set up the resolver")?;
+    // An image's files are commands' work, so none is read here.
+    if let Some(image) = &policy.image {
+        options.env.extend(environment::in_image(policy, image));
+    } else {
+        options.env.extend(variables::for_cell().filter(|_| spec.backend != Backend::Runsc));
+        options.env.extend(environment::variables(policy, cell.user.uid));
+        network::resolver::install(&cell.attic).step("set up the resolver")?;
+    }
     let network = network.join(&mut notes)?;
+    if plan.in_image {
+        image::furnish(spec, &cell);
+    }
     let scanned = Scanned { toolchains, ..git.summary(found) };
     let built = Built { protections: Vec::new(), notes, directory, scanned };
     if spec.backend == Backend::Runsc {
@@ -123,14 +133,15 @@ pub fn build(
     execd::program::offer_commands_to_oom_killer();
     let redirects = overlay::redirects(spec);
     let reachable: Vec<_> = [journal.as_fd()].into_iter().chain(limits::directory(bounds.as_ref())).collect();
-    seal(cell, privilege, &reachable, built, channel)?;
+    let ids = if plan.in_image { UserNamespace::AsRoot } else { UserNamespace::Shared };
+    seal(cell, privilege, ids, &reachable, built, channel)?;
     network.report(channel)?;
     if spec.branch.is_some() {
         let copy_up = execd::CopyUp::open(&journal, options.root.clone(), options.path_rules.clone());
         options.copy_up = Some(Arc::new(copy_up.step("put back a directory that was being renamed")?));
     }
-    let helper =
-        Helper { copy_up: options.copy_up.clone().filter(|_| !redirects), host: host.map(Mutex::new) };
+    let copy_up = options.copy_up.clone().filter(|_| !redirects);
+    let helper = Helper { copy_up, host: host.map(Mutex::new), in_image: plan.in_image };
     options.confine = Some(Box::new(|| helper.start()));
     let (beyond, tmp) = (execd::Beyond::Same, own_tmp(&plan));
     Ok(Process::Execd(execd::Options { journal: Some(journal), bounds, beyond, tmp, ..options }))
@@ -140,6 +151,7 @@ pub fn build(
 pub fn build_recorder(
     alone: &Alone,
     spec: &Spec,
+    fds: Vec<OwnedFd>,
     channel: &OwnedFd,
 ) -> Result<Option<(InPlace, execd::Options)>> {
     let Spec { owner, policy, granted, .. } = spec;
@@ -147,7 +159,12 @@ pub fn build_recorder(
     let purpose =
         git::Purpose { policy, granted, settings, in_place: false, has_helper: false, started: None };
     let git = scan::start(alone, owner, || git::scan(purpose))?;
-    let privilege = Privilege::take(alone, owner, Vec::new())?;
+    let privilege = Privilege::take(alone, owner, fds)?;
+    let mut root = None;
+    if let Some(image) = &policy.image {
+        let home = home::mount(spec, &mut Tools::default(), &privilege, &mut Vec::new())?;
+        root = report_home(home, &privilege, channel)?.pop().zip(Some(image));
+    }
     let git = git.wait()?;
     let plan = MountPlan::new(policy, &tree::evidence(spec, &privilege.owner, &git, Vec::new()))?;
     if !fork_cell(alone, libc::CLONE_NEWNET)? {
@@ -161,15 +178,23 @@ pub fn build_recorder(
     let workspace = InPlace {
         tree: open(&policy.root)?,
         git: git.layout.shared.as_ref().map(open).transpose()?,
+        image: root
+            .map(|(root, it)| image::open_for_recorder(spec, it, &root))
+            .transpose()
+            .step("open the image")?,
         own_git: git.layout.own_in_branch(&policy.root),
         state: state.step("open the recorder's directory")?,
         protects_git: spec.protects_git(),
     };
     let (cell, options) = enter(&plan, spec, &git, &privilege)?;
     syscalls::restrict_recorder().step("apply seccomp")?;
-    let reachable = [&workspace.tree, &workspace.state].into_iter().chain(&workspace.git);
-    seal(cell, privilege, &Vec::from_iter(reachable.map(AsFd::as_fd)), Built::default(), channel)?;
+    seal(cell, privilege, beside(spec), &workspace.directories(), Built::default(), channel)?;
     Ok(Some((workspace, execd::Options { monitoring: execd::Monitoring::Off, worker: None, ..options })))
+}
+
+/// The user namespace of a committer or a recorder. They keep the real ids, which are part of what they store.
+fn beside(spec: &Spec) -> UserNamespace {
+    if spec.policy.image.is_some() { UserNamespace::Apart } else { UserNamespace::Shared }
 }
 
 /// Hands the host the home's namespaces and contexts, and keeps none of them.
@@ -219,9 +244,10 @@ fn enter(
 ) -> Result<(Cell, execd::Options)> {
     let cell = tree::enter(plan, spec, git, privilege)?;
     let mut env = environment::defaults();
-    env.insert("GIT_CONFIG_SYSTEM".into(), format!("{GIT_SETTINGS}/{}", git::CONFIG));
+    let config = if plan.in_image { git::IMAGE_CONFIG } else { git::CONFIG };
+    env.insert("GIT_CONFIG_SYSTEM".into(), format!("{GIT_SETTINGS}/{config}"));
     let options = execd::Options {
-        root: spec.policy.root.to_path_buf(),
+        root: plan.workdir.to_path_buf(),
         journal: None,
         hosted: true,
         bounds: None,
@@ -234,6 +260,7 @@ fn enter(
         tmp: Vec::new(),
         confine: Some(Box::new(syscalls::restrict_commands)),
         worker: Path::new(WORKER).exists().then(|| WORKER.into()),
+        loader: image::loader(),
     };
     Ok((cell, options))
 }
@@ -243,17 +270,20 @@ fn enter(
 fn seal(
     cell: Cell,
     privilege: Privilege,
+    ids: UserNamespace,
     reachable: &[BorrowedFd],
     mut built: Built,
     channel: &OwnedFd,
 ) -> Result<()> {
     let handles = cell.into_handles()?;
-    privilege.give_up(false)?;
+    privilege.give_up(ids)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
     die_with_host()?;
     rustix::thread::set_name(c"execd").step("name the process")?;
     built.protections = ["namespaces", "no_capabilities", "seccomp"].map(String::from).into();
     built.protections.extend(landlock::restrict(reachable, execd_policy::plan::BROUGHT_IN)?);
-    syscalls::restrict_cell().step("apply seccomp")?;
+    let restrict =
+        if ids == UserNamespace::AsRoot { syscalls::restrict_cell_in_image } else { syscalls::restrict_cell };
+    restrict().step("apply seccomp")?;
     handles.report(built, channel)
 }

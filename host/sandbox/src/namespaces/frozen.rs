@@ -5,7 +5,7 @@ use std::path::Path;
 
 use execd::committer::home_name;
 use execd_policy::plan::Frozen;
-use execd_policy::{CellPath, HostPath};
+use execd_policy::{CellPath, HostPath, Image};
 use execd_proto::Result;
 use rustix::fs::CWD;
 
@@ -35,6 +35,14 @@ pub fn forked_home(spec: &Spec, at: &CellPath) -> io::Result<Option<HostPath>> {
     Ok(path::open_existing(CWD, &dir)?.map(|_| dir.into()))
 }
 
+/// The copy of the workspace's changes to its image that a pinned branch stands on. A branch that is being made may
+/// stand on a layer without one.
+pub fn pinned_root(spec: &Spec, image: &Image) -> io::Result<Option<HostPath>> {
+    let Some(Frozen { dir, .. }) = of(spec).filter(|it| it.pinned) else { return Ok(None) };
+    let dir = dir.join(home_name(&image.root_name()));
+    Ok(path::open_existing(CWD, &dir)?.map(|_| dir.into()))
+}
+
 /// Starts a scan that finds the frozen copies at the real directories' paths. So it redacts the logins that the
 /// branch has, and learns nothing of what the owner has done since.
 pub fn scan_git(
@@ -46,7 +54,8 @@ pub fn scan_git(
     let show = |frozen: &Frozen, copies: &[(HostPath, &str)]| {
         let privilege = Privilege::take(alone, owner, Vec::new())?;
         copies.iter().try_for_each(|(real, name)| {
-            let copy = overlay::stack(frozen.copies(name)).step("open the frozen layer")?;
+            let copy =
+                overlay::stack(frozen.copies(name), overlay::Of::Files).step("open the frozen layer")?;
             mount::attach(copy, privilege.open(real)?).step_on("mount", real)
         })
     };

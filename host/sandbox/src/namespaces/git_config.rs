@@ -45,7 +45,8 @@ pub fn take(
     let layout =
         scan::start(alone, &spec.owner, || Layout::of(&spec.policy, &mut StatCache::default()))?.wait()?;
     let (cell, ()) = super::enter(alone, &spec.owner, fds, |_| Ok(()))?;
-    let is_taken = may_change(spec, &layout, config)? && edit(alone, spec, config, &cell)?;
+    let is_taken = may_change(spec, &layout, &spec.policy.workdir().on_host(config))?
+        && edit(alone, spec, config, &cell)?;
     report(
         channel,
         &Report::Config(if is_taken { ConfigOutcome::Taken } else { ConfigOutcome::Refused }),

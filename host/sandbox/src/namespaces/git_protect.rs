@@ -2,9 +2,10 @@
 //! git would run.
 
 use std::io;
+use std::path::Path;
 
 use execd::committer::GIT_SETTINGS;
-use execd_policy::{CellPath, HostPath, SYSTEM};
+use execd_policy::{CellPath, HostPath, Workdir};
 use execd_proto::Result;
 use rustix::fs::{CWD, FileType};
 
@@ -18,10 +19,10 @@ use crate::sys::Alone;
 use crate::{mount, path};
 
 pub fn install_settings(git: &git::Scan, cell: &Cell) -> Result<()> {
-    let root = path::open("/".as_ref()).and_then(|root| mount::writable(&root));
-    let write = |root| file_tree::sync_in(&root, GIT_SETTINGS[1..].as_ref(), &git.settings.files, &cell.user);
-    root.and_then(write).step("write git's config")?;
-    redact(git.settings.redacted.iter(), cell)
+    let write =
+        |(own, dir): (_, &Path)| file_tree::sync_in(&own, dir.as_ref(), &git.settings.files, &cell.user);
+    mount::own_files(GIT_SETTINGS.as_ref()).and_then(write).step("write git's config")?;
+    redact(git.settings.redacted.iter().map(|(file, text)| (file.in_cell(), text)), cell)
 }
 
 pub fn apply(
@@ -34,37 +35,42 @@ pub fn apply(
         let why = io::Error::other("it has too many submodules, worktrees or included files");
         return Err(why).step("protect the repository");
     }
-    let root = policy.root.in_cell();
-    pin(&protection.pins, &root, cell)?;
+    let workdir = policy.workdir();
+    pin(&protection.pins, &workdir, cell)?;
     let branches =
         Vec::from_iter(layout.configs().filter(|_| spec.branch.is_some() && spec.has_git_helper()));
-    redact(protection.redacted.iter().filter(|(file, _)| !branches.iter().any(|it| *it == **file)), cell)?;
+    let others = protection.redacted.iter().filter(|(file, _)| !branches.iter().any(|it| *it == **file));
+    redact(others.map(|(file, text)| (workdir.in_cell(file), text)), cell)?;
     for config in branches {
         let base = protection.redacted.iter().find(|(file, _)| **file == *config).map(|(_, text)| &text[..]);
-        git_config::in_branch(alone, spec, &config.into(), base, cell)?;
+        git_config::in_branch(alone, spec, &workdir.in_cell(&config), base, cell)?;
     }
     let mut real = policy.real_trees([]);
-    real.extend(SYSTEM.iter().copied().map(CellPath::new).chain(layout.shared.iter().map(HostPath::in_cell)));
+    real.extend(
+        policy.system().iter().copied().map(CellPath::new).chain(layout.shared.iter().map(HostPath::in_cell)),
+    );
     let points = MountPoints::Live { user: &cell.user, real: &real };
     for (file, text) in &protection.copies {
         // A command may have wrecked the copies, and the real file must not be left writable.
-        git_copies::mount(&file.path.in_cell(), text, &points, cell)
-            .or_else(|_| pin(std::slice::from_ref(file), &root, cell))?;
+        git_copies::mount(&workdir.in_cell(&file.path), text, &points, cell)
+            .or_else(|_| pin(std::slice::from_ref(file), &workdir, cell))?;
     }
     for hook in &settings.unseen_hooks {
         add_failing_hook(hook, &points, cell).step_on("stand in for", hook)?;
     }
     for (dir, dot_git) in &protection.siblings {
-        keep_worktree(dir, dot_git, &real, cell).step_on("protect", dir)?;
+        keep_worktree(&workdir.in_cell(dir), &workdir.in_cell(dot_git), &real, cell)
+            .step_on("protect", dir)?;
     }
     Ok(())
 }
 
 /// Mounts each path on itself, unless that is done already. Parents come first.
-pub fn pin(pins: &[Pin], root: &CellPath, cell: &Cell) -> Result<()> {
+pub fn pin(pins: &[Pin], workdir: &Workdir, cell: &Cell) -> Result<()> {
+    cell.attic.find_workspace(&workdir.at).step("open the workspace")?;
     pins.iter().try_for_each(|pin| {
-        let path = pin.path.in_cell();
-        pin_one(&path, pin, root, cell)
+        let path = workdir.in_cell(&pin.path);
+        pin_one(&path, pin, &workdir.at, cell)
             .or_else(|error| seal_parent(&path, cell, error))
             .step_on("protect", &path)
     })
@@ -95,8 +101,8 @@ fn seal_parent(path: &CellPath, cell: &Cell, error: io::Error) -> io::Result<()>
     mount::onto_itself(&nearest.ok_or(error)?, true)
 }
 
-fn redact<'a>(mut files: impl Iterator<Item = &'a (HostPath, Vec<u8>)>, cell: &Cell) -> Result<()> {
-    files.try_for_each(|(it, text)| git_config::show(&it.in_cell(), text, cell).step_on("hide", it))
+fn redact<'a>(mut files: impl Iterator<Item = (CellPath, &'a Vec<u8>)>, cell: &Cell) -> Result<()> {
+    files.try_for_each(|(it, text)| git_config::show(&it, text, cell).step_on("hide", &it))
 }
 
 /// Git skips a hook that it does not find, so the cell gets one that fails.

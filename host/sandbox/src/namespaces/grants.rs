@@ -25,6 +25,7 @@ use crate::{handshake, path, state};
 
 pub fn grant(alone: &Alone, order: &Granting, fds: Vec<OwnedFd>, channel: &OwnedFd) -> Result<()> {
     let Granting { owner, policy, host_paths, path: granted, earlier } = order;
+    policy.check_fits_image(&granted.real)?;
     let git_dir =
         scan::start(alone, owner, || git::Layout::of(policy, &mut StatCache::default()).shared)?.wait()?;
     let (cell, tree) = enter(alone, owner, fds, |privilege| source(granted, privilege).map_err(failed))?;

@@ -9,7 +9,7 @@ use execd_proto::Result;
 use rustix::fs::{CWD, FileType, FlockOperation, FsWord, Mode, OFlags};
 use rustix::mount::UnmountFlags;
 
-use super::overlay;
+use super::{image, overlay};
 use crate::error::Step;
 use crate::mount::mountpoints::MountPoints;
 use crate::order::{HomeMounted, Spec};
@@ -27,7 +27,7 @@ const READ_ONLY: &str = "read-only";
 
 /// The workspace's own home and toolchains, in the launcher's mount namespace.
 pub struct Home {
-    /// The private home comes first.
+    /// The private home comes first. In an image there is only the root.
     pub mounts: Vec<HomeMount>,
     pub report: HomeMounted,
     /// For each toolchain that `report` names.
@@ -36,6 +36,10 @@ pub struct Home {
 
 /// Mounts those that no other cell of the workspace has, and brings the rest up to date.
 pub fn mount(spec: &Spec, tools: &mut Tools, privilege: &Privilege, notes: &mut Vec<String>) -> Result<Home> {
+    if let Some(image) = &spec.policy.image {
+        let mounts = vec![image::mount(spec, image, privilege)?];
+        return Ok(Home { mounts, report: HomeMounted::default(), contexts: Vec::new() });
+    }
     let dir = spec.private.join("home");
     state::make_dir(&dir, &privilege.cell).step("make the private home")?;
     // The launchers of the workspace's other cells do all this too.
@@ -159,8 +163,9 @@ fn mount_overlay(
     // Nothing is mounted there yet, so these are the empty mount points of cells that have ended.
     let _ = fs::remove_dir_all(layers.join(READ_ONLY));
     let lowers = [Lower::Kept(layers.join("hidden").into()), Lower::Live];
-    let overlay = write_mask(toolchain, layers, privilege)
-        .and_then(|_| overlay::new(real, layers, &lowers, toolchain.is_cache, spec, privilege));
+    let overlay = write_mask(toolchain, layers, privilege).and_then(|_| {
+        overlay::new(real, layers, &lowers, overlay::Of::tools(toolchain.is_cache), spec, privilege)
+    });
     mount::attach(overlay.or_else(|_| mount::empty_directory())?, path::open(&layers.join("view"))?)
 }
 

@@ -17,7 +17,7 @@ use crate::{mount, path, sys};
 
 pub fn apply(Masking { root, masks, lifted, .. }: &Masking, Cell { user, attic }: &Cell) -> Result<()> {
     lifted.iter().try_for_each(|path| lift(path).step_on("open up", path))?;
-    let workspace = path::open(root).step("open the workspace")?;
+    let workspace = attic.find_workspace(root).step("open the workspace")?;
     let in_attic = attic.workspace().step("open the workspace")?;
     for mask in masks {
         let Ok(path) = mask.path.strip_prefix(root) else { continue };

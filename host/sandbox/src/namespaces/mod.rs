@@ -12,6 +12,7 @@ pub mod git_protect;
 pub mod grants;
 pub mod gvisor;
 mod home;
+mod image;
 pub mod limits;
 pub mod masks;
 mod open_files;
@@ -107,6 +108,9 @@ fn start_scans(alone: &Alone, spec: &Spec, started: Option<SystemTime>) -> Resul
         (_, Some(frozen)) => frozen::scan_git(alone, spec, &frozen, purpose)?,
         _ => scan::start(alone, owner, || git::scan(purpose))?,
     };
+    if policy.image.is_some() {
+        return Ok((Pending::Known(toolchains::Tools::default()), git));
+    }
     let purpose =
         toolchains::Purpose { policy, granted, host_paths, wanted, is_rootless: !user::privileged() };
     Ok((scan::start(alone, owner, || toolchains::scan(purpose))?, git))

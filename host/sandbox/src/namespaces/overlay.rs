@@ -16,15 +16,29 @@ use crate::{mount, path, state, user};
 /// Beside an upper directory, says that it holds no redirect.
 const NO_REDIRECTS: &str = "no-redirects";
 
+/// What an overlay shows, which decides whether it gets redirects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Of {
+    Files,
+    /// With redirects the kernel makes each new directory opaque, which would hide one that the owner makes later under
+    /// the same name. So a cache of packages gets none, unless its upper directory is from a time when it did.
+    Cache,
+    /// It gets none, and marks that its owner can read, so that its upper directory can be copied.
+    Image,
+}
+
+impl Of {
+    pub fn tools(is_cache: bool) -> Self {
+        if is_cache { Self::Cache } else { Self::Files }
+    }
+}
+
 /// A detached overlay that stands in for `real`, and is kept in the directory `layers`.
-///
-/// With redirects the kernel makes each new directory opaque, which would hide one that the owner makes later under the
-/// same name. So a cache of packages gets none, unless its upper directory is from a time when it did.
 pub fn new(
     real: &OwnedFd,
     layers: &Path,
     lowers: &[Lower],
-    is_cache: bool,
+    of: Of,
     spec: &Spec,
     privilege: &Privilege,
 ) -> io::Result<OwnedFd> {
@@ -33,7 +47,7 @@ pub fn new(
         privilege.owner.acting(|| path::open_at(real, ".", OFlags::RDONLY)).flatten()?;
     }
     if !layers.join("upper").exists() {
-        if is_cache {
+        if of == Of::Cache {
             fs::create_dir_all(layers.join(NO_REDIRECTS))?;
         }
         state::make_dir(&layers.join("upper"), &privilege.cell)?;
@@ -64,7 +78,7 @@ pub fn new(
     let lower = lowerdir(&lowers);
     let (upper, work) = (path::by_descriptor(&upper), path::by_descriptor(&work));
     let mut options = vec![("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("volatile", "")];
-    if user::privileged() {
+    if user::privileged() && of != Of::Image {
         let redirect = match () {
             _ if layers.join(NO_REDIRECTS).exists() => "nofollow",
             _ if redirects(spec) => "on",
@@ -72,20 +86,20 @@ pub fn new(
         };
         options.extend([("redirect_dir", redirect), ("index", "off"), ("metacopy", "off")]);
     } else {
-        options.push(("userxattr", ""));
+        options.extend([("userxattr", ""), ("index", "off")]);
     }
     mount::new("overlay", &options, mount::WRITABLE)
 }
 
 /// A detached, read-only view of directories in the host's state, top first.
-pub fn stack(dirs: impl Iterator<Item = HostPath>) -> io::Result<OwnedFd> {
+pub fn stack(dirs: impl Iterator<Item = HostPath>, of: Of) -> io::Result<OwnedFd> {
     let dirs = dirs.map(|dir| path::open(&dir)).collect::<io::Result<Vec<_>>>()?;
     // An overlay without an upper directory needs two lower ones.
     if let [only] = &dirs[..] {
         return mount::clone(only, mount::READ_ONLY, None);
     }
     let lower = lowerdir(&dirs);
-    let marks = if user::privileged() { ("metacopy", "off") } else { ("userxattr", "") };
+    let marks = if user::privileged() && of != Of::Image { ("metacopy", "off") } else { ("userxattr", "") };
     mount::new("overlay", &[("lowerdir", &lower), marks], mount::READ_ONLY)
 }
 

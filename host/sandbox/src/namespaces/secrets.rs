@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use execd_policy::plan::{CA_BUNDLE, GIT_LOGINS, SECRETS};
 use execd_proto::Result;
 
 use crate::error::Step;
+use crate::mount;
 use crate::scan::file_tree::{self, Node};
 use crate::sys::Alone;
 use crate::user::User;
-use crate::{mount, path};
 
 const MAX_BUNDLE: u64 = 16 << 20;
 
@@ -32,8 +33,7 @@ pub fn show(
     let files =
         vec![(CA_BUNDLE.into(), Node::File(bundle)), (GIT_LOGINS.into(), Node::File(git_config.into()))];
     super::change(alone, owner, fds, channel, |cell| {
-        let root = path::open("/".as_ref()).and_then(|root| mount::writable(&root));
-        let write = |root| file_tree::sync_in(&root, SECRETS[1..].as_ref(), &files, &cell.user);
-        root.and_then(write).step("write the cell's CAs")
+        let write = |(own, dir): (_, &Path)| file_tree::sync_in(&own, dir.as_ref(), &files, &cell.user);
+        mount::own_files(SECRETS.as_ref()).and_then(write).step("write the cell's CAs")
     })
 }

@@ -4,12 +4,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use execd_policy::plan::{Access, Evidence, HomeMount, Mount, MountPlan, SYSFS, Source, WORKER};
+use execd_policy::plan::{Access, Evidence, HomeMount, Mount, MountPlan, OWN, SYSFS, Source, WORKER};
 use execd_policy::{SYSTEM, limits};
-use execd_proto::Result;
+use execd_proto::{Error, Result};
 use rustix::mount::UnmountFlags;
 
-use super::{Cell, device, frozen, git_protect};
+use super::{Cell, device, frozen, git_protect, image};
 use crate::error::Step;
 use crate::mount::attic::Attic;
 use crate::mount::mountpoints::MountPoints;
@@ -33,6 +33,7 @@ pub fn evidence(spec: &Spec, owner: &User, git: &git::Scan, home: Vec<HomeMount>
         sysfs: SYSFS.iter().map(Path::new).filter(|dir| dir.is_dir()).map(Into::into).collect(),
         tmp_bytes: limits::tmp_bytes(&spec.policy.limits),
         worker: fs::read_link("/proc/self/exe").ok().filter(runnable).map(Into::into),
+        libraries: spec.policy.image.iter().flat_map(|_| image::libraries()).collect(),
         git_dir: git.layout.shared.clone(),
         host_paths: spec.host_paths.clone(),
         branch: spec.branch.as_ref().map(|branch| branch.layers.clone()),
@@ -45,11 +46,11 @@ pub fn evidence(spec: &Spec, owner: &User, git: &git::Scan, home: Vec<HomeMount>
 pub fn enter(plan: &MountPlan, spec: &Spec, git: &git::Scan, privilege: &Privilege) -> Result<Cell> {
     let user = User { uid: plan.ids.0, gid: plan.ids.1, ..privilege.cell.clone() };
     let trees: Vec<_> = plan.mounts.iter().map(|it| detached(it, spec, privilege)).collect::<Result<_>>()?;
-    let root = mount::new("tmpfs", &[("mode", "755")], mount::WRITABLE).step("make the root")?;
+    let root = trees.first().and_then(Option::as_ref).ok_or_else(|| Error::internal("a plan has no root"))?;
     // It must be attached somewhere. Covering this directory is harmless, now that every source is open.
-    path::open(&spec.private).and_then(|dir| mount::attach(&root, dir)).step("make the root")?;
-    for (Mount { at, source, within, .. }, tree) in plan.mounts.iter().zip(&trees) {
-        let points = MountPoints::New { root: &root, user: &user, within: *within };
+    path::open(&spec.private).and_then(|dir| mount::attach(root, dir)).step("make the root")?;
+    for (Mount { at, source, within, .. }, tree) in plan.mounts.iter().zip(&trees).skip(1) {
+        let points = MountPoints::New { root, user: &user, within: *within };
         let place = || match (source, tree) {
             (Source::Symlink(target), _) => points.link(at, target),
             (_, Some(tree)) => mount::attach(tree, points.open(at, path::kind(tree)?)?),
@@ -62,16 +63,18 @@ pub fn enter(plan: &MountPlan, spec: &Spec, git: &git::Scan, privilege: &Privile
         let seal = |tree: &OwnedFd| sys::mount_setattr(tree.as_fd(), mount::READ_ONLY, false, None);
         tree.iter().try_for_each(seal).step_on("mount", at)?;
     }
-    pivot(&root).step("change the root")?;
+    pivot(root).step("change the root")?;
     for path in &plan.masked {
         path::open(path).ok().map(|visible| mount::mask(&visible)).transpose().step_on("hide", path)?;
     }
 
-    let cell = Cell { user, attic: Attic::new(&spec.policy.root.in_cell()).step("make the attic")? };
+    let cell = Cell { user, attic: Attic::new(&plan.workdir).step("make the attic")? };
     fs::create_dir(execd_policy::plan::BROUGHT_IN).step("make the directory of sockets")?;
     git_protect::install_settings(git, &cell)?;
-    add_account(&cell, &spec.policy.home).step("name the cell's user")?;
-    for own in [&root, &cell.attic.0] {
+    if !plan.in_image {
+        add_account(&cell, &spec.policy.home).step("name the cell's user")?;
+    }
+    for own in [&path::open(OWN.as_ref()).step_on("open", OWN.as_ref())?, &cell.attic.0] {
         sys::mount_setattr(own.as_fd(), mount::READ_ONLY, false, None).step("seal the root")?;
     }
     Ok(cell)

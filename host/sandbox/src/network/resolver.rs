@@ -9,7 +9,7 @@ use crate::mount::attic::Attic;
 use crate::path;
 
 /// No search domains: a rule names a host as commands do, and the machine's own apply to the lookup outside.
-const RESOLV_CONF: &str = "nameserver 127.0.0.1\nsearch .\n";
+pub const RESOLV_CONF: &str = "nameserver 127.0.0.1\nsearch .\n";
 
 /// Call it in the cell. Where a file is missing, libc's default does as well.
 pub fn install(attic: &Attic) -> io::Result<()> {

@@ -1,5 +1,5 @@
 //! A thread of execd that helps, by seccomp notification, with the everyday calls that a cell's walls would refuse:
-//! [`renames`] of a directory in a branch, git's rename of its config, and chmod of a set-gid directory.
+//! [`renames`] of a directory in a branch, git's rename of its config, and chmod with a set-id bit.
 //!
 //! The thread has the commands' ids, mounts and Landlock domain, and follows no link in /proc that is execd's own. It
 //! cannot write git's config either: it asks the host, whose launcher decides.
@@ -35,12 +35,17 @@ pub struct Helper {
     pub copy_up: Option<Arc<CopyUp>>,
     /// Set if git's config is protected. The host answers each path that is sent on it with a [`ConfigOutcome`].
     pub host: Option<Mutex<OwnedFd>>,
+    /// Packages expect to make set-id files, and to give files away.
+    pub in_image: bool,
 }
 
 impl Helper {
     /// Starts it, and restricts the calling thread, and all that this starts, as commands are.
     pub fn start(self) -> io::Result<()> {
-        let mut calls = syscalls::set_gid_changes()?;
+        if self.in_image {
+            syscalls::pretend_ownership()?;
+        }
+        let mut calls = syscalls::set_id_changes()?;
         self.host.iter().for_each(|_| calls.add(RENAME));
         self.copy_up.iter().flat_map(|_| renames::CALLS).for_each(|call| calls.add(*call));
         // It is started first, or it would be under the filters itself.
@@ -60,7 +65,7 @@ impl Helper {
         let (helper, listener) = (Arc::new(self), Arc::new(listener));
         while let Some(call) = listener.next() {
             if !renames::CALLS.contains(&call.number) {
-                listener.answer(&call, chmod_directory(&listener, &call));
+                listener.answer(&call, chmod(&listener, &call, helper.in_image));
                 continue;
             }
             let rename = Rename::of(&call);
@@ -138,8 +143,8 @@ impl ConfigLock {
 }
 
 /// On a directory the set-gid bit only chooses the group of new files. The change is made to the very descriptor that
-/// was checked, so the caller gains nothing by swapping in a file.
-fn chmod_directory(listener: &Listener, call: &Call) -> Result<Verdict> {
+/// was checked, so the caller gains nothing by swapping in a file. In an image, a file gets the rest of its mode.
+fn chmod(listener: &Listener, call: &Call, in_image: bool) -> Result<Verdict> {
     let (caller, [a, b, c, d, ..]) = (Caller(call.thread), call.args);
     let (file, mode) = match call.number {
         libc::SYS_fchmod => (caller.descriptor(a as i32)?, b),
@@ -147,9 +152,12 @@ fn chmod_directory(listener: &Listener, call: &Call) -> Result<Verdict> {
         SYS_FCHMODAT2 => (caller.find(a as i32, b, d as i32)?, c),
         _ => (caller.find(AT_FDCWD, a, 0)?, b),
     };
-    if !path::kind(&file).is_ok_and(|it| it.is_dir()) || !listener.is_waiting(call) {
-        return Err(Errno::PERM);
-    }
-    rustix::fs::chmod(path::by_descriptor(&file), Mode::from_raw_mode(mode as u32 & 0o3777))
+    let kept = match path::kind(&file).is_ok_and(|it| it.is_dir()) {
+        _ if !listener.is_waiting(call) => return Err(Errno::PERM),
+        true => 0o3777,
+        false if in_image => 0o1777,
+        false => return Err(Errno::PERM),
+    };
+    rustix::fs::chmod(path::by_descriptor(&file), Mode::from_raw_mode(mode as u32 & kept))
         .map(|()| Verdict::Done)
 }

@@ -44,19 +44,44 @@ const CREATES: &[(c_long, u8, Option<u8>)] = &[
     (libc::SYS_open, 2, Some(1)),
 ];
 
+/// Calls that change an owner, and the argument that holds the uid. The gid is the next.
+const CHOWN: &[(c_long, u8)] = &[
+    (libc::SYS_fchown, 1),
+    (libc::SYS_fchownat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chown, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_lchown, 1),
+];
+
 /// Restricts execd and everything it starts.
 pub fn restrict_cell() -> io::Result<()> {
     forbidden()?.refuse(libc::EPERM)
 }
 
+/// The same in an image, where [`set_id_changes`] are left to a listener.
+pub fn restrict_cell_in_image() -> io::Result<()> {
+    forbidden_anywhere()?.refuse(libc::EPERM)
+}
+
+/// Has calls succeed, and do nothing, that packages make and that take a second user: giving a file away, and setting
+/// groups. Becoming another user still fails.
+pub fn pretend_ownership() -> io::Result<()> {
+    let mut calls = Filter::all(&[libc::SYS_setgroups]);
+    for (call, id) in CHOWN.iter().flat_map(|&(call, uid)| [(call, uid), (call, uid + 1)]) {
+        calls.when(call, &[is_not(id, 0), is_not(id, -1)])?;
+    }
+    calls.refuse(0)
+}
+
 /// Takes openat2 from commands, which then fall back to openat. Its mode is behind a pointer, where a filter
 /// cannot look for set-id bits; execd itself needs the call. With no helper, they get no set-gid directory either.
 pub fn restrict_commands() -> io::Result<()> {
-    set_gid_changes()?.refuse(libc::EPERM)?;
+    set_id_changes()?.refuse(libc::EPERM)?;
     Filter::all(&[libc::SYS_openat2]).refuse(libc::ENOSYS)
 }
 
-/// The same, for commands whose [`set_gid_changes`] a listener decides.
+/// The same, for commands whose [`set_id_changes`] a listener decides.
 pub fn restrict_helped_commands() -> io::Result<()> {
     let mut missing = Filter::all(&[libc::SYS_openat2]);
     // Once ours is closed, a listener of a command's own could let those calls through.
@@ -64,11 +89,18 @@ pub fn restrict_helped_commands() -> io::Result<()> {
     missing.refuse(libc::ENOSYS)
 }
 
-/// What [`forbidden`] leaves out, since a filter cannot tell a directory from a file. Commands must not make these calls.
-pub fn set_gid_changes() -> io::Result<Filter> {
+/// What [`forbidden`] must leave out in part, since a filter cannot tell a directory from a file. Commands must not make
+/// these calls.
+pub fn set_id_changes() -> io::Result<Filter> {
     let mut calls = Filter::all(&[]);
-    CHMOD.iter().try_for_each(|&(call, mode)| calls.when(call, &[has(mode, libc::S_ISGID as i32)]))?;
-    Ok(calls)
+    [libc::S_ISUID, libc::S_ISGID]
+        .into_iter()
+        .try_for_each(|bit| add_changes(&mut calls, bit))
+        .map(|()| calls)
+}
+
+fn add_changes(calls: &mut Filter, bit: u32) -> io::Result<()> {
+    CHMOD.iter().try_for_each(|&(call, mode)| calls.when(call, &[has(mode, bit as i32)]))
 }
 
 /// A recorder only reads and writes files. It runs no program, opens no socket and signals nobody.
@@ -78,9 +110,13 @@ pub fn restrict_recorder() -> io::Result<()> {
 }
 
 pub fn forbidden() -> io::Result<Filter> {
+    let mut denied = forbidden_anywhere()?;
+    add_changes(&mut denied, libc::S_ISUID).map(|()| denied)
+}
+
+fn forbidden_anywhere() -> io::Result<Filter> {
     let mut denied = Filter::all(FORBIDDEN);
-    // `nosuid` holds only inside: on disk the bit would lend the owner's rights to whoever runs the file.
-    CHMOD.iter().try_for_each(|&(call, mode)| denied.when(call, &[has(mode, libc::S_ISUID as i32)]))?;
+    // `nosuid` holds only inside: on disk a set-id bit would lend the owner's rights to whoever runs the file.
     for &(call, mode, flags) in CREATES {
         for set_id in [libc::S_ISUID, libc::S_ISGID].map(|bit| bit as i32) {
             let Some(flags) = flags else {

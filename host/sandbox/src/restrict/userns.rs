@@ -35,6 +35,19 @@ pub struct Privilege<'a> {
     alone: &'a Alone,
 }
 
+/// The user namespace in which a cell's first process ends up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UserNamespace {
+    /// That of all the workspace's cells, in which no other can then be made.
+    Shared,
+    /// The same, but others can. Only for runsc, as none of its commands runs on this kernel.
+    Nesting,
+    /// One that leaves a cell in an image free to make its own.
+    Apart,
+    /// One of its own, in which the cell's user is root.
+    AsRoot,
+}
+
 pub fn cell_user(owner: &User) -> User {
     let (uid, gid) = cell_ids((owner.uid, owner.gid));
     User { uid, gid, groups: if owner.is_root() { Vec::new() } else { owner.groups.clone() } }
@@ -78,7 +91,7 @@ impl<'a> Privilege<'a> {
         let mut swaps = self.swaps.borrow_mut();
         let idmap = match swaps.entry(ids) {
             Entry::Occupied(made) => made.into_mut(),
-            Entry::Vacant(new) => new.insert(new_user_namespace(self.alone, &swap(ids.0), &swap(ids.1))?),
+            Entry::Vacant(new) => new.insert(swapping(self.alone, ids, (STAND_IN, STAND_IN))?),
         };
         let idmap = Some(OwnedFd::as_fd(idmap));
         match mount::clone(source, flags, idmap) {
@@ -105,20 +118,36 @@ impl<'a> Privilege<'a> {
     }
 
     /// Becomes the cell's user, with no capability and no way to gain one.
-    /// Only runsc `may_nest` user namespaces, as none of its commands runs on this kernel.
-    pub fn give_up(self, may_nest: bool) -> Result<()> {
-        let privileged = user::privileged();
-        if privileged {
-            move_into_link_name_space(self.user_namespace.as_fd(), Some(LinkNameSpaceType::User))
-                .step("enter the user namespace")?;
+    pub fn give_up(self, wanted: UserNamespace) -> Result<()> {
+        let (privileged, ids) = (user::privileged(), (self.cell.uid, self.cell.gid));
+        let inside = if wanted == UserNamespace::AsRoot { (0, 0) } else { ids };
+        let join = |namespace: &OwnedFd| {
+            Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?)
+        };
+        match wanted {
+            UserNamespace::AsRoot if privileged => swapping(self.alone, ids, inside).and_then(|it| join(&it)),
+            _ if privileged => join(&self.user_namespace),
+            UserNamespace::Shared | UserNamespace::Nesting => Ok(()),
+            _ => self.alone.unshare(UnshareFlags::NEWUSER).and_then(|()| map_self(inside, ids).map(drop)),
         }
+        .step("enter the user namespace")?;
         // This sysctl is per user namespace. In a nested namespace a command could set file capabilities.
-        if !may_nest {
+        if wanted != UserNamespace::Nesting {
             fs::write("/proc/sys/user/max_user_namespaces", "0").step("forbid nested user namespaces")?;
         }
         user::empty_bounding_set().step("drop capabilities")?;
         if privileged {
-            self.cell.become_for_good().step("change user")?;
+            let swapped = |gid: &u32| {
+                if *gid == ids.1 {
+                    inside.1
+                } else if *gid == inside.1 {
+                    ids.1
+                } else {
+                    *gid
+                }
+            };
+            let groups = self.cell.groups.iter().map(swapped).collect();
+            User { uid: inside.0, gid: inside.1, groups }.become_for_good().step("change user")?;
         }
         drop_capabilities()
     }
@@ -174,9 +203,14 @@ fn same_ids(map: &str) -> io::Result<String> {
     Ok(numbers.chunks_exact(3).map(|range| format!("{0} {0} {1}\n", range[0], range[2])).collect())
 }
 
-/// A map that swaps `id` with the stand-in and keeps the rest. A file of an unmapped id could not be replaced.
-fn swap(id: u32) -> String {
-    let (low, high) = (id.min(STAND_IN), id.max(STAND_IN));
+/// A new user namespace in which one uid and gid have changed places with another.
+fn swapping(alone: &Alone, one: (u32, u32), other: (u32, u32)) -> io::Result<OwnedFd> {
+    new_user_namespace(alone, &swap(one.0, other.0), &swap(one.1, other.1))
+}
+
+/// A map that swaps two ids and keeps the rest. A file of an unmapped id could not be replaced.
+fn swap(one: u32, other: u32) -> String {
+    let (low, high) = (one.min(other), one.max(other));
     let ranges = [
         (0, 0, low),
         (low, high, 1),
@@ -190,12 +224,12 @@ fn swap(id: u32) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::swap;
+    use super::{STAND_IN, swap};
 
     #[test]
     fn a_swap_keeps_every_other_id() {
         let above = "2000000001 2000000001 2294967294\n";
-        assert_eq!(swap(0), format!("0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n{above}"));
-        assert_eq!(swap(2_000_000_000), format!("0 0 2000000000\n2000000000 2000000000 1\n{above}"));
+        assert_eq!(swap(0, STAND_IN), format!("0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n{above}"));
+        assert_eq!(swap(STAND_IN, STAND_IN), format!("0 0 2000000000\n2000000000 2000000000 1\n{above}"));
     }
 }

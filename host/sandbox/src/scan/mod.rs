@@ -16,7 +16,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use execd_policy::plan::STAND_IN;
-use execd_policy::{HostPath, Resolved, ResolvedPolicy, SYSTEM};
+use execd_policy::{HostPath, Resolved, ResolvedPolicy};
 use execd_proto::Result;
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, waitpid};
 use rustix::thread::CapabilitySet;
@@ -143,7 +143,8 @@ impl<'a> Reader<'a> {
 
     /// Whether commands see this at its own path.
     pub fn is_shown(&self, real: &Path) -> bool {
-        let mut readable = SYSTEM.iter().map(Path::new).chain(self.policy.readable.iter().map(|it| &**it));
+        let mut readable =
+            self.policy.system().iter().map(Path::new).chain(self.policy.readable.iter().map(|it| &**it));
         self.is_writable(real) || readable.any(|tree| real.starts_with(tree))
     }
 

@@ -4,8 +4,11 @@
 pub(crate) mod notify;
 pub mod signals;
 
+use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::Pid;
@@ -135,6 +138,27 @@ pub fn landlock_version() -> i32 {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the call touches no memory.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) as i32 }
+}
+
+/// The paths of the shared objects in this process, and whether each is the dynamic loader.
+pub fn loaded_objects() -> Vec<(PathBuf, bool)> {
+    type Found = Vec<(PathBuf, bool)>;
+    unsafe extern "C" fn add(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        found: *mut libc::c_void,
+    ) -> libc::c_int {
+        // SAFETY: libc gives a valid entry whose name is a C string, and `found` is the vector below.
+        unsafe {
+            let name = OsStr::from_bytes(CStr::from_ptr((*info).dlpi_name).to_bytes());
+            (*found.cast::<Found>()).push((name.into(), (*info).dlpi_addr == libc::getauxval(libc::AT_BASE)));
+        }
+        0
+    }
+    let mut found = Found::new();
+    // SAFETY: `add` is called only during this call, on this thread.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut found).cast()) };
+    found
 }
 
 /// Brings up the loopback interface of this network namespace.

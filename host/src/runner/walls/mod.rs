@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use execd::walls::{MAX_SUBJECT, MAX_SUSPECTS, MAX_WALLS};
-use execd_policy::{Backend, GrantedPath, HostPath};
+use execd_policy::{Backend, GrantedPath, HostPath, ResolvedPolicy};
 use execd_proto::suspect::Cause;
 use execd_proto::{CommandStatus, Ending, MAX_FRAME, Message, Outcome, Reply, Suspect, Wall};
 use tokio::time::timeout;
@@ -103,8 +103,10 @@ impl Advisor {
             true => !it.guess,
             false => it.cause() != Cause::Variable || it.withheld,
         });
-        let obstacles: Vec<_> =
-            suspects.filter_map(Obstacle::read).filter(|it| it.may_stand_in(&setup)).collect();
+        let obstacles: Vec<_> = suspects
+            .filter_map(|it| Obstacle::read(it)?.on_host(&setup.policy))
+            .filter(|it| it.may_stand_in(&setup))
+            .collect();
         let findings = if is_agent || obstacles.is_empty() {
             obstacles.into_iter().map(|obstacle| Finding { obstacle, exists: None }).collect()
         } else {
@@ -145,6 +147,21 @@ impl Obstacle {
             }
             cause => Self::Path(cause, path(&subject)?),
         })
+    }
+
+    /// The same by the machine's paths. An image has a system of its own, which no grant makes up for, and keeps all
+    /// that is written to it.
+    fn on_host(self, policy: &ResolvedPolicy) -> Option<Self> {
+        let (Some(image), Self::Path(cause, path)) = (&policy.image, &self) else {
+            return Some(self).filter(|it| policy.image.is_none() || !matches!(it, Self::Program(..)));
+        };
+        let may_be_owners = path.starts_with(&policy.home) && !policy.home.starts_with("/root");
+        match cause {
+            _ if path.starts_with(&image.workdir) => Some(Self::Path(*cause, policy.workdir().on_host(path))),
+            Cause::Missing | Cause::MissingDirectory if !may_be_owners || image.own_directory => None,
+            Cause::Private => None,
+            _ => Some(self),
+        }
     }
 
     /// Whether a cell with this setup has such a wall. It looks at nothing but the setup.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use execd_proto::{Code, Error, Result};
 use execd_tree::Meta;
 use execd_tree::errors::changed_meanwhile;
-use execd_tree::path::{show, split};
+use execd_tree::path::{is_in_image, show, split};
 use execd_tree::snapshot::{self, FileState, Pick, Verdict};
 
 use super::{accepted, git};
@@ -87,6 +87,13 @@ impl Plan {
         for (path, chain) in
             chains.iter().filter(|(path, _)| !site.path_rules.hides(path) && !is_by_value(path))
         {
+            if let Some(top) = path.iter().next().filter(|_| is_in_image(path) && !site.root.reaches(path)) {
+                planner
+                    .plan
+                    .left
+                    .insert(top.into(), "those changes are to another image; name it with --image");
+                continue;
+            }
             planner.take_back(path, chain)?;
             if planner.conflicts.contains_key(*path) && (is_home(path) || is_cache(path).is_some()) {
                 planner.conflicts.remove(*path);

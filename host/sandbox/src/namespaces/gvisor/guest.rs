@@ -48,6 +48,7 @@ pub fn run() -> io::Result<()> {
         monitoring: execd::Monitoring::Top,
         confine: Some(Box::new(restrict_commands)),
         worker: Some(WORKER.into()),
+        loader: Vec::new(),
         ..execd::Options::default()
     };
     execd::program::run(channel, options)
@@ -79,5 +80,5 @@ fn restrict_commands() -> io::Result<()> {
     denied.remove(libc::SYS_syslog);
     SIGNALLING.iter().try_for_each(|call| denied.when(*call, &[is(0, 1)]))?;
     denied.refuse(libc::EPERM)?;
-    syscalls::set_gid_changes()?.refuse(libc::EPERM)
+    syscalls::set_id_changes()?.refuse(libc::EPERM)
 }

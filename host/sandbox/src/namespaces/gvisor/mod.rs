@@ -73,7 +73,7 @@ pub(super) fn seal(
     let guest =
         Guest { uid, gid, root: policy.root.in_cell(), env: options.env, fixed_env: options.fixed_env };
 
-    privilege.give_up(true)?;
+    privilege.give_up(userns::UserNamespace::Nesting)?;
     pose_as_root(alone, &guest).map_err(diagnose::no_namespaces)?;
     die_with_host()?;
     bundle::make(policy, &execd).step("make runsc's bundle")?;

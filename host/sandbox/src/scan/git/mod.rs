@@ -18,7 +18,7 @@ use self::config::Git;
 pub use self::layout::Layout;
 pub use self::pins::{Pin, PinKind};
 use self::protect::{Finder, Protection};
-pub use self::settings::CONFIG;
+pub use self::settings::{CONFIG, IMAGE_CONFIG};
 use self::settings::{Copier, Settings};
 use super::toolchains::Tools;
 use super::{Reader, Scanned, StatCache};

@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use execd_policy::plan::{GIT_LOGINS, SECRETS};
-use execd_policy::{CellPath, HostPath, SYSTEM, settings, toolchains};
+use execd_policy::{CellPath, HostPath, settings, toolchains};
 use serde::{Deserialize, Serialize};
 
 use super::config::{self, Git, Setting};
@@ -23,6 +23,8 @@ use crate::scan::{Reader, credentials, quote, read_small};
 
 /// The file that includes the others.
 pub const CONFIG: &str = "config";
+/// What commands in an image read in its place.
+pub const IMAGE_CONFIG: &str = "in-image";
 
 /// Of all that is copied.
 const MAX_BYTES: usize = 8 << 20;
@@ -121,7 +123,15 @@ impl<'a, 'v> Copier<'a, 'v> {
         all.extend(Setting::new("include.path", Path::new(SECRETS).join(GIT_LOGINS)));
         // Last, so that it is written after all that it names.
         let config = (CONFIG.into(), Node::File(config::write(&all)));
-        let files = std::mem::take(&mut self.files).into_iter().chain([config]).collect();
+        let in_image = policy.image.as_ref().map(|image| {
+            // The owner's settings are for their own checkouts.
+            let ours =
+                if image.own_directory { Path::new(SECRETS).join(GIT_LOGINS) } else { self.dir.join(CONFIG) };
+            let both =
+                ["/etc/gitconfig".into(), ours].into_iter().filter_map(|it| Setting::new("include.path", it));
+            (IMAGE_CONFIG.into(), Node::File(config::write(&Vec::from_iter(both))))
+        });
+        let files = std::mem::take(&mut self.files).into_iter().chain([config]).chain(in_image).collect();
         Settings { files, ..std::mem::take(&mut self.done) }
     }
 
@@ -149,7 +159,7 @@ impl<'a, 'v> Copier<'a, 'v> {
             }
             _ => return Some(self.unreadable(name, file)),
         };
-        let is_systems = SYSTEM.iter().any(|dir| real.starts_with(dir));
+        let is_systems = self.reader.policy.system().iter().any(|dir| real.starts_with(dir));
         if is_systems && author == Author::Owner && settings.iter().any(keys::is_secret) {
             self.done.redacted.push((real.into(), without_credentials(&settings)));
         }
