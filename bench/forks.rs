@@ -15,7 +15,7 @@ use crate::setup::{Caller, kib, succeed, write_small};
 const FILES: usize = 1000 / SHRINK;
 const DEPTH: usize = if SHRINK == 1 { 50 } else { 5 };
 const LIVE: usize = 1000 / SHRINK;
-const POINT: &str = "ready";
+pub const POINT: &str = "ready";
 /// Longer than a thread without work stays.
 const SETTLING: Duration = Duration::from_secs(12);
 
@@ -43,7 +43,12 @@ pub fn start() {
 }
 
 pub fn idle() {
-    let (host, mut caller) = prepared();
+    let (host, caller) = prepared();
+    weigh(&host, caller, LIVE);
+}
+
+/// Forks the checkpoint of `b0` so many times, and keeps each alive.
+pub fn weigh(host: &Host, mut caller: Caller, live: usize) {
     // The first fork makes the layers that all share.
     let mut live_fork = |n| {
         fork(&mut caller, &format!("f{n}"), "b0");
@@ -56,17 +61,17 @@ pub fn idle() {
         said.split('\t').next().unwrap().parse::<u64>().unwrap()
     };
     let before = disk();
-    let took = time(|| (1..LIVE).for_each(live_fork));
-    row(&format!("make {LIVE} forks, and start a command in each"), format_args!("{took:.1?}"));
+    let took = time(|| (1..live).for_each(live_fork));
+    row(&format!("make {live} forks, and start a command in each"), format_args!("{took:.1?}"));
 
     std::thread::sleep(SETTLING);
     let is_ours = |pid: &u32| std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it != b"sleep\n");
     let ours = family(host.process.0.id()).into_iter().filter(is_ours);
     let pss: Option<u64> = ours.map(|pid| kib(&format!("/proc/{pid}/smaps_rollup"), "Pss:")).sum();
-    let each = |kib: u64| format!("{:.2} MiB", kib as f64 / 1024.0 / LIVE as f64);
+    let each = |kib: u64| format!("{:.2} MiB", kib as f64 / 1024.0 / live as f64);
     let what = "proportional memory of each, host included";
     row(what, pss.map_or("skipped: only root can read execd's memory map".into(), each));
-    row("disk of each", format_args!("{} KiB", (disk() - before) / (LIVE as u64 - 1)));
+    row("disk of each", format_args!("{} KiB", (disk() - before) / (live as u64 - 1)));
 }
 
 /// A host whose workspace has a repository, and a connection to its branch `b0`, which has a checkpoint.
