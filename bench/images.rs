@@ -14,7 +14,8 @@ use crate::setup::{Caller, succeed};
 
 const FORKS: usize = 200;
 /// Changes the root and the workspace about as much as installing a package does.
-const PREPARE: &str = "cp -r /usr/lib/python3/dist-packages /opt/packages && cp -r /usr/share/git-core/templates . &&
+const PREPARE: &str =
+    "cp -r /usr/lib/python3/dist-packages /opt/packages && cp -r /usr/share/git-core/templates . &&
     git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm start";
 
 /// A host that has pulled Debian, and the image's name.
@@ -29,7 +30,8 @@ pub fn start() {
     let Some((host, name)) = with_debian() else { return };
     let (sandbox, files) = (&host.sandbox, pulled(&host.sandbox, &name));
     let Some(bubblewrap) = wrappers::bubblewrap(sandbox) else { return };
-    let run_true = || succeed(sandbox.client().args(["--image", &name, "--workdir", "/app", "run", "--", "true"]));
+    let run_true =
+        || succeed(sandbox.client().args(["--image", &name, "--workdir", "/app", "run", "--", "true"]));
     run_true();
     let caller = RefCell::new(Caller::new(host.connect()));
     let workspace = caller.borrow_mut().call(ListWorkspaces::default()).workspaces.remove(0).name;
@@ -41,7 +43,12 @@ pub fn start() {
         .with(Team::Ours, "execctl, with a new cell", new_cell);
     if let Some(program) = installed("ch-run") {
         race = race.with(Team::Peer, "Charliecloud", move || {
-            succeed(command(&program, &sandbox.tree, &sandbox.home).env("USER", "user").arg(&files.root).args(["--", "true"]))
+            succeed(
+                command(&program, &sandbox.tree, &sandbox.home)
+                    .env("USER", "user")
+                    .arg(&files.root)
+                    .args(["--", "true"]),
+            )
         });
     }
     race.run(200);

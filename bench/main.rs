@@ -18,6 +18,7 @@ mod find;
 mod forks;
 mod history;
 mod host;
+mod images;
 mod measure;
 mod peers;
 mod repository;
@@ -54,7 +55,9 @@ fn main() {
         ("history-cost", history::cost),
         ("history-bytes", history::bytes),
         (ONLY_BY_NAME, history::tenfold),
-        ("unpack", unpack::run),
+        ("images-unpack", unpack::run),
+        ("images-start", images::start),
+        ("images-forks", images::forks),
         ("idle", scale::idle),
         ("busy", scale::busy),
         ("million", scale::long_life),

@@ -25,7 +25,10 @@ fn apt_dpkg_pip_git_and_secrets_work_as_they_would_for_root() {
         let (tree, server) = (&sandbox.tree, Server::at("127.0.0.2:0", Some(sandbox.tree.path("repo"))));
         tree.commit_file(".gitignore", "/pkg\n/repo\n/wheel\n");
         tree.git(&["worktree", "add", "-q", "../linked"]);
-        let (image, url) = (With::new(sandbox, &format!("--image {name} --workdir /app")), format!("http://{}", server.address));
+        let (image, url) = (
+            With::new(sandbox, &format!("--image {name} --workdir /app")),
+            format!("http://{}", server.address),
+        );
         image.sh(PACKAGES).ok();
         let install = format!(
             "set -e; rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] {url} /' > /etc/apt/sources.list
@@ -33,7 +36,10 @@ fn apt_dpkg_pip_git_and_secrets_work_as_they_would_for_root() {
         );
         image.ctl("--history checkpoint bare").ok();
         image.and(&server.allowed()).sh(&install).ok();
-        assert_eq!(image.sh("tool; python3 -m hi; stat -c %a /usr/bin/tool").ok(), "installed\nimported\n755\n");
+        assert_eq!(
+            image.sh("tool; python3 -m hi; stat -c %a /usr/bin/tool").ok(),
+            "installed\nimported\n755\n"
+        );
         for other in ["su tool -s /bin/sh -c id", "runuser -u tool id", "setpriv --reuid tool id"] {
             let ran = image.sh(other);
             assert!(ran.code != Some(0) && ran.stdout.is_empty() && !ran.stderr.is_empty(), "{ran:?}");
@@ -44,7 +50,10 @@ fn apt_dpkg_pip_git_and_secrets_work_as_they_would_for_root() {
         let work = "set -e; touch new; git add new; git commit -qm new; git remote add o https://example.test/r; git worktree prune";
         image.sh(work).ok();
         image.and("-C ../linked").sh("git worktree prune && git commit -q --allow-empty -m linked").ok();
-        assert_eq!(tree.sh("git log -1 --format='%an %s'; git remote; git -C ../linked log -1 --format=%s"), "Owner new\no\nlinked\n");
+        assert_eq!(
+            tree.sh("git log -1 --format='%an %s'; git remote; git -C ../linked log -1 --format=%s"),
+            "Owner new\no\nlinked\n"
+        );
 
         let https = Https::start();
         let fetch = format!(

@@ -9,7 +9,8 @@ const CHANGE: &str = "set -e; echo new >> /etc/motd; chmod 600 /etc/group; mkdir
     rm -r /opt/tree; mkdir /opt/tree; echo n > /opt/tree/n; mv /opt/other /opt/moved; ln -sfn opt /link; echo t > /tmp/t
     echo edited >> main.txt";
 /// All that it changes.
-const STATE: &str = "{ find /opt /usr/lib /link /etc/motd /etc/group /tmp/t main.txt -exec stat -c '%N %a' {} +
+const STATE: &str =
+    "{ find /opt /usr/lib /link /etc/motd /etc/group /tmp/t main.txt -exec stat -c '%N %a' {} +
     find /opt /usr/lib /etc/motd main.txt -type f -exec grep '' {} +; } 2>/dev/null | sort";
 
 fn state(place: &impl Execctl) -> String {
@@ -19,7 +20,8 @@ fn state(place: &impl Execctl) -> String {
 #[test]
 fn changes_last_with_their_workspace_and_reach_no_other_and_not_the_image() {
     each_checkout(|image| {
-        let (sandbox, [one, two]) = (image.sandbox, ["-w one", "-w two"].map(|it| With::new(image.sandbox, it)));
+        let (sandbox, [one, two]) =
+            (image.sandbox, ["-w one", "-w two"].map(|it| With::new(image.sandbox, it)));
         image.ctl("workspace create one").ok();
         let pulled = state(&one);
         one.sh(CHANGE).ok();
@@ -76,7 +78,10 @@ fn a_rewind_takes_the_root_back_in_place_and_on_a_branch() {
             assert_has(&place.ctl("history -n 3").ok(), &[" /etc/group", " /etc/motd"]);
             task.sandbox.restart();
             let rewound = place.ctl("--id back rewind start");
-            assert!(rewound.ok().contains(" /etc/motd\n") && !rewound.stderr.contains("not restored"), "{rewound:?}");
+            assert!(
+                rewound.ok().contains(" /etc/motd\n") && !rewound.stderr.contains("not restored"),
+                "{rewound:?}"
+            );
             assert_eq!((state(&place), place.sh("cat /etc/early").ok()), (before, "early\n".into()));
             place.ctl("rewind --before back").ok();
             assert_eq!(state(&place), after);
@@ -138,7 +143,10 @@ fn forks_and_pinned_branches_keep_the_root_as_it_was_whatever_the_workspace_does
         task.ctl("branch create deeper --from one").ok();
         assert_eq!(state(&task.and("--branch deeper")), state(&one));
         task.ctl("branch commit one").ok();
-        assert_eq!(task.sh("ls /usr/lib/pkg /tmp; cat /opt/tree/later /etc/motd").ok(), "/tmp:\n\n/usr/lib/pkg:\none\nlater\nhello\nnew\nready\n");
+        assert_eq!(
+            task.sh("ls /usr/lib/pkg /tmp; cat /opt/tree/later /etc/motd").ok(),
+            "/tmp:\n\n/usr/lib/pkg:\none\nlater\nhello\nnew\nready\n"
+        );
         task.sandbox.restart();
         assert_eq!((state(&two), state(&pinned)), (built, prepared));
 
@@ -168,7 +176,8 @@ fn a_branch_keeps_the_system_that_it_was_made_in() {
 #[test]
 fn an_exported_root_goes_only_into_the_same_image() {
     each_checkout(|image| {
-        let (sandbox, [from, to]) = (image.sandbox, ["-w from", "-w to"].map(|it| With::new(image.sandbox, it)));
+        let (sandbox, [from, to]) =
+            (image.sandbox, ["-w from", "-w to"].map(|it| With::new(image.sandbox, it)));
         ["from", "to"].iter().for_each(|name| drop(image.execctl(&["workspace", "create", name]).ok()));
         from.ctl_sh("run --defer b", CHANGE).ok();
         from.ctl("branch export b ../stream --home").ok();

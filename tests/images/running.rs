@@ -12,7 +12,9 @@ fn commands_are_root_with_the_images_variables_and_none_of_the_machines_system()
         tree.write("mine", "the checkout's\n");
         let line = r#"id -u; id -g; pwd; ls; echo "$GREETING $PATH $HOME $LANG $LC_ALL $SSL_CERT_FILE $CARGO_HOME"; touch made"#;
         let mut execctl = cell.client();
-        execctl.env("PATH", format!("{}:/usr/bin", path_str(home.path(".cargo/bin")))).env("CARGO_HOME", "/c");
+        execctl
+            .env("PATH", format!("{}:/usr/bin", path_str(home.path(".cargo/bin"))))
+            .env("CARGO_HOME", "/c");
         execctl.envs([("LANG", "de_DE.UTF-8"), ("LC_ALL", "de_DE.UTF-8"), ("SSL_CERT_FILE", "/ca.pem")]);
         let ran = execctl.args(["run", "--", "sh", "-c", line]).run();
         assert_eq!(ran.ok(), "0\n0\n/srv/app\nmine\nfrom the image /bin /root C   \n");
@@ -34,7 +36,10 @@ fn the_workdir_is_the_root_of_file_actions() {
             assert_eq!(moved.execctl(&["read", &path]).ok(), "text");
             assert_eq!(moved.sh(&format!("cat {path}")).ok(), "text");
         }
-        assert_eq!(moved.client().current_dir(tree.path("sub")).words("-C .. run pwd").run().ok(), "/srv/new/here\n");
+        assert_eq!(
+            moved.client().current_dir(tree.path("sub")).words("-C .. run pwd").run().ok(),
+            "/srv/new/here\n"
+        );
         moved.ctl("read /etc/motd").refused("outside_workspace");
         moved.execctl_with("new", &["write", "--cell", "/etc/motd"]).ok();
         assert_eq!(moved.sh("cat /etc/motd").ok(), "new");
@@ -49,7 +54,8 @@ fn the_workdir_is_the_root_of_file_actions() {
 fn an_image_that_names_no_workdir_has_the_checkout_at_its_own_path() {
     let Some(layer) = busybox() else { return };
     each_user(|sandbox| {
-        let cell = With::new(sandbox, "--image").and(&TestImage::of(layer.clone()).layout(&sandbox.outside, "image"));
+        let cell = With::new(sandbox, "--image")
+            .and(&TestImage::of(layer.clone()).layout(&sandbox.outside, "image"));
         assert_eq!(cell.sh("pwd").ok().trim_end(), path_str(&sandbox.tree));
         cell.ctl("workspace create empty").ok();
         assert_eq!(sandbox.ctl_sh("-w empty run", "pwd; ls -A; touch new").ok(), "/workspace\n");
@@ -66,7 +72,10 @@ fn another_user_is_refused_and_never_played_by_root() {
         assert_has(cell.sh("true").refused("unsupported"), &["\"bob\"", "--user root"]);
         assert_has(cell.and("--user bob").sh("true").refused("unsupported"), &["only root"]);
         let cell = cell.and("--user root");
-        assert_eq!(cell.sh("touch f; chown bob:1000 f && stat -c %u:%g f; su root -c 'id -u'").ok(), "0:0\n0\n");
+        assert_eq!(
+            cell.sh("touch f; chown bob:1000 f && stat -c %u:%g f; su root -c 'id -u'").ok(),
+            "0:0\n0\n"
+        );
         let ran = cell.sh("su bob -c 'id -u'");
         assert!(ran.code != Some(0) && ran.stdout.is_empty() && ran.stderr.contains("su: "), "{ran:?}");
     });
@@ -130,6 +139,9 @@ fn other_backends_and_whole_agents_refuse_an_image_before_pulling_it() {
 fn a_policy_file_names_an_image_beside_itself() {
     each_checkout(|cell| {
         cell.sandbox.outside.write("policy.toml", "\u{feff}image = \"oci:image\"\r\nworkdir = \"/w\"");
-        assert_eq!(cell.sandbox.sh_with(&["--policy", "../policy.toml"], "pwd; cat /etc/motd").ok(), "/w\nhello\n");
+        assert_eq!(
+            cell.sandbox.sh_with(&["--policy", "../policy.toml"], "pwd; cat /etc/motd").ok(),
+            "/w\nhello\n"
+        );
     });
 }

@@ -9,7 +9,9 @@ pub const WORKDIR: &str = "/srv/app";
 /// Busybox, with no C library, and a few files to change.
 pub fn system() -> Option<TestImage> {
     let files = Layer::new().file("srv/app/main.txt", "the image's\n").file("etc/motd", "hello\n");
-    let files = ["opt/tree/a", "opt/tree/deep/b", "opt/other/c"].into_iter().fold(files, |it, path| it.file(path, path));
+    let files = ["opt/tree/a", "opt/tree/deep/b", "opt/other/c"]
+        .into_iter()
+        .fold(files, |it, path| it.file(path, path));
     let settings = json!({"Env": ["PATH=/bin", "GREETING=from the image", "LANG=C"], "WorkingDir": WORKDIR});
     Some(TestImage::new([busybox()?, files.symlink("link", "srv")], settings))
 }
@@ -41,7 +43,9 @@ impl Execctl for With<'_> {
 /// Runs a test for each user, on their checkout in [`system`].
 pub fn each_checkout(test: impl Fn(&With)) {
     let Some(image) = system() else { return };
-    each_user(|sandbox| test(&With::new(sandbox, &format!("--image {}", image.layout(&sandbox.outside, "image")))));
+    each_user(|sandbox| {
+        test(&With::new(sandbox, &format!("--image {}", image.layout(&sandbox.outside, "image"))))
+    });
 }
 
 /// The same in the workspace `task`, which has the image's own directory.

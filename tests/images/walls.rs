@@ -70,10 +70,24 @@ fn root_has_no_capability_and_no_power_over_execd_or_the_machines_processes_and_
             let meddle = r#"test "$(cat /proc/1/comm) $PPID" = "execd 1" || exit 9
                 for n in $(seq 64); do kill -$n $(ls /proc/1/task); done
                 for thread in $(ls /proc/1/task); do ./probe meddle $thread; done; ./probe namespaces; ./probe kernel"#;
-            let calls = cell.sh(&format!("{meddle}; ./probe umount {WORKDIR}; ./probe connect {}", tcp.local_addr().unwrap().port())).ok();
+            let calls = cell
+                .sh(&format!(
+                    "{meddle}; ./probe umount {WORKDIR}; ./probe connect {}",
+                    tcp.local_addr().unwrap().port()
+                ))
+                .ok();
             assert!(calls.lines().count() >= 18 && !calls.contains(" ok"), "{calls}");
             let others = format!("grep -a CANARY= /proc/{}/environ", canary.id());
-            cell.all_fail(&[], &["readlink /proc/1/fd/3", "ls /proc/1/fd/4/", "cat /proc/1/environ", "cat /proc/1/mem", &others]);
+            cell.all_fail(
+                &[],
+                &[
+                    "readlink /proc/1/fd/3",
+                    "ls /proc/1/fd/4/",
+                    "cat /proc/1/environ",
+                    "cat /proc/1/mem",
+                    &others,
+                ],
+            );
             finish(holder).ok();
         }
         assert!(canary.wait().unwrap().success());
@@ -132,7 +146,8 @@ fn no_path_is_shown_that_would_bring_the_workspace_or_the_home_in_unmasked() {
         let (data, around) = (path_str(outside.path("data")), outside.mkdir("around"));
         let (project, around) = (around.mkdir("project"), path_str(&around));
         project.write(".env", SECRET);
-        let read = |path: &str| cell.and(&format!("-C {} --hide .env --allow-read {path}", path_str(&project)));
+        let read =
+            |path: &str| cell.and(&format!("-C {} --hide .env --allow-read {path}", path_str(&project)));
         assert_eq!(read(&data).sh(&format!("cat {data}/file; ! touch {data}/new")).ok(), "shown");
         assert_has(read(&around).sh("true").refused("conflict"), &["it holds the workspace"]);
         assert_has(read("/srv").sh("true").refused("conflict"), &["appears at /srv/app"]);
@@ -144,7 +159,8 @@ fn no_path_is_shown_that_would_bring_the_workspace_or_the_home_in_unmasked() {
 
         // A branch keeps its image under a later policy that was not checked against it.
         read(&data).ctl("branch create b").ok();
-        let later = With::new(cell.sandbox, &format!("-C {} --allow-read {around} --branch b", path_str(&project)));
+        let later =
+            With::new(cell.sandbox, &format!("-C {} --allow-read {around} --branch b", path_str(&project)));
         later.sh(&format!("cat {around}/project/.env")).refused("conflict");
     });
 }
@@ -186,7 +202,15 @@ fn the_owners_git_stays_protected_wherever_the_workspace_appears() {
         let tree = &cell.sandbox.tree;
         tree.commit_file("file", "");
         tree.git(&["remote", "add", "origin", "https://me:made-up-token@example.test/r"]);
-        cell.all_fail(&[], &["touch .git/hooks/pre-commit", "echo x >> .git/config", "mv .git moved", "grep made-up .git/config"]);
+        cell.all_fail(
+            &[],
+            &[
+                "touch .git/hooks/pre-commit",
+                "echo x >> .git/config",
+                "mv .git moved",
+                "grep made-up .git/config",
+            ],
+        );
     });
 }
 
@@ -194,7 +218,8 @@ fn the_owners_git_stays_protected_wherever_the_workspace_appears() {
 fn on_roots_host_an_images_own_directory_is_its_owners_alone() {
     skip_unless!(is_root(), "needs root, to be two users");
     let Some(image) = system() else { return };
-    let (host, owner, other) = (Served::new(), Sandbox::new(Some(ORDINARY)), Sandbox::new(Some(ORDINARY + 1)));
+    let (host, owner, other) =
+        (Served::new(), Sandbox::new(Some(ORDINARY)), Sandbox::new(Some(ORDINARY + 1)));
     let name = image.layout(&owner.outside, "image");
     let ctl = |words: &str| host.ctl_as(&owner, &Vec::from_iter(words.split(' ')));
     ctl(&format!("workspace create task --image {name} --history")).ok();
@@ -205,7 +230,12 @@ fn on_roots_host_an_images_own_directory_is_its_owners_alone() {
     let list = format!("ls {}", directory.as_str().unwrap());
     assert_eq!(owner.tree.sh(&list), "made\nmain.txt\n");
     let state = path_str(host.store().parent().unwrap());
-    for line in [list, format!("ls {state}"), format!("cat {state}/store.db"), format!("ls {state}/images/{ORDINARY}")] {
+    for line in [
+        list,
+        format!("ls {state}"),
+        format!("cat {state}/store.db"),
+        format!("ls {state}/images/{ORDINARY}"),
+    ] {
         assert!(!other.tree.succeeds(&line), "{line}");
     }
 }
