@@ -242,17 +242,15 @@ fn a_distant_registry_is_reached_by_the_callers_proxy_and_cas_and_never_without_
 
 #[test]
 fn a_registry_on_loopback_may_want_tls() {
-    let (sandbox, is_first) = (&Sandbox::new(None), AtomicUsize::new(0));
-    // As a server in Go answers plain HTTP, which is tried first.
-    let registry = Registry::with(move |heard, _, client| {
-        let is_plain = heard.connection == 0 && is_first.fetch_add(1, SeqCst) < 8;
-        is_plain.then(|| respond(client, "400 Bad Request", "", ""))
-    });
-    let name = registry.push("1", &image());
-    let pull = sandbox
-        .client()
-        .env("SSL_CERT_FILE", Https::ca_in(&sandbox.home))
-        .args(["image", "pull", &name])
-        .run();
-    pull.ok();
+    let sandbox = &Sandbox::new(None);
+    let pull = |ca: Option<PathBuf>| {
+        // As a server in Go answers plain HTTP, which is tried first.
+        let registry = Registry::with(|heard, _, client| {
+            (heard.connection == 0).then(|| respond(client, "400 Bad Request", "", ""))
+        });
+        let name = registry.push("1", &image()).replace("127.0.0.1", "localhost");
+        sandbox.client().envs(ca.map(|it| ("SSL_CERT_FILE", it))).args(["image", "pull", &name]).run()
+    };
+    assert_has(pull(None).refused("denied"), &["cannot be trusted"]);
+    pull(Some(Https::ca_in(&sandbox.home))).ok();
 }

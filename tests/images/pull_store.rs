@@ -164,8 +164,9 @@ fn an_agent_cannot_pull_list_or_remove() {
 #[test]
 fn an_image_that_a_crash_of_the_machine_cut_short_is_forgotten() {
     let sandbox = &Sandbox::new(None);
-    let [whole, cut] =
-        ["whole", "cut"].map(|it| TestImage::of(Layer::new().file("word", it)).layout(&sandbox.tree, it));
+    let linked = |word| Layer::new().file("word", word).hard_link("same", "word").symlink("link", "word");
+    let [whole, cut] = ["whole", "cut"]
+        .map(|it| TestImage::new([linked("hidden"), linked(it)], json!({})).layout(&sandbox.tree, it));
     pulled(sandbox, &whole);
     pulled(sandbox, &cut).write("word", "");
     sandbox.restart();

@@ -31,7 +31,7 @@ pub enum Verb {
     },
     /// List your images
     List,
-    /// Forget an image. Its files go as soon as no other name and no workspace needs them
+    /// Forget an image. Its files stay while another name or a workspace needs them
     Rm {
         /// Its name, or its id for all of its names
         name: String,

@@ -107,7 +107,10 @@ impl Tree {
                 return Ok(());
             }
             (None, _) => return Err(flawed("a layer's root is not a directory")),
-            (Some(name), Kind::Special) => return Ok(drop(self.0[dir].children.remove(&name))),
+            (Some(name), Kind::Special) => {
+                self.0[dir].children.remove(&name);
+                return Ok(());
+            }
             (Some(name), Kind::File) => (name, Node::File { layer, number, size: entry.size }),
             (Some(name), Kind::HardLink) => (name, self.linked(&entry)?),
             (Some(name), Kind::Symlink) => (name, Node::Symlink(Entry { path: Vec::new(), ..entry }.into())),
