@@ -45,9 +45,69 @@ def test_input_and_output_of_any_size_are_exact(workspace):
     data = random.Random(1).randbytes(3_000_000)
     assert workspace.run(["cat"], stdin=data).stdout == data
     assert workspace.run(["head", "-c3"], stdin=data).stdout == data[:3]
-    cut = workspace.run("seq 400000", max_output=200_000)
-    assert cut.omitted_bytes == len(NUMBERS) - 200_000 and len(cut.stdout) == 200_000
-    assert cut.stdout[:1000] == NUMBERS[:1000] and cut.stdout[-100_000:] == NUMBERS[-100_000:]
+
+
+@pytest.mark.parametrize("kept", [0, 10, 100_000])
+def test_a_result_that_lost_output_does_not_pass_for_a_whole_one(workspace, kept):
+    cut, text = workspace.run("seq 400000", max_output=2 * kept), NUMBERS.decode()
+    assert cut.omitted_bytes == len(text) - 2 * kept and "left out" in repr(cut)
+    gap = f"\n[{cut.omitted_bytes} bytes of output are left out]\n"
+    assert cut.excerpt() == text[:kept] + gap + text[len(text) - kept :]
+    for name in ("stdout", "stderr", "text"):
+        assert refused("too_large", getattr, cut, name).effect == "applied"
+    assert workspace.run("printf abc", max_output=3).text == "abc"
+
+
+def test_a_wait_that_is_cancelled_loses_no_output(tree):
+    async def main():
+        async with await execd.aio.open(tree) as workspace:
+            process = await workspace.start("echo first; cat", keep_stdin=True)
+            waiting = asyncio.create_task(process.wait())
+            while not process._gathered.parts():  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
+            waiting.cancel()
+            await process.write("second", close=True)
+            return [(await process.wait()).text for _ in range(2)]
+
+    assert asyncio.run(main()) == ["first\nsecond"] * 2
+
+
+def test_merged_streams_are_in_the_order_written(workspace):
+    line = "for n in $(seq 500); do echo $n; echo -$n >&2; done"
+    merged = workspace.run(line, merge=True)
+    assert (merged.text, merged.stderr) == ("".join(f"{n}\n-{n}\n" for n in range(1, 501)), b"")
+    workspace.run("echo apart >&2", id="a")
+    assert workspace.run("echo apart >&2", id="a", merge=True).text == "apart\n"
+
+
+def test_code_that_runs_again_under_its_key_repeats_nothing(workspace):
+    def count(tree):
+        tree.run("echo x >> runs")
+        tree.write("n", str(int(tree.read("n")) + 1))
+        with tree.start("cat >> runs", keep_stdin=True) as process:
+            process.write("y\n", close=True)
+            process.wait()
+        return tree.read("n")
+
+    workspace.write("n", "0")
+    assert [count(workspace.repeatable(key)) for key in "aab"] == [b"1", b"1", b"2"]
+    assert workspace.read("runs") == b"x\ny\n" * 2
+    refused("id_conflict", workspace.repeatable("a").run, "echo another way")
+
+
+def test_notes_keep_what_a_first_run_read_and_was_refused(workspace, tmp_path):
+    for _ in range(2):
+        tree = workspace.repeatable("key", notes=tmp_path / "notes")
+        refused("not_found", tree.read, "n")
+        refused("not_found", tree.remove, "n")
+        tree.write("n", "1")
+        tree.write("n", tree.read("n") + b"2")
+        subprocess.run(["execctl", "shutdown"], check=True)
+        assert workspace.read("n") == b"12"
+
+
+def test_the_version_is_that_of_the_programs():
+    assert subprocess.check_output(["execctl", "--version"], text=True).split()[1] == execd.__version__
 
 
 def test_output_comes_while_the_command_runs(workspace):
@@ -71,7 +131,7 @@ def test_a_terminal(workspace):
 def test_a_replay_runs_nothing_and_counts_what_is_gone(workspace):
     first, again = (workspace.run("echo x >> runs; seq 400000", id="r") for _ in range(2))
     assert (first.stdout, first.replayed, again.replayed) == (NUMBERS, False, True)
-    assert again.omitted_bytes > 0 and len(again.stdout) + again.omitted_bytes == len(NUMBERS)
+    assert again.omitted_bytes > 0 and sum(len(it.data) + it.gap_bytes for it in again.parts) == len(NUMBERS)
     assert workspace.read("runs") == b"x\n"
 
 
@@ -142,4 +202,4 @@ def test_an_exit_of_0_is_not_ok_if_part_of_the_command_was_killed(why):
     # `run_held` commits on `ok`, and must decide as `execctl run --atomic` does.
     for flag in [False, True]:
         proto = v1.ExecResult(ending=v1.Ending(exit_code=0, **{why: flag}))
-        assert execd.Result("id", False, b"", b"", 0, proto).ok is not flag
+        assert execd.Result("id", False, (), proto).ok is not flag

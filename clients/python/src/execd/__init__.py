@@ -10,7 +10,9 @@ from . import aio, v1
 from ._blocking import Branch, Host, Process, Workspace, connect, open
 from ._errors import Error
 from ._paths import decode_path, encode_path
-from .aio._process import Output, Result
+from .aio._result import Output, Result
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Branch",
@@ -20,6 +22,7 @@ __all__ = [
     "Process",
     "Result",
     "Workspace",
+    "__version__",
     "aio",
     "connect",
     "decode_path",

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from . import aio, v1
+from ._paths import AnyPath
 from ._thread import iterate, wait
 from .aio import _client, _tree
-from .aio._process import Output
+from .aio._result import Output
 
 P = ParamSpec("P")
 R = TypeVar("R")
 A = TypeVar("A")
 W = TypeVar("W")
+T = TypeVar("T", bound="_Tree[_tree.Tree]")
 Inner_co = TypeVar("Inner_co", covariant=True)
 ClientT = TypeVar("ClientT", bound=_client.Client, covariant=True)
 TreeT = TypeVar("TreeT", bound=_tree.Tree, covariant=True)
@@ -98,9 +101,22 @@ class _Tree(_Client[TreeT]):
         """The workspace's real path."""
         return self._inner.directory
 
+    @property
+    def workdir(self) -> str:
+        """Where commands see it, which differs in an image."""
+        return self._inner.workdir
+
+    def repeatable(self: T, key: str, *, notes: AnyPath | None = None) -> T:
+        """The same, but with ids that follow from `key`, so that code which is run again repeats nothing."""
+        same = copy.copy(self)
+        same._inner = self._inner.repeatable(key, notes=notes)
+        return same
+
     read = _waited(_tree.Tree.read)
     read_text = _waited(_tree.Tree.read_text)
     write = _waited(_tree.Tree.write)
+    upload = _waited(_tree.Tree.upload)
+    download = _waited(_tree.Tree.download)
     edit = _waited(_tree.Tree.edit)
     patch = _waited(_tree.Tree.patch)
     stat = _waited(_tree.Tree.stat)
@@ -162,6 +178,7 @@ class Workspace(_Tree[aio.Workspace]):
         self.close()
 
     close = _waited(aio.Workspace.close)
+    destroy = _waited(aio.Workspace.destroy)
     narrow = _waited(aio.Workspace.narrow)
     set_history = _waited(aio.Workspace.set_history)
     branch = _giving(Branch, aio.Workspace.branch)
@@ -182,6 +199,9 @@ class Host(_Client[aio.Host]):
     create = _giving(Workspace, aio.Host.create)
     workspace = _giving(Workspace, aio.Host.workspace)
     workspaces = _waited(aio.Host.workspaces)
+    pull_image = _waited(aio.Host.pull_image)
+    images = _waited(aio.Host.images)
+    remove_image = _waited(aio.Host.remove_image)
     grants = _waited(aio.Host.grants)
     requests = _iterated(aio.Host.requests)
     allow = _waited(aio.Host.allow)

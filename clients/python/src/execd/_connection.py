@@ -21,7 +21,7 @@ R = TypeVar("R")
 # How long a caller that is leaving waits for its command to be ended.
 KILL_TIMEOUT = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
-_MAX_GRACE = 60.0
+MAX_GRACE = 60
 # Time enough to connect again on this machine.
 _LOCAL_GRACE_MS = 2000
 _LOSSES = (EOFError, OSError, DecodeError)
@@ -102,7 +102,8 @@ class Connection:
             raise refusal("invalid_request", "the id is too long", f"Use an id of 1 to {MAX_ID} bytes.")
         # To the host a dropped link looks like a caller that exited, so it must wait while we reconnect.
         if request.cancel_on_disconnect and self._via:
-            request.cancel_after_ms = int(min(max(self._timeout, 0), _MAX_GRACE) * 1000)
+            grace = int(min(max(self._timeout, 0), MAX_GRACE) * 1000)
+            request.cancel_after_ms = max(request.cancel_after_ms, grace)
         elif request.cancel_on_disconnect and request.ephemeral:
             request.cancel_after_ms = _LOCAL_GRACE_MS
         _caller.complete(request, is_local=not self._via)

@@ -1,9 +1,12 @@
-"""Ids that this client makes up. None is sent again once its reply has come, so the host drops that reply."""
+"""Ids for actions whose caller gave none."""
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections import deque
+
+from blake3 import blake3
 
 from . import v1
 from ._channel import MAX_FRAME
@@ -20,11 +23,20 @@ _RECORDED |= {"allow_grant", "deny_grant", "revoke_grant"}
 
 
 class MadeUp(str):
-    """An id that no caller chose."""
+    """A random id. It is not sent again once its reply has come, so the host drops that reply."""
 
 
 def fresh_id() -> str:
     return MadeUp(secrets.token_hex(16))
+
+
+def digest(text: str | bytes) -> str:
+    return blake3(os.fsencode(text)).hexdigest(12)
+
+
+def part_of(id: str, name: str) -> str:
+    """The id for one of the actions that a call takes."""
+    return fresh_id() if isinstance(id, MadeUp) else digest(f"{id}\0{name}")
 
 
 def is_ephemeral(id: str, action: object) -> bool:

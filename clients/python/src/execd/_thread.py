@@ -48,11 +48,11 @@ def wait(coroutine: Coroutine[Any, Any, R]) -> R:
     loop, done = _loop(), threading.Event()
     tasks: list[asyncio.Task[R]] = []
 
-    def begin() -> None:
+    def start() -> None:
         tasks.append(loop.create_task(coroutine))
         tasks[0].add_done_callback(lambda _: done.set())
 
-    loop.call_soon_threadsafe(begin)
+    loop.call_soon_threadsafe(start)
     try:
         done.wait()
     except BaseException:
@@ -60,6 +60,16 @@ def wait(coroutine: Coroutine[Any, Any, R]) -> R:
         done.wait()
         raise
     return tasks[0].result()
+
+
+def begin(coroutine: Coroutine[Any, Any, R]) -> concurrent.futures.Future[R]:
+    """Starts a coroutine, and does not wait for it."""
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop())
+
+
+async def awaited(coroutine: Coroutine[Any, Any, R]) -> R:
+    """Gives a coroutine's result to another event loop, which can also cancel it."""
+    return await asyncio.wrap_future(begin(coroutine))
 
 
 def iterate(items: AsyncIterator[R]) -> Iterator[R]:

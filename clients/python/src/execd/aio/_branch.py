@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from typing import IO
 
 from blake3 import blake3
 
 from .. import v1
-from .._ids import fresh_id
 from .._paths import AnyPath
+from ._client import write_all
 from ._tree import Tree
 
 
@@ -20,7 +19,7 @@ class Branch(Tree):
     def __init__(self, workspace: Tree, info: v1.Branch) -> None:
         envelope = {**workspace._envelope, "branch": info.name, "incarnation": info.incarnation}
         super().__init__(workspace._connection, workspace._roots, workspace._env, **envelope)
-        self.name = info.name
+        self.name, self.directory, self._series = info.name, workspace.directory, workspace._series
 
     async def __aenter__(self) -> Branch:
         return self
@@ -86,15 +85,11 @@ class Branch(Tree):
     async def export(self, file: IO[bytes], *, ignored: bool = False, home: bool = False) -> v1.Manifest:
         """Writes the work as a stream for `import_branch`, and says what that holds and leaves out."""
         export = v1.ExportBranch(name=self.name, ignored=ignored, home=home)
-        first = page = await self._once(export)
-        while True:
-            data = page.data
-            while data:
-                data = data[await asyncio.to_thread(file.write, data) :]
-            if not page.cursor:
-                return first.manifest
-            export.cursor = page.cursor
-            page = await self._once(export)
+        manifest = v1.Manifest()
+        async for page in self._pages(export):
+            manifest.MergeFrom(page.manifest)
+            await write_all(file, page.data)
+        return manifest
 
     async def abort(self, *, id: str | None = None) -> None:
         await self.call(v1.Abort(name=self.name), id=id)
@@ -108,6 +103,6 @@ class Branch(Tree):
 
 async def create_branch(parent: Tree, create: v1.CreateBranch, id: str | None) -> Branch:
     """A missing name follows from the id, so that a retry is the same request."""
-    id = id or fresh_id()
+    id = id or parent._id_for(create)
     create.name = create.name or f"b-{blake3(id.encode()).hexdigest()[:12]}"
     return Branch(parent, await parent.call(create, id=id))

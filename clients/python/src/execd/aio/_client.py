@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+import io
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from typing import IO, Any, TypeVar, cast
 
 from blake3 import blake3
 
@@ -16,6 +17,7 @@ from .. import _more, v1
 from .._connection import Connection
 from .._errors import Error, amended, refusal
 from .._ids import fresh_id, is_ephemeral
+from .._series import Series
 
 R = TypeVar("R")
 C = TypeVar("C", bound="Client")
@@ -25,6 +27,8 @@ MAX_PAYLOAD = 120 << 10
 INLINE = 96 << 10
 # How many chunks or pages are in flight at once.
 _WINDOW = 8
+# How much of a file that is streamed is in memory at once.
+_BLOCK = 16 * MAX_PAYLOAD
 # The pause before asking again of a peer that was not ready.
 PAUSE = 0.01
 # How often `more` is uploaded, if it is lost before its action can take it.
@@ -33,6 +37,7 @@ _TRIES = 3
 _NAMES = {it.message_type.name: it.name for it in v1.Request.DESCRIPTOR.fields if it.message_type}
 _PAGED = {"list", "search", "ps", "repo_status", "repo_diff", "repo_log", "changes", "branch_diff"}
 _PAGED |= {"export_branch", "list_workspaces", "list_grants", "list_branches", "log", "history", "step_diff"}
+_PAGED |= {"list_images"}
 
 
 def result_of(reply: v1.Reply) -> Any:
@@ -53,6 +58,10 @@ class Client:
     ) -> None:
         self._connection = connection
         self._envelope: dict[str, Any] = dict(workspace=workspace, branch=branch, incarnation=incarnation)
+        self._series: Series | None = None
+
+    def _id_for(self, action: v1.Action[object]) -> str:
+        return self._series.next(_NAMES[type(action).__name__], action) if self._series else fresh_id()
 
     def _in(self: C, cell: bool) -> C:
         """With `cell`, a client whose paths may be all that commands see."""
@@ -72,9 +81,14 @@ class Client:
         """The same as `call`, but gives the reply, which also has `id`, `replayed` and `behind`."""
         if cell:
             return await self._in(cell).reply(action, id=id)
+        if self._series and not id:
+            name = _NAMES[type(action).__name__]
+            reply = await self._series.perform(name, action, lambda id: self.reply(action, id=id))
+            result_of(reply)
+            return reply
         id = id or fresh_id()
         if isinstance(action, v1.Write | v1.Patch) and len(action.content.data) > INLINE:
-            return await self._with_upload(action, id)
+            return await self._stream(copy.copy(action), id, io.BytesIO(action.content.data))
         if isinstance(action, v1.Input) and len(action.data) > INLINE and not action.HasField("offset"):
             taken = await self._feed(action.command, id, 0, action.data, action.close)
             return v1.Reply(id=id, input=v1.InputResult(taken=taken))
@@ -82,7 +96,7 @@ class Client:
         reply = await self._ask(action, id)
         first = result_of(reply)
         if isinstance(action, v1.Read):
-            await self._read_on(action, first)
+            first.data = b"".join([block async for block in self._blocks(action, first)])
         elif isinstance(action, v1.Wait):
             await self._wait_on(copy.copy(action), first, began)
         elif reply.WhichOneof("result") in _PAGED and _has_more(first):
@@ -93,6 +107,8 @@ class Client:
         fields = {**self._envelope, **envelope, _NAMES[type(action).__name__]: action}
         id = id or fresh_id()
         request = v1.Request(id=id, ephemeral=is_ephemeral(id, action), **fields)
+        # An older host would drop these fields, and follow the link.
+        request.needs.extend(it for it in ("symlink", "no_follow") if getattr(action, it, False))
         if split := _more.split_off(request):
             return self._send_in_parts(request, *split)
         return self._connection.send(request)
@@ -142,26 +158,23 @@ class Client:
         """One request, and its one reply."""
         return cast(R, result_of(await self._send(action, id)))
 
-    async def _pipelined(self, actions: Iterable[v1.Action[R]], each: Callable[[R], object]) -> None:
+    async def _pipelined(self, actions: Iterable[v1.Action[R]]) -> list[R]:
         in_flight: deque[Awaitable[v1.Reply]] = deque()
+        results = []
         for action in actions:
             in_flight.append(self._send(action))
             if len(in_flight) == _WINDOW:
-                each(result_of(await in_flight.popleft()))
-        while in_flight:
-            each(result_of(await in_flight.popleft()))
+                results.append(result_of(await in_flight.popleft()))
+        return results + [result_of(await it) for it in in_flight]
 
-    async def _with_upload(self, action: v1.Write | v1.Patch, id: str) -> v1.Reply:
-        data, action = action.content.data, copy.copy(action)
-        action.content.upload.hash = (await asyncio.to_thread(blake3, data)).hexdigest()
+    async def _stream(self, action: v1.Write | v1.Patch, id: str, file: IO[bytes]) -> v1.Reply:
+        """Performs an action with the rest of a file as its content."""
+        start = file.tell() if file.seekable() else None
         while True:
             losses, handle = self._connection.losses, fresh_id()
-            action.content.upload.handle = handle
-            offsets = range(0, len(data), MAX_PAYLOAD)
-            chunks = (v1.Upload(handle=handle, offset=at, data=data[at : at + MAX_PAYLOAD]) for at in offsets)
             try:
                 try:
-                    await self._pipelined(chunks, lambda _: None)
+                    action.content.CopyFrom(await self._upload(handle, file))
                 except Error as error:
                     # No chunk has an effect, whatever became of it.
                     raise amended(error, id, v1.EFFECT_NONE) from None
@@ -170,34 +183,57 @@ class Client:
                 return reply
             except Error as error:
                 # An upload does not outlive the host that took it.
-                if self._connection.losses == losses or error.code != "not_found":
+                if self._connection.losses == losses or error.code != "not_found" or start is None:
                     raise
+                file.seek(start)
             finally:
                 # An action that is replayed or never sent does not use it up.
-                with contextlib.suppress(Error):
-                    self._send(v1.Upload(handle=handle, discard=True))
+                if action.content.WhichOneof("source") != "data" or len(action.content.data) > INLINE:
+                    with contextlib.suppress(Error):
+                        self._send(v1.Upload(handle=handle, discard=True))
 
-    async def _read_on(self, read: v1.Read, first: v1.ReadResult) -> None:
-        path, pages = read.path, [first.data]
-        offsets = range(first.offset + len(pages[0]), first.end, MAX_PAYLOAD)
-        if not offsets:
-            return
+    async def _upload(self, handle: str, file: IO[bytes]) -> v1.Content:
+        block = await asyncio.to_thread(_read_block, file)
+        if len(block) <= INLINE:
+            return v1.Content(data=block)
+        hash, offset = blake3(), 0
+        while block:
+            await self._pipelined(
+                v1.Upload(handle=handle, offset=offset + at, data=block[at : at + MAX_PAYLOAD])
+                for at in range(0, len(block), MAX_PAYLOAD)
+            )
+            hash.update(block)
+            offset += len(block)
+            block = await asyncio.to_thread(_read_block, file) if len(block) == _BLOCK else b""
+        return v1.Content(upload=v1.Uploaded(handle=handle, hash=hash.hexdigest()))
+
+    async def _blocks(self, read: v1.Read, first: v1.ReadResult) -> AsyncIterator[bytes]:
+        """All of the range that `first` begins."""
+        yield first.data
         next = "Read it again under a new id, or read less of it at once."
-        changed = refusal("conflict", f"{path!r} changed while it was being read", next, v1.RETRY_LATER)
-
-        def take(page: v1.ReadResult) -> None:
-            if page.version != first.version:
+        changed = refusal("conflict", f"{read.path!r} changed while it was being read", next, v1.RETRY_LATER)
+        same: dict[str, Any] = {"path": read.path, "text": read.text, "encoding": read.encoding}
+        for start in range(first.offset + len(first.data), first.end, _BLOCK):
+            offsets = range(start, min(start + _BLOCK, first.end), MAX_PAYLOAD)
+            reads = (v1.Read(**same, offset=at, length=min(first.end - at, MAX_PAYLOAD)) for at in offsets)
+            try:
+                pages = await self._pipelined(reads)
+            except Error as error:
+                # A page is past the end only if the file has shrunk.
+                raise (changed if error.code == "invalid_request" else error) from None
+            if any(page.version != first.version for page in pages):
                 raise changed
-            pages.append(page.data)
+            yield b"".join(page.data for page in pages)
 
-        same: dict[str, Any] = {"path": path, "text": read.text, "encoding": read.encoding}
-        reads = (v1.Read(**same, offset=at, length=min(first.end - at, MAX_PAYLOAD)) for at in offsets)
-        try:
-            await self._pipelined(reads, take)
-        except Error as error:
-            # A page is past the end only if the file has shrunk.
-            raise (changed if error.code == "invalid_request" else error) from None
-        first.data = b"".join(pages)
+    async def _pages(self, action: v1.Action[R]) -> AsyncIterator[R]:
+        """For a caller that need not hold all of a result. It moves the action's cursor on."""
+        paged: Any = action
+        while True:
+            page: Any = await self._once(action)
+            yield page
+            if not page.cursor:
+                return
+            paged.cursor = page.cursor
 
     async def _wait_on(self, wait: v1.Wait, result: v1.WaitResult, began: float) -> None:
         limit = wait.timeout_ms if wait.HasField("timeout_ms") else None
@@ -242,6 +278,22 @@ class Client:
                         raise
                     await asyncio.sleep(PAUSE)
         return offset
+
+
+def _read_block(file: IO[bytes]) -> bytes:
+    """It is short only at the end, which one read of a pipe does not promise."""
+    block = b""
+    while len(block) < _BLOCK:
+        more = file.read(_BLOCK - len(block))
+        if more == b"":
+            break
+        block += more
+    return block
+
+
+async def write_all(file: IO[bytes], data: bytes) -> None:
+    while data:
+        data = data[await asyncio.to_thread(file.write, data) :]
 
 
 def _is_feed(page: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import functools
 import os
 import shlex
@@ -15,12 +16,11 @@ from .. import _channel, v1
 from .._caller import CERTIFICATES, FOR_COMMAND, FOR_WORKSPACE, registries, upstream, variables
 from .._connection import Connection, Dial
 from .._errors import Error, amended, refusal
-from .._ids import fresh_id
 from .._paths import AnyPath, decode_path, encode_path
 from .._program import find_execctl
 from ._branch import Branch, create_branch
 from ._client import MAX_PAYLOAD, Client
-from ._process import Result
+from ._result import MAX_OUTPUT, Result
 from ._tree import Command, Options, Tree
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 Disposition = Literal["commit", "abort", "keep"]
 
 _DISPOSITIONS = {"commit": v1.DISPOSITION_COMMIT, "abort": v1.DISPOSITION_ABORT, "keep": v1.DISPOSITION_KEEP}
+
+_LOCAL_IMAGES = ("oci", "docker-archive", "dir")
 
 # A branch's stream ends with a checksum of this length.
 _CHECKSUM = 32
@@ -57,12 +59,18 @@ async def connect(**route: Unpack[Route]) -> Host:
 
 
 async def open(
-    directory: AnyPath = ".", *, policy: v1.Policy | None = None, backend: str = "", **route: Unpack[Route]
+    directory: AnyPath = ".",
+    *,
+    policy: v1.Policy | None = None,
+    backend: str = "",
+    image: str = "",
+    workdir: str = "",
+    **route: Unpack[Route],
 ) -> Workspace:
     """A directory's workspace, on a connection of its own that closes with it."""
     host = await connect(**route)
     try:
-        workspace = await host.open(directory, policy=policy, backend=backend)
+        workspace = await host.open(directory, policy=policy, backend=backend, image=image, workdir=workdir)
     except BaseException:
         await host.close()
         raise
@@ -104,10 +112,16 @@ class Host(Client):
         await self._connection.close()
 
     async def open(
-        self, directory: AnyPath = ".", *, policy: v1.Policy | None = None, backend: str = ""
+        self,
+        directory: AnyPath = ".",
+        *,
+        policy: v1.Policy | None = None,
+        backend: str = "",
+        image: str = "",
+        workdir: str = "",
     ) -> Workspace:
         """A directory's workspace, made on first use. It stays up while this connection does."""
-        given = self._absolute(directory)
+        given, policy = self._absolute(directory), self._policy(policy, image, workdir)
         open = v1.Open(directory=encode_path(given), policy=policy, backend=backend, caller=self._caller())
         info = await self.call(open)
         return Workspace(self, info.name, info, given)
@@ -115,17 +129,34 @@ class Host(Client):
     async def create(
         self,
         name: str,
-        directory: AnyPath,
+        directory: AnyPath | None = None,
         *,
         policy: v1.Policy | None = None,
         backend: str = "",
+        image: str = "",
+        workdir: str = "",
         id: str | None = None,
     ) -> Workspace:
-        """Makes a named workspace, which runs until it is stopped."""
-        given = self._absolute(directory)
+        """Makes a named workspace, which runs until it is stopped. In an image it needs no directory."""
+        given, policy = (
+            "" if directory is None else self._absolute(directory),
+            self._policy(policy, image, workdir),
+        )
         create = v1.Create(name=name, policy=policy, backend=backend, caller=self._caller())
         create.directory = encode_path(given)
         return Workspace(self, name, await self.call(create, id=id), given)
+
+    async def pull_image(self, name: str, *, if_missing: bool = False) -> v1.Image:
+        """Fetches an image, or brings it up to date. A workspace pulls one that is missing by itself."""
+        return await self.call(
+            v1.PullImage(name=self._image(name), caller=self._caller(), if_missing=if_missing)
+        )
+
+    async def images(self) -> list[v1.Image]:
+        return list((await self.call(v1.ListImages())).images)
+
+    async def remove_image(self, name: str) -> v1.Image:
+        return await self.call(v1.RemoveImage(name=self._image(name)))
 
     async def workspace(self, name: str) -> Workspace:
         """The workspace that has this name now, and no later one."""
@@ -172,10 +203,26 @@ class Host(Client):
         path = Path(os.fsdecode(directory))
         return str(path.absolute() if self._is_local else path)
 
+    def _image(self, name: str) -> str:
+        kind, _, path = name.partition(":")
+        is_relative = kind in _LOCAL_IMAGES and path and not os.path.isabs(path) and self._is_local
+        return f"{kind}:{self._absolute(path)}" if is_relative else name
+
+    def _policy(self, given: v1.Policy | None, image: str, workdir: str) -> v1.Policy | None:
+        """No policy is not an empty one: it joins a workspace in use, whatever that has."""
+        if given is None and not image and not workdir:
+            return None
+        policy = copy.copy(given or v1.Policy())
+        policy.image, policy.workdir = self._image(image or policy.image), workdir or policy.workdir
+        return policy
+
     def _caller(self) -> v1.Caller:
         # Another machine's `execctl stdio` fills in its own.
         names = FOR_WORKSPACE + CERTIFICATES
         env = {**variables(names), "HOME": encode_path(Path.home())} if self._is_local else {}
+        # For the logins of an image's registry.
+        if self._is_local and (logins := os.environ.get("DOCKER_CONFIG")):
+            env["DOCKER_CONFIG"] = encode_path(os.path.abspath(logins))
         return v1.Caller(env=env, upstream=upstream() if self._is_local else None)
 
 
@@ -194,8 +241,10 @@ class Workspace(Tree):
             env.update(variables(CERTIFICATES), **registries())
         else:
             env.pop("PATH", None)
-        super().__init__(host._connection, roots, env, workspace=name, incarnation=info.incarnation)
-        self.name = name
+        # In an image, this machine's names for the directory mean something else.
+        seen = [info.policy.workdir] if info.policy.image else roots
+        super().__init__(host._connection, seen, env, workspace=name, incarnation=info.incarnation)
+        self.name, self.directory = name, roots[0]
         self._owns_connection = False
 
     async def __aenter__(self) -> Workspace:
@@ -208,6 +257,10 @@ class Workspace(Tree):
         """Closes the connection, if `execd.open` made it. Commands and branches stay as they are."""
         if self._owns_connection:
             await self._connection.close()
+
+    async def destroy(self, *, force: bool = False, id: str | None = None) -> None:
+        """Stops and forgets it. A directory of yours stays. With `force`, undecided branches go too."""
+        await self.call(v1.Destroy(name=self.name, force=force), id=id)
 
     async def narrow(self) -> None:
         """Gives the whole connection the agent role in this workspace. A reconnection keeps it."""
@@ -239,7 +292,7 @@ class Workspace(Tree):
         self, name: str, file: IO[bytes], *, pinned: bool = False, id: str | None = None
     ) -> v1.ImportResult:
         """Makes a branch of the stream that `Branch.export` wrote. `open_branch` then opens it."""
-        id, offset, last = id or fresh_id(), 0, b""
+        id, offset, last = id or self._id_for(v1.ImportBranch()), 0, b""
         try:
             try:
                 while data := await asyncio.to_thread(file.read, MAX_PAYLOAD):
@@ -270,6 +323,7 @@ class Workspace(Tree):
         on_failure: Disposition = "abort",
         name: str | None = None,
         allow_sensitive: bool = False,
+        max_output: int = MAX_OUTPUT,
         **options: Unpack[Options],
     ) -> Result:
         """Runs a command on a branch of its own, and then decides that. An interruption keeps the branch."""
@@ -278,7 +332,7 @@ class Workspace(Tree):
             raise ValueError(f"`on_success` and `on_failure` are each one of {tuple(_DISPOSITIONS)}")
         action.on_success, action.on_failure = _DISPOSITIONS[on_success], _DISPOSITIONS[on_failure]
         async with await self._start(action, options, awaited=True) as process:
-            result = await process.wait()
+            result = await process.wait(max_output=max_output)
         if cursor := result.proto.changes.cursor:
             result.proto.changes.cursor = ""
             # The host keeps the rest for a minute. After that, `total` tells what is missing.

@@ -7,79 +7,22 @@ import contextlib
 import math
 from collections import deque
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from .. import v1
-from .._connection import KILL_TIMEOUT
+from .._connection import KILL_TIMEOUT, MAX_GRACE
 from .._errors import Error, amended
-from .._ids import fresh_id, is_ephemeral
+from .._ids import fresh_id, is_ephemeral, part_of
 from ._client import INLINE, PAUSE, Client, result_of
+from ._result import MAX_OUTPUT, Gathered, Output, Result
 
 R = TypeVar("R")
 
-MAX_OUTPUT = 64 << 20
 _FOREVER = 2**64 - 1
 
 
 def millis(seconds: float) -> int:
     return math.ceil(seconds * 1000)
-
-
-@dataclass(frozen=True)
-class Output:
-    """A run of bytes from one stream. It may end inside a character."""
-
-    data: bytes
-    stderr: bool
-    gap_bytes: int = 0
-    """How many bytes were dropped just before these."""
-
-
-@dataclass(frozen=True, repr=False)
-class Result:
-    """What became of a command."""
-
-    id: str
-    replayed: bool
-    stdout: bytes
-    stderr: bytes
-    omitted_bytes: int
-    """How many bytes from the middle of the output are in neither."""
-    proto: v1.ExecResult
-    """The rest: `ending`, and for a held run `branch`, `changes`, `committed` and `not_committed`."""
-    behind: str = ""
-    """If not empty, it ran in a branch that lacks some of its workspace's changes, and this says why."""
-
-    def __repr__(self) -> str:
-        names = ["id", "exit_code", "ok", "replayed", "stdout", "stderr", "omitted_bytes"]
-        names += ["walls"] if self.walls else []
-        return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
-
-    @property
-    def exit_code(self) -> int:
-        """As `execctl run` gives it: 128+n for signal n, 124 on timeout, 126 or 127 if it did not start."""
-        ending = self.proto.ending
-        not_started = 127 if ending.not_started.not_found else 126
-        codes = {"exit_code": ending.exit_code, "signal": 128 + ending.signal, "timed_out": 124}
-        return {**codes, "not_started": not_started}.get(ending.WhichOneof("how") or "", 125)
-
-    @property
-    def ok(self) -> bool:
-        """It exited with 0, none of it was killed, and no commit of its changes was refused."""
-        ending = self.proto.ending
-        cut_short = ending.killed or ending.out_of_memory or ending.out_of_processes
-        return self.exit_code == 0 and not cut_short and not self.proto.HasField("not_committed")
-
-    @property
-    def walls(self) -> list[v1.Wall]:
-        """The walls that it seems to have met. Each has a `message`, and maybe the `grant` that opens it."""
-        return list(self.proto.ending.walls)
-
-    @property
-    def text(self) -> str:
-        """Its stdout, with U+FFFD for what is not UTF-8."""
-        return self.stdout.decode(errors="replace")
 
 
 class Process:
@@ -89,7 +32,7 @@ class Process:
         self, client: Client, action: v1.Exec | v1.Git | v1.RunHeld, id: str | None, tied: bool
     ) -> None:
         command = action.exec if isinstance(action, v1.RunHeld) else action
-        chosen = id or fresh_id()
+        chosen = id or client._id_for(action)
         # A caller that gives it back has chosen it.
         self.id, self._is_ephemeral = str(chosen), is_ephemeral(chosen, action)
         self._client, self._is_ours, self._paces = client, not id, command.caller.every_byte
@@ -97,14 +40,18 @@ class Process:
         if len(command.stdin) > INLINE // 2:
             self._stdin, command.stdin, command.caller.sends_stdin = command.stdin, b"", True
         self._keeps_stdin = isinstance(command, v1.Exec) and command.keep_stdin
-        self._reply = client._send(action, chosen, cancel_on_disconnect=tied)
+        self._merges, self._gathered = command.caller.one_stream, Gathered()
+        # If this process dies, a second run of its code may come to join the command.
+        grace = MAX_GRACE * 1000 if tied and client._series and not id else 0
+        self._reply = client._send(action, chosen, cancel_on_disconnect=tied, cancel_after_ms=grace)
         self._asked: asyncio.Future[v1.Reply] | None = None
         # What has been fetched, up to `_offset`, and not yet given to the caller.
         self._ready: deque[Output] = deque()
         self._ready_bytes = 0
         self._offset, self._log_is_gone, self._exists = 0, False, False
         self._feeder: asyncio.Task[None] | None = None
-        self._writer, self._written, self._writing = fresh_id(), 0, asyncio.Lock()
+        self._writer = fresh_id() if id else part_of(chosen, "stdin")
+        self._written, self._writing = 0, asyncio.Lock()
 
     async def _begin(self) -> Process:
         """Waits until the id is known to be this command's, before which no input may be sent."""
@@ -143,7 +90,8 @@ class Process:
     def _keep(self, chunk: v1.Chunk) -> None:
         gap = chunk.offset - self._offset
         self._offset = chunk.offset + len(chunk.data)
-        self._ready.append(Output(chunk.data[max(-gap, 0) :], chunk.stderr, max(gap, 0)))
+        # A command that is joined by its id may have been started with two streams.
+        self._ready.append(Output(chunk.data[max(-gap, 0) :], chunk.stderr and not self._merges, max(gap, 0)))
         self._ready_bytes += len(self._ready[-1].data)
 
     async def _reading_ahead(self, work: Awaitable[R]) -> R:
@@ -167,8 +115,10 @@ class Process:
             result: v1.ExecResult = result_of(self._reply.result())
             self._exists = True
             unread = [it for it in result.output if it.offset + len(it.data) > self._offset]
-            if not unread:
+            if not unread and self._offset >= result.ending.output_bytes:
                 return False
+            # A reply that has outlived its host may have no output at all.
+            unread = unread or [v1.Chunk(offset=result.ending.output_bytes)]
             if self._log_is_gone or unread[0].offset <= self._offset:
                 self._keep(unread[0])
                 self._asked = None
@@ -205,25 +155,13 @@ class Process:
         return True
 
     async def wait(self, *, max_output: int = MAX_OUTPUT) -> Result:
-        """Waits for the end. The result has the output not yet read, or its head and tail past a limit."""
-        head: list[Output] = []
-        tail: deque[Output] = deque()
-        size = omitted = 0
+        """Waits for the end. The result has the output that was not iterated over, up to a limit."""
         async for output in self:
-            size, omitted = size + len(output.data), omitted + output.gap_bytes
-            (tail if tail or size > max_output // 2 else head).append(output)
-            while size > max_output:
-                first = tail.popleft()
-                cut = min(len(first.data), size - max_output)
-                size, omitted = size - cut, omitted + cut
-                if cut < len(first.data):
-                    tail.appendleft(Output(first.data[cut:], first.stderr))
+            self._gathered.add(output, max_output)
         await self.close()
-        reply, kept = self._reply.result(), [*head, *tail]
-        if self._is_ephemeral:
-            self._client._connection.received.add(reply)
-        stdout, stderr = (b"".join(it.data for it in kept if it.stderr == which) for which in (False, True))
-        return Result(self.id, reply.replayed, stdout, stderr, omitted, result_of(reply), reply.behind)
+        reply = self._reply.result()
+        self._discard(self._reply)
+        return Result(self.id, reply.replayed, self._gathered.parts(), result_of(reply), reply.behind)
 
     async def wait_for(self, pattern: str, *, timeout: float | None = None, offset: int = 0) -> v1.WaitResult:
         """Waits until a regular expression matches the output, the command ends or the time is up."""
@@ -280,4 +218,5 @@ class Process:
 
     def _discard(self, reply: asyncio.Future[v1.Reply]) -> None:
         """Lets the host drop the id of a reply that nobody wants."""
-        self._client._connection.received.add(reply.result())
+        if reply is not self._reply or self._is_ephemeral:
+            self._client._connection.received.add(reply.result())

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from .. import v1
 from .._caller import withheld
 from .._connection import Connection
 from .._paths import AnyPath, decode_path, encode_path, relative
+from .._series import Series
+from . import _transfer
 from ._client import Client
-from ._process import MAX_OUTPUT, Process, Result, millis
+from ._process import Process, millis
+from ._result import MAX_OUTPUT, Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,6 +26,7 @@ Command = str | Sequence[AnyPath]
 
 Data = bytes | bytearray | memoryview | str
 Start = TypeVar("Start", v1.Exec, v1.Git)
+T = TypeVar("T", bound="Tree")
 
 
 class Options(TypedDict, total=False):
@@ -32,6 +38,8 @@ class Options(TypedDict, total=False):
     """`cwd` may be any directory that a command can enter."""
     env: Mapping[str, str] | None
     stdin: Data | None
+    merge: bool
+    """Give it one pipe for both streams, so that `stdout` has them in the order in which it wrote them."""
     timeout: float | None
     """Seconds until it is ended with all that it started."""
     cancel_on_disconnect: bool
@@ -50,7 +58,22 @@ class Tree(Client):
         super().__init__(connection, **envelope)
         self.directory = roots[0]
         """The workspace's real path."""
+        self.workdir = roots[0]
+        """Where commands see it, which differs in an image."""
         self._roots, self._env = roots, env
+
+    def repeatable(self: T, key: str, *, notes: AnyPath | None = None) -> T:
+        """The same, but with ids that follow from `key` and from the order of the calls.
+
+        Code that is run again under the same key runs no action twice. What it reads is as it was the first
+        time for a short while, or for as long as the directory `notes` is kept.
+        """
+        return self._with(Series(key, None if notes is None else Path(os.fsdecode(notes))))
+
+    def _with(self: T, series: Series) -> T:
+        same = copy.copy(self)
+        same._series = series
+        return same
 
     def _path(self, path: AnyPath) -> str:
         return relative(path, self._roots)
@@ -91,6 +114,41 @@ class Tree(Client):
             path=self._path(path), content=_content(data), mode=mode, only_if=only_if, encoding=encoding
         )
         return await self.call(write, id=id, cell=cell)
+
+    async def upload(
+        self, source: AnyPath | IO[bytes], path: AnyPath, *, id: str | None = None, cell: bool = False
+    ) -> None:
+        """Streams a file or a tree of this machine, or the rest of an open file, to `path`.
+
+        Each file lands whole or not at all. A tree is merged into what is there, and keeps its symlinks.
+        """
+        write, client = v1.Write(path=self._path(path)), self._in(cell)
+        id = id or self._id_for(write)
+        if isinstance(source, str | bytes | os.PathLike):
+            await _transfer.upload(client, os.fsdecode(source), write.path, id)
+        else:
+            await client._stream(write, id, source)
+
+    async def download(
+        self,
+        path: AnyPath,
+        target: AnyPath | IO[bytes],
+        *,
+        outside_links: bool = False,
+        on_skip: _transfer.OnSkip | None = None,
+        cell: bool = False,
+    ) -> None:
+        """Streams a file or a tree to this machine, or a file into an open one. It is `upload` in reverse.
+
+        What cannot be copied is an error, unless `on_skip` takes that. So is a symlink that may lead out of
+        the tree, unless `outside_links` is set: whoever read it would get a file of this machine.
+        """
+        client, path = self._in(cell), self._path(path)
+        if isinstance(target, str | bytes | os.PathLike):
+            download = _transfer.Download(client, self.workdir, outside_links, on_skip)
+            await download.run(path, os.fsdecode(target))
+        else:
+            await _transfer.download_to(client, path, target)
 
     async def edit(
         self,
@@ -153,16 +211,22 @@ class Tree(Client):
         *,
         recursive: bool = False,
         overwrite: bool = False,
+        follow: bool = True,
         id: str | None = None,
         cell: bool = False,
     ) -> v1.CopyResult:
-        """Copies a file, or with `recursive` a directory, whole or not at all."""
-        paths: dict[str, Any] = {"from": self._path(source), "to": self._path(target)}
-        return await self.call(v1.Copy(**paths, recursive=recursive, overwrite=overwrite), id=id, cell=cell)
+        """Copies a file, or with `recursive` a directory, whole or not at all.
 
-    async def realpath(self, path: AnyPath, *, cell: bool = False) -> str:
-        """The absolute path that an existing one leads to, as commands see it."""
-        return decode_path((await self.call(v1.Realpath(path=self._path(path)), cell=cell)).absolute)
+        Without `follow`, a symlink that is named is copied or replaced itself.
+        """
+        paths: dict[str, Any] = {"from": self._path(source), "to": self._path(target)}
+        action = v1.Copy(**paths, recursive=recursive, overwrite=overwrite, no_follow=not follow)
+        return await self.call(action, id=id, cell=cell)
+
+    async def realpath(self, path: AnyPath, *, missing_ok: bool = False, cell: bool = False) -> str:
+        """The absolute path that a path leads to, as commands see it."""
+        realpath = v1.Realpath(path=self._path(path), missing_ok=missing_ok)
+        return decode_path((await self.call(realpath, cell=cell)).absolute)
 
     async def ls(
         self,
@@ -210,12 +274,12 @@ class Tree(Client):
         async with await self._start(self._exec(command, options), options, awaited=True) as process:
             return await process.wait(max_output=max_output)
 
-    async def git(self, *args: AnyPath, **options: Unpack[Options]) -> Result:
+    async def git(self, *args: AnyPath, max_output: int = MAX_OUTPUT, **options: Unpack[Options]) -> Result:
         """Runs git on the workspace's own repository."""
         words, quoted = _words(args)
         git = self._completed(v1.Git(args=words, quoted=quoted), options)
         async with await self._start(git, options, awaited=True) as process:
-            return await process.wait()
+            return await process.wait(max_output=max_output)
 
     async def start(
         self,
@@ -253,7 +317,7 @@ class Tree(Client):
         action.stdin = _content(options.get("stdin") or b"").data
         action.caller.env.update(self._env)
         action.caller.withheld[:] = withheld(self._env)
-        action.caller.every_byte = True
+        action.caller.every_byte, action.caller.one_stream = True, options.get("merge", False)
         return action
 
     async def _start(
