@@ -1,0 +1,289 @@
+"""Runs a function in forks of one prepared state, on the nodes of a Ray cluster.
+
+Ray places the tasks. The first that comes to a node gives the state to that node's own host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import ray
+from ray.exceptions import NodeDiedError, RayError, TaskUnschedulableError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from .. import Branch, Error, Host, Workspace, connect, v1
+from .._ids import fresh_id
+from .._thread import begin
+from ._common import remove_tree
+
+T = TypeVar("T")
+
+# The size of each object that holds part of the state.
+_PART = 64 << 20
+# How many tasks of one map Ray has at once. Each wait looks at them all.
+_SUBMITTED = 10_000
+_READY = "ready"
+
+
+@dataclass(frozen=True)
+class _State:
+    """What a node needs. Ray moves an object only to a node that asks for it."""
+
+    name: str
+    policy: bytes
+    tree: list[Any]
+    """The workspace's files, as a tar archive. There are none if they are an image's."""
+    changes: list[Any]
+    """The branch, as `export` gives it."""
+
+
+@dataclass(frozen=True)
+class _Elsewhere:
+    """A retry came to another node than the one that has the task's fork."""
+
+    node: str
+
+
+class _Forks:
+    """An actor beside the driver, which knows on which node each task has its fork."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, str] = {}
+        self._spent: dict[str, list[str]] = defaultdict(list)
+
+    def claim(self, fork: str, node: str, dead: str) -> tuple[str, list[str]]:
+        """Gives the fork's node, and the forks on the caller's that are no longer needed."""
+        if self._nodes.get(fork, dead) == dead:
+            self._nodes[fork] = node
+        return self._nodes[fork], self.take_spent(node)
+
+    def release(self, fork: str) -> None:
+        if node := self._nodes.pop(fork, None):
+            self._spent[node].append(fork)
+
+    def take_spent(self, node: str) -> list[str]:
+        spent, self._spent[node] = self._spent[node], []
+        return spent
+
+    def nodes(self) -> list[str]:
+        return list(self._spent)
+
+
+class Checkpoint:
+    """A branch at a `point` of its history, or as it is now. Leaving its context clears the nodes.
+
+    The nodes' workspaces have the policy of the branch's own, or else `policy`.
+    """
+
+    def __init__(self, branch: Branch, point: str = "", *, policy: v1.Policy | None = None) -> None:
+        info = branch.call(v1.Show(name=branch._inner._envelope["workspace"]))
+        if policy is None and info.env_names:
+            raise ValueError("a host does not tell the values of a policy's variables: pass `policy`")
+        fork = branch.fork(point=point)
+        try:
+            with tempfile.TemporaryFile() as tree, tempfile.TemporaryFile() as changes:
+                if not info.own_directory:
+                    _pack(fork, tree)
+                fork.export(changes, ignored=info.own_directory, home=True)
+                carried = (info.policy if policy is None else policy).SerializeToString()
+                self._state = _State(f"ray-{fresh_id()[:12]}", carried, _put(tree), _put(changes))
+        finally:
+            fork.abort()
+        self._forks: Any = ray.remote(_Forks).options(num_cpus=0, **_on(_node(), soft=True)).remote()
+
+    def __enter__(self) -> Checkpoint:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def map(
+        self,
+        function: Callable[[Branch, T], Any],
+        items: Iterable[T],
+        *,
+        return_exceptions: bool = False,
+        **options: Any,
+    ) -> list[Any]:
+        """Gives `function(fork, item)` for each item, in order. `options` are Ray's, for each task.
+
+        The first failure ends the rest and is raised, unless `return_exceptions` puts it in the list.
+        """
+        work, batch, inputs = ray.put(function), fresh_id()[:12], list(items)
+        results: list[Any] = [None] * len(inputs)
+        running: dict[Any, int] = {}
+        ahead = iter(range(len(inputs)))
+
+        def submit(index: int, node: str = "") -> None:
+            # A task that is sent to a node comes to another only if that one is dead.
+            task = _rollout.options(**options | (_on(node, soft=True) if node else {}))
+            running[task.remote(self._state, self._forks, f"{batch}-{index}", node, work, inputs[index])] = (
+                index
+            )
+
+        try:
+            while True:
+                for index in islice(ahead, _SUBMITTED - len(running)):
+                    submit(index)
+                if not running:
+                    return results
+                [done], _ = ray.wait(list(running))
+                index = running[done]
+                try:
+                    results[index] = ray.get(done)
+                except RayError as error:
+                    if not return_exceptions:
+                        raise
+                    results[index] = error
+                del running[done]
+                if isinstance(results[index], _Elsewhere):
+                    submit(index, results[index].node)
+                else:
+                    # Only now can no retry need it.
+                    self._forks.release.remote(f"{batch}-{index}")
+        finally:
+            for task, index in running.items():
+                ray.cancel(task)
+                self._forks.release.remote(f"{batch}-{index}")
+            self._on_each_node(_sweep, self._forks)
+
+    def close(self) -> None:
+        if self._forks:
+            self._on_each_node(_uninstall)
+            self._forks = None
+
+    def _on_each_node(self, task: Any, *args: object) -> None:
+        nodes = ray.get(self._forks.nodes.remote())
+        for done in [task.options(num_cpus=0, **_on(it)).remote(self._state.name, *args) for it in nodes]:
+            with contextlib.suppress(NodeDiedError, TaskUnschedulableError):
+                ray.get(done)
+
+
+def _on(node: str, soft: bool = False) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=soft)}
+
+
+def _pack(fork: Branch, archive: IO[bytes]) -> None:
+    """Another node has no checkout to which an export could apply, so it gets all the files."""
+
+    def unless_special(error: Error) -> None:
+        if error.code != "wrong_type":
+            raise error
+
+    with tempfile.TemporaryDirectory() as files:
+        fork.download("", files, outside_links=True, on_skip=unless_special)
+        subprocess.run(["tar", "-c", "--format=posix", "-f-", "."], cwd=files, stdout=archive, check=True)
+
+
+def _put(file: IO[bytes]) -> list[Any]:
+    file.seek(0)
+    return [ray.put(part) for part in iter(lambda: file.read(_PART), b"")]
+
+
+# The rest runs on the nodes.
+
+
+def _node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+@functools.cache
+def _host() -> Host:
+    return connect()
+
+
+@ray.remote
+def _rollout(state: _State, forks: Any, name: str, dead: str, function: Any, item: object) -> Any:
+    node, spent = ray.get(forks.claim.remote(name, _node(), dead))
+    workspace = _installed(state)
+    _discard(workspace, spent)
+    if node != _node():
+        return _Elsewhere(node)
+    # By its id, a retry gets the fork that the first try made.
+    fork = workspace.branch(name, from_=_READY, point=_READY, id=name)
+    return function(fork.repeatable(name, notes=_directory(state.name) / name), item)
+
+
+def _discard(workspace: Workspace, forks: list[str]) -> list[Future[v1.AbortResult]]:
+    """It does not wait. A fork's task may not have got as far as making it."""
+    for fork in forks:
+        shutil.rmtree(_directory(workspace.name) / fork, ignore_errors=True)
+    return [begin(workspace._inner.call(v1.Abort(name=it))) for it in forks]
+
+
+def _directory(name: str) -> Path:
+    """Where this node keeps a state. Nodes may share a home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "execd", f"{name}-{_node()[:12]}")
+
+
+@contextlib.contextmanager
+def _locked(name: str) -> Iterator[Path]:
+    directory = _directory(name)
+    directory.mkdir(0o700, parents=True, exist_ok=True)
+    with open(directory / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield directory
+
+
+@contextlib.contextmanager
+def _fetched(parts: list[Any], directory: Path) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile(dir=directory) as file:
+        file.writelines(ray.get(it) for it in parts)
+        file.seek(0)
+        yield file
+
+
+def _installed(state: _State) -> Workspace:
+    with _locked(state.name) as directory:
+        if (directory / _READY).exists():
+            return _host().workspace(state.name)
+        # An earlier task may have died halfway.
+        _clear(state.name, directory)
+        files = directory / "files" if state.tree else None
+        if files:
+            files.mkdir()
+            with _fetched(state.tree, directory) as archive:
+                subprocess.run(["tar", "-xp", "--no-same-owner", "-f-"], cwd=files, stdin=archive, check=True)
+        workspace = _host().create(state.name, files, policy=v1.Policy.FromString(state.policy))
+        with _fetched(state.changes, directory) as changes:
+            workspace.import_branch(_READY, changes, pinned=True)
+        workspace.open_branch(_READY).checkpoint(_READY)
+        (directory / _READY).touch()
+        return workspace
+
+
+def _clear(name: str, directory: Path) -> None:
+    try:
+        _host().call(v1.Destroy(name=name, force=True))
+    except Error as error:
+        if error.code != "not_found":
+            raise
+    if (directory / "files").exists():
+        remove_tree(directory / "files")
+
+
+@ray.remote
+def _sweep(name: str, forks: Any) -> None:
+    # The node may have failed to take the state.
+    with contextlib.suppress(Error):
+        wait(_discard(_host().workspace(name), ray.get(forks.take_spent.remote(_node()))))
+
+
+@ray.remote
+def _uninstall(name: str) -> None:
+    with _locked(name) as directory:
+        _clear(name, directory)
+        remove_tree(directory)
