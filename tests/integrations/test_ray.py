@@ -70,7 +70,8 @@ def prepared(host, tmp_path):
     (work / ".env").write_text("made up")
     branch = host.open(work, policy=policy).branch()
     prepare = """set -e; echo new > old; git rm -q gone; git commit -qam 2; echo dirty >> old
-        mkdir built; touch -d @5 built/a; ln -s /bin/sh built/sh; echo tool > ~/tool"""
+        mkdir built; touch -d @5 built/a; ln -s /bin/sh built/sh; echo tool > ~/tool
+        git init -q vendored; git -C vendored commit -q --allow-empty -m 0"""
     assert branch.run(prepare).ok
     point = branch.checkpoint()
     branch.write("later", "")
@@ -93,7 +94,9 @@ def test_each_task_has_a_fork_of_the_checkpoint_and_each_node_gets_that_once(clu
 
     with Checkpoint(branch, point) as ready:
         nodes, seen, diffs = zip(*ready.map(attempt, range(9), scheduling_strategy="SPREAD"), strict=True)
-        assert set(seen) == {"built\nold\nnew\ndirty\ntool\n2\n1\n M old\n5\n/bin/sh\n"}
+        assert set(seen) == {
+            "built\nold\nvendored\nnew\ndirty\ntool\n2\n1\n M old\n?? vendored/\n5\n/bin/sh\n"
+        }
         assert all(diff.endswith(b" dirty\n+%d\n" % n) for n, diff in enumerate(diffs))
         assert set(nodes) == set(cluster.states)
         for node in cluster.states:
@@ -131,11 +134,16 @@ def test_a_retry_runs_no_action_twice(cluster, prepared):
 
 
 def test_an_image_goes_with_what_was_done_in_it(cluster, host, image):
-    branch = host.create("task", image=image, workdir="/app").branch()
-    assert branch.run("echo 1 > /usr/local/one; echo 2 > two").ok
-    line = "echo x >> /usr/local/one; cat /usr/local/one /app/two"
+    workspace = host.create("task", image=image, workdir="/app")
+    assert workspace.run("echo 2 > two").ok
+    branch = workspace.branch()
+    assert branch.run("echo 1 > /usr/local/one; rm /usr/bin/git; ln -sf two link").ok
+    line = "echo x >> /usr/local/one; cat /usr/local/one /app/link; command -v git"
     with Checkpoint(branch) as ready:
         assert ready.map(lambda fork, _: fork.run(line).text, range(4)) == ["1\nx\n2\n"] * 4
+    workspace.write("/etc/issue", "in place", cell=True)
+    with pytest.raises(execd.Error, match="/etc/issue"):
+        Checkpoint(branch)
 
 
 def test_a_task_whose_node_dies_starts_again_from_the_checkpoint(cluster, prepared):

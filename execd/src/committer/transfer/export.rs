@@ -124,6 +124,7 @@ impl Sorting<'_> {
         let is_new = !is_gone && repository.is_some_and(|it| it.base == Origin::Absent);
         let is_git_dir = outermost_git(path) == Some(path);
         match crossing(path, |_| is_new) {
+            _ if self.request.skip_workspace && !in_home => Way::Unnamed,
             _ if self.view.path_rules.hides(path) => Way::Hidden,
             _ if is_unwanted => Way::Unwanted,
             Crossing::File | Crossing::Hook if !is_gone => Way::AsFile,

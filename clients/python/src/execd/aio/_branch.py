@@ -82,9 +82,11 @@ class Branch(Tree):
         """Merges the workspace's changes in. With `markers`, conflicts are marked in the branch's files."""
         return await self.call(v1.UpdateBranch(name=self.name, markers=markers), id=id)
 
-    async def export(self, file: IO[bytes], *, ignored: bool = False, home: bool = False) -> v1.Manifest:
+    async def export(
+        self, file: IO[bytes], *, ignored: bool = False, home: bool = False, skip_workspace: bool = False
+    ) -> v1.Manifest:
         """Writes the work as a stream for `import_branch`, and says what that holds and leaves out."""
-        export = v1.ExportBranch(name=self.name, ignored=ignored, home=home)
+        export = v1.ExportBranch(name=self.name, ignored=ignored, home=home, skip_workspace=skip_workspace)
         manifest = v1.Manifest()
         async for page in self._pages(export):
             manifest.MergeFrom(page.manifest)

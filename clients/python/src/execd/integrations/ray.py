@@ -10,7 +10,6 @@ import fcntl
 import functools
 import os
 import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +26,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from .. import Branch, Error, Host, Workspace, connect, v1
 from .._ids import fresh_id
 from .._thread import begin
+from ._carry import READY, pack, unpack
 from ._common import remove_tree
 
 T = TypeVar("T")
@@ -35,7 +35,6 @@ T = TypeVar("T")
 _PART = 64 << 20
 # How many tasks of one map Ray has at once. Each wait looks at them all.
 _SUBMITTED = 10_000
-_READY = "ready"
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,7 @@ class _State:
     name: str
     policy: bytes
     tree: list[Any]
-    """The workspace's files, as a tar archive. There are none if they are an image's."""
-    changes: list[Any]
-    """The branch, as `export` gives it."""
+    rest: list[Any]
 
 
 @dataclass(frozen=True)
@@ -89,20 +86,10 @@ class Checkpoint:
     """
 
     def __init__(self, branch: Branch, point: str = "", *, policy: v1.Policy | None = None) -> None:
-        info = branch.call(v1.Show(name=branch._inner._envelope["workspace"]))
-        if policy is None and info.env_names:
-            raise ValueError("a host does not tell the values of a policy's variables: pass `policy`")
-        fork = branch.fork(point=point)
-        try:
-            with tempfile.TemporaryFile() as tree, tempfile.TemporaryFile() as changes:
-                if not info.own_directory:
-                    _pack(fork, tree)
-                fork.export(changes, ignored=info.own_directory, home=True)
-                carried = (info.policy if policy is None else policy).SerializeToString()
-                self._state = _State(f"ray-{fresh_id()[:12]}", carried, _put(tree), _put(changes))
-        finally:
-            fork.abort()
-        self._forks: Any = ray.remote(_Forks).options(num_cpus=0, **_on(_node(), soft=True)).remote()
+        with tempfile.TemporaryFile() as tree, tempfile.TemporaryFile() as rest:
+            carried = pack(branch, point, policy, tree, rest).SerializeToString()
+            self._state = _State(f"ray-{fresh_id()[:12]}", carried, _put(tree), _put(rest))
+        self._forks: Any = ray.remote(_Forks).options(num_cpus=0, **_on(_node())).remote()
 
     def __enter__(self) -> Checkpoint:
         return self
@@ -176,18 +163,6 @@ def _on(node: str, soft: bool = False) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=soft)}
 
 
-def _pack(fork: Branch, archive: IO[bytes]) -> None:
-    """Another node has no checkout to which an export could apply, so it gets all the files."""
-
-    def unless_special(error: Error) -> None:
-        if error.code != "wrong_type":
-            raise error
-
-    with tempfile.TemporaryDirectory() as files:
-        fork.download("", files, outside_links=True, on_skip=unless_special)
-        subprocess.run(["tar", "-c", "--format=posix", "-f-", "."], cwd=files, stdout=archive, check=True)
-
-
 def _put(file: IO[bytes]) -> list[Any]:
     file.seek(0)
     return [ray.put(part) for part in iter(lambda: file.read(_PART), b"")]
@@ -213,7 +188,7 @@ def _rollout(state: _State, forks: Any, name: str, dead: str, function: Any, ite
     if node != _node():
         return _Elsewhere(node)
     # By its id, a retry gets the fork that the first try made.
-    fork = workspace.branch(name, from_=_READY, point=_READY, id=name)
+    fork = workspace.branch(name, from_=READY, point=READY, id=name)
     return function(fork.repeatable(name, notes=_directory(state.name) / name), item)
 
 
@@ -248,20 +223,14 @@ def _fetched(parts: list[Any], directory: Path) -> Iterator[IO[bytes]]:
 
 def _installed(state: _State) -> Workspace:
     with _locked(state.name) as directory:
-        if (directory / _READY).exists():
+        if (directory / READY).exists():
             return _host().workspace(state.name)
         # An earlier task may have died halfway.
         _clear(state.name, directory)
-        files = directory / "files" if state.tree else None
-        if files:
-            files.mkdir()
-            with _fetched(state.tree, directory) as archive:
-                subprocess.run(["tar", "-xp", "--no-same-owner", "-f-"], cwd=files, stdin=archive, check=True)
-        workspace = _host().create(state.name, files, policy=v1.Policy.FromString(state.policy))
-        with _fetched(state.changes, directory) as changes:
-            workspace.import_branch(_READY, changes, pinned=True)
-        workspace.open_branch(_READY).checkpoint(_READY)
-        (directory / _READY).touch()
+        policy = v1.Policy.FromString(state.policy)
+        with _fetched(state.tree, directory) as tree, _fetched(state.rest, directory) as rest:
+            workspace = unpack(_host(), state.name, directory / "files", policy, tree, rest)
+        (directory / READY).touch()
         return workspace
 
 
