@@ -75,11 +75,11 @@ fn a_rewind_takes_the_root_back_in_place_and_on_a_branch() {
             let before = state(&place);
             place.ctl_sh("--id change run", CHANGE).ok();
             let after = state(&place);
-            assert_has(&place.ctl("history -n 3").ok(), &[" /etc/group", " /etc/motd"]);
+            assert_has(&place.ctl("history -n 3").ok(), &["M main.txt", "M /etc/ (2 paths"]);
             task.sandbox.restart();
             let rewound = place.ctl("--id back rewind start");
             assert!(
-                rewound.ok().contains(" /etc/motd\n") && !rewound.stderr.contains("not restored"),
+                rewound.ok().contains("M /link\n") && !rewound.stderr.contains("not restored"),
                 "{rewound:?}"
             );
             assert_eq!((state(&place), place.sh("cat /etc/early").ok()), (before, "early\n".into()));
@@ -113,7 +113,8 @@ fn a_branch_holds_the_root_until_it_is_committed_and_an_undo_takes_that_back() {
         task.ctl_sh("run --defer b", CHANGE).ok();
         let after = state(&branch);
         assert_eq!(state(task), before);
-        assert_has(&task.ctl("branch changes b").ok(), &["M /etc/motd", "M main.txt"]);
+        let listed = task.ctl("branch changes b");
+        assert_has(&(listed.ok() + &listed.stderr), &["handed on: M /etc/motd", "M main.txt"]);
         task.ctl("branch commit b").ok();
         assert_eq!(state(task), after);
         task.ctl("branch undo b").ok();
@@ -151,7 +152,8 @@ fn forks_and_pinned_branches_keep_the_root_as_it_was_whatever_the_workspace_does
         assert_eq!((state(&two), state(&pinned)), (built, prepared));
 
         // What the workspace has done since is no change of theirs, and a new one has it.
-        assert_eq!(task.ctl("branch changes pinned").ok(), "");
+        let listed = task.ctl("branch changes pinned");
+        assert_eq!(listed.ok() + &listed.stderr, "");
         task.ctl("branch create new --pinned").ok();
         assert_eq!(state(&task.and("--branch new")), state(task));
         task.sh("echo last > /opt/last").ok();

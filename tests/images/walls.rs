@@ -222,7 +222,10 @@ fn on_roots_host_an_images_own_directory_is_its_owners_alone() {
         (Served::new(), Sandbox::new(Some(ORDINARY)), Sandbox::new(Some(ORDINARY + 1)));
     let name = image.layout(&owner.outside, "image");
     let ctl = |words: &str| host.ctl_as(&owner, &Vec::from_iter(words.split(' ')));
-    ctl(&format!("workspace create task --image {name} --history")).ok();
+    let create = format!("workspace create task --image {name} --history");
+    assert_has(ctl(&create).refused("denied"), &["--state-dir"]);
+    [".local", ".local/state"].iter().for_each(|dir| host.home.chmod(dir, 0o755));
+    ctl(&create).ok();
     ctl("-w task run -- chmod 777 .").ok();
     ctl("-w task run --atomic -- touch made /etc/made").ok();
     assert_eq!(ctl("-w task run -- stat -c %u made /etc/made main.txt").ok(), "0\n0\n0\n");

@@ -57,7 +57,9 @@ impl Reader {
 
 /// Whether two entries could have the same content, which only reading them can tell.
 pub(super) fn may_match(one: &FileState, other: Option<&FileState>, path: &Path) -> bool {
-    other.is_some_and(|other| one.kind == other.kind && (one.size == other.size || index::is_index(path)))
+    // An export has no size for a symlink.
+    let has_size = one.is_file() && !index::is_index(path);
+    other.is_some_and(|other| one.kind == other.kind && (one.size == other.size || !has_size))
 }
 
 /// The fingerprint of a file. A git index's leaves out the stat data that `git status` refreshes.

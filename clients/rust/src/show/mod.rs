@@ -20,7 +20,7 @@ pub fn count(count: u64, noun: &str) -> String {
 /// A path, with a slash after a directory's. The slash goes inside any quotes, so the name can be given back.
 pub fn entry(path: &str, directory: bool) -> String {
     let mut shown = show_path(path).into_owned();
-    if directory {
+    if directory && path != "/" {
         shown.insert(shown.len() - usize::from(shown.starts_with('"') && shown.ends_with('"')), '/');
     }
     shown

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use execd_proto::{ChangeList, ChangesResult, Code, Error, MAX_PAYLOAD, Message, PathChange, Result};
+use execd_tree::path::is_in_image;
 
 use super::fold::{Tree, entry, fold, tree_entry};
 use super::{Look, ignored};
@@ -79,7 +80,8 @@ pub(in crate::committer) fn brief(changes: &[Change], ignore: &Ignore, mut room:
     let (mut entries, mut trees) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (index, change @ Change { path, .. }) in changes.iter().enumerate() {
         let top = match is_home(path) {
-            true => path.ancestors().nth(path.iter().count() - 1),
+            // An image's root is folded by its top directories.
+            true => path.ancestors().nth(path.iter().count().saturating_sub(1 + usize::from(is_in_image(path)))),
             false => ignore.top(path, change.is_dir()),
         };
         let is_parent = changes.get(index + 1).is_some_and(|next| next.path.starts_with(path));
