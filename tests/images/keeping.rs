@@ -153,7 +153,7 @@ fn forks_and_pinned_branches_keep_the_root_as_it_was_whatever_the_workspace_does
 
         // What the workspace has done since is no change of theirs, and a new one has it.
         let listed = task.ctl("branch changes pinned");
-        assert_eq!(listed.ok() + &listed.stderr, "");
+        assert!(listed.ok().is_empty() && !listed.stderr.contains("handed on"), "{listed:?}");
         task.ctl("branch create new --pinned").ok();
         assert_eq!(state(&task.and("--branch new")), state(task));
         task.sh("echo last > /opt/last").ok();

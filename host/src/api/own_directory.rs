@@ -33,8 +33,10 @@ impl OwnDirectory {
             })?;
             let tree = own.tree.clone();
             if !host.acting_as(owner, move || tree.is_dir()).await? {
-                let message = "you cannot reach this host's state directory, where the workspace's files would be";
-                let next = "Name a directory of your own, or have the host run with `--state-dir /var/lib/execd`.";
+                let message =
+                    "you cannot reach this host's state directory, where the workspace's files would be";
+                let next =
+                    "Name a directory of your own, or have the host run with `--state-dir /var/lib/execd`.";
                 return Err(Error::new(Code::Denied, message, next));
             }
             host.images.copy_out(owner, pulled, &image.workdir, top.into()).await.map(|()| own)

@@ -81,7 +81,9 @@ pub(in crate::committer) fn brief(changes: &[Change], ignore: &Ignore, mut room:
     for (index, change @ Change { path, .. }) in changes.iter().enumerate() {
         let top = match is_home(path) {
             // An image's root is folded by its top directories.
-            true => path.ancestors().nth(path.iter().count().saturating_sub(1 + usize::from(is_in_image(path)))),
+            true => {
+                path.ancestors().nth(path.iter().count().saturating_sub(1 + usize::from(is_in_image(path))))
+            }
             false => ignore.top(path, change.is_dir()),
         };
         let is_parent = changes.get(index + 1).is_some_and(|next| next.path.starts_with(path));
