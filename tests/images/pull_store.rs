@@ -174,3 +174,50 @@ fn an_image_that_a_crash_of_the_machine_cut_short_is_forgotten() {
     assert_eq!(names(sandbox), [whole]);
     assert_eq!(pulled(sandbox, &cut).read("word"), "cut");
 }
+
+#[test]
+fn a_run_a_create_and_a_rebuild_show_their_pull_and_end_it_when_interrupted() {
+    let Some(busybox) = busybox() else { return };
+    let (host, (registry, release)) = (Served::new(), Registry::stalling());
+    let name = registry.push("1", &TestImage::new([base(), busybox], json!({})));
+    host.sandbox.tree.mkdir("other");
+    host.ctl("workspace create old other").ok();
+    for verb in ["run -- true", "workspace create new", "workspace rebuild old"] {
+        let mut caller = host.spawn(&format!("--image {name} {verb}"));
+        let line = BufReader::new(caller.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        assert_has(&line, &[&format!("execctl: pulling {name}: ")]);
+        let process = image_process(host.pid()).unwrap();
+        signal(caller.id(), Signal::INT);
+        finish(caller);
+        eventually("the pull has ended", || !is_alive(process));
+    }
+    drop(release);
+    assert_eq!(names(&host), [""; 0]);
+    assert_eq!(host.sh_with(&["--image", &name], "wc -c </large").ok(), format!("{}\n", 5 << 20));
+}
+
+#[test]
+fn a_workspace_keeps_the_files_of_an_image_that_it_runs_in_or_has_changed() {
+    let Some(busybox) = busybox() else { return };
+    each_user(|sandbox| {
+        let [old, new] = ["old", "new"].map(|it| TestImage::of(busybox.clone().file("word", it)));
+        let (name, stored) = (old.layout(&sandbox.outside, "image"), Stored::of(sandbox));
+        sandbox.ctl(&format!("workspace create w . --image {name}")).ok();
+        assert_has(&sandbox.ctl("image list").ok(), &["used by w\n"]);
+        assert_has(&sandbox.ctl(&format!("image rm {name}")).ok(), &["its files stay for w\n"]);
+        sandbox.ctl("gc").ok();
+        sandbox.restart();
+        assert_eq!(sandbox.ctl_sh("-w w run", "echo changed >/mine; cat /word").ok(), "old");
+        assert_eq!(stored.counts(), [0, 1, 0, 0]);
+
+        new.layout(&sandbox.outside, "image");
+        sandbox.ctl(&format!("workspace rebuild w --image {name}")).ok();
+        sandbox.ctl("gc").ok();
+        assert_eq!(stored.counts(), [1, 2, 1, 0]);
+        sandbox.ctl("workspace destroy w").ok();
+        assert_has(&sandbox.ctl("gc --dry-run").ok(), &[&format!("the image {}", &old.id()[..12])]);
+        assert_eq!(stored.counts(), [1, 2, 1, 0]);
+        sandbox.ctl("gc").ok();
+        assert_eq!(stored.counts(), [1, 1, 1, 0]);
+    });
+}

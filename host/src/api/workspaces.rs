@@ -59,7 +59,7 @@ async fn pull(
     admit(client, wanted)?;
     let (policy, caller) =
         (wanted.policy.clone().unwrap_or_default(), wanted.caller.clone().unwrap_or_default());
-    let pulled = client.host.images.ensure(owner, &policy.image, &caller).await?;
+    let pulled = client.while_connected(client.host.images.ensure(owner, &policy.image, &caller)).await?;
     Image::new(pulled.clone(), &policy, root).map(|image| (pulled, image))
 }
 
