@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use execd_policy::SecretValues;
+use execd_policy::{Image, SecretValues};
 use execd_proto::{Channel, Message, Reply};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -133,5 +133,5 @@ pub(crate) struct Responder {
 #[derive(Clone)]
 pub(crate) struct Named {
     pub secrets: SecretValues,
-    pub image: Option<String>,
+    pub image: Option<Image>,
 }

@@ -10,7 +10,7 @@ printf '%s\n' 'Package: tool' 'Version: 1' 'Architecture: all' 'Maintainer: none
 printf '%s\n' '#!/bin/sh -e' 'groupadd -r tool' 'useradd -r -g tool tool' 'install -d -o tool -g tool -m 2750 /var/lib/tool' \
     'dpkg-statoverride --update --add root tool 6755 /usr/bin/tool' > pkg/DEBIAN/postinst
 printf '#!/bin/sh\necho installed\n' > pkg/usr/bin/tool; chmod 755 pkg/DEBIAN/postinst pkg/usr/bin/tool
-dpkg-deb -b pkg repo/tool.deb >/dev/null
+install -D -m 440 /dev/null pkg/etc/tool.conf; dpkg-deb -b pkg repo/tool.deb >/dev/null
 { cat pkg/DEBIAN/control; echo "Filename: tool.deb"; echo "Size: $(stat -c %s repo/tool.deb)"
   echo "SHA256: $(sha256sum < repo/tool.deb | cut -c-64)"; } > repo/Packages
 cd wheel; echo 'print("imported")' > hi.py; touch hi-1.dist-info/RECORD

@@ -31,7 +31,7 @@ fn nothing_of_the_machine_can_be_read_or_changed() {
             "touch /.execd/worker",
             "touch /.execd/lib/loader",
             "mv /.execd /moved",
-            "ls /.execd/attic",
+            "ls /.execd/attic/workspace",
             "chmod 755 /.execd/attic",
             "touch /dev/new",
             "chmod 600 /dev/null",
@@ -54,7 +54,7 @@ fn nothing_of_the_machine_can_be_read_or_changed() {
 }
 
 #[test]
-fn root_has_no_capability_and_no_power_over_execd_or_the_machines_processes_and_sockets() {
+fn root_has_one_capability_and_no_power_over_execd_or_the_machines_processes_and_sockets() {
     each_checkout(|cell| {
         add_probe(cell.sandbox);
         // The committer and the recorder share namespaces with these cells.
@@ -63,8 +63,8 @@ fn root_has_no_capability_and_no_power_over_execd_or_the_machines_processes_and_
         let mut canary = cell.sandbox.tree.command("cat").env("CANARY", SECRET).converse();
         for cell in [cell.and(""), cell.and("--branch b")] {
             let status = cell.sh("cat /proc/self/status").ok();
-            for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
-                assert_has(&status, &[&format!("{set}:\t0000000000000000\n"), "NoNewPrivs:\t1\n"]);
+            for set in ["CapPrm", "CapEff", "CapBnd"] {
+                assert_has(&status, &[&format!("{set}:\t0000000000000002\n"), "NoNewPrivs:\t1\n"]);
             }
             let holder = cell.hold();
             let meddle = r#"test "$(cat /proc/1/comm) $PPID" = "execd 1" || exit 9
@@ -95,10 +95,27 @@ fn root_has_no_capability_and_no_power_over_execd_or_the_machines_processes_and_
 }
 
 #[test]
+fn root_passes_over_the_modes_of_its_own_files_and_of_no_others() {
+    skip_unless!(is_root(), "needs root, to be several users");
+    let Some(image) = system() else { return };
+    let (host, owner) = (Served::new(), Sandbox::new(Some(ORDINARY)));
+    let shown = owner.outside.mkdir("shown");
+    for (name, user) in [("roots", 0), ("others", ORDINARY + 1), ("own", ORDINARY)] {
+        shown.write(name, if user == ORDINARY { "own" } else { SECRET });
+        shown.chmod(name, 0);
+        chown(shown.path(name), Some(user), Some(user)).unwrap();
+    }
+    let (image, shown) = (image.layout(&owner.outside, "image"), path_str(shown));
+    let args = ["--image", &image, "--allow-read", &shown, "run", "--", "sh", "-c", &format!("cat {shown}/*")];
+    assert_eq!(host.ctl_as(&owner, &args).text(), "own");
+    assert_eq!(owner.execctl(&args).text(), "own");
+}
+
+#[test]
 fn hidden_and_read_only_paths_hold_also_for_what_appears_later() {
     each_checkout(|cell| {
         let tree = &cell.sandbox.tree;
-        tree.write_each(&[".env", "keys/a/.env"], SECRET);
+        tree.write_each(&[".env", "keys/a/.env", "dir/.env/inner"], SECRET);
         tree.write("vendor/file", "kept");
         let (cell, at_home) = (cell.and("--hide .env --read-only vendor"), path_str(tree));
         cell.ctl("branch create b").ok();
@@ -108,6 +125,7 @@ fn hidden_and_read_only_paths_hold_also_for_what_appears_later() {
         let lines = [
             "cat .env",
             "cat later/.env",
+            "cat dir/.env/inner",
             &format!("cat {at_home}/.env"),
             "chmod 644 .env && cat .env",
             "umount .env",

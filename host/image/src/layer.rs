@@ -64,7 +64,7 @@ pub fn times(seconds: i64, nanos: u32) -> Timestamps {
 }
 
 impl Entry {
-    /// Commands have no capability, so the owner's bits must give what root could do anyway. No set-id bit stays.
+    /// Committers have no capability, so the owner's bits must give what root could do anyway. No set-id bit stays.
     pub fn safe_mode(&self) -> Mode {
         let owners = match (self.kind(), self.mode & 0o700) {
             (Kind::Directory, _) => 0o700,

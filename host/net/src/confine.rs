@@ -79,7 +79,7 @@ pub fn drop_privilege(owner: &User, kept: CapabilitySet) -> io::Result<()> {
         // What is kept stays inheritable, which it cannot become once the bounding set is empty.
         thread::set_capabilities(None, CapabilitySets { inheritable: kept, ..thread::capabilities(None)? })?;
         thread::set_keep_capabilities(!kept.is_empty())?;
-        user::empty_bounding_set()?;
+        user::bound_to(CapabilitySet::empty())?;
         owner.become_for_good()?;
     }
     user::keep_only(kept)?;

@@ -32,10 +32,10 @@ pub fn peer_pid(socket: BorrowedFd) -> Option<i32> {
     Some(peer.pid()).filter(|pid| *pid != 0)
 }
 
-/// Keeps this thread and its children from ever gaining a capability. It takes CAP_SETPCAP.
-pub fn empty_bounding_set() -> rustix::io::Result<()> {
-    for bit in 0..u64::BITS {
-        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+/// Keeps this thread and its children from ever gaining any other capability. It takes CAP_SETPCAP.
+pub fn bound_to(kept: CapabilitySet) -> rustix::io::Result<()> {
+    for each in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !kept.contains(*it)) {
+        match rustix::thread::remove_capability_from_bounding_set(each) {
             // Past the last one that this kernel knows.
             Err(rustix::io::Errno::INVAL) => break,
             dropped => dropped?,
@@ -82,7 +82,7 @@ impl User {
             return Ok(work());
         }
         let _back = Restore(Self::current()?);
-        set_thread_groups(&self.gids())?;
+        self.take_groups()?;
         set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
         set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
         Ok(work())
@@ -99,15 +99,20 @@ impl User {
 
     /// Makes this thread the user, for good.
     pub fn become_for_good(&self) -> io::Result<()> {
-        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
-        set_thread_groups(&self.gids())?;
-        set_thread_res_gid(gid, gid, gid)?;
-        Ok(set_thread_res_uid(uid, uid, uid)?)
+        self.take_groups()?;
+        take_ids((self.uid, self.gid))
     }
 
-    fn gids(&self) -> Vec<Gid> {
-        self.groups.iter().copied().map(Gid::from_raw).collect()
+    pub(crate) fn take_groups(&self) -> rustix::io::Result<()> {
+        set_thread_groups(&Vec::from_iter(self.groups.iter().copied().map(Gid::from_raw)))
     }
+}
+
+/// Gives this thread a uid and a gid, for good.
+pub(crate) fn take_ids((uid, gid): (u32, u32)) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    set_thread_res_gid(gid, gid, gid)?;
+    Ok(set_thread_res_uid(uid, uid, uid)?)
 }
 
 struct Restore(User);
@@ -116,7 +121,7 @@ impl Drop for Restore {
     fn drop(&mut self) {
         let restored = set_thread_res_uid(None, Uid::from_raw(self.0.uid), None)
             .and_then(|()| set_thread_res_gid(None, Gid::from_raw(self.0.gid), None))
-            .and_then(|()| set_thread_groups(&self.0.gids()));
+            .and_then(|()| self.0.take_groups());
         if restored.is_err() {
             // Going on would do one user's work with another's rights.
             std::process::abort();

@@ -280,7 +280,8 @@ fn seal(
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
     die_with_host()?;
     rustix::thread::set_name(c"execd").step("name the process")?;
-    built.protections = ["namespaces", "no_capabilities", "seccomp"].map(String::from).into();
+    let capabilities = if ids == UserNamespace::AsRoot { "one_user" } else { "no_capabilities" };
+    built.protections = ["namespaces", capabilities, "seccomp"].map(String::from).into();
     built.protections.extend(landlock::restrict(reachable, execd_policy::plan::BROUGHT_IN)?);
     let restrict =
         if ids == UserNamespace::AsRoot { syscalls::restrict_cell_in_image } else { syscalls::restrict_cell };

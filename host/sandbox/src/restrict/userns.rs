@@ -44,7 +44,8 @@ pub enum UserNamespace {
     Nesting,
     /// One that leaves a cell in an image free to make its own.
     Apart,
-    /// One of its own, in which the cell's user is root.
+    /// One of its own, in which the cell's user is root and no other id exists. It keeps CAP_DAC_OVERRIDE, without which
+    /// dpkg cannot install a read-only file. That reaches only the user's own files, and no mode is a wall.
     AsRoot,
 }
 
@@ -91,7 +92,7 @@ impl<'a> Privilege<'a> {
         let mut swaps = self.swaps.borrow_mut();
         let idmap = match swaps.entry(ids) {
             Entry::Occupied(made) => made.into_mut(),
-            Entry::Vacant(new) => new.insert(swapping(self.alone, ids, (STAND_IN, STAND_IN))?),
+            Entry::Vacant(new) => new.insert(new_user_namespace(self.alone, &swap(ids.0), &swap(ids.1))?),
         };
         let idmap = Some(OwnedFd::as_fd(idmap));
         match mount::clone(source, flags, idmap) {
@@ -117,39 +118,35 @@ impl<'a> Privilege<'a> {
         })
     }
 
-    /// Becomes the cell's user, with no capability and no way to gain one.
+    /// Becomes the cell's user, with no capability over another's files and no way to gain one.
     pub fn give_up(self, wanted: UserNamespace) -> Result<()> {
-        let (privileged, ids) = (user::privileged(), (self.cell.uid, self.cell.gid));
-        let inside = if wanted == UserNamespace::AsRoot { (0, 0) } else { ids };
+        let (privileged, as_root) = (user::privileged(), wanted == UserNamespace::AsRoot);
+        let User { uid, gid, .. } = self.cell;
+        let inside = if as_root { (0, 0) } else { (uid, gid) };
         let join = |namespace: &OwnedFd| {
+            // They may have no number inside.
+            self.cell.take_groups()?;
             Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?)
         };
         match wanted {
-            UserNamespace::AsRoot if privileged => swapping(self.alone, ids, inside).and_then(|it| join(&it)),
+            UserNamespace::AsRoot if privileged => {
+                new_user_namespace(self.alone, &format!("0 {uid} 1"), &format!("0 {gid} 1")).and_then(|it| join(&it))
+            }
             _ if privileged => join(&self.user_namespace),
             UserNamespace::Shared | UserNamespace::Nesting => Ok(()),
-            _ => self.alone.unshare(UnshareFlags::NEWUSER).and_then(|()| map_self(inside, ids).map(drop)),
+            _ => self.alone.unshare(UnshareFlags::NEWUSER).and_then(|()| map_self(inside, (uid, gid)).map(drop)),
         }
         .step("enter the user namespace")?;
         // This sysctl is per user namespace. In a nested namespace a command could set file capabilities.
         if wanted != UserNamespace::Nesting {
             fs::write("/proc/sys/user/max_user_namespaces", "0").step("forbid nested user namespaces")?;
         }
-        user::empty_bounding_set().step("drop capabilities")?;
+        let kept = if as_root { CapabilitySet::DAC_OVERRIDE } else { CapabilitySet::empty() };
+        user::bound_to(kept).step("drop capabilities")?;
         if privileged {
-            let swapped = |gid: &u32| {
-                if *gid == ids.1 {
-                    inside.1
-                } else if *gid == inside.1 {
-                    ids.1
-                } else {
-                    *gid
-                }
-            };
-            let groups = self.cell.groups.iter().map(swapped).collect();
-            User { uid: inside.0, gid: inside.1, groups }.become_for_good().step("change user")?;
+            user::take_ids(inside).step("change user")?;
         }
-        drop_capabilities()
+        user::keep_only(kept).step("drop capabilities")
     }
 }
 
@@ -203,14 +200,9 @@ fn same_ids(map: &str) -> io::Result<String> {
     Ok(numbers.chunks_exact(3).map(|range| format!("{0} {0} {1}\n", range[0], range[2])).collect())
 }
 
-/// A new user namespace in which one uid and gid have changed places with another.
-fn swapping(alone: &Alone, one: (u32, u32), other: (u32, u32)) -> io::Result<OwnedFd> {
-    new_user_namespace(alone, &swap(one.0, other.0), &swap(one.1, other.1))
-}
-
-/// A map that swaps two ids and keeps the rest. A file of an unmapped id could not be replaced.
-fn swap(one: u32, other: u32) -> String {
-    let (low, high) = (one.min(other), one.max(other));
+/// A map that swaps `id` with the stand-in and keeps the rest. A file of an unmapped id could not be replaced.
+fn swap(id: u32) -> String {
+    let (low, high) = (id.min(STAND_IN), id.max(STAND_IN));
     let ranges = [
         (0, 0, low),
         (low, high, 1),
@@ -224,12 +216,12 @@ fn swap(one: u32, other: u32) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{STAND_IN, swap};
+    use super::swap;
 
     #[test]
     fn a_swap_keeps_every_other_id() {
         let above = "2000000001 2000000001 2294967294\n";
-        assert_eq!(swap(0, STAND_IN), format!("0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n{above}"));
-        assert_eq!(swap(STAND_IN, STAND_IN), format!("0 0 2000000000\n2000000000 2000000000 1\n{above}"));
+        assert_eq!(swap(0), format!("0 2000000000 1\n1 1 1999999999\n2000000000 0 1\n{above}"));
+        assert_eq!(swap(2_000_000_000), format!("0 0 2000000000\n2000000000 2000000000 1\n{above}"));
     }
 }
