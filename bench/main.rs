@@ -22,6 +22,7 @@ mod images;
 mod measure;
 mod peers;
 mod repository;
+mod rollouts;
 mod scale;
 mod secrets;
 mod setup;
@@ -51,6 +52,7 @@ fn main() {
         ("repo-build", repository::build),
         ("forks-start", forks::start),
         ("forks-idle", forks::idle),
+        ("rollouts", rollouts::run),
         ("history-checkpoints", history::checkpoints),
         ("history-cost", history::cost),
         ("history-bytes", history::bytes),

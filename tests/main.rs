@@ -18,6 +18,7 @@ mod history;
 mod host;
 mod images;
 mod in_place;
+mod integrations;
 mod limits;
 mod mcp;
 mod network;

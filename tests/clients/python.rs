@@ -3,18 +3,13 @@ use super::*;
 
 /// Runs a test as each user, with a way to start a Python that has the package as pip installs it.
 fn with_package(test: impl Fn(&Sandbox, &dyn Fn() -> Command)) {
-    let Some(python) = python(&["anyio", "blake3", "grpc_tools", "hatchling", "pip", "pytest"]) else {
-        return;
-    };
-    let built = tempfile::tempdir().unwrap();
-    let pip = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target"];
-    Command::new(&python).args(pip).arg(built.path()).arg(source("clients/python")).run().ok();
+    let Some((python, built)) = python_client() else { return };
     each_user(|sandbox| {
         skip_unless!(
             program(sandbox, &python).args(["-c", "import blake3"]).works(),
             &format!("an ordinary user cannot run {}", python.display())
         );
-        let installed = bring(sandbox, built.path(), "installed");
+        let installed = bring(sandbox, built, "installed");
         test(sandbox, &|| {
             let mut command = program(sandbox, &python);
             command.env("PYTHONPATH", &installed);

@@ -21,6 +21,7 @@ mod machine;
 mod model;
 mod person;
 mod process;
+mod python;
 mod sandbox;
 mod server;
 mod tree;
@@ -54,5 +55,5 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     actions::*, check::*, daemon::*, execctl::*, host::*, https::*, lone::*, machine::*, model::*, person::*,
-    process::*, sandbox::*, server::*, tree::*, wire::*,
+    process::*, python::*, sandbox::*, server::*, tree::*, wire::*,
 };
