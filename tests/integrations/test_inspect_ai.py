@@ -24,7 +24,9 @@ async def sandbox_env(host, request):
 
 async def test_another_user_and_too_much_output_are_refused(sandbox_env):
     with pytest.raises(SandboxUserUnsupportedError):
-        await sandbox_env.write_file("f", "", user="nobody")
+        await sandbox_env.write_file("f", "", user="root")
+    own = (await sandbox_env.exec(["id", "-u"])).stdout.strip()
+    await sandbox_env.write_file("f", "", user=own)
     with pytest.raises(OutputLimitExceededError):
         await sandbox_env.exec(["head", "-c", "11M", "/dev/zero"])
 

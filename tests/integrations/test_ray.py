@@ -155,6 +155,10 @@ def test_a_task_whose_node_dies_starts_again_from_the_checkpoint(cluster, prepar
     def attempt(fork, n):
         fork.run("echo step >> old")
         if here() == doomed:
+            # Its retry is sent back here, so it is bound to the node by the time that dies.
+            if not (shared / "retried").exists():
+                (shared / "retried").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
             (shared / "midway").write_text(str(n))
             fork.run("sleep 600")
         fork.run(f"until test -e {shared}/killed; do sleep 0.05; done", timeout=120)

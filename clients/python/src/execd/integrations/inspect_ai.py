@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import pwd
 import re
 import shlex
 import shutil
@@ -61,7 +60,7 @@ class ExecdConfig(BaseModel):
 class ExecdSandbox(SandboxEnvironment):
     """Its config is an `ExecdConfig`, or the name of an image."""
 
-    def __init__(self, host: aio.Host, workspace: aio.Workspace, users: tuple[str, ...]) -> None:
+    def __init__(self, host: aio.Host, workspace: aio.Workspace, users: list[str]) -> None:
         super().__init__()
         self._host, self.workspace, self._users = host, workspace, users
 
@@ -87,8 +86,10 @@ class ExecdSandbox(SandboxEnvironment):
             workspace = await host.create(
                 name, directory, policy=policy, image=config.image, workdir=config.workdir
             )
+            # The cell's user is not always the caller: root's commands run as another.
+            users = ["root", "0"] if has_image else (await workspace.run("id -un; id -u")).text.split()
             on_failure.pop_all()
-        return {"default": cls(host, workspace, ("root", "0") if has_image else _own_names())}
+        return {"default": cls(host, workspace, users)}
 
     @classmethod
     async def sample_cleanup(
@@ -127,7 +128,7 @@ class ExecdSandbox(SandboxEnvironment):
 
     def _require(self, user: str | None) -> None:
         if user is not None and user not in self._users:
-            raise SandboxUserUnsupportedError(f"the sandbox has one user, {self._users[0]}, and no {user!r}")
+            raise SandboxUserUnsupportedError(f"the sandbox has one user, and that is not {user!r}")
 
     async def exec(
         self,
@@ -187,12 +188,6 @@ class ExecdSandbox(SandboxEnvironment):
         if read.size > most:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return read.data.decode() if text else read.data
-
-
-def _own_names() -> tuple[str, ...]:
-    with contextlib.suppress(KeyError):
-        return pwd.getpwuid(os.geteuid()).pw_name, str(os.geteuid())
-    return (str(os.geteuid()),)
 
 
 async def _destroy(host: aio.Host, name: str) -> None:

@@ -35,6 +35,8 @@ T = TypeVar("T")
 _PART = 64 << 20
 # How many tasks of one map Ray has at once. Each wait looks at them all.
 _SUBMITTED = 10_000
+# What becomes of a task that is bound to such a node.
+_NODE_IS_DEAD = (NodeDiedError, TaskUnschedulableError)
 
 
 @dataclass(frozen=True)
@@ -111,15 +113,28 @@ class Checkpoint:
         """
         work, batch, inputs = ray.put(function), fresh_id()[:12], list(items)
         results: list[Any] = [None] * len(inputs)
-        running: dict[Any, int] = {}
+        running: dict[Any, tuple[int, str]] = {}
         ahead = iter(range(len(inputs)))
 
-        def submit(index: int, node: str = "") -> None:
-            # A task that is sent to a node comes to another only if that one is dead.
-            task = _rollout.options(**options | (_on(node, soft=True) if node else {}))
-            running[task.remote(self._state, self._forks, f"{batch}-{index}", node, work, inputs[index])] = (
-                index
-            )
+        def submit(index: int, node: str = "", dead: str = "") -> None:
+            task, fork = _rollout.options(**options | (_on(node) if node else {})), f"{batch}-{index}"
+            running[task.remote(self._state, self._forks, fork, dead, work, inputs[index])] = index, node
+
+        def collect(done: Any) -> None:
+            index, node = running.pop(done)
+            try:
+                result = ray.get(done)
+            except RayError as error:
+                if node and type(error) in _NODE_IS_DEAD:
+                    return submit(index, dead=node)
+                result = error
+            if isinstance(result, _Elsewhere):
+                return submit(index, result.node)
+            # Only now can no retry need its fork.
+            self._forks.release.remote(f"{batch}-{index}")
+            if isinstance(result, RayError) and not return_exceptions:
+                raise result
+            results[index] = result
 
         try:
             while True:
@@ -127,22 +142,9 @@ class Checkpoint:
                     submit(index)
                 if not running:
                     return results
-                [done], _ = ray.wait(list(running))
-                index = running[done]
-                try:
-                    results[index] = ray.get(done)
-                except RayError as error:
-                    if not return_exceptions:
-                        raise
-                    results[index] = error
-                del running[done]
-                if isinstance(results[index], _Elsewhere):
-                    submit(index, results[index].node)
-                else:
-                    # Only now can no retry need it.
-                    self._forks.release.remote(f"{batch}-{index}")
+                collect(ray.wait(list(running))[0][0])
         finally:
-            for task, index in running.items():
+            for task, (index, _) in running.items():
                 ray.cancel(task)
                 self._forks.release.remote(f"{batch}-{index}")
             self._on_each_node(_sweep, self._forks)
@@ -155,12 +157,12 @@ class Checkpoint:
     def _on_each_node(self, task: Any, *args: object) -> None:
         nodes = ray.get(self._forks.nodes.remote())
         for done in [task.options(num_cpus=0, **_on(it)).remote(self._state.name, *args) for it in nodes]:
-            with contextlib.suppress(NodeDiedError, TaskUnschedulableError):
+            with contextlib.suppress(*_NODE_IS_DEAD):
                 ray.get(done)
 
 
-def _on(node: str, soft: bool = False) -> dict[str, Any]:
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=soft)}
+def _on(node: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 def _put(file: IO[bytes]) -> list[Any]:
