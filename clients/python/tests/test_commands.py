@@ -95,15 +95,16 @@ def test_code_that_runs_again_under_its_key_repeats_nothing(workspace):
     refused("id_conflict", workspace.repeatable("a").run, "echo another way")
 
 
-def test_notes_keep_what_a_first_run_read_and_was_refused(workspace, tmp_path):
+def test_notes_keep_what_a_first_run_read_and_was_refused(tree, tmp_path):
     for _ in range(2):
-        tree = workspace.repeatable("key", notes=tmp_path / "notes")
-        refused("not_found", tree.read, "n")
-        refused("not_found", tree.remove, "n")
-        tree.write("n", "1")
-        tree.write("n", tree.read("n") + b"2")
+        with execd.open(tree) as workspace:
+            job = workspace.repeatable("key", notes=tmp_path / "notes")
+            refused("not_found", job.read, "n")
+            refused("not_found", job.remove, "n")
+            job.write("n", "1")
+            job.write("n", job.read("n") + b"2")
         subprocess.run(["execctl", "shutdown"], check=True)
-        assert workspace.read("n") == b"12"
+        assert (tree / "n").read_text() == "12"
 
 
 def test_the_version_is_that_of_the_programs():

@@ -1,11 +1,14 @@
 import io
 import os
 import random
+import signal
+import socket
+import struct
 import subprocess
 import tracemalloc
 
 import pytest
-from conftest import refused
+from conftest import refused, socket_at
 
 import execd
 
@@ -90,14 +93,18 @@ def test_a_file_that_changes_on_its_way_is_refused(workspace, tree):
     refused("conflict", workspace.download, "f", Meddling())
 
 
-def test_an_upload_starts_again_with_a_new_host(tree):
+def test_an_upload_starts_again_with_a_new_host(tree, home):
     class Interrupted(io.BytesIO):
         is_first = True
 
         def read(self, size):
             if self.tell() and self.is_first:
                 self.is_first = False
-                subprocess.run(["execctl", "shutdown"], check=True)
+                with socket_at(home / ".local/state/execd/host.sock", socket.socket.connect) as peer:
+                    pid, _, _ = struct.unpack(
+                        "iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                    )
+                os.kill(pid, signal.SIGKILL)
             return super().read(size)
 
     data = random.Random(1).randbytes(5_000_000)

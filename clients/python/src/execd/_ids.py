@@ -19,7 +19,7 @@ _RECORDED = {"write", "patch", "edit", "mkdir", "remove", "rename", "exec", "git
 _RECORDED |= {"copy", "create", "start", "stop", "destroy", "rebuild", "repair", "gc", "run_held"}
 _RECORDED |= {"create_branch", "commit", "abort", "undo", "update_branch", "import_branch"}
 _RECORDED |= {"checkpoint", "rewind", "drop_history", "set_history"}
-_RECORDED |= {"allow_grant", "deny_grant", "revoke_grant"}
+_RECORDED |= {"allow_grant", "deny_grant", "revoke_grant", "remove_image"}
 
 
 class MadeUp(str):
