@@ -36,7 +36,7 @@ pub fn servers(tree: &Tree, home: &Tree) -> Vec<(&'static str, Box<dyn Server>)>
 }
 
 /// A peer's program, with nothing of the caller's environment but PATH.
-fn command(program: impl AsRef<std::ffi::OsStr>, tree: &Tree, home: &Tree) -> Command {
+pub fn command(program: impl AsRef<std::ffi::OsStr>, tree: &Tree, home: &Tree) -> Command {
     let mut command = tree.command(program);
     command.env("HOME", &home.root).envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
