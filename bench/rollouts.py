@@ -68,7 +68,7 @@ def main(count: int, scratch: Path) -> None:
 
     began = time.monotonic()
     with Checkpoint(branch) as ready:
-        ready.map(lambda *_: time.sleep(1), range(SLOTS))
+        ready.map(lambda *_: time.sleep(1), range(SLOTS), scheduling_strategy="SPREAD")
         row("pack the checkpoint, and send it to each node", f"{time.monotonic() - began - 1:.1f} s")
         began = time.monotonic()
         commands = ready.map(rollout, range(count))

@@ -90,10 +90,12 @@ def test_each_task_has_a_fork_of_the_checkpoint_and_each_node_gets_that_once(clu
             f"cd {shared}; touch {here()}; until [ $(ls | wc -l) = 3 ]; do sleep 0.05; done", timeout=120
         )
         assert not os.path.exists(f"{fork.directory}/.env")
-        return here(), seen, fork.diff()
+        return here(), seen, fork.diff(), fork.name
 
     with Checkpoint(branch, point) as ready:
-        nodes, seen, diffs = zip(*ready.map(attempt, range(9), scheduling_strategy="SPREAD"), strict=True)
+        nodes, seen, diffs, forks = zip(
+            *ready.map(attempt, range(9), scheduling_strategy="SPREAD"), strict=True
+        )
         assert set(seen) == {
             "built\nold\nvendored\nnew\ndirty\ntool\n2\n1\n M old\n?? vendored/\n5\n/bin/sh\n"
         }
@@ -104,7 +106,7 @@ def test_each_task_has_a_fork_of_the_checkpoint_and_each_node_gets_that_once(clu
                 [workspace] = host.workspaces()
                 log = host.call(execd.v1.Log(name=workspace.name))
                 assert Counter(it.action for it in log.entries)["import_branch"] == 1
-                assert [it.name for it in host.workspace(workspace.name).branches()] == ["ready"]
+                assert not {it.name for it in host.workspace(workspace.name).branches()} & set(forks)
         results = ready.map(lambda _, n: 1 // n, [0, 1], return_exceptions=True)
         assert isinstance(results[0], ZeroDivisionError) and results[1] == 1
         with pytest.raises(ZeroDivisionError):

@@ -57,20 +57,21 @@ class _Elsewhere:
 
 
 class _Forks:
-    """An actor beside the driver, which knows on which node each task has its fork."""
+    """An actor beside the driver, which knows each task's node and fork."""
 
     def __init__(self) -> None:
-        self._nodes: dict[str, str] = {}
+        self._claimed: dict[str, tuple[str, str]] = {}
         self._spent: dict[str, list[str]] = defaultdict(list)
 
-    def claim(self, fork: str, node: str, dead: str) -> tuple[str, list[str]]:
-        """Gives the fork's node, and the forks on the caller's that are no longer needed."""
-        if self._nodes.get(fork, dead) == dead:
-            self._nodes[fork] = node
-        return self._nodes[fork], self.take_spent(node)
+    def claim(self, task: str, node: str, fork: str, dead: str) -> tuple[str, str, list[str]]:
+        """Gives the task's node and fork, and the forks on the caller's node that are no longer needed."""
+        if task not in self._claimed or self._claimed[task][0] == dead:
+            self._claimed[task] = node, fork
+        return *self._claimed[task], self.take_spent(node)
 
-    def release(self, fork: str) -> None:
-        if node := self._nodes.pop(fork, None):
+    def release(self, task: str) -> None:
+        if task in self._claimed:
+            node, fork = self._claimed.pop(task)
             self._spent[node].append(fork)
 
     def take_spent(self, node: str) -> list[str]:
@@ -117,8 +118,8 @@ class Checkpoint:
         ahead = iter(range(len(inputs)))
 
         def submit(index: int, node: str = "", dead: str = "") -> None:
-            task, fork = _rollout.options(**options | (_on(node) if node else {})), f"{batch}-{index}"
-            running[task.remote(self._state, self._forks, fork, dead, work, inputs[index])] = index, node
+            task, key = _rollout.options(**options | (_on(node) if node else {})), f"{batch}-{index}"
+            running[task.remote(self._state, self._forks, key, dead, work, inputs[index])] = index, node
 
         def collect(done: Any) -> None:
             index, node = running.pop(done)
@@ -182,16 +183,26 @@ def _host() -> Host:
     return connect()
 
 
+@functools.cache
+def _spares(name: str) -> list[str]:
+    """The fork that this worker has made ahead, so that its next task need not wait for one."""
+    return []
+
+
 @ray.remote
-def _rollout(state: _State, forks: Any, name: str, dead: str, function: Any, item: object) -> Any:
-    node, spent = ray.get(forks.claim.remote(name, _node(), dead))
+def _rollout(state: _State, forks: Any, key: str, dead: str, function: Any, item: object) -> Any:
+    spares = _spares(state.name)
+    offered = spares.pop() if spares else str(fresh_id())
+    node, name, spent = ray.get(forks.claim.remote(key, _node(), offered, dead))
     workspace = _installed(state)
+    # By its id, this joins the making of a spare, and a retry gets the fork of the first try.
+    fork = workspace.branch(name, from_=READY, point=READY, id=name) if node == _node() else None
+    spares.append(spare := offered if name != offered else str(fresh_id()))
+    begin(workspace._inner.branch(spare, from_=READY, point=READY, id=spare))
     _discard(workspace, spent)
-    if node != _node():
+    if not fork:
         return _Elsewhere(node)
-    # By its id, a retry gets the fork that the first try made.
-    fork = workspace.branch(name, from_=READY, point=READY, id=name)
-    return function(fork.repeatable(name, notes=_directory(state.name) / name), item)
+    return function(fork.repeatable(key, notes=_directory(state.name) / name), item)
 
 
 def _discard(workspace: Workspace, forks: list[str]) -> list[Future[v1.AbortResult]]:
