@@ -2,6 +2,7 @@ use std::sync::Once;
 
 use super::scenario::{Scripted, play};
 use super::*;
+use crate::images::rig::{TestImage, busybox};
 
 /// Runs a test as each user, with a folder whose programs can import the package.
 fn with_package(test: impl Fn(&Sandbox, &Path)) {
@@ -64,5 +65,25 @@ fn the_readme_runs() {
         let said = program(sandbox, "node").arg(package.join("example.js")).run().ok();
         assert_has(&said, &["hello\n\n1\n2\n3\n", "+echo goodbye"]);
         assert_eq!(sandbox.sh("sh hello.sh").ok(), "goodbye\n");
+    })
+}
+
+#[test]
+fn the_package_runs_in_an_image() {
+    let script = r#"
+        const host = await (await import("execd-client")).connect();
+        const { name, id } = await host.pullImage("oci:../image");
+        const task = await host.create("task", undefined, { policy: { image: "oci:../image", workdir: "/app" } });
+        await task.write("/app/file", "inside");
+        console.log((await task.run("pwd; cat file /marker")).text, (await host.images())[0].id === id);
+        await task.destroy();
+        console.log((await host.removeImage("oci:../image")).name === name);"#;
+    let Some(layer) = busybox() else { return };
+    let image = TestImage::of(layer.file("marker", " the image"));
+    with_package(|sandbox, package| {
+        image.layout(&sandbox.outside, "image");
+        let mut node = program(sandbox, "node");
+        node.current_dir(package).args(["--input-type=module", "-e", script]);
+        assert_eq!(node.run().ok(), "/app\ninside the image true\ntrue\n");
     })
 }

@@ -58,11 +58,14 @@ test("a call that is aborted while the link is down is never sent", async (t) =>
   const tree = await workspace(t, { via: link.via });
   link.down(true);
   link.cut();
-  const [aborted, kept] = [tree.mkdir("aborted", { signal: stop.signal }), tree.mkdir("kept")];
+  const kept = tree.mkdir("kept");
+  await eventually(link.hasRefused);
+  const aborted = tree.mkdir("aborted", { signal: stop.signal });
   stop.abort();
   await assert.rejects(aborted, { name: "AbortError" });
   link.down(false);
   await kept;
+  await tree.ls();
   assert(!has(tree, "aborted"));
 });
 

@@ -6,7 +6,10 @@ import { fromBinary } from "@bufbuild/protobuf";
 import { v1 } from "execd-client";
 
 const [notes, program, ...args] = process.argv.slice(2);
-if (fs.existsSync(`${notes}/down`)) process.exit(255);
+if (fs.existsSync(`${notes}/down`)) {
+  fs.writeFileSync(`${notes}/refused`, "");
+  process.exit(255);
+}
 process.stdout.write("Welcome\n\0\0\0\x01 no newline");
 const far = spawn(program, args, { stdio: ["inherit", "pipe", "inherit"] });
 fs.appendFileSync(`${notes}/pids`, `${far.pid}\n`);

@@ -70,6 +70,7 @@ export function login() {
     lose: (action) => fs.writeFileSync(join(notes, `lose-${action}`), ""),
     /** While it is down, no link can be made. */
     down: (is) => (is ? fs.writeFileSync(join(notes, "down"), "") : fs.rmSync(join(notes, "down"))),
+    hasRefused: () => fs.existsSync(join(notes, "refused")),
     cut: () => process.kill(pids().at(-1), "SIGKILL"),
     count: () => pids().length,
   };
