@@ -7,7 +7,7 @@
 use std::fs;
 use std::os::fd::OwnedFd;
 
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use libc::AT_FDCWD;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, Uid};
 use rustix::io::{Errno, Result};
 
@@ -45,7 +45,7 @@ impl Request {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_chown => (caller.find(AT_FDCWD, a, 0), Change::Owner(b, c)),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_lchown => (caller.find(AT_FDCWD, a, AT_SYMLINK_NOFOLLOW), Change::Owner(b, c)),
+            libc::SYS_lchown => (caller.find(AT_FDCWD, a, libc::AT_SYMLINK_NOFOLLOW), Change::Owner(b, c)),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_utime => (caller.find(AT_FDCWD, a, 0), times(&caller, b, None)?),
             #[cfg(target_arch = "x86_64")]
