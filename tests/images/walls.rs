@@ -106,7 +106,8 @@ fn root_passes_over_the_modes_of_its_own_files_and_of_no_others() {
         chown(shown.path(name), Some(user), Some(user)).unwrap();
     }
     let (image, shown) = (image.layout(&owner.outside, "image"), path_str(shown));
-    let args = ["--image", &image, "--allow-read", &shown, "run", "--", "sh", "-c", &format!("cat {shown}/*")];
+    let args =
+        ["--image", &image, "--allow-read", &shown, "run", "--", "sh", "-c", &format!("cat {shown}/*")];
     assert_eq!(host.ctl_as(&owner, &args).text(), "own");
     assert_eq!(owner.execctl(&args).text(), "own");
 }

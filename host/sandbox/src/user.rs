@@ -34,7 +34,9 @@ pub fn peer_pid(socket: BorrowedFd) -> Option<i32> {
 
 /// Keeps this thread and its children from ever gaining any other capability. It takes CAP_SETPCAP.
 pub fn bound_to(kept: CapabilitySet) -> rustix::io::Result<()> {
-    for each in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !kept.contains(*it)) {
+    for each in
+        (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !kept.contains(*it))
+    {
         match rustix::thread::remove_capability_from_bounding_set(each) {
             // Past the last one that this kernel knows.
             Err(rustix::io::Errno::INVAL) => break,

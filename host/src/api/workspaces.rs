@@ -123,8 +123,7 @@ async fn open_exactly(client: &Client, request: &Open) -> Result<Workspace> {
         }
     };
     let named = &client.responder.outbox.named;
-    let (secrets, image) =
-        (setup.values.of_policy.clone(), setup.policy.image.clone());
+    let (secrets, image) = (setup.values.of_policy.clone(), setup.policy.image.clone());
     match request.policy {
         Some(_) => lock(named).insert(record.key, Named { secrets, image }),
         None => lock(named).remove(&record.key),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use execd_policy::{Image, Granted, SecretRule, SecretValues};
+use execd_policy::{Granted, Image, SecretRule, SecretValues};
 use execd_proto::{Code, Error, Result, Retry};
 
 use super::job::is_command;
@@ -110,9 +110,13 @@ impl Runner {
             Some(_) => "Wait until its agent has ended, or do this in a fork, from `branch create --from`.",
             None => "Wait until its agent has ended, or start agents without --in-place.",
         };
-        let is_own = |wanted: &&Image| policy.image.iter().any(|it| it.name == wanted.name || it.id == wanted.id);
-        if let Some(Image { name, .. }) = named.as_ref().and_then(|it| it.image.as_ref()).filter(|it| !is_own(it)) {
-            let message = format_args!("the branch was not made in the image {name}, and keeps its own system");
+        let is_own =
+            |wanted: &&Image| policy.image.iter().any(|it| it.name == wanted.name || it.id == wanted.id);
+        if let Some(Image { name, .. }) =
+            named.as_ref().and_then(|it| it.image.as_ref()).filter(|it| !is_own(it))
+        {
+            let message =
+                format_args!("the branch was not made in the image {name}, and keeps its own system");
             return Err(Error::new(Code::Conflict, message, "Leave out `--image`, or make another branch."));
         }
         match (lease.and_then(|it| it.granted.net.secrets.first()), policy.net.secrets.first()) {

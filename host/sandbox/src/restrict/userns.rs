@@ -130,11 +130,15 @@ impl<'a> Privilege<'a> {
         };
         match wanted {
             UserNamespace::AsRoot if privileged => {
-                new_user_namespace(self.alone, &format!("0 {uid} 1"), &format!("0 {gid} 1")).and_then(|it| join(&it))
+                new_user_namespace(self.alone, &format!("0 {uid} 1"), &format!("0 {gid} 1"))
+                    .and_then(|it| join(&it))
             }
             _ if privileged => join(&self.user_namespace),
             UserNamespace::Shared | UserNamespace::Nesting => Ok(()),
-            _ => self.alone.unshare(UnshareFlags::NEWUSER).and_then(|()| map_self(inside, (uid, gid)).map(drop)),
+            _ => self
+                .alone
+                .unshare(UnshareFlags::NEWUSER)
+                .and_then(|()| map_self(inside, (uid, gid)).map(drop)),
         }
         .step("enter the user namespace")?;
         // This sysctl is per user namespace. In a nested namespace a command could set file capabilities.
