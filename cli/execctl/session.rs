@@ -28,6 +28,8 @@ pub struct Session {
     /// The workspace's path as commands see it. Before it come its real path, in an image, and the caller's own
     /// spelling, if that goes through a symlink.
     pub roots: Vec<PathBuf>,
+    /// The image that its commands run in, or nothing.
+    pub image: String,
     /// The policy of the cell that this call joins, if that is not the one it named.
     inherited: Option<Policy>,
 }
@@ -83,10 +85,8 @@ impl Session {
         let given =
             given.filter(|given| global.via.is_none() && !given.starts_with(&root)).unwrap_or_default();
         let alias = given.ancestors().find(|it| it.canonicalize().is_ok_and(|real| real == root));
-        let workdir = workspace
-            .policy
-            .and_then(|it| path::from_wire(&it.workdir))
-            .filter(|it| it.is_absolute() && *it != root);
+        let Policy { image, workdir, .. } = workspace.policy.unwrap_or_default();
+        let workdir = path::from_wire(&workdir).filter(|it| it.is_absolute() && *it != root);
         Ok(Self {
             client: client.in_cell(global.cell),
             invocation: invocation(global),
@@ -95,6 +95,7 @@ impl Session {
             id_given: global.id.is_some(),
             json: global.json,
             roots: alias.map(PathBuf::from).into_iter().chain([root]).chain(workdir).collect(),
+            image,
             inherited: workspace.inherited,
         })
     }

@@ -188,3 +188,40 @@ fn an_exported_root_goes_only_into_the_same_image() {
         assert_has(sandbox.ctl("branch import b ../stream").refused("conflict"), &["another system"]);
     });
 }
+
+#[test]
+fn a_branch_has_each_steps_changes_to_directories_that_hold_only_directories_or_shared_files() {
+    each_task(|task| {
+        task.ctl_sh("run --defer b", "touch /opt/tree/new /etc/new").ok();
+        task.ctl_sh("--branch b run", "echo 2 | tee /opt/tree/deep/b /opt/other/c /etc/motd; rm /etc/group").ok();
+        assert!(!task.ctl("branch commit b").stderr.contains("left out"));
+        assert_eq!(task.sh("cat /opt/tree/deep/b /opt/other/c /etc/motd; ! test -e /etc/group").ok(), "2\n2\n2\n");
+    });
+}
+
+#[test]
+fn a_fork_rewinds_the_removal_of_a_directory_that_its_parent_added_to() {
+    each_task(|task| {
+        task.ctl_sh("run --defer b", "touch /opt/tree/deep/new").ok();
+        task.ctl("branch create f --from b").ok();
+        let (fork, before) = (task.and("--branch f"), state(&task.and("--branch b")));
+        fork.sh("true").ok();
+        fork.ctl("--id gone run -- rm -r /opt/tree").ok();
+        fork.ctl("rewind --before gone").ok();
+        assert_eq!(state(&fork), before);
+    });
+}
+
+#[test]
+fn two_changes_to_one_file_of_the_root_conflict_unless_it_is_a_log() {
+    each_task(|task| {
+        let install = |name| format!("mkdir -p /var/log; touch /opt/{name}; echo {name} | tee /var/log/log >> /etc/motd");
+        task.ctl_sh("run --defer b", &install("one")).ok();
+        task.sh(&install("two")).ok();
+        let refused = task.ctl("branch commit b").refused("conflict").to_owned();
+        assert!(refused.contains("/etc/motd") && !refused.contains("/var/log"), "{refused}");
+        task.all_fail(&[], &["test -e /opt/one"]);
+        task.ctl("branch commit b --force").ok();
+        assert_eq!(task.sh("cat /etc/motd /var/log/log /opt/one").ok(), "hello\none\ntwo\n");
+    });
+}

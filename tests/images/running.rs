@@ -145,3 +145,15 @@ fn a_policy_file_names_an_image_beside_itself() {
         );
     });
 }
+
+#[test]
+fn the_shell_is_the_images_and_a_workdir_that_it_lacks_is_named() {
+    each_checkout(|cell| {
+        let mut shell = Person::starts(cell.client().env("SHELL", "/usr/bin/zsh").arg("shell"));
+        shell.sees("(execd work) ");
+        shell.types("exit 7\n");
+        assert_eq!(shell.waits(), Some(7));
+        assert_has(&cell.ctl("workspace create typo --workdir /svr/app").stderr, &["nothing at /svr/app"]);
+        assert_eq!(cell.ctl("workspace create right").stderr, "");
+    });
+}

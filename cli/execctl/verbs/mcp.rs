@@ -38,14 +38,14 @@ impl Mcp {
         let policy = global.policy_here(&host, &global.policy).await?;
         let session = Session::on_workspace(&host, global, policy).await?;
         session.note_inherited();
-        let Session { client, roots, .. } = session;
+        let Session { client, roots, image, .. } = session;
         // A branch has a history of its own.
         if global.branch.is_none() && global.policy.history().is_none() {
             client.call(SetHistory { on: true }).await?;
         }
         let invocation = invocation(global, &operator.endpoint, &roots);
         let (branch, budget) = (global.branch.clone(), self.budget as usize);
-        let server = Server::open(Config { client, operator, roots, branch, invocation, budget }).await?;
+        let server = Server::open(Config { client, operator, roots, image, branch, invocation, budget }).await?;
         server.run(stop::requested()?).await.map(|()| ExitCode::SUCCESS)
     }
 }

@@ -117,6 +117,7 @@ impl Verb {
                 let create = Create { name, directory, policy, backend, caller, no_start, dry_run };
                 let created = host.call_as(&global.id(), create);
                 let answer = pulling::with_progress(&host, &image.unwrap_or_default(), created).await?;
+                note_empty(&host, &answer.result).await;
                 report::answer::<Create>(global.json, answer, changed(dry_run))
             }
             Self::Start(Change { name, dry_run }) => {
@@ -166,6 +167,15 @@ impl Verb {
             }
             Self::List => global.show::<ListWorkspaces>(host.all(ListWorkspaces::default()).await?, list),
         }
+    }
+}
+
+/// A mistyped `--workdir` would give an empty workspace without a word.
+async fn note_empty(host: &execd_client::Client, new: &Workspace) {
+    let Some(Policy { workdir, .. }) = new.policy.as_ref().filter(|_| new.own_directory && new.pid != 0) else { return };
+    let listed = host.in_workspace(&new.name, &new.incarnation).call(List::default()).await;
+    if listed.is_ok_and(|it| it.entries.is_empty()) {
+        note!("execctl: the image has nothing at {}, so the workspace starts empty", show_path(workdir));
     }
 }
 

@@ -37,8 +37,10 @@ pub struct Config {
     pub client: Client,
     /// The same host, for the operator's connections that carry the person's answers to `request_access`.
     pub operator: Route,
-    /// The spellings of the workspace's directory, the real path last.
+    /// The spellings of the workspace's directory, the one that commands see last.
     pub roots: Vec<PathBuf>,
+    /// The image that commands run in, or nothing.
+    pub image: String,
     /// The branch that holds all changes, which is made if it is missing.
     pub branch: Option<String>,
     /// How a command line that reaches this workspace from the person's terminal starts, such as `execctl -w api`.

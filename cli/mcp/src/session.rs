@@ -160,9 +160,13 @@ impl Session {
             here if here.is_root() => "it".into(),
             here => format!("its directory {}, where commands start", text::show_path(&here.path())),
         };
+        let system = match &*self.config.image {
+            "" => ", the system's programs and the person's toolchains".into(),
+            image => format!(" and the image {}, where they are root and may install packages", text::show_line(image)),
+        };
         format!(
             "These tools work on the project in {root}. Paths are relative to {start}, or absolute as commands see them. Commands run \
-             in a sandbox that has the project, the system's programs and the person's toolchains. Other files and \
+             in a sandbox that has the project{system}. Other files and \
              the network are out of reach unless the person allowed them; if you need one, call request_access.{}",
             held.unwrap_or(IN_PLACE.into())
         )

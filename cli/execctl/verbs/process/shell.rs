@@ -11,9 +11,11 @@ use crate::target;
 const BASH_PROMPT: &str = r#"[[ $PS1 == *EXECD_PROMPT* ]] || PS1='${EXECD_PROMPT}'$PS1"#;
 const FISH_PROMPT: &str =
     "functions -c fish_prompt plain_prompt; function fish_prompt; echo -n $EXECD_PROMPT; plain_prompt; end";
+/// An image may lack the caller's shell.
+const IMAGES_OWN: &str = "SHELL=$(command -v bash || echo /bin/sh); export SHELL; exec $SHELL";
 
 /// The command and its variables.
-pub fn command(workspace: &str, branch: &str) -> (Vec<OsString>, Vec<(String, String)>) {
+pub fn command(workspace: &str, branch: &str, in_image: bool) -> (Vec<OsString>, Vec<(String, String)>) {
     let path =
         PathBuf::from(std::env::var_os("SHELL").filter(|it| !it.is_empty()).unwrap_or("/bin/sh".into()));
     let name = path.file_name().unwrap_or_default();
@@ -22,6 +24,10 @@ pub fn command(workspace: &str, branch: &str) -> (Vec<OsString>, Vec<(String, St
     let plain = |name: &str| name.replace(|it| !is_name_char(it) && it != '/', "?");
     let at = if branch.is_empty() { "" } else { "@" };
     let label = format!("(execd {}{at}{}) ", plain(workspace), plain(branch));
+    if in_image {
+        let env = [("PS1", format!("{label}# ")), ("PROMPT_COMMAND", BASH_PROMPT.into()), ("EXECD_PROMPT", label)];
+        return (["/bin/sh", "-c", IMAGES_OWN].map(OsString::from).into(), env.map(|(name, it)| (name.into(), it)).into());
+    }
     let (flags, prompt): (&[&str], _) = match name.to_str() {
         Some("bash") => (&[], Some(("PROMPT_COMMAND", BASH_PROMPT.into()))),
         // The private home has no .zshrc, so zsh would start its wizard for new users.

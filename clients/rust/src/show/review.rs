@@ -134,7 +134,7 @@ fn why(it: &LeftOut, change: &PathChange) -> String {
         Reason::Special => "a FIFO or another special file",
         Reason::Mode if change.kind() == Kind::Added => return format!("mode {:03o}", it.new_mode),
         Reason::Mode => return format!("mode {:03o} -> {:03o}", it.old_mode, it.new_mode),
-        Reason::Home => "handed on to the workspace's home",
+        Reason::Home => "handed on to the workspace's home, or its image's root",
         Reason::Unspecified => "for a reason that this version does not know",
     })
 }

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use execd_proto::{Code, Error, FileKind, Result};
@@ -35,6 +36,12 @@ pub(in crate::committer) fn is_current(view: &View, layers: &Root, layer: &str) 
         it.stamp.is_some() && layers.read(&it.stamp_in(layer.as_ref()), blake3::OUT_LEN as u64) == it.stamp
     };
     Changes::list(view).is_ok_and(|changes| changes.is_none_or(is_kept))
+}
+
+/// Whether a directory of a root's upper layer hides the image's.
+pub(in crate::committer) fn is_opaque(dir: &OwnedFd) -> bool {
+    let mut mark = [0];
+    fs::fgetxattr(dir, OPAQUE, &mut mark).is_ok() && mark == *b"y"
 }
 
 impl<'a> Changes<'a> {
@@ -77,9 +84,8 @@ impl<'a> Changes<'a> {
         let (dirs, mut others): (Vec<_>, Vec<_>) = self.entries.into_iter().partition(|(_, it)| it.is_dir());
         for (path, _) in &dirs {
             fs::mkdirat(parent(&copy, path)?, split(path).1, Mode::RWXU)?;
-            let mut mark = [0];
-            if open(upper, path).and_then(|dir| fs::fgetxattr(dir, OPAQUE, &mut mark)).is_ok() {
-                fs::fsetxattr(open(&copy, path)?, OPAQUE, &mark, XattrFlags::empty())?;
+            if open(upper, path).is_ok_and(|dir| is_opaque(&dir)) {
+                fs::fsetxattr(open(&copy, path)?, OPAQUE, b"y", XattrFlags::empty())?;
             }
         }
         in_batches(&mut others, |batch| {

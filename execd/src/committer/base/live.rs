@@ -40,6 +40,8 @@ pub(in crate::committer) struct LiveNotes {
 struct ScannedDir {
     /// The upper directory's inode and change time.
     stamp: Option<(u64, i64)>,
+    /// A directory that a fork has inherited can go with no upper one ever made.
+    is_there: bool,
     inner: Vec<PathBuf>,
 }
 
@@ -166,7 +168,8 @@ impl LiveNotes {
     fn visit(&mut self, base: &Base, reader: &Reader, dir: PathBuf, ahead: &mut Vec<PathBuf>) -> Result<()> {
         let upper = base.view.upper.look(&dir)?.filter(Meta::is_dir);
         let stamp = upper.map(|upper| (upper.inode, upper.changed_ns));
-        if let Some(scan) = self.scanned.get(&dir).filter(|scan| scan.stamp == stamp) {
+        let is_there = upper.is_some() || base.view.merged.look(&dir)?.is_some_and(|it| it.is_dir());
+        if let Some(scan) = self.scanned.get(&dir).filter(|scan| (scan.stamp, scan.is_there) == (stamp, is_there)) {
             ahead.extend(scan.inner.iter().filter(|_| upper.is_some()).cloned());
             return Ok(());
         }
@@ -179,7 +182,7 @@ impl LiveNotes {
         let inner: Vec<_> = listed.into_iter().filter(goes_on).map(|(it, _)| it.path).collect();
         ahead.extend_from_slice(&inner);
         if stable {
-            self.scanned.insert(dir, ScannedDir { stamp, inner });
+            self.scanned.insert(dir, ScannedDir { stamp, is_there, inner });
         }
         Ok(())
     }

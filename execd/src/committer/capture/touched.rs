@@ -1,7 +1,7 @@
 //! The names in a directory at which a branch may differ from its base.
 //!
-//! The upper layer shows where to look, but not what changed. Its opaque and redirect xattrs cannot always be read, so
-//! an emptied or renamed directory is detected by probing whether a lower layer's entries show in the merged view.
+//! The upper layer shows where to look, but not what changed. Outside an image its opaque and redirect xattrs cannot always
+//! be read, so an emptied or renamed directory is detected by probing whether a lower layer's entries show in the merged view.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use execd_proto::{FileKind, Result};
 use execd_tree::errors::{if_exists, os_error};
-use execd_tree::path::is_staged;
+use execd_tree::path::{is_in_image, is_staged};
 use execd_tree::{Meta, Root, dir};
 use rustix::fs::OFlags;
 use rustix::io::{self, Errno};
 
-use crate::committer::base::Base;
+use crate::committer::base::{Base, image};
 use crate::committer::home::is_home;
 use crate::committer::view::{View, too_many};
 
@@ -42,7 +42,7 @@ pub(in crate::committer) fn in_directory(
     let workspace = if is_live { workspace.map_err(failed)? } else { workspace.unwrap_or_default() };
     let (merged, upper) = (merged.map_err(failed)?, upper.map_err(failed)?);
     let in_upper = names(&upper).map_err(failed)?;
-    let shows = match &merged {
+    let mut shows = match &merged {
         _ if view.is_top(dir) => true,
         Some(merged) => shows_lower(view, dir, merged, &in_upper).map_err(failed)?,
         None => false,
@@ -79,6 +79,8 @@ pub(in crate::committer) fn in_directory(
             && !branch.is_dir()
             && is_same_entry(workspace, branch)
         {
+            // No probe may have told, as where each file has several links.
+            shows = true;
             continue;
         }
         touched.push(Touched { path, workspace, branch: branch.filter(is_kept), in_upper });
@@ -106,6 +108,10 @@ pub(in crate::committer) fn shows_lower(
         _ => return Ok(false),
     };
     let Ok(Some(lower)) = open_dir(root, dir) else { return Ok(false) };
+    if is_in_image(dir) {
+        let is_opaque = |dir| open_dir(&view.upper, dir).is_ok_and(|it| it.is_some_and(|it| image::is_opaque(&it)));
+        return Ok(!dir.ancestors().take_while(|it| !view.is_top(it)).any(is_opaque));
+    }
     // Only the live layer can be stale.
     let mounted_ns = if std::ptr::eq(root, &view.lower) { view.mounted_ns } else { i64::MAX };
     let listing = dir::entries(root.open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY)?)?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use execd_tree::parallel::lock;
+use execd_tree::path::is_in_image;
 use execd_tree::{Meta, Root, dir};
 
 use crate::committer::capture::touched::open_dir;
@@ -34,6 +35,14 @@ pub(in crate::committer) fn is_cache(path: &Path, exists: impl Fn(&Path) -> bool
     // uv tags its environments, but what is installed there is no cache.
     NAMES.iter().any(|name| path.ends_with(name))
         || (exists(&path.join("CACHEDIR.TAG")) && !exists(&path.join("pyvenv.cfg")))
+}
+
+/// Whether a path in the home, or in an image's root, is one that nothing else depends on. The rest of a root is a whole: a
+/// package's files without its entry in the database would break it.
+pub(super) fn is_dispensable(path: &Path) -> bool {
+    const IN_ROOT: [&str; 7] = ["root", "run", "tmp", "var/cache", "var/lib/apt/lists", "var/log", "var/tmp"];
+    let inner = path.iter().skip(1).collect::<PathBuf>();
+    !is_in_image(path) || IN_ROOT.iter().any(|it| inner.starts_with(it)) || inner.ancestors().any(|it| is_cache(it, |_| false))
 }
 
 /// A function that gives the cache in which a path lies, in any of these trees.

@@ -155,10 +155,10 @@ impl Obstacle {
         let (Some(image), Self::Path(cause, path)) = (&policy.image, &self) else {
             return Some(self).filter(|it| policy.image.is_none() || !matches!(it, Self::Program(..)));
         };
-        let may_be_owners = path.starts_with(&policy.home) && !policy.home.starts_with("/root");
+        let is_images = ["/root", "/run", "/tmp", "/var"].iter().any(|dir| path.starts_with(dir));
         match cause {
             _ if path.starts_with(&image.workdir) => Some(Self::Path(*cause, policy.workdir().on_host(path))),
-            Cause::Missing | Cause::MissingDirectory if !may_be_owners || image.own_directory => None,
+            Cause::Missing | Cause::MissingDirectory if is_images || image.own_directory => None,
             Cause::Private => None,
             _ => Some(self),
         }
