@@ -6,14 +6,17 @@ from pathlib import Path
 
 
 def test_a_task_rewards_only_the_right_solution_and_never_runs_as_another_user(host, image, tmp_path):
-    def variant(name, file, old="", new=""):
+    def variant(name, *edits):
         task = shutil.copytree(Path(__file__).with_name("task"), tmp_path / "tasks" / name)
-        for path, *change in [(task / "task.toml", "IMAGE", image), (task / file, old, new)]:
-            path.write_text(path.read_text().replace(*change))
+        for file, old, new in [("task.toml", "IMAGE", image), *edits]:
+            (task / file).write_text((task / file).read_text().replace(old, new))
 
-    variant("right", "solution/solve.sh")
-    variant("wrong", "solution/solve.sh", "wc -w", "wc -l")
-    variant("user", "task.toml", "[environment]", '[agent]\nuser = "nobody"\n[environment]')
+    variant("right")
+    variant("wrong", ("solution/solve.sh", "wc -w", "wc -l"), ("task.toml", "no-network", "public"))
+    user = ("task.toml", "[environment]", '[agent]\nuser = "nobody"\n[environment]')
+    variant(
+        "user", user, ("task.toml", '"no-network"', '"allowlist"\nallowed_hosts = ["*.example.com", "db"]')
+    )
     harbor = [
         Path(sys.executable).with_name("harbor"),
         "run",

@@ -58,6 +58,20 @@ def test_a_result_that_lost_output_does_not_pass_for_a_whole_one(workspace, kept
     assert workspace.run("printf abc", max_output=3).text == "abc"
 
 
+def test_a_reply_that_outlived_its_output_says_so(tree):
+    """A host keeps the output under a made-up id only in memory."""
+
+    async def main():
+        async with await execd.aio.open(tree) as workspace:
+            id = (await workspace._send(v1.Exec(shell="echo gone"))).id
+        await asyncio.to_thread(subprocess.run, ["execctl", "shutdown"], check=True)
+        async with await execd.aio.open(tree) as workspace:
+            return await workspace.run("echo gone", id=id)
+
+    again = asyncio.run(main())
+    assert (again.replayed, again.omitted_bytes) == (True, 5)
+
+
 def test_a_wait_that_is_cancelled_loses_no_output(tree):
     async def main():
         async with await execd.aio.open(tree) as workspace:

@@ -54,6 +54,15 @@ def test_a_tree_comes_back_as_it_went(workspace, tmp_path, path):
     assert (tmp_path / "back/a/1").stat().st_mtime_ns == there.modified_ns
 
 
+def test_a_tree_crosses_a_stream(tree, tmp_path):
+    (tmp_path / "tree/d").mkdir(parents=True)
+    (tmp_path / "tree/d/f").write_bytes(random.Random(1).randbytes(3_000_000))
+    with execd.open(tree, via="env") as workspace:
+        workspace.upload(tmp_path / "tree", "t")
+        workspace.download("t", tmp_path / "back")
+    assert describe(tmp_path / "back") == describe(tmp_path / "tree")
+
+
 def test_a_download_says_what_it_cannot_copy(workspace, tmp_path):
     bad = {
         "mkfifo it": "wrong_type",
