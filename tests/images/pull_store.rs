@@ -96,6 +96,7 @@ fn a_pull_goes_on_while_any_caller_waits_and_nothing_is_deleted_under_it() {
     signal(first.id(), Signal::INT);
     finish(first);
     sandbox.ctl("image rm oci:local").ok();
+    assert_eq!(Stored::of(sandbox).counts()[..3], [0, 1, 1]);
     drop(release);
     finish(second).ok();
     assert_eq!(registry.take_for(&on_base("").layers[0]).len(), 1);
