@@ -193,9 +193,13 @@ fn an_exported_root_goes_only_into_the_same_image() {
 fn a_branch_has_each_steps_changes_to_directories_that_hold_only_directories_or_shared_files() {
     each_task(|task| {
         task.ctl_sh("run --defer b", "touch /opt/tree/new /etc/new").ok();
-        task.ctl_sh("--branch b run", "echo 2 | tee /opt/tree/deep/b /opt/other/c /etc/motd; rm /etc/group").ok();
+        task.ctl_sh("--branch b run", "echo 2 | tee /opt/tree/deep/b /opt/other/c /etc/motd; rm /etc/group")
+            .ok();
         assert!(!task.ctl("branch commit b").stderr.contains("left out"));
-        assert_eq!(task.sh("cat /opt/tree/deep/b /opt/other/c /etc/motd; ! test -e /etc/group").ok(), "2\n2\n2\n");
+        assert_eq!(
+            task.sh("cat /opt/tree/deep/b /opt/other/c /etc/motd; ! test -e /etc/group").ok(),
+            "2\n2\n2\n"
+        );
     });
 }
 
@@ -215,7 +219,9 @@ fn a_fork_rewinds_the_removal_of_a_directory_that_its_parent_added_to() {
 #[test]
 fn two_changes_to_one_file_of_the_root_conflict_unless_it_is_a_log() {
     each_task(|task| {
-        let install = |name| format!("mkdir -p /var/log; touch /opt/{name}; echo {name} | tee /var/log/log >> /etc/motd");
+        let install = |name| {
+            format!("mkdir -p /var/log; touch /opt/{name}; echo {name} | tee /var/log/log >> /etc/motd")
+        };
         task.ctl_sh("run --defer b", &install("one")).ok();
         task.sh(&install("two")).ok();
         let refused = task.ctl("branch commit b").refused("conflict").to_owned();

@@ -45,7 +45,8 @@ impl Mcp {
         }
         let invocation = invocation(global, &operator.endpoint, &roots);
         let (branch, budget) = (global.branch.clone(), self.budget as usize);
-        let server = Server::open(Config { client, operator, roots, image, branch, invocation, budget }).await?;
+        let server =
+            Server::open(Config { client, operator, roots, image, branch, invocation, budget }).await?;
         server.run(stop::requested()?).await.map(|()| ExitCode::SUCCESS)
     }
 }

@@ -172,7 +172,10 @@ impl Verb {
 
 /// A mistyped `--workdir` would give an empty workspace without a word.
 async fn note_empty(host: &execd_client::Client, new: &Workspace) {
-    let Some(Policy { workdir, .. }) = new.policy.as_ref().filter(|_| new.own_directory && new.pid != 0) else { return };
+    let Some(Policy { workdir, .. }) = new.policy.as_ref().filter(|_| new.own_directory && new.pid != 0)
+    else {
+        return;
+    };
     let listed = host.in_workspace(&new.name, &new.incarnation).call(List::default()).await;
     if listed.is_ok_and(|it| it.entries.is_empty()) {
         note!("execctl: the image has nothing at {}, so the workspace starts empty", show_path(workdir));

@@ -162,7 +162,10 @@ impl Session {
         };
         let system = match &*self.config.image {
             "" => ", the system's programs and the person's toolchains".into(),
-            image => format!(" and the image {}, where they are root and may install packages", text::show_line(image)),
+            image => format!(
+                " and the image {}, where they are root and may install packages",
+                text::show_line(image)
+            ),
         };
         format!(
             "These tools work on the project in {root}. Paths are relative to {start}, or absolute as commands see them. Commands run \

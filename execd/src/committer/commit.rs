@@ -98,10 +98,14 @@ fn approve(base: &Base, plan: &mut Plan, changes: &Changes, commit: &Commit) -> 
     }
     let what = format!("{REFUSED}, because these conflict with the workspace");
     let next = match plan.conflicts().any(|(path, _)| is_home(path)) {
-        true => "An image's root does not merge. Make those changes again in a new branch, or overwrite the workspace's with \
-                 `force` (--force).",
-        false => "Resolve them in the branch after `branch update --markers`, commit only other paths, or overwrite \
-                  them with `force` (--force).",
+        true => {
+            "An image's root does not merge. Make those changes again in a new branch, or overwrite the workspace's with \
+                 `force` (--force)."
+        }
+        false => {
+            "Resolve them in the branch after `branch update --markers`, commit only other paths, or overwrite \
+                  them with `force` (--force)."
+        }
     };
     refuse_conflicts(base, plan, &what, next)?;
     let is_refused = |it: &&Change| it.sensitive.is_some() && !commit.allow_sensitive;

@@ -118,7 +118,8 @@ pub struct Shell {
 
 impl Shell {
     pub async fn run(mut self, session: &Session) -> Result<ExitCode> {
-        let (command, env) = super::shell::command(&session.name, session.client.branch(), !session.image.is_empty());
+        let (command, env) =
+            super::shell::command(&session.name, session.client.branch(), !session.image.is_empty());
         self.flags.env.splice(..0, env);
         let (Self { flags, ask }, holding) = (self, HoldFlags::default());
         let (tty, no_tty, detach, keep_stdin) = Default::default();

@@ -25,8 +25,12 @@ pub fn command(workspace: &str, branch: &str, in_image: bool) -> (Vec<OsString>,
     let at = if branch.is_empty() { "" } else { "@" };
     let label = format!("(execd {}{at}{}) ", plain(workspace), plain(branch));
     if in_image {
-        let env = [("PS1", format!("{label}# ")), ("PROMPT_COMMAND", BASH_PROMPT.into()), ("EXECD_PROMPT", label)];
-        return (["/bin/sh", "-c", IMAGES_OWN].map(OsString::from).into(), env.map(|(name, it)| (name.into(), it)).into());
+        let env =
+            [("PS1", format!("{label}# ")), ("PROMPT_COMMAND", BASH_PROMPT.into()), ("EXECD_PROMPT", label)];
+        return (
+            ["/bin/sh", "-c", IMAGES_OWN].map(OsString::from).into(),
+            env.map(|(name, it)| (name.into(), it)).into(),
+        );
     }
     let (flags, prompt): (&[&str], _) = match name.to_str() {
         Some("bash") => (&[], Some(("PROMPT_COMMAND", BASH_PROMPT.into()))),

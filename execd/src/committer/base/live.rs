@@ -169,7 +169,9 @@ impl LiveNotes {
         let upper = base.view.upper.look(&dir)?.filter(Meta::is_dir);
         let stamp = upper.map(|upper| (upper.inode, upper.changed_ns));
         let is_there = upper.is_some() || base.view.merged.look(&dir)?.is_some_and(|it| it.is_dir());
-        if let Some(scan) = self.scanned.get(&dir).filter(|scan| (scan.stamp, scan.is_there) == (stamp, is_there)) {
+        if let Some(scan) =
+            self.scanned.get(&dir).filter(|scan| (scan.stamp, scan.is_there) == (stamp, is_there))
+        {
             ahead.extend(scan.inner.iter().filter(|_| upper.is_some()).cloned());
             return Ok(());
         }

@@ -109,7 +109,8 @@ pub(in crate::committer) fn shows_lower(
     };
     let Ok(Some(lower)) = open_dir(root, dir) else { return Ok(false) };
     if is_in_image(dir) {
-        let is_opaque = |dir| open_dir(&view.upper, dir).is_ok_and(|it| it.is_some_and(|it| image::is_opaque(&it)));
+        let is_opaque =
+            |dir| open_dir(&view.upper, dir).is_ok_and(|it| it.is_some_and(|it| image::is_opaque(&it)));
         return Ok(!dir.ancestors().take_while(|it| !view.is_top(it)).any(is_opaque));
     }
     // Only the live layer can be stale.

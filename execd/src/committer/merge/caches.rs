@@ -42,7 +42,9 @@ pub(in crate::committer) fn is_cache(path: &Path, exists: impl Fn(&Path) -> bool
 pub(super) fn is_dispensable(path: &Path) -> bool {
     const IN_ROOT: [&str; 7] = ["root", "run", "tmp", "var/cache", "var/lib/apt/lists", "var/log", "var/tmp"];
     let inner = path.iter().skip(1).collect::<PathBuf>();
-    !is_in_image(path) || IN_ROOT.iter().any(|it| inner.starts_with(it)) || inner.ancestors().any(|it| is_cache(it, |_| false))
+    !is_in_image(path)
+        || IN_ROOT.iter().any(|it| inner.starts_with(it))
+        || inner.ancestors().any(|it| is_cache(it, |_| false))
 }
 
 /// A function that gives the cache in which a path lies, in any of these trees.

@@ -137,7 +137,8 @@ impl Plan {
         let in_conflict = plan.items.values().filter(|it| it.conflict.is_some());
         plan.left_out.extend(in_conflict.filter_map(|it| is_cache(&it.delta.path)).collect::<Vec<_>>());
         plan.left_out.clone().iter().for_each(|top| plan.leave_out(top));
-        let in_home = plan.leave_out_conflicts(|it| is_home(&it.delta.path) && caches::is_dispensable(&it.delta.path));
+        let in_home =
+            plan.leave_out_conflicts(|it| is_home(&it.delta.path) && caches::is_dispensable(&it.delta.path));
         plan.left_out.extend(in_home);
         plan.spare_directories();
         if plan.items.values().any(|it| it.fate == Fate::Git) {
