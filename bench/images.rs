@@ -1,6 +1,7 @@
 //! A cell in an image: the time to start one, and what live forks of a prepared task take.
 
 use std::cell::RefCell;
+use std::process::Command;
 
 use execd_proto::{Checkpoint, Create, CreateBranch, ListWorkspaces, Policy, Stop};
 
@@ -42,11 +43,14 @@ pub fn start() {
     let mut race = Race::new("run true, in Debian", "bubblewrap", || succeed(bubblewrap().arg("/bin/true")))
         .with(Team::Ours, "execctl, with a new cell", new_cell);
     if let Some(program) = installed("ch-run") {
+        // The store belongs to the cell's user.
+        let own = sandbox.outside.path("unpacked");
+        succeed(Command::new("cp").arg("-r").args([&files.root, &own]));
         race = race.with(Team::Peer, "Charliecloud", move || {
             succeed(
                 command(&program, &sandbox.tree, &sandbox.home)
                     .env("USER", "user")
-                    .arg(&files.root)
+                    .arg(&own)
                     .args(["--", "true"]),
             )
         });

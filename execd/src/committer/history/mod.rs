@@ -57,7 +57,7 @@ pub(super) struct Site {
     /// Absent in place.
     base: Option<Arc<Base>>,
     /// Only in place.
-    image: Option<ImageLayers>,
+    image: Option<Box<ImageLayers>>,
     /// The top directory, and each that is grafted on it.
     tops: Vec<PathBuf>,
     /// The workspace's real path.
@@ -75,7 +75,7 @@ pub(super) enum Of {
     Branch(Arc<Base>),
     Workspace {
         root: Arc<Root>,
-        image: Option<ImageLayers>,
+        image: Option<Box<ImageLayers>>,
         path: PathBuf,
         own_git: PathBuf,
         path_rules: PathRules,
@@ -105,7 +105,7 @@ impl Site {
 
     /// The image that a path is in, for a workspace in place.
     fn image_at(&self, path: &Path) -> Option<&ImageLayers> {
-        self.image.as_ref().filter(|it| path.starts_with(&it.top))
+        self.image.as_deref().filter(|it| path.starts_with(&it.top))
     }
 }
 

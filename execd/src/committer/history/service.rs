@@ -130,7 +130,7 @@ pub(in crate::committer) async fn record(
     let InPlace { tree, git, image, own_git, state, protects_git } = workspace;
     let mut root = Root::from(tree);
     git.into_iter().for_each(|git| root.graft(GIT, git.into()));
-    let image = image.map(|layer| ImageLayers::graft(layer, &mut root)).transpose()?;
+    let image = image.map(|layer| ImageLayers::graft(layer, &mut root).map(Box::new)).transpose()?;
     let (path, path_rules) = (options.root.clone(), options.path_rules.clone());
     let of = Of::Workspace { root: root.into(), image, path, own_git, path_rules };
     let (mut history, receipts) = History::open(of, &state.into(), protects_git)?;
