@@ -225,7 +225,7 @@ fn what_is_handed_on_to_the_home_is_said_wherever_changes_are() {
         assert_has(&sandbox.ctl_sh("run --dry-run", line).stderr, &[&handed_on]);
         sandbox.stage(line);
         assert_eq!(sandbox.changes(), "A a\n");
-        let said = format!("A {}: handed on to the workspace's home", note.trim_end());
+        let said = format!("A {}: handed on to the workspace's home, or its image's root", note.trim_end());
         assert_eq!(left_out(sandbox, "branch diff b"), [said]);
         for words in ["branch changes b", "branch changes b --summary", "branch commit b"] {
             assert_has(&sandbox.ctl(words).stderr, &[&handed_on]);

@@ -148,6 +148,15 @@ def test_an_image_goes_with_what_was_done_in_it(cluster, host, image):
         Checkpoint(branch)
 
 
+def test_a_checkout_goes_in_an_image_and_no_task_can_commit(cluster, host, image, tmp_path):
+    (tmp_path / "file").write_text("mine")
+    branch = host.create("checkout", tmp_path, image=image, workdir="/app").branch()
+    with Checkpoint(branch) as ready:
+        assert ready.map(lambda fork, _: fork.run("cat /app/file").text, [0]) == ["mine"]
+        with pytest.raises(execd.Error, match="would not reach your workspace"):
+            ready.map(lambda fork, _: fork.commit(), [0])
+
+
 def test_a_task_whose_node_dies_starts_again_from_the_checkpoint(cluster, prepared):
     branch, point, shared = prepared
     # Neither the head nor the driver's.

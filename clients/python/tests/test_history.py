@@ -41,3 +41,14 @@ def test_a_fork_starts_at_a_point_of_its_own_parent(workspace):
     parent.abort()
     workspace.branch("parent")
     refused("stale_workspace", parent.fork)
+
+
+def test_each_file_of_an_uploaded_tree_is_its_own_step(workspace, tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    for n in range(12):
+        (source / str(n)).write_text(str(n))
+    workspace.set_history()
+    workspace.upload(source, "tree")
+    writes = [it for it in workspace.history(limit=100).steps if it.action == "write"]
+    assert len(writes) == 12
+    assert all([it.path for it in step.changes.entries] == [step.subject] for step in writes)

@@ -100,7 +100,12 @@ export async function gather(outputs: AsyncIterable<Output>, limit: number): Pro
   const oldest = tail.values();
   let [size, first] = [0, undefined as Output | undefined];
   for await (const output of outputs) {
+    const room = Math.floor(limit / 2) - size;
     size += output.data.length;
+    if (!tail.size && room > 0 && room < output.data.length) {
+      head.push({ ...output, data: output.data.subarray(0, room) });
+      [output.data, output.gapBytes] = [output.data.subarray(room), 0];
+    }
     if (!tail.size && size <= limit / 2 && head.length < MAX_RUNS / 2) head.push(output);
     else tail.add(output);
     while (size > limit || tail.size > MAX_RUNS / 2) {

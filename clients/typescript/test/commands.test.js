@@ -74,6 +74,11 @@ test("output that was cut is never taken for the whole", async (t) => {
   assert.equal(at, whole.length);
 });
 
+test("a small limit keeps the head too", async (t) => {
+  const { output } = await (await workspace(t)).run("seq 200000", { maxOutput: 14 });
+  assert.equal(Buffer.concat(output.map((it) => it.data)).toString(), "1\n2\n3\n4200000\n");
+});
+
 test("a started command streams both ways, and waits for its reader", async (t) => {
   const tree = await workspace(t);
   const counter = await tree.start("seq 2000000");

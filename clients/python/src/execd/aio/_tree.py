@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import io
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
@@ -126,6 +127,8 @@ class Tree(Client):
         id = id or self._id_for(write)
         if isinstance(source, str | bytes | os.PathLike):
             await _transfer.upload(client, os.fsdecode(source), write.path, id)
+        elif isinstance(source, io.TextIOBase):
+            raise TypeError("open the file in binary mode")
         else:
             await client._stream(write, id, source)
 

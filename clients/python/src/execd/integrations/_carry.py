@@ -17,6 +17,8 @@ READY = "ready"
 """The branch that `unpack` makes, and its checkpoint."""
 
 _OF_THE_CELL = ["!/proc", "!/sys", "!/dev", "!/.execd"]
+# The time that a host gives the mount points and symlinks that it makes in a root.
+_MOUNT_POINT_NS = 1_000_000_007 * 10**9
 
 
 def pack(branch: Branch, point: str, policy: v1.Policy | None, tree: IO[bytes], rest: IO[bytes]) -> v1.Policy:
@@ -68,7 +70,11 @@ def _require_fresh_root(host: Host, workspace: Workspace, policy: v1.Policy) -> 
         outside = (
             it for it in listed if it.path[0] == "/" and not f"{it.path}/".startswith(f"{of.workdir}/")
         )
-        return {(it.path, it.kind, it.mode, it.size, it.modified_ns) for it in outside}
+        return {
+            (it.path, it.kind, it.mode, it.size, it.modified_ns)
+            for it in outside
+            if it.modified_ns != _MOUNT_POINT_NS
+        }
 
     def content(of: Workspace, path: str) -> object:
         with contextlib.suppress(Error):

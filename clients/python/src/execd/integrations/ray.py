@@ -17,13 +17,14 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
 
 import ray
 from ray.exceptions import NodeDiedError, RayError, TaskUnschedulableError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .. import Branch, Error, Host, Workspace, connect, v1
+from .._errors import refusal
 from .._ids import fresh_id
 from .._thread import begin
 from ._carry import READY, pack, unpack
@@ -54,6 +55,14 @@ class _Elsewhere:
     """A retry came to another node than the one that has the task's fork."""
 
     node: str
+
+
+class _Attempt(Branch):
+    """A task's fork. Its workspace is only the node's copy."""
+
+    def commit(self, *_: object, **__: object) -> NoReturn:
+        next = "Return `fork.diff()`, and apply the one that you choose with `patch`."
+        raise refusal("unsupported", "a commit on a node would not reach your workspace", next)
 
 
 class _Forks:
@@ -112,6 +121,8 @@ class Checkpoint:
 
         The first failure ends the rest and is raised, unless `return_exceptions` puts it in the list.
         """
+        if not self._forks:
+            raise ValueError("the checkpoint is closed")
         work, batch, inputs = ray.put(function), fresh_id()[:12], list(items)
         results: list[Any] = [None] * len(inputs)
         running: dict[Any, tuple[int, str]] = {}
@@ -202,7 +213,7 @@ def _rollout(state: _State, forks: Any, key: str, dead: str, function: Any, item
     _discard(workspace, spent)
     if not fork:
         return _Elsewhere(node)
-    return function(fork.repeatable(key, notes=_directory(state.name) / name), item)
+    return function(_Attempt(fork.repeatable(key, notes=_directory(state.name) / name)._inner), item)
 
 
 def _discard(workspace: Workspace, forks: list[str]) -> list[Future[v1.AbortResult]]:
