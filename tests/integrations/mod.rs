@@ -27,5 +27,5 @@ test_table! {
     inspect_passes_its_suite_but_for_a_second_user: ("inspect_ai", "50 passed, 3 xfailed"),
     deepagents_passes_what_its_own_base_class_does: ("deepagents", "84 passed, 7 xfailed"),
     harbor_runs_a_task: ("harbor", "1 passed"),
-    ray_maps_over_forks_while_workers_and_a_node_die: ("ray", "4 passed"),
+    ray_maps_over_forks_while_workers_and_a_node_die: ("ray", "5 passed"),
 }

@@ -105,7 +105,7 @@ class Download:
         if top.kind == v1.FILE_KIND_DIRECTORY:
             os.makedirs(target, top.mode & 0o777 | 0o700, exist_ok=True)
             await _together(self._jobs(top.path, target))
-        elif os.path.isdir(target):
+        elif os.path.isdir(target):  # noqa: ASYNC240
             raise refusal("wrong_type", f"{target!r} is a directory", "Name the file to make in it.")
         else:
             os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
