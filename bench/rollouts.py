@@ -17,8 +17,6 @@ from execd.integrations.ray import Checkpoint
 
 NODES, SLOTS_EACH, FILES = 3, 2, 1000
 SLOTS = NODES * SLOTS_EACH
-# Ray alone takes the same time for every round, so fewer of those do.
-FLOOR_ROUNDS = 20
 TASK = "echo $$ > result; exec sleep 1"
 
 
@@ -60,11 +58,11 @@ def rollout(fork: execd.Branch, _: int) -> int:
 def main(count: int, scratch: Path) -> None:
     branch, cluster, rounds = prepare(), start_cluster(scratch), math.ceil(count / SLOTS)
     # The first pass starts the workers.
-    for floor_rounds in (2, min(rounds, FLOOR_ROUNDS)):
+    for tasks in (2 * SLOTS, count):
         began = time.monotonic()
-        ray.get([bare.remote(scratch) for _ in range(floor_rounds * SLOTS)])
-        floor = (time.monotonic() - began) / floor_rounds * rounds
-    row(f"{count} tasks on Ray alone, {SLOTS} at a time", f"{floor:.1f} s, from {floor_rounds} rounds")
+        ray.get([bare.remote(scratch) for _ in range(tasks)])
+        floor = time.monotonic() - began
+    row(f"{count} tasks on Ray alone, {SLOTS} at a time", f"{floor:.1f} s")
 
     began = time.monotonic()
     with Checkpoint(branch) as ready:
