@@ -5,6 +5,8 @@ use std::io;
 
 use execd_proto::{Code, Error, Result};
 
+use crate::limits::MAX_DEPTH;
+
 /// The image breaks the rules of its format.
 pub fn flawed(why: impl Display) -> Error {
     Error::invalid(why, "Build or fetch the image again, or use another.")
@@ -12,6 +14,10 @@ pub fn flawed(why: impl Display) -> Error {
 
 pub fn too_large(what: impl Display) -> Error {
     Error::new(Code::TooLarge, what, "Use a smaller image.")
+}
+
+pub fn too_deep() -> Error {
+    too_large(format_args!("its directories go more than {MAX_DEPTH} deep"))
 }
 
 /// Names the step that failed.

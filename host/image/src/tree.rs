@@ -9,7 +9,7 @@ use execd_proto::text::quote;
 use execd_proto::{Code, Error, Result};
 use rustix::fs::{AtFlags, Mode, fchmod, futimens, linkat, symlinkat, utimensat};
 
-use crate::error::{flawed, too_large};
+use crate::error::{flawed, too_deep, too_large};
 use crate::layer::{Entry, Kind, make_dir, names, times};
 use crate::limits::{MAX_DEPTH, MAX_ENTRIES};
 
@@ -172,7 +172,7 @@ impl Tree {
         }
         let (new, depth) = (self.0.len(), self.0[dir].depth + 1);
         if depth > MAX_DEPTH {
-            return Err(too_large(format_args!("its directories go more than {MAX_DEPTH} deep")));
+            return Err(too_deep());
         } else if new as u64 > MAX_ENTRIES {
             return Err(too_large(format_args!("its layers hold more than {MAX_ENTRIES} entries")));
         }

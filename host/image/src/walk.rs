@@ -12,7 +12,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use crate::error::{Step, too_large};
+use crate::error::{Step, too_deep};
 use crate::layer::{Entry, Kind};
 use crate::limits::{MAX_DEPTH, MAX_ENTRIES};
 
@@ -51,7 +51,7 @@ impl Walk<'_> {
             let read = format!("read {}", quote(&path));
             match self.look(dir, &name, path).step(read)? {
                 (entry, _) if entry.kind() == Kind::Directory && depth > MAX_DEPTH => {
-                    return Err(too_large(format_args!("its directories go more than {MAX_DEPTH} deep")));
+                    return Err(too_deep());
                 }
                 (entry, Some(below)) if entry.kind() == Kind::Directory => {
                     (self.visit)(&entry, None)?;

@@ -17,10 +17,6 @@ use crate::{lock, store};
 /// How long an image that was given out for a workspace outlasts a pull that moves its name.
 const GRACE: Duration = Duration::from_secs(600);
 
-fn boot_id() -> Vec<u8> {
-    fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-}
-
 impl UserImages {
     /// For each id, the workspaces that run in it or keep changes to it.
     pub(super) async fn uses(&self) -> Result<BTreeMap<String, Vec<String>>> {
@@ -102,9 +98,13 @@ impl UserImages {
         }
     }
 
+    fn is_boot_noted(&self) -> bool {
+        fs::read_to_string(self.dir.join("boot"))
+            .is_ok_and(|then| store::boot_id().is_ok_and(|now| then == now))
+    }
+
     pub(super) fn note_boot(&self) -> io::Result<()> {
-        let (file, now) = (self.dir.join("boot"), boot_id());
-        if fs::read(&file).is_ok_and(|then| then == now) { Ok(()) } else { fs::write(file, now) }
+        if self.is_boot_noted() { Ok(()) } else { fs::write(self.dir.join("boot"), store::boot_id()?) }
     }
 
     /// A pull does not wait for the disk. So after a new boot, what the last boot pulled may have lost the ends of its
@@ -115,7 +115,7 @@ impl UserImages {
             return Ok(());
         }
         make_dir(&scraps).map_err(failed)?;
-        if !fs::read(&boot).is_ok_and(|then| then == boot_id()) {
+        if !self.is_boot_noted() {
             let since_ms = boot.metadata().map_or(0, |it| (it.mtime() - 1) * 1000);
             for named in self.all_named().await?.into_iter().filter(|it| it.pulled_ms >= since_ms) {
                 let tree = self.tree(&named.image.id);

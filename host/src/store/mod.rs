@@ -38,6 +38,7 @@ use execd_proto::{Code, Error, Result, Retry};
 pub(crate) use grants::{GRANTS_PAGE, GrantRecord, KEPT_CLOSED, Terms};
 pub(crate) use layers::{Frozen, LayerKind, LayerRecord};
 pub(crate) use ledger::{Intent, Known, MAX_REPLY_BYTES, RunPlan, Scope};
+pub(crate) use open::boot_id;
 pub(crate) use operation::Operation;
 pub(crate) use rebuild::{Fingerprint, Journal, Step};
 pub(crate) use records::{MAX_NAME, RECORDS_PAGE, Record, Setup, Unnamed, fresh_key, qualified};

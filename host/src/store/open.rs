@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -50,9 +51,14 @@ fn open_with(path: &Path, migrations: &[&str]) -> Result<Connection> {
     database.set_db_config(KEEP_LOG_ON_CLOSE, false).map_err(failed)?;
     migrate(&database, version, migrations).map_err(failed)?;
 
-    let this_boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(Error::internal)?;
+    let this_boot = boot_id().map_err(Error::internal)?;
     mark_open(&database, boot.as_deref(), this_boot.trim()).map_err(failed)?;
     Ok(database)
+}
+
+/// What tells this boot of the machine from any other, as a line.
+pub fn boot_id() -> io::Result<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
