@@ -6,6 +6,7 @@ mod crash;
 mod forks;
 mod model;
 mod once;
+mod overlap;
 mod owner;
 mod place;
 mod rewind;

@@ -38,7 +38,11 @@ pub(super) async fn mark(supervisor: &mut impl Supervisor, by: &Arc<Outbox>, mar
         (true, Some(at)) => runner.end_mark(at, &mark.ending),
         (true, None) => {
             runner.begin_mark(&mark).await?;
-            runner.end_mark(runner.marks.len() - 1, &mark.ending);
+            // Nothing will announce the next tool either, so it must not start before this one is captured.
+            let end = runner.take_mark(runner.marks.len() - 1, &mark.ending);
+            if let Some(end) = end.filter(|_| runner.check_has_history().is_ok()) {
+                runner.ask_keeper(end).await?;
+            }
         }
     }
     Ok(())
@@ -65,7 +69,12 @@ impl Runner {
     }
 
     fn end_mark(&mut self, at: usize, ending: &str) {
-        let Some(Mark { begin, traffic, runs_command }) = self.marks.remove(at) else { return };
+        self.take_mark(at, ending).into_iter().for_each(|end| self.tell_keeper(end));
+    }
+
+    /// Ends a mark, and gives what the keeper must be told.
+    fn take_mark(&mut self, at: usize, ending: &str) -> Option<EndStep> {
+        let Mark { begin, traffic, runs_command } = self.marks.remove(at)?;
         self.host.temporary.end(self.place(), |until| match until {
             Until::Ends(step) => *step == begin.id,
             Until::Answered(_) => runs_command,
@@ -74,13 +83,7 @@ impl Runner {
         let used_network = traffic.as_ref().is_some_and(TrafficMark::saw_traffic);
         let ending = if ending.is_empty() { "ok".into() } else { clip(ending.into()) };
         // Most tools only read, and those are not listed.
-        self.tell_keeper(EndStep {
-            id: begin.id,
-            ending,
-            used_network,
-            refused: !used_network,
-            ended_ns: now_ns(),
-        });
+        Some(EndStep { id: begin.id, ending, used_network, refused: !used_network, ended_ns: now_ns() })
     }
 
     pub(super) fn end_marks(&mut self) {

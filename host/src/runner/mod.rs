@@ -57,6 +57,7 @@ pub(crate) use supervise::{Supervisor, answer, spawn};
 
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("history_wait_ms", history::KEEPER_TIME.as_millis() as u64),
+    ("step_turn_ms", steps::TURN_TIME.as_millis() as u64),
     ("wall_wait_ms", walls::LOOK_TIME.as_millis() as u64),
     ("step_subject_bytes", steps::MAX_SUBJECT as u64),
     ("open_steps", marks::MAX_OPEN as u64),

@@ -2,11 +2,14 @@
 //!
 //! An action starts only once `begin_step` is answered, so that what the owner changed before is not taken for its
 //! work. Nothing waits for `end_step`: a keeper takes its requests in order.
+//!
+//! Changes to files take turns, so that each is a step of its own. Commands overlap, and may then share their changes.
 
 use std::time::Duration;
 
 use execd_proto::text::shell_word;
 use execd_proto::*;
+use tokio::time::{Instant, timeout_at};
 
 use super::history::KEEPER_TIME;
 use super::job::{Recipient, is_of_history, is_recorded};
@@ -17,6 +20,8 @@ use crate::store::{self, Reservation, Role};
 
 /// How long a kill or a signal waits for its step to begin. It then goes ahead.
 const INTERRUPT_TIME: Duration = Duration::from_secs(1);
+/// How long a change to files keeps the next step from beginning.
+pub(super) const TURN_TIME: Duration = Duration::from_secs(2);
 /// A subject is cut to this many bytes.
 pub(super) const MAX_SUBJECT: usize = 256;
 
@@ -25,6 +30,8 @@ pub(super) struct OpenStep {
     begin: BeginStep,
     /// Absent if the action cannot connect anywhere.
     traffic: Option<TrafficMark>,
+    /// Only for a change to files.
+    turn_ends: Option<Instant>,
 }
 
 impl Runner {
@@ -52,6 +59,9 @@ impl Runner {
 
     /// As [`Self::forward`], between `begin_step` and `end_step`.
     pub(super) async fn forward_as_step(&mut self, mut job: Job, reservation: Option<Reservation>) {
+        if !interrupts(&job.action) {
+            self.await_turn().await;
+        }
         let keeper = match self.wake_keeper().await {
             Ok(keeper) => keeper,
             Err(_) if self.may_go_unrecorded(&job) => return self.forward(job, reservation).await,
@@ -81,7 +91,8 @@ impl Runner {
                 // It marks its own steps, and what changes after the last of them is not its work.
                 self.tell_keeper(EndStep { id: begin.id, ending: "started".into(), ..EndStep::default() });
             } else {
-                job.step = Some(OpenStep { begin, traffic }.into());
+                let turn_ends = (job.action.kind() == Kind::Change).then(|| Instant::now() + TURN_TIME);
+                job.step = Some(OpenStep { begin, traffic, turn_ends }.into());
             }
             return self.send(job, reservation, intent);
         };
@@ -93,6 +104,16 @@ impl Runner {
             self.deferred.push_front(RunnerMessage::Act(Job { resent: true, ..job }.into()));
         } else {
             self.refuse_step(job, error);
+        }
+    }
+
+    /// Passes replies on until no change to files has its turn.
+    async fn await_turn(&mut self) {
+        while let Some(relay) = self.lifecycle.cell_mut()
+            && let Some(end) = relay.pending.values().filter_map(|it| it.first.step.as_ref()?.turn_ends).max()
+            && let Ok(Some(answered)) = timeout_at(end, relay.next()).await
+        {
+            self.finish(answered).await;
         }
     }
 

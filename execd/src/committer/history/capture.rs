@@ -92,8 +92,13 @@ impl Tracker {
         self.dirty = None;
     }
 
-    /// A file that was written after `until_ns` is left for the next capture.
-    pub fn capture(&mut self, site: &Site, log: &Log, until_ns: Option<i64>) -> Result<Captured> {
+    /// A file that was written after `until_ns` is left for the next capture. That is asked once all is read.
+    pub fn capture(
+        &mut self,
+        site: &Site,
+        log: &Log,
+        until_ns: impl FnOnce() -> Option<i64>,
+    ) -> Result<Captured> {
         if self.is_quiet() {
             return Ok(Captured::default());
         }
@@ -119,7 +124,7 @@ impl Tracker {
             Ok(())
         });
         // A time in the future is a file server's, whose clock says nothing of the order.
-        let too_late = until_ns.map_or(0..0, |it| it + 1..now_ns());
+        let too_late = until_ns().map_or(0..0, |it| it + 1..now_ns());
         let is_late =
             |it: &mut Found| it.now.is_some_and(|now| !now.is_dir() && too_late.contains(&now.changed_ns));
         let late = Vec::from_iter(found.extract_if(.., is_late).map(|it| it.change.path().to_owned()));

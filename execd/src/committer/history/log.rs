@@ -74,6 +74,9 @@ pub(super) struct Step {
     /// What the branch's base held after this step, where it moved before the next.
     #[prost(message, repeated, tag = "11")]
     pub base: Vec<notes::Record>,
+    /// The number of the first step that was recorded after this one's action began.
+    #[prost(uint64, optional, tag = "12")]
+    pub began: Option<u64>,
 }
 
 /// Its fields take effect in this order.

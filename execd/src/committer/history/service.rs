@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 
+use super::steps::EndTimes;
 use super::{History, ImageLayers, Of};
 use crate::committer::InPlace;
 use crate::committer::service::hello;
@@ -104,7 +105,10 @@ pub(in crate::committer) fn kind(action: &Action) -> Kind {
     }
 }
 
-struct Recorder(Arc<Mutex<History>>);
+struct Recorder {
+    history: Arc<Mutex<History>>,
+    end_times: EndTimes,
+}
 
 impl Service for Recorder {
     fn kind(&self, action: &Action) -> Kind {
@@ -112,12 +116,18 @@ impl Service for Recorder {
     }
 
     fn dispatch(self: Arc<Self>, cx: &Context<Workspace>, action: Action) -> BoxFuture<'static, Outcome> {
+        if let Action::EndStep(end) = &action {
+            // A capture that is under way, or ahead in the queue, needs this already.
+            self.end_times.note(end);
+        }
         match action {
             Action::Hello(it) => run(hello, (), it),
             Action::Recall(it) => run(recall, cx.clone(), it),
             // Answered once all that was sent before it is done.
-            Action::Sync(_) => self.0.clone().lock_owned().map(|_| execd_proto::Sync::wrap(Done {})).boxed(),
-            action => dispatch(self.0.clone(), cx.clone(), action),
+            Action::Sync(_) => {
+                self.history.clone().lock_owned().map(|_| execd_proto::Sync::wrap(Done {})).boxed()
+            }
+            action => dispatch(self.history.clone(), cx.clone(), action),
         }
     }
 }
@@ -136,5 +146,6 @@ pub(in crate::committer) async fn record(
     let (mut history, receipts) = History::open(of, &state.into(), protects_git)?;
     history.recover();
     let workspace = Workspace { ledger: Ledger::new(receipts), ..Workspace::open(options)? };
-    serve_with(channel, workspace, Arc::new(Recorder(Arc::new(history.into())))).await
+    let recorder = Recorder { end_times: history.end_times.clone(), history: Arc::new(history.into()) };
+    serve_with(channel, workspace, Arc::new(recorder)).await
 }

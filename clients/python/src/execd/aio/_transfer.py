@@ -20,7 +20,7 @@ from ._client import Client, result_of, write_all
 
 OnSkip = Callable[[Error], object]
 
-# How many files of a tree are downloaded at once.
+# How many files of a tree are under way at once.
 _WIDTH = 16
 
 
@@ -63,18 +63,18 @@ async def upload(client: Client, source: str, path: str, id: str) -> None:
         else:
             raise _special(local)
 
+    async def jobs() -> AsyncIterator[Coroutine[Any, Any, object]]:
+        for name, mode in _walk(source):
+            remote = encode_path(posixpath.join(decode_path(path), name))
+            if stat.S_ISDIR(mode):
+                # It must stay writable, to be filled.
+                mkdir = v1.Mkdir(path=remote or ".", mode=mode & 0o777 | 0o700)
+                result_of(await client._ask(mkdir, part_of(id, name)))
+            else:
+                yield put(os.path.join(source, name), remote, mode, part_of(id, name))
+
     mode = os.stat(source).st_mode
-    if not stat.S_ISDIR(mode):
-        return await put(source, path, mode, id)
-    # One at a time: a history cannot tell apart the changes of actions that overlap.
-    for name, mode in _walk(source):
-        remote = encode_path(posixpath.join(decode_path(path), name))
-        if stat.S_ISDIR(mode):
-            # It must stay writable, to be filled.
-            mkdir = v1.Mkdir(path=remote or ".", mode=mode & 0o777 | 0o700)
-            result_of(await client._ask(mkdir, part_of(id, name)))
-        else:
-            await put(os.path.join(source, name), remote, mode, part_of(id, name))
+    await (_together(jobs()) if stat.S_ISDIR(mode) else put(source, path, mode, id))
 
 
 def _walk(top: str) -> Iterator[tuple[str, int]]:

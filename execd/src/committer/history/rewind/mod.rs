@@ -38,8 +38,11 @@ impl History {
         self.find(&rewind.point)?;
         retry_races(|| {
             self.catch_up()?;
-            let range = self.find(&rewind.point)?;
-            let start = match if rewind.before { *range.start() } else { range.end() + 1 } {
+            let start = match rewind.before {
+                true => self.find_beginning(&rewind.point)?,
+                false => self.find(&rewind.point)?.end() + 1,
+            };
+            let start = match start {
                 // What the base was before these is no longer known.
                 0 => self.log.steps.iter().take_while(|it| it.kind() == Kind::Owner).count(),
                 start => start,
