@@ -224,10 +224,13 @@ fn two_changes_to_one_file_of_the_root_conflict_unless_it_is_a_log() {
         };
         task.ctl_sh("run --defer b", &install("one")).ok();
         task.sh(&install("two")).ok();
+        let listed = task.ctl("branch changes b").stderr;
+        assert!(listed.contains("conflict: /etc/motd: ") && !listed.contains("conflict: /var"), "{listed}");
+        assert_eq!(task.ctl("--json branch changes b").json()["changes"]["conflicts"], "1");
         let refused = task.ctl("branch commit b").refused("conflict").to_owned();
         assert!(refused.contains("/etc/motd") && !refused.contains("/var/log"), "{refused}");
         task.all_fail(&[], &["test -e /opt/one"]);
-        task.ctl("branch commit b --force").ok();
+        assert_eq!(task.ctl("branch commit b --force").ok(), "committed b: 2 paths handed on\n");
         assert_eq!(task.sh("cat /etc/motd /var/log/log /opt/one").ok(), "hello\none\ntwo\n");
     });
 }

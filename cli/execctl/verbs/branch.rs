@@ -214,7 +214,7 @@ fn committed(Commit { name, as_git_branch, .. }: &Commit, mut result: CommitResu
         note!("remaining: {}, on the branch {name}, which stays open", show::count(result.remaining, "path"));
     }
     match &**as_git_branch {
-        "" => say!("committed {name}: {}", show::count(changes.total, "path")),
+        "" => say!("committed {name}: {}", show::size(&changes)),
         git => {
             say!("committed {name} as the git branch {}: {}", show_line(git), show_line(&result.git_commit))
         }

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use execd_proto::PathChange;
 use execd_proto::path_change::Kind;
 use execd_tree::Root;
 use execd_tree::parallel::in_batches;
@@ -14,7 +13,7 @@ use execd_tree::snapshot::{FileState, Origin};
 
 use super::base::Base;
 use super::content::{Location, Reader};
-use super::home::{self, is_home};
+use super::home::is_home;
 use super::merge::{Delta, Fate, Item, Plan};
 use super::review::Files;
 use crate::git_config;
@@ -139,10 +138,6 @@ impl Changes {
         Self { shown, hidden, home }
     }
 
-    pub fn handed_on(&self) -> Vec<PathChange> {
-        home::handed_on(self.home.iter().map(|it| (&*it.path, it.kind(), it.is_dir())))
-    }
-
     /// Reads every new file that is not yet read, and returns the digest. The home's files are not worth reading.
     pub fn digest(&mut self, reader: &Reader) -> String {
         let Ok(()) = in_batches(&mut self.shown, |batch| {
@@ -153,6 +148,15 @@ impl Changes {
         });
         digest(self.shown.iter().chain(&self.home))
     }
+}
+
+/// What an entry that stands for these changes says of their conflicts.
+pub(super) fn first_conflict(changes: &[&Change]) -> Option<String> {
+    let mut conflicts = changes.iter().filter_map(|it| Some((&it.path, it.conflict.as_ref()?)));
+    conflicts.next().map(|(path, why)| match conflicts.count() {
+        0 => format!("{}: {why}", show(path)),
+        more => format!("{} and {more} more: {why}", show(path)),
+    })
 }
 
 /// The digest of changes whose contents have been read.

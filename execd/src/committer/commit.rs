@@ -193,7 +193,7 @@ fn land(
             placed(report, &change.path, &mut change.new);
         }
         let digest = changes.digest(&Reader::default());
-        result.changes = Some(review::first_page(&changes.shown, digest, changes.handed_on()));
+        result.changes = Some(review::first_page(&changes.shown, digest, &changes.home));
         result.no_undo = kept
             .and_then(|it| undo.store(base, &cx.id, it, &writes, &retimes, &moved))
             .err()

@@ -12,18 +12,16 @@ use execd_tree::Meta;
 use execd_tree::path::{encode, is_outside, outside_name};
 
 use super::Layer;
+use super::changes::{Change, first_conflict};
 
 /// The modification time, in seconds, that the launcher gives the mount points and symlinks that it makes. A command
 /// that copies it only keeps its own file from being handed on.
 pub const MOUNT_POINT_TIME: i64 = 1_000_000_007;
-/// The room for the list, in which a line takes [`LINE_BYTES`] more than its path.
+/// The room for the list, in which a line takes [`LINE_BYTES`] more than its path and its conflict.
 pub(super) const MAX_LIST_BYTES: usize = 16 << 10;
 const LINE_BYTES: usize = 64;
 /// So few changes in a directory are each named.
 const FEW: usize = 8;
-
-/// A change: its path, its kind, and whether it is a directory.
-type Change<'a> = (&'a Path, Kind, bool);
 
 /// The top-level name under which a layer is grafted. It is the same at every mount.
 pub(super) fn name(layer: &Layer) -> PathBuf {
@@ -47,9 +45,9 @@ pub(super) fn stays_behind(meta: &Meta) -> bool {
 ///
 /// Each layer starts as one line. Lines are opened up from the top while there is room, so a flood of names in one
 /// directory folds only that directory.
-pub(super) fn handed_on<'a>(changes: impl IntoIterator<Item = Change<'a>>) -> Vec<PathChange> {
-    let mut changes: Vec<_> = changes.into_iter().filter(|(path, ..)| is_home(path)).collect();
-    changes.sort_unstable_by_key(|(path, ..)| *path);
+pub(super) fn handed_on<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<PathChange> {
+    let mut changes: Vec<_> = changes.into_iter().filter(|it| is_home(&it.path)).collect();
+    changes.sort_unstable_by_key(|it| &it.path);
     let mut ahead: VecDeque<_> = Subtree::all(&changes, 0).collect();
     let (mut bytes, mut lines) = (ahead.iter().map(Subtree::bytes).sum::<usize>(), Vec::new());
     while let Some(tree) = ahead.pop_front() {
@@ -64,7 +62,7 @@ pub(super) fn handed_on<'a>(changes: impl IntoIterator<Item = Change<'a>>) -> Ve
         ahead.extend(children());
         // What a new directory holds says that it is new.
         match own {
-            Some(own @ (_, Kind::Modified, _)) => {
+            Some(own) if own.kind() == Kind::Modified || own.conflict.is_some() => {
                 lines.push(Subtree { changes: std::slice::from_ref(own), ..tree }.line());
             }
             _ => bytes -= tree.bytes(),
@@ -78,25 +76,25 @@ pub(super) fn handed_on<'a>(changes: impl IntoIterator<Item = Change<'a>>) -> Ve
 struct Subtree<'a> {
     path: &'a Path,
     depth: usize,
-    changes: &'a [Change<'a>],
+    changes: &'a [&'a Change],
 }
 
 impl<'a> Subtree<'a> {
-    fn all(changes: &'a [Change<'a>], depth: usize) -> impl Iterator<Item = Self> {
-        let top = move |(path, ..): &Change<'a>| path.ancestors().nth(path.iter().count() - 1 - depth);
-        let groups = changes.chunk_by(move |a, b| a.0.iter().nth(depth) == b.0.iter().nth(depth));
+    fn all(changes: &'a [&'a Change], depth: usize) -> impl Iterator<Item = Self> {
+        let top = move |it: &'a Change| it.path.ancestors().nth(it.path.iter().count() - 1 - depth);
+        let groups = changes.chunk_by(move |a, b| a.path.iter().nth(depth) == b.path.iter().nth(depth));
         groups.filter_map(move |changes| Some(Self { path: top(changes.first()?)?, depth, changes }))
     }
 
     /// The change at this very path, and those beneath.
-    fn split(&self) -> (Option<&'a Change<'a>>, &'a [Change<'a>]) {
-        let (own, beneath) = self.changes.split_at(self.changes.partition_point(|it| it.0 == self.path));
+    fn split(&self) -> (Option<&'a &'a Change>, &'a [&'a Change]) {
+        let (own, beneath) = self.changes.split_at(self.changes.partition_point(|it| it.path == self.path));
         (own.first(), beneath)
     }
 
     fn is_worth_opening(&self) -> bool {
         let (own, beneath) = self.split();
-        let is_gone = own.is_some_and(|(_, kind, directory)| *kind == Kind::Deleted || !directory);
+        let is_gone = own.is_some_and(|it| !it.will_be_dir());
         let is_cache =
             self.path.ends_with("registry") || self.path.parent().is_some_and(|it| it.ends_with(".cache"));
         let holds_programs = self.path.ends_with("bin") || self.path.ends_with("shims");
@@ -105,30 +103,40 @@ impl<'a> Subtree<'a> {
     }
 
     fn bytes(&self) -> usize {
-        encode(self.path).len() + LINE_BYTES
+        let line = self.line();
+        line.path.len() + line.conflict.len() + LINE_BYTES
     }
 
     fn line(&self) -> PathChange {
         let (own, beneath) = self.split();
-        let (_, kind, directory) = own.copied().unwrap_or((self.path, Kind::Modified, true));
-        let folded = if beneath.is_empty() { 0 } else { self.changes.len() as u64 };
-        PathChange { path: encode(self.path), kind: kind.into(), directory, folded, ..PathChange::default() }
+        let (kind, directory) = own.map_or((Kind::Modified, true), |it| (it.kind(), it.is_dir()));
+        let (folded, conflict) = match beneath {
+            [] => (0, own.and_then(|it| it.conflict.clone())),
+            _ => (self.changes.len() as u64, first_conflict(self.changes)),
+        };
+        let (path, conflict) = (encode(self.path), conflict.unwrap_or_default());
+        PathChange { path, kind: kind.into(), directory, folded, conflict, ..PathChange::default() }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use execd_tree::Root;
+    use execd_tree::snapshot::FileState;
+
     use super::*;
 
     /// Each change is a letter for its kind, `~` or a toolchain's `%`, and a path that ends in `/` for a directory.
     fn fold(changes: impl IntoIterator<Item = String>) -> Vec<String> {
+        let root = Root::open("/".as_ref()).unwrap().into();
         let parse = |it: String| {
-            let kind = [Kind::Added, Kind::Modified, Kind::Deleted]["AMD".find(&it[..1]).unwrap()];
+            let kind = if it.ends_with('/') { FileKind::Directory } else { FileKind::File }.into();
+            let unless =
+                |letter| (!it.starts_with(letter)).then(|| FileState { kind, ..FileState::default() });
             let path = it[1..].trim_end_matches('/').replace('~', "\0h").replace('%', "\0h\0.cargo");
-            (PathBuf::from(path), kind, it.ends_with('/'))
+            Change::between(&root, path.as_ref(), unless('A'), unless('D'))
         };
-        let changes = Vec::from_iter(changes.into_iter().map(parse));
-        let lines = handed_on(changes.iter().map(|(path, kind, directory)| (&**path, *kind, *directory)));
+        let lines = handed_on(&Vec::from_iter(changes.into_iter().map(parse)));
         assert!(lines.iter().map(|it| it.path.len() + LINE_BYTES).sum::<usize>() <= MAX_LIST_BYTES);
         let show =
             |it: &PathChange| format!("{} {} {}", &"?AMD"[it.kind as usize..][..1], it.path, it.folded);

@@ -299,14 +299,14 @@ impl State {
         let scan = Scan::run(base, live, reader, |_| true)?;
         let plan = Plan::new(base, reader, scan.deltas, Direction::Commit { force: false }, git)?;
         let mut all = changes::Changes::of(base, &plan);
-        let (digest, home, hidden) = (all.digest(reader), all.handed_on(), all.hidden.len() as u64);
+        let (digest, hidden) = (all.digest(reader), all.hidden.len() as u64);
         all.shown.retain(|it| !it.is_the_owners);
         Ok(Look {
             changes: all.shown,
             digest,
             base: base.clone(),
             branch: base.view.merged.clone(),
-            home,
+            home: all.home,
             hidden,
         })
     }

@@ -56,7 +56,7 @@ pub async fn review(session: &Session, result: &mut ExecResult) -> Result<bool> 
     let failed = if succeeded { "" } else { "The command failed. " };
     let some = |count, what| if count == 0 { String::new() } else { format!(", {count} of them {what}") };
     let marked = some(changes.sensitive, "sensitive") + &some(changes.conflicts, "in conflict");
-    let paths = show::count(changes.total, "path");
+    let paths = show::size(changes);
     let question = format!("{failed}Commit {paths}{marked}? [y]es, [n]o, or Enter to decide later: ");
     terminal.discard_input();
     let answer = terminal.ask(&question).await;

@@ -63,7 +63,7 @@ fn short(target: &str) -> String {
 /// the paths that a branch does not hold.
 pub fn warning_lines(changes: &ChangesResult) -> Vec<String> {
     let marked = |mark: &'static str, why: fn(&PathChange) -> &str| {
-        let marked = changes.changes.iter().filter(move |it| !why(it).is_empty());
+        let marked = changes.changes.iter().chain(&changes.handed_on).filter(move |it| !why(it).is_empty());
         marked.map(move |it| format!("{mark}: {}: {}", entry(&it.path, it.directory), show_line(why(it))))
     };
     let hidden = count(changes.hidden, "changed path");
@@ -78,6 +78,18 @@ pub fn warning_lines(changes: &ChangesResult) -> Vec<String> {
     .chain(marked("sensitive", |it| &it.sensitive))
     .chain(changes.not_held.iter().map(|path| not_held_line(path)))
     .collect()
+}
+
+/// How much a commit lands, such as `2 paths`. What it hands on is counted only if that is all, or has a conflict.
+pub fn size(ChangesResult { total, handed_on, .. }: &ChangesResult) -> String {
+    let more = handed_on.iter().map(|it| it.folded.max(1)).fold(0, u64::saturating_add);
+    if *total == 0 && more > 0 {
+        format!("{} handed on", count(more, "path"))
+    } else if handed_on.iter().any(|it| !it.conflict.is_empty()) {
+        format!("{} and {more} handed on", count(*total, "path"))
+    } else {
+        count(*total, "path")
+    }
 }
 
 /// A change to the private home or a toolchain.

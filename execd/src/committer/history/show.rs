@@ -13,7 +13,7 @@ use super::past::Past;
 use super::{History, Site};
 use crate::committer::capture::workspace::ignored_in;
 use crate::committer::changes::Change;
-use crate::committer::home::{handed_on, is_home};
+use crate::committer::home::is_home;
 use crate::committer::ignore::Ignore;
 use crate::committer::review::{self, Look, Patch};
 use crate::committer::selection::Selection;
@@ -136,8 +136,7 @@ impl History {
         let mut changes = reviewed(site, &own);
         // Git's config can hold a login, which a cell does not show.
         changes.retain(|it| !(all && (in_git_directory(&it.path) || it.path.ends_with(GIT))));
-        let home = handed_on(changes.iter().map(|it| (&*it.path, it.kind(), it.is_dir())));
-        changes.retain(|it| !is_home(&it.path));
+        let home = changes.extract_if(.., |it| is_home(&it.path)).collect();
         let side = |at: usize, of: fn(&log::Change) -> &Option<FileState>| {
             let says_what_is_ignored = |path: &Path| path.ends_with(".gitignore") || in_git_directory(path);
             let mut past = Past::before(site, &self.log.steps[at..], says_what_is_ignored);

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use execd_proto::PathChange;
 use execd_proto::path_change::Kind;
-use execd_tree::path::{encode, show};
+use execd_tree::path::encode;
 
 use super::Files;
-use crate::committer::changes::Change;
+use crate::committer::changes::{Change, first_conflict};
 use crate::committer::merge::caches::is_cache;
 use crate::git::outermost_git;
 use crate::git_config::is_branch_file;
@@ -81,11 +81,6 @@ pub(super) fn tree_entry(top: &Path, changes: &[&Change]) -> PathChange {
         return own.clone();
     }
     let count = |kind| changes.iter().filter(|it| it.kind() == kind).count() as u64;
-    let mut conflicts = changes.iter().filter_map(|it| Some((&it.path, it.conflict.as_ref()?)));
-    let conflict = conflicts.next().map(|(path, why)| match conflicts.count() {
-        0 => format!("{}: {why}", show(path)),
-        more => format!("{} and {more} more: {why}", show(path)),
-    });
     PathChange {
         path: encode(top),
         directory: true,
@@ -93,7 +88,7 @@ pub(super) fn tree_entry(top: &Path, changes: &[&Change]) -> PathChange {
         folded_added: count(Kind::Added),
         folded_modified: count(Kind::Modified),
         folded_deleted: count(Kind::Deleted),
-        conflict: conflict.unwrap_or_default(),
+        conflict: first_conflict(changes).unwrap_or_default(),
         merged: changes.iter().any(|it| it.merged),
         ..own.unwrap_or(PathChange { kind: Kind::Modified.into(), ..PathChange::default() })
     }

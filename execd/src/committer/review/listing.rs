@@ -9,7 +9,7 @@ use execd_tree::path::is_in_image;
 use super::fold::{Tree, entry, fold, tree_entry};
 use super::{Look, ignored};
 use crate::committer::changes::Change;
-use crate::committer::home::is_home;
+use crate::committer::home::{handed_on, is_home};
 use crate::committer::ignore::Ignore;
 use crate::paging::framed;
 
@@ -52,8 +52,9 @@ impl Listing {
         }
     }
 
-    pub fn handing_on(mut self, home: Vec<PathChange>) -> Self {
-        self.head.handed_on = home;
+    pub fn handing_on(mut self, home: &[Change]) -> Self {
+        self.head.handed_on = handed_on(home);
+        self.head.conflicts += home.iter().filter(|it| it.conflict.is_some()).count() as u64;
         self
     }
 

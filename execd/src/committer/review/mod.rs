@@ -15,7 +15,7 @@ mod refs;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use execd_proto::{BranchDiff, BranchDiffResult, Changes, ChangesResult, PathChange, Result};
+use execd_proto::{BranchDiff, BranchDiffResult, Changes, ChangesResult, Result};
 use execd_tree::Root;
 use execd_tree::parallel::lock;
 
@@ -40,8 +40,8 @@ pub(super) struct Look {
     /// The branch's base, which need not be the workspace as it is now.
     pub base: Arc<dyn Files>,
     pub branch: Arc<dyn Files>,
-    /// What a commit hands on to the private home and toolchains, folded.
-    pub home: Vec<PathChange>,
+    /// What a commit hands on to the private home and toolchains.
+    pub home: Vec<Change>,
 }
 
 /// One side's contents.
@@ -65,7 +65,7 @@ pub(super) struct Pages {
 }
 
 /// The list in a commit's result.
-pub(super) fn first_page(changes: &[Change], digest: String, home: Vec<PathChange>) -> ChangesResult {
+pub(super) fn first_page(changes: &[Change], digest: String, home: &[Change]) -> ChangesResult {
     ChangesResult { cursor: String::new(), ..Listing::full(changes, digest).handing_on(home).page(0) }
 }
 
@@ -86,7 +86,7 @@ pub(super) async fn changes((committer, cx): Shared, it: Changes) -> Result<Chan
             listing.head.refs = refs::moved(&look, &path_rules);
         }
         listing.head.hidden = look.hidden;
-        Ok((listing.handing_on(look.home), path_rules))
+        Ok((listing.handing_on(&look.home), path_rules))
     });
     let (mut listing, path_rules) = listing.await?;
     listing.head.commits = commits::gained(&cx.shared.commands, &listing.head.refs, &path_rules).await;

@@ -17,6 +17,7 @@ use super::listing::{parse_cursor, stale_cursor};
 use super::{Files, Look, ignored};
 use crate::committer::changes::Change;
 use crate::committer::content::FileState;
+use crate::committer::home::handed_on;
 use crate::committer::selection::Selection;
 
 /// A larger file is only said to differ.
@@ -72,7 +73,7 @@ impl Patch {
         if selection.paths().next().is_none() {
             let hidden = PathChange { folded: look.hidden, ..PathChange::default() };
             left_out.extend((look.hidden > 0).then(|| leave_out(Reason::Hidden, hidden)));
-            left_out.extend(look.home.iter().cloned().map(|it| leave_out(Reason::Home, it)));
+            left_out.extend(handed_on(&look.home).into_iter().map(|it| leave_out(Reason::Home, it)));
         }
         let token = token.update(&[diff.stat_only.into()]).update(look.digest.as_bytes()).finalize();
         let (token, Look { base, branch, .. }) = (token.to_hex()[..32].into(), look);

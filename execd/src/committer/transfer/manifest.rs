@@ -31,7 +31,7 @@ pub(super) fn ignored_tops(look: &Look) -> Vec<Option<&Path>> {
 /// The entries for some ignored changes, and for those in the home. Each change comes with its ignored top.
 pub(super) fn folded(base: &Base, changes: &[(&Change, Option<&Path>)]) -> [Vec<PathChange>; 2] {
     let ignored = changes.iter().filter_map(|(change, top)| Some(((*top)?, *change)));
-    let in_home = handed_on(changes.iter().map(|(it, _)| (&*it.path, it.kind(), it.is_dir())));
+    let in_home = handed_on(changes.iter().map(|(change, _)| *change));
     [review::fold_ignored(base, ignored), in_home]
 }
 
