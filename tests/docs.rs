@@ -1,4 +1,4 @@
-//! What the manual points to is there.
+//! What the manual points to is there, and the guide prints what it shows.
 
 use crate::harness::*;
 
@@ -54,4 +54,39 @@ fn each_link_leads_to_a_file_and_its_heading() {
             assert!(target.exists() && (heading.is_empty() || has_heading()), "{}: {link}", page.display());
         }
     }
+}
+
+/// The lines of a text's code blocks in one language.
+fn code(text: &str, language: &str) -> String {
+    let blocks = text.split("```").skip(1).step_by(2);
+    blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+/// Runs a task of the guide in the guide's project, and compares all that it prints.
+fn prints_what_the_guide_shows(task: &str) {
+    let guide = fs::read_to_string(source("docs/guide.md")).unwrap();
+    let sections: Vec<_> = guide.split("\n## ").collect();
+    let shown = code(sections.iter().find(|section| section.starts_with(task)).unwrap(), "console");
+    assert_has(&shown, &["$ execctl"]);
+    let mut script = format!("exec 2>&1\n{}", code(sections[0], "sh"));
+    for line in shown.lines().filter_map(|line| line.strip_prefix("$ ")) {
+        script += &format!("cat <<'END'\n$ {line}\nEND\n{line}\n");
+    }
+    // Ids are random, and how many files git writes depends on its version.
+    let varying = regex::Regex::new(r"\b[0-9a-f]{8,}\b|\d+ paths").unwrap();
+    each_user(|sandbox| {
+        let path = format!("{}:{PATH}", sandbox.path_of("").display());
+        let mut shell = sandbox.command("sh");
+        let printed = shell.args(["-c", &script]).env("PATH", path).stdin(Stdio::null()).run().text();
+        let printed = printed.replace(&path_str(&sandbox.home.root), "/home/you");
+        assert_eq!(varying.replace_all(&printed, "…"), varying.replace_all(&shown, "…"), "{printed}");
+    });
+}
+
+// The other tasks need an agent or a server. `agent::real` and `secrets` have their own.
+test_table! {
+    prints_what_the_guide_shows;
+    the_guide_takes_something_back: "Taking something back",
+    the_guide_makes_many_attempts: "Many attempts at one task",
+    the_guide_finds_what_the_cell_lacks: "It works outside but not inside",
 }
