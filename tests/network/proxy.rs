@@ -39,9 +39,12 @@ fn with_no_policy_a_denial_names_the_host_and_the_next_move() {
             &ran.stderr,
             &[
                 "error[needs_grant]: the workspace's policy does not allow blocked.test:443\n",
-                "`execctl grant request --allow-net blocked.test:80 --allow-net blocked.test:443 --why TEXT`",
+                "next: Pass --allow-net blocked.test:80 --allow-net blocked.test:443, and run it again.\n",
             ],
         );
+        sandbox.ctl("workspace create w .").ok();
+        let named = sandbox.ctl("-w w run curl -s https://blocked.test/").stderr;
+        assert_has(&named, &["`execctl -w w grant request --allow-net blocked.test:443 --why TEXT`"]);
     });
 }
 

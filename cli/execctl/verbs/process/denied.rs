@@ -22,5 +22,9 @@ pub fn report(session: &Session, denied: &[Denial], ending: Option<&Ending>) {
         return note!("next: {}", Denial::FINAL);
     }
     let (execctl, flags) = (&session.invocation, show_line(&flags.join(" ")));
+    // Only an unnamed workspace, whose name ends in `+` and a hash, takes its policy from each call.
+    if session.name.contains('+') {
+        return note!("next: Pass {flags}, and run it again.");
+    }
     note!("next: Ask with `{execctl} grant request {flags} --why TEXT`, then run it again.");
 }
