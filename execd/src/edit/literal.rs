@@ -23,8 +23,8 @@ use crate::text::{self, MAX_TEXT};
 struct Draft {
     entry: Entry,
     encoding: Encoding,
-    /// It is not UTF-8, and no encoding is named.
-    opaque: bool,
+    /// Its encoding is unknown: it is not UTF-8, and none is named.
+    is_unknown: bool,
     old: Bytes,
     new: Bytes,
 }
@@ -88,12 +88,12 @@ impl Draft {
         let bytes = if creates { Bytes::new() } else { change.read(&entry, MAX_TEXT)? };
         entry.refuse_read_only()?;
         let encoding = Encoding::named(&edit.encoding)?.or_marked(&bytes);
-        let opaque = encoding.is_unknown(&bytes);
+        let is_unknown = encoding.is_unknown(&bytes);
         let old =
             if encoding.converts() { encoding.decode_to_change(&bytes)?.into_owned().into() } else { bytes };
         check_size(old.len())?;
         check_lines(&old)?;
-        Ok(Self { entry, encoding, opaque, new: old.clone(), old })
+        Ok(Self { entry, encoding, is_unknown, new: old.clone(), old })
     }
 
     /// Returns the number of replacements.
@@ -102,10 +102,10 @@ impl Draft {
             let next = "Give a different new text.";
             return Err(Error::invalid("the old and the new text are the same", next));
         }
-        if self.opaque && !(old.is_ascii() && new.is_ascii()) {
+        if self.is_unknown && !(old.is_ascii() && new.is_ascii()) {
             return Err(encoding::unknown(encoding::MIXED));
         }
-        if self.opaque && may_split_a_character(&self.new, old.as_bytes()) {
+        if self.is_unknown && may_split_a_character(&self.new, old.as_bytes()) {
             return Err(encoding::unknown("the old text may start in the middle of a character"));
         }
         let (text, count) = if !old.is_empty() {

@@ -32,6 +32,13 @@ pub struct Match {
     pub exact: bool,
 }
 
+impl Match {
+    /// How far the old side of a hunk is from its stated line. `None` if it is there, or states none.
+    pub fn offset(&self, hunk: &Hunk) -> Option<i64> {
+        hunk.stated.map(|[stated, _]| self.lines.start as i64 - stated as i64).filter(|&offset| offset != 0)
+    }
+}
+
 /// Why a hunk could not be located.
 #[derive(Debug)]
 pub enum Miss<'a> {

@@ -4,11 +4,13 @@
 //! them all in one transaction. A patch goes through `parse` into sections of hunks; `locate` finds each hunk in its
 //! file, and `splice` writes the result. These modules are pure functions of bytes.
 
+mod applied;
 mod binary;
 pub(crate) mod diff;
 pub(crate) mod hunks;
 mod literal;
 mod locate;
+mod mismatch;
 mod nearest;
 pub(crate) mod parse;
 mod patch;

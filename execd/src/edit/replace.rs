@@ -7,8 +7,8 @@ use execd_proto::{Code, Error, Result};
 use memchr::memmem;
 
 use super::check_size;
-use super::hunks::ambiguous;
 use super::locate::MATCHES_SHOWN;
+use super::mismatch::ambiguous;
 use super::nearest::{self, Extent};
 use crate::text;
 

@@ -21,7 +21,7 @@ pub fn splice(
 ) -> Result<Vec<u8>> {
     let mut order: Vec<_> = (0..hunks.len()).collect();
     order.sort_by_cached_key(|&index| {
-        let context = hunks[index].lines().take_while(|line| line.only.is_none()).count();
+        let context = hunks[index].leading_context();
         (matches[index].lines.start + context, !matches[index].lines.is_empty())
     });
     let whole = file.span(0..file.len());

@@ -153,7 +153,8 @@ fn added<'a>(reader: &mut Reader<'a>) -> Result<Body<'a>> {
     }
     let (hunk, end) = (Hunk { body: reader.since(start), ..Hunk::default() }, *reader);
     pass_blanks(reader);
-    if take_marker(&mut { *reader }, "*** ").is_none() && !body(reader).is_empty() {
+    let is_at_marker = reader.peek().is_some_and(|line| line.trim_ascii_start().starts_with(b"*** "));
+    if !is_at_marker && !body(reader).is_empty() {
         let next = "Start each line of a new file with `+`, blank ones too.";
         return Err(end.invalid("is in a new file but has no `+`", next));
     }

@@ -57,6 +57,27 @@ impl<'a> Hunk<'a> {
         self.lines().filter(move |line| line.only.is_none_or(|only| only == side))
     }
 
+    pub fn changes(&self) -> bool {
+        self.lines().any(|line| line.only.is_some())
+    }
+
+    pub fn adds(&self) -> bool {
+        self.lines().any(|line| line.only == Some(Side::New))
+    }
+
+    /// How many lines come before its first change.
+    pub fn leading_context(&self) -> usize {
+        self.lines().take_while(|line| line.only.is_none()).count()
+    }
+
+    pub fn starts_with_context(&self) -> bool {
+        self.lines().next().is_some_and(|line| line.only.is_none())
+    }
+
+    pub fn ends_with_context(&self) -> bool {
+        self.lines().last().is_some_and(|line| line.only.is_none())
+    }
+
     pub fn anchors(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         text::lines(self.anchors)
             .filter(|line| ranges(line).is_none())

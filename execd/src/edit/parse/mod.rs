@@ -1,26 +1,27 @@
 //! Parses a patch. Everything here is a pure function of its bytes and of which paths exist. No line that could be a
 //! change is skipped: it is understood or refused.
 
+mod between;
 mod envelope;
+mod git;
 mod hunk;
 mod names;
 mod prefixes;
 mod subdirectory;
 mod unified;
+mod wrapping;
 
-use std::borrow::Cow;
 use std::fmt::Display;
 
-use execd_proto::tolerance::Kind;
 use execd_proto::{Code, Error, Result};
 
 use super::binary::Binary;
 use super::report::Notes;
 use super::{MAX_FILES, MAX_HUNKS};
-use crate::text::encoding::Encoding;
-use crate::text::{self, BOM};
+use crate::text;
 pub use hunk::{Hunk, Line, Side};
 pub use subdirectory::parse_in;
+pub use wrapping::unwrap;
 
 /// What a patch does to one file.
 #[derive(Debug, Default)]
@@ -127,56 +128,13 @@ pub enum Body<'a> {
     Any,
 }
 
-/// Undoes what saving or pasting did to a patch: UTF-16, a BOM, CRLF, indentation.
-pub fn unwrap<'a>(patch: &'a [u8], notes: &mut Notes) -> Result<Cow<'a, [u8]>> {
-    let encoding = Encoding::Unnamed.or_marked(patch);
-    let broken = |_| Error::invalid("the patch is not valid UTF-16", "Save it as UTF-8 and send it again.");
-    let mut patch = encoding.decode(patch).map_err(broken)?;
-    if encoding.converts() {
-        notes.add(Kind::PatchEncoding, "the patch is in UTF-16");
-    } else if patch.starts_with(BOM) {
-        notes.add(Kind::PatchEncoding, "the patch starts with a byte order mark");
-    }
-    if patch.starts_with(BOM) {
-        patch.to_mut().drain(..BOM.len());
-    }
-    if text::has_cr_endings(&patch) {
-        notes.add(Kind::PatchEncoding, "the patch was saved with CR line endings");
-        patch = text::swap(&patch, b'\r', b'\n').into();
-    }
-
-    // No tool ends a header with CR or indents it, so the first one shows what happened to every line.
-    let header = text::lines(&patch)
-        .find(|line| opens_patch(line))
-        .or_else(|| text::lines(&patch).find(|line| opens_patch(line.trim_ascii_start())))
-        .unwrap_or_default();
-    let header_indent = indent_of(header);
-    let is_envelope = envelope::opens(header.trim_ascii_start());
-    let indent = if is_envelope { envelope::indent(&patch, header) } else { header_indent };
-    let is_indented = !header_indent.is_empty() || !indent.is_empty();
-    let crlf = header.ends_with(b"\r\n");
-    if crlf {
-        notes.add(Kind::PatchEncoding, "the patch was saved with CRLF line endings");
-    }
-    if is_indented {
-        notes.add(Kind::Wrapping, "the patch is indented");
-    }
-    if !crlf && !is_indented {
-        return Ok(patch);
-    }
-    let (mut plain, mut header) = (Vec::with_capacity(patch.len()), Some(header));
-    for line in text::lines(&patch) {
-        let is_header = header.take_if(|header| *header == line).is_some();
-        let line = line.strip_prefix(if is_header { header_indent } else { indent }).unwrap_or(line);
-        let line = line.strip_suffix(b"\n").unwrap_or(line);
-        plain.extend_from_slice(line.strip_suffix(b"\r").filter(|_| crlf).unwrap_or(line));
-        plain.push(b'\n');
-    }
-    Ok(plain.into())
-}
-
 fn indent_of(line: &[u8]) -> &[u8] {
     &line[..line.len() - line.trim_ascii_start().len()]
+}
+
+/// The line that tells which dialect a patch is in.
+fn first_header(patch: &[u8]) -> Option<&[u8]> {
+    text::lines(patch).find(|line| opens_patch(line))
 }
 
 fn opens_patch(line: &[u8]) -> bool {
@@ -186,7 +144,7 @@ fn opens_patch(line: &[u8]) -> bool {
 /// Reads an unwrapped patch in either dialect. There is at least one section.
 pub fn parse<'a>(patch: &'a [u8], tree: &Tree, notes: &mut Notes) -> Result<Vec<Section<'a>>> {
     let reader = Reader { rest: patch, number: 1, hunks: 0 };
-    let mut sections = match text::lines(patch).find(|line| opens_patch(line)) {
+    let mut sections = match first_header(patch) {
         Some(header) if envelope::opens(header) => envelope::parse(reader, notes)?,
         _ => unified::parse(reader, tree, notes)?,
     };

@@ -3,14 +3,11 @@
 //! Its names count from there. Git's count from the root wherever git ran, but a model or `--relative` writes the same
 //! headers with names from the subdirectory. So for a git diff the files that exist decide, and a tie is refused.
 
-use std::cmp::Ordering;
-
 use execd_proto::text::{encode_path, show_path};
 use execd_proto::{Error, Result};
 
-use super::{Section, Tree, Verb, opens_patch, parse};
+use super::{Section, Tree, Verb, first_header, parse};
 use crate::edit::report::Notes;
-use crate::text;
 
 /// As [`parse`], for a caller in `directory`. The sections' paths count from the root.
 pub fn parse_in<'a>(
@@ -33,24 +30,21 @@ pub fn parse_in<'a>(
         sections.iter_mut().flat_map(Section::paths).for_each(|(_, path)| *path = from_root(path));
         Ok(sections)
     };
-    if !text::lines(patch).find(|line| opens_patch(line)).is_some_and(|it| it.starts_with(b"diff --git ")) {
+    if !first_header(patch).is_some_and(|it| it.starts_with(b"diff --git ")) {
         return parse_here(notes);
     }
     let (as_git, as_here) = (parse(patch, tree, &mut Notes::default())?, parse_here(&mut Notes::default())?);
     let found = |sections: &[Section]| sections.iter().filter(|it| (tree.has)(it.source().1)).count();
     let is_within = |it: &Section| it.path.strip_prefix(directory).is_some_and(|rest| rest.starts_with(b"/"));
     let only_creates = as_git.iter().all(|it| it.verb == Verb::Create);
-    match if only_creates { Ordering::Equal } else { found(&as_git).cmp(&found(&as_here)) } {
-        Ordering::Less => parse_here(notes),
-        Ordering::Greater => parse(patch, tree, notes),
-        // Neither has its files, which is the error to give.
-        Ordering::Equal if !only_creates && found(&as_git) == 0 => parse(patch, tree, notes),
-        Ordering::Equal if as_git.iter().any(is_within) => parse(patch, tree, notes),
-        Ordering::Equal => match as_git.iter().zip(&as_here).find(|(git, here)| git.path != here.path) {
-            Some((git, here)) => Err(ambiguous(&git.path, &here.path)),
-            None => parse(patch, tree, notes),
-        },
+    let (from_root, from_here) = if only_creates { (0, 0) } else { (found(&as_git), found(&as_here)) };
+    // If neither reading has its files, that is the error to give.
+    let is_tie = from_root == from_here && (only_creates || from_root > 0) && !as_git.iter().any(is_within);
+    if is_tie && let Some((git, here)) = as_git.iter().zip(&as_here).find(|(git, here)| git.path != here.path)
+    {
+        return Err(ambiguous(&git.path, &here.path));
     }
+    if from_here > from_root { parse_here(notes) } else { parse(patch, tree, notes) }
 }
 
 fn ambiguous(from_root: &[u8], from_here: &[u8]) -> Error {

@@ -7,6 +7,7 @@ use execd_tree::errors::not_a_file;
 
 use super::draft::{Content, Draft};
 use super::targets::Target;
+use crate::edit::applied::already_applied;
 use crate::edit::parse::{Body, Section, Verb};
 use crate::edit::report::Notes;
 use crate::edit::{Work, binary, check_size, hunks};
@@ -93,7 +94,7 @@ impl Contents<'_> {
                     Err(binary::corrupt())
                 }
             }
-            Body::Binary(_) if is_blob(old, blobs.new) => Err(hunks::already_applied()),
+            Body::Binary(_) if is_blob(old, blobs.new) => Err(already_applied()),
             Body::Binary(_) => {
                 let message = "it is not the file that the binary hunk was made from";
                 let next = "Make the diff against this file, or send it with `write`.";
