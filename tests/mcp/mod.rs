@@ -1,13 +1,19 @@
-//! `execctl mcp`, through the official Python client. The cases are in `cases.py`.
+//! `execctl mcp`, through the official Python client. The cases are in `test_*.py`.
 
 use crate::harness::*;
 
-/// Runs one class of cases. Python stays the current user, and starts each `execctl` as the sandbox's.
-fn cases(class: &str) {
+/// Runs one class of cases, such as `test_files.Files`. Python stays the current user, and starts each `execctl` as the
+/// sandbox's.
+fn cases(name: &str) {
+    let (file, class) = name.split_once('.').unwrap();
     let Some(python) = python(&["mcp"]) else { return };
     each_user(|sandbox| {
         let mut command = Command::new(&python);
-        command.arg("-B").arg(source("tests/mcp/cases.py")).arg(class).current_dir(&sandbox.outside.root);
+        command
+            .arg("-B")
+            .arg(source(&format!("tests/mcp/{file}.py")))
+            .arg(class)
+            .current_dir(&sandbox.outside.root);
         command.env_clear().env("PATH", PATH).env("HOME", &sandbox.home.root);
         passed(command.env("EXECCTL", sandbox.path_of("execctl")).run());
     });
@@ -15,18 +21,18 @@ fn cases(class: &str) {
 
 test_table! {
     cases;
-    files: "Files",
-    mistakes: "Mistakes",
-    commands: "Commands",
-    review: "Review",
-    history: "History",
-    access: "Access",
+    files: "test_files.Files",
+    mistakes: "test_mistakes.Mistakes",
+    commands: "test_commands.Commands",
+    review: "test_review.Review",
+    history: "test_history.History",
+    access: "test_access.Access",
 }
 
 #[test]
 fn a_long_command_gives_a_handle_before_the_client_gives_up() {
     skip_unless!(is_slow_run(), "it takes a minute and a half; set EXECD_SLOW_TESTS");
-    cases("Slow");
+    cases("test_commands.Slow");
 }
 
 /// Runs the README's line for an agent with the real program. Its model is `agents.py`.

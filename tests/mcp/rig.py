@@ -16,6 +16,7 @@ AS_OWNER = [] if os.geteuid() == OWNER else f"setpriv --reuid {OWNER} --regid {O
 EXECCTL = [*AS_OWNER, os.environ["EXECCTL"]]
 # A client with a handshake, and one of the stateless protocol that followed.
 MODES = ["legacy", "auto"]
+HALT = "until [ -e go ]; do sleep 0.01; done"
 
 
 class Agent:
@@ -89,3 +90,11 @@ def find(pattern, text):
 
 def handle(text):
     return find(r"handle\W+([0-9a-f]{20})", text)
+
+
+def numbers(first, last):
+    return [str(n) for n in range(first, last + 1)]
+
+
+def unbracketed(text):
+    return [line for line in text.splitlines() if not line.startswith("[")]

@@ -1,31 +1,23 @@
-//! Asking the person for more than the policy gives.
-//!
-//! The request is made in the agent role. An operator's connection exists only to put it to the person and to carry
-//! their answer, and nothing that it learns reaches the model.
+//! The tool that asks for more than the policy gives. The request is made in the agent role.
 
-use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use execd_client::Client;
 use execd_client::grant::not_refused;
-use execd_client::{Client, Route};
-use execd_proto::text::{show_line, show_path};
+use execd_proto::text::show_line;
 use execd_proto::{Error, Grant, GrantState, GrantTerm, Policy, RequestGrant, Result, ShowGrant, fresh_id};
-use rmcp::model::{CallToolResponse, ClientResult, ElicitRequest, ElicitResult, ElicitationAction};
+use rmcp::model::{CallToolResponse, ClientResult};
 use rmcp::model::{InputRequest, InputRequiredResult, ProtocolVersion, ServerRequest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout_at};
 
+use crate::operator::{ALLOW, listed};
 use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
 
-/// The key of the question in `input_requests`, and of the form's one field.
-const ALLOW: &str = "allow";
-/// A host lets fewer requests than this be pending.
-const MAX_OPEN_QUESTIONS: usize = 256;
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 /// Ask the person to let commands reach something outside the sandbox. Ask for the least that will do, and for all
@@ -62,7 +54,7 @@ impl Tool for RequestAccess {
         let declines_unasked = call.request.client_info().is_some_and(|it| it.name.starts_with("codex"));
         if let Some(token) = &call.params.request_state {
             let unknown = || Error::invalid("that question is not open", "Call request_access again.");
-            let request = operator.questions().remove(token).ok_or_else(unknown)?;
+            let request = operator.redeem(token).ok_or_else(unknown)?;
             let answer = call.params.input_responses.as_ref().and_then(|answers| answers.get(ALLOW));
             if let Some(answer) = answer.and_then(|answer| serde_json::from_value(answer.clone()).ok()) {
                 operator.submit(&request, &answer, declines_unasked).await;
@@ -172,77 +164,4 @@ pub fn of_setting(error: Error, root: &Path) -> Error {
     let Some(setting) = error.details.get("setting") else { return error };
     let allow_write = vec![execd_proto::path::to_wire(root.join(setting))];
     Error { next: how_to_ask(&Policy { allow_write, ..Policy::default() }), ..error }
-}
-
-/// One line for each thing in a grant.
-fn listed(policy: &Policy) -> String {
-    let paths = [
-        ("read", &policy.allow_read),
-        ("read and write", &policy.allow_write),
-        ("connect to", &policy.allow_net),
-        ("use the socket", &policy.allow_socket),
-        ("use the secret", &policy.secrets),
-    ];
-    let paths =
-        paths.iter().flat_map(|(what, all)| all.iter().map(move |it| format!("- {what} {}", show_path(it))));
-    let ports = policy.allow_port.iter().map(|port| format!("- connect to port {port} of this machine"));
-    paths.chain(ports).collect::<Vec<_>>().join("\n")
-}
-
-/// The person behind the MCP client, who is the workspace's operator.
-pub struct Operator {
-    route: Route,
-    workspace: String,
-    /// The requests that the client is putting to them, by a token that only the client was given.
-    questions: Mutex<HashMap<String, String>>,
-}
-
-impl Operator {
-    pub fn new(route: Route, workspace: String) -> Self {
-        Self { route, workspace, questions: Mutex::default() }
-    }
-
-    fn questions(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        self.questions.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn remember(&self, request: String) -> String {
-        let (token, mut questions) = (fresh_id(), self.questions());
-        if questions.len() == MAX_OPEN_QUESTIONS {
-            questions.clear();
-        }
-        questions.insert(token.clone(), request);
-        token
-    }
-
-    /// The form for a request. It names what a yes would give, with symlinks resolved, and not what was typed.
-    async fn question(&self, request: &str) -> Result<ElicitRequest> {
-        let operator = self.route.connect().await?.in_workspace(&self.workspace, "");
-        let grant = operator.call(ShowGrant { request: request.into(), wait: false }).await?;
-        let message = format!(
-            "The agent asks that its commands may:\n{}\n\nIts reason, unchecked: {}",
-            listed(&grant.resolved.unwrap_or_default()),
-            show_line(&grant.why)
-        );
-        // Some clients accept a form without fields by themselves.
-        let field = json!({ "type": "boolean", "title": "Allow this", "default": false });
-        let form = json!({ "type": "object", "properties": { ALLOW: field }, "required": [ALLOW] });
-        let params = json!({ "mode": "form", "message": message, "requestedSchema": form });
-        Ok(ElicitRequest::new(serde_json::from_value(params).map_err(Error::internal)?))
-    }
-
-    /// Gives the host the person's answer. If there is none, or it cannot be given, the request stays pending.
-    async fn submit(&self, request: &str, answer: &ElicitResult, declines_unasked: bool) {
-        let allows = match answer.action {
-            ElicitationAction::Accept => answer.content.as_ref().and_then(|form| form.get(ALLOW)?.as_bool()),
-            ElicitationAction::Decline if !declines_unasked => Some(false),
-            _ => None,
-        };
-        let Some(allows) = allows else { return };
-        let submitted =
-            async { self.route.connect().await?.answer_grant(&self.workspace, request, allows).await };
-        if let Err(error) = submitted.await {
-            let _ = writeln!(std::io::stderr(), "{}", show_line(&error.to_string()));
-        }
-    }
 }

@@ -9,8 +9,8 @@ use serde_json::Value;
 /// Every integer up to this is a float exactly.
 const MAX_EXACT: f64 = (1u64 << 53) as f64;
 
-/// Parses the arguments of a tool that has this schema. A refusal names the field.
-pub fn parse<T: DeserializeOwned>(mut arguments: JsonObject, schema: &JsonObject) -> Result<T> {
+/// The arguments, with the types that the tool's schema names.
+pub fn repaired(mut arguments: JsonObject, schema: &JsonObject) -> JsonObject {
     for (name, value) in &mut arguments {
         if let Some(field) = schema.get("properties").and_then(|fields| fields.get(name)) {
             convert(value, field);
@@ -18,13 +18,19 @@ pub fn parse<T: DeserializeOwned>(mut arguments: JsonObject, schema: &JsonObject
     }
     // Some clients make a model give every argument, and it sends null for those that it means to omit.
     arguments.retain(|_, value| !value.is_null());
-    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| {
-        let next = "Call it again with the arguments that its schema names.";
-        match error.path().iter().next() {
-            Some(_) => Error::invalid(format_args!("`{}`: {}", error.path(), error.inner()), next),
-            None => Error::invalid(error.inner(), next),
-        }
-    })
+    arguments
+}
+
+pub fn parse<T: DeserializeOwned>(arguments: JsonObject) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(refusal)
+}
+
+fn refusal(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
+    let next = "Call it again with the arguments that its schema names.";
+    match error.path().iter().next() {
+        Some(_) => Error::invalid(format_args!("`{}`: {}", error.path(), error.inner()), next),
+        None => Error::invalid(error.inner(), next),
+    }
 }
 
 /// Gives a value the type that its schema names, or leaves it to be refused.

@@ -35,47 +35,57 @@ impl Tool for Changes {
     const IMPACT: Impact = Impact::Reads;
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
-        let (session, mut page) = (&call.session, Page::new(self.offset.unwrap_or(0), call.budget()));
-        let paths = self.paths.iter().map(|path| call.path(path)).collect();
-        let Some(name) = session.config.branch.clone() else {
-            let status = call.client.all(RepoStatus::default()).await?;
-            if self.diff || self.stat {
-                let from = if status.head.is_empty() { String::new() } else { "HEAD".into() };
-                let action = RepoDiff {
-                    staged: from.is_empty(),
-                    from,
-                    paths,
-                    stat_only: self.stat,
-                    ..RepoDiff::default()
-                };
-                let mut text = Ends::new(self.offset, call.budget());
-                if self.stat {
-                    text.push(show::stats(&call.client.all(action).await?.files).as_bytes());
-                } else {
-                    let each = |page: Answer<RepoDiffResult>| {
-                        page.result.files.iter().for_each(|it| text.push(&it.patch));
-                        Ok(())
-                    };
-                    call.client.pages(&fresh_id(), action, each).await?;
-                }
-                return call.say(text.finish("No tracked file has changed.", NARROW));
-            }
-            status.entries.iter().for_each(|entry| page.add(&show::status(entry)));
-            return call.say(page.finish("Nothing has changed since the last commit."));
+        let text = match call.session.config.branch.clone() {
+            Some(name) => self.held(call, name).await?,
+            None => self.uncommitted(call).await?,
         };
-        if let Some(decided) = session.show(&name).await?.filter(|branch| branch.state() != BranchState::Open)
-        {
-            return call
-                .say(format!("Nothing is held: the person has {} the branch.", decided.state().name()));
+        call.say(text)
+    }
+}
+
+impl Changes {
+    async fn held(self, call: &Call, name: String) -> Result<String> {
+        if let Some(decided) = call.session.show(&name).await?.filter(|it| it.state() != BranchState::Open) {
+            return Ok(format!("Nothing is held: the person has {} the branch.", decided.state().name()));
         }
         if self.diff || self.stat {
-            let action = BranchDiff { name, paths, stat_only: self.stat, ..BranchDiff::default() };
-            return call.say(patch(call, action, self.offset, NARROW).await?);
+            let action =
+                BranchDiff { name, paths: self.paths(call), stat_only: self.stat, ..BranchDiff::default() };
+            return patch(call, action, self.offset, NARROW).await;
         }
         let changes = call.client.all(proto::Changes { name, summary: true, ..Default::default() }).await?;
+        let mut page = Page::new(self.offset.unwrap_or(0), call.budget());
         show::changes(&changes).lines().for_each(|line| page.add(line));
         show::warning_lines(&changes).iter().for_each(|line| page.add(line));
-        call.say(page.finish("No changes."))
+        Ok(page.finish("No changes."))
+    }
+
+    async fn uncommitted(self, call: &Call) -> Result<String> {
+        let status = call.client.all(RepoStatus::default()).await?;
+        if !self.diff && !self.stat {
+            let mut page = Page::new(self.offset.unwrap_or(0), call.budget());
+            status.entries.iter().for_each(|entry| page.add(&show::status(entry)));
+            return Ok(page.finish("Nothing has changed since the last commit."));
+        }
+        // Before the first commit there is no HEAD to compare with.
+        let (staged, paths) = (status.head.is_empty(), self.paths(call));
+        let from = if staged { "" } else { "HEAD" }.into();
+        let action = RepoDiff { staged, from, paths, stat_only: self.stat, ..RepoDiff::default() };
+        let mut text = Ends::new(self.offset, call.budget());
+        if self.stat {
+            text.push(show::stats(&call.client.all(action).await?.files).as_bytes());
+        } else {
+            let each = |page: Answer<RepoDiffResult>| {
+                page.result.files.iter().for_each(|it| text.push(&it.patch));
+                Ok(())
+            };
+            call.client.pages(&fresh_id(), action, each).await?;
+        }
+        Ok(text.finish("No tracked file has changed.", NARROW))
+    }
+
+    fn paths(&self, call: &Call) -> Vec<String> {
+        self.paths.iter().map(|path| call.path(path)).collect()
     }
 }
 

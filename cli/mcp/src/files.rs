@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use execd_client::{Client, show};
+use execd_client::show;
 use execd_proto::precondition::Require;
 use execd_proto::text::{show_line, show_path};
 use execd_proto::{self as proto, Code, Error, ReadResult, Replacement, Result, fresh_id};
@@ -12,21 +12,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::budget;
-use crate::tool::{Call, Impact, Tool};
+use crate::tool::{Call, Impact, Tool, advised, is_absolute};
 
 /// Encoded, this is the 5 MB that model providers take.
 const MAX_IMAGE: u64 = 3_750_000;
 /// A longer line is cut, so that one minified file does not use up the budget.
 const MAX_LINE: usize = 2000;
-
-/// The client for a path from [`Call::path`]. One that is still absolute means what it does to a command.
-pub fn client_for(call: &Call, path: &str) -> Client {
-    call.client.in_cell(is_absolute(path))
-}
-
-fn is_absolute(path: &str) -> bool {
-    proto::path::from_wire(path).is_some_and(|path| path.is_absolute())
-}
 
 /// Read a file. Each line of text comes after its number and a tab, which are not part of the file. A PNG, JPEG,
 /// GIF or WebP file comes as an image.
@@ -52,7 +43,7 @@ impl Tool for Read {
         let line_count = self.limit.filter(|limit| *limit > 0);
         let (first_line, encoding) = (Some(first), self.encoding.unwrap_or_default());
         let read = proto::Read { first_line, line_count, text: true, encoding, ..Default::default() };
-        let page = client_for(call, &path).call(proto::Read { path: path.clone(), ..read }).await?;
+        let page = call.client_for(&path).call(proto::Read { path: path.clone(), ..read }).await?;
         match image_type(&page.data).filter(|_| page.binary && first == 1) {
             Some(mime) => image(call, path, page.size, mime).await,
             None if page.binary => {
@@ -81,7 +72,7 @@ async fn image(call: &Call, path: String, size: u64, mime: &str) -> Result<CallT
         let message = format_args!("the image has {size} bytes, and the most is {MAX_IMAGE}");
         return Err(Error::new(Code::TooLarge, message, "Make a smaller copy with `run`, and read that."));
     }
-    let client = client_for(call, &path);
+    let client = call.client_for(&path);
     let read = proto::Read { path, length: Some(MAX_IMAGE), ..Default::default() };
     let data = client.read_all(&fresh_id(), read).await?.result.data;
     Ok(CallToolResult::success(vec![ContentBlock::image(BASE64_STANDARD.encode(data), mime)]).into())
@@ -140,7 +131,7 @@ impl Tool for Write {
 
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let (path, encoding) = (call.path(&self.path), self.encoding.unwrap_or_default());
-        let client = client_for(call, &path);
+        let client = call.client_for(&path);
         let only_if = self.if_absent.then_some(proto::Precondition { require: Some(Require::Absent(true)) });
         let write = proto::Write { path, text: true, encoding, only_if, ..Default::default() };
         let file = client.write_from(&fresh_id(), write, self.content.as_bytes()).await?.result;
@@ -177,11 +168,10 @@ impl Tool for Edit {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let Self { path, old, new, all, encoding } = self;
         let (path, encoding) = (call.path(&path), encoding.unwrap_or_default());
-        let client = client_for(call, &path);
+        let client = call.client_for(&path);
         let edit = Replacement { path, old, new, all, only_if: None, encoding, more: None };
         let result = client.call(proto::Edit { edits: vec![edit] }).await.map_err(|error| {
-            let next = "Change less in one call, or use `patch` or `write`.".into();
-            if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
+            advised(error, Code::TooLarge, "Change less in one call, or use `patch` or `write`.")
         })?;
         let budget = call.budget();
         let mut text = format!("Replaced {}.\n", show::count(result.replacements, "occurrence"));

@@ -9,7 +9,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::budget::Page;
-use crate::files::client_for;
 use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
 
 /// List a directory, or find files by name. Directories end in `/`.
@@ -43,7 +42,7 @@ impl Tool for List {
             }
             result.skipped
         };
-        gather(call, client_for(call, &list.path), list, self.offset, "No entries.", lines).await
+        gather(call, call.client_for(&list.path), list, self.offset, "No entries.", lines).await
     }
 }
 
@@ -106,7 +105,7 @@ impl Tool for Search {
             }
             result.skipped
         };
-        gather(call, client_for(call, &search.path), search, self.offset, "No matches.", lines).await
+        gather(call, call.client_for(&search.path), search, self.offset, "No matches.", lines).await
     }
 }
 

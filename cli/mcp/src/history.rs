@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::budget::{self, Page};
 use crate::changes::patch;
-use crate::tool::{Call, Impact, Tool};
+use crate::tool::{Call, Impact, Tool, advised};
 
 /// How long a command's answer waits to learn what the command changed, if the call has that much time left.
 const CAPTURE_WAIT: Duration = Duration::from_secs(20);
@@ -126,10 +126,6 @@ fn if_off(error: Error) -> Error {
 fn if_conflict(error: Error) -> Error {
     let next = "Take your changes back with `edit` instead, choose a later point, or ask the person.";
     advised(error, Code::Conflict, next)
-}
-
-fn advised(error: Error, code: Code, next: &str) -> Error {
-    if error.is(code) { Error { next: next.into(), ..error } } else { error }
 }
 
 /// A line that says what an ended command changed. There is none if it changed nothing, or history cannot tell.

@@ -12,6 +12,8 @@ mod command;
 mod files;
 mod find;
 mod history;
+mod operator;
+mod output;
 mod process;
 mod session;
 mod tool;
@@ -19,7 +21,7 @@ mod transport;
 mod update;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use execd_client::{Client, Route};
 use execd_proto::{Error, Result};
@@ -113,7 +115,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(TOOLS.iter().map(|tool| (tool.describe)()).collect()))
+        Ok(ListToolsResult::with_all_items(TOOLS.iter().map(Entry::describe).collect()))
     }
 
     async fn call_tool(
@@ -126,4 +128,9 @@ impl ServerHandler for Server {
             None => Err(ErrorData::invalid_params(format!("there is no tool {:?}", params.name), None)),
         }
     }
+}
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::budget;
 use crate::command::{Command, Until};
-use crate::tool::{Call, Impact, LONGEST_WAIT, Tool};
+use crate::tool::{Call, Impact, LONGEST_WAIT, Tool, advised};
 
 /// A command that has been silent this long after input has probably answered it.
 const SETTLED: Duration = Duration::from_millis(500);
@@ -51,7 +51,7 @@ impl Tool for Run {
     async fn run(self, call: &Call) -> Result<CallToolResponse> {
         let timeout =
             self.timeout_seconds.map(|it| seconds("timeout_seconds", it)).transpose()?.unwrap_or_default();
-        // What it waits to hear from is a server, or a program that takes input.
+        // A server, or a program that takes input, is in the background from the start.
         let stays = self.tty || self.interactive || !self.wait_for.is_empty();
         let foreground = if stays { Duration::ZERO } else { wait(self.wait_seconds, LONGEST_WAIT)? };
         let background_after_ms = Some(foreground.as_millis() as u64);
@@ -72,7 +72,7 @@ impl Tool for Run {
             Ok(Until { wait: wait(self.wait_seconds, LONGEST_WAIT)?, pattern: self.wait_for.clone(), quiet })
         };
         check_pattern(&self.wait_for)?;
-        let client = crate::files::client_for(call, &call.path(&self.cwd));
+        let client = call.client_for(&call.path(&self.cwd));
         let (first, start) = (until()?, |shell| call.session.commands.start(&client, exec(shell)));
         let mut command = wait_or_kill(call, start("bash"), first).await?;
         let ending = command.result().and_then(|result| result.ok()?.ending?.how);
@@ -114,10 +114,8 @@ async fn wait_or_kill(call: &Call, command: Arc<Command>, until: Until) -> Resul
         }
     }
     let mut guard = KillOnDrop(Some(command.clone()));
-    command.wait(call, until).await.map_err(|error| {
-        let next = "Put the long text in a file with `write`, and name that.".into();
-        if error.is(Code::TooLarge) { Error { next, ..error } } else { error }
-    })?;
+    let next = "Put the long text in a file with `write`, and name that.";
+    command.wait(call, until).await.map_err(|error| advised(error, Code::TooLarge, next))?;
     guard.0 = None;
     Ok(command)
 }
@@ -145,7 +143,7 @@ fn seconds(field: &str, given: f64) -> Result<Duration> {
     })
 }
 
-pub fn wait(given: Option<f64>, usual: Duration) -> Result<Duration> {
+fn wait(given: Option<f64>, usual: Duration) -> Result<Duration> {
     Ok(given.map_or(Ok(usual), |it| seconds("wait_seconds", it))?.min(LONGEST_WAIT))
 }
 

@@ -1,7 +1,6 @@
 //! Where the agent works: a workspace or a branch of it, reached in the agent role.
 
 use std::path::Path;
-use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use execd_client::Client;
@@ -9,9 +8,9 @@ use execd_proto::BranchState::{Aborted, Committed, Committing, Creating, Open, U
 use execd_proto::{Branch, Code, CreateBranch, Narrow, Result, ShowBranch, text};
 use tokio::sync::Mutex;
 
-use crate::Config;
-use crate::access::Operator;
 use crate::command::Commands;
+use crate::operator::Operator;
+use crate::{Config, lock};
 
 /// How often a branch is polled while somebody makes, commits or undoes it.
 const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -108,18 +107,14 @@ impl Session {
     }
 
     fn learn(&self, now: Option<&Branch>) {
-        let mut known = self.known();
+        let mut known = lock(&self.known);
         let before = std::mem::replace(&mut known.branch, now.cloned());
         known.news = before.and_then(|before| news(&before, now)).or(known.news);
     }
 
     /// A line for the next answer, if the person has decided the branch or taken that back.
     pub fn take_news(&self) -> Option<String> {
-        self.known().news.take().map(|news| format!("[{news}]"))
-    }
-
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known).news.take().map(|news| format!("[{news}]"))
     }
 
     pub async fn show(&self, name: &str) -> Result<Option<Branch>> {

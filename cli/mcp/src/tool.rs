@@ -13,7 +13,7 @@ use rmcp::model::{ProgressNotificationParam, ToolAnnotations};
 use rmcp::service::RequestContext;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -75,6 +75,11 @@ impl Call {
         self.client.typed_path(path.as_ref(), &self.session.config.roots)
     }
 
+    /// The client for a path from [`Self::path`]. One that is still absolute means what it does to a command.
+    pub fn client_for(&self, path: &str) -> Client {
+        self.client.in_cell(is_absolute(path))
+    }
+
     pub fn wants_progress(&self) -> bool {
         self.request.meta.get_progress_token().is_some()
     }
@@ -95,25 +100,50 @@ impl Call {
     }
 }
 
+pub fn is_absolute(path: &str) -> bool {
+    execd_proto::path::from_wire(path).is_some_and(|path| path.is_absolute())
+}
+
+/// Gives an error with this code a next move that a model can make.
+pub fn advised(error: Error, code: Code, next: &str) -> Error {
+    if error.is(code) { Error { next: next.into(), ..error } } else { error }
+}
+
+/// A [`Tool`] without its type.
 pub struct Entry {
     pub name: &'static str,
-    pub describe: fn() -> rmcp::model::Tool,
     impact: Impact,
     starts_work: bool,
+    schema: fn(SchemaGenerator) -> Schema,
     run: for<'a> fn(JsonObject, &'a Call) -> BoxFuture<'a, Result<CallToolResponse>>,
 }
 
 pub const fn entry<T: Tool>() -> Entry {
     let (name, impact, starts_work) = (T::NAME, T::IMPACT, T::STARTS_WORK);
-    Entry { name, impact, starts_work, describe: describe::<T>, run: run::<T> }
+    Entry { name, impact, starts_work, schema: SchemaGenerator::into_root_schema_for::<T>, run: run::<T> }
 }
 
 fn run<T: Tool>(arguments: JsonObject, call: &Call) -> BoxFuture<'_, Result<CallToolResponse>> {
-    let parsed = arguments::parse::<T>(arguments, &describe::<T>().input_schema);
+    let parsed = arguments::parse::<T>(arguments);
     async move { parsed?.run(call).await }.boxed()
 }
 
 impl Entry {
+    pub fn describe(&self) -> rmcp::model::Tool {
+        let settings =
+            SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+        let schema = (self.schema)(settings.with_transform(RecursiveTransform(plain)).into_generator());
+        let mut schema = schema.as_object().cloned().unwrap_or_default();
+        schema.remove("title");
+        let description = schema.remove("description").and_then(|it| it.as_str().map(String::from));
+        let hints = ToolAnnotations::new()
+            .read_only(self.impact == Impact::Reads)
+            .destructive(!matches!(self.impact, Impact::Reads | Impact::Asks | Impact::Adds))
+            .idempotent(matches!(self.impact, Impact::Reads | Impact::Replaces))
+            .open_world(self.impact == Impact::Runs);
+        rmcp::model::Tool::new(self.name, description.unwrap_or_default(), schema).with_annotations(hints)
+    }
+
     pub async fn answer(
         &self,
         session: Arc<Session>,
@@ -123,7 +153,8 @@ impl Entry {
         let (cancelled, started, room) = (request.ct.clone(), Instant::now(), session.config.budget + NOTES);
         let mut used = None;
         let work = async {
-            let arguments = params.arguments.take().unwrap_or_default();
+            let given = params.arguments.take().unwrap_or_default();
+            let arguments = arguments::repaired(given, &self.describe().input_schema);
             let client = used.insert(session.client(self.starts_work).await?).clone();
             let call = Call { session: session.clone(), client, params, request, started };
             let result = (self.run)(arguments, &call).await;
@@ -144,7 +175,7 @@ impl Entry {
                 Error::new(Code::Busy, "the call did not finish in time", next).with_effect(effect)
             }
         };
-        let text = budget::clamp(&explain(&error, &session.config.invocation), room).to_string()
+        let text = budget::clamp(&explain(&error, &session.config.invocation), room)
             + &used.as_ref().map(behind).unwrap_or_default();
         let response = CallToolResult::error(vec![ContentBlock::text(text)]).into();
         // Nobody reads the answer to a cancelled call.
@@ -210,22 +241,6 @@ fn explain(error: &Error, invocation: &str) -> String {
     };
     let sides = branch::sides(error);
     text::show_text(&format!("{error}\n{sides}effect: {effect}\nretry: {retry}\nnext: {next}"))
-}
-
-fn describe<T: Tool>() -> rmcp::model::Tool {
-    let settings =
-        SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
-    let schema =
-        settings.with_transform(RecursiveTransform(plain)).into_generator().into_root_schema_for::<T>();
-    let mut schema = schema.as_object().cloned().unwrap_or_default();
-    schema.remove("title");
-    let description = schema.remove("description").and_then(|it| it.as_str().map(String::from));
-    let hints = ToolAnnotations::new()
-        .read_only(T::IMPACT == Impact::Reads)
-        .destructive(!matches!(T::IMPACT, Impact::Reads | Impact::Asks | Impact::Adds))
-        .idempotent(matches!(T::IMPACT, Impact::Reads | Impact::Replaces))
-        .open_world(T::IMPACT == Impact::Runs);
-    rmcp::model::Tool::new(T::NAME, description.unwrap_or_default(), schema).with_annotations(hints)
 }
 
 /// Keeps to the part of JSON Schema that every model's provider takes.
