@@ -10,6 +10,7 @@ mod report;
 mod args;
 mod pager;
 mod policy_flags;
+mod policy_text;
 mod pulling;
 mod secrets;
 mod session;

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use execd_client::Subdirectory;
 use execd_policy::spelling::{self, Spelled};
 use execd_proto::path::{from_wire, to_wire};
-use execd_proto::text::shell_word;
 use execd_proto::{Error, Limits, Policy, Result};
 
 use crate::secrets::{self, Sourced};
@@ -152,24 +151,21 @@ impl PolicyFlags {
         }
 
         policy.history &= !self.no_history;
-        let in_file = policy.limits.unwrap_or_default();
-        let limits = Limits {
-            memory_bytes: self.memory.unwrap_or(in_file.memory_bytes),
-            pids: self.pids.unwrap_or(in_file.pids),
-            cpu_millis: self.cpus.unwrap_or(in_file.cpu_millis),
-            tmp_bytes: self.tmp_size.unwrap_or(in_file.tmp_bytes),
-        };
-        policy.limits = (limits != Limits::default()).then_some(limits);
+        policy.limits = self.limits_over(policy.limits.unwrap_or_default());
         Ok((policy != Policy::default() || !self.policy_file.is_empty()).then_some(policy))
     }
 
     /// The limits that flags set.
     pub fn limits(&self) -> Option<Limits> {
+        self.limits_over(Limits::default())
+    }
+
+    fn limits_over(&self, others: Limits) -> Option<Limits> {
         let limits = Limits {
-            memory_bytes: self.memory.unwrap_or(0),
-            pids: self.pids.unwrap_or(0),
-            cpu_millis: self.cpus.unwrap_or(0),
-            tmp_bytes: self.tmp_size.unwrap_or(0),
+            memory_bytes: self.memory.unwrap_or(others.memory_bytes),
+            pids: self.pids.unwrap_or(others.pids),
+            cpu_millis: self.cpus.unwrap_or(others.cpu_millis),
+            tmp_bytes: self.tmp_size.unwrap_or(others.tmp_bytes),
         };
         (limits != Limits::default()).then_some(limits)
     }
@@ -233,36 +229,6 @@ impl PolicyFlags {
         }
         Ok(Some(policy))
     }
-}
-
-/// The flags that name a policy, without the values of its variables.
-pub fn spell(policy: Policy) -> String {
-    let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = policy.limits.unwrap_or_default();
-    let limit = |limit: u64, show: fn(u64) -> String| (limit != 0).then(|| show(limit)).into_iter().collect();
-    let given = |value: String| Vec::from_iter(Some(value).filter(|it| !it.is_empty()));
-    let lists: [(_, Vec<String>); _] = [
-        ("image", given(policy.image)),
-        ("workdir", given(policy.workdir)),
-        ("user", given(policy.user)),
-        ("allow-read", policy.allow_read),
-        ("allow-write", policy.allow_write),
-        ("allow-net", policy.allow_net),
-        ("allow-port", policy.allow_port.iter().map(u32::to_string).collect()),
-        ("allow-socket", policy.allow_socket),
-        ("allow-device", policy.allow_device),
-        ("secret", policy.secrets),
-        ("set-env", policy.env.into_keys().collect()),
-        ("hide", policy.hide),
-        ("read-only", policy.read_only),
-        ("memory", limit(memory_bytes, spelling::show_size)),
-        ("pids", limit(pids.into(), |pids| pids.to_string())),
-        ("cpus", limit(cpu_millis.into(), |millis| (millis as f64 / 1000.0).to_string())),
-        ("tmp-size", limit(tmp_bytes, spelling::show_size)),
-    ];
-    let git = policy.writable_git_config.then(|| "--allow-git-config".into());
-    let flags =
-        lists.iter().flat_map(|(flag, all)| all.iter().map(move |it| format!("--{flag} {}", shell_word(it))));
-    git.into_iter().chain(flags).collect::<Vec<_>>().join(" ")
 }
 
 /// Another machine resolves its own paths.

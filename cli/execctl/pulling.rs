@@ -1,7 +1,5 @@
 //! Showing how far the host has come with an image, while a call waits for it.
 
-use std::cell::Cell;
-use std::pin::pin;
 use std::time::Duration;
 
 use execd_client::Client;
@@ -12,7 +10,7 @@ use rustix::stdio::stderr;
 use rustix::termios::{isatty, tcgetwinsize};
 use tokio::time::{Instant, sleep};
 
-use crate::terminal;
+use crate::terminal::{self, StatusLine};
 
 const EVERY: Duration = Duration::from_millis(200);
 /// Without a terminal, a smaller pull is not worth a line until it has taken `SLOW`.
@@ -42,37 +40,31 @@ pub fn describe(pull: &PullProgress) -> String {
 /// Waits for `work`, which may pull `image`. A terminal gets one line that changes, and anything else a line for each
 /// quarter of the way. An empty name is no image.
 pub async fn with_progress<T>(host: &Client, image: &str, work: impl Future<Output = T>) -> T {
+    terminal::while_showing(show_progress(host, image), work).await
+}
+
+async fn show_progress(host: &Client, image: &str) {
+    if image.is_empty() {
+        return;
+    }
     // Only the other machine knows where a relative path leads.
     let wanted = ImageName::parse(image).ok().map(|it| it.to_string());
-    let (mut work, shown) = (pin!(work), Cell::new(false));
-    let erase = || _ = shown.take().then(|| terminal::write("\r\x1b[K"));
-    let showing = async {
-        let (started, mut said) = (Instant::now(), None);
-        loop {
-            sleep(EVERY).await;
-            let Ok(listed) = host.call(ListImages { cursor: AFTER_ALL.into() }).await else { return };
-            match listed.pulls.iter().find(|it| wanted.as_ref().is_none_or(|name| *name == it.name)) {
-                None => erase(),
-                Some(pull) if isatty(stderr()) => {
-                    terminal::write(&format!("\r{}\x1b[K", fitted(pull)));
-                    shown.set(true);
+    let (mut line, started, mut said) = (StatusLine::default(), Instant::now(), None);
+    loop {
+        sleep(EVERY).await;
+        let Ok(listed) = host.call(ListImages { cursor: AFTER_ALL.into() }).await else { return };
+        match listed.pulls.iter().find(|it| wanted.as_ref().is_none_or(|name| *name == it.name)) {
+            None => line.erase(),
+            Some(pull) if isatty(stderr()) => line.show(&fitted(pull)),
+            Some(pull) if pull.bytes.max(pull.total_bytes) >= LARGE || started.elapsed() >= SLOW => {
+                let quarter = Some(pull.bytes.saturating_mul(4).checked_div(pull.total_bytes));
+                if std::mem::replace(&mut said, quarter) != quarter {
+                    note!("execctl: {}", describe(pull));
                 }
-                Some(pull) if pull.bytes.max(pull.total_bytes) >= LARGE || started.elapsed() >= SLOW => {
-                    let quarter = Some(pull.bytes.saturating_mul(4).checked_div(pull.total_bytes));
-                    if std::mem::replace(&mut said, quarter) != quarter {
-                        note!("execctl: {}", describe(pull));
-                    }
-                }
-                Some(_) => {}
             }
+            Some(_) => {}
         }
-    };
-    let done = tokio::select! {
-        done = &mut work => done,
-        () = showing, if !image.is_empty() => work.await,
-    };
-    erase();
-    done
+    }
 }
 
 /// A line that wrapped could not be written over, so a long name loses its start.

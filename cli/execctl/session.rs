@@ -10,7 +10,7 @@ use execd_proto::{Call, Error, Open, Policy, Result, SetHistory, Show, path};
 
 use crate::args::Global;
 use crate::report::{self, Print};
-use crate::{policy_flags, pulling};
+use crate::{policy_text, pulling};
 
 pub struct Session {
     /// Bound to the workspace, or to the branch that `--branch` names.
@@ -112,7 +112,7 @@ impl Session {
             .inherited
             .clone()
             .filter(|it| it.secrets.is_empty())
-            .map(policy_flags::spell)
+            .map(policy_text::flags)
             .unwrap_or_default();
         if !flags.is_empty() {
             note!("execctl: joining the cell in use, which has {}", show_line(&flags));

@@ -1,6 +1,5 @@
 //! What is only for a person at a terminal: questions, colour and progress.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::BorrowedFd;
@@ -59,47 +58,68 @@ impl Terminal {
     }
 }
 
+/// A line on stderr that is written over. It is erased when dropped.
+#[derive(Default)]
+pub struct StatusLine {
+    is_shown: bool,
+}
+
+impl StatusLine {
+    pub fn show(&mut self, text: &str) {
+        write(&format!("\r{text}\x1b[K"));
+        self.is_shown = true;
+    }
+
+    pub fn erase(&mut self) {
+        if std::mem::take(&mut self.is_shown) {
+            write("\r\x1b[K");
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        self.erase();
+    }
+}
+
+/// Waits for `work`, and runs `showing` until then.
+pub async fn while_showing<T>(showing: impl Future<Output = ()>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    tokio::select! {
+        done = &mut work => done,
+        () = showing => work.await,
+    }
+}
+
 /// Waits for `work`, showing on a terminal how far the branch's creation, commit, undo or update has come.
 pub async fn with_progress<T>(client: &Client, name: &str, work: impl Future<Output = T>) -> T {
-    progress_while(|_| true, client, name, work).await
+    while_showing(show_progress(client, name, |_| true), work).await
 }
 
 /// The same, for work that goes on to use the terminal once it has made the branch.
 pub async fn with_creation_progress<T>(client: &Client, name: &str, work: impl Future<Output = T>) -> T {
-    progress_while(|state| state == BranchState::Creating, client, name, work).await
+    while_showing(show_progress(client, name, |state| state == BranchState::Creating), work).await
 }
 
-async fn progress_while<T>(
-    lasts: impl Fn(BranchState) -> bool,
-    client: &Client,
-    name: &str,
-    work: impl Future<Output = T>,
-) -> T {
-    let (mut work, shown) = (pin!(work), Cell::new(false));
-    let erase = || _ = shown.take().then(|| write("\r\x1b[K"));
-    let showing = async {
-        tokio::time::sleep(PROGRESS_AFTER).await;
-        while let Ok(branch) = client.call(ShowBranch { name: name.into() }).await
-            && lasts(branch.state())
-        {
-            match branch.progress {
-                Some(Progress { done, total }) => {
-                    let count = if total == 0 { String::new() } else { format!(": {done} of {total} paths") };
-                    let is_open = branch.state() == BranchState::Open;
-                    let doing = if is_open { "updating".into() } else { branch.state().name() };
-                    write(&format!("\r{doing} {name}{count}\x1b[K"));
-                    shown.set(true);
-                }
-                None => erase(),
+async fn show_progress(client: &Client, name: &str, lasts: fn(BranchState) -> bool) {
+    if !isatty(stderr()) {
+        return;
+    }
+    let mut line = StatusLine::default();
+    tokio::time::sleep(PROGRESS_AFTER).await;
+    while let Ok(branch) = client.call(ShowBranch { name: name.into() }).await
+        && lasts(branch.state())
+    {
+        match branch.progress {
+            Some(Progress { done, total }) => {
+                let count = if total == 0 { String::new() } else { format!(": {done} of {total} paths") };
+                let is_open = branch.state() == BranchState::Open;
+                let doing = if is_open { "updating".into() } else { branch.state().name() };
+                line.show(&format!("{doing} {name}{count}"));
             }
-            tokio::time::sleep(PROGRESS_EVERY).await;
+            None => line.erase(),
         }
-        erase();
-    };
-    let done = tokio::select! {
-        done = &mut work => done,
-        () = showing, if isatty(stderr()) => work.await,
-    };
-    erase();
-    done
+        tokio::time::sleep(PROGRESS_EVERY).await;
+    }
 }

@@ -40,6 +40,11 @@ impl Writable {
         })
     }
 
+    /// Whether a cell can change what is at `path`.
+    pub fn has(&self, path: &Path) -> bool {
+        self.around(path).is_some()
+    }
+
     /// Where an absolute path leads, unless a cell could have chosen that.
     pub fn follow(&self, path: &Path) -> Option<PathBuf> {
         let resolved = Resolved::of(path).ok()?;
@@ -58,7 +63,7 @@ impl Writable {
     /// The caller's PATH, without the directories where a cell could put a program.
     pub fn safe_path(&self) -> OsString {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let is_safe = |dir: &PathBuf| dir.is_absolute() && self.around(dir).is_none();
+        let is_safe = |dir: &PathBuf| dir.is_absolute() && !self.has(dir);
         let safe = std::env::join_paths(std::env::split_paths(&path).filter(is_safe)).ok();
         // An empty PATH would mean the current directory.
         safe.filter(|it| !it.is_empty()).unwrap_or("/usr/bin:/bin".into())

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
 
 use execd_proto::text::show_line;
 use execd_proto::{Error, Image, ListImages, ListImagesResult, PullImage, RemoveImage, Result};
 
 use crate::args::Global;
 use crate::pulling::{self, show_bytes};
-use crate::{report, target};
+use crate::{report, show, target};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -72,8 +71,7 @@ fn absolute(name: String) -> Result<String> {
 fn line(image: &Image, width: usize) -> String {
     let (name, id) = (show_line(&image.name), show_line(image.id.get(..12).unwrap_or_default()));
     let layers = if image.layers == 1 { "layer " } else { "layers" };
-    let pulled =
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(image.pulled_ms.max(0) as u64));
+    let pulled = show::time(image.pulled_ms / 1000);
     format!("{name:<width$}  {id}  {:>9}  {:>3} {layers}  {pulled}", show_bytes(image.bytes), image.layers)
 }
 

@@ -119,10 +119,10 @@ async fn status(session: &Session, status: RepoStatus) -> Result<()> {
 
 fn branch(status: &RepoStatusResult) -> String {
     let RepoStatusResult { branch, head, upstream, ahead, behind, .. } = status;
-    let name = match () {
-        _ if branch.is_empty() => "HEAD (no branch)".into(),
-        _ if head.is_empty() => format!("No commits yet on {branch}"),
-        _ if upstream.is_empty() => branch.clone(),
+    let name = match (&**branch, &**head, &**upstream) {
+        ("", _, _) => "HEAD (no branch)".into(),
+        (_, "", _) => format!("No commits yet on {branch}"),
+        (_, _, "") => branch.clone(),
         _ => format!("{branch}...{upstream}"),
     };
     match (ahead, behind) {

@@ -10,7 +10,7 @@ use execd_proto::*;
 
 use crate::args::Global;
 use crate::session::Session;
-use crate::{pulling, report, target};
+use crate::{policy_text, pulling, report, target};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -209,7 +209,7 @@ fn show(workspace: Workspace) -> Result<()> {
         ("backend", workspace.backend),
         ("policy revision", workspace.policy_revision.to_string()),
     ];
-    fields.extend(policy_fields(policy, workspace.env_names));
+    fields.extend(policy_text::fields(policy, workspace.env_names));
     let missing = workspace.missing_secrets.into_iter();
     fields
         .extend(missing.map(|name| ("no value for", format!("{name}; give it with `execctl secret give`"))));
@@ -228,52 +228,6 @@ fn show_usage(HistoryUsage { bytes, budget_bytes, steps, checkpoints }: HistoryU
     let unit = if bytes < 1 << 20 { 1 << 10 } else { 1 << 20 };
     let (bytes, budget) = (show_size(bytes.div_ceil(unit).saturating_mul(unit)), show_size(budget_bytes));
     format!("on, {bytes} of {budget}; steps: {steps}, checkpoints: {checkpoints}")
-}
-
-/// One line for each thing that a policy names.
-fn policy_fields(policy: Policy, env_names: Vec<String>) -> Vec<(&'static str, String)> {
-    let Policy {
-        allow_read,
-        allow_write,
-        writable_git_config,
-        hide,
-        read_only,
-        allow_net,
-        allow_port,
-        allow_socket,
-        allow_device,
-        env: _,
-        limits,
-        history: _,
-        secrets,
-        image,
-        workdir,
-        user: _,
-    } = policy;
-    let Limits { memory_bytes, pids, cpu_millis, tmp_bytes } = limits.unwrap_or_default();
-    let paths = |paths: Vec<String>| paths.iter().map(|path| show_path(path).into()).collect();
-    let limit = |limit: u64, show: fn(u64) -> String| (limit != 0).then(|| show(limit)).into_iter().collect();
-    let given = |value: String| Vec::from_iter(Some(value).filter(|it| !it.is_empty()));
-    let lists: [(_, Vec<String>); _] = [
-        ("image", given(image)),
-        ("workdir", paths(given(workdir))),
-        ("allow read", paths(allow_read)),
-        ("allow write", paths(allow_write)),
-        ("git config", vec![if writable_git_config { "writable" } else { "read-only" }.into()]),
-        ("allow net", allow_net),
-        ("allow port", allow_port.iter().map(u32::to_string).collect()),
-        ("allow socket", paths(allow_socket)),
-        ("allow device", paths(allow_device)),
-        ("secret", secrets),
-        ("hide", hide),
-        ("read-only", paths(read_only)),
-        ("env", env_names),
-        ("memory", limit(memory_bytes, show_size)),
-        ("pids", limit(pids.into(), |pids| pids.to_string())),
-        ("cpus", limit(cpu_millis.into(), |millis| (millis as f64 / 1000.0).to_string())),
-        ("tmp size", limit(tmp_bytes, show_size)),
-    ];
-    lists.into_iter().flat_map(|(name, values)| values.into_iter().map(move |value| (name, value))).collect()
 }
 
 fn list(result: ListWorkspacesResult) -> Result<()> {

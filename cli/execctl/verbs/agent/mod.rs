@@ -4,6 +4,7 @@
 //! execctl, which fills the agent's directory and becomes the agent (`launch`). Its hooks and its requests for access are
 //! execctl too (`inside`), and reach this process's `Server` as a `Message`.
 
+mod ending;
 mod inside;
 mod instructions;
 mod job;
@@ -19,10 +20,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use execd_client::Answer;
-use execd_proto::text::{check_name, show_line};
+use execd_proto::text::check_name;
 use execd_proto::*;
 
+use self::ending::{Ran, conclude};
 pub use self::inside::inside;
 use self::place::Place;
 use self::plan::{Named, Plan};
@@ -30,9 +31,9 @@ use self::profile::{Profile, Source};
 use self::server::Server;
 use super::process::ask::{Asker, AskingAgent};
 use super::process::console::Signals;
-use super::process::exit::{by_signal, exit_as};
+use super::process::exit::by_signal;
 use super::process::follow::{Attachment, Followed, follow};
-use super::process::{denied, held, run, stdio};
+use super::process::{denied, run, stdio};
 use crate::args::Global;
 use crate::report;
 use crate::session::Session;
@@ -126,17 +127,14 @@ impl Agent {
     }
 
     fn check_flags(&self, global: &Global) -> Result<()> {
-        let (message, next) = match () {
-            _ if global.via.is_some() => {
-                ("an agent runs only on this machine", "Leave out --via, and run it there, as with `ssh -t`.")
-            }
-            _ if global.id.is_some() || global.json => {
-                ("an agent takes neither --id nor --json", "Give the agent's own flags after `--`.")
-            }
-            _ if self.in_place && global.branch.is_some() => {
-                ("--in-place takes no --branch", "Leave one of them out.")
-            }
-            _ => return Ok(()),
+        let (message, next) = if global.via.is_some() {
+            ("an agent runs only on this machine", "Leave out --via, and run it there, as with `ssh -t`.")
+        } else if global.id.is_some() || global.json {
+            ("an agent takes neither --id nor --json", "Give the agent's own flags after `--`.")
+        } else if self.in_place && global.branch.is_some() {
+            ("--in-place takes no --branch", "Leave one of them out.")
+        } else {
+            return Ok(());
         };
         Err(Error::invalid(message, next))
     }
@@ -196,70 +194,4 @@ impl Agent {
         }
         Ok(Ran::Ended(answer.into()))
     }
-}
-
-enum Ran {
-    Ended(Box<Answer<ExecResult>>),
-    /// The user was interrupted first, and execctl exits with this code.
-    Left(ExitCode),
-}
-
-/// Says what the agent has left, and has the user decide about it.
-async fn conclude(
-    agent: &str,
-    place: &mut Place,
-    ran: Result<Ran>,
-    signals: &mut Signals,
-) -> Result<ExitCode> {
-    let exit = |ran| match ran {
-        Ran::Ended(answer) => exit_as(answer.result.ending.as_ref()),
-        Ran::Left(code) => Ok(code),
-    };
-    let Place { session, branch: Some(Branch { name, incarnation, .. }), is_users, .. } = place else {
-        return exit(ran?);
-    };
-    session.client = session.client.in_branch("", "");
-    let client = &session.client;
-    let branch = match client.call(ShowBranch { name: name.clone() }).await {
-        Ok(branch) if branch.incarnation == *incarnation && branch.state() == BranchState::Open => branch,
-        // A branch outlasts its host.
-        Err(error) if error.is(Code::Disconnected) => {
-            held::say_kept(session, name);
-            let next = "Start the agent again; it goes on with that branch.";
-            return exit(ran.map_err(|error| Error { next: next.into(), ..error })?);
-        }
-        Err(error) => return Err(error),
-        Ok(_) => {
-            note!("execctl: the branch {name} was decided by another call");
-            return exit(ran?);
-        }
-    };
-    let changes = client.call(Changes { name: name.clone(), summary: true, ..Changes::default() }).await;
-    if changes.as_ref().is_ok_and(holds_no_work) {
-        if !*is_users {
-            client.call(Abort { name: name.clone(), list_changes: true }).await?;
-        }
-        if ran.is_ok() {
-            note!("execctl: {} changed nothing", show_line(agent));
-        }
-        return exit(ran?);
-    }
-    match ran {
-        Ok(Ran::Ended(mut answer)) => {
-            answer.result.branch = Some(branch);
-            held::review_or_keep(session, *answer, signals).await
-        }
-        other => {
-            held::say_kept(session, name);
-            exit(other?)
-        }
-    }
-}
-
-/// An agent may write in the home's cache just by starting.
-fn holds_no_work(changes: &ChangesResult) -> bool {
-    let cache = std::env::home_dir().unwrap_or_default().join(".cache");
-    let is_cached =
-        |change: &PathChange| path::from_wire(&change.path).is_some_and(|it| it.starts_with(&cache));
-    changes.total == 0 && changes.hidden == 0 && changes.handed_on.iter().all(is_cached)
 }

@@ -15,8 +15,8 @@ pub struct Place {
     /// Its client acts in the branch, if there is one.
     pub session: Session,
     pub branch: Option<Branch>,
-    /// The user made the branch, so it stays even if it holds nothing.
-    pub is_users: bool,
+    /// Such a branch stays even if it holds nothing.
+    pub is_made_by_user: bool,
     /// Where commands have the agent's directory.
     pub directory: String,
 }
@@ -38,7 +38,7 @@ impl Place {
             session.client.call(SetHistory { on: true }).await?;
         }
         let directory = session.client.call(lease).await?.directory;
-        Ok(Self { session, branch: None, is_users: false, directory })
+        Ok(Self { session, branch: None, is_made_by_user: false, directory })
     }
 
     /// The branch of `--branch`. Otherwise it is a kept one of the agent's that is free, or else a new one.
@@ -80,8 +80,8 @@ impl Place {
                     }
                     show::not_held(&branch.not_held);
                     session.client = client;
-                    let is_users = kept.is_some() && global.branch.is_some();
-                    return Ok(Self { session, branch: Some(branch), is_users, directory });
+                    let is_made_by_user = kept.is_some() && global.branch.is_some();
+                    return Ok(Self { session, branch: Some(branch), is_made_by_user, directory });
                 }
             }
         }

@@ -138,7 +138,7 @@ impl Plan {
 fn files_of(program: &Path, writable: &Writable) -> Option<PathBuf> {
     let file =
         std::env::split_paths(&writable.safe_path()).map(|dir| dir.join(program)).find(|it| it.is_file())?;
-    let real = writable.follow(&file).filter(|it| writable.check(it, "").is_ok())?;
+    let real = writable.follow(&file).filter(|it| !writable.has(it))?;
     // pnpm, bun and a local npm put a package's dependencies beside it.
     let is_hoisted = real.ancestors().skip(1).take(2).all(|dir| !dir.join("node_modules").exists());
     let packages = real.ancestors().filter(|it| is_hoisted && it.ends_with("node_modules")).last();

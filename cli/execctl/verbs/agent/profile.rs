@@ -110,14 +110,16 @@ impl Source {
             (name.ends_with(".json") || name.ends_with(".toml"))
                 && name.split('/').all(|it| !["", ".."].contains(&it))
         };
-        match () {
-            _ if profile.command.is_empty() => Err(refuse(String::new(), "it has no `command`")),
-            _ if !profile.files.keys().all(is_setting) => Err(refuse(
+        if profile.command.is_empty() {
+            return Err(refuse(String::new(), "it has no `command`"));
+        }
+        if !profile.files.keys().all(is_setting) {
+            return Err(refuse(
                 String::new(),
                 "each of `files` is a .json or .toml file in the agent's directory",
-            )),
-            _ => Ok(profile),
+            ));
         }
+        Ok(profile)
     }
 }
 

@@ -48,8 +48,7 @@ impl Socket {
             let parent = PathBuf::from(parent)
                 .canonicalize()
                 .ok()
-                .filter(|it| it.as_os_str().len() <= MAX_PARENT_BYTES)?;
-            writable.check(&parent, "").ok()?;
+                .filter(|it| it.as_os_str().len() <= MAX_PARENT_BYTES && !writable.has(it))?;
             let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
             let directory =
                 tempfile::Builder::new().prefix("execd-").permissions(private).tempdir_in(parent).ok()?;

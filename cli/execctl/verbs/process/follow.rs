@@ -58,6 +58,16 @@ pub enum Followed {
 pub async fn follow(
     session: &Session,
     action: impl Start,
+    attachment: Attachment<'_>,
+    signals: &mut Signals,
+) -> Result<Followed> {
+    let running = session.client.start(&session.id, action, (!session.id_given).then_some(Duration::ZERO));
+    pass_through(session, running, attachment, signals).await
+}
+
+async fn pass_through(
+    session: &Session,
+    mut running: Running,
     Attachment { sends_stdin, tty, follows_size, asker, cancelled }: Attachment<'_>,
     signals: &mut Signals,
 ) -> Result<Followed> {
@@ -75,8 +85,7 @@ pub async fn follow(
         follows_size,
         cancelled,
     };
-    let (mut running, exists) =
-        (client.start(id, action, (!session.id_given).then_some(Duration::ZERO)), Notify::new());
+    let exists = Notify::new();
     let showing = async {
         while let Some(part) = running.next().await? {
             exists.notify_one();

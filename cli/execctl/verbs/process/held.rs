@@ -134,14 +134,15 @@ impl HeldRun<'_> {
         let is_kept = answer.result.branch.as_ref().is_some_and(|branch| branch.state() == BranchState::Open);
         if let Some(refusal) = answer.result.not_committed.as_mut().filter(|_| is_kept) {
             let is = |code: Code| refusal.code == code.as_str();
-            refusal.next = match () {
-                _ if is(Code::Sensitive) => self.next_steps(" --allow-sensitive"),
+            refusal.next = if is(Code::Sensitive) {
+                self.next_steps(" --allow-sensitive")
+            } else if is(Code::Conflict) && refusal.details.contains_key("path") {
+                self.next_steps(" --force")
+            } else if is(Code::Conflict) || is(Code::Busy) {
                 // A conflict with no path means that the branch's digest changed, which --force does not override.
-                _ if is(Code::Conflict) && refusal.details.contains_key("path") => {
-                    self.next_steps(" --force")
-                }
-                _ if is(Code::Conflict) || is(Code::Busy) => self.next_steps(""),
-                _ => format!("{} The changes are kept in the branch {name}.", refusal.next),
+                self.next_steps("")
+            } else {
+                format!("{} The changes are kept in the branch {name}.", refusal.next)
             };
         }
         let (ending, refusal) = (answer.result.ending.clone(), answer.result.not_committed.clone());

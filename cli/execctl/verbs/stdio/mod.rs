@@ -3,25 +3,23 @@
 //! The caller may be on another machine, so what only this one knows is filled in here: the home and toolchains,
 //! the umask and limits, and where a relative path leads. Everything else passes as it came.
 
+mod localize;
+
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use execd_client::{caller, until_stopped};
-use execd_policy::spelling::{self, Spelled};
-use execd_proto::{Action, Caller, Channel, Code, Effect, Error, MAX_FRAME, Message, Outcome, Policy};
-use execd_proto::{Packet, Reply, Request, Result, stream, text};
+use execd_proto::{Action, Caller, Channel, Code, Effect, Error, MAX_FRAME, Message, Outcome};
+use execd_proto::{Packet, Reply, Request, Result, stream};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::io::{BufReader, Stdout};
 use tokio::sync::{Mutex, watch};
 
+use self::localize::{localize, resolve_image};
 use crate::args::Global;
 use crate::session::Session;
-use crate::target;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -226,35 +224,6 @@ async fn open(global: &Global) -> Result<Session> {
     }
     let next = "Name the workspace in the request, or its directory with -C.";
     Err(Error::invalid("`stdio` was started in a subdirectory of the project", next))
-}
-
-fn localize(directory: Option<&mut String>, policy: &mut Option<Policy>, caller: &mut Option<Caller>) {
-    if caller.as_ref().is_none_or(|caller| caller.env.is_empty()) {
-        let secrets = caller.take().unwrap_or_default().secrets;
-        *caller = target::caller().map(|own| Caller { secrets, ..own });
-    }
-    directory.into_iter().for_each(|path| resolve(path, spelling::path));
-    let Some(Policy { allow_read, allow_write, allow_socket, allow_device, image, .. }) = policy else {
-        return;
-    };
-    resolve_image(image);
-    let paths = [allow_read, allow_write, allow_socket].into_iter().flatten();
-    paths.for_each(|path| resolve(path, spelling::path));
-    allow_device.iter_mut().for_each(|path| resolve(path, spelling::device));
-}
-
-/// Reads a path as a flag's would be read here. One that cannot be is left for the host to refuse.
-fn resolve(path: &mut String, read: fn(&OsStr, &Path) -> Spelled<String>) {
-    let given = text::decode_path(path).filter(|given| !given.starts_with(b"/"));
-    if let Some(Ok(resolved)) = given.map(|given| read(OsStr::from_bytes(&given), Path::new(""))) {
-        *path = resolved;
-    }
-}
-
-fn resolve_image(name: &mut String) {
-    if let Ok(resolved) = execd_policy::image::absolute(name, Path::new("")) {
-        *name = resolved;
-    }
 }
 
 fn until_nobody_reads() {
