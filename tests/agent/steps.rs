@@ -46,6 +46,7 @@ fn the_end_of_a_turn_ends_its_steps_and_an_after_hook_alone_makes_one() {
     let after = r#"touch a; echo '{"tool_name": "Edit", "tool_input": {"file_path": "a"}}' | execctl hook after; touch b"#;
     sandbox.ctl_sh("agent", after).ok();
     step(&sandbox.ctl("--branch sh history").ok(), "Edit a  (ok)  A a");
+    assert!(!sandbox.ctl("--branch sh history").ok().contains("A a, A b"));
 }
 
 #[test]

@@ -73,10 +73,13 @@ fn past_the_budget_the_oldest_steps_go_and_a_checkpoint_stays() {
     let (budget, file) = (place.limit("history_bytes"), place.limit("history_file_bytes"));
     place.step("early", "echo early >a");
     place.ctl("checkpoint kept").ok();
+    let mut long = place.start("long", "true");
     for n in 0..=budget / file {
         place.step(&format!("step{n}"), &format!("echo {n} | tee a >sparse; truncate -s {file} sparse"));
     }
+    long.wait().unwrap();
     assert!(stored_bytes(&place) <= budget);
+    assert_has(place.ctl("rewind --before long").refused("not_found"), &["no longer reaches back"]);
     ["early", "step0"]
         .iter()
         .for_each(|point| _ = place.ctl(&format!("rewind {point}")).refused("not_found"));

@@ -4,26 +4,14 @@ use super::once::{rewind, steps, with_history};
 use super::place::*;
 use crate::harness::*;
 
-/// Starts a command that runs `line`, and then goes on until its stdin is closed.
-fn running(place: &Place, id: &str, line: &str) -> std::process::Child {
-    let mut client = place.client();
-    client.args(["--id", id, "run", "--", "sh", "-c", &format!("{line}; echo; cat")]);
-    let mut child = client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
-    child
-}
-
 #[test]
 fn a_rewind_takes_back_or_keeps_all_of_a_command_whose_changes_another_step_got() {
     each_place("true", |place| {
         let has = |name: &str| place.sh(&format!("test -e {name}")).code == Some(0);
         place.step("earlier", "touch earlier");
-        let two = running(
-            place,
-            "two",
-            "mkfifo /tmp/go /tmp/done; (cat /tmp/go; touch two; echo >/tmp/done) & true",
-        );
-        let one = running(place, "one", "touch one");
+        let two =
+            place.start("two", "mkfifo /tmp/go /tmp/done; (cat /tmp/go; touch two; echo >/tmp/done) & true");
+        let one = place.start("one", "touch one");
         // This ends first, and so gets what `two` writes meanwhile.
         place.step("three", "touch three; : >/tmp/go; cat /tmp/done");
         for mut command in [one, two] {

@@ -41,6 +41,15 @@ impl<'a> Place<'a> {
         self.ctl_sh(&format!("--id {id} run"), &format!("set -e; {line}")).ok()
     }
 
+    /// Starts a command that runs `line`, and then goes on until it is waited for.
+    pub fn start(&self, id: &str, line: &str) -> std::process::Child {
+        let mut client = self.client();
+        client.args(["--id", id, "run", "--", "sh", "-c", &format!("{line}; echo; cat")]);
+        let mut child = client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        child
+    }
+
     #[track_caller]
     pub fn look(&self) -> String {
         self.sh(LOOK).ok()

@@ -25,6 +25,7 @@ mod capture;
 mod changes;
 mod commit;
 mod content;
+mod follow;
 mod history;
 mod home;
 mod ignore;
@@ -85,6 +86,7 @@ pub const LIMITS: &[(&str, u64)] = &[
     ("branch_manifest_bytes", transfer::MAX_LIST_BYTES as u64),
     ("branch_exports", transfer::MAX_EXPORTS as u64),
     ("branch_export_idle_ms", transfer::EXPORT_IDLE.as_millis() as u64),
+    ("mount_point_time", MOUNT_POINT_TIME as u64),
     ("undo_bytes", undo::data::MAX_BYTES),
     ("history_bytes", history::MAX_BYTES),
     ("history_steps", history::MAX_STEPS),

@@ -19,6 +19,7 @@ use super::base::{freeze, image};
 use super::capture::branch::Scan;
 use super::capture::follower::Follower;
 use super::content::Reader;
+use super::follow::{self, Standing};
 use super::history::service::Keeper;
 use super::history::{self, History, Of};
 use super::merge::Plan;
@@ -26,9 +27,8 @@ use super::repository::{self, Direction};
 use super::review::{self, Look, Pages};
 use super::selection::Selection;
 use super::transfer::{self, Exports};
-use super::update::{self, Standing};
 use super::view::View;
-use super::{LIMITS, Layers, changes, commit, undo};
+use super::{LIMITS, Layers, changes, commit, undo, update};
 use crate::context::{Context, blocking};
 use crate::git::GIT;
 use crate::serve::{Service, recall, run};
@@ -226,10 +226,10 @@ async fn fork(committer: Arc<Committer>, it: Fork) -> Result<ForkResult> {
 
 async fn follow(committer: Arc<Committer>, it: Follow) -> Result<FollowResult> {
     // This comes before every action, so it does without a thread when it can.
-    let quick = committer.state.try_lock().ok().and_then(|state| update::follow_quietly(&state));
+    let quick = committer.state.try_lock().ok().and_then(|state| follow::follow_quietly(&state));
     match quick {
         Some(result) => Ok(result),
-        None => committer.with_state(move |state| update::follow(state, it)).await,
+        None => committer.with_state(move |state| follow::follow(state, it)).await,
     }
 }
 

@@ -1,23 +1,19 @@
-//! The `follow` and `update_branch` actions, which merge the workspace's changes into the branch.
+//! The `update_branch` action, and the parts of it that a `follow` uses: merging the workspace's changes into the branch.
 //!
-//! They write through the overlay, so the branch's running commands see ordinary edits. A follow takes only what needs
-//! no merge, and takes nothing if the branch's files and its git state would then disagree.
+//! They are written through the overlay, so the branch's running commands see ordinary edits.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use execd_proto::{
-    Call, Code, Digest, Error, FileKind, Follow, FollowResult, Reply, Result, UpdateBranch, UpdateResult,
-    fresh_id,
-};
+use execd_proto::{Code, Error, FileKind, Result, UpdateBranch, UpdateResult};
 use execd_tree::path::split;
 use execd_tree::snapshot::{FileState, Origin};
 use execd_tree::{Receipt, modified_at};
 use rustix::fs::{AtFlags, OFlags};
 
-use super::apply::{self, retry_races, some_of};
+use super::apply;
 use super::base::Base;
 use super::base::notes::Record;
 use super::capture::branch::Scan;
@@ -25,13 +21,12 @@ use super::capture::workspace::ignored_in;
 use super::content::Reader;
 use super::history::History;
 use super::home::is_home;
-use super::merge::caches::last_built_ns;
 use super::merge::lines::refuse_conflicts;
-use super::merge::{Delta, Fate, Item, Plan, named};
+use super::merge::{Delta, Fate, Plan, named};
 use super::repository::{Direction, Role, role};
 use super::service::State;
 use super::undo::data::UndoData;
-use super::view::{now_ns, stable_ns};
+use super::view::now_ns;
 use crate::context::Context;
 use crate::git::{GIT, in_git_directory};
 use crate::workspace::Workspace;
@@ -39,69 +34,17 @@ use crate::workspace::Workspace;
 /// How long to wait for the owner's git to finish, and from what age its lock is taken for a leftover.
 const GIT_WAIT: Duration = Duration::from_secs(1);
 const STALE_LOCK: Duration = Duration::from_secs(60);
-
-/// Where a branch stands since its last follow.
-#[derive(Default)]
-pub(super) struct Standing {
-    behind: String,
-    /// The branch has changed since, so what was in the way may be gone.
-    pub may_retry: bool,
-    /// When the follow began that asked for the overlay's cache to be dropped.
-    asked_ns: i64,
-}
-
-/// The answer to a follow, if that takes no work.
-pub(super) fn follow_quietly(state: &State) -> Option<FollowResult> {
-    let (State { base, follower, standing, .. }, since) = (state, stable_ns());
-    let is_quiet = follower.is_quiet() && (follower.pending.is_empty() || !standing.may_retry);
-    is_quiet.then(|| {
-        base.advance(since.max(base.since()));
-        FollowResult { stale: false, behind: standing.behind.clone() }
-    })
-}
-
-pub(super) fn follow(state: &mut State, Follow { dropped }: Follow) -> Result<FollowResult> {
-    let base = &*state.base.clone();
-    if dropped {
-        state.follower.is_stale = false;
-        see_live_layer(state, state.standing.asked_ns, false)?;
-    } else {
-        let is_idle = state.follower.is_new || await_git(base);
-        state.standing.asked_ns = now_ns();
-        state.follower.poll(base);
-        if state.follower.is_stale {
-            return Ok(FollowResult { stale: true, behind: String::new() });
-        } else if !is_idle && state.follower.is_dirty() {
-            return Ok(FollowResult { stale: false, behind: GIT_AT_WORK.into() });
-        }
-    }
-    if dropped && state.follower.is_dirty() && !state.follower.is_new && !await_git(base) {
-        return Ok(FollowResult { stale: false, behind: GIT_AT_WORK.into() });
-    }
-    state.standing.may_retry = true;
-    let taken = retry_races(|| take_what_is_clean(state));
-    if dropped && !base.view.is_pinned {
-        outdate_builds(state, || last_built_ns(&base.view.workspace));
-    }
-    tidy(state);
-    state.follower.watch_live(base);
-    state.follower.is_new = false;
-    state.standing = Standing { behind: taken?, ..Standing::default() };
-    Ok(FollowResult { stale: false, behind: state.standing.behind.clone() })
-}
-
-const GIT_AT_WORK: &str = "git is at work in the workspace";
-const MIDWAY: &str = "the workspace is in the middle of a git merge or rebase";
+pub(super) const MIDWAY: &str = "the workspace is in the middle of a git merge or rebase";
 
 /// Whether the plan would bring the owner's unfinished merge or rebase into the branch, with its conflicts.
-fn starts_operation(base: &Base, plan: &Plan) -> bool {
+pub(super) fn starts_operation(base: &Base, plan: &Plan) -> bool {
     let marks = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
     let mut items = marks.iter().filter_map(|name| plan.items.get(&base.view.own_git.join(name)));
     items.any(|it| it.delta.base == Origin::Absent)
 }
 
 /// Waits for the owner's git to finish a checkout or a commit, and says whether it has.
-fn await_git(base: &Base) -> bool {
+pub(super) fn await_git(base: &Base) -> bool {
     let (lock, start) = (base.view.own_git.join("index.lock"), Instant::now());
     loop {
         let Ok(lock) = base.view.workspace.stat(&lock) else { return true };
@@ -114,53 +57,13 @@ fn await_git(base: &Base) -> bool {
 }
 
 /// Call it once the overlay's cache has been dropped, after the time `since`.
-fn see_live_layer(state: &mut State, since: i64, with_conflicts: bool) -> Result<()> {
+pub(super) fn see_live_layer(state: &mut State, since: i64, with_conflicts: bool) -> Result<()> {
     let State { base, live, reader, follower, history, .. } = state;
     history.iter_mut().for_each(History::live_changed);
     live.catch_up(base, reader)?;
     base.note(Record::seen(since.max(base.since())));
     live.hold_git_files(base);
     follower.capture_shadowed(base, reader, with_conflicts)
-}
-
-/// Returns why the branch is behind, or nothing.
-fn take_what_is_clean(state: &mut State) -> Result<String> {
-    let base = &*state.base.clone();
-    let mut plan = plan(state, Direction::Follow)?;
-    for item in plan.items.values_mut().filter(|it| matches!(it.fate, Fate::Combine { .. })) {
-        item.conflict.get_or_insert_default();
-    }
-    let mut unmerged = plan.leave_out_conflicts(|_| true);
-    let ignore = ignored_in(&base.view.workspace);
-    unmerged.retain(|path| ignore.top(path, false).is_none());
-
-    let both_changed = format!("both it and the workspace have changed {}", some_of(&unmerged));
-    let stays = if !plan.git.conflicts.is_empty() {
-        Some("both it and the workspace have changed git's state".into())
-    } else if (plan.git.switched || starts_operation(base, &plan)) && !work(state)?.is_empty() {
-        let is_midway = starts_operation(base, &plan);
-        Some(if is_midway { MIDWAY } else { "the workspace has switched to another git branch" }.into())
-    } else {
-        // The branch's next `git commit -a` would revert what the owner has committed there.
-        (plan.git.moved && !unmerged.is_empty()).then(|| both_changed.clone())
-    };
-    if let Some(why) = stays {
-        hide_additions(base, &plan);
-        return base.save().map(|()| why);
-    }
-    let id = fresh_id();
-    let reply = Reply::new(id.clone(), "follow", Follow::wrap(FollowResult::default()));
-    let receipt =
-        Receipt { id: id.clone(), digest: Digest::of(&Follow::default().into()), reply: Some(reply) };
-    if land(state, &plan, Vec::new(), |_| Ok(receipt))?.is_some() {
-        state.branch_journal.forget(&id);
-    }
-    let unshown = Vec::from_iter(&state.follower.unshown);
-    Ok(match (unmerged.is_empty(), unshown.is_empty()) {
-        (false, _) => both_changed,
-        (_, false) => format!("it lacks what is too large to copy: {}", some_of(&unshown)),
-        _ => String::new(),
-    })
 }
 
 pub(super) fn update(
@@ -206,7 +109,7 @@ pub(super) fn update(
     Ok(result)
 }
 
-fn plan(state: &mut State, direction: Direction) -> Result<Plan> {
+pub(super) fn plan(state: &mut State, direction: Direction) -> Result<Plan> {
     let State { base, follower, reader, git, live, .. } = state;
     follower.capture(base, reader)?;
     live.look_again();
@@ -218,14 +121,14 @@ fn plan(state: &mut State, direction: Direction) -> Result<Plan> {
     Plan::new(base, reader, deltas, direction, git)
 }
 
-/// Applies a plan to the branch, and moves the base with it. `receipt` is told how many paths change. `Some` says that
-/// the base's move is saved.
-fn land(
+/// Applies a plan to the branch, and moves the base with it. `receipt` is told how many paths change. Says whether the
+/// base's move is saved.
+pub(super) fn land(
     state: &mut State,
     plan: &Plan,
     mut records: Vec<Record>,
     receipt: impl FnOnce(usize) -> Result<Receipt>,
-) -> Result<Option<()>> {
+) -> Result<bool> {
     let State { base, follower, branch_journal, branch_dir, meter, history, live, reader, .. } = &mut *state;
     let (mut writes, now) = (apply::writes(base, plan)?, now_ns());
     // With the time of the owner's save, `make` could take a later build in the branch for up to date.
@@ -276,12 +179,12 @@ fn land(
     if writes.iter().any(|it| it.new.is_some() && ignore.top(&it.path, false).is_some()) {
         outdate_builds(state, now_ns);
     }
-    Ok(saved.ok())
+    Ok(saved.is_ok())
 }
 
 /// Gives the present time to each file that differs from the workspace's and is older than the owner's last build.
 /// The branch now has that build, and `make` would take it for one of the branch's own files.
-fn outdate_builds(state: &mut State, built_ns: impl FnOnce() -> i64) {
+pub(super) fn outdate_builds(state: &mut State, built_ns: impl FnOnce() -> i64) {
     let (edited, built_ns) = (work(state).unwrap_or_default(), LazyCell::new(built_ns));
     let (merged, ignore) = (&state.base.view.merged, ignored_in(&state.base.view.workspace));
     let differing = edited.iter().chain(state.follower.pending.values());
@@ -306,26 +209,14 @@ pub(super) fn tidy(State { base, follower, branch_journal, state_dir, .. }: &mut
 }
 
 /// The branch's changes to files that git does not ignore.
-fn work(State { base, live, reader, .. }: &mut State) -> Result<Vec<Delta>> {
+pub(super) fn work(State { base, live, reader, .. }: &mut State) -> Result<Vec<Delta>> {
     let ignore = ignored_in(&base.view.workspace);
     let counts = |path: &Path| !is_home(path) && !path.ends_with(GIT) && !ignore.ignores(path, true);
     Ok(Scan::run(base, live, reader, counts)?.deltas)
 }
 
-/// Takes the workspace's new entries out of a branch that stays behind, where they show through. The base lacks them too,
-/// so this is no change of the branch's, and a later follow brings them.
-fn hide_additions(base: &Base, plan: &Plan) {
-    let is_added = |it: &&Item| {
-        it.delta.base == Origin::Absent && !it.is_implied && role(&it.delta.path) != Role::Object
-    };
-    let shown = plan.items.values().filter(is_added).filter(|it| base.view.shows_through(&it.delta.path));
-    for Item { delta, found, .. } in shown.collect::<Vec<_>>().into_iter().rev() {
-        hide(base, &delta.path, found.is_some_and(|it| it.is_dir()));
-    }
-}
-
 /// Puts a whiteout on an entry of the live layer, if that can be done.
-fn hide(base: &Base, path: &Path, is_dir: bool) {
+pub(super) fn hide(base: &Base, path: &Path, is_dir: bool) {
     let ((dir, name), flags) = (split(path), if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() });
     let dir = base.view.merged.open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY);
     let _ = dir.and_then(|dir| rustix::fs::unlinkat(dir, name, flags));

@@ -19,7 +19,7 @@ use crate::error::Step;
 use crate::layer::{self, Budget, Writer};
 use crate::source::{self, Blobs, Layer, Source};
 use crate::tree::Tree;
-use crate::unpack::{Hashed, hex, sha256, unpack};
+use crate::unpack::{Hashed, sha256, unpack};
 use crate::walk::walk;
 use crate::{Progress, Report, Unpacked};
 
@@ -127,7 +127,7 @@ impl Pull<'_> {
             }
         })?;
         // This is neither a tar file nor a config, so no other kind of image can have the same hash.
-        let id = sha256(format!("dir:{}", hex(hash.finish())).as_bytes());
+        let id = sha256(format!("dir:{}", hex::encode(hash.finish())).as_bytes());
         writer.finish(&self.store.layers, &id)?;
         Ok(Unpacked { layers: vec![id.clone()], id, ..Unpacked::default() })
     }

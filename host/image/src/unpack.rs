@@ -28,12 +28,8 @@ impl<R: Read> Read for Hashed<'_, R> {
     }
 }
 
-pub fn hex(hash: ring::digest::Digest) -> String {
-    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 pub fn sha256(bytes: &[u8]) -> String {
-    hex(ring::digest::digest(&SHA256, bytes))
+    hex::encode(ring::digest::digest(&SHA256, bytes))
 }
 
 pub fn verify(what: &str, expected: &str, found: &str) -> Result<()> {
@@ -98,9 +94,9 @@ fn inflate(layer: &Layer, packed: impl Read, chunks: SyncSender<Vec<u8>>) -> Res
         }
     }
     drop(plain);
-    let outer = hex(outer.finish());
+    let outer = hex::encode(outer.finish());
     layer.blob.digest.iter().try_for_each(|digest| verify("a layer", digest, &outer))?;
-    verify("a layer's content", &layer.diff_id, &if is_packed { hex(inner.finish()) } else { outer })
+    verify("a layer's content", &layer.diff_id, &if is_packed { hex::encode(inner.finish()) } else { outer })
 }
 
 /// The chunks as one stream.

@@ -21,9 +21,10 @@ use execd_tree::parallel::in_batches;
 use execd_tree::path::{as_path, split};
 use execd_tree::snapshot::{FileState, Origin, Snapshot, Store, clone_or_copy};
 use execd_tree::{Meta, Root, modified_at};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode};
 
-use super::freeze::{SNAPSHOT, create, finish, parent, replace_index};
+use super::files::{create, finish, make_dir, make_whiteout, open_dir, parent, replace_index};
+use super::freeze::SNAPSHOT;
 use super::lower::Described;
 use super::notes::{Notes, Record};
 use super::{Base, cannot_use};
@@ -63,21 +64,17 @@ pub(in crate::committer) fn name_of(top: &Path) -> String {
     }
 }
 
-fn open_dir(root: &Root, name: impl AsRef<Path>) -> io::Result<Root> {
-    Ok(root.open_resolved(name.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY)?.into())
-}
-
 fn open_tops(layer: &Root, tops: &[PathBuf]) -> io::Result<Root> {
-    let mut root = open_dir(layer, name_of("".as_ref()))?;
+    let mut root = Root::from(open_dir(layer, name_of("".as_ref()))?);
     for top in tops.iter().skip(1) {
-        open_dir(layer, name_of(top)).into_iter().for_each(|dir| root.graft(top, dir));
+        open_dir(layer, name_of(top)).into_iter().for_each(|dir| root.graft(top, dir.into()));
     }
     Ok(root)
 }
 
 impl Inherited {
     pub fn open(layers: &Root, name: &str, tops: &[PathBuf]) -> io::Result<Self> {
-        let dir = Arc::new(open_dir(layers, name)?);
+        let dir = Arc::new(Root::from(open_dir(layers, name)?));
         let snapshot = Snapshot::open(dir.open_to_read(SNAPSHOT.as_ref())?)?.into();
         Ok(Self { root: open_tops(&dir, tops)?.into(), snapshot, store: Store::new(dir.clone()), dir })
     }
@@ -106,13 +103,13 @@ pub(in crate::committer) fn make(
     let failed = cannot_use("make the fork's layer");
     let start = || {
         fs::mkdirat(layers, &draft, Mode::RWXU)?;
-        let dir = open_dir(layers, &draft)?;
+        let dir = Root::from(open_dir(layers, &draft)?);
         base.view.tops.iter().try_for_each(|top| fs::mkdirat(&dir, name_of(top), Mode::RWXU))?;
         let root = open_tops(&dir, &base.view.tops)?;
         for (path, _) in
             entries.iter().filter(|(_, it)| it.is_placed && it.tip.as_ref().is_some_and(FileState::is_dir))
         {
-            fs::mkdirat(parent(&root, path)?, split(path).1, Mode::RWXU)?;
+            make_dir(&root, path)?;
         }
         Ok((Arc::new(dir), root))
     };
@@ -138,9 +135,8 @@ pub(in crate::committer) fn make(
         let placed = entries.into_iter().filter(|(_, it)| it.is_placed);
         let placed =
             Vec::from_iter(placed.map(|(path, it)| (path, it.tip.unwrap_or_else(|| whiteout.clone()))));
-        // Last and innermost first, since a mode may forbid the rest.
         for (path, state) in placed.iter().rev().filter(|(_, it)| it.is_dir()) {
-            finish(&root.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY)?.into(), state)?;
+            finish(open_dir(&root, path)?, state)?;
         }
         Snapshot::write(&create(&*dir, SNAPSHOT)?, placed, &[])?;
         create(&*dir, BENEATH)?.write_all(beneath.as_bytes())?;
@@ -152,18 +148,16 @@ pub(in crate::committer) fn make(
 impl Entry {
     /// Makes an entry that is no directory.
     fn place(&mut self, base: &Base, root: &Root, path: &Path, locate: &Locate) -> Result<()> {
-        let (name, failed) = (split(path).1, cannot_use("make the fork's layer"));
+        let failed = cannot_use("make the fork's layer");
         let tip = match &mut self.tip {
             _ if !self.is_placed => return Ok(()),
             Some(tip) if tip.is_dir() => return Ok(()),
             Some(tip) => tip,
-            // Beneath a whiteout or a file there is nothing to hide.
-            None => {
-                let hide = |dir| fs::mknodat(dir, name, FileType::CharacterDevice, Mode::empty(), 0);
-                let is_open = root.stat(split(path).0).is_ok_and(|it| it.is_dir());
-                let hidden = is_open.then(|| Ok(hide(parent(root, path)?)?));
-                return hidden.unwrap_or(Ok(())).map_err(failed);
+            None if root.stat(split(path).0).is_ok_and(|it| it.is_dir()) => {
+                return make_whiteout(root, path).map_err(failed);
             }
+            // Beneath a whiteout or a file there is nothing to hide.
+            None => return Ok(()),
         };
         let dir = parent(root, path).map_err(&failed)?;
         if link(base, path, tip, &dir) {

@@ -11,9 +11,8 @@
 //! Whiteouts stand in for opaque xattrs, which under root's overlay only root could set.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use execd_proto::{Code, Error, FileKind, Result};
@@ -21,14 +20,15 @@ use execd_tree::parallel::in_batches;
 use execd_tree::path::{as_path, show, split};
 use execd_tree::snapshot::{FileState, Snapshot, clone_or_copy};
 use execd_tree::{Meta, READ, Root, beneath, modified_at};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, ResolveFlags};
 
+use super::files::{create, finish, make_dir, make_whiteout, open_dir, parent, replace_index};
 use super::{cannot_use, image};
 use crate::committer::apply::Meter;
 use crate::committer::capture::workspace::{BUDGET, Capture, Found, Size, Uncopied};
 use crate::committer::content;
 use crate::committer::repository::TRANSIENT;
-use crate::committer::view::{View, is_stable, now_ns};
+use crate::committer::view::{View, is_stable};
 use crate::git::{GIT, in_git_directory, index};
 
 pub(super) const SNAPSHOT: &str = "snapshot";
@@ -42,8 +42,7 @@ pub(in crate::committer) fn open(layers: &Root, name: &str) -> io::Result<(Root,
 }
 
 fn open_pair(layers: &Root, layer: &Path, names: [&str; 2]) -> io::Result<Root> {
-    let [tree, git] =
-        names.map(|it| layers.open_resolved(&layer.join(it), OFlags::RDONLY | OFlags::DIRECTORY));
+    let [tree, git] = names.map(|it| open_dir(layers, layer.join(it)));
     let mut root = Root::from(tree?);
     git.into_iter().for_each(|git| root.graft(GIT, git.into()));
     Ok(root)
@@ -119,7 +118,7 @@ fn build(
     let entry = |it: Found| Copy { path: it.path, original: it.now.map(|it| (it, it.into())), copy: None };
     let (dirs, mut others): (Vec<_>, Vec<_>) = found.into_iter().map(entry).partition(Copy::is_dir);
     for dir in &dirs {
-        fs::mkdirat(parent(&frozen, &dir.path)?, split(&dir.path).1, Mode::RWXU)?;
+        make_dir(&frozen, &dir.path)?;
         meter.count();
     }
     in_batches(&mut others, |batch| {
@@ -140,9 +139,8 @@ fn build(
     } else {
         seal(view, &frozen, &open_pair(layers, draft, SEALS)?, &dirs, &live)?;
     }
-    // Last and innermost first, since a mode may forbid the rest.
     for Copy { path, original, .. } in dirs.iter().rev() {
-        let dir = File::from(frozen.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY)?);
+        let dir = open_dir(&frozen, path)?;
         original.iter().try_for_each(|(_, state)| finish(&dir, state))?;
     }
     entries.extend(dirs.into_iter().chain(others).filter_map(|it| Some((it.path, it.original?.1))));
@@ -198,19 +196,6 @@ impl Copy {
     }
 }
 
-pub(super) fn parent(root: &Root, path: &Path) -> io::Result<OwnedFd> {
-    Ok(root.open_resolved(split(path).0, OFlags::PATH | OFlags::DIRECTORY)?)
-}
-
-pub(super) fn create(dir: impl AsFd, name: impl AsRef<Path>) -> io::Result<File> {
-    super::notes::create(dir, name, OFlags::EXCL)
-}
-
-pub(super) fn finish(copy: &File, FileState { mode, modified_ns, .. }: &FileState) -> io::Result<()> {
-    fs::futimens(copy, &modified_at(*modified_ns))?;
-    Ok(fs::fchmod(copy, Mode::from_raw_mode(*mode))?)
-}
-
 /// Gives git's index the stat data of the copies. Otherwise each branch's first `git status` would read every file.
 fn refresh_index(view: &View, frozen: &Root, copies: &[Copy]) -> io::Result<()> {
     let pairs = copies.iter().filter_map(|it| Some((it.path.as_os_str(), (it.original.as_ref()?, it.copy?))));
@@ -223,30 +208,17 @@ fn refresh_index(view: &View, frozen: &Root, copies: &[Copy]) -> io::Result<()> 
     refreshed.map_or(Ok(()), |bytes| replace_index(frozen, &path, &bytes, state))
 }
 
-pub(super) fn replace_index(layer: &Root, path: &Path, bytes: &[u8], state: &FileState) -> io::Result<()> {
-    let dir = parent(layer, path)?;
-    fs::unlinkat(&dir, "index", AtFlags::empty())?;
-    let mut file = create(dir, "index")?;
-    file.write_all(bytes).and_then(|()| finish(&file, &FileState { modified_ns: now_ns(), ..state.clone() }))
-}
-
 /// Shuts the live layer out of every frozen directory that has nothing live beneath it.
 fn seal(view: &View, frozen: &Root, seals: &Root, dirs: &[Copy], live: &[PathBuf]) -> io::Result<()> {
     let mut open: BTreeSet<&Path> = live.iter().flat_map(|it| it.ancestors().skip(1)).collect();
     open.extend(view.tops.iter().filter(|it| !crate::committer::home::is_home(it)).map(PathBuf::as_path));
-    let whiteout = |path: &Path| match fs::mknodat(
-        parent(seals, path)?,
-        split(path).1,
-        FileType::CharacterDevice,
-        Mode::empty(),
-        0,
-    ) {
-        Err(rustix::io::Errno::EXIST) => Ok(()),
-        made => io::Result::Ok(made?),
+    let whiteout = |path: &Path| match make_whiteout(seals, path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made,
     };
     for Copy { path, .. } in dirs.iter().filter(|it| open.contains(split(&it.path).0)) {
         match open.contains(&**path) {
-            true => fs::mkdirat(parent(seals, path)?, split(path).1, Mode::RWXU)?,
+            true => make_dir(seals, path)?,
             false => whiteout(path)?,
         }
     }

@@ -2,19 +2,18 @@
 //!
 //! On the image, that copy shows the root as it was, whatever is done in the workspace later.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use execd_proto::{Code, Error, FileKind, Result};
 use execd_tree::parallel::in_batches;
-use execd_tree::path::split;
 use execd_tree::{Meta, Root};
-use rustix::fs::{self, FileType, Mode, OFlags, XattrFlags};
+use rustix::fs::{self, Mode, XattrFlags};
 
+use super::files::{create, finish, make_dir, make_whiteout, open_dir, parent};
 use super::fork::name_of;
-use super::freeze::{copy_entry, create, finish, parent};
+use super::freeze::copy_entry;
 use crate::committer::capture::workspace::{BUDGET, Size};
 use crate::committer::view::{Budget, View, stable_ns};
 
@@ -76,16 +75,15 @@ impl<'a> Changes<'a> {
     }
 
     pub fn copy(mut self, layers: &Root, layer: &Path) -> io::Result<()> {
-        let open = |root: &Root, path: &Path| root.open_resolved(path, OFlags::RDONLY | OFlags::DIRECTORY);
         let stamp = self.stamp.take();
         create(layers, self.stamp_in(layer))?.write_all(&stamp.unwrap_or_default())?;
         fs::mkdirat(layers, layer.join(&self.name), Mode::RWXU)?;
-        let (upper, copy) = (self.upper, Root::from(open(layers, &layer.join(&self.name))?));
+        let (upper, copy) = (self.upper, Root::from(open_dir(layers, layer.join(&self.name))?));
         let (dirs, mut others): (Vec<_>, Vec<_>) = self.entries.into_iter().partition(|(_, it)| it.is_dir());
         for (path, _) in &dirs {
-            fs::mkdirat(parent(&copy, path)?, split(path).1, Mode::RWXU)?;
-            if open(upper, path).is_ok_and(|dir| is_opaque(&dir)) {
-                fs::fsetxattr(open(&copy, path)?, OPAQUE, b"y", XattrFlags::empty())?;
+            make_dir(&copy, path)?;
+            if open_dir(upper, path).is_ok_and(|dir| is_opaque(&dir)) {
+                fs::fsetxattr(open_dir(&copy, path)?, OPAQUE, b"y", XattrFlags::empty())?;
             }
         }
         in_batches(&mut others, |batch| {
@@ -98,20 +96,11 @@ impl<'a> Changes<'a> {
                 // What cannot be read must still hide the image's file.
                 match copied.transpose()? {
                     Some(true) => Ok(()),
-                    _ => io::Result::Ok(fs::mknodat(
-                        to,
-                        split(path).1,
-                        FileType::CharacterDevice,
-                        Mode::empty(),
-                        0,
-                    )?),
+                    _ => make_whiteout(&copy, path),
                 }
             })
         })?;
-        // Last and innermost first, since a mode may forbid the rest.
-        dirs.iter()
-            .rev()
-            .try_for_each(|(path, meta)| finish(&File::from(open(&copy, path)?), &(*meta).into()))
+        dirs.iter().rev().try_for_each(|(path, meta)| finish(open_dir(&copy, path)?, &(*meta).into()))
     }
 }
 

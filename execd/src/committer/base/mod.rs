@@ -3,14 +3,16 @@
 //! For a frozen path that is the snapshot's entry, unless a follow, an update or a partial commit has moved it since.
 //! A live path has no entry until the branch touches it, and `live` then notes one.
 
+pub mod files;
 pub mod fork;
 pub mod freeze;
 pub mod image;
 pub mod live;
 mod lower;
+mod noted;
 pub mod notes;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::ops::Bound;
@@ -20,14 +22,14 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 use execd_proto::{Code, Error, Result};
 use execd_tree::Root;
 use execd_tree::parallel::lock;
-use execd_tree::path::{as_path, split};
 use execd_tree::snapshot::{FileState, Origin, Snapshot, Store};
 
 use self::lower::Described;
+use self::noted::Noted;
 use self::notes::{Notes, Record};
 use crate::committer::content;
 use crate::committer::home::is_home;
-use crate::committer::view::{Budget, View};
+use crate::committer::view::View;
 
 pub(in crate::committer) struct Base {
     pub view: View,
@@ -37,65 +39,6 @@ pub(in crate::committer) struct Base {
     state_dir: Arc<Root>,
     notes: Mutex<Notes>,
     noted: RwLock<Noted>,
-}
-
-/// What the notes come to.
-#[derive(Default)]
-struct Noted {
-    /// By directory, then by name.
-    origins: HashMap<OsString, BTreeMap<OsString, Origin>>,
-    live: BTreeSet<PathBuf>,
-    complete: HashSet<PathBuf>,
-    since: Option<i64>,
-    marked: bool,
-    budget: Budget,
-}
-
-impl Noted {
-    fn take(&mut self, record: Record) {
-        let path = PathBuf::from(as_path(&record.path));
-        match record {
-            Record { since: Some(since), .. } => self.since = Some(since),
-            Record { marked: true, .. } => self.marked = true,
-            Record { live: Some(is_live), .. } => self.set_live(path, is_live),
-            Record { complete: true, .. } => _ = self.complete.insert(path),
-            record => {
-                let origin = record.into_origin();
-                // The branch has a whiteout or an entry of its own there, which hides the live layer for good.
-                let is_hidden = |top: &&PathBuf| {
-                    origin == Origin::Absent || (**top != path && !may_hold_entries(&origin))
-                };
-                let tops = self.live.range(path.clone()..).take_while(|top| top.starts_with(&path));
-                tops.filter(is_hidden)
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|top| self.set_live(top, false));
-                let (dir, name) = split(&path);
-                let origins = self.origins.entry(dir.into()).or_default();
-                if origins.insert(name.into(), origin).is_none() {
-                    let _ = self.budget.spend(&path);
-                }
-            }
-        }
-    }
-
-    /// Either way, what was recorded of that tree no longer holds.
-    fn set_live(&mut self, top: PathBuf, is_live: bool) {
-        self.origins.get_mut(split(&top).0.as_os_str()).map(|names| names.remove(split(&top).1));
-        self.origins.retain(|dir, _| !Path::new(dir).starts_with(&top));
-        self.complete.retain(|dir| !dir.starts_with(&top));
-        _ = if is_live { self.live.insert(top) } else { self.live.remove(&top) };
-    }
-
-    fn get(&self, path: &Path) -> Option<&Origin> {
-        self.origins.get(path.parent()?.as_os_str())?.get(path.file_name()?)
-    }
-
-    fn all(&self) -> impl Iterator<Item = (PathBuf, &Origin)> {
-        let dirs = self.origins.iter();
-        dirs.flat_map(|(dir, names)| names.iter().map(move |(name, it)| (Path::new(dir).join(name), it)))
-    }
 }
 
 impl Base {
@@ -157,8 +100,7 @@ impl Base {
 
     /// Whether the branch sees this path in the live layer.
     pub fn is_live(&self, path: &Path) -> bool {
-        let noted = self.noted();
-        path.ancestors().any(|it| noted.live.contains(it))
+        self.noted().is_live(path)
     }
 
     /// The tops of the live trees beneath a directory.
@@ -172,8 +114,7 @@ impl Base {
     pub fn leads_to_live(&self, path: &Path) -> bool {
         let noted = self.noted();
         let mut from = noted.live.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
-        from.next().is_some_and(|it| it.starts_with(path))
-            || path.ancestors().any(|it| noted.live.contains(it))
+        from.next().is_some_and(|it| it.starts_with(path)) || noted.is_live(path)
     }
 
     /// Whether the frozen layer keeps the workspace's new entries in this directory from showing through.
@@ -283,9 +224,8 @@ impl Base {
     pub fn collect(&self, wanted: impl FnOnce() -> Vec<Vec<u8>>) {
         let (mut notes, noted) = (lock(&self.notes), self.noted());
         if notes.is_long() {
-            let is_live = |path: &Path| path.ancestors().any(|it| noted.live.contains(it));
             let says_more = |(path, origin): &(PathBuf, &Origin)| {
-                **origin != Origin::Absent || is_live(path) || self.frozen(path) != Ok(None)
+                **origin != Origin::Absent || noted.is_live(path) || self.frozen(path) != Ok(None)
             };
             let once_live = self.snapshot.iter().flat_map(|it| &it.snapshot.left_out);
             let tops =

@@ -6,7 +6,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -14,7 +13,9 @@ use execd_proto::Message;
 use execd_tree::Root;
 use execd_tree::path::to_bytes;
 use execd_tree::snapshot::{FileState, Origin};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, OFlags};
+
+use super::files::open_own;
 
 const FILE: &str = "notes";
 const NEXT_FILE: &str = "notes.new";
@@ -102,7 +103,7 @@ pub(in crate::committer) struct Notes {
 impl Notes {
     /// Reads up to the first incomplete record. `has_landed` tells of a transaction's id.
     pub fn open(dir: &Root, has_landed: impl Fn(&str) -> bool) -> io::Result<(Self, Vec<Record>)> {
-        let (mut file, mut stored) = (create(dir, FILE, OFlags::empty())?, Vec::new());
+        let (mut file, mut stored) = (open_own(dir, FILE, OFlags::empty())?, Vec::new());
         file.read_to_end(&mut stored)?;
         let (mut records, mut unsaved, mut length, mut batch) = (Vec::new(), Vec::new(), 0, None);
         match stored.strip_prefix(MAGIC) {
@@ -168,23 +169,14 @@ impl Notes {
 
     /// Replaces the file with one that has only these records. If that fails, the old one stays in use.
     pub fn rewrite(&mut self, dir: &Root, records: &[Record]) -> io::Result<()> {
-        let (mut file, bytes) = (create(dir, NEXT_FILE, OFlags::TRUNC)?, [MAGIC, &encode(records)].concat());
+        let (mut file, bytes) =
+            (open_own(dir, NEXT_FILE, OFlags::TRUNC)?, [MAGIC, &encode(records)].concat());
         file.write_all(&bytes)?;
         fs::renameat(dir, NEXT_FILE, dir, FILE)?;
         let length = bytes.len() as u64;
         *self = Self { file, length, rewrite_at: 2 * length + SLACK, unsaved: Vec::new(), proposed: 0 };
         Ok(())
     }
-}
-
-/// Opens a file of the committer's own, and makes it if it is missing.
-pub(in crate::committer) fn create(
-    dir: impl AsFd,
-    name: impl AsRef<Path>,
-    flags: OFlags,
-) -> io::Result<File> {
-    let flags = flags | OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(fs::openat(dir, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
 fn encode<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<u8> {

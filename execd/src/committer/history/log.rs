@@ -2,8 +2,7 @@
 //!
 //! A record is appended once the contents that it names are in the store, and only then takes effect in memory.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
@@ -12,18 +11,18 @@ use std::path::{Path, PathBuf};
 use execd_proto::Message;
 use execd_proto::step::Kind;
 use execd_tree::Root;
-use execd_tree::path::{as_path, is_in_image, split, to_bytes};
-use execd_tree::snapshot::{FileState, on_disk};
+use execd_tree::path::{as_path, to_bytes};
+use execd_tree::snapshot::FileState;
 use rustix::fs::{self, OFlags};
 
-use super::coverage::{is_same, is_uncovered};
-use crate::committer::base::notes::{self, SLACK, create};
+use super::coverage::is_same;
+use super::head::{Head, stored_size, weight};
+use crate::committer::base::files::open_own;
+use crate::committer::base::notes::{self, SLACK};
 
 const FILE: &str = "log";
 const NEXT_FILE: &str = "log.new";
 const MAGIC: &[u8] = b"execd history 1\n";
-/// A path counts once more for each time that it is this long.
-const PATH_UNIT: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
@@ -99,18 +98,6 @@ pub(super) struct Record {
     pub dropped: Vec<Vec<u8>>,
 }
 
-/// What was at each path at the last capture. In place that is the whole workspace. On a branch it is what may differ
-/// from the lower layers, with `None` for a deletion.
-#[derive(Default)]
-pub(super) struct Head {
-    dirs: HashMap<OsString, BTreeMap<OsString, Option<FileState>>>,
-    keeps_deletions: bool,
-    /// What exists and is not covered.
-    pub uncovered: BTreeSet<PathBuf>,
-    pub paths: u64,
-    pub bytes: u64,
-}
-
 /// What the budget bounds.
 #[derive(Default)]
 pub(super) struct Usage {
@@ -132,14 +119,6 @@ pub(super) struct Log {
     /// Never captured, with all beneath them.
     pub dropped: BTreeSet<PathBuf>,
     pub usage: Usage,
-}
-
-pub(super) fn weight(path: &Path) -> u64 {
-    1 + (path.as_os_str().len() / PATH_UNIT) as u64
-}
-
-pub(super) fn stored_size(state: Option<&FileState>) -> u64 {
-    state.filter(|it| it.is_file()).map_or(0, |it| on_disk(it.size))
 }
 
 impl Change {
@@ -177,42 +156,6 @@ pub(super) fn sum<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Vec<Change> 
     sums.into_values().filter(|it| it.before.is_some() || it.after.is_some()).collect()
 }
 
-impl Head {
-    pub fn get(&self, path: &Path) -> Option<&Option<FileState>> {
-        self.dirs.get(path.parent()?.as_os_str())?.get(path.file_name()?)
-    }
-
-    pub fn children(&self, dir: &Path) -> impl Iterator<Item = (&OsString, &Option<FileState>)> {
-        self.dirs.get(dir.as_os_str()).into_iter().flatten()
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = (PathBuf, &Option<FileState>)> {
-        let dirs = self.dirs.iter();
-        dirs.flat_map(|(dir, names)| names.iter().map(move |(name, it)| (Path::new(dir).join(name), it)))
-    }
-
-    fn set(&mut self, path: &Path, state: Option<FileState>) {
-        self.forget(path);
-        self.uncovered.extend(state.as_ref().filter(|it| is_uncovered(it)).map(|_| path.into()));
-        if state.is_some() || self.keeps_deletions || is_in_image(path) {
-            (self.paths, self.bytes) = (self.paths + weight(path), self.bytes + stored_size(state.as_ref()));
-            self.dirs.entry(split(path).0.into()).or_default().insert(split(path).1.into(), state);
-        }
-    }
-
-    pub fn forget(&mut self, path: &Path) {
-        let (dir, name) = split(path);
-        let Some(names) = self.dirs.get_mut(dir.as_os_str()) else { return };
-        if let Some(old) = names.remove(name) {
-            self.uncovered.remove(path);
-            (self.paths, self.bytes) = (self.paths - weight(path), self.bytes - stored_size(old.as_ref()));
-        }
-        if names.is_empty() {
-            self.dirs.remove(dir.as_os_str());
-        }
-    }
-}
-
 impl Usage {
     fn count<'a>(&mut self, states: impl IntoIterator<Item = &'a FileState>) {
         for state in states {
@@ -232,7 +175,7 @@ impl Usage {
 impl Log {
     /// Reads up to the first incomplete record.
     pub fn open(dir: &Root, is_of_branch: bool) -> io::Result<Self> {
-        let (mut file, mut stored) = (create(dir, FILE, OFlags::empty())?, Vec::new());
+        let (mut file, mut stored) = (open_own(dir, FILE, OFlags::empty())?, Vec::new());
         file.read_to_end(&mut stored)?;
         if stored.len() < MAGIC.len() && MAGIC.starts_with(&stored) {
             stored = MAGIC.into();
@@ -241,7 +184,7 @@ impl Log {
         let why = "the history is not of version 1; use the execd that wrote it";
         let mut rest = stored.strip_prefix(MAGIC).ok_or_else(|| io::Error::other(why))?;
         let (steps, open, dropped, usage) = Default::default();
-        let head = Head { keeps_deletions: is_of_branch, ..Head::default() };
+        let head = Head::new(is_of_branch);
         let mut log = Self { file, length: 0, rewrite_at: 0, steps, open, head, dropped, usage };
         loop {
             log.length = (stored.len() - rest.len()) as u64;
@@ -291,25 +234,20 @@ impl Log {
 
     /// Every state whose content is still needed.
     pub fn states(&self) -> impl Iterator<Item = &FileState> {
-        self.head
-            .dirs
-            .values()
-            .flat_map(BTreeMap::values)
-            .flatten()
-            .chain(self.steps.iter().flat_map(Step::states))
+        self.head.states().chain(self.steps.iter().flat_map(Step::states))
     }
 
     /// Call it after taking anything out.
     pub fn recount(&mut self) {
         let mut usage = Usage::default();
-        usage.count(self.head.dirs.values().flat_map(BTreeMap::values).flatten());
+        usage.count(self.head.states());
         self.steps.iter().for_each(|step| usage.count_step(step));
         self.usage = usage;
     }
 
     /// Replaces the file with one that says what is in memory. If that fails, the old one stays in use.
     pub fn rewrite(&mut self, dir: &Root) -> io::Result<()> {
-        let mut out = io::BufWriter::new(create(dir, NEXT_FILE, OFlags::TRUNC)?);
+        let mut out = io::BufWriter::new(open_own(dir, NEXT_FILE, OFlags::TRUNC)?);
         out.write_all(MAGIC)?;
         let steps = self.steps.iter().map(|it| Record { step: Some(it.clone()), ..Record::default() });
         let open = self.open.iter().map(|it| Record { opened: Some(it.clone()), ..Record::default() });

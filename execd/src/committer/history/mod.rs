@@ -10,6 +10,7 @@ mod capture;
 mod checkouts;
 mod coverage;
 pub mod fork;
+mod head;
 mod image;
 mod log;
 mod past;

@@ -18,7 +18,6 @@ use super::layout::{Part, place};
 use super::refs::{Value, is_ref_name};
 use super::scratch::Scratch;
 use super::sides::{Sides, Three};
-use super::staging::hex;
 use super::{Git, Merge, Outcome, Repository};
 use crate::git::GIT;
 use crate::git::index::{Index, Staged, Stat};
@@ -132,7 +131,7 @@ pub(in crate::committer) fn bundle(
     let [mut tips, known] = ends(&moves);
     let scratch = repository.scratch(&repository.null_id()?)?;
     bundled.commits = scratch.count_commits(&tips, &known)?;
-    tips.extend(staged[1].iter().filter(|it| it.needs_object()).map(|it| hex(&it.id)));
+    tips.extend(staged[1].iter().filter(|it| it.needs_object()).map(|it| hex::encode(&it.id)));
     let objects = scratch.walk("--objects", &tips, &known)?.output()?;
     refuse_hidden(common, &objects, path_rules)?;
     if !objects.is_empty() {

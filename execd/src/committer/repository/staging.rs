@@ -17,10 +17,6 @@ pub(super) fn staged(files: &Three<Option<Vec<u8>>>) -> Three<Option<blake3::Has
     files.map(|file| file.as_deref().map(|it| index::fingerprint(it).unwrap_or_else(|| blake3::hash(it))))
 }
 
-pub(super) fn hex(id: &[u8]) -> String {
-    id.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// Takes the entries for `path`, one for each stage, from the front.
 fn take<'a>(entries: &mut &'a [Staged], path: &[u8]) -> &'a [Staged] {
     let count = entries.iter().take_while(|it| it.path == path).count();
@@ -162,7 +158,7 @@ impl Repository<'_> {
                 None
             }
             None => {
-                let ids = [target, base, source].map(|it| hex(&it.id));
+                let ids = [target, base, source].map(|it| hex::encode(&it.id));
                 let id = self.scratch(&ids[0])?.merge_blobs(&ids)?;
                 self.needed.extend(id.clone().map(|id| (id, file.into())));
                 id.and_then(|id| {
@@ -182,7 +178,7 @@ impl Repository<'_> {
                 BY_HAND,
             );
         } else if entry.needs_object() {
-            self.bring(&hex(&entry.id), file);
+            self.bring(&hex::encode(&entry.id), file);
         }
     }
 }

@@ -14,7 +14,6 @@ use super::bundle::{Bundle, HEAD, Moves, ends};
 use super::refs::{Value, is_ref_name};
 use super::scratch::failed;
 use super::sides::{MAX_BYTES, Sides};
-use super::staging::hex;
 use super::{Direction, Git, Merge, Outcome, Repository};
 use crate::committer::content::Location;
 use crate::git::index::{Index, MAX_INDEX};
@@ -125,7 +124,7 @@ impl Repository<'_> {
         }
         // A pack is named for the checksum that it ends with.
         let length = like.len() as u64 / 2;
-        let name = hex(&read_range(&file, size.saturating_sub(length), length).map_err(unreadable)?);
+        let name = hex::encode(&read_range(&file, size.saturating_sub(length), length).map_err(unreadable)?);
         let (path, scratch) =
             (self.common.join(format!("objects/pack/pack-{name}.pack")), self.scratch(&like)?);
         add(path.clone(), pack)?;

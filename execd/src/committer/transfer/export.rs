@@ -12,12 +12,12 @@ use execd_tree::Root;
 use execd_tree::errors::{os_error, path_error};
 use execd_tree::path::{show, staged_name};
 use execd_tree::snapshot::{FileState, Origin};
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags};
 
 use super::manifest;
 use super::scope::{Crossing, crossing, from_home, image_of};
 use super::stream::{Carried, End, MAX_STREAM, Writer};
-use crate::committer::base::{Base, cannot_use};
+use crate::committer::base::{Base, cannot_use, files};
 use crate::committer::capture::branch::Scan;
 use crate::committer::changes::Change;
 use crate::committer::content::Reader;
@@ -229,10 +229,10 @@ fn write_entry(stream: &mut Writer, base: &Base, reader: &Reader, delta: &Delta)
 }
 
 fn unnamed_file(dir: &Root) -> io::Result<File> {
-    let (name, flags) = (staged_name(), OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC);
-    let file = fs::openat(dir, &name, flags, Mode::RUSR | Mode::WUSR)?;
+    let name = staged_name();
+    let file = files::create(dir, &name)?;
     fs::unlinkat(dir, &name, AtFlags::empty())?;
-    Ok(file.into())
+    Ok(file)
 }
 
 fn unwritten(error: io::Error) -> Error {

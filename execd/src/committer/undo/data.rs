@@ -2,28 +2,29 @@
 
 use std::fs::File;
 use std::io::{self, Write as _};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use execd_proto::{Code, Error, FileKind, Message, Reply, Result};
 use execd_tree::Root;
 use execd_tree::path::{as_path, show, to_bytes};
 use execd_tree::snapshot::{FileState, Origin, clone_or_copy, on_disk};
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Mode};
 
 use crate::committer::apply::{Meter, Retime, Write};
-use crate::committer::base::Base;
 use crate::committer::base::live::packed_refs;
 use crate::committer::base::notes::Record;
+use crate::committer::base::{Base, files};
 use crate::committer::content::{self, Location, Reader};
 use crate::committer::merge::Plan;
 use crate::ledger::Ledger;
 
 /// The most that one commit keeps of replaced and deleted files.
 pub(in crate::committer) const MAX_BYTES: u64 = 1 << 30;
-/// A file takes whole blocks on disk, however little it holds.
 const LIST: &str = "list";
 const MAGIC: &[u8] = b"execd undo 1\n";
+const UNDONE_BY: &str = "undone-by";
+const BY_HAND: &str = "Put the files back by hand, or from git.";
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(in crate::committer) struct List {
@@ -57,7 +58,7 @@ pub(in crate::committer) struct UndoData {
     pub earlier: u32,
 }
 
-/// Why a commit cannot be undone.
+/// The error says why the commit cannot be undone.
 type Kept<T> = std::result::Result<T, String>;
 
 impl UndoData {
@@ -221,14 +222,9 @@ impl UndoData {
     }
 
     fn create(&self, name: &str) -> io::Result<File> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let path: &Path = &self.dir().join(name);
-        Ok(fs::openat(&self.state_dir, path, flags, Mode::RUSR | Mode::WUSR)?.into())
+        files::create(&self.state_dir, self.dir().join(name))
     }
 }
-
-const UNDONE_BY: &str = "undone-by";
-const BY_HAND: &str = "Put the files back by hand, or from git.";
 
 pub(in crate::committer) fn nothing_kept() -> Error {
     Error::new(Code::NotFound, "nothing is kept with which to undo a commit of this branch", BY_HAND)

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use execd_proto::Result;
 
-use super::plan::Conflict;
+use super::plan::{BOTH_IN_MERGED_STEPS, Conflict};
 use crate::committer::history::Site;
 use crate::committer::history::log::{By, Step};
 use crate::committer::history::past::Past;
@@ -56,10 +56,7 @@ pub(super) fn merge(
             run.iter().flat_map(|it| &it.changes).filter(|it| it.by() != By::Owner && wanted(it.path())),
         );
         if let Some(mixed) = own.iter().find(|it| it.by() == By::Both && !force) {
-            conflicts.insert(
-                mixed.path().into(),
-                ("the owner changed it too, in steps that have since been merged".into(), None),
-            );
+            conflicts.insert(mixed.path().into(), (BOTH_IN_MERGED_STEPS.into(), None));
         }
         let paths = Vec::from_iter(BTreeSet::from_iter(own.iter().map(|it| it.path().to_owned())));
         if !paths.is_empty() && conflicts.is_empty() {

@@ -6,6 +6,8 @@
 //! A forced rewind of a branch takes the owner's steps back too, and the base with them. The workspace still has those.
 
 mod accepted;
+mod chain;
+mod directories;
 mod git;
 mod plan;
 

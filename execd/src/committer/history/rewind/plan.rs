@@ -1,6 +1,6 @@
 //! What a rewind writes, what it leaves, and where it conflicts with the owner.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,16 +8,15 @@ use execd_proto::{Code, Error, Result};
 use execd_tree::Meta;
 use execd_tree::errors::changed_meanwhile;
 use execd_tree::path::{is_in_image, show, split};
-use execd_tree::snapshot::{self, FileState, Pick, Verdict};
+use execd_tree::snapshot::FileState;
 
+use super::chain::{Link, chains};
 use super::{accepted, git};
 use crate::committer::apply::{self, Retime, Write, is_ours, refusal};
-use crate::committer::base::cannot_use;
 use crate::committer::capture::workspace::is_git_setting;
-use crate::committer::content::keep_bytes;
 use crate::committer::history::Site;
 use crate::committer::history::coverage::{is_passing, is_same, is_uncovered};
-use crate::committer::history::log::{By, Change, Log, Step};
+use crate::committer::history::log::{Change, Log, Step};
 use crate::committer::history::past::Past;
 use crate::committer::home::is_home;
 use crate::committer::ignore::Ignore;
@@ -27,11 +26,12 @@ use crate::committer::merge::sides::Seen;
 use crate::committer::repository::{Role, role};
 use crate::committer::review::Files;
 use crate::committer::view::now_ns;
-use crate::git::merge_file::{Lines, MAX_MERGED, merge_file};
 use crate::git::rules::MAX_IGNORE_FILE;
 use crate::git::{GIT, in_git_directory, outermost_git};
 
 pub(super) const NOT_COVERED: &str = "history does not cover it";
+pub(super) const BOTH_IN_MERGED_STEPS: &str =
+    "the owner changed it too, in steps that have since been merged";
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -48,23 +48,15 @@ pub(super) struct Plan {
 /// Why a path cannot be taken back, and its lines with markers if it has any.
 pub(super) type Conflict = (String, Option<Vec<u8>>);
 
-/// A path's changes between two of the owner's.
-struct Link<'a> {
-    before: Option<&'a FileState>,
-    after: Option<&'a FileState>,
-    /// Some of them were the owner's, in steps that have been merged.
-    is_mixed: bool,
-}
-
-struct Planner<'a> {
-    site: &'a Arc<Site>,
-    log: &'a Log,
-    force: bool,
+pub(super) struct Planner<'a> {
+    pub site: &'a Arc<Site>,
+    pub log: &'a Log,
+    pub force: bool,
     /// By the rules at the point.
-    ignore: &'a Ignore<'a>,
-    writes: BTreeMap<PathBuf, Write>,
-    conflicts: BTreeMap<PathBuf, Conflict>,
-    plan: Plan,
+    pub ignore: &'a Ignore<'a>,
+    pub writes: BTreeMap<PathBuf, Write>,
+    pub conflicts: BTreeMap<PathBuf, Conflict>,
+    pub plan: Plan,
 }
 
 impl Plan {
@@ -88,19 +80,13 @@ impl Plan {
             chains.iter().filter(|(path, _)| !site.path_rules.hides(path) && !is_by_value(path))
         {
             if let Some(top) = path.iter().next().filter(|_| is_in_image(path) && !site.root.reaches(path)) {
-                planner
-                    .plan
-                    .left
-                    .insert(top.into(), "those changes are to another image; name it with --image");
+                planner.leave(top.as_ref(), "those changes are to another image; name it with --image");
                 continue;
             }
             planner.take_back(path, chain)?;
             if planner.conflicts.contains_key(*path) && (is_home(path) || is_cache(path).is_some()) {
                 planner.conflicts.remove(*path);
-                planner
-                    .plan
-                    .left
-                    .insert(path.into(), "the owner has changed it too, and it is a cache or in the home");
+                planner.leave(path, "the owner has changed it too, and it is a cache or in the home");
             }
         }
         let mut merged = git::merge(site, later, force, is_by_value)?;
@@ -113,27 +99,12 @@ impl Plan {
         planner.refuse_conflicts()?;
         for path in accepted.iter().filter(|_| !is_exact) {
             let top = outermost_git(path).unwrap_or(path);
-            planner.plan.left.insert(top.into(), "the workspace has accepted that change");
+            planner.leave(top, "the workspace has accepted that change");
         }
         let mut writes = Vec::from_iter(planner.writes.into_values());
         apply::measure_indexes(&mut writes);
         Ok(Self { writes, seen: merged.seen, ..planner.plan })
     }
-}
-
-/// The changes to each path, oldest first. Unless `all`, only the agent's.
-fn chains(steps: &[Step], all: bool) -> BTreeMap<&Path, Vec<Link<'_>>> {
-    let mut chains = BTreeMap::<_, Vec<Link>>::new();
-    for change in steps.iter().flat_map(|it| &it.changes).filter(|it| all || it.by() != By::Owner) {
-        let (before, after, is_mixed) =
-            (change.before.as_ref(), change.after.as_ref(), change.by() == By::Both);
-        let chain = chains.entry(change.path()).or_default();
-        match chain.last_mut().filter(|last| is_same(last.after, before)) {
-            Some(last) => (last.after, last.is_mixed) = (after, last.is_mixed || is_mixed),
-            None => chain.push(Link { before, after, is_mixed }),
-        }
-    }
-    chains
 }
 
 impl Planner<'_> {
@@ -144,10 +115,9 @@ impl Planner<'_> {
             return Ok(());
         }
         if chain.iter().filter_map(|it| it.before).chain(&now).any(is_uncovered) {
-            let has_changed = chain.iter().any(|it| !is_same(it.before, it.after));
-            self.plan
-                .left
-                .extend(has_changed.then(|| (path.into(), "it has changed, and history does not cover it")));
+            if chain.iter().any(|it| !is_same(it.before, it.after)) {
+                self.leave(path, "it has changed, and history does not cover it");
+            }
             return Ok(());
         }
         let merged = self.merge(path, chain, now.clone());
@@ -162,7 +132,7 @@ impl Planner<'_> {
         }
         let found = self.look(path, now.as_ref())?;
         if let Some(why) = self.obstacle(path, found) {
-            self.plan.left.insert(path.into(), why);
+            self.leave(path, why);
             return Ok(());
         }
         match merged {
@@ -173,11 +143,15 @@ impl Planner<'_> {
         Ok(())
     }
 
+    fn leave(&mut self, path: &Path, why: &'static str) {
+        self.plan.left.insert(path.into(), why);
+    }
+
     /// What is at a path, which must be what was captured: nothing is replaced that could not be put back.
     fn look(&self, path: &Path, captured: Option<&FileState>) -> Result<Option<Meta>> {
-        let is_shut =
+        let is_no_dir =
             |dir: &Path| self.writes.get(dir).is_some_and(|it| it.found.is_some_and(|it| !it.is_dir()));
-        let found = if is_shut(split(path).0) { None } else { self.site.root.look(path)? };
+        let found = if is_no_dir(split(path).0) { None } else { self.site.root.look(path)? };
         let is_captured = match (captured, found) {
             (Some(it), Some(found)) if found.is_dir() => it.is_dir(),
             (Some(it), Some(found)) => it.version() == found.version(),
@@ -213,62 +187,6 @@ impl Planner<'_> {
         }
     }
 
-    fn merge(
-        &mut self,
-        path: &Path,
-        chain: &[Link],
-        mut now: Option<FileState>,
-    ) -> std::result::Result<Option<FileState>, Conflict> {
-        let plain = |why: &str| (why.to_owned(), None);
-        let mut is_merged = false;
-        for Link { before, after, is_mixed } in chain.iter().rev().filter(|it| !is_same(it.before, it.after))
-        {
-            if *is_mixed && !is_same(*before, now.as_ref()) {
-                return Err(plain("the owner changed it too, in steps that have since been merged"));
-            }
-            let (mode, pick) = match snapshot::merge(&after.cloned().into(), now.as_ref(), *before) {
-                Verdict::Keep => continue,
-                Verdict::Take => {
-                    now = before.cloned();
-                    continue;
-                }
-                Verdict::Combine { mode, content } if !in_git_directory(path) || role(path) == Role::File => {
-                    (mode, content)
-                }
-                _ => return Err(plain(owners_change(*after, now.as_ref()))),
-            };
-            is_merged = true;
-            now = match pick {
-                Pick::Source => before.cloned(),
-                Pick::Target => now,
-                Pick::Lines => Some(self.merge_lines(path, [*after, now.as_ref(), *before], mode)?),
-            }
-            .map(|it| FileState { mode, ..it });
-        }
-        self.plan.merged.extend(is_merged.then(|| path.into()));
-        Ok(now)
-    }
-
-    fn merge_lines(
-        &self,
-        path: &Path,
-        sides: [Option<&FileState>; 3],
-        mode: u32,
-    ) -> std::result::Result<FileState, Conflict> {
-        let cannot = |why: &str| (format!("the owner has changed it too, and {why}"), None);
-        let [Some(base), Some(now), Some(before)] = sides.map(|it| self.site.content(path, it?, MAX_MERGED))
-        else {
-            return Err(cannot("it is too large to merge"));
-        };
-        match merge_file(&base, [&now, &before], ["now", "before the step"]) {
-            Some(Lines::Clean(bytes)) => keep_bytes(&self.site.store, path, &bytes, mode)
-                .map(|it| it.0)
-                .map_err(|error| cannot(&cannot_use("keep the merged file")(error).message)),
-            Some(Lines::Marked(marked)) => Err(("the owner has changed the same lines".into(), Some(marked))),
-            None => Err(cannot("it is binary")),
-        }
-    }
-
     /// Whether an entry keeps its recorded time. A source gets the present one instead, lest a later build pass for its own.
     fn keeps_time(&self, path: &Path) -> bool {
         is_home(path) || in_git_directory(path) || self.ignore.top(path, false).is_some()
@@ -290,12 +208,12 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn write(&mut self, path: &Path, found: Option<Meta>, mut new: Option<FileState>) {
+    pub(super) fn write(&mut self, path: &Path, found: Option<Meta>, mut new: Option<FileState>) {
         let file = new.as_ref().filter(|it| it.is_file());
         let Some(source) =
             file.map_or(Some(self.site.store.locate(&[])), |file| self.site.locate(path, file))
         else {
-            self.plan.left.insert(path.into(), "what it held is no longer in the history");
+            self.leave(path, "what it held is no longer in the history");
             return;
         };
         let now = self.log.head.get(path).and_then(Option::as_ref);
@@ -315,74 +233,10 @@ impl Planner<'_> {
             let has_place = self.will_be_dir(split(path).0)?;
             if has_place && !self.writes.contains_key(path) && self.site.root.look(path)?.is_none() {
                 match is_uncovered(state) {
-                    true => {
-                        _ = self
-                            .plan
-                            .left
-                            .insert(path.into(), "it was deleted, and history does not cover it")
-                    }
+                    true => self.leave(path, "it was deleted, and history does not cover it"),
                     false => self.write(path, None, Some(state.clone())),
                 }
             }
-        }
-        Ok(())
-    }
-
-    fn will_be_dir(&self, path: &Path) -> Result<bool> {
-        Ok(match self.writes.get(path) {
-            Some(write) => write.new.as_ref().is_some_and(FileState::is_dir),
-            None => self.site.is_top(path) || self.site.root.look(path)?.is_some_and(|it| it.is_dir()),
-        })
-    }
-
-    /// Keeps each directory that was to go and holds something that stays, and sees that all that comes has one to be in.
-    fn fit_directories(&mut self) -> Result<()> {
-        let goes = |it: &&Write| {
-            it.found.is_some_and(|it| it.is_dir()) && !it.new.as_ref().is_some_and(FileState::is_dir)
-        };
-        for dir in Vec::from_iter(self.writes.values().rev().filter(goes).map(|it| it.path.clone())) {
-            let mut passing = Vec::new();
-            let mut stays = self.site.root.children(&dir).map_or(true, |children| {
-                let mut others = children.into_iter().filter(|it| !self.writes.contains_key(it));
-                others.any(|path| match self.site.root.stat(&path) {
-                    Ok(found)
-                        if is_passing(&path, found)
-                            && !found.is_dir()
-                            && !self.site.path_rules.hides(&path) =>
-                    {
-                        passing.push((path, found));
-                        false
-                    }
-                    _ => true,
-                })
-            });
-            stays |=
-                self.conflicts.range(dir.clone()..).next().is_some_and(|(path, _)| path.starts_with(&dir));
-            if !stays {
-                passing.into_iter().for_each(|(path, found)| self.write(&path, Some(found), None));
-            } else if self.writes.remove(&dir).is_some_and(|it| it.new.is_some()) {
-                self.conflicts
-                    .insert(dir, ("it was a file, and holds something that must stay".into(), None));
-            }
-        }
-        let parents = BTreeSet::from_iter(
-            self.writes.values().filter(|it| it.new.is_some()).map(|it| split(&it.path).0),
-        );
-        for dir in parents {
-            // The transaction makes a missing one.
-            let has_place = self.will_be_dir(dir)? || (self.force && self.site.root.look(dir)?.is_none());
-            if !has_place {
-                self.conflicts
-                    .entry(dir.into())
-                    .or_insert(("the owner has removed this directory".into(), None));
-            }
-        }
-        for write in self
-            .writes
-            .values()
-            .filter(|it| it.found.is_some_and(|it| it.is_dir() && it.mode & 0o500 != 0o500))
-        {
-            self.plan.left.insert(write.path.clone(), "what it holds could not be read: rewind once more");
         }
         Ok(())
     }
@@ -404,13 +258,5 @@ impl Planner<'_> {
             .iter()
             .map(|(path, (why, marked))| (format!("{}: {why}", show(path)), marked.clone()));
         Err(Error::with_detail(error, "sides", describe_conflicts(sides)))
-    }
-}
-
-fn owners_change(left: Option<&FileState>, now: Option<&FileState>) -> &'static str {
-    match (left, now) {
-        (None, _) => "the owner has made it anew",
-        (_, None) => "the owner has deleted it",
-        _ => "the owner has changed it since",
     }
 }
