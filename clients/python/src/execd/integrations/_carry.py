@@ -17,8 +17,6 @@ READY = "ready"
 """The branch that `unpack` makes, and its checkpoint."""
 
 _OF_THE_CELL = ["!/proc", "!/sys", "!/dev", "!/.execd"]
-# The time that a host gives the mount points and symlinks that it makes in a root.
-_MOUNT_POINT_NS = 1_000_000_007 * 10**9
 
 
 def pack(branch: Branch, point: str, policy: v1.Policy | None, tree: IO[bytes], rest: IO[bytes]) -> v1.Policy:
@@ -64,6 +62,8 @@ def unpack(
 
 def _require_fresh_root(host: Host, workspace: Workspace, policy: v1.Policy) -> None:
     """An export has what its branch changed in an image, and not what the workspace itself did."""
+    # The host gives this time to the mount points and symlinks that it makes in a root.
+    mount_point_ns = host.call(v1.Hello()).limits["mount_point_time"] * 10**9
 
     def root(of: Workspace) -> set[tuple[str, int, int, int, int]]:
         listed = of.ls("/", recursive=True, globs=_OF_THE_CELL, cell=True).entries
@@ -73,7 +73,7 @@ def _require_fresh_root(host: Host, workspace: Workspace, policy: v1.Policy) -> 
         return {
             (it.path, it.kind, it.mode, it.size, it.modified_ns)
             for it in outside
-            if it.modified_ns != _MOUNT_POINT_NS
+            if it.modified_ns != mount_point_ns
         }
 
     def content(of: Workspace, path: str) -> object:
