@@ -53,10 +53,6 @@ use std::sync::{Arc, Weak};
 pub use cell::cgroup::claim_cgroup;
 pub use context::Config;
 pub use doctor::{Finding, doctor};
-pub use execd_policy::toolchains::shapes_cell;
-pub use execd_policy::{
-    SecretSource, SecretSources, policy_file_within, read_far_policy, read_policy, spelling,
-};
 pub use execd_sandbox::confine;
 pub use host::Host;
 pub use network::AGENT_SOCKET;

@@ -50,7 +50,7 @@ fn limits_are_read_for_a_program_that_embeds_the_host() {
     let sandbox = Sandbox::new(None);
     sandbox.outside.write("policy.toml", "memory = '2G'\npids = 1_000\ncpus = 1.5\ntmp_size = 4096");
     let mut policy = execd_proto::Policy::default();
-    execd_host::read_policy(&sandbox.outside.path("policy.toml"), &mut policy).unwrap();
+    execd_policy::read_policy(&sandbox.outside.path("policy.toml"), &mut policy).unwrap();
     let limits = execd_proto::Limits { memory_bytes: 2 << 30, pids: 1000, cpu_millis: 1500, tmp_bytes: 4096 };
     assert_eq!(policy.limits, Some(limits));
 }

@@ -105,8 +105,8 @@ impl Client {
         &self.branch
     }
 
-    /// Why its branch was behind, as the first reply said that this client or a clone got with such a word. It is for
-    /// a program that reports that once, for work of many calls.
+    /// Why its branch was behind, from the first reply to this client or a clone that said so. With it a program can
+    /// report that once for many calls.
     pub fn was_behind(&self) -> Option<&str> {
         self.behind.get().map(String::as_str)
     }
@@ -252,7 +252,9 @@ impl Client {
     pub(crate) fn transmit(&self, request: Request) -> impl Future<Output = Result<Reply>> + use<> {
         let behind = self.behind.clone();
         let take = move |reply: Reply| {
-            _ = reply.behind.is_empty() || behind.set(reply.behind.clone()).is_ok();
+            if !reply.behind.is_empty() {
+                behind.get_or_init(|| reply.behind.clone());
+            }
             reply
         };
 

@@ -82,11 +82,13 @@ impl Branches {
             () = self.host.reaches(Life::Draining) => return Err(store::stopping()),
         };
         crash::point("create:frozen");
-        made.map_err(|error| match error.is(Code::Disconnected) {
-            true => store::cut_off(),
-            false => error.with_effect(Effect::None),
-        })
+        made.map_err(not_made)
     }
+}
+
+/// A committer's failure, as the refusal of a branch that is not recorded yet.
+pub(super) fn not_made(error: Error) -> Error {
+    if error.is(Code::Disconnected) { store::cut_off() } else { error.with_effect(Effect::None) }
 }
 
 impl BranchHandle {
@@ -109,9 +111,10 @@ impl BranchSupervisor {
             // The layer may be older than the branch.
             self.branch.behind = match self.follow().await {
                 Ok(behind) => behind,
-                Err(error) if error.is(Code::Disconnected) => return Err(store::cut_off()),
                 // A pinned branch has no later chance.
-                Err(error) if self.branch.is_pinned() => return Err(error.with_effect(Effect::None)),
+                Err(error) if error.is(Code::Disconnected) || self.branch.is_pinned() => {
+                    return Err(not_made(error));
+                }
                 Err(error) => super::follow::clip(error.message),
             };
         }

@@ -1,6 +1,6 @@
 //! Forking a branch at a point of its history.
 //!
-//! The parent's committer makes or finds two layers: a pinned one, and one with all in which the point differs from
+//! The parent's committer makes or finds two layers: a pinned one, and one that holds where the point differs from
 //! that. The fork is a pinned branch on those two, at any depth, and needs nothing of its parent afterwards.
 
 use std::sync::Arc;

@@ -5,9 +5,10 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use execd::committer::STREAM_NAME;
-use execd_proto::{Code, Effect, Error, ImportBranch, ImportResult, Result};
+use execd_proto::{Code, Error, ImportBranch, ImportResult, Result};
 use rustix::fs::{AtFlags, CWD, linkat};
 
+use super::create::not_made;
 use super::{BranchSupervisor, with_progress};
 use crate::context::Life;
 use crate::{crash, store};
@@ -38,8 +39,6 @@ impl BranchSupervisor {
         crash::point("import:applied");
         // The next cell finds what there now is to protect, such as a new repository.
         self.runner.end_cell().await;
-        imported.map_err(|it| {
-            if it.is(Code::Disconnected) { store::cut_off() } else { it.with_effect(Effect::None) }
-        })
+        imported.map_err(not_made)
     }
 }
