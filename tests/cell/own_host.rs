@@ -1,5 +1,7 @@
 //! The user's own host, which nobody starts or stops by hand.
 
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
+
 use super::*;
 
 #[test]
@@ -134,6 +136,20 @@ fn a_directory_that_is_made_again_is_served_as_it_now_is() {
         finish(holder).ok();
         assert_eq!(sandbox.ctl("read file").ok(), "fourth");
     });
+}
+
+#[test]
+fn shutdown_succeeds_if_the_host_leaves_without_an_answer() {
+    let sandbox = Sandbox::new(None);
+    execd_proto::rendezvous::prepare(&sandbox.state()).unwrap();
+    let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
+    rustix::net::bind(&socket, &SocketAddrUnix::new(sandbox.own_socket()).unwrap()).unwrap();
+    rustix::net::listen(&socket, 1).unwrap();
+    let shutdown = sandbox.client().arg("shutdown").spawn().unwrap();
+    let connection = rustix::net::accept_with(&socket, SocketFlags::CLOEXEC).unwrap();
+    std::fs::remove_file(sandbox.own_socket()).unwrap();
+    drop((socket, connection));
+    assert_eq!(finish(shutdown).ok(), "");
 }
 
 #[test]

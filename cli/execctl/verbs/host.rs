@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use execd_client::{Client, own_host};
 use execd_proto::text::{show_line, show_path};
-use execd_proto::{Done, Gc, GcResult, Log, LogEntry, Result, Shutdown, Sync};
+use execd_proto::{Code, Done, Gc, GcResult, Log, LogEntry, Result, Shutdown, Sync};
 
 use crate::args::Global;
 use crate::session::Session;
@@ -59,14 +59,23 @@ fn freed(result: GcResult, dry_run: bool) -> Result<()> {
 }
 
 async fn shutdown(global: &Global) -> Result<ExitCode> {
-    let host = match global.socket().is_some() || global.via.is_some() {
-        true => Some(global.connect().await?),
-        false => Client::connect(&global.state_dir()?.join(own_host::SOCKET)).await.ok(),
+    let stop = async |host: Client| {
+        let answer = host.call_as(&global.id(), Shutdown::default()).await?;
+        host.closed().await;
+        report::answer::<Shutdown>(global.json, answer, |_| Ok(()))
     };
-    let Some(host) = host else { return global.show::<Shutdown>(Done {}, |_| Ok(())) };
-    let answer = host.call_as(&global.id(), Shutdown::default()).await?;
-    host.closed().await;
-    report::answer::<Shutdown>(global.json, answer, |_| Ok(()))
+    if global.socket().is_some() || global.via.is_some() {
+        return stop(global.connect().await?).await;
+    }
+    let socket = global.state_dir()?.join(own_host::SOCKET);
+    if let Ok(host) = Client::connect(&socket).await {
+        match stop(host).await {
+            // An idle host may have been leaving by itself.
+            Err(error) if error.is(Code::Disconnected) && Client::connect(&socket).await.is_err() => {}
+            stopped => return stopped,
+        }
+    }
+    global.show::<Shutdown>(Done {}, |_| Ok(()))
 }
 
 async fn log(global: &Global, follow: bool, mut after: u64) -> Result<ExitCode> {
