@@ -7,11 +7,13 @@
 
 mod change;
 mod harmless;
+mod lexer;
 mod syntax;
 
 use std::path::{Path, PathBuf};
 
 pub use self::change::Change;
+pub use self::lexer::list;
 pub use self::syntax::Config;
 
 /// The largest config that commands can change. A scan must still be able to take the logins out of it.

@@ -1,12 +1,12 @@
-//! The syntax of git-config(1), read so that one key can be set and every other byte stays.
+//! A config file, held so that one key can be set and every other byte stays.
 
 use std::collections::BTreeMap;
 
+use super::lexer::{Lexer, Token};
 use super::{MAX_BYTES, MAX_SETTINGS};
 
 /// Each key repeats its section's name.
 const MAX_HEADER: usize = 1024;
-const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// `section` and `name` are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,27 +45,24 @@ impl Config {
         if text.len() > MAX_BYTES || text.contains(&0) {
             return None;
         }
-        let mut input = Input(text.strip_prefix(BOM).unwrap_or(text));
-        let start = Section { header: text[..text.len() - input.0.len()].into(), ..Section::default() };
+        let mut input = Lexer::new(text);
+        let start = Section { header: text[..text.len() - input.rest.len()].into(), ..Section::default() };
         let (mut sections, mut count) = (vec![start], 0);
-        while !input.0.is_empty() {
-            let before = input.0;
-            let read = |input: &Input| before[..before.len() - input.0.len()].to_vec();
-            let setting = match input.after_blanks() {
-                b'[' => {
-                    let (name, subsection) = input.header()?;
-                    sections.push(Section { name, subsection, header: read(&input), lines: Vec::new() });
+        while !input.rest.is_empty() {
+            let before = input.rest;
+            let token = input.token()?;
+            let text = before[..before.len() - input.rest.len()].to_vec();
+            let setting = match token {
+                Token::Header(whole) => {
+                    sections.push(Section::new(&whole, text)?);
                     continue;
                 }
-                b'\n' => None,
-                b'#' | b';' => {
-                    while input.take() != b'\n' {}
-                    None
-                }
-                first => Some(input.setting(first)?),
+                Token::Setting(name, None) => Some((name, "true".into())),
+                Token::Setting(name, Some(value)) => Some((name, String::from_utf8_lossy(&value).into())),
+                Token::Blank => None,
             };
             count += usize::from(setting.is_some());
-            sections.last_mut()?.lines.push(Line { text: read(&input), setting });
+            sections.last_mut()?.lines.push(Line { text, setting });
         }
         (count <= MAX_SETTINGS).then_some(Self(sections))
     }
@@ -138,6 +135,14 @@ impl Config {
 }
 
 impl Section {
+    fn new(whole: &[u8], header: Vec<u8>) -> Option<Self> {
+        let whole = String::from_utf8_lossy(whole);
+        let (name, subsection) = whole.split_once('.').map_or((&*whole, None), |(name, it)| (name, Some(it)));
+        let subsection = subsection.map(String::from);
+        (!name.is_empty() && whole.len() <= MAX_HEADER)
+            .then(|| Self { name: name.into(), subsection, header, lines: Vec::new() })
+    }
+
     fn holds(&self, key: &Key) -> bool {
         self.name == key.section && self.subsection == key.subsection
     }
@@ -161,107 +166,6 @@ impl Line {
     fn is_comment(&self, comment: &str) -> bool {
         self.text.trim_ascii().strip_prefix(b"# ") == Some(comment.as_bytes())
     }
-}
-
-/// What is still to be read.
-struct Input<'a>(&'a [u8]);
-
-impl Input<'_> {
-    /// As for git, CRLF and the end of the file are newlines.
-    fn take(&mut self) -> u8 {
-        self.0 = self.0.strip_prefix(b"\r").filter(|it| it.starts_with(b"\n")).unwrap_or(self.0);
-        self.0.split_off_first().map_or(b'\n', |byte| *byte)
-    }
-
-    fn after_blanks(&mut self) -> u8 {
-        loop {
-            let byte = self.take();
-            if !is_blank(byte) {
-                return byte;
-            }
-        }
-    }
-
-    fn header(&mut self) -> Option<(String, Option<String>)> {
-        let mut whole = Vec::new();
-        loop {
-            match self.take() {
-                b']' => break,
-                byte if is_in_name(byte) || byte == b'.' => whole.push(byte.to_ascii_lowercase()),
-                byte if is_blank(byte) => {
-                    whole.push(b'.');
-                    self.subsection(&mut whole)?;
-                    break;
-                }
-                _ => return None,
-            }
-        }
-        let whole = String::from_utf8_lossy(&whole);
-        let (name, subsection) = whole.split_once('.').map_or((&*whole, None), |(name, it)| (name, Some(it)));
-        (!name.is_empty() && whole.len() <= MAX_HEADER).then(|| (name.into(), subsection.map(String::from)))
-    }
-
-    fn subsection(&mut self, into: &mut Vec<u8>) -> Option<()> {
-        (self.after_blanks() == b'"').then_some(())?;
-        loop {
-            match self.take() {
-                b'\n' => return None,
-                b'"' => return (self.take() == b']').then_some(()),
-                b'\\' => into.push(Some(self.take()).filter(|it| *it != b'\n')?),
-                byte => into.push(byte),
-            }
-        }
-    }
-
-    fn setting(&mut self, first: u8) -> Option<(String, String)> {
-        let (mut name, mut byte) = (String::new(), Some(first).filter(u8::is_ascii_alphabetic)?);
-        while is_in_name(byte) {
-            name.push(byte.to_ascii_lowercase().into());
-            byte = self.take();
-        }
-        match if is_blank(byte) { self.after_blanks() } else { byte } {
-            b'\n' => Some((name, "true".into())),
-            b'=' => Some((name, self.value()?)),
-            _ => None,
-        }
-    }
-
-    fn value(&mut self) -> Option<String> {
-        let (mut value, mut kept, mut is_quoted, mut is_comment) = (Vec::new(), 0, false, false);
-        loop {
-            match self.take() {
-                b'\n' => return (!is_quoted).then(|| String::from_utf8_lossy(&value[..kept]).into()),
-                _ if is_comment => continue,
-                byte if is_blank(byte) && !is_quoted => {
-                    value.extend((!value.is_empty()).then_some(byte));
-                    continue;
-                }
-                b'#' | b';' if !is_quoted => {
-                    is_comment = true;
-                    continue;
-                }
-                b'"' => is_quoted = !is_quoted,
-                b'\\' => match self.take() {
-                    b'\n' => {}
-                    b'n' => value.push(b'\n'),
-                    b't' => value.push(b'\t'),
-                    b'b' => value.push(8),
-                    byte @ (b'\\' | b'"') => value.push(byte),
-                    _ => return None,
-                },
-                byte => value.push(byte),
-            }
-            kept = value.len();
-        }
-    }
-}
-
-fn is_blank(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\r')
-}
-
-fn is_in_name(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'-'
 }
 
 /// A name as git writes it, for readers that mind its case.

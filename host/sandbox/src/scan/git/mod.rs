@@ -14,7 +14,6 @@ use std::time::SystemTime;
 use execd_policy::{HostPath, ResolvedPolicy};
 use serde::{Deserialize, Serialize};
 
-use self::config::Git;
 pub use self::layout::Layout;
 pub use self::pins::{Pin, PinKind};
 use self::protect::{Finder, Protection};
@@ -62,13 +61,12 @@ fn run(purpose: Purpose, layout: Option<Layout>, is_fork: bool) -> Scan {
         (purpose, StatCache::default());
     let layout = layout.unwrap_or_else(|| Layout::of(policy, &mut repository));
     let mut reader = Reader::new(policy, granted.iter().chain(&layout.shared).cloned());
-    let git = Git::find(&reader);
 
-    let mut finder = Finder::new(policy, &layout, &git, repository, started);
+    let mut finder = Finder::new(policy, &layout, repository, started);
     finder.copies_config = !in_place && started.is_some();
     (finder.is_fork, finder.has_helper) = (is_fork, has_helper);
     let own = layout.common.as_deref().map(|common| (common, finder.settings_in(&common.join("config"))));
-    let mut copier = Copier::new(&mut reader, &git, settings);
+    let mut copier = Copier::new(&mut reader, settings);
     let settings = copier.copy(own.as_ref().map(|(common, own)| (*common, &own[..])), layout.own.as_deref());
     let (protection, repository) = finder.find(copier.sources, in_place && !policy.writable_git_config);
     Scan { layout, settings, protection, repository, configs: reader.stats }

@@ -9,7 +9,7 @@ use execd::committer::{command_words, looks_like_path};
 use execd_policy::{CellPath, HostPath, ResolvedPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::config::{self, Git, Setting};
+use super::config::{self, Setting};
 use super::keys;
 use super::layout::{self, Layout};
 use super::pins::{Pin, PinKind, PinSet};
@@ -21,8 +21,6 @@ const MAX_VISITS: usize = 4096;
 /// The most bytes of settings and copies that are kept.
 const MAX_BYTES: usize = 2 * MAX_FILE;
 
-/// A config without any of these names no file that matters here, and git need not be started to read it.
-const KEYWORDS: &[&str] = &["include", "hook", "fsmonitor", "filter", "diff", "merge \"", "merge.", "path"];
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Protection {
@@ -44,7 +42,6 @@ pub struct Protection {
 pub struct Finder<'a> {
     policy: &'a ResolvedPolicy,
     layout: &'a Layout,
-    git: &'a Git,
     started: Option<SystemTime>,
     /// A branch's pin keeps the config that it was put on, so the owner's later one comes as a copy.
     pub copies_config: bool,
@@ -73,7 +70,6 @@ impl<'a> Finder<'a> {
     pub fn new(
         policy: &'a ResolvedPolicy,
         layout: &'a Layout,
-        git: &'a Git,
         stats: StatCache,
         started: Option<SystemTime>,
     ) -> Self {
@@ -82,7 +78,6 @@ impl<'a> Finder<'a> {
         Self {
             policy,
             layout,
-            git,
             started,
             copies_config: false,
             is_fork: false,
@@ -273,7 +268,7 @@ impl<'a> Finder<'a> {
     /// Takes logins out of a repository's config. Commands cannot write that file, so a copy serves them as well.
     fn redact(&mut self, file: &Path) {
         let Some(text) = read_small(file).filter(|_| !self.policy.writable_git_config) else { return };
-        let settings = if keys::may_log_in(&text) { self.parse(&text) } else { Some(Vec::new()) };
+        let settings = if keys::may_log_in(&text) { config::parse(&text) } else { Some(Vec::new()) };
         let Some(settings) = settings else { return };
         let rest: Vec<_> = settings.iter().filter_map(keys::without_login).collect();
         let is_own = self.layout.configs().any(|it| it == file);
@@ -287,10 +282,6 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn parse(&mut self, text: &[u8]) -> Option<Vec<Setting>> {
-        self.git.parse(text).inspect_err(|_| self.pins.stats.invalidate()).ok()?
-    }
-
     /// Says whether this much more can be kept in memory.
     fn afford(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
@@ -298,15 +289,10 @@ impl<'a> Finder<'a> {
         !self.found.too_many
     }
 
-    /// The settings in one file, unless none of them can name another.
+    /// The settings in one file that can name another.
     pub fn settings_in(&mut self, file: &Path) -> Vec<Setting> {
         if !self.parsed.contains_key(file) && self.visit(file) {
-            let may_matter = |text: &Vec<u8>| {
-                let text = String::from_utf8_lossy(text).to_ascii_lowercase();
-                KEYWORDS.iter().any(|it| text.contains(it))
-            };
-            let text = read_small(file).filter(may_matter);
-            let mut settings = text.and_then(|text| self.parse(&text)).unwrap_or_default();
+            let mut settings = read_small(file).and_then(|text| config::parse(&text)).unwrap_or_default();
             settings.retain(|it| it.is_include() || it.name == "path" || runs_something(it));
             if !self.afford(config::write(&settings).len()) {
                 settings.clear();

@@ -15,7 +15,7 @@ use execd_policy::plan::{GIT_LOGINS, SECRETS};
 use execd_policy::{CellPath, HostPath, settings, toolchains};
 use serde::{Deserialize, Serialize};
 
-use super::config::{self, Git, Setting};
+use super::config::{self, Setting};
 use super::keys;
 use crate::placeholders::open_setting;
 use crate::scan::file_tree::{Entries, Node};
@@ -71,7 +71,6 @@ enum Author {
 
 pub struct Copier<'a, 'v> {
     reader: &'a mut Reader<'v>,
-    git: &'a Git,
     /// Where commands find the copies.
     dir: &'a Path,
     files: BTreeMap<OsString, Node>,
@@ -83,9 +82,9 @@ pub struct Copier<'a, 'v> {
 }
 
 impl<'a, 'v> Copier<'a, 'v> {
-    pub fn new(reader: &'a mut Reader<'v>, git: &'a Git, dir: &'a Path) -> Self {
+    pub fn new(reader: &'a mut Reader<'v>, dir: &'a Path) -> Self {
         let (files, filters, done, sources) = Default::default();
-        Self { reader, git, dir, files, bytes: 0, filters, done, sources }
+        Self { reader, dir, files, bytes: 0, filters, done, sources }
     }
 
     /// `repository` is the workspace's git directory, with the settings of its own config. `checkout` is the
@@ -97,7 +96,7 @@ impl<'a, 'v> Copier<'a, 'v> {
         let global = variable("GIT_CONFIG_GLOBAL")
             .map_or_else(|| vec![xdg.join("config"), policy.home.join(".gitconfig")], |file| vec![file]);
         let mut includes = Vec::new();
-        for file in self.git.system_configs().into_iter().chain(global) {
+        for file in config::system_configs(self.reader).into_iter().chain(global) {
             includes
                 .extend(self.config(&file, Author::Owner).and_then(|it| Setting::new("include.path", it)));
         }
@@ -150,15 +149,8 @@ impl<'a, 'v> Copier<'a, 'v> {
         let real = self.reader.watch(file).filter(|real| real.is_file())?;
         let author = if self.reader.is_writable(&real) { Author::Command } else { named_by };
         self.files.insert(name.clone(), Node::Real);
-        let parsed = read_small(&real).filter(|text| self.fits(text)).map(|text| self.git.parse(&text));
-        let settings = match parsed {
-            Some(Ok(Some(settings))) => settings,
-            Some(Err(_)) => {
-                self.reader.stats.invalidate();
-                return Some(self.unreadable(name, file));
-            }
-            _ => return Some(self.unreadable(name, file)),
-        };
+        let parsed = read_small(&real).filter(|text| self.fits(text)).and_then(|text| config::parse(&text));
+        let Some(settings) = parsed else { return Some(self.unreadable(name, file)) };
         let is_systems = self.reader.policy.system().iter().any(|dir| real.starts_with(dir));
         if is_systems && author == Author::Owner && settings.iter().any(keys::is_secret) {
             self.done.redacted.push((real.into(), without_credentials(&settings)));
@@ -171,7 +163,7 @@ impl<'a, 'v> Copier<'a, 'v> {
 
     /// A copy with a syntax error, so that git stops and does not commit with other settings than the owner's.
     fn unreadable(&mut self, name: OsString, file: &Path) -> PathBuf {
-        let note = format!("Git will fail, as the system's git is missing or cannot read {file:?}.");
+        let note = format!("Git will fail, as {file:?} cannot be read as its config.");
         if self.done.notes.is_empty() {
             self.done.notes.push(note.clone());
         }
@@ -358,7 +350,7 @@ impl<'a, 'v> Copier<'a, 'v> {
                 Some(Node::Program([b"#!/bin/sh\nexec ", &*quote(real.as_os_str()), b" \"$@\"\n"].concat()))
             }
             (Some(content), false) if path.ends_with("config") => {
-                let settings = self.git.parse(&content).ok()??;
+                let settings = config::parse(&content)?;
                 Some(Node::File(without_credentials(&settings)))
             }
             (content, false) => content.map(Node::File),
