@@ -34,6 +34,7 @@ mod cell;
 mod context;
 mod crash;
 mod doctor;
+mod hang_watch;
 mod host;
 mod images;
 mod network;

@@ -7,7 +7,7 @@ mod pull;
 mod pull_registry;
 mod pull_store;
 pub mod rig;
-mod rig_registry;
+pub mod rig_registry;
 mod running;
 mod system;
 mod walls;

@@ -3,6 +3,7 @@
 
 mod edges;
 mod floods;
+mod hangs;
 mod proxy_times;
 mod times;
 

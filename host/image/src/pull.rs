@@ -26,6 +26,7 @@ use crate::{Progress, Report, Unpacked};
 /// How many layers are fetched and unpacked at once.
 const AT_ONCE: usize = 3;
 const REPORT_EVERY: Duration = Duration::from_millis(100);
+const TRY_LOCK_EVERY: Duration = Duration::from_millis(10);
 
 /// The owner's part of the store. Whatever is in `layers` or `trees` under a hash is whole.
 pub struct Store {
@@ -102,7 +103,10 @@ impl Pull<'_> {
         // Another pull may be at this layer. The lock only saves work, so a race for its name does no harm.
         let (name, flags) = (format!("{key}.lock"), OFlags::CREATE | OFlags::RDWR | OFlags::CLOEXEC);
         let lock = openat(layers, &name, flags, Mode::RUSR | Mode::WUSR).step("lock a layer")?;
-        let _ = flock(&lock, FlockOperation::LockExclusive);
+        // Asleep in the lock for as long as the other pull takes, this one would look to the host as if it hung.
+        while flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK) {
+            std::thread::sleep(TRY_LOCK_EVERY);
+        }
         if has(layers, key) {
             self.advance(|it| it.bytes = it.bytes.saturating_add(layer.blob.size));
         } else {

@@ -76,6 +76,9 @@ fn run() -> io::Result<std::convert::Infallible> {
 }
 
 async fn carry(order: Order, fds: Vec<OwnedFd>, trust: &Trust, execctl: &str) -> io::Result<()> {
+    if matches!(order, Order::Ping) {
+        return Ok(());
+    }
     let mut fds = fds.into_iter();
     // Past RLIMIT_NOFILE, the kernel drops the descriptors of a packet.
     let mut next = || fds.next().ok_or(rustix::io::Errno::MFILE);
@@ -95,6 +98,7 @@ async fn carry(order: Order, fds: Vec<OwnedFd>, trust: &Trust, execctl: &str) ->
             let [client] = handshake::exactly(fds)?;
             secrets::carry(tcp(client)?, server, &dialer, &target, true).await?;
         }
+        Order::Ping => {}
         Order::Queries => dns::serve(client, &monitor).await?,
         Order::Port(called) => {
             let server = connect::to_port(&monitor, called).await?;

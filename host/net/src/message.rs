@@ -46,6 +46,8 @@ pub enum Order {
     Forward,
     /// The cell needs its bundle of CAs, with this one or a new one. In place of a client's socket comes a file for it.
     Certify(Option<Authority>),
+    /// Nothing is to be carried. It comes with no client, and the process answers by closing its socket.
+    Ping,
 }
 
 /// All that the network process may say to the host.

@@ -92,6 +92,7 @@ fn obey() -> io::Result<()> {
         Order::Build(spec) => match namespaces::build(alone, &spec, fds, &mut channel, journal) {
             Ok(Process::Execd(options)) => return execd::program::run(channel, options),
             Ok(Process::Committer(layers, options, _locked)) => {
+                rustix::thread::set_name(c"committer")?;
                 return execd::committer::run(channel, *layers, options);
             }
             built => built.map(drop),

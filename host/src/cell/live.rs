@@ -89,6 +89,11 @@ impl Cell {
         }
     }
 
+    /// Whether execd runs in a child of the process that [`Self::pid`] names.
+    pub fn is_gvisor(&self) -> bool {
+        matches!(self.walls, Walls::Runsc(..))
+    }
+
     /// Puts back mounts that a change outside has taken off, and takes in the owner's new settings. After an error
     /// the cell must not be used.
     pub async fn refresh(&mut self, program: &Path, for_command: bool) -> Result<()> {
@@ -210,7 +215,7 @@ pub(super) fn check_room() -> io::Result<()> {
     (1..DESCRIPTORS).map(|_| first.try_clone()).collect::<io::Result<Vec<_>>>().map(drop)
 }
 
-pub(super) async fn kill(process: &mut Process) -> String {
+pub(crate) async fn kill(process: &mut Process) -> String {
     process.kill();
     timeout(EXIT_TIME, process.wait()).await.unwrap_or_else(|_| "is stuck in the kernel".into())
 }

@@ -24,7 +24,7 @@ mod wanted;
 
 pub(crate) use grants::{Regranted, clear_mount_points};
 pub(crate) use launcher::{in_time, last_words};
-pub(crate) use live::{Cell, Committer};
+pub(crate) use live::{Cell, Committer, kill};
 pub(crate) use masks::{MAX_FOUND, MAX_NAME_BYTES};
 pub(crate) use namespaces::Homes;
 pub(crate) use process::Process;

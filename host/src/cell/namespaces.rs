@@ -145,7 +145,7 @@ pub(super) async fn launch(
     let committer = match committer_socket {
         None => Ok(None),
         Some(socket) => launcher.built(&socket).await.and_then(|(process, ..)| {
-            let peer = Peer::new(Channel::from_fd(socket.into_inner()).map_err(failed)?);
+            let peer = Peer::of(Channel::from_fd(socket.into_inner()).map_err(failed)?, &process);
             Ok(Some(Committer { peer, process }))
         }),
     };

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::Command;
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use execd_sandbox::sys;
 use futures_util::future::OptionFuture;
@@ -14,14 +14,16 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
+use crate::hang_watch::HangWatch;
+
 /// Killed and reaped when dropped.
-pub struct Process(Option<AsyncFd<OwnedFd>>, Signal);
+pub struct Process(Option<Arc<AsyncFd<OwnedFd>>>, Signal);
 
 type Spawn = (Command, oneshot::Sender<io::Result<OwnedFd>>);
 
 impl Process {
     pub fn adopt(pidfd: OwnedFd) -> io::Result<Self> {
-        Ok(Self(Some(sys::register(pidfd)?), Signal::KILL))
+        Ok(Self(Some(sys::register(pidfd)?.into()), Signal::KILL))
     }
 
     /// Names the signal that kills it from now on.
@@ -56,14 +58,23 @@ impl Process {
     }
 
     pub fn kill(&self) {
-        if let Some(pidfd) = &self.0 {
-            let _ = pidfd_send_signal(pidfd.get_ref(), self.1);
-        }
+        self.killer()();
+    }
+
+    /// What kills it from another task.
+    pub fn killer(&self) -> impl FnOnce() + Send + use<> {
+        let (pidfd, signal) = (self.0.as_ref().map(Arc::downgrade).unwrap_or_default(), self.1);
+        move || _ = pidfd.upgrade().map(|pidfd| pidfd_send_signal(pidfd.get_ref(), signal))
+    }
+
+    /// A watch on it, and on what it starts.
+    pub fn hang_watch(&self) -> HangWatch {
+        HangWatch::new(self.pid().unwrap_or(0), true)
     }
 
     /// Waits for the end, and says what it was.
     pub async fn wait(&mut self) -> String {
-        let ended = OptionFuture::from(self.0.as_ref().map(reap)).await.flatten();
+        let ended = OptionFuture::from(self.0.as_deref().map(reap)).await.flatten();
         self.0 = None;
         ended.unwrap_or_else(|| "ended".into())
     }

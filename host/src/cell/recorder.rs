@@ -45,7 +45,7 @@ impl Recorder {
             } else {
                 launcher.process = launcher.built(&socket).await?.0;
             }
-            let peer = Peer::new(Channel::from_fd(socket.into_inner()).map_err(failed)?);
+            let peer = Peer::of(Channel::from_fd(socket.into_inner()).map_err(failed)?, &launcher.process);
             Ok(Self { peer, process: launcher.process, stderr: launcher.stderr, home })
         };
         in_time(launch).await

@@ -12,7 +12,7 @@ use execd_sandbox::user::User;
 use tokio::io::Interest;
 use tokio_seqpacket::UnixSeqpacket;
 
-use crate::cell::{Process, last_words};
+use crate::cell::{Process, kill, last_words};
 use crate::context::Context;
 
 /// The resolver's variables.
@@ -53,7 +53,13 @@ pub(super) async fn start(
 impl ImageProcess {
     /// The next report. A failure is an error.
     pub async fn report(&mut self) -> Result<Report> {
-        match self.reports.as_async_fd().async_io(Interest::READABLE, |it| handshake::recv(it)).await {
+        let report = self.reports.as_async_fd().async_io(Interest::READABLE, |it| handshake::recv(it));
+        let Some(report) = self.child.hang_watch().unless_hung(report).await else {
+            tracing::warn!("an image process hung");
+            self.end().await;
+            return Err(broke("hung, and was killed"));
+        };
+        match report {
             Ok((Report::Failed(error), _)) => {
                 let code = CODES.into_iter().find(|it| error.is(*it)).unwrap_or(Code::Internal);
                 Err(Error::new(code, &error.message, &error.next).with_retry(error.retry()))
@@ -66,8 +72,7 @@ impl ImageProcess {
 
     /// Kills it, and says how it ended. After this it writes nothing more.
     pub async fn end(&mut self) -> String {
-        self.child.kill();
-        self.child.wait().await
+        kill(&mut self.child).await
     }
 }
 

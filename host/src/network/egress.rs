@@ -48,6 +48,8 @@ pub(crate) struct Egress {
     pub(super) closed: CancellationToken,
     /// The process that takes new connections. There is none before the first.
     pub(super) process: tokio::sync::Mutex<Option<Arc<NetProcess>>>,
+    /// Has each of its processes show that it does not hang.
+    pub(super) checks: Arc<tokio::sync::Notify>,
     pub(super) uses: Arc<Uses>,
     secrets: Mutex<Secrets>,
     account: Arc<Account>,
@@ -92,6 +94,7 @@ impl Egress {
             secrets: Secrets::new(record.workspace_key()).into(),
             closed,
             process: None.into(),
+            checks: Arc::default(),
             account: host.accounts.of(record.owner.uid),
             streams: Meter::new(MAX_STREAMS),
             net: Mutex::default(),

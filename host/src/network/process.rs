@@ -12,12 +12,14 @@ use execd_policy::DevIno;
 use execd_proto::Channel;
 use execd_sandbox::handshake;
 use tokio::io::Interest;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_seqpacket::UnixSeqpacket;
 use tokio_util::sync::DropGuard;
 
 use super::{Egress, Origin, monitor};
 use crate::cell::{Process, last_words};
+use crate::hang_watch::{HangWatch, PING_AFTER};
 
 /// The least time between two starts for one cell, and between two attempts to hand a connection over.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -34,7 +36,7 @@ const INHERITED: &[&str] = &[
 
 /// Killed when dropped. One that has been replaced lasts until its connections have ended.
 pub(super) struct NetProcess {
-    orders: UnixSeqpacket,
+    orders: Arc<UnixSeqpacket>,
     started: Instant,
     resolver_files: [Option<DevIno>; RESOLVER_FILES.len()],
     ca_files: Vec<String>,
@@ -69,18 +71,19 @@ impl Egress {
         Err(sockets)
     }
 
+    /// Sees to it that a network process that hangs now is killed, which ends its connections.
+    pub fn check_process(&self) {
+        self.checks.notify_waiters();
+    }
+
     async fn hand_over(
         &self,
         order: &Order,
         sockets: &[BorrowedFd<'_>],
     ) -> io::Result<(Arc<NetProcess>, Channel)> {
-        let (process, (near, far)) = (self.process().await?, handshake::pair()?);
-        let send = |orders: &_| handshake::send(orders, order, &[&[far.as_fd()], sockets].concat());
-        process.orders.as_async_fd().async_io(Interest::WRITABLE, send).await?;
-        drop(far);
-        let channel = Channel::from_fd(near)?;
-        // The first packet is `Request::Accept`, which has nothing to read.
-        channel.recv().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let process = self.process().await?;
+        self.check_process();
+        let channel = give_order(&process.orders, order, sockets).await?;
         Ok((process, channel))
     }
 
@@ -114,19 +117,55 @@ impl Egress {
         let spawned = Process::spawn(command).await;
         let mut child =
             spawned.inspect_err(|error| tracing::warn!(owner, %error, "a network process did not start"))?;
+        let (orders, checks) = (Arc::new(orders), self.checks.clone());
         let process = NetProcess {
-            orders,
+            orders: orders.clone(),
             started: Instant::now(),
             resolver_files,
             ca_files,
             alive: alive.clone().drop_guard(),
         };
         tokio::spawn(async move {
-            if let Some(ended) = alive.run_until_cancelled(child.wait()).await {
-                tracing::warn!(owner, why = ?(ended + &last_words(&stderr)), "a network process died");
-                alive.cancel();
+            let hanging = until_hung(child.hang_watch(), &orders, &checks);
+            tokio::select! {
+                biased;
+                () = alive.cancelled() => {}
+                ended = child.wait() => {
+                    tracing::warn!(owner, why = ?(ended + &last_words(&stderr)), "a network process died");
+                }
+                () = hanging => tracing::warn!(owner, "a network process hung"),
             }
+            child.kill();
+            alive.cancel();
         });
         Ok(current.insert(process.into()).clone())
+    }
+}
+
+/// Gives the channel for the order's requests, once the process has accepted it.
+async fn give_order(
+    orders: &UnixSeqpacket,
+    order: &Order,
+    sockets: &[BorrowedFd<'_>],
+) -> io::Result<Channel> {
+    let (near, far) = handshake::pair()?;
+    let send = |orders: &_| handshake::send(orders, order, &[&[far.as_fd()], sockets].concat());
+    orders.as_async_fd().async_io(Interest::WRITABLE, send).await?;
+    drop(far);
+    let channel = Channel::from_fd(near)?;
+    // The first packet is `Request::Accept`, which has nothing to read.
+    channel.recv().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(channel)
+}
+
+/// Its connections may all be silent, so it owes an answer only to a ping.
+async fn until_hung(mut watch: HangWatch, orders: &UnixSeqpacket, checks: &Notify) {
+    loop {
+        sleep(PING_AFTER).await;
+        let next_check = checks.notified();
+        if watch.unless_hung(give_order(orders, &Order::Ping, &[])).await.is_none() {
+            return;
+        }
+        next_check.await;
     }
 }

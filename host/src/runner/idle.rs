@@ -49,7 +49,7 @@ impl Runner {
         let mut pending = self.relay().into_iter().flat_map(|relay| relay.pending.values());
         pending.any(|it| it.intent.is_some() || it.first.is_awaited() || !it.joined.is_empty())
             // A stopped execd cannot say what it has running, so it counts as busy.
-            || self.relay().is_some_and(|relay| relay.stop_watch.is_stopped())
+            || self.relay().is_some_and(|relay| relay.hang_watch.is_stopped())
     }
 
     pub(super) async fn commands(&mut self) -> Option<PsResult> {

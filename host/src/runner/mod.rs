@@ -12,6 +12,7 @@ mod cycle;
 mod directory;
 mod grants;
 mod handle;
+mod hang;
 mod history;
 mod holder;
 mod idle;
@@ -22,7 +23,6 @@ mod marks;
 mod recorder;
 mod relay;
 mod steps;
-mod stop_watch;
 mod supervise;
 mod temporary;
 mod tmp;
@@ -58,6 +58,7 @@ pub(crate) use supervise::{Supervisor, answer, spawn};
 pub(crate) const LIMITS: &[(&str, u64)] = &[
     ("history_wait_ms", history::KEEPER_TIME.as_millis() as u64),
     ("step_turn_ms", steps::TURN_TIME.as_millis() as u64),
+    ("hang_ms", crate::hang_watch::HANG_TIME.as_millis() as u64),
     ("wall_wait_ms", walls::LOOK_TIME.as_millis() as u64),
     ("step_subject_bytes", steps::MAX_SUBJECT as u64),
     ("open_steps", marks::MAX_OPEN as u64),

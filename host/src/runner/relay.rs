@@ -4,15 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use execd_proto::{
-    Action, Code, CommandStatus, Effect, Error, Hello, Message, Outcome, Packet, Reply, Request, Retry,
-    StoppedBy, fresh_id,
+    Action, Code, CommandStatus, Error, Hello, Message, Outcome, Packet, Reply, Request, Retry, StoppedBy,
+    fresh_id,
 };
 
 use super::Job;
 use super::directory::DirectoryWatch;
-use super::job::is_recorded;
-use super::stop_watch::StopWatch;
 use crate::cell::Cell;
+use crate::hang_watch::HangWatch;
 use crate::network::Network;
 use crate::store::{Intent, Reservation, Role};
 
@@ -43,7 +42,7 @@ pub(super) struct Relay {
     /// Absent if the backend has none.
     pub network: Option<Network>,
     pub pid: u32,
-    pub stop_watch: StopWatch,
+    pub hang_watch: HangWatch,
     pub directory: DirectoryWatch,
     /// By the id that execd sees.
     pub pending: HashMap<String, Pending>,
@@ -66,7 +65,7 @@ impl Relay {
         let pid = cell.pid().unwrap_or(0);
         Self {
             pid,
-            stop_watch: StopWatch::new(pid),
+            hang_watch: HangWatch::new(pid, cell.is_gvisor()),
             cell,
             network: None,
             directory: DirectoryWatch::default(),
@@ -134,7 +133,6 @@ impl Relay {
                 packet = channel.recv() => match packet {
                     Ok(Some(packet)) => match check(packet, |id| self.asked(id)) {
                         Ok(mut reply) => {
-                            self.stop_watch.reset();
                             let pending = self.pending.remove(&reply.id)?;
                             let Job { id, action, .. } = &pending.first;
                             self.network.iter().for_each(|network| network.finished(id, action, &mut reply));
@@ -144,19 +142,10 @@ impl Relay {
                     },
                     Ok(None) | Err(_) => self.broken = Some(String::new()),
                 },
-                stopped = self.stop_watch.stopped(), if !self.pending.is_empty() => self.fail_waiters(&stopped),
+                () = self.hang_watch.due(), if !self.pending.is_empty() => self.look_for_hang(),
             }
         }
         None
-    }
-
-    /// Gives every waiting client an error. What was sent still runs, once, if execd is continued.
-    fn fail_waiters(&mut self, why: &Error) {
-        for Pending { first, joined, .. } in self.pending.values_mut() {
-            let acts = is_recorded(&first.action) || matches!(first.action, Action::Input(_));
-            let effect = if acts { Effect::Unknown } else { Effect::None };
-            [first].into_iter().chain(joined).for_each(|job| job.fail_early(why.clone().with_effect(effect)));
-        }
     }
 
     /// Updates `unreported` from a reply.

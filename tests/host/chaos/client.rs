@@ -1,150 +1,166 @@
-//! A client that does numbered work, retries by id, and keeps a history of what it was told.
+//! A client that retries by id, now and then takes an id that another has, and notes all that it is told.
 
+use super::owner::Owner;
+use super::work::{Job, Work};
 use super::*;
 
-/// How many files a change rewrites or adds. A wide one is more often cut in two.
-pub const WIDTH: usize = 24;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Work {
-    /// Adds its id to `log`.
-    Append,
-    /// Adds its id to each of the client's files, and makes a file of that name.
-    Patch,
-    /// Makes a git commit with its id as the subject.
-    GitCommit,
-    /// Commits a branch that holds `WIDTH` files in a directory of that name.
-    BranchCommit,
-    /// Answers the request `ask-ID`.
-    Allow,
-    Deny,
-}
-
-/// One action, and the last thing that its client was told of it.
+/// One answer.
 #[derive(Clone, Debug)]
 pub struct Event {
     pub work: Work,
     pub client: usize,
+    /// Names what the request does on disk. No other request has it, whatever its id.
+    pub label: String,
     pub request: Request,
-    pub outcome: Outcome,
+    pub reply: Reply,
+    /// The client did not send the request again.
+    pub is_last: bool,
 }
 
-pub type History = Vec<Event>;
-
-pub fn own_file(client: usize, n: usize) -> String {
-    format!("own/{client}/{}/{n}", n % 3)
+/// What an answer promises.
+#[derive(Debug, PartialEq)]
+pub enum Told {
+    Done,
+    NotDone,
+    Unknown,
 }
 
-pub fn prepare(tree: &Tree, client: usize) {
-    (0..WIDTH).for_each(|n| tree.write(own_file(client, n), "top\n"));
+impl Event {
+    pub fn told(&self) -> Told {
+        match self.reply.result.as_ref().unwrap() {
+            Outcome::Error(error) if error.effect() == Effect::None => Told::NotDone,
+            Outcome::Error(error) if error.effect() != Effect::Applied => Told::Unknown,
+            Outcome::Exec(result) | Outcome::Git(result) if how(result) != How::ExitCode(0) => Told::Unknown,
+            _ => Told::Done,
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.told() == Told::Done
+    }
+
+    /// Such as `commit: merged`, or `patch: id_conflict`.
+    pub fn summary(&self) -> String {
+        let answer = match self.reply.result.as_ref().unwrap() {
+            Outcome::Error(error) => &error.code,
+            Outcome::Commit(CommitResult { merged: Some(merged), .. }) if merged.replayed > 0 => "replayed",
+            Outcome::Commit(CommitResult { merged: Some(merged), .. }) if merged.count > 0 => "merged",
+            _ if self.is_done() => "done",
+            _ => "failed",
+        };
+        let place = if self.request.branch.is_empty() { "" } else { " in a branch" };
+        let is_fork = matches!(&self.request.action, Some(Action::CreateBranch(it)) if !it.from.is_empty());
+        let name = match &self.work {
+            Work::Fetch => "fetch",
+            _ if is_fork => "fork",
+            _ => self.request.action.as_ref().unwrap().name(),
+        };
+        format!("{name}{place}: {answer}")
+    }
+}
+
+/// What the clients of a round have in common.
+pub struct Shared<'a> {
+    socket: PathBuf,
+    pub outside: Tree,
+    pub owner: Owner,
+    pub servers: &'a Servers,
+    pub events: Mutex<Vec<Event>>,
+    ids: AtomicU64,
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(host: &Served, owner: Owner, servers: &'a Servers) -> Self {
+        let (socket, outside) = (host.socket.clone(), host.outside.clone());
+        Self { socket, outside, owner, servers, events: Mutex::default(), ids: AtomicU64::new(10_000) }
+    }
 }
 
 pub struct Client<'a> {
-    number: usize,
-    random: StdRng,
-    socket: &'a Path,
-    outside: &'a Tree,
+    pub number: usize,
+    pub random: StdRng,
+    pub shared: &'a Shared<'a>,
+    /// Of the job at hand.
+    pub label: String,
     wire: Option<Wire>,
-    history: History,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(number: usize, seed: u64, socket: &'a Path, outside: &'a Tree) -> Self {
-        Self { number, random: StdRng::seed_from_u64(seed), socket, outside, wire: None, history: Vec::new() }
+    pub fn new(number: usize, seed: u64, shared: &'a Shared<'a>) -> Self {
+        Self { number, random: StdRng::seed_from_u64(seed), shared, label: String::new(), wire: None }
     }
 
-    pub fn work(mut self, stopped: impl Fn() -> bool) -> History {
-        let number = self.number;
-        for id in (0..).take_while(|_| !stopped()).map(|n| format!("{number}-{n}")) {
-            match self.random.random_range(0..10) {
-                0..3 => self.record(Work::Append, &id, sh(&format!("echo {id} >> log"))),
-                3 if self.number == 0 => self.git_commit(&id),
-                4 => self.branch_commit(&id),
-                5 => self.grant(&id),
-                _ => self.patch(&id),
+    pub fn work(mut self, jobs: &[Job], stop: &AtomicBool) {
+        for n in (0..).take_while(|_| !stop.load(Relaxed)) {
+            self.label = format!("{}-{n}", self.number);
+            jobs.choose(&mut self.random).unwrap()(&mut self);
+        }
+    }
+
+    /// Sends an action whose effects the checker counts. Told that it had none, the client may leave it at that.
+    pub fn record(&mut self, work: Work, place: &str, action: impl Into<Action>) -> Event {
+        let id = self.id();
+        self.send(work, id, place, action.into(), 0.3)
+    }
+
+    /// Sends an action that the rest of the job needs. Gives its id, if it was done.
+    pub fn step(&mut self, place: &str, action: impl Into<Action>) -> Option<String> {
+        let action = action.into();
+        loop {
+            let id = self.id();
+            let event = self.send(Work::Step, id, place, action.clone(), 0.0);
+            if !event.reply.error().is_some_and(|it| it.is(Code::IdConflict)) {
+                return event.is_done().then_some(event.request.id);
             }
         }
-        self.history
     }
 
-    fn patch(&mut self, id: &str) {
-        let rewrite =
-            |n| format!("--- a/{0}\n+++ b/{0}\n@@ -1 +1,2 @@\n top\n+{id}\n", own_file(self.number, n));
-        let diff = format!("--- /dev/null\n+++ b/made/{id}/file\n@@ -0,0 +1 @@\n+{id}\n");
-        let diff = diff + &(0..WIDTH).map(rewrite).collect::<String>();
-        self.record(Work::Patch, id, patch(diff));
+    /// Sends an action that is harmless to repeat, under an id of its own.
+    pub fn ask(&mut self, work: Work, place: &str, action: impl Into<Action>) -> Event {
+        self.send(work, fresh_id(), place, action.into(), 0.0)
     }
 
-    fn git_commit(&mut self, id: &str) {
-        // A git that was killed leaves its locks.
-        self.call(&fresh_id(), "", sh("find .git -name '*.lock' -delete"));
-        let args = ["commit", "--allow-empty", "-qm", id].map(String::from).into();
-        self.record(Work::GitCommit, id, Git { args, ..Git::default() });
+    /// One in eight is that of a request which is in flight, or has just been answered.
+    fn id(&mut self) -> String {
+        let (ids, back) = (&self.shared.ids, self.random.random_range(1..=3));
+        let number =
+            if self.random.random_ratio(1, 8) { ids.load(Relaxed) - back } else { ids.fetch_add(1, Relaxed) };
+        format!("id{number}")
     }
 
-    fn branch_commit(&mut self, id: &str) {
-        let name = format!("b{id}");
-        let add = |n| format!("--- /dev/null\n+++ b/made/{id}/{n}\n@@ -0,0 +1 @@\n+{id}\n");
-        let patch = patch((0..WIDTH).map(add).collect::<String>());
-        if matches!(
-            self.call(&fresh_id(), "", CreateBranch { name: name.clone(), ..CreateBranch::default() }).1,
-            Outcome::CreateBranch(_)
-        ) && matches!(self.call(&fresh_id(), &name, patch).1, Outcome::Patch(_))
-        {
-            self.record(Work::BranchCommit, id, Commit { name: name.clone(), ..Commit::default() });
-        }
-        self.call(&fresh_id(), "", Abort { name, list_changes: false });
-    }
-
-    fn grant(&mut self, id: &str) {
-        // A policy holds only so many paths.
-        if self.history.iter().filter(|it| it.work == Work::Allow).count() >= 8 {
-            return;
-        }
-        let (request, wanted) = (format!("ask-{id}"), reading(self.outside.mkdir(format!("data/{id}"))));
-
-        match (self.call(&request, "", asking(wanted)).1, self.random.random_bool(0.5)) {
-            (Outcome::Error(_), _) => {}
-            (_, true) => self.record(Work::Allow, id, AllowGrant { request, ..AllowGrant::default() }),
-            (_, false) => self.record(Work::Deny, id, DenyGrant { request, ..DenyGrant::default() }),
-        }
-    }
-
-    fn record(&mut self, work: Work, id: &str, action: impl Into<Action>) {
-        let (request, outcome) = self.call(id, "", action);
-        self.history.push(Event { work, client: self.number, request, outcome });
-    }
-
-    /// Sends an action until it has an answer. Told that it had no effect, the client may leave it at that.
-    fn call(&mut self, id: &str, branch: &str, action: impl Into<Action>) -> (Request, Outcome) {
-        let (id, workspace, branch, action) = (id.into(), "w".into(), branch.into(), Some(action.into()));
+    /// `place` is `WORKSPACE` or `WORKSPACE@BRANCH`.
+    fn send(&mut self, work: Work, id: String, place: &str, action: Action, gives_up: f64) -> Event {
+        let (workspace, branch) = place.split_once('@').unwrap_or((place, ""));
+        let (workspace, branch, action) = (workspace.into(), branch.into(), Some(action));
         let request = Request { id, workspace, branch, action, ..Request::default() };
         let since = Instant::now();
         loop {
-            let outcome = self.attempt(&request);
-            let passing = |error: &Error| {
-                error.retry() == Retry::Later
-                    || (error.effect() == Effect::Unknown && error.retry() != Retry::Never)
-            };
-            match outcome {
-                Some(Outcome::Error(ref error))
-                    if passing(error) && (error.effect() != Effect::None || self.random.random_bool(0.7)) => {
+            let reply = self.attempt(&request);
+            assert!(since.elapsed() < 5 * PATIENCE, "no answer to {request:?}: {reply:?}");
+            if let Some(reply) = reply {
+                let is_last = reply.error().is_none_or(|error| match error.effect() {
+                    Effect::None => error.retry() != Retry::Later || self.random.random_bool(gives_up),
+                    _ => error.retry() == Retry::Never,
+                });
+                let (work, client, label, request) =
+                    (work.clone(), self.number, self.label.clone(), request.clone());
+                let event = Event { work, client, label, request, reply, is_last };
+                self.shared.events.lock().unwrap().push(event.clone());
+                if is_last {
+                    return event;
                 }
-                Some(outcome) => return (request, outcome),
-                None => self.wire = None,
             }
-            assert!(since.elapsed() < PATIENCE, "no answer to {request:?}: {outcome:?}");
-            std::thread::sleep(Duration::from_millis(2));
+            std::thread::sleep(Duration::from_millis(5));
         }
     }
 
-    fn attempt(&mut self, request: &Request) -> Option<Outcome> {
-        if self.wire.is_none() {
-            self.wire = Wire::try_connect(self.socket, self.outside.owner, &[]).ok();
-        }
-        let wire = self.wire.as_ref()?;
+    fn attempt(&mut self, request: &Request) -> Option<Reply> {
+        let connect = || Wire::try_connect(&self.shared.socket, self.shared.outside.owner, &[]).ok();
+        let wire = self.wire.take().or_else(connect)?;
         wire.send_packet(&request.encode_to_vec(), SendFlags::empty()).ok()?;
         // One connection in ten drops with its request in flight.
-        self.random.random_bool(0.9).then(|| wire.recv()?.result)?
+        let reply = self.random.random_bool(0.9).then(|| wire.recv())??;
+        self.wire = Some(wire);
+        Some(reply)
     }
 }

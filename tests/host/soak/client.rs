@@ -1,26 +1,10 @@
-//! Clients do mixed work for a long time, and the host and execd end up holding no more than they did early on.
-//!
-//! `EXECD_SOAK_ACTIONS` makes the run longer, and `EXECD_SOAK_SEED` makes it another.
+//! The work of a soak.
 
 use super::*;
 
-const CLIENTS: u64 = 2;
 /// How many files each client works on.
 const FILES: usize = 24;
 
-/// What each figure may gain. Any other may gain nothing.
-const SLACK: &[(&str, u64)] = &[
-    // The allocator's scraps. Over a million actions this is less than 3 bytes for each.
-    ("host: KiB of memory", 2048),
-    ("execd: KiB of memory", 2048),
-    // An idle worker stays for a while, and a busy moment starts another.
-    ("host: threads", 4),
-    ("execd: threads", 4),
-    // It is rewritten at a mebibyte past twice what it must keep.
-    ("KiB of journal", 1280),
-];
-
-type Figures = BTreeMap<String, u64>;
 type Work = fn(&mut Client<'_>);
 
 /// Each kind of work, and how often in 10,000 it is done.
@@ -41,112 +25,23 @@ const MIX: &[(u32, Work)] = &[
     (10, |it| it.abandon_a_command()),
     (15, |it| it.ask_git()),
     (40, |it| it.watch()),
-    (58, |it| it.reconnect()),
-    (2, |it| it.branch()),
+    (50, |it| it.reconnect()),
+    (5, |it| it.look_back()),
+    (3, |it| it.branch()),
+    (2, |it| it.rewind_and_fork()),
     (5, |it| it.grant()),
 ];
 
-#[test]
-fn a_long_mixed_run_ends_with_flat_memory_and_descriptors() {
-    let (actions, seed) = (setting("EXECD_SOAK_ACTIONS", 5000), setting("EXECD_SOAK_SEED", 1));
-    let host = Served::new();
-    let mut clients: Vec<_> = (0..CLIENTS).map(|number| Client::new(&host, number, seed)).collect();
-    host.tree.commit_all();
-    let operator = host.with_workspace();
-    let (execd, journal) = (operator.describe().pid, host.folders()[0].join("journal"));
-    let measure = || figures(&host, execd, &journal);
-    // The mix would take 100,000 actions to fill execd's table of finished commands.
-    (0..2 * operator.limit("kept_finished_commands")).for_each(|_| clients[0].drive_a_terminal());
-    let mut work_until = |total: u64| {
-        std::thread::scope(|scope| {
-            for client in &mut clients {
-                scope.spawn(move || client.work_until(total.div_ceil(CLIENTS)));
-            }
-        });
-        clients.iter().map(|client| client.sent).sum::<u64>()
-    };
-
-    // The other caches must fill first too.
-    let started = Instant::now();
-    let warm_up = work_until((actions / 2).min(200_000));
-    // Spare memory goes back when execd's workers stop, which takes ten seconds. A short run does not wait for that.
-    let rest = || eventually("execd is at rest", || actions < 100_000 || measure()["execd: threads"] <= 2);
-    rest();
-    let warm = measure();
-    let (sent, took) = (work_until(actions), started.elapsed());
-    rest();
-
-    // What the last actions held is let go a moment after their replies.
-    let (since, mut end) = (Instant::now(), measure());
-    while !grown(&warm, &end).is_empty() && since.elapsed() < PATIENCE / 4 {
-        std::thread::sleep(Duration::from_millis(10));
-        end = measure();
-    }
-    println!("{sent} actions with seed {seed} in {took:.1?}\n{:24}{warm_up:>10}{sent:>10}", "after");
-    warm.iter().for_each(|(name, figure)| println!("{name:24}{figure:>10}{:>10}", end[name]));
-    assert_eq!(operator.describe().pid, execd, "execd was started again");
-    assert_eq!((grown(&warm, &end), end["staged files"]), (vec![], 0));
-}
-
-fn grown(warm: &Figures, end: &Figures) -> Vec<String> {
-    let slack = |name| SLACK.iter().find(|it| it.0 == name).map_or(0, |it| it.1);
-    warm.keys().filter(|&name| end[name] > warm[name] + slack(name)).cloned().collect()
-}
-
-fn figures(host: &Served, execd: u32, journal: &Path) -> Figures {
-    let mut figures = Figures::new();
-    for (name, pid) in [("host", host.pid()), ("execd", execd)] {
-        let mut add = |what, figure| figures.insert(format!("{name}: {what}"), figure);
-        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-        let status = read("status");
-        let field = |key| -> u64 {
-            let value = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
-            value.trim_end_matches("kB").trim().parse().unwrap()
-        };
-        add("KiB of memory", field("RssAnon:") + field("RssShmem:") + field("VmSwap:"));
-        add("threads", field("Threads:"));
-        // A revoked grant stays in the attic until its cell stops, lest a command that has it open see under a mask.
-        add(
-            "mounts",
-            read("mountinfo").lines().filter(|line| !line.contains(" /.execd/attic/")).count() as u64,
-        );
-        add("children", children(pid).len() as u64);
-        // An execd's descriptors are closed to its own user.
-        match fs::read_dir(format!("/proc/{pid}/fd")) {
-            Ok(descriptors) => drop(add("descriptors", descriptors.count() as u64)),
-            Err(_) => skip("its count of execd's descriptors needs root"),
-        }
-    }
-    let journal = files_under(journal);
-    let staged = files_under(&host.tree.root).into_keys().filter(|name| name.contains(".execd-"));
-    figures.insert("journal files".into(), journal.len() as u64);
-    figures.insert("KiB of journal".into(), journal.values().sum::<u64>() >> 10);
-    figures.insert("staged files".into(), staged.count() as u64);
-    figures
-}
-
-/// Each entry's path and size.
-fn files_under(dir: &Path) -> Figures {
-    let mut found = Figures::new();
-    for entry in fs::read_dir(dir).unwrap().flatten() {
-        let Ok(meta) = entry.metadata() else { continue };
-        found.insert(entry.path().display().to_string(), meta.len());
-        if meta.is_dir() {
-            found.extend(files_under(&entry.path()));
-        }
-    }
-    found
-}
-
 /// Works in a directory of its own, and checks each answer against what it knows to be there.
-struct Client<'a> {
+pub struct Client<'a> {
     host: &'a Served,
     wire: Wire,
     random: StdRng,
     dir: String,
     /// The number on each file's first line.
     versions: [u64; FILES],
-    sent: u64,
+    pub sent: u64,
+    load: &'a Load,
     last_write: Option<(String, Write)>,
     watched: Watch,
 }
@@ -156,15 +51,15 @@ fn content(version: u64) -> String {
 }
 
 impl<'a> Client<'a> {
-    fn new(host: &'a Served, number: u64, seed: u64) -> Self {
+    pub fn new(host: &'a Served, load: &'a Load, number: u64, seed: u64) -> Self {
         let dir = format!("own{number}");
         (0..FILES).for_each(|file| host.tree.write(format!("{dir}/{file}"), content(0)));
         let (wire, random) = (host.connect().to("w"), StdRng::seed_from_u64(seed * CLIENTS + number));
         let watched = Watch { path: dir.clone(), ..Watch::default() };
-        Self { host, wire, random, dir, versions: [0; FILES], sent: 0, last_write: None, watched }
+        Self { host, load, wire, random, dir, versions: [0; FILES], sent: 0, last_write: None, watched }
     }
 
-    fn work_until(&mut self, total: u64) {
+    pub fn work_until(&mut self, total: u64) {
         // However short the run, it has every kind before the warm-up ends and after.
         MIX.iter().rev().for_each(|(_, work)| work(self));
         let draws: Vec<_> = MIX.iter().flat_map(|&(share, work)| vec![work; share as usize]).collect();
@@ -175,13 +70,20 @@ impl<'a> Client<'a> {
 
     fn next_id(&mut self) -> String {
         self.sent += 1;
+        self.load.actions.fetch_add(1, Relaxed);
         format!("{}-{}", self.dir, self.sent)
     }
 
     #[track_caller]
     fn call<C: Call>(&mut self, action: C) -> Result<C::Result> {
+        self.call_in("", action)
+    }
+
+    #[track_caller]
+    fn call_in<C: Call>(&mut self, branch: &str, action: C) -> Result<C::Result> {
         let id = self.next_id();
-        self.wire.call_as(&id, action).map(|answer| answer.result)
+        self.wire.send_request(&Request { branch: branch.into(), ..self.wire.request(&id, action) });
+        self.wire.answer::<C>(&id).map(|answer| answer.result)
     }
 
     /// Some file's path and version.
@@ -290,7 +192,7 @@ impl<'a> Client<'a> {
         assert_eq!(text(&result, false), content(version));
     }
 
-    fn drive_a_terminal(&mut self) {
+    pub fn drive_a_terminal(&mut self) {
         let command = self.next_id();
         let cat = Exec { tty: true, keep_stdin: true, ..argv(&["cat"]) };
         self.wire.call_as(&command, Exec { detach: true, ..cat }).unwrap();
@@ -338,14 +240,37 @@ impl<'a> Client<'a> {
         self.call(Hello {}).unwrap();
     }
 
+    fn look_back(&mut self) {
+        let name = format!("{}-{}", self.dir, self.sent);
+        self.call(Checkpoint { name: name.clone(), delete: false }).unwrap();
+        assert!(!self.call(History { limit: 20, ..History::default() }).unwrap().steps.is_empty());
+        self.call(Checkpoint { name, delete: true }).unwrap();
+    }
+
+    fn create_branch(&mut self, from: &str) -> String {
+        let name = format!("{}-{}", self.dir, self.sent);
+        self.load.branches.fetch_add(1, Relaxed);
+        self.call(CreateBranch { name: name.clone(), from: from.into(), ..CreateBranch::default() }).unwrap();
+        name
+    }
+
+    /// In a branch, since a rewind in place would take the other client's work back too.
+    fn rewind_and_fork(&mut self) {
+        let (parent, (path, version)) = (self.create_branch(""), self.pick());
+        self.call_in(&parent, Checkpoint { name: "good".into(), delete: false }).unwrap();
+        self.call_in(&parent, remove(&path)).unwrap();
+        self.call_in(&parent, Rewind { point: "good".into(), ..Rewind::default() }).unwrap();
+        let fork = self.create_branch(&parent);
+        assert_eq!(self.call_in(&fork, read(&path)).unwrap().data, content(version));
+        for name in [fork, parent] {
+            self.call(Abort { name, list_changes: false }).unwrap();
+        }
+    }
+
     /// Half of the branches are committed, and then undone.
     fn branch(&mut self) {
-        let name = format!("{}-{}", self.dir, self.sent);
-        self.call(CreateBranch { name: name.clone(), ..CreateBranch::default() }).unwrap();
-        let id = self.next_id();
-        let request = Request { branch: name.clone(), ..self.wire.request(&id, sh(&format!(": > {name}"))) };
-        self.wire.send_request(&request);
-        self.wire.answer::<Exec>(&id).unwrap();
+        let name = self.create_branch("");
+        self.call_in(&name, sh(&format!(": > {name}"))).unwrap();
         self.call(Changes { name: name.clone(), ..Changes::default() }).unwrap();
         if self.random.random_bool(0.5) {
             self.call(Commit { name: name.clone(), ..Commit::default() }).unwrap();
