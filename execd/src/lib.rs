@@ -17,6 +17,7 @@ mod files;
 mod find;
 #[doc(hidden)]
 pub mod fuzzing;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod git;
 pub mod git_config;
 pub mod git_copies;

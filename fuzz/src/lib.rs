@@ -2,13 +2,29 @@
 //!
 //! `fuzz/run` has libFuzzer grow inputs from those in `seeds/`. The test here runs only the seeds.
 
+mod configs;
+mod echoes;
 mod envelope;
 mod frames;
+mod git;
+mod ignores;
+mod indexes;
 mod journals;
+mod layers;
+mod manifests;
+mod merges;
+mod packets;
 mod patch;
 mod paths;
+mod policies;
+mod queries;
+mod records;
+mod refs;
+mod requests;
 mod rules;
 mod scene;
+mod settings;
+mod store;
 mod streams;
 mod unified;
 
@@ -18,12 +34,26 @@ use execd_proto::{Code, Effect, Error, MAX_FRAME, MAX_ID, Message, Outcome, Repl
 pub type Target = fn(&[u8]);
 
 /// Each target, under the name of its directory of seeds.
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 21] = [
+    ("configs", configs::check),
+    ("echoes", echoes::check),
     ("envelope", envelope::check),
     ("frames", frames::check),
+    ("ignores", ignores::check),
+    ("indexes", indexes::check),
     ("journals", journals::check),
+    ("layers", layers::check),
+    ("manifests", manifests::check),
+    ("merges", merges::check),
+    ("packets", packets::check),
     ("paths", paths::check),
+    ("policies", policies::check),
+    ("queries", queries::check),
+    ("records", records::check),
+    ("refs", refs::check),
+    ("requests", requests::check),
     ("rules", rules::check),
+    ("settings", settings::check),
     ("streams", streams::check),
     ("unified", unified::check),
 ];
@@ -40,6 +70,14 @@ fn check_refusal(error: Error) {
 /// What comes before the first `mark`, and what comes after it.
 fn cut<'a>(input: &'a [u8], mark: &[u8]) -> (&'a [u8], &'a [u8]) {
     memchr::memmem::find(input, mark).map_or((input, &[]), |at| (&input[..at], &input[at + mark.len()..]))
+}
+
+fn holds(text: &[u8], part: impl AsRef<[u8]>) -> bool {
+    memchr::memmem::find(text, part.as_ref()).is_some()
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| *byte == b'\n')
 }
 
 #[cfg(test)]

@@ -4,9 +4,11 @@
 
 #![no_main]
 
-use std::env;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{env, fs};
 
 use execd_fuzz::{TARGETS, Target};
 use rustix::process::{Signal, getpid, kill_process};
@@ -24,8 +26,17 @@ static BUDGET: LazyLock<Duration> = LazyLock::new(|| {
     env::var("FUZZ_SECONDS").map_or(Duration::MAX, |it| Duration::from_secs(it.parse().expect("seconds")))
 });
 
+static INPUTS: AtomicU64 = AtomicU64::new(0);
+
 fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+}
+
+/// Of the gits that targets have run: `cutime` and `cstime` in proc_pid_stat(5), which count in hundredths.
+fn childrens_time() -> Duration {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(13).take(2);
+    Duration::from_millis(ticks.map(|it| it.parse::<u64>().unwrap() * 10).sum())
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -33,7 +44,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     TARGET(input);
     let end = cpu_time();
     assert!(end - start < SLOW, "the input took {:?}", end - start);
-    if end > *BUDGET {
+    if INPUTS.fetch_add(1, Relaxed).is_multiple_of(64) && end + childrens_time() > *BUDGET {
         // Asks libFuzzer to print its figures and exit with success.
         kill_process(getpid(), Signal::USR1).unwrap();
     }

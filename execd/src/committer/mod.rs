@@ -26,6 +26,7 @@ mod changes;
 mod commit;
 mod content;
 mod follow;
+pub(crate) mod fuzzing;
 mod history;
 mod home;
 mod ignore;

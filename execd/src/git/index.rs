@@ -26,12 +26,12 @@ pub(crate) fn is_index(path: &Path) -> bool {
 }
 
 /// A hash of the paths, modes, objects and flags in an index, or `None` if the bytes are not an index.
-pub(crate) fn fingerprint(index: &[u8]) -> Option<blake3::Hash> {
+pub fn fingerprint(index: &[u8]) -> Option<blake3::Hash> {
     entries(index, |_| {})
 }
 
 /// One path in an index.
-pub(crate) struct Entry<'a> {
+pub struct Entry<'a> {
     pub path: &'a [u8],
     pub id: &'a [u8],
     /// The file's mtime in seconds and its size, as of when git last found that it matched `id`.
@@ -46,7 +46,7 @@ pub(crate) struct Entry<'a> {
 
 /// What git last saw of a file: ctime and mtime in two words each, then device, inode, mode, uid, gid and size.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Stat([u32; 10]);
+pub struct Stat([u32; 10]);
 
 impl Stat {
     /// Git takes the mode from the file only when it is staged, and ignores the device.
@@ -75,7 +75,7 @@ impl Stat {
 
 /// The index for a copy of the work tree, so that git need not read the copies. `written_ns` is the mtime of `index`.
 /// `copy_of` describes the original and the copy at a path. An entry that its original does not match stays stale.
-pub(crate) fn restat(
+pub fn restat(
     index: &[u8],
     written_ns: i64,
     mut copy_of: impl FnMut(&[u8]) -> Option<(Meta, Meta)>,
@@ -101,7 +101,7 @@ pub(crate) fn restat(
 }
 
 /// A uid and a gid.
-pub(crate) type Ids = [u32; 2];
+pub type Ids = [u32; 2];
 
 /// Calls `tracked` with each entry's path, its ids and where those are. Returns the length of the checksum.
 pub(crate) fn each_ids(index: &[u8], mut tracked: impl FnMut(&[u8], Ids, usize)) -> Option<usize> {
@@ -112,7 +112,7 @@ pub(crate) fn each_ids(index: &[u8], mut tracked: impl FnMut(&[u8], Ids, usize))
 
 /// Gives the entries that have the first ids the second, and leaves the checksum, whose length it returns. `None` if no
 /// entry has them.
-pub(crate) fn replace_ids(index: &mut [u8], [from, to]: [Ids; 2]) -> Option<usize> {
+pub fn replace_ids(index: &mut [u8], [from, to]: [Ids; 2]) -> Option<usize> {
     let mut offsets = Vec::new();
     let id_bytes = each_ids(index, |_, ids, at| {
         // The first entry comes again if the other length of ids is tried.
@@ -124,7 +124,7 @@ pub(crate) fn replace_ids(index: &mut [u8], [from, to]: [Ids; 2]) -> Option<usiz
 }
 
 /// An index as its entries' bytes, and each extension's name and body.
-pub(crate) struct Parts<'a> {
+pub struct Parts<'a> {
     entries: &'a [u8],
     pub extensions: Vec<(Vec<u8>, Vec<u8>)>,
     id_bytes: usize,
@@ -160,7 +160,7 @@ impl<'a> Parts<'a> {
 
 /// An index that can be edited and written again.
 #[derive(Default)]
-pub(crate) struct Index {
+pub struct Index {
     /// Sorted by path, then by stage.
     pub entries: Vec<Staged>,
     /// It is split or sparse, so its entries are not one for each file.
@@ -172,7 +172,7 @@ pub(crate) struct Index {
 }
 
 #[derive(Clone)]
-pub(crate) struct Staged {
+pub struct Staged {
     pub path: Vec<u8>,
     pub id: Vec<u8>,
     pub mode: u32,
@@ -291,7 +291,7 @@ impl Index {
     }
 }
 
-pub(crate) fn with_checksum(mut index: Vec<u8>, id_bytes: usize) -> Vec<u8> {
+pub fn with_checksum(mut index: Vec<u8>, id_bytes: usize) -> Vec<u8> {
     let sum = if id_bytes == 20 { Sha1::digest(&index).to_vec() } else { Sha256::digest(&index).to_vec() };
     index.extend(sum);
     index

@@ -7,14 +7,14 @@ pub(crate) const MAX_MERGED: u64 = 16 << 20;
 /// Git takes a file for binary if this much of its start has a NUL byte.
 const SNIFFED: usize = 8000;
 
-pub(crate) enum Lines {
+pub enum Lines {
     Clean(Vec<u8>),
     /// With conflict markers.
     Marked(Vec<u8>),
 }
 
 /// `None` if a side is binary. `labels` name the two sides in markers.
-pub(crate) fn merge_file(base: &[u8], sides: [&[u8]; 2], labels: [&str; 2]) -> Option<Lines> {
+pub fn merge_file(base: &[u8], sides: [&[u8]; 2], labels: [&str; 2]) -> Option<Lines> {
     if [base, sides[0], sides[1]].iter().any(|it| it[..it.len().min(SNIFFED)].contains(&0)) {
         return None;
     }

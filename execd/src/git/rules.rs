@@ -11,7 +11,7 @@ pub(crate) const MAX_RULE_BYTES: usize = 1 << 20;
 const FILE_COST: usize = 64;
 
 /// Innermost first. Each file holds a `Room`, which accounts for its memory.
-pub(crate) struct Rules<Room>(Option<Arc<Layer<Room>>>);
+pub struct Rules<Room>(Option<Arc<Layer<Room>>>);
 
 struct Layer<Room> {
     globs: Globs,

@@ -10,14 +10,14 @@ const MAX_HEADER: usize = 1024;
 
 /// `section` and `name` are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub struct Key {
     pub section: String,
     pub subsection: Option<String>,
     pub name: String,
 }
 
 /// The values of each key, in order.
-pub(super) type Settings = BTreeMap<Key, Vec<String>>;
+pub type Settings = BTreeMap<Key, Vec<String>>;
 
 /// The text of one config file.
 #[derive(Clone, Default)]
@@ -73,7 +73,8 @@ impl Config {
         parts.flatten().copied().collect()
     }
 
-    pub(super) fn settings(&self) -> Settings {
+    /// What it sets.
+    pub fn settings(&self) -> Settings {
         let mut all = Settings::new();
         for Section { name: section, subsection, lines, .. } in &self.0 {
             for (name, value) in lines.iter().filter_map(|it| it.setting.clone()) {

@@ -13,7 +13,9 @@ mod error;
 mod layer;
 pub mod limits;
 mod message;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod pull;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod source;
 mod tree;
 mod unpack;
@@ -31,6 +33,13 @@ use self::error::Step;
 use self::source::Source;
 
 pub use self::message::{Order, Progress, Report, Task, Unpacked};
+
+/// The internals of the parsers, for the targets in `fuzz/`. They are no part of the API.
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::pull::{Store, pull};
+    pub use crate::source::Source;
+}
 
 /// The argument that makes a program an image process.
 pub const ARG: &str = "--image-process";
@@ -58,7 +67,8 @@ fn obey(Order { owner, task }: Order, fds: Vec<OwnedFd>) -> Result<Report> {
             let source = Source::open(&name, logins.as_deref(), &upstream)?;
             let writes = [layers.as_fd(), trees.as_fd(), scratch.as_fd()];
             confine::restrict(source.needs(), &writes).step("confine itself")?;
-            pull::pull(source, &pull::Store { layers, trees, scratch }).map(Report::Pulled)
+            let tell = |report| drop(handshake::send(io::stdin(), &report, &[]));
+            pull::pull(source, &pull::Store { layers, trees, scratch }, &tell).map(Report::Pulled)
         }
         Task::CopyOut(path) => {
             let [tree, into] = handshake::exactly(fds).step("take the image")?;

@@ -9,7 +9,6 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use execd_proto::{Error, Result};
-use execd_sandbox::handshake;
 use execd_sandbox::path::open_at;
 use prost::Message;
 use ring::digest::{Context, SHA256};
@@ -38,13 +37,15 @@ pub struct Store {
 
 struct Pull<'a> {
     store: &'a Store,
+    tell: &'a (dyn Fn(Report) + Sync),
     budget: Budget,
     /// With when the host was last told of it.
     progress: Mutex<(Progress, Option<Instant>)>,
 }
 
-pub fn pull(source: Source, store: &Store) -> Result<Unpacked> {
-    let pull = Pull { store, budget: Budget::default(), progress: Mutex::default() };
+/// `tell` takes the reports that the host should have before the pull returns.
+pub fn pull(source: Source, store: &Store, tell: &(dyn Fn(Report) + Sync)) -> Result<Unpacked> {
+    let pull = Pull { store, tell, budget: Budget::default(), progress: Mutex::default() };
     if let Source::Directory(dir) = &source {
         return pull.assemble(pull.copy_in(dir)?, false);
     }
@@ -63,7 +64,7 @@ impl Pull<'_> {
         let before = *progress;
         change(progress);
         if before.layers != progress.layers || told.is_none_or(|it| it.elapsed() > REPORT_EVERY) {
-            let _ = handshake::send(io::stdin(), &Report::Progress(*progress), &[]);
+            (self.tell)(Report::Progress(*progress));
             *told = Some(Instant::now());
         }
     }
@@ -80,9 +81,7 @@ impl Pull<'_> {
         let work = || {
             while let Some(layer) = missing.get(next.fetch_add(1, Relaxed)) {
                 // The host hears of a failure at once, and kills the rest.
-                self.fetch(blobs, layer).inspect_err(|error| {
-                    let _ = handshake::send(io::stdin(), &Report::Failed(error.clone()), &[]);
-                })?;
+                self.fetch(blobs, layer).inspect_err(|error| (self.tell)(Report::Failed(error.clone())))?;
                 self.advance(|it| it.layers += 1);
             }
             Ok(())

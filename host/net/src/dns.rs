@@ -44,7 +44,7 @@ fn receive(socket: &OwnedFd) -> io::Result<(Vec<u8>, SockaddrIn, libc::in_addr)>
 }
 
 /// Nothing, if the datagram is no query.
-async fn respond(query: &[u8], port: u16, monitor: &Monitor) -> io::Result<Option<Vec<u8>>> {
+pub async fn respond(query: &[u8], port: u16, monitor: &Monitor) -> io::Result<Option<Vec<u8>>> {
     let Some(&[id_high, id_low, flags @ ..0x80, ..]) = query.first_chunk::<HEADER>() else { return Ok(None) };
     // A response, with the query's opcode and wish for recursion, from a server that offers it.
     let header = |code: u8, questions: u8, answers: u8| {

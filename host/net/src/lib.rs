@@ -11,6 +11,7 @@ mod dns;
 mod message;
 mod proxy;
 mod relay;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
 mod secrets;
 mod tls;
 mod upstream;
@@ -37,6 +38,16 @@ pub use self::message::{
 pub use self::proxy::MAX_HEAD;
 pub use self::secrets::Authority;
 pub use self::tls::{Trust, provider};
+
+/// The internals of the parsers, for the targets in `fuzz/`. They are no part of the API.
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::dns::respond;
+    pub use crate::message::Monitor;
+    pub use crate::secrets::request::{describe, fill};
+    pub use crate::secrets::response::echoes;
+    pub use crate::secrets::websocket::Frames;
+}
 
 /// The argument that makes a program a network process.
 pub const ARG: &str = "--network-process";

@@ -137,8 +137,9 @@ pub enum Destination {
 }
 
 /// This process's end of one connection's socket to the host.
-pub(crate) struct Monitor(pub Channel);
+pub struct Monitor(pub Channel);
 
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
 impl Monitor {
     pub fn tell(&self, request: &Request) -> io::Result<()> {
         self.0.try_send(&serde_json::to_vec(request)?)

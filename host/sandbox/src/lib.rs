@@ -59,6 +59,13 @@ pub use self::probe::PROBE_ARG;
 pub use self::restrict::landlock::pretended as pretended_landlock;
 pub use self::scan::StatCache;
 
+/// The internals of the parsers, for the targets in `fuzz/`. They are no part of the API.
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::scan::credentials::{cargo_config, certificates};
+    pub use crate::scan::toolchains::filter::Filter;
+}
+
 /// If a host started this process as its launcher, does that work and gives the exit code. The program that a
 /// host is told to launch must call this first in `main`, before any thread exists.
 pub fn launcher() -> Option<ExitCode> {

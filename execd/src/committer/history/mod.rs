@@ -10,6 +10,7 @@ mod capture;
 mod checkouts;
 mod coverage;
 pub mod fork;
+pub mod fuzzing;
 mod head;
 mod image;
 mod log;

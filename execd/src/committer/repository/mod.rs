@@ -16,6 +16,7 @@
 
 mod bundle;
 mod checkout;
+pub mod fuzzing;
 mod land_as;
 mod layout;
 mod locks;

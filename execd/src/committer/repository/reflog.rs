@@ -15,14 +15,14 @@ use crate::git::is_object_id;
 
 /// One line: the ref's old and new values, then who moved it, when and why.
 #[derive(Clone, Copy, PartialEq)]
-struct Entry<'a> {
+pub(super) struct Entry<'a> {
     /// `None` once the entry has another one before it.
     old: Option<&'a str>,
     new: &'a str,
     rest: &'a [u8],
 }
 
-fn parse(log: &Option<Vec<u8>>) -> Vec<Entry<'_>> {
+pub(super) fn parse(log: &Option<Vec<u8>>) -> Vec<Entry<'_>> {
     let lines = log.as_deref().unwrap_or_default().split(|byte| *byte == b'\n');
     let entries = lines.filter_map(|line| {
         let mut words = line.splitn(3, |byte| *byte == b' ');
@@ -33,7 +33,7 @@ fn parse(log: &Option<Vec<u8>>) -> Vec<Entry<'_>> {
 }
 
 /// Git warns of a gap where an entry does not start from the one before it.
-fn write(entries: &[Entry]) -> Vec<u8> {
+pub(super) fn write(entries: &[Entry]) -> Vec<u8> {
     let (mut log, mut previous) = (Vec::new(), None);
     for Entry { old, new, rest } in entries {
         let none = "0".repeat(new.len());
@@ -45,7 +45,11 @@ fn write(entries: &[Entry]) -> Vec<u8> {
 }
 
 /// The workspace's entries, and those that the branch added. With `drops`, those that the branch removed are left out.
-fn combine<'a>(logs: &Three<Vec<Entry<'a>>>, direction: Direction, drops: bool) -> [Vec<Entry<'a>>; 2] {
+pub(super) fn combine<'a>(
+    logs: &Three<Vec<Entry<'a>>>,
+    direction: Direction,
+    drops: bool,
+) -> [Vec<Entry<'a>>; 2] {
     // The same entry can recur within a second, so each is numbered among its equals.
     let numbered = logs.map(|log| {
         let mut seen = HashMap::new();

@@ -5,10 +5,10 @@
 
 mod authority;
 mod replace;
-mod request;
-mod response;
+pub(crate) mod request;
+pub(crate) mod response;
 mod session;
-mod websocket;
+pub(crate) mod websocket;
 
 use std::io;
 

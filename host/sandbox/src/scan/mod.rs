@@ -3,7 +3,7 @@
 //! Commands and other users can write those files, so the launcher never parses them. [`start`] forks a child that
 //! gives up its privilege for good, does the work, and prints a typed answer for [`Pending::wait`].
 
-mod credentials;
+pub mod credentials;
 pub mod file_tree;
 pub mod git;
 mod stat_cache;

@@ -1,7 +1,8 @@
 //! Finding the owner's tools, and what they need: toolchains, what the PATH leads to, settings and CA certificates.
 
 mod certificates;
-mod filter;
+#[allow(missing_docs, reason = "public only for `fuzzing`")]
+pub mod filter;
 mod links;
 mod mask;
 mod search_path;
