@@ -34,7 +34,8 @@ fn is_plain(file: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(file) else { return false };
     let is_class = |rest: &str| {
         let inside = rest.split_once(']').unwrap_or_default().0;
-        inside.split('-').is_sorted() && inside.split('-').all(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_lowercase()))
+        inside.split('-').is_sorted()
+            && inside.split('-').all(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_lowercase()))
     };
     text.strip_prefix('\u{feff}').unwrap_or(text).lines().all(|line| {
         let glob = line.strip_prefix('!').unwrap_or(line).trim_end_matches(' ');

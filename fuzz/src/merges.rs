@@ -8,7 +8,9 @@ use crate::{cut, holds};
 pub fn check(input: &[u8]) {
     let (base, rest) = cut(input, b"|");
     let (ours, theirs) = cut(rest, b"|");
-    if ours.is_empty() { return; } // TEMP
+    if ours.is_empty() {
+        return;
+    } // TEMP
     let Some(merged) = merge(base, [ours, theirs]) else { return assert!(input.contains(&0)) };
     for sides in [[base, ours], [ours, base], [ours, ours]] {
         assert_eq!(merge(base, sides), Some(Some(ours.into())));

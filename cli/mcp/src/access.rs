@@ -1,6 +1,5 @@
 //! The tool that asks for more than the policy gives. The request is made in the agent role.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use execd_proto::Result;
 use execd_proto::command::{Part, contiguous, join};
 use execd_proto::{Chunk, Output};
-use futures_util::FutureExt;
 
 use crate::budget;
 use crate::command::Command;

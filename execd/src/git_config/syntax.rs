@@ -140,8 +140,12 @@ impl Section {
         let whole = String::from_utf8_lossy(whole);
         let (name, subsection) = whole.split_once('.').map_or((&*whole, None), |(name, it)| (name, Some(it)));
         let subsection = subsection.map(String::from);
-        (!name.is_empty() && whole.len() <= MAX_HEADER)
-            .then(|| Self { name: name.into(), subsection, header, lines: Vec::new() })
+        (!name.is_empty() && whole.len() <= MAX_HEADER).then(|| Self {
+            name: name.into(),
+            subsection,
+            header,
+            lines: Vec::new(),
+        })
     }
 
     fn holds(&self, key: &Key) -> bool {

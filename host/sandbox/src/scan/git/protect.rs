@@ -21,7 +21,6 @@ const MAX_VISITS: usize = 4096;
 /// The most bytes of settings and copies that are kept.
 const MAX_BYTES: usize = 2 * MAX_FILE;
 
-
 #[derive(Default, Serialize, Deserialize)]
 pub struct Protection {
     /// Parents come before their children.
