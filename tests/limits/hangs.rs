@@ -80,11 +80,10 @@ impl Hurried {
         children(self.host.pid()).into_iter().map(|pid| pid as u32).find(is_it)
     }
 
-    /// Makes the branch `b`, which holds `new`, and gives its committer.
-    fn branch(&self) -> u32 {
+    /// Makes the branch `b`, which holds `new`.
+    fn branch(&self) {
         self.wire.call(CreateBranch { name: "b".into(), ..CreateBranch::default() }).unwrap();
         assert_eq!(self.wire.exchange(&self.in_branch("new", write("new", "held"))).error(), None);
-        self.child("committer").unwrap()
     }
 
     fn in_branch(&self, id: &str, action: impl Into<Action>) -> Request {
@@ -155,8 +154,10 @@ fn an_execd_whose_worker_hangs_is_replaced_though_it_answers_all_else() {
 #[test]
 fn a_committer_that_hangs_is_replaced_and_its_branch_keeps_its_work() {
     let it = Hurried::start(Policy::default());
-    let committer = it.branch();
+    it.branch();
     assert_eq!(it.finds_a_hang(2), None, "an idle one is no hang");
+    assert_eq!(it.wire.exchange(&it.in_branch("wake", Stat::default())).error(), None);
+    let committer = it.child("committer").unwrap();
     freeze(committer);
     it.wire.send("update", UpdateBranch { name: "b".into(), markers: false });
     it.kills(committer);

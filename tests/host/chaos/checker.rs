@@ -40,7 +40,10 @@ fn count(text: &str, wanted: &str) -> usize {
 
 /// What is wrong with an answer, whatever the disk holds.
 fn judge_answer(event: &Event, all: &[Event]) -> Option<&'static str> {
-    let scope = |it: &Request| (it.id.clone(), it.workspace.clone(), it.branch.clone());
+    // The id of an answer to a grant is the user's, and no workspace's.
+    let scope = |it: &Request| {
+        it.action.as_ref().unwrap().needs_workspace().then(|| (it.workspace.clone(), it.branch.clone()))
+    };
     let is_rival = |it: &&Event| it.request.id == event.request.id && it.request != event.request;
     let mut rivals = all.iter().filter(is_rival).filter(|it| scope(&it.request) == scope(&event.request));
     match (event.reply.result.as_ref().unwrap(), &event.work) {
