@@ -23,6 +23,7 @@ Examples:
   execctl branch commit upgrade";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Make a branch that follows the workspace, or fork another. `--branch NAME` then acts in it
     #[command(after_help = "Examples:\n  execctl branch create upgrade\n  \

@@ -13,6 +13,7 @@ use crate::session::Session;
 use crate::{report, show};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Apply a patch to any number of files, whole or not at all
     #[command(after_help = "Examples:

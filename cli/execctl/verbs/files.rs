@@ -12,6 +12,7 @@ use crate::report;
 use crate::session::Session;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Print a file, byte for byte
     #[command(after_help = "Examples:
@@ -142,7 +143,7 @@ pub struct IfHash {
     if_hash: Option<String>,
 }
 
-/// The preconditions of a verb that can create its file.
+// The preconditions of a verb that can create its file. clap would show a doc comment as the verb's help.
 #[derive(clap::Args)]
 pub struct OnlyIf {
     #[command(flatten)]

@@ -12,6 +12,7 @@ use crate::session::Session;
 use crate::{report, show};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// List a directory, sorted by name
     #[command(after_help = "Examples:\n  execctl ls -l src\n  execctl ls -R --skip-ignored -g '*.rs'")]

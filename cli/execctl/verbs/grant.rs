@@ -24,6 +24,7 @@ Examples:
   execctl grant revoke REQUEST                                          take it away again";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Ask for the paths, hosts, ports, sockets or secrets that the policy flags name, and wait for the answer
     Request {

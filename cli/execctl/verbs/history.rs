@@ -15,6 +15,7 @@ use crate::session::Session;
 use crate::{report, show};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// List the steps that changed files, newest first, or print one step's diff
     #[command(disable_help_subcommand = true)]
@@ -82,6 +83,7 @@ What you changed between actions is left alone. A rewind is a step, and can itse
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Purge {
     /// Purge a path, and all beneath it, from every step, and never capture it again
     #[command(

@@ -11,6 +11,7 @@ use crate::session::Session;
 use crate::{report, show};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Show who did what in your workspaces, and how it ended
     #[command(after_help = "Examples:\n  execctl log\n  execctl -w api log --follow")]

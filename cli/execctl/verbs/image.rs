@@ -18,6 +18,7 @@ Examples:
   execctl image rm debian:12";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Fetch and unpack an image, or bring it up to date
     Pull {

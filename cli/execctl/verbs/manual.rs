@@ -15,6 +15,7 @@ Examples:
   execctl completions fish > ~/.config/fish/completions/execctl.fish";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Print the script that completes execctl's verbs and flags in a shell
     #[command(after_help = EXAMPLES)]

@@ -31,6 +31,7 @@ use crate::args::Global;
 use crate::session::Session;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Run a whole coding agent in a cell, on a branch, and then review what it changed
     #[command(after_help = agent::EXAMPLES)]

@@ -11,6 +11,7 @@ use crate::session::Session;
 use crate::{report, show};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Show the repository's status, diff or log, without locking it
     #[command(subcommand)]
@@ -18,6 +19,7 @@ pub enum Verb {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum View {
     /// List what is staged, changed or untracked, in git's short form
     #[command(after_help = "Examples:\n  execctl repo status\n  execctl repo status --json src")]

@@ -17,6 +17,7 @@ Examples:
   execctl secret give GITHUB_TOKEN                  replace one value";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Give the values of a named workspace's secrets, and of granted ones, again
     Give {

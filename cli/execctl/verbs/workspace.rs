@@ -24,6 +24,7 @@ Examples:
 const USAGE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Give a directory a name and a policy, and keep it running
     Create {

@@ -29,7 +29,7 @@ pub mod umask;
 pub use cell::Cell;
 pub use overwrite::overwrite;
 pub use root::{Entry, Follow, Meta, READ, Root, beneath, nanoseconds};
-pub use transaction::{CopyUp, Journal, Receipt, copy_xattrs, journal_file, modified_at};
+pub use transaction::{CopyUp, Journal, Receipt, clone_or_copy, copy_xattrs, journal_file, modified_at};
 pub use transaction::{Delete, MODE_BITS, New, NewMode, Piece, Placed, Report, Shape, Transaction};
 
 /// This crate's limits, by the names that `hello` reports.

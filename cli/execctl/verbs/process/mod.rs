@@ -24,6 +24,7 @@ use execd_proto::Result;
 use crate::session::Session;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Run a command, passing stdin, stdout and stderr through, and exit as it did
     #[command(after_help = "\

@@ -19,8 +19,8 @@ use execd_tree::data::hash64;
 use execd_tree::errors::changed_meanwhile;
 use execd_tree::parallel::in_batches;
 use execd_tree::path::{as_path, split};
-use execd_tree::snapshot::{FileState, Origin, Snapshot, Store, clone_or_copy};
-use execd_tree::{Meta, Root, modified_at};
+use execd_tree::snapshot::{FileState, Origin, Snapshot, Store};
+use execd_tree::{Meta, Root, clone_or_copy, modified_at};
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use super::files::{create, finish, make_dir, make_whiteout, open_dir, parent, replace_index};

@@ -18,8 +18,8 @@ use std::path::{Path, PathBuf};
 use execd_proto::{Code, Error, FileKind, Result};
 use execd_tree::parallel::in_batches;
 use execd_tree::path::{as_path, show, split};
-use execd_tree::snapshot::{FileState, Snapshot, clone_or_copy};
-use execd_tree::{Meta, READ, Root, beneath, modified_at};
+use execd_tree::snapshot::{FileState, Snapshot};
+use execd_tree::{Meta, READ, Root, beneath, clone_or_copy, modified_at};
 use rustix::fs::{self, AtFlags, FileType, Mode, ResolveFlags};
 
 use super::files::{create, finish, make_dir, make_whiteout, open_dir, parent, replace_index};

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use execd_proto::{Code, Error, FileKind, Message, Reply, Result};
-use execd_tree::Root;
 use execd_tree::path::{as_path, show, to_bytes};
-use execd_tree::snapshot::{FileState, Origin, clone_or_copy, on_disk};
+use execd_tree::snapshot::{FileState, Origin, on_disk};
+use execd_tree::{Root, clone_or_copy};
 use rustix::fs::{self, AtFlags, Mode};
 
 use crate::committer::apply::{Meter, Retime, Write};

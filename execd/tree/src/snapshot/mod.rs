@@ -19,7 +19,7 @@ use prost::Message;
 
 pub use self::merge::{Origin, Pick, Verdict, merge};
 pub use self::state::{FileState, Stamp};
-pub use self::store::{Store, clone_or_copy, on_disk};
+pub use self::store::{Store, on_disk};
 use crate::data::read_range;
 use crate::path::{as_path, split, to_bytes};
 

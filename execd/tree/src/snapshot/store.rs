@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use crate::data::fingerprint;
 use crate::path::staged_name;
-use crate::{Root, copy_xattrs};
+use crate::{Root, clone_or_copy};
 
 const DIR: &str = "contents";
 const GARBAGE_BYTES: u64 = 32 << 20;
@@ -26,16 +26,6 @@ pub fn on_disk(size: u64) -> u64 {
 pub struct Store {
     root: Arc<Root>,
     added: AtomicU64,
-}
-
-/// Fills the empty file `copy`, which is open for reading too, and returns its fingerprint. The two share their
-/// blocks where the file system can do that.
-pub fn clone_or_copy(file: &File, size: u64, copy: &File) -> io::Result<blake3::Hash> {
-    copy_xattrs(file, copy)?;
-    match fs::ioctl_ficlone(copy, file) {
-        Ok(()) => copy.set_len(size).and_then(|()| fingerprint(copy, size, None)),
-        Err(_) => fingerprint(file, size, Some(copy)),
-    }
 }
 
 impl Store {

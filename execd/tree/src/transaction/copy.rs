@@ -24,6 +24,9 @@ use crate::path::to_bytes;
 use crate::root::{Meta, Root};
 use crate::umask;
 
+/// A reflink first writes its source to disk, which for a small, new file takes longer than a copy.
+const MIN_CLONED: u64 = 1 << 20;
+
 /// One entry of a copy.
 pub struct Piece {
     /// Its final path.
@@ -122,13 +125,25 @@ fn file(
     dirs: &mut Dirs,
 ) -> io::Result<(File, blake3::Hash)> {
     let (dir, name) = dirs.parent(staged)?;
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     // It must be writable until it has its xattrs.
     let file = File::from(fs::openat(dir, name, flags, Mode::from_raw_mode(piece.mode & MODE_BITS | 0o200))?);
-    copy_xattrs(source, &file)?;
-    let hash = fingerprint(source, size, Some(&file))?;
+    let hash = match size < MIN_CLONED {
+        true => copy_xattrs(source, &file).and_then(|()| fingerprint(source, size, Some(&file)))?,
+        false => clone_or_copy(source, size, &file)?,
+    };
     fs::futimens(&file, &modified_at(piece.modified_ns))?;
     Ok((file, hash))
+}
+
+/// Fills the empty file `copy`, which is open for reading too, and returns its fingerprint. The two share their
+/// blocks where the file system can do that.
+pub fn clone_or_copy(file: &File, size: u64, copy: &File) -> io::Result<blake3::Hash> {
+    copy_xattrs(file, copy)?;
+    match fs::ioctl_ficlone(copy, file) {
+        Ok(()) => copy.set_len(size).and_then(|()| fingerprint(copy, size, None)),
+        Err(_) => fingerprint(file, size, Some(copy)),
+    }
 }
 
 fn with_mode(file: &File, mode: u32) -> io::Result<Meta> {

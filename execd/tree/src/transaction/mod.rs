@@ -38,7 +38,7 @@ use std::sync::atomic::AtomicU64;
 use execd_proto::{Code, Error, Result};
 use rustix::io::Errno;
 
-pub use self::copy::{Piece, Shape};
+pub use self::copy::{Piece, Shape, clone_or_copy};
 pub use self::copy_up::CopyUp;
 use self::dirs::Dirs;
 use self::finish::Finish;
