@@ -200,13 +200,42 @@ fn a_host_killed_in_a_rewind_is_followed_by_one_that_puts_it_right_before_any_co
         // The tracer takes all that it traces with it.
         signal(host.process.id(), Signal::KILL);
         host.process.wait().unwrap();
+        sandbox.tree.write("mine", "");
 
         let seen = scene.seen();
         let again = scene.ctl("--json --id back rewind old");
         again.ok();
         assert_eq!(seen, if again.json()["replayed"] == true { Scene::OLD } else { Scene::NEW });
         assert_eq!(scene.seen(), Scene::OLD);
+        assert!(sandbox.tree.has("mine"), "the owner's file was taken for the first attempt's");
         scene.ctl("rewind new").ok();
         assert_eq!(scene.seen(), Scene::NEW);
     }
+}
+
+#[test]
+fn what_the_owner_saves_after_a_crash_is_not_the_work_of_the_command_that_was_cut_off() {
+    let mut host = Served::new();
+    let wire = with_history(&host);
+    wire.call(checkpoint("empty")).unwrap();
+    let [log, probe] = [host.folders()[0].join("recorder/history/log"), host.outside.path("probe")];
+    let time_of = |path: &Path| path.metadata().unwrap().modified().unwrap();
+    let outlast = |since| {
+        eventually("more than two heartbeats have passed", || {
+            fs::write(&probe, "now").unwrap();
+            time_of(&probe) > since + Duration::from_millis(2100)
+        })
+    };
+    wire.send("long", sh("touch early; until [ -e go ]; do sleep 0.05; done; mv go late; sleep 600"));
+    eventually("it has begun", || host.tree.has("early"));
+    outlast(time_of(&host.tree.path("early")));
+    host.tree.write("go", "");
+    eventually("it has gone on", || host.tree.has("late"));
+    eventually("the recorder lives", || time_of(&log) > time_of(&probe));
+    host.kill();
+    outlast(time_of(&log));
+    host.tree.write("mine", "the owner's");
+    host.start();
+    host.connect().to("w").call(rewind("empty")).unwrap();
+    assert_eq!(host.tree.sh("ls"), "mine\n");
 }

@@ -10,15 +10,16 @@ use std::path::{Path, PathBuf};
 
 use execd_proto::Message;
 use execd_proto::step::Kind;
-use execd_tree::Root;
 use execd_tree::path::{as_path, to_bytes};
 use execd_tree::snapshot::FileState;
-use rustix::fs::{self, OFlags};
+use execd_tree::{Meta, Root, modified_at};
+use rustix::fs::{self, AtFlags, OFlags};
 
 use super::coverage::is_same;
 use super::head::{Head, stored_size, weight};
 use crate::committer::base::files::open_own;
 use crate::committer::base::notes::{self, SLACK};
+use crate::committer::view::now_ns;
 
 const FILE: &str = "log";
 const NEXT_FILE: &str = "log.new";
@@ -67,7 +68,7 @@ pub(super) struct Step {
     /// Counts up, and is never used again.
     #[prost(uint64, tag = "9")]
     pub number: u64,
-    /// Sorted by path.
+    /// Sorted by path. An open rewind has what it means to write.
     #[prost(message, repeated, tag = "10")]
     pub changes: Vec<Change>,
     /// What the branch's base held after this step, where it moved before the next.
@@ -111,6 +112,8 @@ pub(super) struct Log {
     file: File,
     length: u64,
     rewrite_at: u64,
+    /// The file's mtime when it was opened.
+    pub written_ns: i64,
     /// Oldest first.
     pub steps: Vec<Step>,
     /// Those that have begun and not ended.
@@ -176,6 +179,7 @@ impl Log {
     /// Reads up to the first incomplete record.
     pub fn open(dir: &Root, is_of_branch: bool) -> io::Result<Self> {
         let (mut file, mut stored) = (open_own(dir, FILE, OFlags::empty())?, Vec::new());
+        let written_ns = Meta::of(&file)?.modified_ns;
         file.read_to_end(&mut stored)?;
         if stored.len() < MAGIC.len() && MAGIC.starts_with(&stored) {
             stored = MAGIC.into();
@@ -185,7 +189,7 @@ impl Log {
         let mut rest = stored.strip_prefix(MAGIC).ok_or_else(|| io::Error::other(why))?;
         let (steps, open, dropped, usage) = Default::default();
         let head = Head::new(is_of_branch);
-        let mut log = Self { file, length: 0, rewrite_at: 0, steps, open, head, dropped, usage };
+        let mut log = Self { file, length: 0, rewrite_at: 0, written_ns, steps, open, head, dropped, usage };
         loop {
             log.length = (stored.len() - rest.len()) as u64;
             match Record::decode_length_delimited(&mut rest) {
@@ -195,7 +199,15 @@ impl Log {
         }
         // About twice what a rewrite would leave.
         log.rewrite_at = 512 * (log.head.paths + log.usage.changes + log.steps.len() as u64) + SLACK;
-        log.file.set_len(log.length).map(|()| log)
+        if log.length < stored.len() as u64 {
+            log.file.set_len(log.length)?;
+        }
+        Ok(log)
+    }
+
+    /// Gives the log in `dir` the present time.
+    pub fn touch(dir: &Root) {
+        let _ = fs::utimensat(dir, FILE, &modified_at(now_ns()), AtFlags::SYMLINK_NOFOLLOW);
     }
 
     pub fn append(&mut self, record: Record) -> io::Result<()> {

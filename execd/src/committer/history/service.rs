@@ -7,9 +7,10 @@ use execd_proto::*;
 use execd_tree::Root;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
-use super::steps::EndTimes;
+use super::log::Log;
+use super::steps::{EndTimes, HEARTBEAT};
 use super::{History, ImageLayers, Of};
 use crate::committer::InPlace;
 use crate::committer::service::hello;
@@ -108,6 +109,23 @@ pub(in crate::committer) fn kind(action: &Action) -> Kind {
 struct Recorder {
     history: Arc<Mutex<History>>,
     end_times: EndTimes,
+    step_begun: Notify,
+}
+
+impl Recorder {
+    /// Lets the next recorder tell how long the open steps can have run, should this one die.
+    async fn beat(self: Arc<Self>, dir: Arc<Root>) {
+        loop {
+            self.step_begun.notified().await;
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                if self.history.try_lock().is_ok_and(|it| !it.has_open_steps()) {
+                    break;
+                }
+                Log::touch(&dir);
+            }
+        }
+    }
 }
 
 impl Service for Recorder {
@@ -119,6 +137,9 @@ impl Service for Recorder {
         if let Action::EndStep(end) = &action {
             // A capture that is under way, or ahead in the queue, needs this already.
             self.end_times.note(end);
+        }
+        if matches!(action, Action::BeginStep(_) | Action::Rewind(_)) {
+            self.step_begun.notify_one();
         }
         match action {
             Action::Hello(it) => run(hello, (), it),
@@ -146,6 +167,9 @@ pub(in crate::committer) async fn record(
     let (mut history, receipts) = History::open(of, &state.into(), protects_git)?;
     history.recover();
     let workspace = Workspace { ledger: Ledger::new(receipts), ..Workspace::open(options)? };
-    let recorder = Recorder { end_times: history.end_times.clone(), history: Arc::new(history.into()) };
-    serve_with(channel, workspace, Arc::new(recorder)).await
+    let (end_times, dir) = (history.end_times.clone(), history.site.dir.clone());
+    let recorder =
+        Arc::new(Recorder { end_times, history: Arc::new(history.into()), step_begun: Notify::new() });
+    tokio::spawn(recorder.clone().beat(dir));
+    serve_with(channel, workspace, recorder).await
 }

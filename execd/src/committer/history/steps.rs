@@ -19,6 +19,8 @@ use crate::committer::view::now_ns;
 
 /// More than a host has in flight.
 const MAX_OPEN: usize = 1024;
+/// While a step is open, a recorder gives its log the present time this often.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// When each action ended whose `end_step` has arrived and is not yet done. Only a recorder fills it in.
 #[derive(Clone, Default)]
@@ -39,8 +41,13 @@ impl EndTimes {
 }
 
 impl History {
-    /// Ends the steps that the last process left open. What has changed since is taken for the newest one's.
+    /// Ends the steps that the last process left open. What has changed since is taken for the newest one's. In place that
+    /// goes only for what was written while that process lived, as the owner may have worked on for days.
     pub fn recover(&mut self) {
+        let ended_ns = self.log.written_ns.saturating_add(2 * HEARTBEAT.as_nanos() as i64);
+        for Step { id, .. } in self.log.open.iter().filter(|_| self.site.base.is_none()) {
+            self.end_times.note(&EndStep { id: id.clone(), ended_ns, ..EndStep::default() });
+        }
         for Step { id, .. } in self.log.open.clone().into_iter().rev() {
             let _ = self.end(EndStep { id, ending: "cut off".into(), ..EndStep::default() });
         }
@@ -132,7 +139,9 @@ impl History {
         closed: Option<String>,
         running: &[String],
     ) -> Result<()> {
-        let captured = self.tracker.capture(&self.site, &self.log, || self.end_times.last_of(running));
+        let wanted = |it: &Change| step.action != REWIND || is_planned(it, &step.changes);
+        let captured =
+            self.tracker.capture(&self.site, &self.log, wanted, || self.end_times.last_of(running));
         let Captured { mut changes, mut seen } = captured.inspect_err(|_| self.tracker.look_everywhere())?;
         // What is there at the start is nobody's change.
         if !self.has_started() || !(is_listed || changes.iter().any(Change::shows)) {
@@ -173,5 +182,21 @@ impl History {
         // Only now, since the step before may just have been captured.
         self.remember_base(records).inspect_err(|_| self.log.open.retain(|it| it.id != id))?;
         Ok(EndStep { id, ending: "ok".into(), ..EndStep::default() })
+    }
+}
+
+/// Whether a rewind that meant to write `planned`, which is sorted, has made this change.
+fn is_planned(change: &Change, planned: &[Change]) -> bool {
+    let next = planned.get(planned.partition_point(|it| it.path() < change.path()));
+    match next.filter(|it| it.path().starts_with(change.path())) {
+        _ if !change.shows() => true,
+        None => false,
+        Some(inner) if inner.path != change.path => true,
+        Some(Change { after, .. }) => match after.as_ref().zip(change.after.as_ref()) {
+            Some((meant, found)) => {
+                [meant, found].iter().any(|it| it.content.is_empty()) || meant.content == found.content
+            }
+            None => after.is_none() && change.after.is_none(),
+        },
     }
 }

@@ -54,11 +54,13 @@ impl Tracker {
         self.dirty = None;
     }
 
-    /// A file that was written after `until_ns` is left for the next capture. That is asked once all is read.
+    /// A change that is not `wanted` is left for the next capture. So is a file that was written after `until_ns`, which
+    /// is asked once all is read.
     pub fn capture(
         &mut self,
         site: &Site,
         log: &Log,
+        wanted: impl Fn(&Change) -> bool,
         until_ns: impl FnOnce() -> Option<i64>,
     ) -> Result<Captured> {
         if self.is_quiet() {
@@ -87,10 +89,12 @@ impl Tracker {
         });
         // A time in the future is a file server's, whose clock says nothing of the order.
         let too_late = until_ns().map_or(0..0, |it| it + 1..now_ns());
-        let is_late =
-            |it: &mut Found| it.now.is_some_and(|now| !now.is_dir() && too_late.contains(&now.changed_ns));
-        let late = Vec::from_iter(found.extract_if(.., is_late).map(|it| it.change.path().to_owned()));
-        self.dirty.get_or_insert_default().extend(late);
+        let is_left = |it: &mut Found| {
+            !wanted(&it.change)
+                || it.now.is_some_and(|now| !now.is_dir() && too_late.contains(&now.changed_ns))
+        };
+        let left = found.extract_if(.., is_left).map(|it| it.change.path().to_owned());
+        self.dirty.get_or_insert_default().extend(left);
         found.retain(|it| it.change.before != it.change.after);
         found.sort_by(|a, b| a.change.path().cmp(b.change.path()));
         let (seen, changed): (Vec<_>, Vec<_>) = found.into_iter().partition(Found::is_no_change);

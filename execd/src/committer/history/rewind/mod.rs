@@ -63,7 +63,11 @@ impl History {
             let subject =
                 if rewind.before { format!("before {}", rewind.point) } else { rewind.point.clone() };
             self.catch_up()?;
-            self.open_step(own_step(cx.id.clone(), REWIND, subject))?;
+            // Even after a crash, these tell its work from the owner's.
+            let mut changes =
+                Vec::from_iter(plan.writes.iter().map(|it| Change::seen(&it.path, it.new.clone())));
+            changes.sort_by(|a, b| a.path().cmp(b.path()));
+            self.open_step(Step { changes, ..own_step(cx.id.clone(), REWIND, subject) })?;
             let landed = self.land(cx, &plan, rewind.force, &result);
             let ending = landed.as_ref().map_or_else(|error| error.code.clone(), |()| "ok".into());
             // If this fails the step stays open, and gets the changes at the next capture.
