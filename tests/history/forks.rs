@@ -446,3 +446,23 @@ fn as_many_branches_as_a_workspace_may_have_are_listed_in_pages() {
     host.ctl("branch abort last").ok();
     host.ctl("run --atomic touch a").ok();
 }
+
+#[test]
+fn the_placeholders_of_a_cell_in_place_are_no_change_of_a_fork() {
+    each_user(|sandbox| {
+        sandbox.tree.commit_file("file", "text\n");
+        sandbox.ctl("workspace create w .").ok();
+        sandbox.ctl("branch create b").ok();
+        sandbox.sh("true").ok();
+        assert!(sandbox.tree.has(".git/commondir"));
+        run(sandbox, "b", "echo new > new");
+        sandbox.ctl("--branch b checkpoint good").ok();
+        fork(sandbox, "f", "b@good");
+        assert_eq!(sandbox.ctl("branch changes f").ok(), "A new\n");
+        let commit = || sandbox.ctl("--id land branch commit f");
+        assert_eq!(
+            [commit(), commit()].map(|it| (it.code, it.stderr.contains("used before"))),
+            [(Some(0), false), (Some(0), true)]
+        );
+    });
+}

@@ -234,3 +234,13 @@ fn two_changes_to_one_file_of_the_root_conflict_unless_it_is_a_log() {
         assert_eq!(task.sh("cat /etc/motd /var/log/log /opt/one").ok(), "hello\none\ntwo\n");
     });
 }
+
+#[test]
+fn history_notes_all_that_goes_when_the_root_starts_afresh() {
+    each_task(|task| {
+        task.and("--history").sh("echo new > /opt/tree/deep/new; rm /opt/other/c").ok();
+        task.ctl("checkpoint built").ok();
+        task.sandbox.ctl("workspace rebuild task --fresh-home").ok();
+        assert_has(&task.ctl("history -n 1").ok(), &["by the owner", "/opt/ (2 paths"]);
+    });
+}

@@ -22,6 +22,7 @@ use crate::committer::home::is_home;
 use crate::committer::ignore::Ignore;
 use crate::committer::repository::{Role, role};
 use crate::committer::view::{Budget, View, too_many};
+use crate::find::is_placeholder;
 use crate::git::rules::MAX_IGNORE_FILE;
 use crate::git::{GIT, in_git_directory, index};
 
@@ -186,7 +187,7 @@ impl<'a> Capture<'a> {
         let (now, role) = (now.filter(is_kept), role(&path));
         let is_left_alone = match (&was, now) {
             (None, None) => true,
-            (None, Some(_)) => role == Role::Local || is_staged(split(&path).1.as_encoded_bytes()),
+            (None, Some(now)) => is_passing(&path, now),
             // An update looks for missing objects by itself.
             (Some(_), Some(now)) if now.is_dir() && role == Role::Object => true,
             (Some(_), _) => self.view.path_rules.hides(&path),
@@ -253,6 +254,17 @@ impl<'a> Capture<'a> {
             && !self.tracked.get_or_init(|| tracked(&self.view.workspace, &self.view.own_git)).contains(path)
             && is_large()
     }
+}
+
+/// Whether an entry means nothing once its process or its cell has gone.
+pub(in crate::committer) fn is_passing(path: &Path, meta: Meta) -> bool {
+    let is_gits_placeholder =
+        matches!((split(path).1.to_str(), meta.size), (Some("commondir"), 3) | (Some("config.worktree"), 0));
+    !is_kept(&meta)
+        || role(path) == Role::Local
+        || is_staged(split(path).1.as_encoded_bytes())
+        || is_placeholder(path.as_os_str().as_encoded_bytes(), &meta)
+        || (is_gits_placeholder && in_git_directory(path))
 }
 
 pub(in crate::committer) fn is_readable(root: &Root, path: &Path, meta: Meta) -> bool {

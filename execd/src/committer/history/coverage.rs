@@ -5,16 +5,11 @@ use std::path::{Path, PathBuf};
 
 use execd_proto::FileKind;
 use execd_tree::Meta;
-use execd_tree::path::{is_staged, split};
 use execd_tree::snapshot::FileState;
 
 use super::Site;
-use crate::committer::capture::touched::is_kept;
 use crate::committer::capture::workspace::{Size, ignored_in, tracked};
 use crate::committer::ignore::Ignore;
-use crate::committer::repository::{Role, role};
-use crate::find::is_placeholder;
-use crate::git::in_git_directory;
 
 /// A larger file is not covered, unless it is one of git's objects.
 pub(in crate::committer) const MAX_FILE: u64 = 256 << 20;
@@ -52,17 +47,6 @@ pub(super) fn is_same(one: Option<&FileState>, other: Option<&FileState>) -> boo
         Some((one, other)) if !is_uncovered(one) => one.is_like(other),
         _ => one == other,
     }
-}
-
-/// Whether an entry means nothing once its process or its cell has gone.
-pub(super) fn is_passing(path: &Path, meta: Meta) -> bool {
-    let is_gits_placeholder =
-        matches!((split(path).1.to_str(), meta.size), (Some("commondir"), 3) | (Some("config.worktree"), 0));
-    !is_kept(&meta)
-        || role(path) == Role::Local
-        || is_staged(split(path).1.as_encoded_bytes())
-        || is_placeholder(path.as_os_str().as_encoded_bytes(), &meta)
-        || (is_gits_placeholder && in_git_directory(path))
 }
 
 /// Finds the ignored trees that are too large to cover in place.

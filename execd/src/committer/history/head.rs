@@ -50,6 +50,11 @@ impl Head {
         self.dirs.get(dir.as_os_str()).into_iter().flatten()
     }
 
+    /// Those that hold a path of its.
+    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+        self.dirs.keys().map(Path::new)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (PathBuf, &Option<FileState>)> {
         let dirs = self.dirs.iter();
         dirs.flat_map(|(dir, names)| names.iter().map(move |(name, it)| (Path::new(dir).join(name), it)))

@@ -129,7 +129,7 @@ fn file(
     // It must be writable until it has its xattrs.
     let file = File::from(fs::openat(dir, name, flags, Mode::from_raw_mode(piece.mode & MODE_BITS | 0o200))?);
     let hash = match size < MIN_CLONED {
-        true => copy_xattrs(source, &file).and_then(|()| fingerprint(source, size, Some(&file)))?,
+        true => copy_xattrs(source, &file).and_then(|_| fingerprint(source, size, Some(&file)))?,
         false => clone_or_copy(source, size, &file)?,
     };
     fs::futimens(&file, &modified_at(piece.modified_ns))?;

@@ -1,13 +1,13 @@
 //! Finds the paths whose metadata differs from what is known. It reads no file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use execd_proto::Result;
 use execd_tree::errors::{if_exists, os_error};
-use execd_tree::path::to_bytes;
+use execd_tree::path::{split, to_bytes};
 use execd_tree::snapshot::{FileState, Origin};
 use execd_tree::{Meta, dir};
 use rustix::io::Errno;
@@ -15,11 +15,9 @@ use rustix::io::Errno;
 use super::found::Found;
 use crate::committer::capture::touched::{self, is_same_entry, open_dir};
 use crate::committer::capture::watch::Watch;
-use crate::committer::capture::workspace::{is_readable, is_unchanged};
+use crate::committer::capture::workspace::{is_passing, is_readable, is_unchanged};
 use crate::committer::history::Site;
-use crate::committer::history::coverage::{
-    LargeTrees, MAX_COVERED, MAX_FILE, is_passing, is_uncovered, uncovered,
-};
+use crate::committer::history::coverage::{LargeTrees, MAX_COVERED, MAX_FILE, is_uncovered, uncovered};
 use crate::committer::history::head::weight;
 use crate::committer::history::log::{Change, Log};
 use crate::committer::home::{is_home, stays_behind};
@@ -32,6 +30,9 @@ pub(super) struct Survey<'a> {
     large_trees: LargeTrees<'a>,
     pub found: Vec<Found>,
     ahead: Vec<PathBuf>,
+    /// In an image, the names in each directory that lead to known changes. A root that has started afresh no longer
+    /// leads there by itself.
+    ways: HashMap<&'a Path, BTreeSet<OsString>>,
     /// To be looked at by the next capture.
     pub later: BTreeSet<PathBuf>,
     /// How many paths the head will have.
@@ -49,11 +50,30 @@ impl<'a> Survey<'a> {
         dirty: Option<&BTreeSet<PathBuf>>,
     ) -> Result<Self> {
         let (large_trees, paths) = (LargeTrees::new(site), log.head.paths);
-        let (found, ahead, later, visited, has_shared_file) = Default::default();
-        let mut survey =
-            Self { site, log, watch, large_trees, found, ahead, later, paths, visited, has_shared_file };
+        let (found, ahead, ways, later, visited, has_shared_file) = Default::default();
+        let mut survey = Self {
+            site,
+            log,
+            watch,
+            large_trees,
+            found,
+            ahead,
+            ways,
+            later,
+            paths,
+            visited,
+            has_shared_file,
+        };
         match dirty {
-            None => survey.ahead.clone_from(&site.tops),
+            None => {
+                survey.ahead.clone_from(&site.tops);
+                let changed = log.head.directories().filter(|it| site.image_at(it).is_some());
+                for (dir, name) in
+                    changed.flat_map(|it| it.ancestors().take_while(|it| !site.is_top(it))).map(split)
+                {
+                    survey.ways.entry(dir).or_default().insert(name.into());
+                }
+            }
             Some(dirty) => {
                 let tops: BTreeSet<_> = dirty.iter().map(|it| survey.known_part(it)).collect();
                 let mut tops = Vec::from_iter(tops);
@@ -94,6 +114,7 @@ impl<'a> Survey<'a> {
             names.extend(base.lower_children(path)?.into_keys());
         }
         names.extend(self.log.head.children(path).map(|(name, _)| name.clone()));
+        names.extend(self.ways.remove(path).unwrap_or_default());
         for name in names {
             match dir.as_ref().map_or(Ok(None), |dir| if_exists(Meta::at(dir, &name))) {
                 Err(Errno::ACCESS) => break,

@@ -9,7 +9,7 @@ use execd_tree::snapshot::FileState;
 
 use super::plan::Planner;
 use crate::committer::apply::Write;
-use crate::committer::history::coverage::is_passing;
+use crate::committer::capture::workspace::is_passing;
 
 impl Planner<'_> {
     pub(super) fn will_be_dir(&self, path: &Path) -> Result<bool> {
