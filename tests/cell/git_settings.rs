@@ -84,6 +84,28 @@ fn conditional_includes_hold_wherever_and_whenever_they_do_outside() {
 }
 
 #[test]
+fn a_condition_may_name_a_symlink_or_a_remotes_login() {
+    each_user(|sandbox| {
+        let conditions = [
+            ("linked", "gitdir:~/link/"),
+            ("tess", "hasconfig:remote.*.url:https://tess@corp.example/**"),
+            ("bob", "hasconfig:remote.*.url:https://bob@corp.example/**"),
+        ];
+        for (name, condition) in conditions {
+            sandbox.home.write(format!("conf/{name}"), format!("[user]\nemail = {name}\n"));
+            configure(sandbox, &format!("[includeIf \"{condition}\"]\npath = conf/{name}\n"));
+        }
+        sandbox.as_owner("git init -q ~/real/a && ln -s real ~/link");
+        sandbox.as_owner("git init -q ~/b && git -C ~/b remote add origin https://tess@corp.example/a/b");
+        for (dir, email) in [("link/a", "linked\n"), ("b", "tess\n")] {
+            let (dir, line) = (path_str(sandbox.home.path(dir)), "git config user.email");
+            assert_eq!(sandbox.as_owner(&format!("cd {dir}; {line}")), email);
+            assert_eq!(sandbox.sh_with(&["-C", &dir], line).ok(), email);
+        }
+    });
+}
+
+#[test]
 fn a_commit_that_must_be_signed_is_signed_through_an_allowed_agent_or_refused() {
     skip_unless!(installed("ssh-agent"));
     each_user(|sandbox| {

@@ -48,11 +48,14 @@ fn apt_dpkg_pip_git_and_secrets_work_as_they_would_for_root() {
         image.all_fail(&[], &["test -e /usr/bin/tool", "dpkg -s tool", "python3 -m hi", "id tool"]);
 
         let work = "set -e; touch new; git add new; git commit -qm new; git remote add o https://example.test/r; git worktree prune";
+        sandbox.home.write("work.conf", "[user]\nemail = at@work\n");
+        let condition = format!("[includeIf \"gitdir:{}/\"]\npath = work.conf\n", path_str(&sandbox.outside));
+        crate::cell::git_settings::configure(sandbox, &condition);
         image.sh(work).ok();
         image.and("-C ../linked").sh("git worktree prune && git commit -q --allow-empty -m linked").ok();
         assert_eq!(
-            tree.sh("git log -1 --format='%an %s'; git remote; git -C ../linked log -1 --format=%s"),
-            "Owner new\no\nlinked\n"
+            tree.sh("git log -1 --format='%an %ae %s'; git remote; git -C ../linked log -1 --format=%s"),
+            "Owner at@work new\no\nlinked\n"
         );
 
         let https = Https::start();

@@ -1,6 +1,7 @@
 //! What a cell needs to know of git: where the repository is ([`Layout`]), the owner's settings without their
 //! credentials, and the [`Pin`]s on all that their own git would run.
 
+mod conditions;
 mod config;
 mod keys;
 mod layout;

@@ -16,7 +16,7 @@ use execd_policy::{CellPath, HostPath, settings, toolchains};
 use serde::{Deserialize, Serialize};
 
 use super::config::{self, Setting};
-use super::keys;
+use super::{conditions, keys};
 use crate::placeholders::open_setting;
 use crate::scan::file_tree::{Entries, Node};
 use crate::scan::{Reader, credentials, quote, read_small};
@@ -73,6 +73,8 @@ pub struct Copier<'a, 'v> {
     reader: &'a mut Reader<'v>,
     /// Where commands find the copies.
     dir: &'a Path,
+    /// The workspace's git directory.
+    repository: Option<PathBuf>,
     files: BTreeMap<OsString, Node>,
     bytes: usize,
     filters: BTreeSet<Vec<u8>>,
@@ -84,12 +86,13 @@ pub struct Copier<'a, 'v> {
 impl<'a, 'v> Copier<'a, 'v> {
     pub fn new(reader: &'a mut Reader<'v>, dir: &'a Path) -> Self {
         let (files, filters, done, sources) = Default::default();
-        Self { reader, dir, files, bytes: 0, filters, done, sources }
+        Self { reader, dir, repository: None, files, bytes: 0, filters, done, sources }
     }
 
     /// `repository` is the workspace's git directory, with the settings of its own config. `checkout` is the
     /// workspace's own part of that.
     pub fn copy(&mut self, repository: Option<(&Path, &[Setting])>, checkout: Option<&Path>) -> Settings {
+        self.repository = repository.map(|(dir, _)| dir.into());
         let policy = self.reader.policy;
         let variable = |name| policy.env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let xdg = variable("XDG_CONFIG_HOME").unwrap_or_else(|| policy.home.join(".config")).join("git");
@@ -101,7 +104,7 @@ impl<'a, 'v> Copier<'a, 'v> {
                 .extend(self.config(&file, Author::Owner).and_then(|it| Setting::new("include.path", it)));
         }
         includes.extend(repository.and_then(|(dir, own)| self.included_from_outside(dir, own)));
-        includes.extend(checkout.and_then(|dir| self.monitor(dir)));
+        includes.extend(checkout.and_then(|dir| self.monitor(dir)).unwrap_or_default());
         self.done.unseen_hooks = repository.and_then(|(_, own)| self.unseen_hooks(own)).unwrap_or_default();
 
         let mut all = Vec::new();
@@ -155,7 +158,8 @@ impl<'a, 'v> Copier<'a, 'v> {
         if is_systems && author == Author::Owner && settings.iter().any(keys::is_secret) {
             self.done.redacted.push((real.into(), without_credentials(&settings)));
         }
-        let carried = settings.iter().filter_map(keys::carried);
+        let in_cell = self.with_conditions(settings.clone(), file);
+        let carried = in_cell.iter().filter_map(keys::carried);
         let carried: Vec<_> = carried.filter_map(|it| self.setting(it, file, author)).collect();
         self.sources[index].1 = settings;
         Some(self.keep(name, Node::File(config::write(&carried))))
@@ -181,25 +185,22 @@ impl<'a, 'v> Copier<'a, 'v> {
             let is_a_repositorys = real.iter().any(|name| name.as_bytes().ends_with(b".git"));
             if !self.reader.is_shown(&real) && !is_a_repositorys {
                 let copy = self.config(&path, Author::Command);
-                found.extend(copy.map(|copy| self.conditional(include, &file).with(copy)));
+                found.extend(copy.map(|copy| include.with(copy)));
             }
         }
         found.first()?;
+        let found = self.with_conditions(found, &file);
         let copy = self.keep(name_for("includes", &file), Node::File(config::write(&found)));
         // The second is for its linked worktrees.
-        let both = ["", "/worktrees/*"].map(|rest| Setting {
-            subsection: Some([b"gitdir:", &*escape(git_dir), rest.as_bytes()].concat()),
-            section: "includeif".into(),
-            name: "path".into(),
-            value: Some(copy.as_os_str().as_bytes().into()),
-        });
+        let both =
+            ["", "/worktrees/*"].map(|rest| conditions::only_in(git_dir, rest, &copy, self.reader)).concat();
         let includes = self.keep(name_for("repository", &file), Node::File(config::write(&both)));
         Setting::new("include.path", includes)
     }
 
     /// Gives git a file system monitor if it tracks hidden files. That names every other file as changed, so git
     /// passes over just those, once execd has marked them.
-    fn monitor(&mut self, git_dir: &Path) -> Option<Setting> {
+    fn monitor(&mut self, git_dir: &Path) -> Option<Vec<Setting>> {
         let path_rules = self.reader.policy.path_rules().ok().filter(|it| it.hides_any())?;
         let index = crate::path::read_at(rustix::fs::CWD, git_dir.join("index"), MAX_INDEX)?;
         let hidden = execd::hidden_in_index(&index, &path_rules, MAX_HIDDEN);
@@ -215,8 +216,7 @@ impl<'a, 'v> Copier<'a, 'v> {
         let hook = self.keep("fsmonitor".into(), Node::Program(script));
         let settings = [Setting::new("core.fsmonitor", hook)?, Setting::new("core.untrackedcache", "false")?];
         let file = self.keep("hidden-files".into(), Node::File(config::write(&settings)));
-        let subsection = Some([b"gitdir:", &*escape(git_dir)].concat());
-        Some(Setting { subsection, ..Setting::new("includeif.path", file)? })
+        Some(conditions::only_in(git_dir, "", &file, self.reader))
     }
 
     /// The executable hooks under a `core.hooksPath` that the cell does not show. They are not copied, since
@@ -242,7 +242,7 @@ impl<'a, 'v> Copier<'a, 'v> {
             let may_read = author == Author::Owner
                 || self.reader.watch(&path).is_some_and(|it| self.reader.is_writable(&it));
             let copy = may_read.then(|| self.config(&path, author))??;
-            return Some(self.conditional(&setting, file).with(copy));
+            return Some(setting.with(copy));
         }
         if setting.section == "gpg" && setting.name == "program" {
             return Some(setting.with(self.signer(&key, path.as_os_str())));
@@ -264,24 +264,13 @@ impl<'a, 'v> Copier<'a, 'v> {
         }
     }
 
-    /// An include whose condition means in the copy what it did in `file`.
-    fn conditional(&self, include: &Setting, file: &Path) -> Setting {
-        let mut include = include.clone();
-        let starts = [("~/", &*self.reader.policy.home), ("./", file)];
-        for (test, (start, base)) in
-            ["gitdir:", "gitdir/i:"].into_iter().flat_map(|it| starts.map(|to| (it, to)))
-        {
-            let prefix = format!("{test}{start}");
-            if let Some(rest) = include.subsection.as_ref().and_then(|it| it.strip_prefix(prefix.as_bytes()))
-            {
-                let mut base = base.canonicalize().unwrap_or(base.into());
-                if start == "./" {
-                    base.pop();
-                }
-                include.subsection = Some([test.as_bytes(), &escape(&base), b"/", rest].concat());
-            }
-        }
-        include
+    /// The settings of `file`, with includes whose conditions mean in a copy what they did there.
+    fn with_conditions(&mut self, settings: Vec<Setting>, file: &Path) -> Vec<Setting> {
+        let each = |it: Setting| match it.is_include() {
+            true => conditions::in_cell(&it, file, self.repository.as_deref(), self.reader),
+            false => vec![it],
+        };
+        settings.into_iter().flat_map(each).collect()
     }
 
     fn file(&mut self, path: &Path) -> Option<PathBuf> {
@@ -415,10 +404,4 @@ fn name_for(used: &str, path: &Path) -> OsString {
     let hash = blake3::hash(&[used.as_bytes(), path.as_os_str().as_bytes()].concat()).to_hex();
     let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(32).collect();
     format!("{}-{name}", &hash[..12]).into()
-}
-
-/// A path as a pattern that matches only itself.
-fn escape(path: &Path) -> Vec<u8> {
-    let escaped = |&byte: &u8| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
-    path.as_os_str().as_bytes().iter().flat_map(escaped).collect()
 }
