@@ -51,6 +51,18 @@ fn the_workdir_is_the_root_of_file_actions() {
 }
 
 #[test]
+fn one_root_serves_each_workdir_in_turn() {
+    each_checkout(|cell| {
+        let real = path_str(&cell.sandbox.tree);
+        cell.sandbox.tree.write("mine", "text");
+        for workdir in ["/one", &real, "/two", "/one"] {
+            let ran = cell.and("--workdir").and(workdir).sh(&format!("pwd; cat {real}/mine"));
+            assert_eq!(ran.ok(), format!("{workdir}\ntext"));
+        }
+    });
+}
+
+#[test]
 fn an_image_that_names_no_workdir_has_the_checkout_at_its_own_path() {
     let Some(layer) = busybox() else { return };
     each_user(|sandbox| {

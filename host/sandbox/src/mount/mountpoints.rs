@@ -53,17 +53,20 @@ impl MountPoints<'_> {
         }
     }
 
-    /// The same, in the place of a symlink that a launcher made and that leads elsewhere.
+    /// The same, in the place of an empty mount point, or of a symlink that a launcher made and that leads elsewhere.
     pub fn relink(&self, link: &CellPath, target: &Path) -> io::Result<()> {
         let (parent, name) = link.parent().zip(link.file_name()).ok_or(Errno::INVAL)?;
         if let Ok(dir) = self.walk(parent, None)
-            && rustix::fs::readlinkat(&dir.fd, name, [])
-                .is_ok_and(|old| old.as_bytes() != target.as_os_str().as_bytes())
+            && let Ok(found) = rustix::fs::statat(&dir.fd, name, AtFlags::SYMLINK_NOFOLLOW)
         {
-            let is_marked =
-                rustix::fs::statat(&dir.fd, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mtime == MOUNT_POINT_TIME;
-            if is_marked || dir.backing == Backing::Scratch {
-                rustix::fs::unlinkat(dir.writable()?, name, AtFlags::empty())?;
+            let is_marked = found.st_mtime == MOUNT_POINT_TIME;
+            match rustix::fs::readlinkat(&dir.fd, name, []) {
+                Ok(old) if old.as_bytes() == target.as_os_str().as_bytes() => {}
+                Ok(_) if is_marked || dir.backing == Backing::Scratch => {
+                    rustix::fs::unlinkat(dir.writable()?, name, AtFlags::empty())?;
+                }
+                Err(_) if is_marked => _ = rustix::fs::unlinkat(&dir.fd, name, AtFlags::REMOVEDIR),
+                _ => {}
             }
         }
         self.link(link, target)
@@ -119,6 +122,10 @@ impl MountPoints<'_> {
                 (Backing::Private, false) => {
                     let aside = format!("moved-aside-{}", execd_proto::fresh_id());
                     rustix::fs::renameat(&dir.fd, name, &dir.fd, aside)?;
+                }
+                // An earlier cell had the workspace elsewhere.
+                (Backing::Image, false) if kind.is_symlink() && stat.st_mtime == MOUNT_POINT_TIME => {
+                    rustix::fs::unlinkat(&dir.fd, name, AtFlags::empty())?;
                 }
                 (_, false) => return Err(io::Error::other("something else is at that path")),
             }

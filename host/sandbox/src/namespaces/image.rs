@@ -113,6 +113,6 @@ pub fn furnish(Spec { policy, .. }: &Spec, cell: &Cell) {
         policy.aliases.iter().filter(|(_, real)| *real != policy.home).map(|(alias, real)| (alias, real));
     for (link, target) in own.into_iter().chain(aliases) {
         let _ = MountPoints::Live { user: &cell.user, real: &real }
-            .link(&link.in_cell(), &workdir.in_cell(target));
+            .relink(&link.in_cell(), &workdir.in_cell(target));
     }
 }
