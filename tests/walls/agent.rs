@@ -25,7 +25,10 @@ fn a_model_gets_the_same_answer_whatever_exists() {
             &["which may exist outside", &format!(r#"request_access with {{"read":["{data}"]}}"#)],
         );
         assert_has(&with[2], &[&format!(r#"request_access with {{"ports":[{port}]}}"#)]);
-        assert_has(&with[3], &["ask the workspace's owner for --set-env API_KEY"]);
+        assert_has(
+            &with[3],
+            &["ask the workspace's owner for --secret API_KEY@HOST, or for --set-env API_KEY"],
+        );
         assert_has(&model.run("mkdir ../wt"), &["/wt", r#"request_access with {"write":["#]);
         assert_has(&model.run("touch .claude/a"), &["read-only while a model works here", r#"{"write":["#]);
     });

@@ -74,9 +74,20 @@ fn a_variable_is_named_if_the_caller_has_it() {
             r#"python3 -c 'import os; os.environ["API_KEY"]'"#,
             r#"test -n "$API_KEY""#,
         ];
-        let ending = "your variable API_KEY is not passed to commands; pass --set-env API_KEY.";
+        let ending = "your variable API_KEY is not passed to commands; if it is for an HTTP server, pass --secret \
+            API_KEY@HOST. To let commands read it, pass --set-env API_KEY.";
         each_says_with(sandbox, &[("API_KEY", SECRET)], "run", &lines.map(|line| (line, ending)));
-        each_says(sandbox, "run", &[("sh unbound", "")]);
+        each_says_with(
+            sandbox,
+            &[("MODE", "a")],
+            "run",
+            &[("set -u; echo $MODE", "commands; pass --set-env MODE.")],
+        );
+        each_says(
+            sandbox,
+            "run",
+            &[("sh unbound", ""), ("git config --global -l", "; leave out `--global`.")],
+        );
         each_says_with(sandbox, &[("API_KEY", SECRET)], "run --env API_KEY=a", &[("node a.js", "")]);
     });
 }

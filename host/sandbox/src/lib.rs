@@ -58,6 +58,7 @@ pub use self::namespaces::limits::enter_cgroup;
 pub use self::probe::PROBE_ARG;
 pub use self::restrict::landlock::pretended as pretended_landlock;
 pub use self::scan::StatCache;
+pub use self::scan::credentials::is_secret_name;
 
 /// The internals of the parsers, for the targets in `fuzz/`. They are no part of the API.
 #[doc(hidden)]

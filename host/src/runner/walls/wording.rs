@@ -4,6 +4,7 @@ use execd_policy::{Ability, HostPath};
 use execd_proto::suspect::Cause;
 use execd_proto::text::{shell_word, show_line, show_path};
 use execd_proto::{Policy, Wall, WallKind, path};
+use execd_sandbox::is_secret_name;
 
 use super::{Finding, Obstacle};
 use crate::store::Setup;
@@ -28,6 +29,10 @@ enum Remedy {
     /// Words for a flag that the policy has.
     Remove(String),
     Variable(String),
+    /// A variable that is named like a credential.
+    Secret(String),
+    /// A clause about another way to the same end.
+    Instead(&'static str),
     /// Nothing on this backend.
     Unsupported,
 }
@@ -108,7 +113,14 @@ impl Reader<'_> {
         let (shown, named) = (show_path(&subject), vec![path.to_string()]);
         let read = Remedy::Grant(Policy { allow_read: named.clone(), ..Policy::default() });
         let write = Remedy::Grant(Policy { allow_write: named.clone(), ..Policy::default() });
+        let is_gits =
+            [".gitconfig", ".config/git/config"].iter().any(|it| **path == self.setup.policy.home.join(it));
         let (fact, remedy) = match cause {
+            // To show it would show its credentials.
+            Cause::Missing | Cause::Unreadable if is_gits => {
+                let fact = format!("git has a copy of {shown} as its system config, without credentials");
+                (fact, Remedy::Instead("leave out `--global`"))
+            }
             Cause::MissingDirectory => (self.unshown(&shown), write),
             Cause::Socket => {
                 let wanted = Policy { allow_socket: named, ..Policy::default() };
@@ -170,18 +182,15 @@ impl Reader<'_> {
     }
 
     fn variable(&self, name: &str) -> (WallKind, String, String, Remedy) {
+        let may_be_secret = is_secret_name(name) && self.has(Ability::NetworkRules);
+        let remedy = if may_be_secret { Remedy::Secret(name.into()) } else { Remedy::Variable(name.into()) };
         let (fact, remedy) = match (name, self.is_agent) {
             (SSH_AGENT, _) => {
                 let flags = format!("--allow-socket \"${name}\"");
                 ("the cell has no ssh agent".into(), Remedy::Add(flags))
             }
-            (_, true) => (
-                format!("{name} is not set: commands do not get the owner's variables"),
-                Remedy::Variable(name.into()),
-            ),
-            (_, false) => {
-                (format!("your variable {name} is not passed to commands"), Remedy::Variable(name.into()))
-            }
+            (_, true) => (format!("{name} is not set: commands do not get the owner's variables"), remedy),
+            (_, false) => (format!("your variable {name} is not passed to commands"), remedy),
         };
         (WallKind::Variable, name.into(), fact, remedy)
     }
@@ -203,6 +212,12 @@ impl Reader<'_> {
             }
             (Remedy::Variable(name), None) => format!("pass --set-env {name}"),
             (Remedy::Variable(name), Some(_)) => format!("run it with --env {name}=\"${name}\""),
+            (Remedy::Secret(name), _) => {
+                let hidden = self.operators_move(&Remedy::Add(format!("--secret {name}@HOST")));
+                let shown = self.operators_move(&Remedy::Variable(name.clone()));
+                format!("if it is for an HTTP server, {hidden}. To let commands read it, {shown}")
+            }
+            (Remedy::Instead(clause), _) => (*clause).into(),
             (Remedy::Unsupported, _) => format!("the backend `{}` cannot bring it in", self.setup.backend),
         }
     }
@@ -216,6 +231,11 @@ impl Reader<'_> {
             Remedy::Variable(name) => {
                 format!("If you need theirs, ask the workspace's owner for --set-env {name}.")
             }
+            Remedy::Secret(name) => format!(
+                "If you need theirs, ask the workspace's owner for --secret {name}@HOST, or for --set-env {name} if it \
+                 is not for an HTTP server."
+            ),
+            Remedy::Instead(clause) => format!("To use that, {clause}."),
             Remedy::Unsupported => format!("The backend `{}` cannot bring it in.", self.setup.backend),
         }
     }
