@@ -54,6 +54,13 @@ pub fn answer<C: Call>(as_json: bool, answer: Answer<C::Result>, plain: impl Pri
     printed.map(|()| ExitCode::SUCCESS)
 }
 
+/// Says that a result is an earlier call's. Only a caller who chose the id has made one.
+pub fn note_replay<T>(answer: &Answer<T>, id_given: bool, as_json: bool) {
+    if answer.replayed && id_given && !as_json {
+        note("note: this id was used before, so this is the earlier answer, and nothing new was done");
+    }
+}
+
 /// Says something on stderr, with control characters escaped.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", show_text(&text.to_string()));

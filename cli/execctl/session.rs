@@ -126,6 +126,7 @@ impl Session {
 
     /// Prints an answer: as JSON if that was asked for, else through `plain`.
     pub fn show<C: Call>(&self, answer: Answer<C::Result>, plain: impl Print<C>) -> Result<ExitCode> {
+        report::note_replay(&answer, self.id_given, self.json);
         report::answer::<C>(self.json, answer, plain)
     }
 

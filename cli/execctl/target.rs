@@ -108,7 +108,9 @@ impl Global {
 
     /// Performs this call's action on a host, and prints its answer.
     pub async fn perform<C: Call>(&self, host: &Client, action: C, plain: impl Print<C>) -> Result<ExitCode> {
-        report::answer::<C>(self.json, host.call_as(&self.id(), action).await?, plain)
+        let answer = host.call_as(&self.id(), action).await?;
+        report::note_replay(&answer, self.id.is_some(), self.json);
+        report::answer::<C>(self.json, answer, plain)
     }
 
     /// Prints a result that did not come in one reply, as if it had.

@@ -23,8 +23,8 @@ use execd_proto::Result;
 
 use crate::session::Session;
 
+// Not deferred, or the help of `run` would have its own heading after those of every verb.
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Run a command, passing stdin, stdout and stderr through, and exit as it did
     #[command(after_help = "\

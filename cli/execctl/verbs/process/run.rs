@@ -96,9 +96,6 @@ impl Run {
         }
         let answer = session.client.call_as(&session.id, exec).await?;
         let failure = answer.result.ending.clone();
-        if answer.replayed && !session.json {
-            report::note("note: this id was used before, so nothing new was started");
-        }
         session.show::<Exec>(answer, |result| match result.ending {
             Some(_) => Ok(()),
             None => report::line(text::show_line(&session.id)),
