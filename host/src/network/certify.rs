@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 
 use execd_net::Order;
-use execd_proto::{Action, Code, Error, Result};
+use execd_proto::{Action, Code, Error, Result, Retry};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{Network, Origin, upstream};
@@ -49,11 +49,8 @@ impl Network {
         in_time(async { Ok(writing.await.is_ok()) }).await?;
         let authority = egress.secrets().certified.take().ok_or_else(|| {
             let next = "Try again; if it lasts, show this to the operator.";
-            Error::new(
-                Code::Io,
-                "the network process made no CA for the cell, and the host's log says why",
-                next,
-            )
+            let message = "the network process made no CA for the cell, and the host's log says why";
+            Error::new(Code::Io, message, next).with_retry(Retry::Later)
         })?;
         cell.show_secrets(&egress.host.config.launcher, bundle.as_fd(), wanted.git_config.clone()).await?;
         egress.secrets().authority = Some(authority);

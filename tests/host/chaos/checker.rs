@@ -54,7 +54,7 @@ fn judge_answer(event: &Event, all: &[Event]) -> Option<&'static str> {
             rivals.next().is_none().then_some("was refused an id that nobody else has")
         }
         (Outcome::Error(error), _)
-            if event.is_last && error.is(Code::Io) && error.retry() != Retry::Later =>
+            if event.told() == Told::NotDone && error.is(Code::Io) && error.retry() != Retry::Later =>
         {
             Some("was not told to try again")
         }

@@ -140,6 +140,7 @@ impl<'a> Client<'a> {
             if let Some(reply) = reply {
                 let is_last = reply.error().is_none_or(|error| match error.effect() {
                     Effect::None => error.retry() != Retry::Later || self.random.random_bool(gives_up),
+                    Effect::Applied => true,
                     _ => error.retry() == Retry::Never,
                 });
                 let (work, client, label, request) =
