@@ -9,7 +9,7 @@ fn a_detached_command_is_listed_typed_into_waited_for_and_read() {
         let line = "echo ready; read word; echo got $word; cat; exit 3 #\x1b[2J";
         for again in [false, true] {
             let ran = sandbox.execctl(&["run", "--detach", "--keep-stdin", "--id", "it", "sh", "-c", line]);
-            assert_eq!((&*ran.ok(), ran.stderr.contains("nothing new was started")), ("it\n", again));
+            assert_eq!((&*ran.ok(), ran.stderr.contains("nothing new was done")), ("it\n", again));
         }
         assert_eq!(sandbox.ctl("wait it --for rea.y").ok(), "ready\n");
         let listed = sandbox.ctl("ps").ok();

@@ -102,7 +102,7 @@ fn a_no_is_a_denial_and_is_not_asked_again() {
     assert_eq!((person.waits(), person.seen.matches(QUESTION).count()), (Some(22), 1), "{}", person.seen);
     assert_has(
         &person.seen,
-        &["error[needs_grant]: the workspace's policy does not allow a.test:80", "then run it again"],
+        &["error[needs_grant]: the workspace's policy does not allow a.test:80", "and run it again"],
     );
 }
 

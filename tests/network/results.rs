@@ -26,7 +26,7 @@ fn commands_that_run_at_once_each_get_their_own() {
         let line = "curl -s http://front.test; touch started; until [ -e done ]; do sleep 0.01; done";
         assert_eq!(wanted(&sandbox.ctl_sh("--json run", line).json()["exec"]), ["front.test:80"]);
         assert_eq!(wanted(&sandbox.ctl("--json wait back").json()["wait"]), ["back.test:80"]);
-        assert_has(&sandbox.ctl("wait back").stderr, &["--allow-net back.test:80 --why"]);
+        assert_has(&sandbox.ctl("wait back").stderr, &["Pass --allow-net back.test:80,"]);
     });
 }
 

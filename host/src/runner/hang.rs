@@ -38,7 +38,8 @@ impl Relay {
         );
         let why = Error::new(Code::Io, "the workspace's execd has been stopped by a signal", next);
         for Pending { first, joined, .. } in self.pending.values_mut() {
-            let effect = if is_recorded(&first.action) { Effect::Unknown } else { Effect::None };
+            let acts = is_recorded(&first.action) || matches!(first.action, Action::Input(_));
+            let effect = if acts { Effect::Unknown } else { Effect::None };
             [first].into_iter().chain(joined).for_each(|job| job.fail_early(why.clone().with_effect(effect)));
         }
     }

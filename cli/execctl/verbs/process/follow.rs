@@ -12,6 +12,7 @@ use super::ask::Asker;
 use super::console::{Console, Interruption, Signals};
 use super::exit::{by_signal, exit_after, exit_as};
 use super::stdio::{self, RawMode};
+use crate::report;
 use crate::session::Session;
 
 /// How long a caller that is leaving waits for its command to be ended. The host ends it in any case.
@@ -39,7 +40,7 @@ pub async fn run_attached<C: Start + Call<Result = ExecResult>>(
             let answer = running.finish().await?;
             super::denied::report(session, &answer.result.denied, answer.result.ending.as_ref());
             let ending = answer.result.ending.clone();
-            session.show::<C>(answer, |_| Ok(()))?;
+            report::answer::<C>(session.json, answer, |_| Ok(()))?;
             exit_as(ending.as_ref())
         }
         Followed::Left(code) => Ok(code),

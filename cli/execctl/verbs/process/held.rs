@@ -146,7 +146,7 @@ impl HeldRun<'_> {
             };
         }
         let (ending, refusal) = (answer.result.ending.clone(), answer.result.not_committed.clone());
-        self.session.show::<Exec>(answer, |result| {
+        report::answer::<Exec>(self.session.json, answer, |result| {
             self.report(&result, shown);
             Ok(())
         })?;
