@@ -71,7 +71,10 @@ fn a_conflict_shows_both_sides_and_its_markers_stay_in_the_branch() {
         assert_eq!(marked, "<<<<<<< branch\nbranch\n=======\nowner\n>>>>>>> workspace\nmore\n");
         sandbox.restart();
         for words in ["branch commit b a", "branch commit b copy"] {
-            assert_has(&sandbox.ctl(words).stderr, &["error[conflict]", "conflict markers"]);
+            assert_has(
+                &sandbox.ctl(words).stderr,
+                &["error[conflict]", "conflict markers", "next: Edit the markers out"],
+            );
         }
         assert!(sandbox.tree.snapshot() == before);
         sandbox.ctl_sh("--branch b run", "rm copy; sed -i '/^[<=>]/d' a").ok();

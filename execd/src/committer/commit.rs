@@ -17,7 +17,7 @@ use super::home::is_home;
 use super::ignore::Ignore;
 use super::merge::caches;
 use super::merge::git_config::InPlace;
-use super::merge::lines::refuse_conflicts;
+use super::merge::lines::{STILL_MARKED, has_markers, refuse_conflicts};
 use super::merge::sides;
 use super::merge::{Delta, Fate, Plan, named};
 use super::repository::{self, Direction, Role, role};
@@ -33,6 +33,7 @@ use crate::git::{GIT, in_git_directory};
 use crate::workspace::Workspace;
 
 const REFUSED: &str = "nothing was committed";
+const EDIT_MARKERS_OUT: &str = "Edit the markers out in the branch, then commit again.";
 
 /// A commit that nothing has refused.
 pub(super) struct Prepared {
@@ -97,15 +98,14 @@ fn approve(base: &Base, plan: &mut Plan, changes: &Changes, commit: &Commit) -> 
         plan.force();
     }
     let what = format!("{REFUSED}, because these conflict with the workspace");
-    let next = match plan.conflicts().any(|(path, _)| is_home(path)) {
-        true => {
-            "An image's root does not merge. Make those changes again in a new branch, or overwrite the workspace's with \
-                 `force` (--force)."
-        }
-        false => {
-            "Resolve them in the branch after `branch update --markers`, commit only other paths, or overwrite \
-                  them with `force` (--force)."
-        }
+    let next = if plan.conflicts().any(|(path, _)| is_home(path)) {
+        "An image's root does not merge. Make those changes again in a new branch, or overwrite the workspace's with \
+         `force` (--force)."
+    } else if plan.conflicts().all(|(_, why)| why == STILL_MARKED) {
+        EDIT_MARKERS_OUT
+    } else {
+        "Resolve them in the branch after `branch update --markers`, commit only other paths, or overwrite them with \
+         `force` (--force)."
     };
     refuse_conflicts(base, plan, &what, next)?;
     let is_refused = |it: &&Change| it.sensitive.is_some() && !commit.allow_sensitive;
@@ -129,12 +129,11 @@ fn as_git_branch(
     }
     let hidden: Vec<_> = changes.hidden.iter().map(|it| &*it.path).collect();
     refuse_protected(&hidden, REFUSED, "Commit it under a policy that shows them.")?;
-    let is_marked = |it: &Delta| !commit.force && super::merge::lines::has_markers(base, it);
+    let is_marked = |it: &Delta| !commit.force && has_markers(base, it);
     let marked: Vec<_> =
         plan.items.values().filter(|it| is_marked(&it.delta)).map(|it| &*it.delta.path).collect();
-    let (what, next) =
-        (format!("{REFUSED}, because these still have conflict markers"), "Resolve them in the branch.");
-    refusal(&marked, Code::Conflict, &what, next).map_or(Ok(()), Err)?;
+    let what = format!("{REFUSED}, because these still have conflict markers");
+    refusal(&marked, Code::Conflict, &what, EDIT_MARKERS_OUT).map_or(Ok(()), Err)?;
 
     // What only the base ignores was not in the diff, and what only the branch ignores it does not mean to commit.
     let rules = [Ignore::new(|path| Files::read(base, path, MAX_IGNORE_FILE)), ignored_in(&base.view.merged)];

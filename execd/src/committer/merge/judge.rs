@@ -108,10 +108,8 @@ impl Judge<'_> {
             Verdict::Combine { mode, content } => (Fate::Combine { mode, content }, None),
         };
         let is_commit = matches!(self.direction, Direction::Commit { .. }) && fate != Fate::Keep;
-        let has_markers = || {
-            (is_commit && lines::has_markers(self.base, &item.delta))
-                .then_some("it still has conflict markers, which must be edited out in the branch")
-        };
+        let has_markers =
+            || (is_commit && lines::has_markers(self.base, &item.delta)).then_some(lines::STILL_MARKED);
         (item.fate, item.conflict) = (fate, conflict.or_else(has_markers).map(String::from));
     }
 

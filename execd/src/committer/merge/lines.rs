@@ -18,6 +18,7 @@ const LINE_BYTES: usize = 200;
 /// How many lines of one side of one conflict are shown.
 const SIDE_LINES: usize = 12;
 const MARKERS: [&[u8]; 2] = [b"<<<<<<< branch", b">>>>>>> workspace"];
+pub(in crate::committer) const STILL_MARKED: &str = "it still has conflict markers";
 
 /// The error says why the lines cannot be merged at all.
 pub(in crate::committer) fn merge(
