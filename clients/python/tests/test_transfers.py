@@ -54,6 +54,15 @@ def test_a_tree_comes_back_as_it_went(workspace, tmp_path, path):
     assert (tmp_path / "back/a/1").stat().st_mtime_ns == there.modified_ns
 
 
+def test_a_tree_that_fails_halfway_does_not_claim_to_have_done_nothing(workspace, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "taken").write_text("file")
+    workspace.write("file", "")
+    assert refused("wrong_type", workspace.upload, source, "file/tree").effect == "none"
+    workspace.mkdir("tree/taken")
+    assert refused("wrong_type", workspace.upload, source, "tree").effect == "unknown"
+
+
 def test_a_tree_crosses_a_stream(tree, tmp_path):
     (tmp_path / "tree/d").mkdir(parents=True)
     (tmp_path / "tree/d/f").write_bytes(random.Random(1).randbytes(3_000_000))

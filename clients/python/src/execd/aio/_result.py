@@ -127,5 +127,7 @@ class Result:
         if self.omitted_bytes:
             message = f"the command ran, and {self.omitted_bytes} bytes of its output were not kept"
             next = "Take `excerpt()`. For all of it, raise `max_output`, use `start`, or send it to a file."
+            if self.replayed:
+                next = "Take `excerpt()`. A replay may lack the middle, so send long output to a file."
             raise amended(refusal("too_large", message, next), self.id, v1.EFFECT_APPLIED)
         return b"".join(it.data for it in self.parts if it.stderr == stderr)

@@ -13,7 +13,7 @@ from itertools import dropwhile
 from typing import IO, Any
 
 from .. import v1
-from .._errors import Error, refusal
+from .._errors import Error, amended, refusal
 from .._ids import fresh_id, part_of
 from .._paths import decode_path, encode_path
 from ._client import Client, result_of, write_all
@@ -52,6 +52,7 @@ def _special(path: str) -> Error:
 
 async def upload(client: Client, source: str, path: str, id: str) -> None:
     """`path` is as in a request. Each entry of a tree has an id of its own, which follows from `id`."""
+    top = part_of(id, "")
 
     async def put(local: str, remote: str, mode: int, id: str) -> None:
         if stat.S_ISLNK(mode):
@@ -69,12 +70,20 @@ async def upload(client: Client, source: str, path: str, id: str) -> None:
             if stat.S_ISDIR(mode):
                 # It must stay writable, to be filled.
                 mkdir = v1.Mkdir(path=remote or ".", mode=mode & 0o777 | 0o700)
-                result_of(await client._ask(mkdir, part_of(id, name)))
+                result_of(await client._ask(mkdir, part_of(id, name) if name else top))
             else:
                 yield put(os.path.join(source, name), remote, mode, part_of(id, name))
 
     mode = os.stat(source).st_mode
-    await (_together(jobs()) if stat.S_ISDIR(mode) else put(source, path, mode, id))
+    if not stat.S_ISDIR(mode):
+        return await put(source, path, mode, id)
+    try:
+        await _together(jobs())
+    except Error as error:
+        # Once the top is there, an entry's refusal says nothing of the other entries.
+        if error.effect == "none" and error.id != top:
+            raise amended(error, id, v1.EFFECT_UNKNOWN) from None
+        raise
 
 
 def _walk(top: str) -> Iterator[tuple[str, int]]:
