@@ -128,6 +128,25 @@ fn a_branch_holds_the_root_until_it_is_committed_and_an_undo_takes_that_back() {
 }
 
 #[test]
+fn after_one_attempt_is_undone_another_that_deletes_the_same_files_lands() {
+    each_task(|task| {
+        task.ctl_sh("run --defer ready", "rm -r /etc/motd /opt/tree").ok();
+        task.ctl("--branch ready checkpoint built").ok();
+        task.ctl("branch create fork --from ready@built").ok();
+        task.ctl_sh("run --defer other", "rm -r /etc/motd /opt/tree").ok();
+        let (before, after) = (state(task), state(&task.and("--branch ready")));
+        for attempt in ["ready", "fork", "other"] {
+            task.ctl(&format!("branch commit {attempt}")).ok();
+            assert_eq!(state(task), after);
+            task.ctl(&format!("branch undo {attempt}")).ok();
+            assert_eq!(state(task), before);
+        }
+        task.sh("echo HELLO > /etc/motd").ok();
+        task.ctl("branch commit other").refused("conflict");
+    });
+}
+
+#[test]
 fn forks_and_pinned_branches_keep_the_root_as_it_was_whatever_the_workspace_does() {
     each_task(|task| {
         task.sh(CHANGE).ok();

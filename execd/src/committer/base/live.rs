@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use execd_proto::{FileKind, Result};
 use execd_tree::data::read_whole;
+use execd_tree::path::is_in_image;
 use execd_tree::snapshot::{FileState, Origin};
 use execd_tree::{Meta, Root};
 
@@ -95,10 +96,12 @@ impl LiveNotes {
             if is_state && meta.size <= MAX_HASHED_FILE {
                 let _ = content::keep(&base.store, path, &(view.lower.clone(), path.clone()), &mut was);
             }
-            // A deleted file is not read, so that deleting a large tree stays cheap.
             let is_in = |root: &Root| root.stat(path).is_ok_and(|now| now.version() == meta.version());
+            // A deleted file is not read, so that deleting a large tree stays cheap. An image's is, since an undo or a
+            // rewind puts a copy in its place.
+            let may_be_compared = it.branch.is_some() || is_in_image(path);
             let is_wanted =
-                meta.kind == FileKind::Symlink || (it.branch.is_some() && meta.size <= MAX_HASHED_FILE);
+                meta.kind == FileKind::Symlink || (may_be_compared && meta.size <= MAX_HASHED_FILE);
             // Only its content tells that a copy is still the same as the workspace's file.
             if is_wanted || (is_pinned && !is_in(&view.workspace)) {
                 reader.fill(&view.lower, path, &mut was);
