@@ -106,6 +106,14 @@ func TestErrorsAndIds(t *testing.T) {
 	same(t, refusal.ID, "r")
 	same(t, refusal.Effect, execd.EffectNone)
 	same(t, refusal.Retry, execd.RetryAfterChange)
+	feed := func(letter string) error {
+		command := execd.Cmd{Argv: []string{"wc"}, Stdin: bytes.Repeat([]byte(letter), 100_000)}
+		_, err := workspace.Run(ctx, command, execd.ID("fed"))
+		return err
+	}
+	ok(feed("a"))
+	ok(feed("a"))
+	refused(t, "id_conflict", feed("b"))
 	refused(t, "invalid_request", workspace.Call(ctx, "no_such_action", nil, nil))
 	workspace.Close()
 	same(t, errors.Is(workspace.WriteFile(ctx, "a", nil), execd.ErrClosed), true)

@@ -8,6 +8,7 @@ use execd_client::process::{Running, Start};
 use execd_client::{Answer, Client};
 use execd_proto::content::Source;
 use execd_proto::*;
+use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, watch, Notify};
 
 use crate::job::Job;
@@ -85,12 +86,16 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
             whole(Input::wrap(InputResult { taken }))
         }
         Action::Exec(mut exec) if !exec.detach => {
-            let stdin = run.arrange(&mut exec.stdin, &mut exec.caller).map(|data| (data, !exec.keep_stdin));
+            let stdin = run
+                .arrange(&mut exec.stdin, &mut exec.stdin_sha256, &mut exec.caller)
+                .map(|data| (data, !exec.keep_stdin));
             run.until_end(exec, stdin).await?.into_reply::<Exec>()
         }
         Action::RunHeld(mut held) => {
             let exec = held.exec.get_or_insert_default();
-            let stdin = run.arrange(&mut exec.stdin, &mut exec.caller).map(|data| (data, !exec.keep_stdin));
+            let stdin = run
+                .arrange(&mut exec.stdin, &mut exec.stdin_sha256, &mut exec.caller)
+                .map(|data| (data, !exec.keep_stdin));
             let answer = run.until_end(held, stdin).await?;
             if answers_as_exec {
                 answer.into_reply::<Exec>()
@@ -99,7 +104,8 @@ pub async fn perform(client: Client, job: Job, follower: Follower) -> Result<Rep
             }
         }
         Action::Git(mut git) => {
-            let stdin = run.arrange(&mut git.stdin, &mut git.caller).map(|data| (data, true));
+            let stdin =
+                run.arrange(&mut git.stdin, &mut git.stdin_sha256, &mut git.caller).map(|data| (data, true));
             run.until_end(git, stdin).await?.into_reply::<Git>()
         }
         action => client.send(Request { action: Some(action), ..envelope }).await?,
@@ -142,11 +148,14 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Sets `caller` for this way of following, and takes out a stdin that is too large to go in the request.
-    fn arrange(&self, stdin: &mut Bytes, caller: &mut Option<Caller>) -> Option<Bytes> {
+    fn arrange(&self, stdin: &mut Bytes, hash: &mut Bytes, caller: &mut Option<Caller>) -> Option<Bytes> {
         let caller = caller.get_or_insert_default();
         caller.every_byte = self.follower.sink.is_some();
-        caller.sends_stdin |= stdin.len() > INLINE_STDIN;
-        (stdin.len() > INLINE_STDIN).then(|| std::mem::take(stdin))
+        (stdin.len() > INLINE_STDIN).then(|| {
+            caller.sends_stdin = true;
+            *hash = Sha256::digest(&stdin).to_vec().into();
+            std::mem::take(stdin)
+        })
     }
 
     async fn until_end(self, action: impl Start, stdin: Stdin) -> Result<Answer<ExecResult>> {

@@ -150,6 +150,14 @@ def test_a_replay_runs_nothing_and_counts_what_is_gone(workspace):
     assert workspace.read("runs") == b"x\n"
 
 
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_another_stdin_is_another_request(workspace, size):
+    for replayed in False, True:
+        ran = workspace.run("tail -c 1", id="fed", stdin=b"a" * size)
+        assert (ran.text, ran.replayed) == ("a", replayed)
+    refused("id_conflict", workspace.run, "tail -c 1", id="fed", stdin=b"b" * size)
+
+
 def test_leaving_ends_a_command_unless_it_has_an_id(workspace):
     with workspace.start("sleep 600"):
         assert running(workspace) == 1

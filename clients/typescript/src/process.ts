@@ -1,5 +1,6 @@
 /** A running command: its output as it comes, its input, and its end. */
 
+import { createHash } from "node:crypto";
 import { constants } from "node:os";
 
 import { type CallOptions, type Client, type Options, PAUSE_MS } from "./client.js";
@@ -49,7 +50,10 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
     const [command, { id }] = [commandOf(request)!, request];
     const [stdin, close] = [command.stdin, !("keepStdin" in command && command.keepStdin)];
     const feeds = stdin.length > INLINE / 2;
-    if (feeds) [command.stdin, command.caller!.sendsStdin] = [new Uint8Array(), true];
+    if (feeds) {
+      command.stdinSha256 = createHash("sha256").update(stdin).digest();
+      [command.stdin, command.caller!.sendsStdin] = [new Uint8Array(), true];
+    }
     const process = new Process(client, request, signal);
     try {
       while (!process.#exists) await process.#fetch();

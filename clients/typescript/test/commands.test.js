@@ -38,6 +38,13 @@ test("an id runs once, and another command under it sees none of its output", as
   assert.equal(onDisk(tree, "runs"), "x\n");
 });
 
+test("another stdin is another request, however large", async (t) => {
+  const tree = await workspace(t);
+  const run = (letter) => tree.run("tail -c 1", { id: "fed", stdin: letter.repeat(100_000) });
+  assert.deepEqual([(await run("a")).text, (await run("a")).replayed], ["a", true]);
+  await refused("id_conflict", run("b"));
+});
+
 test("a command gets the caller's PATH, locale and umask, and none of its other variables", async (t) => {
   Object.assign(process.env, { API_TOKEN: "made-up", LC_PAPER: "C" });
   const [tree, umask] = [await workspace(t), process.umask(0o077)];

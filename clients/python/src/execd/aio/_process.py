@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import hashlib
 import math
 from collections import deque
 from collections.abc import Awaitable
@@ -32,13 +33,14 @@ class Process:
         self, client: Client, action: v1.Exec | v1.Git | v1.RunHeld, id: str | None, tied: bool
     ) -> None:
         command = action.exec if isinstance(action, v1.RunHeld) else action
+        self._stdin = b""
+        if len(command.stdin) > INLINE // 2:
+            self._stdin, command.stdin, command.caller.sends_stdin = command.stdin, b"", True
+            command.stdin_sha256 = hashlib.sha256(self._stdin).digest()
         chosen = id or client._id_for(action)
         # A caller that gives it back has chosen it.
         self.id, self._is_ephemeral = str(chosen), is_ephemeral(chosen, action)
         self._client, self._is_ours, self._paces = client, not id, command.caller.every_byte
-        self._stdin = b""
-        if len(command.stdin) > INLINE // 2:
-            self._stdin, command.stdin, command.caller.sends_stdin = command.stdin, b"", True
         self._keeps_stdin = isinstance(command, v1.Exec) and command.keep_stdin
         self._merges, self._gathered = command.caller.one_stream, Gathered()
         # If this process dies, a second run of its code may come to join the command.
