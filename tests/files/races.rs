@@ -79,10 +79,13 @@ fn reset(tree: &Tree) {
     for path in tree.root.read_dir().unwrap().map(|it| it.unwrap().path()) {
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
     }
+    let root = execd_tree::Root::open(&tree.root).unwrap();
     for path in ["a", "dir/gone", "z"] {
         tree.write(path, OLD);
         // A save must differ from this in its time, however coarse the clock.
         File::open(tree.path(path)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        // A child that another test is starting holds our descriptors until its exec, and would pass for a writer.
+        eventually("the file is closed", || !root.is_being_written(path.as_ref()));
     }
     give_another_group(tree, "a");
 }
