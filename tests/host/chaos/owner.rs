@@ -69,12 +69,13 @@ impl Owner {
         self.done.lock().unwrap().edits.push((path, line));
     }
 
-    /// It fails while a committer has git's locks.
+    /// It fails while a committer has git's locks. Without `--include` git reads each file twice, and if a change lands
+    /// in between, its index and its commit differ.
     fn commit(&self, subject: String) {
         if self
             .tree
             .command("git")
-            .words("commit -q --allow-empty -m")
+            .words("commit -q --include --allow-empty -m")
             .args([&subject, "owner", "shared"])
             .works()
         {
