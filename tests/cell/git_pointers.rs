@@ -41,6 +41,29 @@ fn a_commondir_needs_the_owners_yes() {
 }
 
 #[test]
+fn a_placeholder_has_no_draft_that_a_killed_launcher_could_leave() {
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let version: Vec<u32> = release.split('.').map_while(|it| it.parse().ok()).collect();
+    skip_unless!(version >= vec![6, 10], "linking an unnamed file needs Linux 6.10");
+    each_user(|sandbox| {
+        sandbox.tree.commit_file("file", "old\n");
+        let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
+        inotify::add_watch(&watch, sandbox.tree.path(".git"), WatchFlags::CREATE).unwrap();
+        assert_eq!(sandbox.sh("cat .git/commondir").ok(), "./\n");
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&watch, &mut buffer);
+        let next = || Some(events.next().ok()?.file_name()?.to_string_lossy().into_owned());
+        let made: Vec<_> = std::iter::from_fn(next).collect();
+        assert!(
+            made.contains(&"commondir".into()) && !made.iter().any(|it| it.ends_with(".lock")),
+            "{made:?}"
+        );
+    });
+}
+
+#[test]
 fn placeholders_leave_the_owners_git_working_and_go_with_the_last_cell() {
     each_user(|sandbox| {
         sandbox.tree.commit_file("file", "old\n");

@@ -76,16 +76,7 @@ impl Placeholder {
             }),
             None => rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(0o755)),
             Some([]) => rustix::fs::mknodat(dir, name, FileType::RegularFile, mode, 0),
-            // Renamed into place, so that the owner's git never finds it empty.
-            Some(content) => {
-                let draft = format!("{}.lock", execd_proto::fresh_id());
-                let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let written = File::from(rustix::fs::openat(dir, &draft, how, mode)?).write_all(content);
-                written
-                    .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
-                    .and_then(|()| rustix::fs::renameat(dir, &draft, dir, name))
-                    .inspect_err(|_| _ = rustix::fs::unlinkat(dir, &draft, AtFlags::empty()))
-            }
+            Some(content) => make_whole(dir, name, content, mode),
         }
     }
 
@@ -101,6 +92,28 @@ impl Placeholder {
         let is_dir = self.content().is_none();
         let how = if is_dir { AtFlags::REMOVEDIR } else { self.is_at(path).then(AtFlags::empty)? };
         rustix::fs::unlinkat(path::open(path.parent()?).ok()?, path.file_name()?, how).ok()
+    }
+}
+
+/// Makes a file that the owner's git never finds empty.
+fn make_whole(dir: &OwnedFd, name: &Path, content: &[u8], mode: Mode) -> rustix::io::Result<()> {
+    let write = |path: &str, how: OFlags| {
+        let mut file =
+            File::from(rustix::fs::openat(dir, path, how | OFlags::WRONLY | OFlags::CLOEXEC, mode)?);
+        file.write_all(content)
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+            .map(|()| file)
+    };
+    let link = |file: File| rustix::fs::linkat(file, "", dir, name, AtFlags::EMPTY_PATH);
+    match write(".", OFlags::TMPFILE).and_then(link) {
+        made @ (Ok(()) | Err(Errno::EXIST)) => made,
+        // That needs Linux 6.10, and not every file system has it. A draft stays behind if the launcher is killed.
+        Err(_) => {
+            let draft = format!("{}.lock", execd_proto::fresh_id());
+            write(&draft, OFlags::CREATE | OFlags::EXCL)
+                .and_then(|_| rustix::fs::renameat(dir, &draft, dir, name))
+                .inspect_err(|_| _ = rustix::fs::unlinkat(dir, &draft, AtFlags::empty()))
+        }
     }
 }
 
