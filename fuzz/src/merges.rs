@@ -8,9 +8,6 @@ use crate::{cut, holds};
 pub fn check(input: &[u8]) {
     let (base, rest) = cut(input, b"|");
     let (ours, theirs) = cut(rest, b"|");
-    if ours.is_empty() {
-        return;
-    } // TEMP
     let Some(merged) = merge(base, [ours, theirs]) else { return assert!(input.contains(&0)) };
     for sides in [[base, ours], [ours, base], [ours, ours]] {
         assert_eq!(merge(base, sides), Some(Some(ours.into())));
@@ -28,7 +25,10 @@ fn merge(base: &[u8], sides: [&[u8]; 2]) -> Option<Option<Vec<u8>>> {
     merge_file(base, sides, ["ours", "theirs"]).map(|merged| match merged {
         Lines::Clean(text) => Some(text),
         Lines::Marked(text) => {
-            assert!(holds(&text, "<<<<<<< ours") && holds(&text, ">>>>>>> theirs"));
+            // libgit2 gives an empty side's marker no label.
+            for (side, marker) in sides.iter().zip(["<<<<<<< ours", ">>>>>>> theirs"]) {
+                assert!(holds(&text, if side.is_empty() { &marker[..7] } else { marker }));
+            }
             None
         }
     })

@@ -29,7 +29,8 @@ impl Tree {
         let root = self.path(path);
         let missing: Vec<_> = root.ancestors().take_while(|dir| !dir.exists()).collect();
         for dir in missing.into_iter().rev() {
-            fs::create_dir(dir).unwrap();
+            // Another thread may have made it meanwhile.
+            fs::create_dir_all(dir).unwrap();
             lchown(dir, self.owner, self.owner).unwrap();
         }
         Tree { root, owner: self.owner }
