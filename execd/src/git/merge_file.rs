@@ -18,6 +18,10 @@ pub fn merge_file(base: &[u8], sides: [&[u8]; 2], labels: [&str; 2]) -> Option<L
     if [base, sides[0], sides[1]].iter().any(|it| it[..it.len().min(SNIFFED)].contains(&0)) {
         return None;
     }
+    // Only these can merge to nothing, for which git2 would make a slice of a null pointer.
+    if sides.contains(&base) || sides[0] == sides[1] {
+        return Some(Lines::Clean(sides[usize::from(sides[0] == base)].into()));
+    }
     // libgit2 merges blobs, so they go in a repository that exists only in memory.
     let objects = Odb::new().ok()?;
     objects.add_new_mempack_backend(1).ok()?;
