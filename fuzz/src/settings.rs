@@ -20,6 +20,8 @@ pub fn check(input: &[u8]) {
                 Format::Xml => "<password>$</password>",
                 Format::Ssh => "SetEnv TOKEN=$",
                 Format::Toml => "password = \"$\"",
+                // After an empty line, which ends one that goes on.
+                Format::Properties => "\n_password=$",
                 Format::Lines | Format::Python | Format::Versions | Format::KnownHosts => "_password=$",
             };
             Filter::new(file.keys).apply(file.format, &with(setting))

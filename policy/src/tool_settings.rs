@@ -19,6 +19,8 @@ pub enum Format {
     Lines,
     /// The same, but an indented line goes on from the last, as Python reads it.
     Python,
+    /// As `Lines`, with Java's backslashes.
+    Properties,
     Toml,
     Yaml,
     Xml,
@@ -109,7 +111,7 @@ pub const GO_ENV: &str = ".config/go/env";
 
 /// Those of toolchains, by their names there. A toolchain has one if its rules hide that name.
 pub const IN_TOOLCHAINS: &[SettingsFile] =
-    &[file("settings.xml", Format::Xml, MAVEN), file("gradle.properties", Format::Lines, GRADLE)];
+    &[file("settings.xml", Format::Xml, MAVEN), file("gradle.properties", Format::Properties, GRADLE)];
 
 /// Whether a variable says where one of them is.
 pub fn moves_one(variable: &str) -> bool {

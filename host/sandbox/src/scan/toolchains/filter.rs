@@ -32,6 +32,7 @@ impl Filter {
                 return Some(self.element(document.root_element(), &[]));
             }
             Format::Lines => self.lines(text),
+            Format::Properties => self.lines(&joined(text)),
             Format::Python => self.python(text),
             Format::Yaml => self.yaml(text),
             Format::Ssh => self.ssh(text),
@@ -63,8 +64,6 @@ impl Filter {
 
     /// `KEY=VALUE`, or Yarn's `KEY "VALUE"`.
     fn lines(&mut self, text: &str) -> Vec<String> {
-        // In Java's properties a backslash joins lines, and may stand before a colon.
-        let text = text.replace("\\\r\n", "").replace("\\\n", "").replace("\\:", ":");
         let kept = text.lines().map(without_comment).filter_map(|line| {
             let (key, rest) = line.trim().split_once(['=', ' ', '\t'])?;
             let value = rest.trim_start_matches(['=', ' ', '\t']);
@@ -185,6 +184,13 @@ pub fn ssh_words(line: &str) -> (String, &str) {
     (key.to_lowercase(), rest.trim_start_matches([' ', '\t', '=']))
 }
 
+/// In Java's properties a backslash that is not escaped joins lines, and one may stand before a colon.
+fn joined(text: &str) -> String {
+    let goes_on = |line: &str| (line.len() - line.trim_end_matches('\\').len()) % 2 == 1;
+    let parts = text.lines().flat_map(|it| if goes_on(it) { [&it[..it.len() - 1], ""] } else { [it, "\n"] });
+    String::from_iter(parts).replace("\\:", ":")
+}
+
 fn without_comment(line: &str) -> &str {
     let starts_word = |at: &usize| line[..*at].chars().next_back().is_none_or(char::is_whitespace);
     &line[..line.match_indices(['#', ';']).map(|(at, _)| at).find(starts_word).unwrap_or(line.len())]
@@ -210,4 +216,17 @@ fn known_host(line: &str) -> Option<String> {
     let words = Vec::from_iter(without_comment(line).split_whitespace());
     let words = words.get(..if words.first()?.starts_with('@') { 4 } else { 3 })?;
     words.last()?.starts_with("AAAA").then(|| words.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backslash_draws_the_next_line_into_a_value_only_where_the_tool_would() {
+        let kept = |format, text| Filter::new("a").apply(format, text).unwrap();
+        assert_eq!(kept(Format::Lines, "a=x\\\ntoken=secret\n"), "a=x\\\n");
+        assert_eq!(kept(Format::Properties, "a=x\\\\\ntoken=secret\n"), "a=x\\\\\n");
+        assert_eq!(kept(Format::Properties, "a=x\\:\\\r\ny\r\ntoken=secret"), "a=x:y\n");
+    }
 }
